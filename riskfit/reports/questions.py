@@ -21,6 +21,7 @@ from riskfit.records import Record
 from riskfit.reports import answers
 from riskfit.reports.figures import fixed, spread
 from riskfit.reports.fits import INTERVALS
+from riskfit.reports.groups import league_section, league_sentence
 from riskfit.reports.parts import Report, Section, table
 from riskfit.reports.regression import loo_sentence
 from riskfit.sensitivity.records import Sensitivity
@@ -88,8 +89,8 @@ def curves(job: Parent) -> Report:
 
 def groups(job: Parent) -> Report:
     found = result_of(job, Groups)
-    section = answers.league_section(Noted(found), level=job.model["level"])
-    answer = [answers.league_sentence(found), *_weak_test(job), *priors_alone(found.findings)]
+    section = league_section(Noted(found), level=job.model["level"])
+    answer = [league_sentence(found), *_weak_test(job), *priors_alone(found.findings)]
     return Report(section.heading, answer, [section], found.findings, [_intervals(job)])
 
 

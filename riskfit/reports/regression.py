@@ -13,6 +13,7 @@ from riskfit.posterior.stored import stored_design
 from riskfit.reports import answers
 from riskfit.reports.figures import beside, fixed, spread
 from riskfit.reports.fits import INTERVALS, parameters_section, sampling_section
+from riskfit.reports.groups import league_section, league_sentence
 from riskfit.reports.parts import Report, Section
 
 _MOST_GROUPS = 3
@@ -62,8 +63,8 @@ def regression(job: Parent, is_rescored: bool = False) -> Report:
         except InputError as error:
             evidence.append(Section(f"Differences by {short(group)}", [error.detail]))
             continue
-        answer.append(answers.league_sentence(league.answer))
-        evidence.append(answers.league_section(league, design))
+        answer.append(league_sentence(league.answer))
+        evidence.append(league_section(league, design))
     checks = overview.checks(job)
     evidence.append(answers.checks_section(checks, response_name(design)))
     findings = list(checks.answer.findings)
