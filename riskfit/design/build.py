@@ -10,6 +10,7 @@ from riskfit.arrays import Floats
 from riskfit.design.checks import design_findings
 from riskfit.design.design import Design, Variable
 from riskfit.design.encoding import Encoder, offset_values, optional
+from riskfit.design.group_means import learn_group_means
 from riskfit.design.inputs import describe_inputs
 from riskfit.design.matrices import Observations
 from riskfit.design.moments import moments
@@ -29,6 +30,7 @@ from riskfit.families.family import Family
 from riskfit.findings import Finding
 from riskfit.formula.formula import Formula, parse_formula
 from riskfit.formula.terms import Side
+from riskfit.formula.variables import Variable as Written
 
 
 @dataclass(frozen=True)
@@ -104,9 +106,21 @@ def _variables(
     for parameter, side in sides.items():
         with pointing(*formula_path(parameter)):
             for written in side.variables():
-                if written.key not in variables:
+                if written.key not in variables and not written.averaged:
                     variables[written.key] = learn_variable(written, rows, weights, missing_level)
             for written in side.groups():
                 if group_key(written) not in variables:
                     variables[group_key(written)] = learn_group(written, rows, weights, missing_level)
+            for written in side.variables():
+                if written.averaged and written.key not in variables:
+                    groups = {key: variables[key] for key in _averaged_over(written, side)}
+                    variables[written.key] = learn_group_means(written, groups, rows, weights, missing_level)
     return variables
+
+
+def _averaged_over(written: Written, side: Side) -> list[str]:
+    for varying in side.varying:
+        if set(varying.group) == set(written.group):
+            return [group_key(part) for part in varying.group]
+    group = ":".join(part.key for part in written.group)
+    raise InputError("bad_term", f"'{written.label[:80]}' needs its group in the formula. Add (1 | {group}).")

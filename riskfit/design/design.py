@@ -15,7 +15,7 @@ from riskfit.records import Record
 
 
 class Variable(Record):
-    """A factor if it has levels, and otherwise a number or a basis in one."""
+    """A factor if it has levels, and otherwise a number, a basis in one or a group's means."""
 
     label: str
     expression: str
@@ -23,6 +23,17 @@ class Variable(Record):
     levels: Levels | None = None
     polynomial: Polynomial | None = None
     spline: Spline | None = None
+    means: "GroupMeans | None" = None
+
+
+class GroupMeans(Record):
+    """Each tuple has one figure for a number, or one for each of a factor's levels but the reference."""
+
+    of: Variable
+    group: tuple[str, ...]  # keys of `Design.variables`
+    by_level: dict[str, tuple[float, ...]]
+    overall: tuple[float, ...]
+    share_between: tuple[float, ...]  # of the variance, between the group's levels
 
 
 class Term(Record):

@@ -9,6 +9,7 @@ import polars as pl
 from riskfit.arrays import Floats, Ints
 from riskfit.design.bases import spline_columns
 from riskfit.design.design import Design, Grouping, Recipe, Response, Variable
+from riskfit.design.group_means import group_mean_values
 from riskfit.design.groups import group_levels, memberships
 from riskfit.design.limits import MAX_CELLS, check_size
 from riskfit.design.matrices import GroupColumns, Matrices, Observations, PredictorColumns
@@ -108,7 +109,7 @@ class Encoder:
         for term in (*recipe.terms, *(term for grouping in recipe.groupings for term in grouping.terms)):
             for key in term.variables:
                 if key not in self.values:
-                    self.values[key] = variable_values(self.variables[key], self.rows)
+                    self.values[key] = self._values(self.variables[key])
         smooths = [self.variables[key] for key in recipe.smooths]
         return PredictorColumns(
             population=term_matrix(recipe.terms, self.variables, self.values, self.rows),
@@ -118,6 +119,11 @@ class Encoder:
             ),
             offset=offset_values(_parsed(recipe.offsets), recipe.parameter, self.family, self.rows),
         )
+
+    def _values(self, variable: Variable) -> Values:
+        if variable.means:
+            return group_mean_values(variable.means, self.members(variable.means.group), self.rows)
+        return variable_values(variable, self.rows)
 
     def _group(self, grouping: Grouping) -> GroupColumns:
         level, new = group_levels(

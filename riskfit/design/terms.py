@@ -88,6 +88,8 @@ def term_matrix(
 
 
 def _degree(variable: Variable) -> int:
+    if variable.means:
+        return len(variable.means.overall)
     return len(variable.polynomial.centres) if variable.polynomial else 1
 
 
@@ -96,4 +98,6 @@ def _column_names(variable: Variable, full: bool) -> list[str]:
         return [f"{variable.label}[{name}]" for name in variable.levels.names[0 if full else 1 :]]
     if variable.polynomial:
         return [f"{variable.label}[{power + 1}]" for power in range(_degree(variable))]
+    if variable.means and (levels := variable.means.of.levels):
+        return [f"{variable.label}[{name}]" for name in levels.names[1:]]
     return [variable.label]

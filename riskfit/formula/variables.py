@@ -1,15 +1,27 @@
-"""The things that a formula's terms are made of: a column, an expression, `factor()`, `poly()` or `s()`."""
+"""What a formula's terms are made of: a column, an expression, or a function such as `factor()` or `s()`."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from riskfit.expressions.tree import Call, Constant, Keyword, Name, Node, Prefix, fault, names_in, source
+from riskfit.expressions.tree import (
+    Call,
+    Chain,
+    Constant,
+    Keyword,
+    Name,
+    Node,
+    Prefix,
+    children,
+    fault,
+    names_in,
+    source,
+)
 from riskfit.expressions.values import label
 
 MAX_DEGREE = 10
 MAX_KNOTS = 50
 
-Form = Literal["plain", "factor", "poly", "smooth", "offset"]
+Form = Literal["plain", "factor", "poly", "smooth", "group_mean", "offset"]
 
 _ON_THE_LEFT = "belongs on the left, as in 'y | trials(n) + weights(w) ~ x'."
 _UNSUPPORTED = {
@@ -37,6 +49,9 @@ class Variable:
     form: Form = field(default="plain", compare=False)
     reference: str | None = field(default=None, compare=False)
     size: int | None = field(default=None, compare=False)  # a polynomial's degree or a smooth's knots
+    # Of `group_mean(x, a:b)`: x, and then a and b.
+    averaged: "Variable | None" = field(default=None, compare=False)
+    group: tuple["Variable", ...] = field(default=(), compare=False)
 
 
 def variable(node: Node) -> Variable:
@@ -58,6 +73,8 @@ def variable(node: Node) -> Variable:
         inner, k = _arguments(node, "k")
         knots = _size(node, k, "k", 3, MAX_KNOTS) if k else None
         return Variable(key, f"s({source(inner, backticks=False)})", inner, "smooth", size=knots)
+    if node.function == "group_mean":
+        return _group_mean(node, key, written)
     if node.function == "offset":
         if len(node.operands) != 1:
             raise fault("wrong_arguments", node, "takes one argument, as in offset(log(exposure)).")
@@ -70,6 +87,18 @@ def refuse_unsupported(node: Node) -> None:
         raise fault("unsupported", node, "does not stand for the other columns here. List the predictors.")
     if isinstance(node, Call) and node.function in _UNSUPPORTED:
         raise fault("unsupported", node, _UNSUPPORTED[node.function])
+
+
+def _group_mean(node: Call, key: str, written: str) -> Variable:
+    if len(node.operands) == 2 and not any(isinstance(each, Keyword) for each in node.operands):
+        inner, group = node.operands
+        is_nested = isinstance(group, Chain) and set(group.operators) == {":"}
+        averaged, *parts = map(variable, (inner, *(children(group) if is_nested else (group,))))
+        if all(each.form in ("plain", "factor") for each in (averaged, *parts)):
+            return Variable(
+                key, written, averaged.expression, "group_mean", averaged=averaged, group=tuple(parts)
+            )
+    raise fault("wrong_arguments", node, "takes a number or a factor and then a group: group_mean(x, site).")
 
 
 def _arguments(node: Call, option: str) -> tuple[Node, Node | None]:
