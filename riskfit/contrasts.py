@@ -47,7 +47,9 @@ class EValue(Record):
 
 class Contrast(Record):
     difference: Estimate
-    ratio: Estimate | None = Field(description="Null where the outcome can be negative.")
+    ratio: Estimate | None = Field(
+        description="Null where the outcome can be negative, or is a transform such as a root."
+    )
     odds_ratio: Estimate | None = Field(description="For risks only.")
     nnt: NumberNeeded | None = Field(description="For risks only.")
     e_value: EValue | None

@@ -1,4 +1,7 @@
-"""What is averaged over rows: a risk per trial, a rate per unit of exposure, or a mean per row."""
+"""What is averaged over rows: a risk per trial, a rate per unit of exposure, or a mean per row.
+
+A response such as `log(cost)` is turned back into costs first, so that every figure is in their unit.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -6,6 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from riskfit.answers.transforms import Logarithm, is_amount, logarithm
 from riskfit.answers.values import Value, level_position
 from riskfit.arrays import Floats
 from riskfit.contrasts import Measure
@@ -13,11 +17,10 @@ from riskfit.design.design import Design
 from riskfit.design.matrices import Matrices
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
-from riskfit.expressions.tree import names_in
+from riskfit.expressions.tree import names_in, source
 from riskfit.families import FAMILIES
 from riskfit.families.family import Family, Predicted
 from riskfit.families.ordered import level_probabilities
-from riskfit.posterior.quantities import denominators
 from riskfit.records import Record
 
 Event = Annotated[
@@ -34,10 +37,15 @@ OutcomeType = Literal["mean", "rate"]
 class OutcomeLabel(Record):
     """What the figures are of."""
 
-    response: str
+    response: str = Field(description="For a logged response such as `log(cost)`, the amount itself.")
     per: Literal["trial", "exposure", "row"]
     is_risk: bool = Field(description="Whether it is a probability.")
     event: list[str] | None = Field(description="The labels of the response that count as the event.")
+    statistic: Literal["mean", "median", "geometric_mean"] = Field(
+        default="mean",
+        description="What is averaged over the rows. An amount whose logarithm has heavy tails has no mean.",
+    )
+    fitted_as: str | None = Field(default=None, description="The formula's response, where it is logged.")
 
 
 @dataclass(frozen=True)
@@ -47,9 +55,16 @@ class Outcome:
     # What the mean is proportional to, if anything, so that rows differing only in that count as alike.
     scales_with: Literal["trials", "exposure"] | None
     event: tuple[int, ...]  # positions among an ordered response's levels
+    logarithm: Logarithm | None = None
+    is_transformed: bool = False  # by something other than a logarithm, so that ratios mean nothing
 
     def expected(self, predicted: Predicted) -> Floats:
-        """For rows of one trial."""
+        """Returns the expected outcome of rows of one trial."""
+        if self.logarithm:
+            median = self.observed(predicted.mu)
+            if self.label.statistic == "median":
+                return median
+            return median * np.exp(self.family.variance(predicted) / (2 * self.logarithm.slope**2))
         if self.event:
             return level_probabilities(predicted)[list(self.event)].sum(axis=0)
         if predicted.link == "logit" and self.family.zeros == "plain":
@@ -58,19 +73,28 @@ class Outcome:
         return self.family.mean(predicted)
 
     def observed(self, response: Floats) -> Floats:
+        """Puts the fitted response on the scale of `expected`."""
+        if self.logarithm:
+            return np.exp((response - self.logarithm.shift) / self.logarithm.slope)
         return np.isin(response, self.event).astype(float) if self.event else response
 
     def sizes(self, matrices: Matrices) -> Floats:
-        """Each row's trials or exposure, or else one."""
-        return (
-            np.ones_like(matrices.trials) if self.label.per == "row" else denominators(self.family, matrices)
-        )
+        """Returns each row's trials or exposure, or else one."""
+        if self.label.per == "exposure":
+            return self.exposure(matrices.predictors[0].offset)
+        return matrices.trials if self.label.per == "trial" else np.ones_like(matrices.trials)
+
+    def exposure(self, offset: Floats) -> Floats:
+        """Returns what the offset multiplies the expected outcome by."""
+        return np.exp(offset / self.logarithm.slope if self.logarithm else offset)
 
     def measure(self, response: Floats, *averages: Floats) -> Measure:
         """A measurement has ratios only where neither the data nor the model put it below zero."""
         if self.label.is_risk:
             return "risk"
-        if self.family.support != "real":
+        if self.is_transformed:
+            return "real"
+        if self.family.support != "real" or self.logarithm:
             return "rate"
         return "rate" if (response >= 0).all() and all((each > 0).all() for each in averages) else "real"
 
@@ -81,7 +105,14 @@ def outcome_of(
     """A rate wherever there is one, unless `type` is "mean" or `variable` is nothing but its denominator."""
     family = FAMILIES[design.layout.family]
     has_trials = family.support == "successes"
-    has_exposure = design.has_offset and (design.layout.link == "log" or family.name == "lognormal")
+    response = parse(design.response.expression)
+    logged = logarithm(response) if family.support == "real" else None
+    is_on_log_scale = (
+        design.layout.link == "identity"
+        if logged
+        else design.layout.link == "log" or family.name == "lognormal"
+    )
+    has_exposure = design.has_offset and is_on_log_scale
     is_one_trial = family.support in ("binary", "ordered")
     if type == "rate" and not (has_trials or has_exposure or is_one_trial):
         detail = (
@@ -93,14 +124,17 @@ def outcome_of(
     per = "row" if type == "mean" else "trial" if has_trials else "exposure" if has_exposure else "row"
     positions, levels = _event(design, family, event), design.response.levels
     label = OutcomeLabel(
-        response=design.response.label,
+        response=source(logged.amount, backticks=False) if logged else design.response.label,
         per=per,
         is_risk=is_one_trial or per == "trial",
         event=[levels.names[position] for position in positions or (1,)] if levels else None,
+        statistic="median" if logged and family.name != "gaussian" else "mean",
+        fitted_as=design.response.label if logged else None,
     )
+    is_transformed = not (family.is_discrete or logged or is_amount(response))
     if has_exposure and family.zeros != "hurdle":
-        return Outcome(family, label, "exposure", positions)
-    return Outcome(family, label, "trials" if has_trials else None, positions)
+        return Outcome(family, label, "exposure", positions, logged, is_transformed)
+    return Outcome(family, label, "trials" if has_trials else None, positions, logged, is_transformed)
 
 
 def _moves_rate(design: Design, column: str, has_exposure: bool) -> bool:

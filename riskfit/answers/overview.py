@@ -148,7 +148,8 @@ def average(job: Parent) -> Noted[tuple[int, float, Estimate]]:
 
 def _recipes_of_mean(design: Design) -> list[Recipe]:
     """A term in any other can have no effect on the average outcome, whatever the data say."""
-    moves = design.layout.family in _SPREAD_MOVES_MEAN
+    label = outcome_of(design, None).label
+    moves = design.layout.family in _SPREAD_MOVES_MEAN or (label.fitted_as and label.statistic == "mean")
     return [each for each in design.recipes if moves or each.parameter in ("mu", "zi", "hu")]
 
 

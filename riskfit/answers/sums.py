@@ -41,7 +41,7 @@ def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints
     if outcome.scales_with == "trials":
         factors, matrices = weights * matrices.trials, replace(matrices, trials=np.ones_like(weights))
     elif outcome.scales_with == "exposure":
-        factors = weights * np.exp(mean.offset)
+        factors = weights * outcome.exposure(mean.offset)
         matrices = replace(matrices, predictors=(replace(mean, offset=np.zeros_like(weights)), *extras))
     first, position = distinct_rows(matrices)
     # In order of set, so that a chunk of rows adds to few sets.

@@ -16,7 +16,7 @@ def denominator(design: Design | None, per: str) -> str | None:
         return None
     if per == "trial":
         return design.response.trials and short(design.response.trials.strip("`"))
-    found = re.fullmatch(r"log\((`[^`]+`|[\w.]+)\)", " + ".join(design.recipes[0].offsets))
+    found = re.fullmatch(r"log(?:2|10)?\((`[^`]+`|[\w.]+)\)", " + ".join(design.recipes[0].offsets))
     return short(found[1].strip("`")) if found else None
 
 
@@ -25,6 +25,9 @@ def outcome_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
     response, size = short(outcome.response), denominator(design, outcome.per)
     if outcome.per == "trial":
         return f"rate of {response} out of {size or 'trials'}"
+    if outcome.statistic != "mean":
+        kind = "typical (median)" if outcome.statistic == "median" else "geometric mean of"
+        return f"{kind} {response}" + (f" per unit of {size or 'exposure'}" if outcome.per != "row" else "")
     if outcome.per == "exposure":
         return f"rate of {response} per unit of {size or 'exposure'}"
     if outcome.event:
