@@ -20,7 +20,6 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, source
 from riskfit.families import FAMILIES
 from riskfit.families.family import Family, Predicted
-from riskfit.families.ordered import level_probabilities
 from riskfit.records import Record
 
 Event = Annotated[
@@ -66,7 +65,7 @@ class Outcome:
                 return median
             return median * np.exp(self.family.variance(predicted) / (2 * self.logarithm.slope**2))
         if self.event:
-            return level_probabilities(predicted)[list(self.event)].sum(axis=0)
+            return self.family.probabilities(predicted)[list(self.event)].sum(axis=0)
         if predicted.link == "logit" and self.family.zeros == "plain":
             # The commonest case, and a third of the time of scipy's `expit`, which is not vectorised.
             return 1 / (1 + np.exp(-predicted.eta))

@@ -10,8 +10,7 @@ from riskfit.design.layout import Layout
 from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.distinct import select_rows
-from riskfit.posterior.distributions import distributions
+from riskfit.posterior.distributions import likelihood
 from riskfit.posterior.loo import informative
 
 # In SDs from the mode: close together near it, and reaching far down, where a gamma's log has a long tail.
@@ -56,18 +55,17 @@ def grids(model: SiteModel, draws: Draws, levels: Ints) -> Iterator[Grid]:
     rows = np.flatnonzero(np.isin(level, levels))
     rows = rows[np.argsort(level[rows], kind="stable")]
     edges = np.append(np.searchsorted(level[rows], levels), len(rows))
-    matrices = select_rows(model.observations.matrices, rows)
-    fitted = distributions(model.layout, matrices, draws.of, draws.count)
+    pointwise = likelihood(model.layout, model.observations, rows, draws.of, draws.count)
     sd = draws.of([model.sd])
 
     def grid(sites: slice) -> Grid:
         span, sizes = slice(edges[sites.start], edges[sites.stop]), np.diff(edges)[sites]
-        predicted, response = fitted.at(span), model.observations.response[rows[span], None]
+        predicted = pointwise.fitted.at(span)
         drawn = draws.of(model.effects(levels[sites]))
 
         def log_likelihood(effects: Floats) -> Floats:
             moved = replace(predicted, eta=predicted.eta + np.repeat(effects - drawn, sizes, axis=1))
-            return np.add.reduceat(fitted.family.log_density(response, moved), sizes.cumsum() - sizes, axis=1)
+            return np.add.reduceat(pointwise.at(span, moved), sizes.cumsum() - sizes, axis=1)
 
         mode = drawn
         for _ in range(_NEWTON_STEPS):

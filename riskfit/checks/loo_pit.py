@@ -8,7 +8,7 @@ from riskfit.checks.records import LooPit, PitPoint
 from riskfit.checks.sample import Sample, thinned
 from riskfit.design.layout import Layout
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.distributions import distributions
+from riskfit.posterior.distributions import likelihood
 from riskfit.posterior.loo import RELIABLE_HIGH_K_SHARE
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
 from riskfit.posterior.stored import DrawReader
@@ -18,7 +18,8 @@ _GRID = np.arange(1, 20) / 20
 
 def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> Floats:
     """Each observation's PIT, then its Pareto k. A count takes a random place within its own probability."""
-    fitted = distributions(layout, sample.matrices, thinned(read, draws), draws)
+    pointwise = likelihood(layout, sample, np.arange(len(sample)), thinned(read, draws), draws)
+    fitted = pointwise.fitted
 
     @np.errstate(all="ignore")
     def of_chunk(rows: slice) -> Floats:
@@ -27,7 +28,7 @@ def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
             sample.response[rows, None],
             fitted.at(rows),
         )
-        log_weights, k = smoothed_log_weights(-fitted.family.log_density(y, predicted))
+        log_weights, k = smoothed_log_weights(-pointwise.at(rows, predicted))
         outcomes = fitted.family.sample(rng, predicted)
         below = (outcomes < y) + rng.random(y.shape) * (outcomes == y)
         return np.stack([(np.exp(log_weights) * below).sum(axis=1), k])

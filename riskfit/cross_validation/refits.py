@@ -15,8 +15,7 @@ from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
 from riskfit.engine.fit import fit
 from riskfit.jobs import Progress, Sampler
-from riskfit.posterior.distinct import select_rows
-from riskfit.posterior.distributions import distributions
+from riskfit.posterior.distributions import likelihood
 from riskfit.posterior.stored import DrawReader
 
 # A repair measures one number, with the help of another posterior's draws, so a short run will do.
@@ -52,13 +51,9 @@ class Refitter:
         self.unconverged += 1
         return None
 
-    @np.errstate(all="ignore")
     def log_likelihood(self, rows: Ints, read: DrawReader, draws: int) -> Floats:
         """rows × draws."""
-        fitted = distributions(self.layout, select_rows(self.observations.matrices, rows), read, draws)
-        return fitted.family.log_density(
-            self.observations.response[rows, None], fitted.at(slice(0, len(rows)))
-        )
+        return likelihood(self.layout, self.observations, rows, read, draws).at(slice(0, len(rows)))
 
     def repair(
         self, row: int, training: Floats, done: float, without: Floats | None, within: Floats | None

@@ -71,7 +71,7 @@ def family_and_link(spec: RegressionSpec) -> tuple[Family, str]:
 
 def extra_sides(spec: RegressionSpec, family: Family) -> dict[str, Side]:
     """The formulas of the family's extra parameters, in the family's order."""
-    allowed = [extra.name for extra in family.extras if extra.takes_formula]
+    allowed = family.predictors[1:]
     sides = {}
     for name, text in spec.parameter_formulas.items():
         with pointing(*formula_path(name)):

@@ -9,14 +9,20 @@ from riskfit.arrays import Bools, Floats, Ints
 from riskfit.design.layout import Layout, Predictor
 from riskfit.design.matrices import Observations, PredictorColumns
 from riskfit.engine.latent import Latent
+from riskfit.families import FAMILIES
+from riskfit.families.family import Family
 
 # The kernel's channels, as in stan/families.hpp. An ordered response has thresholds in the last two.
 MU, DISPERSION, MIXING = range(3)
-CHANNEL_OF = {"mu": MU, "shape": DISPERSION, "phi": DISPERSION, "sigma": DISPERSION} | dict.fromkeys(
-    ("zi", "hu", "nu"), MIXING
-)
 # A lookup costs the kernel about as much as this many dense columns.
 _LOOKUP_COST = 7
+
+
+def channel_numbers(family: Family) -> dict[str, int]:
+    """The channel of each of the family's parameters."""
+    return {"mu": MU} | {
+        one.name: DISPERSION if one.role == "dispersion" else MIXING for one in family.extras
+    }
 
 
 @dataclass(frozen=True)
@@ -118,14 +124,14 @@ def centring(layout: Layout, observations: Observations, latent: Latent) -> Cent
 def channels(
     layout: Layout, observations: Observations, latent: Latent, shifts: Floats
 ) -> dict[int, Channel]:
-    count = len(observations.response)
+    count, numbers = len(observations.response), channel_numbers(FAMILIES[layout.family])
     bare = Channel(latent.nowhere, np.zeros(count), np.empty((count, 0)))
     found = {
-        CHANNEL_OF[predictor.parameter]: _channel(predictor, columns, latent, shifts)
+        numbers[predictor.parameter]: _channel(predictor, columns, latent, shifts)
         for predictor, columns in zip(layout.predictors, observations.matrices.predictors, strict=True)
     }
     for constant in layout.constants:
-        found[CHANNEL_OF[constant.name]] = replace(bare, intercept=latent.positions[constant.name])
+        found[numbers[constant.name]] = replace(bare, intercept=latent.positions[constant.name])
     if layout.thresholds:
         bounds = np.array([latent.nowhere, *latent.of(layout.thresholds), latent.nowhere])
         for channel, side in ((DISPERSION, 0), (MIXING, 1)):

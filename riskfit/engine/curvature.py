@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats
 from riskfit.engine.cells import Cells
-from riskfit.engine.channels import CHANNEL_OF, DISPERSION, MIXING, MU
+from riskfit.engine.channels import DISPERSION, MIXING, MU, channel_numbers
 from riskfit.families import FAMILIES
 from riskfit.families.family import Predicted
 
@@ -46,7 +46,8 @@ def linear(cells: Cells, nowhere: int) -> Linear:
 
 
 def _predicted(cells: Cells, etas: Etas) -> Predicted:
-    extras = {extra.name: etas[CHANNEL_OF[extra.name]] for extra in cells.family.extras}
+    numbers = channel_numbers(cells.family)
+    extras = {extra.name: etas[numbers[extra.name]] for extra in cells.family.extras}
     return Predicted(cells.link, etas[MU], extras, cells.n)
 
 

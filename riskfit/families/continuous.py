@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import gammaln
+from scipy.special import gammainc, gammaln, ndtr, stdtr
 
 from riskfit.arrays import Floats
 from riskfit.families.counts import PRECISION_PRIOR, draw_gamma
@@ -13,6 +13,10 @@ _SIGMA = Extra("sigma", "log", None)
 
 def _normal_log_density(residual: Floats, log_sigma: Floats) -> Floats:
     return -0.5 * (residual * np.exp(-log_sigma)) ** 2 - (log_sigma + 0.5 * np.log(2 * np.pi))
+
+
+def _standardised(y: Floats, p: Predicted) -> Floats:
+    return (y - p.mu) * np.exp(-p.extras["sigma"])
 
 
 def _draw_normal(rng: Generator, p: Predicted) -> Floats:
@@ -26,6 +30,7 @@ GAUSSIAN = Family(
     links=("identity", "log"),
     extras=(_SIGMA,),
     log_density=lambda y, p: _normal_log_density(y - p.mu, p.extras["sigma"]),
+    cdf=lambda y, p: ndtr(_standardised(y, p)),
     mean=lambda p: p.mu,
     variance=lambda p: np.exp(2 * p.extras["sigma"]) + np.zeros_like(p.eta),
     sample=_draw_normal,
@@ -36,7 +41,7 @@ GAUSSIAN = Family(
 def _student_log_density(y: Floats, p: Predicted) -> Floats:
     nu, log_sigma = 1 + np.exp(p.extras["nu"]), p.extras["sigma"]
     constant = gammaln((nu + 1) / 2) - gammaln(nu / 2) - 0.5 * np.log(nu * np.pi) - log_sigma
-    return constant - (nu + 1) / 2 * np.log1p(((y - p.mu) * np.exp(-log_sigma)) ** 2 / nu)
+    return constant - (nu + 1) / 2 * np.log1p(_standardised(y, p) ** 2 / nu)
 
 
 def _student_variance(p: Predicted) -> Floats:
@@ -54,8 +59,9 @@ STUDENT = Family(
     description="Measurements with heavy-tailed errors, so that outliers count for less.",
     support="real",
     links=("identity", "log"),
-    extras=(_SIGMA, Extra("nu", "logm1", "gamma(2, 0.1)", takes_formula=False)),
+    extras=(_SIGMA, Extra("nu", "logm1", "gamma(2, 0.1)", takes_formula=False, role="mixing")),
     log_density=_student_log_density,
+    cdf=lambda y, p: stdtr(1 + np.exp(p.extras["nu"]), _standardised(y, p)),
     mean=lambda p: p.mu,
     variance=_student_variance,
     sample=_draw_student,
@@ -74,6 +80,7 @@ LOGNORMAL = Family(
     links=("identity",),
     extras=(_SIGMA,),
     log_density=lambda y, p: _normal_log_density(np.log(y) - p.eta, p.extras["sigma"]) - np.log(y),
+    cdf=lambda y, p: GAUSSIAN.cdf(np.log(np.maximum(y, 0)), p),
     mean=_lognormal_mean,
     variance=lambda p: np.expm1(np.exp(2 * p.extras["sigma"])) * _lognormal_mean(p) ** 2,
     sample=lambda rng, p: np.exp(_draw_normal(rng, p)),
@@ -97,6 +104,9 @@ GAMMA = Family(
     links=("log",),
     extras=(Extra("shape", "log", PRECISION_PRIOR),),
     log_density=_gamma_log_density,
+    cdf=lambda y, p: gammainc(
+        np.exp(p.extras["shape"]), np.maximum(y, 0) * np.exp(p.extras["shape"] - p.eta)
+    ),
     mean=lambda p: p.mu,
     variance=lambda p: np.exp(2 * p.eta - p.extras["shape"]),
     sample=draw_gamma,

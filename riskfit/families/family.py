@@ -1,4 +1,4 @@
-"""What a family is."""
+"""The record that holds every fact about a family, and the distribution that it is given for each row."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +22,8 @@ class Extra:
     # For the constant. None where it is in the units of the linear predictor and so scales with the data.
     default_prior: str | None
     takes_formula: bool = True
+    # A family has at most one of each: one that sets its spread, and one that mixes in zeros or outliers.
+    role: Literal["dispersion", "mixing"] = "dispersion"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,15 @@ class Predicted:
 
 
 @dataclass(frozen=True)
+class Ordinal:
+    """How an ordered response's thresholds give its levels their probabilities."""
+
+    probabilities: Callable[[Predicted], Floats]
+    # From the number of rows at each level to the inverse link of each threshold, where eta is zero.
+    threshold_shares: Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
 class Family:
     """Its functions may overflow on the way to a right answer: call them in `np.errstate(all="ignore")`."""
 
@@ -49,13 +60,34 @@ class Family:
     links: tuple[str, ...]  # the default first
     extras: tuple[Extra, ...]
     log_density: Callable[[Floats, Predicted], Floats]
+    cdf: Callable[[Floats, Predicted], Floats]  # P(Y <= y). A discrete family takes any whole y from -1 up.
     mean: Callable[[Predicted], Floats]  # of the response: trials, offset and zeros allowed for
     variance: Callable[[Predicted], Floats]
     sample: Callable[[Generator, Predicted], Floats]
     # The branch of the Stan kernel, and how that treats zeros.
     kernel: str
     zeros: Literal["plain", "inflated", "hurdle"] = "plain"
+    ordinal: Ordinal | None = None
 
     @property
     def is_discrete(self) -> bool:
         return self.support not in ("real", "positive")
+
+    @property
+    def has_trials(self) -> bool:
+        """A yes or no counts as one trial."""
+        return self.support in ("binary", "successes")
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The parameters that a formula can be given for, the mean first."""
+        return ("mu", *(extra.name for extra in self.extras if extra.takes_formula))
+
+    def is_multiplicative(self, link: str) -> bool:
+        """Whether eta is on the log scale of the response, so that an offset is an exposure."""
+        return link == "log" or self.support == "positive"
+
+    def probabilities(self, predicted: Predicted) -> Floats:
+        """Of each level of an ordered response: levels × the shape of eta."""
+        assert self.ordinal
+        return self.ordinal.probabilities(predicted)

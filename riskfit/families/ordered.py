@@ -1,10 +1,12 @@
 """The family for ordered levels: P(level <= k) is the inverse link of (threshold k - eta)."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.random import Generator
 
 from riskfit.arrays import Floats
-from riskfit.families.family import Family, Predicted
+from riskfit.families.family import Family, Ordinal, Predicted
 from riskfit.families.links import LINKS, PROBABILITY_LINKS, log_probabilities
 from riskfit.families.special import log1m_exp
 
@@ -29,29 +31,44 @@ def _at_most(p: Predicted) -> Floats:
     return np.stack([LINKS[p.link].inverse(threshold - p.eta) for threshold in p.thresholds])
 
 
-def level_probabilities(p: Predicted) -> Floats:
-    """levels × the shape of eta."""
-    return np.diff(_at_most(p), axis=0, prepend=0, append=1)
+def _ordered(
+    name: str, description: str, log_density: Callable[[Floats, Predicted], Floats], ordinal: Ordinal
+) -> Family:
+    """The levels count as 0, 1, 2 and so on."""
+
+    def moment(p: Predicted, power: int) -> Floats:
+        return np.tensordot(np.arange(len(p.thresholds) + 1.0) ** power, ordinal.probabilities(p), axes=1)
+
+    def cdf(y: Floats, p: Predicted) -> Floats:
+        shares = enumerate(ordinal.probabilities(p))
+        return sum(((level <= y) * share for level, share in shares), np.zeros(())).clip(max=1)
+
+    def sample(rng: Generator, p: Predicted) -> Floats:
+        at_most = ordinal.probabilities(p)[:-1].cumsum(axis=0)
+        return (rng.random(at_most.shape[1:]) > at_most).sum(axis=0, dtype=float)
+
+    return Family(
+        name=name,
+        description=f"{description} A positive coefficient favours the later levels.",
+        support="ordered",
+        links=PROBABILITY_LINKS,
+        extras=(),
+        log_density=log_density,
+        cdf=cdf,
+        mean=lambda p: moment(p, 1),
+        variance=lambda p: moment(p, 2) - moment(p, 1) ** 2,
+        sample=sample,
+        kernel=name,
+        ordinal=ordinal,
+    )
 
 
-def _moment(p: Predicted, power: int) -> Floats:
-    return np.tensordot(np.arange(len(p.thresholds) + 1.0) ** power, level_probabilities(p), axes=1)
-
-
-def _sample(rng: Generator, p: Predicted) -> Floats:
-    at_most = _at_most(p)
-    return (rng.random(at_most.shape[1:]) > at_most).sum(axis=0, dtype=float)
-
-
-CUMULATIVE = Family(
-    name="cumulative",
-    description="Ordered levels, such as injury severity. A positive coefficient favours the later levels.",
-    support="ordered",
-    links=PROBABILITY_LINKS,
-    extras=(),
-    log_density=_log_density,
-    mean=lambda p: _moment(p, 1),
-    variance=lambda p: _moment(p, 2) - _moment(p, 1) ** 2,
-    sample=_sample,
-    kernel="cumulative",
+CUMULATIVE = _ordered(
+    "cumulative",
+    "Ordered levels, such as injury severity.",
+    _log_density,
+    Ordinal(
+        probabilities=lambda p: np.diff(_at_most(p), axis=0, prepend=0, append=1),
+        threshold_shares=lambda rows: rows.cumsum()[:-1] / rows.sum(),
+    ),
 )

@@ -1,7 +1,7 @@
 """Special functions that stay accurate far into the tails."""
 
 import numpy as np
-from scipy.special import betaincinv, gammaln
+from scipy.special import betainc, betaincinv, expit, gammaln
 
 from riskfit.arrays import Floats
 
@@ -35,6 +35,13 @@ def log_rising_ratio(log_a: Floats, n: Floats) -> Floats:
 
 def log_choose(n: Floats, k: Floats) -> Floats:
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+
+def beta_cdf(alpha: Floats, beta: Floats, log_odds: Floats) -> Floats:
+    """At the share with these log odds. One near 1 is taken from the other end, where it does not round."""
+    is_low = log_odds < 0
+    near = betainc(np.where(is_low, alpha, beta), np.where(is_low, beta, alpha), expit(-np.abs(log_odds)))
+    return np.where(is_low, near, 1 - near)
 
 
 def beta_quantile(alpha: Floats | float, beta: Floats | float, share: Floats | float) -> Floats:

@@ -32,8 +32,9 @@ def zero_inflated(base: Family) -> Family:
         base,
         name=f"zero_inflated_{base.name}",
         description=f"A {base.name}, mixed with a share `zi` of rows that can only be zero.",
-        extras=(*base.extras, Extra("zi", "logit", "beta(1, 1)")),
+        extras=(*base.extras, Extra("zi", "logit", "beta(1, 1)", role="mixing")),
         log_density=log_density,
+        cdf=lambda y, p: (y >= 0) * expit(p.extras["zi"]) + expit(-p.extras["zi"]) * base.cdf(y, p),
         mean=lambda p: expit(-p.extras["zi"]) * base.mean(p),
         variance=variance,
         sample=sample,
@@ -52,6 +53,12 @@ def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]
         positive = log_cleared + base.log_density(y, p) - log_above_zero(p)
         return np.where(y == 0, np.where(np.isneginf(p.eta), 0, log_hu), positive)
 
+    def cdf(y: Floats, p: Predicted) -> Floats:
+        some = np.exp(log_above_zero(p))
+        # With so small a mean the base's tail rounds away, and a count above zero is all but surely 1.
+        beyond = np.where((y == 0) | (some < 1e-8), y == 0, (1 - base.cdf(y, p)) / some)
+        return np.where(y < 0, 0.0, 1 - expit(-p.extras["hu"]) * beyond * ~np.isneginf(p.eta))
+
     def mean(p: Predicted) -> Floats:
         return np.where(np.isneginf(p.eta), 0, expit(-p.extras["hu"]) * np.exp(p.eta - log_above_zero(p)))
 
@@ -67,8 +74,9 @@ def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]
         base,
         name=f"hurdle_{base.name}",
         description=f"Zero with probability `hu`, and otherwise a {base.name} count of at least one.",
-        extras=(*base.extras, Extra("hu", "logit", "beta(1, 1)")),
+        extras=(*base.extras, Extra("hu", "logit", "beta(1, 1)", role="mixing")),
         log_density=log_density,
+        cdf=cdf,
         mean=mean,
         variance=variance,
         sample=sample,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from riskfit.families import FAMILIES
 from riskfit.families.family import Family, Predicted
 from riskfit.families.links import LINKS
 from riskfit.posterior.chunks import chunks
+from riskfit.posterior.distinct import select_rows
 from riskfit.posterior.new_groups import sampled_effects
 from riskfit.posterior.stored import DrawReader
 
@@ -155,3 +156,31 @@ def distributions(
     }
     thresholds = read([each.name for each in layout.thresholds]) if layout.thresholds else np.empty(0)
     return Distributions(family, layout.link, draws, matrices.trials, predictors, constants, thresholds)
+
+
+class Observed(Protocol):
+    """Rows with their outcomes: a fit's observations, or a sample of them."""
+
+    @property
+    def matrices(self) -> Matrices: ...
+    @property
+    def response(self) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The one pointwise log-likelihood, for LOO, cross-validation, checks and sensitivity alike."""
+
+    fitted: Distributions
+    response: Floats
+
+    @np.errstate(all="ignore")
+    def at(self, rows: slice, predicted: Predicted | None = None) -> Floats:
+        """rows × draws, for one observation of each row. `predicted` stands in for their distributions."""
+        return self.fitted.family.log_density(self.response[rows, None], predicted or self.fitted.at(rows))
+
+
+def likelihood(layout: Layout, observed: Observed, rows: Ints, read: DrawReader, draws: int) -> Likelihood:
+    """Of the chosen rows, in their order."""
+    fitted = distributions(layout, select_rows(observed.matrices, rows), read, draws)
+    return Likelihood(fitted, observed.response[rows])

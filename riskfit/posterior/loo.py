@@ -13,8 +13,8 @@ from riskfit.draws import Draws
 from riskfit.findings import Finding
 from riskfit.jobs import Result
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.distinct import distinct_rows, select_rows
-from riskfit.posterior.distributions import distributions
+from riskfit.posterior.distinct import distinct_rows
+from riskfit.posterior.distributions import likelihood
 from riskfit.posterior.fingerprint import Fingerprint
 from riskfit.posterior.psis import HIGH_K, leave_one_out
 from riskfit.records import Record
@@ -51,14 +51,13 @@ def informative(observations: Observations) -> Bools:
 
 def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:
     first, position = distinct_rows(observations.matrices, observations.response)
-    fitted = distributions(layout, select_rows(observations.matrices, first), draws.of, draws.count)
-    response = observations.response[first, None]
+    pointwise = likelihood(layout, observations, first, draws.of, draws.count)
 
     @np.errstate(all="ignore")
     def of_chunk(rows: slice) -> Floats:
-        return leave_one_out(fitted.family.log_density(response[rows], fitted.at(rows)))
+        return leave_one_out(pointwise.at(rows))
 
-    figures = np.concatenate(list(map_pieces(of_chunk, fitted.chunks(), threads)), axis=1)
+    figures = np.concatenate(list(map_pieces(of_chunk, pointwise.fitted.chunks(), threads)), axis=1)
     counted = informative(observations)
     elpd, p_loo, k = np.where(counted, figures[:, position], np.array([[0], [0], [np.nan]]))
     return pl.DataFrame(

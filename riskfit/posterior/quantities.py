@@ -12,18 +12,13 @@ from riskfit.design.matrices import Matrices
 from riskfit.errors import InputError
 from riskfit.families import FAMILIES
 from riskfit.families.family import Family
-from riskfit.families.ordered import level_probabilities
 from riskfit.posterior.distributions import Distributions
 from riskfit.posterior.prediction_records import PredictionOptions, PredictionType
 
 
-def _has_trials(family: Family) -> bool:
-    return family.support in ("binary", "successes")
-
-
 def _require_rate(design: Design, family: Family) -> None:
-    is_multiplicative = design.layout.link == "log" or family.name == "lognormal"
-    if _has_trials(family) or (is_multiplicative and design.has_offset):
+    is_multiplicative = family.is_multiplicative(design.layout.link)
+    if family.has_trials or (is_multiplicative and design.has_offset):
         return
     cause = (
         "This model has no exposure to give a rate per unit of. Fit it with offset(log(exposure)), or ask"
@@ -39,7 +34,7 @@ def encode_for(design: Design, table: pl.DataFrame, options: PredictionOptions) 
     if options.type == "rate":
         _require_rate(design, family)
     cancels = options.type == "rate" and options.aggregate != "sum" and family.zeros != "hurdle"
-    if _has_trials(family) and (cancels or options.type == "linear"):
+    if family.has_trials and (cancels or options.type == "linear"):
         # An offset moves the chance of each trial, so it stays.
         one_trial = design.model_copy(
             update={"response": design.response.model_copy(update={"trials": None})}
@@ -50,7 +45,7 @@ def encode_for(design: Design, table: pl.DataFrame, options: PredictionOptions) 
 
 def denominators(family: Family, matrices: Matrices) -> Floats:
     """Each row's trials or exposure."""
-    return matrices.trials if _has_trials(family) else np.exp(matrices.predictors[0].offset)
+    return matrices.trials if family.has_trials else np.exp(matrices.predictors[0].offset)
 
 
 def ordered_levels(design: Design) -> dict[str, float]:
@@ -84,7 +79,7 @@ def quantity(
                 return outcome[None]
             shares = (outcome == np.arange(len(levels))[:, None, None]).astype(float)
         elif levels:
-            shares = level_probabilities(predicted)
+            shares = fitted.family.probabilities(predicted)
         else:
             return fitted.family.mean(predicted)[None]
         return np.concatenate([np.einsum("l,lrd->rd", scores, shares)[None], shares])

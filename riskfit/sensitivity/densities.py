@@ -13,8 +13,8 @@ from riskfit.design.layout import GroupTerm, Layout, Parameter, Predictor, Prior
 from riskfit.design.matrices import Observations
 from riskfit.engine.prior_density import log_prior
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.distinct import distinct_rows, select_rows
-from riskfit.posterior.distributions import distributions
+from riskfit.posterior.distinct import distinct_rows
+from riskfit.posterior.distributions import likelihood
 from riskfit.posterior.loo import informative
 from riskfit.posterior.stored import DrawReader
 
@@ -70,11 +70,9 @@ def log_likelihood(layout: Layout, observations: Observations, read: DrawReader,
     first, position = distinct_rows(observations.matrices, observations.response)
     weights = np.bincount(position, observations.weights * informative(observations))
     first, weights = first[weights > 0], weights[weights > 0]
-    fitted = distributions(layout, select_rows(observations.matrices, first), read, draws)
-    response = observations.response[first, None]
+    pointwise = likelihood(layout, observations, first, read, draws)
 
-    @np.errstate(all="ignore")
     def of_chunk(rows: slice) -> Floats:
-        return np.einsum("r,rd->d", weights[rows], fitted.family.log_density(response[rows], fitted.at(rows)))
+        return np.einsum("r,rd->d", weights[rows], pointwise.at(rows))
 
-    return sum(map_pieces(of_chunk, fitted.chunks()), np.zeros(draws))
+    return sum(map_pieces(of_chunk, pointwise.fitted.chunks()), np.zeros(draws))

@@ -39,7 +39,7 @@ def _described(family: Family) -> FamilyDescription:
         support=family.support,
         discrete=family.is_discrete,
         links=list(family.links),
-        parameters=[FamilyParameter(**vars(extra)) for extra in family.extras],
+        parameters=[FamilyParameter.model_validate(extra, from_attributes=True) for extra in family.extras],
     )
 
 

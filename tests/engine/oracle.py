@@ -13,7 +13,7 @@ import numpy as np
 from riskfit import toolchain
 from riskfit.engine.build import sampler_program
 from riskfit.engine.bundle import END, pack
-from riskfit.engine.channels import CHANNEL_OF
+from riskfit.engine.channels import channel_numbers
 from riskfit.engine.kernel import KERNELS, LINKS, ZEROS
 from riskfit.engine.prior_density import prior_code
 from riskfit.families import FAMILIES
@@ -36,11 +36,11 @@ def plain_program():
 
 
 def _linear_parts(layout, observations, place):
-    rows = len(observations.response)
+    rows, channel = len(observations.response), channel_numbers(FAMILIES[layout.family])
     design, shift, is_linked = np.zeros((3, rows, len(place))), np.zeros((3, rows)), [1, 1, 1]
     for predictor, columns in zip(layout.predictors, observations.matrices.predictors, strict=True):
-        matrix = design[CHANNEL_OF[predictor.parameter]]
-        shift[CHANNEL_OF[predictor.parameter]] = columns.offset
+        matrix = design[channel[predictor.parameter]]
+        shift[channel[predictor.parameter]] = columns.offset
         if predictor.intercept:
             matrix[:, place[predictor.intercept.name]] = 1
         matrix[:, [place[slope.name] for slope in predictor.coefficients]] = columns.population.toarray()
@@ -50,8 +50,8 @@ def _linear_parts(layout, observations, place):
         for smooth, basis in zip(predictor.smooths, columns.smooths, strict=True):
             matrix[:, [place[name] for name in smooth.weights]] = basis
     for constant in layout.constants:
-        design[CHANNEL_OF[constant.name], :, place[constant.name]] = 1
-        is_linked[CHANNEL_OF[constant.name]] = 0
+        design[channel[constant.name], :, place[constant.name]] = 1
+        is_linked[channel[constant.name]] = 0
     return {"design": design, "shift": shift, "is_linked": is_linked}
 
 

@@ -44,6 +44,7 @@ def test_probabilities_sum_to_one_and_give_the_moments_and_the_draws(name, link)
     assert mass.sum() == pytest.approx(1)
     assert family.mean(ordinary(name, link)) == pytest.approx(mass @ y)
     assert family.variance(ordinary(name, link)) == pytest.approx(mass @ (y - mass @ y) ** 2)
+    assert family.cdf(np.append(-1, y), ordinary(name, link)) == pytest.approx(np.append(0, mass.cumsum()))
     drawn = family.sample(np.random.default_rng(1), ordinary(name, link, 40_000))
     shares = np.bincount(drawn.astype(int), minlength=len(y)) / len(drawn)
     assert np.abs(np.cumsum(shares - mass)).max() < 0.01
@@ -62,6 +63,7 @@ def test_continuous_families_match_scipy(name, expected):
     family = FAMILIES[name]
     one = ordinary(name, family.links[0])
     assert family.log_density(np.array(1.3), one) == pytest.approx(expected.logpdf(1.3))
+    assert family.cdf(np.array([-1, 1.3]), one) == pytest.approx(expected.cdf([-1, 1.3]))
     assert (family.mean(one)[0], family.variance(one)[0]) == pytest.approx(expected.stats())
     drawn = family.sample(np.random.default_rng(1), ordinary(name, family.links[0], 20_000))
     assert stats.kstest(drawn, expected.cdf).pvalue > 0.001
@@ -72,6 +74,7 @@ def test_no_exposure_means_no_events_for_certain(name):
     family = FAMILIES[name]
     unexposed = predicted(name, "log", 1, [[-np.inf, *[0.5] * len(family.extras)]] * 50)
     assert family.log_density(np.zeros(()), unexposed) == pytest.approx(0)
+    assert family.cdf(np.zeros(()), unexposed) == pytest.approx(1)
     assert not family.mean(unexposed).any()
     assert not family.sample(np.random.default_rng(1), unexposed).any()
 
@@ -81,3 +84,12 @@ def test_counts_drawn_under_a_very_wide_posterior_are_numbers(name, link):
     rng = np.random.default_rng(1)
     wide = rng.normal(0, 300, (2000, 3 if name == "cumulative" else 1 + len(FAMILIES[name].extras)))
     assert (FAMILIES[name].sample(rng, predicted(name, link, 5, wide)) >= 0).all()
+
+
+@pytest.mark.parametrize("name", ["beta_binomial", "negbinomial"])
+@pytest.mark.parametrize("eta", [-4, 0.2, 5])
+@pytest.mark.parametrize("log_precision", [-2, 3, 7, 25])
+def test_the_cdf_of_a_large_count_is_the_sum_of_its_probabilities(name, eta, log_precision):
+    y, one = np.arange(3001.0), predicted(name, FAMILIES[name].links[0], 3000, [[eta, log_precision]])
+    expected = np.exp(FAMILIES[name].log_density(y, one)).cumsum()
+    np.testing.assert_allclose(FAMILIES[name].cdf(y[::7], one), expected[::7], atol=1e-9)
