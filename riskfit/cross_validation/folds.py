@@ -1,9 +1,11 @@
 """Which observations are left out together. Nothing here depends on the model or on its seed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from riskfit.arrays import Floats, Ints
 from riskfit.cross_validation.spec import MOST_FOLDS, CrossValidationSpec
@@ -13,25 +15,53 @@ from riskfit.errors import InputError
 from riskfit.posterior.fingerprint import digest
 from riskfit.roles import any_column
 
+# NumPy's limit for exact dealing. Past it, folds of independent observations are all but even anyway.
+_MOST_DEALT_EVENLY = 10**9
+
 
 @dataclass(frozen=True)
 class Folds:
     count: int
-    first: Ints  # the fold of each row's first observation
     weights: Floats
-    # Each row's group, numbered in order of appearance. None where observations are dealt singly.
-    group: Ints | None
+    seed: int
+    # The fold of each row. It is None where rows stand for several observations, which are dealt singly.
+    of_row: Ints | None
+    # Each row's group, numbered in order of appearance, where groups are left out whole.
+    group: Ints | None = None
 
     def held_out(self, fold: int) -> Floats:
-        """How many of each row's observations are in this fold."""
-        if self.group is not None:
-            return self.weights * (self.first == fold)
-        # A weighted row's observations go to one fold after another, as that many rows would.
-        rounds, rest = np.divmod(self.weights, self.count)
-        return rounds + ((fold - self.first) % self.count < rest)
+        """Returns how many of each row's observations are in this fold."""
+        if self.of_row is not None:
+            return self.weights * (self.of_row == fold)
+        return self._shares[[fold]].toarray()[0]
+
+    @property
+    def first(self) -> Ints:
+        """The first fold that holds any of each row's observations."""
+        if self.of_row is not None:
+            return self.of_row
+        return np.asarray((self._shares > 0).argmax(axis=0), dtype=np.int64)
 
     def digest(self) -> str:
-        return digest(np.concatenate([[self.count], self.first, [] if self.group is None else self.group]))
+        if self.of_row is None:
+            return digest(np.concatenate([self._shares.indptr, self._shares.indices, self._shares.data]))
+        return digest(np.concatenate([[self.count], self.of_row, [] if self.group is None else self.group]))
+
+    @cached_property
+    def _shares(self) -> sparse.csr_array:
+        """Deals the observations as if they were written out and shuffled, into folds × rows.
+
+        An even split of each row would make every fold a copy of the rest, which rewards overfitting.
+        """
+        random, left, shares = np.random.default_rng(self.seed), self.weights.astype(np.int64), []
+        for folds_left in range(self.count, 0, -1):
+            if self.weights.sum() < _MOST_DEALT_EVENLY:
+                held = random.multivariate_hypergeometric(left, int(left.sum()) // folds_left)
+            else:
+                held = random.binomial(left, 1 / folds_left)
+            left = left - held
+            shares.append(sparse.csr_array(held[None], dtype=float))
+        return sparse.vstack(shares, format="csr")
 
 
 def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationSpec) -> Folds | None:
@@ -41,10 +71,11 @@ def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationS
         if spec.folds == "loo":
             return None
         _require_enough(spec.folds, int(weights.sum()), "observations")
-        order, first = random.permutation(len(weights)), np.empty(len(weights), dtype=np.int64)
-        steps = (weights[order] % spec.folds).astype(np.int64)
-        first[order] = (np.cumsum(steps) - steps) % spec.folds
-        return Folds(spec.folds, first, weights, None)
+        if (weights > 1).any():
+            return Folds(spec.folds, weights, spec.seed, None)
+        return Folds(
+            spec.folds, weights, spec.seed, np.argsort(random.permutation(len(weights))) % spec.folds
+        )
 
     group = _groups(any_column(table, spec.by, "/by"), observations.rows)
     groups = int(group.max()) + 1
@@ -55,7 +86,7 @@ def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationS
         raise InputError("too_many_folds", f"{detail} folds. Set folds to a number, such as 10.", "/folds")
     # With a fold for each group there is nothing to chance, so the seed must not tell two such jobs apart.
     order = np.arange(groups) if count == groups else random.permutation(groups)
-    return Folds(count, order[group] % count, weights, group)
+    return Folds(count, weights, spec.seed, order[group] % count, group)
 
 
 def _groups(values: pl.Series, rows: Ints) -> Ints:

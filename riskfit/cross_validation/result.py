@@ -36,7 +36,7 @@ class FoldRow(Record):
 
     row: int = Field(description="Its number in the dataset, from 1.")
     fold: int | None = Field(
-        description="From 1. Dealt singly, a weighted row goes on through the next folds."
+        description="From 1. For a weighted row, the first fold that holds any of its observations."
     )
     elpd: float | None = Field(description="For each one of its observations.")
     repaired: bool

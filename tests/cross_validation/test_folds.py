@@ -1,5 +1,7 @@
 import numpy as np
 import polars as pl
+import pytest
+from scipy.stats import hypergeom
 
 from riskfit.cross_validation.folds import deal
 from riskfit.cross_validation.spec import CrossValidationSpec
@@ -14,10 +16,22 @@ def dealt(table=TABLE, **options):
     return deal(table, built.observations, CrossValidationSpec(parent="", **options))
 
 
-def test_a_weighted_row_is_spread_over_even_folds_and_each_observation_is_left_out_once():
-    held = np.array([dealt(folds=4).held_out(fold) for fold in range(4)])
+def test_the_folds_are_even_and_each_observation_of_a_weighted_row_is_left_out_once():
+    folds = dealt(folds=4)
+    held = np.array([folds.held_out(fold) for fold in range(4)])
     assert held.sum(axis=0).tolist() == [1, 50, 3, 7, 2]
-    assert np.ptp(held, axis=0).max() == np.ptp(held.sum(axis=1)) == 1
+    assert np.ptp(held.sum(axis=1)) == 1
+    assert folds.first.tolist() == (held > 0).argmax(axis=0).tolist()
+
+
+@pytest.mark.parametrize("weight", [20, 10**8])
+def test_weighted_rows_are_split_as_unevenly_as_rows_that_are_written_out(weight):
+    folds = dealt(pl.DataFrame({"y": np.arange(2000) % 7, "w": weight}), folds=5)
+    held = np.array([folds.held_out(fold) for fold in range(5)])
+    assert (held.sum(axis=0) == weight).all()
+    assert held.var(axis=1) == pytest.approx(
+        [hypergeom.var(2000 * weight, weight, 400 * weight)] * 5, rel=0.1
+    )
 
 
 def test_a_group_is_left_out_whole_whatever_it_is_called():
