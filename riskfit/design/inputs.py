@@ -1,21 +1,27 @@
 """The columns that prediction takes, and whether new rows stay within what training saw of them."""
 
 import datetime
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import polars as pl
 
+from riskfit.arrays import Floats
 from riskfit.design.design import Design, Variable
 from riskfit.design.levels import levels_of
 from riskfit.design.rows import Rows, rows_of
-from riskfit.expressions.tree import Name, quoted_name
+from riskfit.design.wording import listed
+from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Name, Node, names_in, quoted_name
 from riskfit.expressions.values import label, type_of
 from riskfit.findings import Finding
 from riskfit.jobs import Input
 
 _EPOCH = datetime.date(1970, 1, 1)
 _MOST_LISTED = 1000
+# Planning for a few times the exposure is routine. Much more than that is often another unit.
+_FAR_ABOVE = 5
 
 
 def describe_inputs(names: Iterable[str], variables: Mapping[str, Variable], rows: Rows) -> tuple[Input, ...]:
@@ -37,8 +43,67 @@ def describe_inputs(names: Iterable[str], variables: Mapping[str, Variable], row
     return tuple(inputs)
 
 
-def extrapolation(design: Design, table: pl.DataFrame) -> list[Finding]:
-    """A finding for each numeric predictor outside its training range. Exposure and trials are exempt."""
+def size_columns(design: Design) -> list[str]:
+    """Names the columns that give a row's trials or its exposure."""
+    texts = filter(None, [design.response.trials, *design.recipes[0].offsets])
+    return list({name: None for text in texts for name in names_in(parse(text)) if name in design.types})
+
+
+def extrapolation(design: Design, table: pl.DataFrame, per_unit: bool = False) -> list[Finding]:
+    """Reports numbers outside their training range and, unless `per_unit`, sizes far above theirs."""
+    return [*_outside_range(design, table), *(() if per_unit else _oversized(design, table))]
+
+
+def _oversized(design: Design, table: pl.DataFrame) -> Iterator[Finding]:
+    offsets = design.recipes[0].offsets
+    is_exposure = design.layout.link in ("log", "cloglog") or design.layout.family == "lognormal"
+    sizes = {
+        "number of trials": design.response.trials and f"log({design.response.trials})",
+        "exposure": "+".join(f"({text})" for text in offsets if is_exposure or text.startswith("log(")),
+    }
+    for size, logarithm in sizes.items():
+        if not logarithm:
+            continue
+        times = _times_the_largest(design, table, node := parse(logarithm))
+        if (far := times > _FAR_ABOVE).any():
+            yield Finding(
+                code="extrapolation",
+                severity="warning",
+                detail=f"The {size}, from {listed(names_in(node))}, is over {_FAR_ABOVE} times the largest "
+                f"in training in {int(far.sum()):,} of {table.height:,} rows. The first is row "
+                f"{far.argmax() + 1}, at {times[far.argmax()]:,.0f} times.",
+                advice="Check that its unit is the one that was fitted. The model takes so large a row to "
+                "have the same rate as small ones, which no data can confirm. For a total over many sites "
+                'or periods, send a row for each, with "aggregate": "sum".',
+            )
+
+
+def _times_the_largest(design: Design, table: pl.DataFrame, logarithm: Node) -> Floats:
+    """Returns how many times each row's size exceeds the largest, through columns above their maximum."""
+    names = names_in(logarithm)
+    tops = {each.name: each.maximum for each in design.inputs if each.name in names}
+    numeric = {name: top for name, top in tops.items() if isinstance(top, float)}
+    above = [
+        name
+        for name, top in numeric.items()
+        if name in table and not _is_within(table.get_column(name), -np.inf, top)
+    ]
+    if not above or len(numeric) < len(tops):
+        return np.ones(1)
+    # The first row holds the maxima.
+    columns = {name: np.full(table.height + 1, top) for name, top in numeric.items()}
+    for name in above:
+        given = table.get_column(name).alias("").cast(pl.Float64, strict=False).to_numpy()
+        columns[name][1:] = np.fmax(given, numeric[name])
+    try:
+        logs = rows_of(pl.DataFrame(columns), columns, design.types).numbers(logarithm)
+    except InputError:
+        # A size such as `n - m` need not be defined where both columns are at their maximum.
+        return np.ones(1)
+    return np.exp(np.minimum(logs[1:] - logs[0], 700))
+
+
+def _outside_range(design: Design, table: pl.DataFrame) -> list[Finding]:
     numbers = [variable for variable in design.variables.values() if not variable.levels]
     findings = []
     for column in design.inputs:

@@ -179,7 +179,7 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         data = [prediction.model_copy(update={"keep": values}) for prediction, values in kept]
     findings = [
         *fit_findings(stored),
-        *extrapolation(prepared.design, table),
+        *extrapolation(prepared.design, table, per_unit=options.type == "rate"),
         *_unstable_means(data, options),
     ]
     if (prepared.weights != 1).any():

@@ -122,9 +122,9 @@ def test_inputs_list_what_prediction_takes():
     assert inputs["day"].minimum == str(TABLE["day"].min())
 
 
-def test_extrapolation_is_reported_for_predictors_but_not_exposure():
+def test_extrapolation_is_reported_for_predictors_but_not_for_a_little_more_exposure():
     design = build("count ~ s(year) + day + offset(log(t))", "poisson").design
-    assert extrapolation(design, with_cell("t", 1, 1e6)) == []
+    assert extrapolation(design, with_cell("t", 1, 3 * TABLE["t"].max())) == []
     new = pl.DataFrame({"year": [2010, 2030], "day": ["1999-01-01", "2020-06-01"], "t": [1, 1]})
     year, day = extrapolation(design, new)
     assert "2000 to 2019" in year.detail

@@ -163,7 +163,7 @@ def test_a_mean_that_one_draw_decides_is_flagged(spread, codes):
 
 
 def test_kept_columns_and_extrapolation_come_with_the_answer():
-    rows = [ROW | {"id": "=A1"}, ROW | {"id": None, "x": 50.0, "t": 1e6}]
+    rows = [ROW | {"id": "=A1"}, ROW | {"id": None, "x": 50.0, "t": 6}]
     answer = of_family("poisson").answer(rows, keep="id")
     assert [each.keep for each in answer.data] == [{"id": "=A1"}, {"id": None}]
     [finding] = answer.findings
@@ -181,3 +181,23 @@ def test_options_that_contradict_each_other_are_refused(options):
 def test_an_unseen_level_is_named():
     with pytest.raises(InputError, match="'z'"):
         invent("y ~ f", "poisson").predict(pl.DataFrame({"f": ["a", "z"]}), new_groups="sample")
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "column", "far"),
+    [
+        ("y ~ offset(log(t))", "poisson", "t", 120),
+        ("y ~ offset(log(t * w / 365))", "poisson", "t", "120"),
+        ("y ~ offset(t)", "poisson", "t", 7),
+        ("y | trials(n) ~ 1", "binomial", "n", 440),
+    ],
+)
+def test_a_size_far_above_the_largest_fitted_is_an_extrapolation(formula, family, column, far):
+    fit, usual = invent(formula, family), {"t": 4, "w": 3, "n": 20}
+
+    def flagged(row, **options):
+        return [each.detail for each in fit.answer([row], **options).findings if each.code == "extrapolation"]
+
+    [detail] = flagged(usual | {column: far})
+    assert f"'{column}'" in detail
+    assert flagged(usual) == flagged(usual | {column: far}, type="rate") == []
