@@ -35,8 +35,9 @@ class Sum:
 
 
 def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints, sets: int) -> Sum:
-    """`member` gives each row's set."""
-    sizes, factors = np.bincount(member, weights * outcome.sizes(matrices), sets), weights
+    """`member` gives each row's set, or is splits × rows where the rows are split in several ways."""
+    splits, factors = np.atleast_2d(member), weights
+    sizes = np.bincount(splits.ravel(), np.tile(weights * outcome.sizes(matrices), len(splits)), sets)
     mean, *extras = matrices.predictors
     if outcome.scales_with == "trials":
         factors, matrices = weights * matrices.trials, replace(matrices, trials=np.ones_like(weights))
@@ -45,10 +46,11 @@ def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints
         matrices = replace(matrices, predictors=(replace(mean, offset=np.zeros_like(weights)), *extras))
     first, position = distinct_rows(matrices)
     # In order of set, so that a chunk of rows adds to few sets.
-    order = np.argsort(member[first], kind="stable")
-    by_set = csc_array((factors, (member, np.argsort(order)[position])), (sets, len(first)))
+    order = np.argsort(splits[-1, first], kind="stable")
+    cells = splits.ravel(), np.tile(np.argsort(order)[position], len(splits))
+    by_set = csc_array((np.tile(factors, len(splits)), cells), (sets, len(first)))
     by_set.eliminate_zeros()
-    return Sum(select_rows(matrices, first[order]), by_set, np.asarray(sizes, float), len(member))
+    return Sum(select_rows(matrices, first[order]), by_set, np.asarray(sizes, float), len(weights))
 
 
 def work_of(fitted: Fitted, outcome: Outcome, plan: Sum, summaries: int) -> int:

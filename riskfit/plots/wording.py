@@ -50,11 +50,12 @@ def value_name(value: object) -> str:
     return f"{value:.7g}" if isinstance(value, float) else short(str(value), 24)
 
 
+def band_name(value: object) -> str:
+    return MISSING if value is None else value_name(value)
+
+
 def subgroup_name(values: Mapping[str, object]) -> str:
-    return ", ".join(
-        f"{short(name, 24)}: {MISSING if value is None else value_name(value)}"
-        for name, value in values.items()
-    )
+    return ", ".join(f"{short(name, 24)}: {band_name(value)}" for name, value in values.items())
 
 
 def response_name(design: Design) -> str:

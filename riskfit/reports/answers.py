@@ -1,12 +1,13 @@
 """Effects, checks and sensitivity, each as sentences and as a section."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from riskfit.answers.effects import Effect, Effects
 from riskfit.answers.overview import Noted
 from riskfit.checks.records import Checks
 from riskfit.design.design import Design
 from riskfit.design.wording import chance, listed
+from riskfit.findings import Finding
 from riskfit.plots import checks, effects, scores
 from riskfit.plots.catalogue import PRIORS_ALONE
 from riskfit.plots.chart import short
@@ -99,5 +100,9 @@ def sensitivity_sentence(found: Sensitivity) -> str:
     return "Making the priors a little stronger or weaker hardly moves any of these parameters."
 
 
-def sensitivity_section(noted: Noted[Sensitivity]) -> Section:
-    return Section("Do the priors matter?", [sensitivity_sentence(noted.answer), scores.sensitivity(noted)])
+def sensitivity_section(noted: Noted[Sensitivity], explanations: Iterable[Finding] = ()) -> Section:
+    sentences = [
+        sensitivity_sentence(noted.answer),
+        *(f"{each.detail} {each.advice}" for each in explanations),
+    ]
+    return Section("Do the priors matter?", [*sentences, scores.sensitivity(noted)])

@@ -1,22 +1,26 @@
 """The report of a regression."""
 
 from riskfit.answers import overview
+from riskfit.answers.averages import Average, averages, averages_by
 from riskfit.answers.effects import CAUTION
-from riskfit.answers.outcome import outcome_of
+from riskfit.design.design import Design
+from riskfit.design.inputs import size_columns
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.plots.catalogue import PRIORS_ALONE, plots_of
 from riskfit.plots.chart import Chart, short
 from riskfit.plots.wording import outcome_name, response_name
 from riskfit.posterior.loo import Loo
-from riskfit.posterior.stored import stored_design
+from riskfit.posterior.stored import fit_findings, stored_design
 from riskfit.reports import answers
+from riskfit.reports.averages import averages_section, own_figures
 from riskfit.reports.figures import beside, fixed, spread
 from riskfit.reports.fits import INTERVALS, parameters_section, sampling_section
 from riskfit.reports.groups import league_section, league_sentence
 from riskfit.reports.parts import Report, Section
 
 _MOST_GROUPS = 3
+_NOT_REPRODUCED = ("total_is_off", "rate_depends_on_size", "means_are_off")
 
 
 def loo_sentence(loo: Loo, units: str = "observations") -> str:
@@ -36,18 +40,24 @@ def attempted(job: Parent, name: str) -> list[Chart | str]:
         return [f"The plot '{name}' could not be drawn. {error.detail}"]
 
 
+def _overall_sentence(job: Parent, overall: Average, design: Design) -> str:
+    rows, is_risk = job.results.document("summary")["rows_used"], overall.outcome.is_risk
+    weighted = f" which stand for {overall.observations:,} observations," if design.response.weights else ""
+    return (
+        f"In the {rows:,} rows,{weighted} the {outcome_name(overall.outcome, design)} is "
+        f"{beside(overall.observed.value, overall.modelled, is_risk)}. "
+        f"{'The priors alone put' if design.spec.prior_only else 'The model puts'} it at "
+        f"{spread(overall.modelled, is_risk)}."
+    )
+
+
 def regression(job: Parent, is_rescored: bool = False) -> Report:
     """`is_rescored` where a study has a sounder score than the fit's own."""
-    design, rows = stored_design(job.results), job.results.document("summary")["rows_used"]
-    outcome, effects = outcome_of(design, None).label, overview.main_effects(job)
-    (observations, raw, fitted), prior_only = overview.average(job).answer, design.spec.prior_only
-    weighted = f" which stand for {observations:,} observations," * (observations != rows)
-    answer = [
-        f"In the {rows:,} rows,{weighted} the {outcome_name(outcome, design)} is "
-        f"{beside(raw, fitted, outcome.is_risk)}. "
-        f"{'The priors alone put' if prior_only else 'The model puts'} it at "
-        f"{spread(fitted, outcome.is_risk)}."
-    ]
+    design, findings = stored_design(job.results), fit_findings(job.results)
+    effects, prior_only = overview.main_effects(job), design.spec.prior_only
+    is_off = any(each.code in _NOT_REPRODUCED for each in findings)
+    own = averages(job, size_columns(design)) if is_off else averages_by(job, ()).answer
+    answer = [_overall_sentence(job, own[0], design), *(own_figures(own, design) if is_off else ())]
     if prior_only:
         answer.append(PRIORS_ALONE)
     else:
@@ -56,6 +66,7 @@ def regression(job: Parent, is_rescored: bool = False) -> Report:
         f"{design.spec.formula}, with the family {design.layout.family} and the {design.layout.link} link."
     )
     evidence = [Section("The model", [model, *attempted(job, "ribbons")])]
+    evidence += [averages_section(own, design)] if is_off else []
     evidence += [answers.effects_section(effects, design)] if effects.answer else []
     for group in [] if prior_only else overview.compared_groups(design)[:_MOST_GROUPS]:
         try:
@@ -67,20 +78,19 @@ def regression(job: Parent, is_rescored: bool = False) -> Report:
         evidence.append(league_section(league, design))
     checks = overview.checks(job)
     evidence.append(answers.checks_section(checks, response_name(design)))
-    findings = list(checks.answer.findings)
     if not prior_only and not is_rescored:
         loo = Loo.model_validate(job.results.document("loo"))
         evidence.append(
             Section("How well does it predict?", [loo_sentence(loo), *attempted(job, "pareto_k")])
         )
-        findings += loo.findings
     if not prior_only:
         sensitivity = overview.prior_sensitivity(job)
-        evidence.append(answers.sensitivity_section(sensitivity))
-        findings += sensitivity.answer.findings
+        explanations = [each for each in sensitivity.answer.findings if each not in findings]
+        evidence.append(answers.sensitivity_section(sensitivity, explanations))
     evidence += [parameters_section(job), sampling_section(job)]
     limits = [
         INTERVALS,
         *([f"About each effect: {CAUTION[0].lower()}{CAUTION[1:]}"] if effects.answer else []),
     ]
+    findings += [each for effect in effects.answer for each in effect.findings if each not in findings]
     return Report(f"A model of {short(design.response.label)}", answer, evidence, findings, limits)

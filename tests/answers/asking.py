@@ -8,10 +8,14 @@ from riskfit.kinds import all_kinds
 from tests.posterior.invented import table
 
 
+def job_of(fit, data=None):
+    data = table() if data is None else data
+    return Parent("job_1", {"kind": "regression"}, Sampler(), lambda: data, fit.stored())
+
+
 def ask(kind, fit, data=None, **options):
-    data, question = table() if data is None else data, all_kinds()[kind]
-    parent = Parent("job_1", {"kind": "regression"}, Sampler(), lambda: data, fit.stored())
-    return question.answer(parent, data, question.spec(parent=parent.id, **options))
+    parent, question = job_of(fit, data), all_kinds()[kind]
+    return question.answer(parent, parent.table(), question.spec(parent=parent.id, **options))
 
 
 def effect(fit, variable, start, end, data=None, **options):

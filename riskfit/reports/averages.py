@@ -1,0 +1,71 @@
+"""The data's own figures beside the model's, for a model that does not reproduce them."""
+
+from collections.abc import Iterator, Sequence
+
+from riskfit.answers.averages import Average
+from riskfit.design.design import Design
+from riskfit.design.wording import listed
+from riskfit.estimates import Estimate
+from riskfit.plots.chart import short
+from riskfit.plots.wording import band_name, outcome_name, subgroup_name
+from riskfit.reports.figures import beside, spread
+from riskfit.reports.parts import Section, table
+
+_MOST_COLUMNS = 3
+_MOST_BANDS = 6
+
+
+def _observed(average: Average) -> str:
+    own = average.observed
+    figures = Estimate(mean=own.value, sd=None, median=own.value, lower=own.lower, upper=own.upper)
+    return spread(figures, average.outcome.is_risk)
+
+
+def _columns_by_misfit(found: Sequence[Average]) -> list[list[Average]]:
+    """Groups the averages by column, starting with the column where the model misses most observations."""
+    columns: dict[str, list[Average]] = {}
+    for each in found:
+        if each.column is not None:
+            columns.setdefault(each.column, []).append(each)
+    return sorted(
+        columns.values(),
+        key=lambda bands: -sum(each.observations for each in bands if not each.is_reproduced),
+    )
+
+
+def own_figures(found: Sequence[Average], design: Design) -> Iterator[str]:
+    """Gives the data's own figures for the columns where the model is furthest off, and then the warning."""
+    for bands in _columns_by_misfit(found)[:_MOST_COLUMNS]:
+        is_risk = bands[0].outcome.is_risk
+        if len(bands) > _MOST_BANDS:
+            bands = sorted(bands, key=lambda each: (each.is_reproduced, -each.observations))
+        own = (f"{_observed(each)} for {band_name(each.band)}" for each in bands)
+        modelled = (beside(each.modelled.median, each.modelled, is_risk) for each in bands)
+        yield (
+            f"By {short(bands[0].column or '')}, the data's own {outcome_name(bands[0].outcome, design)} is "
+            f"{listed(own, False, _MOST_BANDS)}. The model gives {listed(modelled, False, _MOST_BANDS)}."
+        )
+    yield (
+        "This model does not reproduce the data's own figures. Rely on those, which are not adjusted for "
+        "anything, and treat what the model says below with doubt."
+    )
+
+
+def averages_section(found: Sequence[Average], design: Design) -> Section:
+    rows = (
+        [
+            "All rows" if each.column is None else subgroup_name({each.column: each.band}),
+            f"{each.observations:,}",
+            _observed(each),
+            spread(each.modelled, each.outcome.is_risk),
+            "Yes" if each.is_reproduced else "No",
+        ]
+        for bands in [found[:1], *_columns_by_misfit(found)]
+        for each in bands
+    )
+    text = (
+        f"The table gives the {outcome_name(found[0].outcome, design)}. The data's intervals allow for how "
+        "much the rows scatter, and take the rows to be independent."
+    )
+    columns = ["Rows", "Observations", "The data", "The model", "Reproduced"]
+    return Section("The data's own figures", [text, table(columns, rows, len(found))])
