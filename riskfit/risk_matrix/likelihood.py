@@ -16,11 +16,13 @@ from riskfit.proportions import beta_estimate, exact_limits
 from riskfit.records import Record
 from riskfit.risk_matrix.hazards import Hazard
 
+# Kerman (2011), "Neutral noninformative and informative conjugate beta and gamma prior distributions".
+_NEUTRAL_SHAPE = 1 / 3
 _NO_EVENTS = Finding(
     code="no_events",
     severity="warning",
-    detail="With no events, the data only set an upper limit to the rate. The cell is about the highest that "
-    "they allow, and the true one may be far lower.",
+    detail="With no events, the data only set an upper limit to the rate. The cell reflects how much "
+    "exposure there has been, and the true one may be far lower.",
     advice="Gather more exposure, or state a `probability` from wider experience.",
 )
 
@@ -41,10 +43,10 @@ class Likelihood:
 
 
 def _counted(events: int, hazard: Hazard, thresholds: Floats, interval: Interval) -> Likelihood:
-    """The prior is flat, which errs towards the higher level where events are few."""
-    shape, findings = events + 1, [] if events else [_NO_EVENTS]
+    """Under the neutral prior, the median rate is very nearly the observed one."""
+    shape, findings = events + _NEUTRAL_SHAPE, [] if events else [_NO_EVENTS]
     if hazard.trials:
-        others = hazard.trials - events + 1
+        others = hazard.trials - events + _NEUTRAL_SHAPE
         reaches = betaincc(shape, others, np.minimum(thresholds, 1))
         return Likelihood(reaches, beta_estimate(shape, others, interval), findings=findings)
     assert hazard.exposure

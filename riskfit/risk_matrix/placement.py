@@ -24,7 +24,7 @@ _DEFAULT_UNIT = Finding(
 
 class Placement(Record):
     name: str | None
-    cell: str = Field(description="That of the median rate: a worse one is less likely than not.")
+    cell: str = Field(description="That of the median rate, but never level 5 where no event was counted.")
     zone: str = Field(description="That cell's.")
     advice: str | None = Field(description="For ICAO's zones.")
     cells: dict[str, float] = Field(description="The probability of each cell of the hazard's severity.")
@@ -52,7 +52,9 @@ class RiskMatrix(Record):
 def _placement(hazard: Hazard, found: Likelihood, zones: dict[str, str]) -> Placement:
     shares = np.abs(np.diff([1, *found.reaches, 0]))
     cells = {f"{level}{hazard.severity}": shares[level - 1] for level in reversed(PROBABILITIES)}
-    cell = f"{1 + np.sum(found.reaches >= 0.5)}{hazard.severity}"
+    # Only the prior could make a hazard that has never happened frequent.
+    highest = 4 if hazard.events == 0 else 5
+    cell = f"{min(1 + int(np.sum(found.reaches >= 0.5)), highest)}{hazard.severity}"
     return Placement(
         name=hazard.name,
         cell=cell,

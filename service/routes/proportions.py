@@ -15,5 +15,5 @@ _ANSWER = proportion(ProportionQuestion.model_validate(_QUESTION)).model_dump(mo
 
 @router.post("/proportions", responses=example(_ANSWER))
 def estimate_proportion(body: Annotated[ProportionQuestion, Body(examples=[_QUESTION])]) -> Proportion:
-    """The exact Beta posterior of events out of trials, and with `versus` the effects between two arms."""
+    """The posterior of events out of trials, and with `versus` the effects between two arms."""
     return proportion(body)

@@ -26,9 +26,9 @@ _PLACEMENT: dict[str, Any] = {
     "cell": "4C",
     "zone": "tolerable",
     "advice": "Carry on only with controls in place.",
-    "cells": {"5C": 0.43, "4C": 0.57, "3C": 0.0, "2C": 0.0, "1C": 0.0},
-    "zones": {"intolerable": 0.43, "tolerable": 0.57, "acceptable": 0.0},
-    "rate": {"mean": 0.001, "sd": 0.0005, "median": 0.00092, "lower": 0.00027, "upper": 0.0022},
+    "cells": {"5C": 0.3, "4C": 0.7, "3C": 0.0, "2C": 0.0, "1C": 0.0},
+    "zones": {"intolerable": 0.3, "tolerable": 0.7, "acceptable": 0.0},
+    "rate": {"mean": 0.00083, "sd": 0.00046, "median": 0.00075, "lower": 0.00019, "upper": 0.0019},
     "job": None,
     "findings": [],
 }
@@ -37,7 +37,7 @@ _CELL = {
     "probability": "frequent",
     "severity": "major",
     "zone": "intolerable",
-    "expected_hazards": 0.43,
+    "expected_hazards": 0.3,
 }
 _ANSWER = {"data": [_PLACEMENT], "thresholds": [1e-9, 1e-7, 1e-5, 1e-3], "matrix": [_CELL], "findings": []}
 

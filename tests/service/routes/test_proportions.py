@@ -14,9 +14,16 @@ def test_two_arms_give_the_first_against_the_second(api):
     threshold = {"direction": "below", "value": -0.05}
     body = {"events": 30, "trials": 300, "versus": {"events": 60, "trials": 300}, "threshold": threshold}
     effects = api.post("/v1/proportions", json=body).json()["effects"]
-    assert effects["difference"]["mean"] == pytest.approx(-30 / 302, abs=1e-5)
+    assert effects["difference"]["mean"] == pytest.approx(-0.1, abs=0.002)
     assert (effects["nnt"]["direction"], round(effects["nnt"]["median"])) == ("benefit", 10)
     assert effects["p_threshold"] == pytest.approx(stats.norm.cdf(0.0493 / 0.0289), abs=0.005)
+
+
+def test_no_events_in_a_small_arm_are_no_sign_of_harm(api):
+    body = {"events": 0, "trials": 50, "versus": {"events": 10, "trials": 100_000}}
+    answer = api.post("/v1/proportions", json=body).json()
+    assert answer["effects"]["ratio"]["median"] < 1 < answer["effects"]["ratio"]["upper"]
+    assert answer["estimate"]["median"] < answer["versus"]["estimate"]["median"]
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,9 @@ def test_levels_may_be_named_and_a_rate_on_a_threshold_takes_the_higher_level(ap
 @pytest.mark.parametrize(
     ("counts", "exact"),
     [
-        ({"events": 3, "exposure": 4000}, stats.gamma(4, scale=1 / 4000)),
-        ({"events": 0, "exposure": 2e5}, stats.gamma(1, scale=1 / 2e5)),
-        ({"events": 1, "trials": 1500}, stats.beta(2, 1500)),
+        ({"events": 3, "exposure": 4000}, stats.gamma(3 + 1 / 3, scale=1 / 4000)),
+        ({"events": 0, "exposure": 2e5}, stats.gamma(1 / 3, scale=1 / 2e5)),
+        ({"events": 1, "trials": 1500}, stats.beta(1 + 1 / 3, 1499 + 1 / 3)),
     ],
 )
 def test_counted_events_give_the_probability_of_each_cell_and_zone(api, counts, exact):
@@ -46,6 +46,13 @@ def test_counted_events_give_the_probability_of_each_cell_and_zone(api, counts, 
     assert hazard["zones"] == pytest.approx(zones, abs=1e-12)
     assert hazard["cell"] == f"{1 + np.searchsorted(THRESHOLDS, exact.median())}B"
     assert (hazard["rate"]["lower"], hazard["rate"]["upper"]) == pytest.approx(exact.interval(0.95))
+
+
+@pytest.mark.parametrize("unit", ["exposure", "trials"])
+def test_a_hazard_is_frequent_only_if_its_observed_rate_is(api, unit):
+    counts = [(1, 1500), (0, 1500), (0, 20), (2, 2100), (1, 900), (2, 1900)]
+    answer = place(api, *({"severity": "C", "events": events, unit: size} for events, size in counts))
+    assert [hazard["cell"] for hazard in answer["data"]] == ["4C"] * 4 + ["5C"] * 2
 
 
 def test_thresholds_and_zones_are_the_callers_to_change(api):
