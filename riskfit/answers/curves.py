@@ -13,7 +13,7 @@ from riskfit.answers.scenario import Scenario, scenario
 from riskfit.answers.subgroups import Averaging
 from riskfit.answers.sums import Sum, sums, work_of
 from riskfit.answers.values import Value
-from riskfit.arrays import Floats
+from riskfit.arrays import Bools, Floats
 from riskfit.design.rows import rows_of
 from riskfit.errors import InputError
 from riskfit.estimates import Estimate, estimates, sorted_quantile
@@ -77,6 +77,7 @@ class CurvePlan:
     scenario: Scenario
     values: list[Value]
     sample: Sum  # at one of the values
+    gaps: Bools  # values × subgroups: where the data say nothing
 
 
 def _grid(asked: Scenario, options: CurveOptions) -> list[Value]:
@@ -114,9 +115,11 @@ def plan_curves(fitted: Fitted, options: CurveOptions) -> CurvePlan:
         raise InputError("answer_too_large", f"{detail} Ask for fewer points or subgroups.", "/points")
     for at, value in enumerate(options.values or ()):
         asked.check(value, f"/values/{at}")
+    first, last = ("/values", "/values") if options.values else ("/from", "/to")
+    asked, gaps = asked.observed(values, [first] + [last] * (len(values) - 1), allow_gaps=True)
     # A transform that fails does so, as a rule, at an end of the range.
-    asked.at(values[0], "/values" if options.values else "/from")
-    return CurvePlan(asked, values, asked.at(values[-1], "/values" if options.values else "/to"))
+    asked.at(values[0], first)
+    return CurvePlan(asked, values, asked.at(values[-1], last), gaps)
 
 
 def curves_work(plan: CurvePlan) -> int:
@@ -156,7 +159,10 @@ def curves(plan: CurvePlan) -> Curves:
     asked, grouping = plan.scenario, plan.scenario.subgroups.grouping
     plans = (asked.at(value, "/values").as_averages() for value in plan.values)
     averages = sums(asked.fitted, asked.outcome, plans, len(plan.values))
-    by_value = [_points(value, each) for value, each in zip(plan.values, averages, strict=True)]
+    by_value = [
+        _points(value, np.where(gaps[:, None], np.nan, each))
+        for value, each, gaps in zip(plan.values, averages, plan.gaps, strict=True)
+    ]
     rows, ranges = np.bincount(grouping.group), _observed_ranges(asked)
     return Curves(
         variable=asked.variable.name,

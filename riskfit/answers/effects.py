@@ -1,6 +1,6 @@
 """What changes, on average over the fitted rows, when one variable goes from one value to another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import Field
@@ -8,11 +8,14 @@ from pydantic import Field
 from riskfit.answers.fitted import Fitted
 from riskfit.answers.outcome import OutcomeLabel
 from riskfit.answers.scenario import Scenario, scenario
-from riskfit.answers.subgroups import Averaging
+from riskfit.answers.subgroups import Averaging, Subgroups
 from riskfit.answers.sums import Sum, sums, work_of
 from riskfit.answers.values import Value
 from riskfit.arrays import Floats
 from riskfit.contrasts import Contrast, EffectThreshold, Measure, contrast
+from riskfit.design.design import Design
+from riskfit.design.inputs import size_columns
+from riskfit.design.wording import listed
 from riskfit.estimates import Estimate, Interval, estimates
 from riskfit.findings import Finding
 from riskfit.posterior.prediction_records import Cell
@@ -64,7 +67,37 @@ def plan_effects(fitted: Fitted, options: EffectOptions) -> EffectPlan:
     # Refuses a threshold that the outcome cannot have, before any work is done.
     trial = np.full(2, 0.5)
     contrast(trial, trial, asked.outcome.measure(fitted.observations.response), options.threshold)
+    asked, _ = asked.observed([options.from_, options.to], ["/from", "/to"])
+    return _planned(asked, options)
+
+
+def _planned(asked: Scenario, options: EffectOptions) -> EffectPlan:
     return EffectPlan(asked, options, (asked.at(options.from_, "/from"), asked.at(options.to, "/to")))
+
+
+def split_effects(plan: EffectPlan, subgroups: Subgroups) -> EffectPlan:
+    """Plans the same contrast for another split of the same rows."""
+    options = plan.options.model_copy(update={"by": list(subgroups.grouping.keys[0])})
+    return _planned(replace(plan.scenario, subgroups=subgroups), options)
+
+
+def qualifications(design: Design, variable: str, outcome: OutcomeLabel) -> list[str]:
+    """Says where an effect is narrower than its name suggests."""
+    sentences = []
+    means = [each.means for each in design.variables.values() if each.means and variable in each.columns]
+    if groups := {":".join(design.variables[key].label for key in each.group): None for each in means}:
+        sentences.append(
+            f"The effect of '{variable}' is the one within each level of {listed(groups)}: the level's own "
+            f"mean of it is held fixed, so differences between levels play no part."
+        )
+    if outcome.per != "row" and variable in size_columns(design):
+        unit = "trial" if outcome.per == "trial" else "unit of exposure"
+        sentences.append(
+            f"'{variable}' also sets the {'trials' if outcome.per == 'trial' else 'exposure'}, and its "
+            f"effect is on the rate per {unit}. The expected count may move the other way. For that, "
+            'ask for the type "mean".'
+        )
+    return sentences
 
 
 def effects_work(plan: EffectPlan) -> int:
@@ -94,6 +127,8 @@ def effects(plan: EffectPlan) -> Effects:
             SubgroupEffect(**vars(_effect(totals[at], averages[at], int(rows[at]), measure, options)), by=key)
             for at, key in enumerate(grouping.keys if options.by else ())
         ],
-        caution=CAUTION,
+        caution=" ".join(
+            [*qualifications(asked.fitted.design, options.variable, asked.outcome.label), CAUTION]
+        ),
         findings=asked.findings([options.from_, options.to]),
     )

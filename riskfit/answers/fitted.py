@@ -24,16 +24,22 @@ class Fitted:
     stored: Stored
     design: Design
     draws: int
-    table: pl.DataFrame  # the whole dataset, with any rows that the fit left out
+    table: pl.DataFrame  # the dataset, with any rows that the fit left out
     observations: Observations
+    whole: pl.DataFrame | None = None  # the dataset, where `table` holds only some of its rows
+
+    def with_all_rows(self) -> "Fitted":
+        return self if self.whole is None else fitted_to(self.stored, self.whole)
 
 
 Prepared = TypeVar("Prepared")
 
 
-def fitted_to(stored: Stored, table: pl.DataFrame) -> Fitted:
+def fitted_to(stored: Stored, table: pl.DataFrame, part: pl.DataFrame | None = None) -> Fitted:
+    """`part` holds some of the table's rows, for an answer that is to be averaged over those alone."""
     design = stored_design(stored)
-    return Fitted(stored, design, draw_count(stored), table, observe(design, table))
+    rows, whole = (table, None) if part is None or part is table else (part, table)
+    return Fitted(stored, design, draw_count(stored), rows, observe(design, rows), whole)
 
 
 def regression_question(

@@ -1,19 +1,17 @@
 """The standard answers that go into a regression's plots and report. Their cost is bounded for any fit."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
-
-import numpy as np
+from itertools import product
 
 from riskfit.answers.averages import averages_by
-from riskfit.answers.budget import MOST_WORK, Noted, affordable, cached, few_rows, thinned
+from riskfit.answers.budget import MOST_ROWS, MOST_WORK, Noted, affordable, cached, few_rows, thinned
 from riskfit.answers.effects import EffectOptions, EffectPlan, Effects, effects, effects_work, plan_effects
 from riskfit.answers.fitted import Fitted, fitted_to
 from riskfit.answers.group_records import GroupOptions, Groups
 from riskfit.answers.groups import groups, groups_work, plan_groups
+from riskfit.answers.interactions import disagreement, splits
 from riskfit.answers.predictors import compared_groups, predictors
-from riskfit.answers.values import Value
+from riskfit.answers.stops import contrasts_of
 from riskfit.checks.records import Checks
 from riskfit.checks.report import run_checks
 from riskfit.design.design import Design
@@ -21,8 +19,7 @@ from riskfit.design.layout import POOLED_CLASSES
 from riskfit.design.wording import listed
 from riskfit.errors import InputError
 from riskfit.estimates import Estimate
-from riskfit.expressions.tree import quoted_name
-from riskfit.jobs import Input, Parent
+from riskfit.jobs import Parent
 from riskfit.posterior.stored import stored_design
 from riskfit.sensitivity.records import Sensitivity
 from riskfit.sensitivity.report import sensitivity, sensitivity_cells
@@ -42,7 +39,9 @@ __all__ = [
 ]
 
 MOST_CONTRASTS = 24
-_LEVELS_CONTRASTED = 6
+_MOST_CONTRASTS_EACH = 6
+# A contrast is refused where, for one, it needs a combination that was never observed.
+_MOST_TRIES = 5
 
 
 def league(job: Parent, group: str) -> Noted[Groups]:
@@ -84,60 +83,61 @@ def average(job: Parent) -> Noted[tuple[int, float, Estimate]]:
     return Noted((overall.observations, overall.observed.value, overall.modelled), found.notes)
 
 
-def _contrasts(fitted: Fitted, column: Input) -> Iterator[tuple[Value, Value]]:
-    """Other levels against the reference, or a number's higher quantiles against its lower."""
-    variables = [each for each in fitted.design.variables.values() if column.name in each.columns]
-    for variable in variables:
-        if variable.levels and variable.expression == quoted_name(column.name):
-            column = column.model_copy(update={"levels": [name for name in variable.levels.labels if name]})
-    # Such as months written as text, which enter as a trend.
-    is_time = all(not each.levels and "date(" in each.expression for each in variables)
-    if column.levels and not is_time:
-        yield from ((column.levels[0], level) for level in column.levels[1:])
-        return
-    values = fitted.table.get_column(column.name).gather(fitted.observations.rows)
-    weights = fitted.observations.weights[values.is_not_null().to_numpy()]
-    if (column.type == "text" and not is_time) or not len(values := values.drop_nulls()):
-        return
-    order = values.arg_sort().to_numpy()
-    running = np.cumsum(weights[order])
-    # The quartiles can lie level on either side of a peak, or both short of a step.
-    is_bent = any(
-        each.polynomial or each.spline or each.levels or "^" in each.expression for each in variables
-    )
-    shares = np.array([0.1, 0.5, 0.9] if is_bent else [0.25, 0.75])
-    stops = values.gather(order[np.searchsorted(running, shares * running[-1])]).unique(maintain_order=True)
-    if len(stops) == 1:
-        stops = values.gather(order[[0, -1]]).unique(maintain_order=True)
-    for low, high in pairwise(stops):
-        yield (str(low), str(high)) if column.type == "date" else (low, high)
+def _main_plans(fitted: Fitted) -> tuple[list[EffectPlan], list[str]]:
+    """Plans a contrast for every predictor, then more while there is room. It also says what it left out."""
+    waiting = {each.name: contrasts_of(fitted, each) for each in predictors(fitted.design)}
+    plans: dict[str, list[EffectPlan]] = {name: [] for name in waiting}
+    refusals, count = dict[str, str](), 0
+    for turn, (name, contrasts) in product(range(_MOST_CONTRASTS_EACH), waiting.items()):
+        for _ in range(_MOST_TRIES):
+            if not contrasts or (turn and (count >= MOST_CONTRASTS or not plans[name])):
+                break
+            start, end = contrasts.pop(0)
+            options = EffectOptions.model_validate({"variable": name, "from": start, "to": end})
+            try:
+                plans[name].append(plan_effects(fitted, options))
+            except InputError as error:
+                refusals.setdefault(name, error.detail)
+            else:
+                count += 1
+                break
+    omissions = [
+        f"{'Not every effect' if found else 'No effect'} of '{name}' can be given. "
+        + refusals.get(name, "The data hold no two values of it that can be compared.")
+        for name, found in plans.items()
+        if name in refusals or not found
+    ]
+    if untried := {name: len(contrasts) for name, contrasts in waiting.items() if contrasts and plans[name]}:
+        omissions.append(
+            f"Not every contrast of {listed(untried)} was tried. Those left out ({sum(untried.values()):,}) "
+            "may be larger; ask /effects for any of them."
+        )
+    return [plan for found in plans.values() for plan in sorted(found, key=_place)], omissions
+
+
+def _place(plan: EffectPlan) -> int:
+    """Returns the position of a contrast's level among its factor's, and zero for a number."""
+    levels, end = plan.scenario.variable.levels or [], str(plan.options.to)
+    return levels.index(end) if end in levels else 0
 
 
 def main_effects(job: Parent) -> Noted[list[Effects]]:
+    """Gives each predictor's effect, with subgroups in `data` where an interaction makes them differ."""
+
     def work_out() -> Noted[list[Effects]]:
-        table = few_rows(job.table(), job.sampler.seed)
-        whole, left_out = fitted_to(job.results, table.answer), list[str]()
-        plans: list[EffectPlan] = []
-        for column in predictors(whole.design):
-            for position, (start, end) in enumerate(_contrasts(whole, column)):
-                options = EffectOptions.model_validate({"variable": column.name, "from": start, "to": end})
-                try:
-                    if position < _LEVELS_CONTRASTED and len(plans) < MOST_CONTRASTS:
-                        plans.append(plan_effects(whole, options))
-                        continue
-                except InputError:
-                    pass  # such as a column that also names a group
-                left_out.append(column.name)
-        fitted = affordable(whole, sum(map(effects_work, plans)))
-        found = [
-            effects(replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer))) for plan in plans
-        ]
-        if not left_out:
-            return Noted(found, [*table.notes, *fitted.notes])
-        omission = (
-            f"Not every contrast of {listed(dict.fromkeys(left_out))} was tried. Those left out "
-            f"({len(left_out):,}) may be larger; ask /effects for any of them."
-        )
-        return Noted(found, [*table.notes, *fitted.notes, omission], omission)
+        count = max(len(predictors(stored_design(job.results))), MOST_CONTRASTS)
+        table = few_rows(whole := job.table(), job.sampler.seed, MOST_ROWS * MOST_CONTRASTS // count)
+        fitted = fitted_to(job.results, whole, table.answer)
+        plans, omissions = _main_plans(fitted)
+        versions = [splits(plan) or [plan] for plan in plans]
+        fewer = affordable(fitted, sum(effects_work(plan) for each in versions for plan in each))
+        found = []
+        for each in versions:
+            answers = (
+                effects(replace(one, scenario=replace(one.scenario, fitted=fewer.answer))) for one in each
+            )
+            best = max(answers, key=lambda answer: disagreement(answer.data))
+            found.append(best if disagreement(best.data) else best.model_copy(update={"data": []}))
+        return Noted(found, [*table.notes, *fewer.notes, *omissions], " ".join(omissions) or None)
 
     return cached(job, "effects", work_out)

@@ -1,19 +1,27 @@
 """The fitted rows with one variable set to the same value in all of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
+from riskfit.answers import unobserved
+from riskfit.answers.derived import Derivation, derivations, following, sources_of
 from riskfit.answers.fitted import Fitted
 from riskfit.answers.outcome import Outcome, outcome_of
+from riskfit.answers.predictors import moves_mean, variables_reading
 from riskfit.answers.subgroups import Averaging, Subgroups, subgroups
 from riskfit.answers.sums import Sum, plan_sum
 from riskfit.answers.values import Value, level_position
-from riskfit.design.design import Design
+from riskfit.arrays import Bools
+from riskfit.design.design import Design, Variable
 from riskfit.design.encoding import Encoder
 from riskfit.design.inputs import extrapolation
+from riskfit.design.levels import position_of
+from riskfit.design.matrices import Matrices
 from riskfit.design.rows import Rows, rows_of
+from riskfit.design.wording import listed
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.tree import Name, quoted_name
 from riskfit.expressions.values import label
@@ -30,13 +38,15 @@ class Scenario:
     outcome: Outcome
     variable: Input
     subgroups: Subgroups
+    followers: Sequence[Derivation]  # of the columns that change with the variable
+    notices: Sequence[Finding]  # about the question, whatever the values
 
     def check(self, value: Value, pointer: str) -> None:
-        """What can be told from the value alone."""
+        """Refuses a value that the variable cannot take in any row."""
         name, design = self.variable.name, self.fitted.design
         for variable in design.variables.values():
             if variable.levels and variable.expression == quoted_name(name):
-                level_position(name, variable.levels, value, pointer)
+                _require_level(variable, value, pointer)
         if self.variable.type != "text" and self.variable.levels is None:
             try:
                 rows_of(pl.DataFrame({name: [value]}), [name], design.types).numbers(Name(name))
@@ -45,14 +55,22 @@ class Scenario:
                 detail = f"'{name}' takes {wanted}, not '{label(value)[:80]}'."
                 raise InputError("wrong_type", detail, pointer) from None
 
-    def at(self, value: Value, pointer: str) -> Sum:
-        """Everything made from the variable follows it: transforms, interactions, slopes and offsets."""
-        self.check(value, pointer)
-        design, rows, grouping = self.fitted.design, self.subgroups.rows, self.subgroups.grouping
+    def _rows_at(self, value: Value) -> Rows:
+        design, rows = self.fitted.design, self.subgroups.rows
         columns = {each.name: rows.table.get_column(each.name) for each in design.inputs}
         columns[self.variable.name] = pl.Series([value]).new_from_index(0, len(rows))
-        changed = Rows(pl.DataFrame(columns), rows.positions, design.types)
-        setting = f"'{self.variable.name}' cannot be set to '{label(value)[:80]}'"
+        for each in self.followers:
+            columns[each.column] = each.values(*(columns[name].alias("") for name in each.sources))
+        return Rows(pl.DataFrame(columns), rows.positions, design.types)
+
+    def _setting(self, value: Value) -> str:
+        return f"'{self.variable.name}' cannot be set to '{label(value)[:80]}'"
+
+    def _matrices(self, value: Value, pointer: str) -> Matrices:
+        """Everything made from the variable follows it: transforms, interactions, slopes and offsets."""
+        self.check(value, pointer)
+        design, changed = self.fitted.design, self._rows_at(value)
+        setting = self._setting(value)
         try:
             encoder = Encoder(self.outcome.family, design.variables, changed, allow_new_groups=True)
             matrices = encoder.matrices(design.recipes, design.response.trials)
@@ -64,20 +82,64 @@ class Scenario:
                     f"{setting}: that makes the group '{group.new_levels[0][:80]}', which was not fitted."
                 )
                 raise InputError("new_group", f"{detail} To compare groups, see /groups.", pointer)
+        return matrices
+
+    def at(self, value: Value, pointer: str) -> Sum:
+        """Plans each subgroup's total outcome, with the variable set to this value."""
+        matrices, grouping = self._matrices(value, pointer), self.subgroups.grouping
         plan = plan_sum(self.outcome, matrices, self.subgroups.weights, grouping.group, len(grouping.keys))
         if not plan.sizes.all():
-            raise InputError(
-                "no_rows", f"{setting}: that leaves no trials or exposure to give a rate.", pointer
-            )
+            detail = f"{self._setting(value)}: that leaves no trials or exposure to give a rate."
+            raise InputError("no_rows", detail, pointer)
         return plan
 
+    def observed(
+        self, values: Sequence[Value], pointers: Sequence[str], allow_gaps: bool = False
+    ) -> tuple["Scenario", Bools]:
+        """Keeps the rows for which the data bear on every value, so that all averages are of the same rows.
+
+        With `allow_gaps`, a value that suits none of a subgroup's rows is passed over there instead. Such
+        gaps are marked in the second result, which is values × subgroups.
+        """
+        group, count = self.subgroups.grouping.group, len(self.subgroups.grouping.keys)
+        moved = {self.variable.name, *(each.column for each in self.followers)}
+        found = [each for each in unobserved.relations(self.fitted) if moved & set(each.columns)]
+        kept, gaps, example = np.ones(len(group), bool), np.zeros((len(values), count), bool), ""
+        for at, (value, pointer) in enumerate(zip(values, pointers, strict=True) if found else ()):
+            is_observed = unobserved.are_observed(self._matrices(value, pointer), found)
+            gaps[at] = allow_gaps & (np.bincount(group, is_observed, count) == 0)
+            kept &= is_observed | gaps[at, group]
+            if not example and not is_observed.all():
+                example = unobserved.combination(self._rows_at(value).table, int(is_observed.argmin()), found)
+        if not example:
+            return self, gaps
+        kept &= (gaps.sum(axis=0) < len(values))[group]
+        cause = f"Training never saw {example}, so only the priors would set the outcome there."
+        if not kept.any():
+            detail = f"None of these rows can be compared at these values of '{self.variable.name}'. {cause}"
+            raise InputError(unobserved.CODE, f"{detail} {unobserved.REMEDY}", "/variable")
+        left_out = (
+            f" The figures for '{self.variable.name}' cover the {kept.sum():,} of {len(kept):,} rows that "
+            "need no such combination."
+        )
+        notice = Finding(
+            code=unobserved.CODE,
+            severity="warning",
+            detail=cause + (" Such points are left empty." if kept.all() else left_out),
+            advice=f"The answer need not hold for what was left out. {unobserved.REMEDY}",
+        )
+        narrowed = replace(self, subgroups=self.subgroups.where(kept), notices=[*self.notices, notice])
+        return narrowed, gaps[:, np.unique(group[kept])]
+
     def findings(self, values: Sequence[Value]) -> list[Finding]:
-        """The fit's, and `extrapolation` where any value is outside the training range."""
-        seen, findings = self.variable, fit_findings(self.fitted.stored)
+        """Returns the fit's findings and then the question's, such as `extrapolation`."""
+        seen, findings = self.variable, [*fit_findings(self.fitted.stored), *self.notices]
         outside = {
             label(value): finding
             for value in values
-            for finding in extrapolation(self.fitted.design, pl.DataFrame({seen.name: [value]}))
+            for finding in extrapolation(
+                self.fitted.design, pl.DataFrame({seen.name: [value]}), self.outcome.label.per != "row"
+            )
         }
         if outside:
             first, *others = outside
@@ -89,10 +151,54 @@ class Scenario:
         return findings
 
 
+def _require_level(factor: Variable, value: Value, pointer: str) -> None:
+    levels, [name] = factor.levels, factor.columns
+    assert levels
+    if levels.type in ("integer", "number") and position_of(levels, value) is None:
+        detail = (
+            f"'{name}' has no level '{label(value)[:80]}'. The model takes it as categories, {factor.label}, "
+            f"and knows nothing between or beyond them. Choose from {listed(levels.names, most=20)}, or fit "
+            f"it as a curve, s({factor.expression})."
+        )
+        raise InputError("unknown_level", detail, pointer)
+    level_position(name, levels, value, pointer)
+
+
+def _notices(design: Design, name: str, followers: Sequence[Derivation]) -> Iterator[Finding]:
+    moved = [each.column for each in followers]
+    if moved:
+        yield Finding(
+            code="derived_columns",
+            severity="info",
+            detail=f"In every fitted row {listed(moved)} can be worked out from '{name}', alone or with "
+            "another column, so the answer changes them together.",
+            advice=f"The figures are for '{name}' and these columns as one, and do not tell them apart.",
+        )
+    if not any(moves_mean(design, each) for each in (name, *moved)):
+        yield Finding(
+            code="no_effect_by_design",
+            severity="warning",
+            detail=f"In this model '{name}' sets only the spread or a group's mean, so changing it in a row "
+            "cannot move the average outcome, whatever the data say.",
+            advice="To learn its effect on the average, add it to the main formula as a term of its own.",
+        )
+
+
 def scenario(fitted: Fitted, options: Averaging) -> Scenario:
     variable = _input(fitted.design, options.variable, fitted.table)
     outcome = outcome_of(fitted.design, options.event, options.type, variable.name)
-    return Scenario(fitted, outcome, variable, subgroups(fitted, options))
+    # An exposure or a number of trials can be changed alone, however it was worked out.
+    derived = derivations(fitted) if variables_reading(fitted.design, variable.name) else []
+    if sources := sources_of(derived, variable.name):
+        detail = (
+            f"In every fitted row '{variable.name}' follows from {listed(sources)}, so it cannot change "
+            f"alone. Ask about '{sources[0]}', which it then follows. If a factor is nested in it, fit that "
+            "factor as a group, as in (1 | site)."
+        )
+        raise InputError("derived_column", detail, "/variable")
+    followers = following(derived, variable.name)
+    notices = list(_notices(fitted.design, variable.name, followers))
+    return Scenario(fitted, outcome, variable, subgroups(fitted, options), followers, notices)
 
 
 def _input(design: Design, name: str, table: pl.DataFrame) -> Input:

@@ -19,6 +19,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, children, unwrapped, walk
+from riskfit.posterior.loo import informative
 from riskfit.posterior.totals import Grouping, group_rows
 from riskfit.records import Request
 
@@ -55,11 +56,17 @@ class Subgroups:
     weights: Floats
     grouping: Grouping
 
+    def where(self, kept: Bools) -> "Subgroups":
+        """Keeps only these rows, and only the subgroups that still have some."""
+        left, group = np.unique(self.grouping.group[kept], return_inverse=True)
+        grouping = Grouping([self.grouping.keys[at] for at in left], group)
+        return Subgroups(self.rows.where(kept), self.weights[kept], grouping)
+
 
 def subgroups(fitted: Fitted, options: Averaging) -> Subgroups:
     seen = fitted.observations
     # As in the fit, rows with no trials or no exposure add nothing.
-    counts = (seen.matrices.trials > 0) & np.isfinite(seen.matrices.predictors[0].offset)
+    counts = informative(seen)
     everything = np.arange(fitted.table.height)
     rows = Rows(fitted.table, everything).where(np.isin(everything, seen.rows[counts]))
     weights = seen.weights[counts]

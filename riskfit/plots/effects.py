@@ -12,9 +12,11 @@ from riskfit.plots.intervals import MOST_NAMED, Span, highest_first, interval_ch
 from riskfit.plots.wording import contrast_name, outcome_name, subgroup_name
 
 
-def _spans(effect: Effects) -> list[Span]:
+def _spans(effect: Effects, is_alone: bool) -> list[Span]:
     name = contrast_name(effect.variable, effect.from_, effect.to)
-    subgroups = [Span.of(subgroup_name(each.by), each.difference) for each in effect.data]
+    # Two contrasts can be split into the same subgroups, and each row of the plot needs its own name.
+    prefix = "" if is_alone else f"{name}, "
+    subgroups = [Span.of(prefix + subgroup_name(each.by), each.difference) for each in effect.data]
     return [Span.of(name, effect.difference), *subgroups]
 
 
@@ -28,7 +30,8 @@ def effects(noted: Noted[Sequence[Effects]], design: Design | None = None, level
         f"The average change over the fitted rows, with all else as it was. Medians and {level * 100:g}% "
         "intervals."
     ]
-    spans = [span for effect in found if effect.outcome == found[0].outcome for span in _spans(effect)]
+    alike = [effect for effect in found if effect.outcome == found[0].outcome]
+    spans = [span for effect in alike for span in _spans(effect, len(alike) == 1)]
     return interval_chart("Effects", [*notes, *noted.notes], spans, axis, 0, "Subgroups")
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from riskfit.answers.budget import affordable, few_rows
 from riskfit.answers.curves import BAND_LEVELS, Curve, CurveOptions, Curves, curves, curves_work, plan_curves
 from riskfit.answers.fitted import Fitted, fitted_to
-from riskfit.answers.overview import affordable, compared_groups, few_rows, predictors
+from riskfit.answers.predictors import compared_groups, predictors
 from riskfit.answers.scenario import Scenario
 from riskfit.design.design import Design
 from riskfit.design.levels import MISSING
@@ -168,7 +169,9 @@ def ribbons(job: Parent, options: PlotOptions) -> c.Chart:
     by = _panel_columns(whole, options.group)
     table, notes = _chosen_rows(whole, by, options.levels)
     rows = few_rows(table, job.sampler.seed, _MOST_ROWS)
-    plan = plan_curves(fitted_to(job.results, rows.answer), CurveOptions(variable=variable, by=by))
+    plan = plan_curves(
+        fitted_to(job.results, whole.table, rows.answer), CurveOptions(variable=variable, by=by)
+    )
     fitted = affordable(plan.scenario.fitted, curves_work(plan))
     found = curves(replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer)))
     notes = [
@@ -176,5 +179,6 @@ def ribbons(job: Parent, options: PlotOptions) -> c.Chart:
         *notes,
         *rows.notes,
         *fitted.notes,
+        *(each.detail for each in plan.scenario.notices),
     ]
     return curves_chart(found, _dots(plan.scenario), notes, whole.design)

@@ -14,7 +14,7 @@ from riskfit.design.response import frequency_weights
 from riskfit.design.rows import rows_of
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
-from riskfit.expressions.tree import names_in
+from riskfit.expressions.tree import Call, names_in, walk
 from riskfit.families import FAMILIES
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
@@ -165,6 +165,19 @@ def _unstable_means(data: list[Prediction], options: PredictionOptions) -> list[
     return [Finding(code="unstable_mean", severity="warning", detail=detail, advice=advice)]
 
 
+def _transformed_totals(design: Design, options: PredictionOptions) -> list[Finding]:
+    if options.aggregate != "sum" or FAMILIES[design.layout.family].is_discrete:
+        return []
+    functions = [part.function for part in walk(parse(design.response.expression)) if isinstance(part, Call)]
+    if not any(name.startswith(("log", "sqrt")) for name in functions):
+        return []
+    detail = (
+        f"These add up values of '{design.response.label}', which says nothing of the amount's own total."
+    )
+    advice = "For a total, fit the amount as it is, with the family lognormal or gamma."
+    return [Finding(code="transformed_total", severity="warning", detail=detail, advice=advice)]
+
+
 def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, seed: int) -> Predictions:
     """`seed` is the job's, used where the options give none."""
     prepared, seed = prepare(stored, table, options), seed if options.seed is None else options.seed
@@ -181,6 +194,7 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         *fit_findings(stored),
         *extrapolation(prepared.design, table, per_unit=options.type == "rate"),
         *_unstable_means(data, options),
+        *_transformed_totals(prepared.design, options),
     ]
     if (prepared.weights != 1).any():
         findings.append(_WEIGHTED)

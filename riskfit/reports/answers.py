@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from riskfit.answers.effects import Effect, Effects
+from riskfit.answers.effects import Effect, Effects, qualifications
+from riskfit.answers.interactions import disagreement
 from riskfit.answers.overview import Noted
+from riskfit.answers.stops import seasons_beside_trend
 from riskfit.checks.records import Checks
 from riskfit.design.design import Design
 from riskfit.design.wording import chance, listed
@@ -11,44 +13,72 @@ from riskfit.findings import Finding
 from riskfit.plots import checks, effects, scores
 from riskfit.plots.catalogue import PRIORS_ALONE
 from riskfit.plots.chart import short
-from riskfit.plots.wording import contrast_name, outcome_name, subgroup_name, value_name
+from riskfit.plots.wording import band_name, contrast_name, outcome_name, subgroup_name, value_name
 from riskfit.reports.figures import beside, spread
 from riskfit.reports.parts import Section, table
 from riskfit.sensitivity.records import Sensitivity
 
 _MOST_SENTENCES = 5
+_MOST_SUBGROUPS = 4
 
 
 def is_clear(effect: Effect) -> bool:
     return (effect.difference.lower or 0) > 0 or (effect.difference.upper or 0) < 0
 
 
+def _change(effect: Effect, is_risk: bool) -> str:
+    direction = "higher" if effect.p_increase > 0.5 else "lower"
+    levels = " against ".join(
+        beside(each.median, effect.difference, is_risk) for each in (effect.at_to, effect.at_from)
+    )
+    size = (
+        f"a difference of {spread(effect.difference, is_risk, '')}{' percentage points' if is_risk else ''}"
+    )
+    ratio = f", or {spread(effect.ratio)} times as much" if effect.ratio else ""
+    return f"{direction if is_clear(effect) else 'not clearly different'}: {levels}, {size}{ratio}"
+
+
 def effect_sentence(effect: Effects, design: Design | None = None) -> str:
+    """Where the subgroups' effects differ materially, it gives those before their average."""
     is_risk, name = effect.outcome.is_risk, outcome_name(effect.outcome, design)
     setting = f"With {short(effect.variable)} at {value_name(effect.to)} and not {value_name(effect.from_)}"
-    direction = "higher" if effect.p_increase > 0.5 else "lower"
-    start, end = (each.median for each in (effect.at_from, effect.at_to))
-    levels = " against ".join(beside(each, effect.difference, is_risk) for each in (end, start))
-    size = f"a difference of {spread(effect.difference, is_risk, '')}{' percentage points' * is_risk}"
-    ratio = f", or {spread(effect.ratio)} times as much" if effect.ratio else ""
-    return (
-        f"{setting}, the {name} is {direction if is_clear(effect) else 'not clearly different'}: {levels}, "
-        f"{size}{ratio}."
-    )
+    if design and seasons_beside_trend(design, effect.variable):
+        setting += ", at the same season"
+    if not disagreement(effect.data):
+        return f"{setting}, the {name} is {_change(effect, is_risk)}."
+    shown, moderators = effect.data, listed(map(short, effect.data[0].by), quote=False)
+    opening = f"The effect of {short(effect.variable)} depends on {moderators}"
+    if len(shown) > _MOST_SUBGROUPS:
+        ordered = sorted(shown, key=lambda each: (each.difference.upper or 0, each.difference.lower or 0))
+        shown = [ordered[0], max(ordered[1:], key=lambda each: each.difference.lower or 0)]
+        opening += f", and these are the two clearest extremes of {len(ordered):,} subgroups"
+    sentences = [f"{opening}."]
+    for at, each in enumerate(shown):
+        where = listed((f"{short(key, 24)} is {band_name(value)}" for key, value in each.by.items()), False)
+        lead = f"Where {where}, it" if at else f"{setting}, where {where}, the {name}"
+        sentences.append(f"{lead} is {_change(each, is_risk)}.")
+    overall = f"{spread(effect.difference, is_risk, '')}{' points' if is_risk else ''}"
+    return " ".join([*sentences, f"The average over all the rows, {overall}, hides this."])
 
 
 def effect_sentences(found: Sequence[Effects], design: Design) -> Iterator[str]:
-    """The largest clear effects, and then the variables with none."""
-    clear = sorted(filter(is_clear, found), key=lambda each: -abs(each.difference.median or 0))
+    """Gives effects that differ by subgroup, then the largest clear ones, then the variables with none."""
+    clear = sorted(
+        (each for each in found if each.data or is_clear(each)),
+        key=lambda each: 0 if each.data else 1 / abs(each.difference.median or 1),
+    )
     yield from (effect_sentence(each, design) for each in clear[:_MOST_SENTENCES])
     if rest := clear[_MOST_SENTENCES:]:
         yield (
-            "Smaller effects that are also clear: "
+            "Other effects that are also clear, overall or in a subgroup: "
             f"{listed(contrast_name(e.variable, e.from_, e.to) for e in rest)}."
         )
     unclear = {each.variable: None for each in found if each.variable not in {one.variable for one in clear}}
     if unclear:
         yield f"No clear average effect is shown for {listed(unclear)}. That does not rule one out."
+    yield from dict.fromkeys(
+        text for each in found for text in qualifications(design, each.variable, each.outcome)
+    )
 
 
 def effects_section(

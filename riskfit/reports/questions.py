@@ -65,14 +65,15 @@ def effects(job: Parent) -> Report:
 
 
 def _curve_sentence(found: Curves, curve: Curve) -> str:
-    """Its ends, and any peak or trough between them."""
-    heights = [point.median or 0 for point in curve.points]
+    """Gives the curve's ends, and any peak or trough between them."""
+    points = [point for point in curve.points if point.median is not None] or curve.points
+    heights = [point.median or 0 for point in points]
     stops = sorted({0, heights.index(min(heights)), heights.index(max(heights)), len(heights) - 1})
     figures = (
         f"{spread(point, found.outcome.is_risk)} {'at' if at else f'with {short(found.variable)} at'} "
         f"{value_name(point.value)}"
         for at in stops
-        for point in [curve.points[at]]
+        for point in [points[at]]
     )
     opening = f"For {subgroup_name(curve.by)}, the" if curve.by else "The"
     return f"{opening} {outcome_name(found.outcome)} is {listed(figures, quote=False)}."

@@ -6,9 +6,11 @@ from operator import or_
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Response
+from polars import DataFrame
 from pydantic import Field, create_model, model_validator
 from starlette.concurrency import run_in_threadpool
 
+from riskfit.answers.unobserved import is_collinear, require_observed
 from riskfit.errors import InputError
 from riskfit.kinds import all_kinds
 from riskfit.kinds.prediction import KIND as PREDICTION
@@ -19,7 +21,7 @@ from riskfit.posterior.stored import fit_findings
 from riskfit.tables.options import ColumnType
 from service.answers import answer, json_response, named
 from service.creation import Creation, PossibleCreator
-from service.dependencies import FinishedJob, finished_job
+from service.dependencies import FinishedJob, finished_job, load_table
 from service.new_rows import FEW_CELLS, Rows, plain_table, plain_types, table_for
 from service.openapi import example
 from service.questions import DEFERRED, ask
@@ -58,6 +60,10 @@ def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
 
 def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> Response:
     data = body.dataset if body.rows is None else table_for(job, body.rows)
+    if job.record.kind == "regression" and is_collinear(job.results):
+        require_observed(
+            job.as_parent(), data if isinstance(data, DataFrame) else load_table(job.caller, str(data)), body
+        )
     options = body.model_dump(exclude={"rows", "dataset"}, exclude_unset=True)
     return ask(creation, job, PREDICTION, options, data)
 
@@ -67,7 +73,8 @@ def _each(
 ) -> Sequence[Predictions | None]:
     """Several callers' rows. A fault or a finding would name a row's number, so then none is answered."""
     try:
-        found = regression.predict(job.results, plain_table(rows, types), options, job.record.sampler.seed)
+        require_observed(job.as_parent(), table := plain_table(rows, types), options)
+        found = regression.predict(job.results, table, options, job.record.sampler.seed)
     except InputError:
         return [None] * len(rows)
     if len(rows) > 1 and found.findings != fit_findings(job.results):

@@ -201,3 +201,11 @@ def test_a_size_far_above_the_largest_fitted_is_an_extrapolation(formula, family
     [detail] = flagged(usual | {column: far})
     assert f"'{column}'" in detail
     assert flagged(usual) == flagged(usual | {column: far}, type="rate") == []
+
+
+def test_a_sum_of_logarithms_is_not_passed_off_as_a_total():
+    def codes(response, **options):
+        return [each.code for each in invent(f"{response} ~ x", "gaussian").answer([ROW], **options).findings]
+
+    assert codes("log(amount)", aggregate="sum") == ["transformed_total"]
+    assert codes("log(amount)") == codes("amount / 1000", aggregate="sum") == []

@@ -1,0 +1,107 @@
+"""Chooses the values of a predictor that a report compares, when nobody has named any."""
+
+from itertools import pairwise, product
+
+import numpy as np
+import polars as pl
+
+from riskfit.answers.fitted import Fitted
+from riskfit.answers.predictors import variables_reading
+from riskfit.answers.values import Value
+from riskfit.arrays import Floats, Ints
+from riskfit.design.design import Design, Variable
+from riskfit.design.levels import Levels, positions
+from riskfit.design.rows import rows_of
+from riskfit.design.variables import variable_values
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Call, Chain, quoted_name, walk
+from riskfit.jobs import Input
+
+_CYCLES = ("quarter", "month", "day", "weekday", "day_of_year", "hour", "sin", "cos")
+# In standard deviations of a seasonal term, tried in turn. The last is about three days of a yearly wave.
+_SEASON_TOLERANCES = (1e-6, 0.02, 0.07)
+_STARTS_TRIED = 20
+
+
+def _is_seasonal(variable: Variable) -> bool:
+    parts = list(walk(parse(variable.expression)))
+    functions = {part.function for part in parts if isinstance(part, Call)}
+    wraps = any(isinstance(part, Chain) and "%%" in part.operators for part in parts)
+    return (
+        len(variable.columns) == 1
+        and "year" not in functions
+        and (wraps or not functions.isdisjoint(_CYCLES))
+    )
+
+
+def seasons_beside_trend(design: Design, column: str) -> list[Variable]:
+    """Returns the column's cyclic terms, such as `month(date)`, if it also enters as a trend."""
+    readers = variables_reading(design, column)
+    seasons = list(filter(_is_seasonal, readers))
+    return seasons if len(seasons) < len(readers) else []
+
+
+def contrasts_of(fitted: Fitted, column: Input) -> list[tuple[Value, Value]]:
+    """Sets other levels against the reference, or a number's higher quantiles against its lower.
+
+    The most telling contrasts come first, so that a caller who has room for only some can take those.
+    """
+    seasons = seasons_beside_trend(fitted.design, column.name)
+    readers = [each for each in variables_reading(fitted.design, column.name) if each not in seasons]
+    values = fitted.table.get_column(column.name).alias("").gather(fitted.observations.rows)
+    values, weights = values.drop_nulls(), fitted.observations.weights[values.is_not_null().to_numpy()]
+    if not len(values):
+        return []
+    levels = next((each.levels for each in readers if each.expression == quoted_name(column.name)), None)
+    # Months written as text can enter as a trend.
+    is_time = all(not each.levels and "date(" in each.expression for each in readers)
+    if levels or (column.levels and not is_time):
+        return _of_levels(
+            levels or Levels(type=column.type, labels=tuple(column.levels or ())), values, weights
+        )
+    if column.type == "text" and not is_time:
+        return []
+
+    distinct = values.unique().sort()
+    running = np.cumsum(np.bincount(values.rank("dense").to_numpy() - 1, weights))
+    # The quartiles can lie level on either side of a peak, or both short of a step.
+    is_bent = any(each.polynomial or each.spline or each.levels or "^" in each.expression for each in readers)
+    shares = np.array([0.1, 0.5, 0.9] if is_bent else [0.25, 0.75])
+    stops = np.unique(np.searchsorted(running, shares * running[-1]))
+    if len(stops) == 1:
+        stops = np.unique([0, len(distinct) - 1])
+    if seasons:
+        stops = _in_one_season(fitted.design, seasons, distinct, stops)
+    chosen = distinct.gather(stops)
+    return list(pairwise(chosen.cast(pl.String) if column.type == "date" else chosen))
+
+
+def _of_levels(levels: Levels, values: pl.Series, weights: Floats) -> list[tuple[Value, Value]]:
+    """Takes the commonest levels first, but the highest of a number's levels before any."""
+    sizes = np.bincount(positions(levels, values)[0], weights, len(levels.labels)).astype(float)
+    named = [at for at, name in enumerate(levels.labels) if name is not None]
+    if levels.type in ("integer", "number"):
+        sizes[named[-1]] = np.inf
+    reference, *others = named
+    return [(levels.names[reference], levels.names[at]) for at in sorted(others, key=lambda at: -sizes[at])]
+
+
+def _in_one_season(design: Design, seasons: list[Variable], distinct: pl.Series, stops: Ints) -> Ints:
+    """Moves the stops to the nearest fitted values at which every seasonal term is the same.
+
+    It returns none where no season comes twice, since the trend cannot then be told from the cycle.
+    """
+    [name] = seasons[0].columns
+    rows = rows_of(pl.DataFrame({name: distinct}), [name], design.types)
+    terms = [variable_values(each, rows).reshape(len(rows), -1) for each in seasons]
+    # Levels are whole positions, so a difference in any of them is far past every tolerance.
+    units = [
+        1 if each.levels else term.std(axis=0) + 1e-300 for each, term in zip(seasons, terms, strict=True)
+    ]
+    scaled = np.hstack([term / unit for term, unit in zip(terms, units, strict=True)])
+    for tolerance, start in product(_SEASON_TOLERANCES, np.linspace(stops[0], 0, _STARTS_TRIED).astype(int)):
+        alike = np.flatnonzero((np.abs(scaled - scaled[start]) <= tolerance).all(axis=1))
+        nearest = np.unique(alike[np.abs(alike - stops[:, None]).argmin(axis=1)])
+        if len(nearest) > 1 and np.ptp(nearest) >= np.ptp(stops) / 2:
+            return nearest
+    return stops[:0]

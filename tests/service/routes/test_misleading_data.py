@@ -1,0 +1,90 @@
+"""Data on which a plain reading of the model would give a confident wrong answer."""
+
+import html
+import re
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.real_data import shared_file
+
+
+def fitted(api, data, formula, family):
+    job = api.fit(api.upload(data), {"formula": formula, "family": family}, sampler={"seed": 1})
+    return f"/v1/jobs/{job['id']}"
+
+
+def effect(api, job, variable, start=0, end=1):
+    return api.post(f"{job}/effects", json={"variable": variable, "from": start, "to": end}).json()
+
+
+def opening(api, job):
+    """The paragraphs of the report's answer."""
+    page = api.get(f"{job}/report").text
+    section = page[page.index('id="answer"') : page.index('id="evidence"')]
+    return [html.unescape(text) for text in re.findall("<p>(.*?)</p>", section)]
+
+
+@pytest.mark.parametrize(
+    ("response", "family"), [("log(cost)", "gaussian"), ("log10(cost / 1000)", "student")]
+)
+def test_logged_costs_give_the_ratio_of_costs(api, response, family):
+    rng, icy, site = np.random.default_rng(0), np.arange(600) % 2, np.arange(600) // 100
+    cost = np.exp(9 + np.log(2) * icy + np.log(3) * (site == 0) + rng.standard_t(4, 600) / 3)
+    job = fitted(
+        api, pl.DataFrame({"icy": icy, "site": site, "cost": cost}), f"{response} ~ icy + (1 | site)", family
+    )
+    ratio = effect(api, job, "icy")["ratio"]
+    assert 1.7 < ratio["lower"] < 2 < ratio["upper"] < 2.4
+    worst, other, *_ = (
+        each["standardised_ratio"]["median"] for each in api.get(f"{job}/groups/site").json()["data"]
+    )
+    assert worst / other == pytest.approx(3, rel=0.15)
+    assert f"or {ratio['median']:.2f} (" in opening(api, job)[1]
+
+
+def test_an_empty_cell_is_left_out_of_effects_and_refused_in_predictions(api):
+    job = fitted(api, shared_file("inputs/empty_cell.csv"), "y ~ road * light", "poisson")
+    found = effect(api, job, "light", "dark", "lit")
+    assert found["difference"]["mean"] == pytest.approx(-2, abs=0.6)
+    assert found["findings"][-1]["code"] == "unobserved_combination"
+    cells = pl.read_csv(shared_file("inputs/empty_cell.csv")).select("road", "light")
+    seen, grid = (
+        cells.unique().to_dicts(),
+        cells.select("road").unique().join(cells.select("light").unique(), how="cross"),
+    )
+    for row in grid.to_dicts():
+        assert api.post(f"{job}/predictions", json={"rows": [row]}).status_code == (
+            200 if row in seen else 422
+        )
+    refused = api.post(f"{job}/predictions", json={"dataset": api.upload(grid)["id"]})
+    assert refused.json()["code"] == "unobserved_combination"
+    assert "Training never saw" in api.get(f"{job}/report").text
+
+
+def test_a_report_leads_with_opposite_effects(api):
+    job = fitted(api, shared_file("inputs/opposite_effects.csv"), "died ~ treated * elderly", "bernoulli")
+    assert re.search(r"elderly is 0, .* of −1[67]\.\d .* elderly is 1, .* of 2[56]", opening(api, job)[1])
+
+
+def test_a_report_gives_a_falling_trend_at_the_same_season(api):
+    months = np.arange(66)
+    rates = 200 * np.exp(-0.004 * months + 0.5 * np.cos(2 * np.pi * (months + 1) / 12))
+    days = [date(2015 + month // 12, 1 + month % 12, 1) for month in months.tolist()]
+    data = pl.DataFrame({"date": days, "y": np.random.default_rng(0).poisson(rates)})
+    job = fitted(api, data, "y ~ date + factor(month(date))", "poisson")
+    assert "at the same season, the mean y is lower" in opening(api, job)[1]
+
+
+def test_folds_of_weighted_rows_do_not_favour_a_model_of_noise(api):
+    dataset, scored = api.upload(shared_file("inputs/weighted_noise.csv")), []
+    for right in ("1", "district"):
+        job = api.fit(dataset, {"formula": f"fatal | weights(w) ~ {right}", "family": "bernoulli"})
+        scored.append(
+            api.wait(api.post(f"/v1/jobs/{job['id']}/cross-validations", json={"folds": 5}).json())["id"]
+        )
+    found = api.get("/v1/comparisons", params={"jobs": ",".join(scored)}).json()
+    assert found["best"] == scored[0]
+    assert found["data"][1]["elpd_diff"] == pytest.approx(-50, abs=25)
