@@ -15,6 +15,7 @@ import polars as pl
 from fastapi import Depends, Header, Request
 from sqlalchemy import Connection
 
+from riskfit.tables.keys import MergedSpellings
 from service.auth import Identity
 from service.store import datasets, idempotency
 from service.store.database import new_id
@@ -81,9 +82,10 @@ def save_dataset(
     name: str | None = None,
     notes: Sequence[str] = (),
     lineage: Mapping[str, Any] | None = None,
+    merged: MergedSpellings | None = None,
 ) -> Dataset:
     """`lineage` is `{parent, steps}`, as plain JSON."""
-    caller, packed = creation.caller, datasets.pack_table(table)
+    caller, packed = creation.caller, datasets.pack_table(table, merged)
     content = [name, lineage, table_digest(packed)]
     with caller.database.write() as connection:
         dataset_id, is_new = creation.reserve_id(connection, "ds", content)

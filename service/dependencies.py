@@ -16,6 +16,7 @@ from starlette.concurrency import run_in_threadpool
 
 from riskfit.jobs import Kind, Parent
 from riskfit.kinds import all_kinds
+from riskfit.tables.keys import MergedSpellings
 from service.auth import Identity
 from service.logs import add_to_log_context
 from service.problems import ProblemError
@@ -61,6 +62,12 @@ def load_table(caller: Identity, dataset_id: str) -> pl.DataFrame:
     with caller.database.read() as connection:
         datasets.require_dataset(connection, caller.project, dataset_id)
     return _cached_table(caller, dataset_id)
+
+
+def merged_spellings(caller: Identity, dataset_id: str) -> MergedSpellings:
+    with caller.database.read() as connection:
+        columns = datasets.get_dataset(connection, caller.project, dataset_id).columns
+    return {column.name: column.merged_spellings for column in columns if column.merged_spellings}
 
 
 def find_job(caller: Identity, reference: str) -> JobState:

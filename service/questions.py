@@ -6,9 +6,10 @@ import polars as pl
 from fastapi import Response
 
 from riskfit.posterior.questions import MOST_CELLS_AT_ONCE, Question, Spec
+from riskfit.tables.keys import check_codes
 from service.answers import answer
 from service.creation import Creation
-from service.dependencies import FinishedJob, load_table
+from service.dependencies import FinishedJob, load_table, merged_spellings
 from service.openapi import Responses, example
 from service.problems import ProblemError
 from service.samples import sample_job
@@ -38,6 +39,11 @@ def ask(
         data, table = job.record.dataset, job.table()
     else:
         table = load_table(job.caller, data) if isinstance(data, str) else data
+        if isinstance(data, str):
+            labels = [
+                each.name for each in job.record.inputs if each.levels is not None or each.type == "text"
+            ]
+            check_codes(labels, merged_spellings(job.caller, data), "/dataset")
     if (cells := question.cells(parent, table, spec)) <= MOST_CELLS_AT_ONCE:
         return answer(job, question.answer(parent, table, spec))
     if job.caller.read_only:

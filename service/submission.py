@@ -18,9 +18,10 @@ from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Kind, Resolved, Sampler, Task
 from riskfit.kinds import all_kinds
 from riskfit.records import Request
+from riskfit.tables.keys import check_codes
 from service.auth import Identity
 from service.creation import Creation, table_digest
-from service.dependencies import load_finished, load_table
+from service.dependencies import load_finished, load_table, merged_spellings
 from service.logs import add_to_log_context
 from service.store import datasets, jobs, outbox
 from service.store.database import new_id
@@ -35,6 +36,8 @@ DEFAULT_KIND = "regression"
 MIN_TOTAL_DRAWS = 800
 MAX_METADATA_BYTES = 16_384
 MAX_METADATA_DEPTH = 8
+# The fields of any spec that name a column of labels, which need not be among the inputs of prediction.
+_LABEL_ROLES = ("group", "site", "by", "split_by", "target")
 
 
 def _depth(value: JsonValue) -> int:
@@ -102,6 +105,15 @@ def _check_options(caller: Identity, sampler: Sampler, webhook: Webhook | None) 
         )
 
 
+def _label_columns(resolved: Resolved[Any]) -> list[str]:
+    """The columns whose values a job takes for labels. An input with no range is one."""
+    spec = resolved.spec.model_dump()
+    roles = [spec.get(role) for role in _LABEL_ROLES]
+    names = [role.get("group") if isinstance(role, dict) else role for role in roles]
+    inputs = [each.name for each in resolved.inputs if each.levels is not None or each.minimum is None]
+    return [name for name in names if isinstance(name, str)] + inputs
+
+
 def check(
     caller: Identity,
     data: str | pl.DataFrame,
@@ -124,6 +136,8 @@ def check(
     except InputError as error:
         error.pointer = pointer + error.pointer
         raise
+    if isinstance(data, str):
+        check_codes(_label_columns(resolved), merged_spellings(caller, data), pointer)
     return Checked(kind, resolved, sampler, parent.id if parent else None)
 
 

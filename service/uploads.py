@@ -132,7 +132,7 @@ async def store_upload(creation: Creation, request: Request, options: UploadOpti
         def read_and_save() -> Dataset:
             reading = read_table(file.file.read(), asked, table_limits(creation.caller))
             name = options.name or (file_name or "")[:200] or reading.name
-            return save_dataset(creation, reading.table, name, reading.notes)
+            return save_dataset(creation, reading.table, name, reading.notes, merged=reading.merged_spellings)
 
         return await to_thread.run_sync(
             read_and_save, limiter=_LARGE_FILES if (file.size or 0) > MB else _SMALL_FILES

@@ -1,5 +1,7 @@
 """The value of an expression in each row of a table."""
 
+import re
+
 import polars as pl
 
 from riskfit.arrays import Ints
@@ -7,9 +9,18 @@ from riskfit.errors import suggestion
 from riskfit.expressions.functions import ARITHMETIC, COMPARISONS, FUNCTIONS, SYNONYMS
 from riskfit.expressions.scope import Operand, Scope
 from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, Prefix, fault, source
-from riskfit.expressions.values import ValueType, months_as_days, type_of
+from riskfit.expressions.values import (
+    CLOCK,
+    ValueType,
+    as_dates,
+    as_text,
+    clock_seconds,
+    months_as_days,
+    type_of,
+)
 
 _AND, _OR, _IN = ("and", "&", "&&"), ("or", "|", "||"), ("in", "not in", "%in%")
+_TIME_OF_DAY = "a time of day such as 18:30"
 
 
 def evaluate(
@@ -79,11 +90,29 @@ def _chain(node: Chain, scope: Scope) -> pl.Series:
         else:
             operands = [(left_node, left), (right_node, _value(right_node, scope))]
             if operator in COMPARISONS:
-                left = COMPARISONS[operator](*scope.alike(operands))
+                left = _compared(operator, operands, scope)
             else:
                 left = _arithmetic(node, operator, operands, scope)
         left_node = node
     return left
+
+
+def _is_clock_time(node: Node) -> bool:
+    return isinstance(node, Constant) and re.fullmatch(CLOCK, str(node.value), re.IGNORECASE) is not None
+
+
+def _compared(operator: str, operands: list[Operand], scope: Scope) -> pl.Series:
+    """Two times of day compare by the clock, since as text 6:49 would come after 18:00."""
+    compare, values = COMPARISONS[operator], scope.alike(operands)
+    names_a_time, orders = any(_is_clock_time(node) for node, _ in operands), operator not in ("==", "!=")
+    if values[0].dtype != pl.String or not (names_a_time or orders):
+        return compare(*values)
+    times = [clock_seconds(each) for each in values]
+    if names_a_time and orders:
+        for (node, _), text, seconds in zip(operands, values, times, strict=True):
+            scope.converted(node, text, seconds, _TIME_OF_DAY)
+    by_clock = compare(*times)
+    return by_clock.zip_with(by_clock.is_not_null(), compare(*values))
 
 
 def _arithmetic(node: Chain, operator: str, operands: list[Operand], scope: Scope) -> pl.Series:
@@ -101,26 +130,20 @@ def _is_among(sought: Operand, options: Node, scope: Scope) -> pl.Series:
     # A long list of constants of the column's own type takes one pass.
     own = {"text": str, "integer": int}.get(type_of(sought[1]))
     plain = [item.value for item in items if isinstance(item, Constant) and type(item.value) is own]
-    if len(plain) == len(items):
+    if len(plain) == len(items) and not any(map(_is_clock_time, items)):
         return sought[1].is_in(plain)
     for item in items:
-        found |= COMPARISONS["=="](*scope.alike([sought, (item, _value(item, scope))]))
+        found |= _compared("==", [sought, (item, _value(item, scope))], scope)
     return found
 
 
 def _call(node: Call, scope: Scope) -> pl.Series:
     name = SYNONYMS.get(node.function, node.function)
-    if name == "if_else":
-        return _if_else(node, scope)
-    if name == "number":
-        return _number(node, scope)
-    if name == "date":
-        return _date(node, scope)
+    if name in _CHECKED_CALLS:
+        return _CHECKED_CALLS[name](node, scope)
     if name not in FUNCTIONS:
         similar = [column for column in scope.table.columns if column.startswith(f"{name}(")]
-        hint = suggestion(source(node), similar) or suggestion(
-            name, [*FUNCTIONS, "if_else", "number", "date"]
-        )
+        hint = suggestion(source(node), similar) or suggestion(name, [*FUNCTIONS, *_CHECKED_CALLS])
         raise fault("unknown_function", node, f"calls '{name[:80]}', which is not a function here.{hint}")
     function = FUNCTIONS[name]
     check_count(node, function.fewest, function.most)
@@ -133,7 +156,13 @@ def _call(node: Call, scope: Scope) -> pl.Series:
 
 def check_count(node: Call, fewest: int, most: int) -> None:
     if not fewest <= len(node.operands) <= most:
-        count = f"{fewest} to {most} arguments" if fewest < most else f"{most} argument{'s' * (most > 1)}"
+        count = (
+            f"{fewest} to {most} arguments"
+            if fewest < most
+            else f"{most} arguments"
+            if most > 1
+            else "1 argument"
+        )
         raise fault("wrong_arguments", node, f"takes {count}, not {len(node.operands)}.")
 
 
@@ -148,11 +177,37 @@ def _if_else(node: Call, scope: Scope) -> pl.Series:
 
 def _date(node: Call, scope: Scope) -> pl.Series:
     """Only here is a month, such as 2020-03, its first day: beside `<=` it could as well mean its last."""
-    check_count(node, 1, 1)
+    if len(node.operands) == 3:
+        return _date_from_parts(node, scope)
+    if len(node.operands) != 1:
+        raise fault("wrong_arguments", node, "takes one argument, or a year, a month and a day.")
     values = _value(node.operands[0], scope)
     if values.dtype == pl.String:
         values = months_as_days(values)
     return scope.expect("date", node.operands[0], values)
+
+
+def _date_from_parts(node: Call, scope: Scope) -> pl.Series:
+    year, month, day = (as_text(_typed("number", operand, scope)) for operand in node.operands)
+    text = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
+    return scope.converted(node, text, as_dates(text), "a day of the calendar, with a year of four digits")
+
+
+def _clock_part(node: Call, scope: Scope) -> pl.Series:
+    """The hour or minute of a time of day, which may follow a date."""
+    check_count(node, 1, 1)
+    (operand,) = node.operands
+    values = _value(operand, scope)
+    if values.dtype != pl.String:
+        hint = (
+            "Upload it with the type text to keep its time"
+            if values.dtype == pl.Date
+            else "For 1830, use x %/% 100"
+        )
+        raise fault("wrong_type", operand, f"must be {_TIME_OF_DAY}. {hint}.")
+    times = values.str.replace(r"^[0-9]+[-/.][0-9]+[-/.][0-9]+[T ](.+?)(?:Z|[+-][0-9:]{2,5})?$", "${1}")
+    seconds = scope.converted(operand, values, clock_seconds(times), _TIME_OF_DAY).cast(pl.Int64)
+    return seconds // 3600 % 24 if node.function == "hour" else seconds // 60 % 60
 
 
 def _number(node: Call, scope: Scope) -> pl.Series:
@@ -162,3 +217,13 @@ def _number(node: Call, scope: Scope) -> pl.Series:
         return values if values.dtype.is_numeric() else values.cast(pl.Int64)
     numbers = values.str.strip_chars().cast(pl.Float64, strict=False)
     return scope.finite(node, scope.converted(node.operands[0], values, numbers, "a number"), [values])
+
+
+# These see their operands' trees, to evaluate them lazily or to name the row at fault.
+_CHECKED_CALLS = {
+    "if_else": _if_else,
+    "number": _number,
+    "date": _date,
+    "hour": _clock_part,
+    "minute": _clock_part,
+}

@@ -11,7 +11,7 @@ import polars as pl
 from scipy import special
 
 from riskfit.arrays import Floats
-from riskfit.expressions.values import as_text, as_type
+from riskfit.expressions.values import as_text, as_type, sort_key
 
 # "alike" is any one type, shared by all the arguments.
 Takes = Literal["number", "text", "date", "alike"]
@@ -71,9 +71,14 @@ def _round(values: pl.Series, digits: pl.Series | None = None) -> pl.Series:
     return _whole(np.rint)(values) if digits is None else _real(to_digits)(values, digits)
 
 
+def _keys(first: pl.Series, second: pl.Series) -> tuple[pl.Series, pl.Series]:
+    keys = sort_key(first), sort_key(second)
+    return keys if keys[0].dtype == keys[1].dtype else (first, second)
+
+
 def _extreme(keeps: Callable[[pl.Series, pl.Series], pl.Series]) -> Function:
     def apply(*arguments: pl.Series) -> pl.Series:
-        result = reduce(lambda a, b: a.zip_with(keeps(a, b).fill_null(False), b), arguments)
+        result = reduce(lambda a, b: a.zip_with(keeps(*_keys(a, b)).fill_null(False), b), arguments)
         return _missing_with(result, arguments)
 
     return Function("alike", apply, 2, 100)

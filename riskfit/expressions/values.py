@@ -13,6 +13,10 @@ DTYPES: dict[ValueType, type[pl.DataType]] = {
     "date": pl.Date,
 }
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+CLOCK = (
+    r"(?P<hour>[01]?[0-9]|2[0-4]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
+)
 _WRITTEN_NUMBER = r"^\s*[-+−]?[$€£]?(?:\d[\d,.' ]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*%?\s*$"
 
 
@@ -49,6 +53,29 @@ def as_dates(text: pl.Series) -> pl.Series:
     """Null where it is not a date written as 2020-12-31."""
     is_iso = text.str.contains(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$")
     return text.set(~is_iso.fill_null(False), None).str.to_date("%Y-%m-%d", strict=False)
+
+
+def clock_seconds(text: pl.Series) -> pl.Series:
+    """The seconds since midnight of times such as 6:49, 18:00:30 and 6:49 pm. Other text gives null."""
+    parts = text.str.extract_groups(f"(?i)^{CLOCK}$").struct.unnest()
+    hour, half = pl.col("hour").cast(pl.Int64), pl.col("half").str.to_lowercase()
+    hours = (
+        pl.when(half.is_null())
+        .then(hour)
+        .when(hour <= 12)
+        .then(hour % 12 + 12 * (half == "p").cast(pl.Int64))
+    )
+    seconds = (
+        3600 * hours + 60 * pl.col("minute").cast(pl.Int64) + pl.col("second").cast(pl.Float64).fill_null(0)
+    )
+    return parts.select(pl.when(seconds <= 86_400).then(seconds)).to_series().alias("")
+
+
+def sort_key(values: pl.Series) -> pl.Series:
+    """Times of day go by the clock, so that 6:49 comes before 18:00. Other values are their own key."""
+    if values.dtype != pl.String or not values.str.contains(f"(?i)^{CLOCK}$").all():
+        return values
+    return clock_seconds(values).alias(values.name)
 
 
 def months_as_days(text: pl.Series) -> pl.Series:

@@ -14,7 +14,15 @@ MISSING = (
 )
 TOTAL = (
     r"(?i)^(?:(?:grand |sub-?)?totals?(?: geral| general| général)?|totale|totaal|sum|summe|soma|suma"
-    r"|gesamt|insgesamt|gesamtergebnis|zusammen|итого|всего|合计|合計)\s*(?:\(.*\))?[:*]*$"
+    r"|gesamt|insgesamt|gesamtergebnis|zusammen|итого|всего|"
+    r"[合小总總]?[计計]|総[計数]|[합소총]?계|ogółem|razem|celkem|toplam|σύνολο)\s*(?:\(.*\))?[:*]*$"
+)
+# A unit of one letter needs a space before it, since 3m and 5t are as often codes.
+UNIT = (
+    r" ?(?:[kcm]m[²³23]?|m[²³]|km/?h|kph|m/s|mph|mi|(?:mile"
+    r"|(?:kilo)?met(?:re|er)|yard|knot|tonne|ton|lb|lit(?:re|er)"
+    r"|hour|hr|minute|min|second|sec|day|week|month|year|yr)s?|ft|feet|[kmµ]g|m[lL]|mg/d?[lL]|ha|°[CF]?|dB|kW|ppm)"
+    r"| [mhsgtlL]"
 )
 _SAMPLE = 1000
 _NO_BREAK_SPACES = "[\u00a0\u202f]"

@@ -12,7 +12,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.tables.cells import MISSING, TOTAL, Cells, blanked, distinct_cells
 from riskfit.tables.dates import coded_dates, read_dates
 from riskfit.tables.numbers import narrowed
-from riskfit.tables.options import DTYPES, ColumnType, Decimal, Reading, ReadOptions
+from riskfit.tables.options import DTYPES, ColumnType, Decimal, Origin, Reading, ReadOptions
 from riskfit.tables.quantities import (
     Context,
     Typed,
@@ -20,9 +20,10 @@ from riskfit.tables.quantities import (
     plain_numbers,
     settle,
     stray_remark,
+    without_unit,
     written_numbers,
 )
-from riskfit.tables.wording import listed, quoted
+from riskfit.tables.wording import column_notes, counted, listed, quoted
 
 _TRUE = ("true", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 _FALSE = ("false", "f", "falsch", "faux", "falso", "onwaar")
@@ -32,7 +33,8 @@ _ANSWERS = dict.fromkeys(("yes", "y", "1", "ja", "sim", "sí", "si", "oui"), Tru
     ("no", "n", "0", "nein", "não", "non"), False
 )
 _NAMED_LIKE_A_DATE = re.compile(r"(?i)date|datum|fecha|^(?:day|dia|data|when)$")
-_MOST_NOTES = 200
+# How a spreadsheet saves a number of twelve digits or more.
+_ROUNDED = r"^[1-9](?:[.,][0-9]{1,5})?E\+(?:1[1-9]|2[0-9])$"
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,7 @@ class Untyped:
 
     columns: Mapping[str, pl.Series]
     notes: list[str] = field(default_factory=list)
-    expects_point: bool = True  # whether files of this kind nearly always have decimal points
-    totalled: bool = False  # whether a totals row added up
+    origin: Origin = field(default_factory=Origin)
 
 
 def _booleans(cells: Cells, declared: bool) -> Typed | None:
@@ -66,13 +67,14 @@ def _refuse(cells: Cells, strays: pl.Series, expected: str) -> Typed:
     raise InputError("wrong_type", stray_remark(cells, strays, expected))
 
 
-def _dates(cells: Cells, options: ReadOptions, declared: bool) -> Typed | None:
-    found = read_dates(cells.texts, options.date_order)
+def _dates(cells: Cells, context: Context, declared: bool) -> Typed | None:
+    found = read_dates(cells, context.options)
     if found is None and not declared:
         return None
-    values, remarks = (found.values, found.remarks) if found else (coded_dates(cells.texts), [])
-    if not found and values.is_not_null().any():
-        remarks = [f"{cells.first(values.is_not_null())}, read as {values.drop_nulls()[0]}, and so on"]
+    values, remarks = found or (pl.Series([None] * len(cells.texts), dtype=pl.Date), [])
+    if declared and (coded := coded_dates(cells.texts, context.origin.counts_from_1904)).count():
+        remarks.append(f"{cells.first(coded.is_not_null())}, read as {coded.drop_nulls()[0]}, and so on")
+        values = values.fill_null(coded)
     absent = cells.matching(MISSING)
     if (strays := values.is_null() & cells.texts.is_not_null() & ~absent).any():
         if declared:
@@ -80,15 +82,6 @@ def _dates(cells: Cells, options: ReadOptions, declared: bool) -> Typed | None:
         if cells.rows(strays) > cells.rows(values.is_not_null()):
             return None
         return Typed(cells.spread(cells.labels), ["kept as text: " + stray_remark(cells, strays, "a date")])
-    if found and found.rival is not None:
-        differ = (values != found.rival).fill_null(False)
-        raise InputError(
-            "ambiguous_date",
-            f"{cells.first(differ)}, which may be {values.filter(differ)[0]} "
-            f"or {found.rival.filter(differ)[0]}, "
-            "and nothing in the column settles it. Give date_order=dmy (day first) or date_order=mdy "
-            "(month first), or write dates as 2020-04-03",
-        )
     return Typed(cells.spread(values), remarks + cells.reading_as(absent, "missing"))
 
 
@@ -141,9 +134,13 @@ def _from_text(raw: pl.Series, wanted: ColumnType | None, context: Context) -> T
     cells, remarks = distinct_cells(raw, options.missing)
     found: Typed | Undecided | None = None
     if numeric or not wanted:
-        found = written_numbers(cells, context, numeric)
+        bare, about_unit = without_unit(cells) if context.origin.drops_units else (None, [])
+        found = written_numbers(bare or cells, context, numeric)
+        if bare and isinstance(found, Typed) and found.values.dtype == pl.String:
+            found = None  # its labels have lost their unit
+        remarks += about_unit if found or not bare else []
     if not found and (wanted == "date" or (not wanted and cells.suggests("[0-9]"))):
-        found = _dates(cells, options, wanted == "date")
+        found = _dates(cells, context, wanted == "date")
     if not found and wanted in (None, "boolean"):
         found = _booleans(cells, wanted == "boolean")
     found = found or _labels(cells, wanted == "text")
@@ -197,6 +194,25 @@ def _serial_remarks(name: str, values: pl.Series) -> list[str]:
     return []
 
 
+def _rounding_remarks(raw: pl.Series, values: pl.Series) -> list[str]:
+    may_be_long = values.dtype == pl.String or (values.dtype.is_numeric() and (values >= 10**11).any())
+    if (
+        raw.dtype != pl.String
+        or not may_be_long
+        or not (scientific := raw.str.contains("E+", literal=True)).any()
+    ):
+        return []
+    texts = raw.filter(scientific)
+    rounded = texts.filter(texts.str.contains(_ROUNDED))
+    if 2 * len(rounded) <= len(texts):  # a program that writes small numbers in this way too
+        return []
+    return [
+        f"a spreadsheet seems to have rounded long numbers to the likes of {quoted(rounded[0])} in "
+        f"{counted(len(rounded), 'row')}. If they are IDs, different ones now look the same: "
+        "take them from the original file, as text"
+    ]
+
+
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
     try:
@@ -205,20 +221,11 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(error.code, f"Column {quoted(name)}: {error.detail}.") from None
 
 
-def _notes(remarked: dict[str, list[str]]) -> list[str]:
-    notes = [
-        f"Column{'s' * (len(names) > 1)} {listed(names, 20)}: {remark}." for remark, names in remarked.items()
-    ]
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes on columns are left out."]
-    return notes
-
-
 def typed_table(untyped: Untyped, options: ReadOptions) -> Reading:
     for name in options.types.keys() - untyped.columns.keys():
         detail = f"types names {quoted(name)}, which is not a column.{suggestion(name, untyped.columns)}"
         raise InputError("unknown_column", detail, "/types")
-    context = Context(options, untyped.expects_point, untyped.totalled)
+    context = Context(options, untyped.origin)
 
     def first_reading(name: str) -> Typed | Undecided:
         column = untyped.columns[name].alias("cell")  # polars takes some names for patterns
@@ -232,12 +239,19 @@ def typed_table(untyped: Untyped, options: ReadOptions) -> Reading:
         is_long = any(len(column) > 20_000 for column in untyped.columns.values())
         found = list((pool.map if is_long else map)(first_reading, untyped.columns))
     marks: set[Decimal] = {each.mark for each in found if isinstance(each, Typed) and each.mark}
-    columns, remarked = [], dict[str, list[str]]()
+    columns, remarked, merged = [], dict[str, list[str]](), {}
     for name, each in zip(untyped.columns, found, strict=True):
         wanted = options.types.get(name)
         with _naming(name):
             typed = settle(each, marks, context) if isinstance(each, Undecided) else each
             columns.append(_as_declared(typed.values, wanted).alias(name))
-        for remark in typed.remarks + ([] if wanted else _serial_remarks(name, typed.values)):
+        remarks = typed.remarks + _rounding_remarks(untyped.columns[name].alias("cell"), typed.values)
+        if typed.merged:
+            merged[name] = typed.merged
+            remarks.append(
+                f"read the spellings {listed(typed.merged)} as one number. If they are different codes, "
+                "give the type text in the option types"
+            )
+        for remark in remarks + ([] if wanted else _serial_remarks(name, typed.values)):
             remarked.setdefault(remark, []).append(name)
-    return Reading(pl.DataFrame(columns), untyped.notes + _notes(remarked))
+    return Reading(pl.DataFrame(columns), untyped.notes + column_notes(remarked), merged_spellings=merged)

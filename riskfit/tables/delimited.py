@@ -14,7 +14,8 @@ import polars as pl
 from riskfit.errors import InputError
 from riskfit.tables.grid import Grid
 from riskfit.tables.limits import MB, Limits
-from riskfit.tables.options import ReadOptions
+from riskfit.tables.options import Origin, ReadOptions
+from riskfit.tables.wording import counted, quoted
 
 # A tie goes to the earlier, since commas are the likeliest to be part of a cell.
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "none": "\x1f"}
@@ -66,8 +67,8 @@ def _regular_cells(text: str, data: bytes, separator: str, limits: Limits) -> pl
     """The fast path. None unless every line has as many cells as the first and quotes are used properly."""
     first_line = text.find("\n") % (len(text) + 1)
     limits.check_outline(text.count("\n"), text.count(separator, 0, first_line) + 1)
-    quoted = '"' in text
-    if text.startswith("\n") or (quoted and not _is_quoted_properly(data, separator)):
+    has_quotes = '"' in text
+    if text.startswith("\n") or (has_quotes and not _is_quoted_properly(data, separator)):
         return None
     try:
         cells = pl.read_csv(data, has_header=False, separator=separator, infer_schema=False)
@@ -76,7 +77,9 @@ def _regular_cells(text: str, data: bytes, separator: str, limits: Limits) -> pl
     # polars pads a short line in silence, which shows as too few separators.
     if cells.to_series(-1).has_nulls():
         inside = (
-            cells.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0) if quoted else ()
+            cells.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
+            if has_quotes
+            else ()
         )
         if data.count(separator.encode()) - sum(inside) != cells.height * (cells.width - 1):
             return None
@@ -146,6 +149,24 @@ def _regular_inside(text: str, separator: str, limits: Limits) -> tuple[pl.DataF
     return pl.concat([head, middle, tail], how="diagonal"), fields
 
 
+def _swallowed_rows(cells: pl.DataFrame, separator: str) -> list[str]:
+    """Two ditto marks in a column are a well-formed quoted cell, which holds the rows between them."""
+    for at, column in enumerate(cells if cells.width > 1 else ()):
+        if not (broken := column.str.contains("\n", literal=True)).any():
+            continue
+        texts = column.filter(broken)
+        counts = texts.str.split("\n").list.eval(pl.element().str.count_matches(separator, literal=True))
+        fits = (counts.list.first() == cells.width - 1 - at) & (counts.list.last() == at)
+        if (rows := fits & (counts.list.sum() >= (counts.list.len() - 1) * (cells.width - 1))).any():
+            lost = counted(int((counts.filter(rows).list.len() - 1).sum()), "row")
+            return [
+                f"A quoted cell in line {broken.arg_true().filter(rows)[0] + 1} seems to have swallowed the "
+                f"next row ({quoted(texts.filter(rows)[0])}; {lost} lost in all). If its quotation marks are "
+                "ditto marks or inches, replace them and send the file again."
+            ]
+    return []
+
+
 def delimited_grid(text: str, options: ReadOptions, limits: Limits, encoded: bytes | None) -> Grid:
     """`encoded` is the text in UTF-8, where the caller has that: it saves a copy of a large file."""
     given = text
@@ -164,4 +185,6 @@ def delimited_grid(text: str, options: ReadOptions, limits: Limits, encoded: byt
     if cells is None:
         cells, fields = _regular_inside(text, separator, limits) or _irregular_cells(text, separator, limits)
     numbers = pl.int_range(1, cells.height + 1, eager=True)
-    return Grid(cells, numbers, fields, notes=notes, expects_point=separator == ",")
+    if '"' in text and text.count("\n", 0, -1) >= cells.height:
+        notes += _swallowed_rows(cells, separator)
+    return Grid(cells, numbers, Origin(expects_point=separator == ","), fields, notes=notes)

@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from riskfit.tables.cells import MISSING
+from riskfit.tables.cells import MISSING, UNIT
+from riskfit.tables.options import Origin
 from riskfit.tables.wording import EXACT
 
-_VALUE = re.compile(rf"[{EXACT}(+\-−$€£ ]*[.,]?\d[\d.,' /:T\-\u00a0\u202f]*(?:[eE][+-]?\d+)?[ %€)Z]*")
+_VALUE = re.compile(
+    rf"[{EXACT}(+\-−$€£ ]*[.,]?\d[\d.,' /:T\-\u00a0\u202f]*(?:[eE][+-]?\d+)?[ %€)Z]*(?:{UNIT})?"
+)
 _MISSING = re.compile(MISSING)
 
 
@@ -27,10 +30,10 @@ class Line(NamedTuple):
 class Grid:
     cells: pl.DataFrame  # text, in columns named by position
     numbers: pl.Series  # of each line in the file, from 1
+    origin: Origin
     fields: pl.Series | None = None  # how many cells each line has, where they differ
     first_column: int = 0
     notes: list[str] = field(default_factory=list)
-    expects_point: bool = False
 
     def __len__(self) -> int:
         return len(self.numbers)

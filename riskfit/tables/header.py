@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import polars as pl
 
@@ -94,8 +94,23 @@ def _check_is_header(line: Line, body: list[Line], skipped: list[Line]) -> None:
     )
 
 
-def _continues_header(line: Line, header: Line, numeric: set[int]) -> bool:
-    """Whether a line has words where the rows have values, and that is unlikely to be a slip."""
+def _counts_years(line: Line, below: list[Line], numeric: set[int]) -> bool:
+    """Whether a line's values are a run of years, as in `(2010) (2011) (2012)`, over other figures."""
+    values = {at: cell for at, cell in line.cells.items() if at in numeric and is_value(cell)}
+    texts = [cell.strip("()") for cell in values.values()]
+    if len(texts) < 2 or not all(len(text) == 4 and _YEAR.fullmatch(text) for text in texts):
+        return False
+    years = sorted(set(map(int, texts)))
+    is_run = len({later - year for year, later in pairwise(years)}) == 1
+    is_evident = len(years) > 2 or all(cell.startswith("(") for cell in values.values())
+    figures = [row.cells[at] for row in below for at in values if at in row.cells]
+    return is_run and is_evident and 2 * sum(bool(_YEAR.fullmatch(cell)) for cell in figures) < len(figures)
+
+
+def _continues_header(line: Line, header: Line, body: list[Line], numeric: set[int]) -> bool:
+    """Whether a line has words or years where the rows have values, and that is unlikely to be a slip."""
+    if _counts_years(line, [row for row in body if row.number > line.number], numeric):
+        return True
     cells = [line.cells[column] for column in numeric & line.cells.keys()]
     poor_header = len(header.cells) < len(line.cells) or any(map(is_value, header.cells.values()))
     return len(cells) >= (1 if poor_header and len(numeric) == 1 else 2) and all(map(is_word, cells))
@@ -154,8 +169,8 @@ def find_header(grid: Grid, options: ReadOptions) -> Header:
         )
         end += 1
     elif options.header_row is None and options.header_rows == 1 and body:
-        if _continues_header(body[0], own[0], numeric):
-            depth = 1 + len(list(takewhile(lambda line: _continues_header(line, own[0], numeric), body)))
+        if more := list(takewhile(lambda line: _continues_header(line, own[0], body, numeric), body)):
+            depth = 1 + len(more)
             raise InputError(
                 "several_header_rows",
                 f"The column names seem to take {depth} lines, from line {own[0].number}. Give "

@@ -1,14 +1,14 @@
 """Columns picked by a caller's names. polars would take a name such as `^a$` or `*` for a pattern."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import polars as pl
 from pydantic import BeforeValidator, Field
 
 from riskfit.errors import InputError, suggestion
-from riskfit.tables.wording import quoted
+from riskfit.tables.wording import listed, quoted
 
 _TIME_NAME = re.compile(r"(?i)(?:^|[\W_])(?:year|yr|ano|año|jahr|année|period|time)(?:$|[\W_])")
 _PART_OF_YEAR = re.compile(r"(?i)(?:^|[\W_])(?:month|quarter|week|m[eê]s|monat|mois)(?:$|[\W_])")
@@ -18,6 +18,8 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+# For each column in which two spellings became one number, such a pair: 345.1 and 345.10.
+MergedSpellings = Mapping[str, Sequence[str]]
 # One name, or a list of them.
 Names = Annotated[
     list[str], Field(max_length=5000), BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
@@ -36,6 +38,19 @@ def column(table: pl.DataFrame, name: str) -> pl.Series:
 def key_frame(table: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """The columns as key0, key1, …"""
     return pl.DataFrame([column(table, name).alias(f"key{at}") for at, name in enumerate(names)])
+
+
+def check_codes(names: Iterable[str], merged: MergedSpellings, pointer: str = "") -> None:
+    """Refuses to take a column's values for labels if typing made one number of two of its spellings."""
+    for name in names:
+        if name in merged:
+            raise InputError(
+                "merged_codes",
+                f"{quoted(name)} cannot be a group, key or factor, since its spellings "
+                f"{listed(merged[name])} were read as one number. Upload the file again with types: "
+                f"types={name}:text keeps them apart, and types={name}:number says that they are the same.",
+                pointer,
+            )
 
 
 def assembled(columns: Iterable[tuple[str, pl.Series]]) -> pl.DataFrame:

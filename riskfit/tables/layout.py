@@ -1,22 +1,21 @@
 """The one table in a grid of cells."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.tables.columns import Untyped
-from riskfit.tables.footer import without_footnotes, without_repeated_header, without_totals
+from riskfit.tables.footer import without_footnotes, without_repeated_header
 from riskfit.tables.grid import Grid, is_value, is_word, value_columns, within, without_empty_lines
 from riskfit.tables.header import Header, find_header, unique_names
+from riskfit.tables.limits import no_rows
 from riskfit.tables.options import ReadOptions
+from riskfit.tables.totals import without_totals
 from riskfit.tables.wording import counted, listed, quoted
 
 _GAPS_SEARCHED = 200
-
-
-def no_rows() -> InputError:
-    return InputError("no_rows", "The file has no rows of data. It needs column names and at least one row.")
 
 
 def _is_filled(column: pl.Series) -> bool:
@@ -106,10 +105,10 @@ def find_table(grid: Grid, options: ReadOptions) -> Untyped:
     notes = grid.notes + header.notes
     if empty := body.numbers[-1] - body.numbers[0] + 1 - len(body):
         notes.append(f"Skipped {counted(empty, 'empty line')} among the rows.")
-    body, totals, totalled = without_totals(body, options)
     body, repeats = without_repeated_header(body, header.line) if header.line else (body, [])
     if not len(body):
         raise no_rows()
+    body, totals, totalled = without_totals(body, options)
     notes += repeats + _check_ragged(body, header, options) + totals + below
     if unused := [body.letter(at) for at in sorted(set(range(body.cells.width)) - set(used))]:
         notes.append(f"Skipped {counted(len(unused), 'empty column')} with no name: {listed(unused)}.")
@@ -118,4 +117,4 @@ def find_table(grid: Grid, options: ReadOptions) -> Untyped:
         notes.append(f"Named the columns that had no name {listed(unnamed)}.")
     names, renamed = unique_names(names, options)
     columns = {name: body.cells.to_series(at) for name, at in zip(names, used, strict=True)}
-    return Untyped(columns, notes + renamed, grid.expects_point, totalled)
+    return Untyped(columns, notes + renamed, replace(grid.origin, totalled=totalled))

@@ -7,6 +7,10 @@ from riskfit.errors import InputError, TooLargeError
 MB = 2**20
 
 
+def no_rows() -> InputError:
+    return InputError("no_rows", "The file has no rows of data. It needs column names and at least one row.")
+
+
 class Limits(BaseModel):
     """The service reads each from the environment, as RISKFIT_ and its name."""
 

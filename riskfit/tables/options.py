@@ -1,6 +1,6 @@
 """What a caller may say about a file, and what reading it gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import polars as pl
@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 from riskfit.expressions.values import DTYPES as DTYPES
 from riskfit.expressions.values import ValueType
 from riskfit.records import Request
+from riskfit.tables.keys import MergedSpellings
 
 ColumnType = ValueType
 Decimal = Literal["point", "comma"]
@@ -20,6 +21,7 @@ _SYNONYMS = {".": "point", "dot": "point", ",": "comma", "day_first": "dmy", "mo
 class Conventions(Request):
     """What settles an ambiguous file."""
 
+    member: str | None = Field(None, max_length=1000, description="Which file of a zip archive to read.")
     sheet: str | None = Field(None, description="A workbook's sheet, by name or by number from 1.")
     range: str | None = Field(
         None,
@@ -34,9 +36,12 @@ class Conventions(Request):
     encoding: str | None = Field(None, max_length=40, description="Such as `windows-1251` or `shift_jis`.")
     decimal: Decimal | None = Field(None, description="The decimal mark; the other groups thousands.")
     date_order: DateOrder | None = Field(None, description="`dmy` reads 03/04/2020 as 3 April.")
+    swapped_dates: Literal["restore", "keep"] | None = Field(
+        None, description="What to do with dates whose day and month a spreadsheet seems to have swapped."
+    )
     dash: Literal["zero", "missing"] | None = Field(None, description="What `-` means among numbers.")
     missing: list[str] = Field([], max_length=100, description="More spellings of missing, such as `-999`.")
-    totals: Literal["drop", "keep"] | None = Field(None, description="What to do with a closing totals row.")
+    totals: Literal["drop", "keep"] | None = Field(None, description="What to do with rows of totals.")
     ragged: Literal["error", "pad"] = Field("error", description="`pad` ends short rows with missing values.")
     duplicates: Literal["error", "number"] = Field(
         "error", description="`number` names a repeated column `x`, `x_2`, …"
@@ -56,9 +61,20 @@ DEFAULT_OPTIONS = ReadOptions()
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What the source as a whole says about how to read a column."""
+
+    expects_point: bool = True  # whether files of this kind nearly always have decimal points
+    totalled: bool = False  # whether a totals row added up
+    counts_from_1904: bool = False  # whether a workbook's day 0 is 1 January 1904
+    drops_units: bool = True  # whether 3 km may be read as 3
+
+
+@dataclass(frozen=True)
 class Reading:
     """A table, with a sentence for each thing that was skipped or converted on the way to it."""
 
     table: pl.DataFrame
     notes: list[str]
     name: str | None = None  # where the source names itself
+    merged_spellings: MergedSpellings = field(default_factory=dict)

@@ -1,13 +1,11 @@
-"""Compressed files, opened within limits of size and memory."""
+"""Workbooks and Parquet, Stata and SPSS files, opened within limits of size and memory."""
 
-import gzip
-import io
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
-import zipfile
-import zlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,30 +13,15 @@ from typing import Any
 import polars as pl
 
 from riskfit.errors import InputError, TooLargeError
+from riskfit.tables.archives import is_workbook, member_bytes, zip_members
 from riskfit.tables.columns import Untyped
 from riskfit.tables.grid import Grid
-from riskfit.tables.layout import no_rows
-from riskfit.tables.limits import MB, Limits
-from riskfit.tables.options import ReadOptions
+from riskfit.tables.limits import MB, Limits, no_rows
+from riskfit.tables.options import Origin, ReadOptions
 from riskfit.tables.rows import named_columns
+from riskfit.tables.wording import EXACT
 
-
-def gunzipped(data: bytes, limits: Limits) -> bytes:
-    size = lines = 0
-    try:
-        with gzip.open(io.BytesIO(data)) as stream:
-            # Measured first and kept nowhere, so that refusing takes no memory.
-            while part := stream.read(MB // 4):
-                size, lines = size + len(part), lines + part.count(b"\n")
-                if size > limits.max_upload_mb * MB:
-                    raise limits.exceeded("max_upload_mb", "The file, once decompressed,")
-                if lines > 20 * MB:  # more than even indented JSON has, unless the limits were raised
-                    limits.check_outline(lines, 1)
-            stream.seek(0)
-            return stream.read(size)
-    except (OSError, EOFError, zlib.error) as error:
-        detail = f"The gzip file is damaged or cut short ({error}). Compress and send it again."
-        raise InputError("unreadable_file", detail) from None
+_COUNTS_FROM_1904 = re.compile(rb"""\bdate1904\s*=\s*["'](?:1|true)""")
 
 
 def _unpacked(
@@ -51,10 +34,14 @@ def _unpacked(
         request = request | limits.model_dump() | {"source": str(source), "target": str(target)}
         command = [sys.executable, "-P", "-m", f"riskfit.tables.unpack.{program}", json.dumps(request)]
         # Each thread's stack counts against the memory limit.
-        environment = os.environ | {"POLARS_MAX_THREADS": "2", "RUST_BACKTRACE": "0"}
+        environment = os.environ | {
+            "POLARS_MAX_THREADS": "2",
+            "OPENBLAS_NUM_THREADS": "1",
+            "RUST_BACKTRACE": "0",
+        }
         finished = subprocess.run(command, capture_output=True, env=environment, check=False)
         if (
-            finished.returncode < 0
+            (finished.returncode < 0 and -finished.returncode not in (signal.SIGSEGV, signal.SIGBUS))
             or b"MemoryError" in finished.stderr
             or b"File too large" in finished.stderr
         ):
@@ -75,26 +62,11 @@ def _unpacked(
         return answer, target.read_bytes()
 
 
-def _workbook_contents(data: bytes) -> tuple[int, list[str]]:
-    """The unpacked size and the members' names. An xls file is no archive, and has none."""
-    if not data.startswith(b"PK"):
-        return len(data), []
-    try:
-        members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise InputError(
-            "unreadable_file", "The workbook is damaged or cut short. Save and send it again."
-        ) from None
-    names = [member.filename for member in members]
-    if not {"[Content_Types].xml", "xl/workbook.xml", "content.xml"}.intersection(names):
-        raise InputError(
-            "unreadable_file", "This is a zip archive. Send the file inside it, plain or gzipped."
-        )
-    return sum(member.file_size for member in members), names
-
-
 def workbook_grid(data: bytes, options: ReadOptions, limits: Limits) -> Grid:
-    size, members = _workbook_contents(data)
+    members = zip_members(data)  # an xls file has none
+    if members and not is_workbook(members):
+        raise InputError("unreadable_file", "This is an archive in an archive. Send the file inside it.")
+    size = sum(member.file_size for member in members.values()) or len(data)
     if size > limits.max_unpacked_mb * MB:
         raise limits.exceeded("max_unpacked_mb", "The workbook, once unpacked,")
     request = {
@@ -107,7 +79,10 @@ def workbook_grid(data: bytes, options: ReadOptions, limits: Limits) -> Grid:
     limits.check_outline(written.count(b"\r\n"), answer["width"])
     schema = {"line": pl.Int64} | {str(column): pl.String for column in range(answer["width"])}
     cells = pl.read_csv(written, has_header=False, schema=schema)
-    return Grid(cells.drop("line"), cells["line"], first_column=answer["first_column"], notes=answer["notes"])
+    # calamine applies the date system to cells that are formatted as dates, and does not say which it is.
+    settings = member_bytes(data, members["xl/workbook.xml"]) if "xl/workbook.xml" in members else b""
+    origin = Origin(expects_point=False, counts_from_1904=_COUNTS_FROM_1904.search(settings) is not None)
+    return Grid(cells.drop("line"), cells["line"], origin, None, answer["first_column"], answer["notes"])
 
 
 def _plainly_typed(column: pl.Series) -> pl.Series:
@@ -122,19 +97,35 @@ def _plainly_typed(column: pl.Series) -> pl.Series:
         # Through text, a 32-bit 0.1 stays 0.1.
         return column if dtype == pl.Float64 else column.cast(pl.String).cast(pl.Float64)
     if dtype == pl.Duration:
-        return column.dt.to_string("iso")
+        return EXACT + (column.dt.total_milliseconds() / 3_600_000).round(10).cast(pl.String) + " hours"
     if dtype == pl.Date and column.dt.year().is_between(1, 9999).fill_null(column.is_null()).all():
         return column
     return column if dtype == pl.Boolean else column.cast(pl.String)
 
 
-def parquet_columns(data: bytes, options: ReadOptions, limits: Limits) -> Untyped:
-    request = {"memory": int(512 + limits.max_unpacked_mb) * MB + 16 * len(data), "seconds": 120}
-    table = pl.read_ipc(_unpacked("parquet", data, request, limits)[1])
+def _arrow_columns(written: bytes, options: ReadOptions, notes: list[str]) -> Untyped:
+    table = pl.read_ipc(written)
     if table.is_empty():
         raise no_rows()
     try:
-        return named_columns({column.name: _plainly_typed(column.alias("cell")) for column in table}, options)
+        columns = {column.name: _plainly_typed(column.alias("cell")) for column in table}
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        detail = "The Parquet file holds values that are not numbers, text, booleans or dates. Convert them."
+        detail = "The file holds values that are not numbers, text, booleans or dates. Convert them."
         raise InputError("unreadable_file", detail) from None
+    return named_columns(columns, options, notes)
+
+
+def _room(data: bytes, limits: Limits) -> dict[str, Any]:
+    return {"memory": int(512 + limits.max_unpacked_mb) * MB + 16 * len(data), "seconds": 120}
+
+
+def parquet_columns(data: bytes, options: ReadOptions, limits: Limits) -> Untyped:
+    return _arrow_columns(_unpacked("parquet", data, _room(data, limits), limits)[1], options, [])
+
+
+def labelled_columns(data: bytes, options: ReadOptions, limits: Limits) -> Untyped:
+    """The columns of a Stata or SPSS file. One that is asked for as numbers keeps its codes."""
+    coded = [name for name, wanted in options.types.items() if wanted in ("integer", "number")]
+    request = {"spss": data.startswith(b"$FL"), "coded": coded, "encoding": options.encoding}
+    answer, written = _unpacked("labelled", data, request | _room(data, limits), limits)
+    return _arrow_columns(written, options, answer["notes"])

@@ -1,27 +1,26 @@
 """Whether a column of text holds numbers, and which."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from riskfit.errors import InputError
-from riskfit.tables.cells import DASH, MISSING, Cells, blanked, distinct_cells, read_as
+from riskfit.tables.cells import DASH, MISSING, UNIT, Cells, blanked, distinct_cells, read_as
 from riskfit.tables.numbers import Spellings, narrowed, spellings, to_numbers
-from riskfit.tables.options import Decimal, ReadOptions
-from riskfit.tables.wording import counted
+from riskfit.tables.options import Decimal, Origin, ReadOptions
+from riskfit.tables.wording import EXACT, counted, listed
 
 _LEADING_ZERO = "^0[0-9]"
 _SHOWS_POINT = r"^[+-]?(?:0?\.|[0-9]{4,}\.|[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})(?:[eE].*)?$)"
+_AMOUNT = rf"^({EXACT}?[+\-−]?[0-9.,][0-9.,' ]*?(?:e-?[0-9]+)?)({UNIT}| \p{{Ll}}[\p{{Ll}}/-]+)$"
+_DURATION = r"^([0-9]{1,6}):([0-5][0-9])(?::([0-5][0-9]))?$"
 _SAMPLE = 1000
 
 
 @dataclass(frozen=True)
 class Context:
-    """What the rest of the file says about a column."""
-
     options: ReadOptions
-    expects_point: bool
-    totalled: bool
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Typed:
     values: pl.Series
     remarks: list[str] = field(default_factory=list)
     mark: Decimal | None = None  # the decimal mark, where the column shows one
+    merged: list[str] = field(default_factory=list)  # two spellings that became one number
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,15 @@ def _leaves_only_missing(raw: pl.Series, values: pl.Series) -> bool:
     return unread.str.contains(MISSING).all() and not unread.str.contains(DASH).any()
 
 
+def _merged_spellings(texts: pl.Series, values: pl.Series) -> list[str]:
+    """The first two texts that are one number. As codes, 345.1 and 345.10 are two diagnoses."""
+    padded = texts.str.ends_with("0") | texts.str.contains_any(["e", "E"])
+    shared = values.is_in(values.filter(padded & (values != 0)).implode())
+    pairs = pl.DataFrame({"text": texts, "value": values}).filter(shared).unique("text", maintain_order=True)
+    twins = pairs.filter(pl.col("value").is_duplicated())
+    return twins.filter(value=twins["value"][0])["text"].head(2).to_list() if twins.height else []
+
+
 def plain_numbers(raw: pl.Series, options: ReadOptions, declared: bool) -> Typed | None:
     """The fast path, for numbers as a program writes them. None leaves the column to `written_numbers`."""
     sample = raw.head(_SAMPLE)
@@ -77,7 +86,8 @@ def plain_numbers(raw: pl.Series, options: ReadOptions, declared: bool) -> Typed
             return None
     if values.null_count() == len(values):
         return None
-    return Typed(values, read_as(_unread(raw, values), "missing"), None if whole else "point")
+    merged = [] if whole or declared else _merged_spellings(raw, values)
+    return Typed(values, read_as(_unread(raw, values), "missing"), None if whole else "point", merged)
 
 
 def _in_one_unit(plain: pl.Series, spelled: Spellings) -> pl.Series:
@@ -113,7 +123,9 @@ def _with_dashes(cells: Cells, plain: pl.Series, context: Context) -> tuple[pl.S
     if not dashes.any():
         return plain, []
     counts = plain.drop_nulls().str.contains("^[1-9][0-9]*$").all()
-    if context.options.dash == "zero" or (context.options.dash is None and context.totalled and counts):
+    if context.options.dash == "zero" or (
+        context.options.dash is None and context.origin.totalled and counts
+    ):
         return plain.set(dashes, "0"), ["read '-' as zero (dash=missing reads it as missing)"]
     return plain, ["read '-' as missing (dash=zero reads it as zero)"]
 
@@ -132,7 +144,7 @@ def _under(mark: Decimal, cells: Cells, spelled: Spellings, context: Context, de
     read, absent = plain.is_not_null(), cells.matching(MISSING)
     if not declared and not read.any():
         dashes_alone = cells.texts.drop_nulls().str.contains(DASH).all()
-        if not (dashes_alone and (context.totalled or context.options.dash)):
+        if not (dashes_alone and (context.origin.totalled or context.options.dash)):
             return None
     if (strays := ~read & ~absent & cells.texts.is_not_null()).any():
         has_digits = spelled.parts["digits"].filter(strays)[0] is not None
@@ -148,7 +160,42 @@ def _under(mark: Decimal, cells: Cells, spelled: Spellings, context: Context, de
         return Typed(cells.spread(cells.labels), ["kept as text, since its digits are too many for a number"])
     remarks = _conversions(cells, spelled, read, mark) + dash_remarks
     remarks += cells.reading_as(absent & ~cells.matching(DASH), "missing")
-    return Typed(cells.spread(values), remarks, spelled.mark)
+    merged = [] if declared else _merged_spellings(plain, values)
+    written = [cells.labels[plain.index_of(text) or 0] for text in merged]
+    return Typed(cells.spread(values), remarks, spelled.mark, written)
+
+
+def _as_hours(cells: Cells, present: pl.Series) -> Cells | None:
+    """A spreadsheet saves durations as 37:30:00. They differ from times of day by running past 24 hours."""
+    parts = cells.texts.str.extract_groups(_DURATION).struct.unnest().cast(pl.Float64)
+    hours, minutes, seconds = parts
+    # Without seconds, 70:30 may be a ratio, or minutes.
+    if (present & hours.is_null()).any() or not (hours >= (100 if seconds.is_null().all() else 25)).any():
+        return None
+    exact = EXACT + (hours + minutes / 60 + seconds.fill_null(0) / 3600).cast(pl.String)
+    return replace(cells, texts=exact.zip_with(present, cells.texts))
+
+
+def without_unit(cells: Cells) -> tuple[Cells | None, list[str]]:
+    """The bare numbers, where every cell gives an amount in one unit, and remarks."""
+    if not cells.suggests(f"{_AMOUNT}|{_DURATION}"):
+        return None, []
+    present = cells.texts.is_not_null() & ~cells.matching(MISSING) & ~cells.matching("^0$")
+    if hours := _as_hours(cells, present):
+        return hours, ["read durations as numbers of hours"]
+    amounts, written = cells.texts.str.extract_groups(_AMOUNT).struct.unnest()
+    # Any other word is a unit only after more numbers than a list of labels would have.
+    is_unit = written.str.contains(f"^(?:{UNIT})$") | (amounts.n_unique() > 12)
+    units = blanked(written.str.strip_chars(), ~is_unit.fill_null(False))
+    if not (carried := units.is_not_null()).any():
+        return None, []
+    singular = units.str.replace(r"^(..+)s$", "${1}")
+    usual = singular == singular.drop_nulls().mode().sort()[0]
+    unit = listed(units.filter(usual).head(1).to_list())
+    if not (strays := present & ~usual.fill_null(False)).any():
+        return replace(cells, texts=amounts.zip_with(carried, cells.texts)), [f"read as numbers of {unit}"]
+    is_measure = carried.sum() > max(10, present.sum() / 2)
+    return None, ["kept as text: " + stray_remark(cells, strays, f"a number of {unit}")] if is_measure else []
 
 
 def written_numbers(cells: Cells, context: Context, declared: bool) -> Typed | Undecided | None:
@@ -178,7 +225,7 @@ def settle(column: Undecided, marks: set[Decimal], context: Context) -> Typed:
     point, comma = (f"{float(readings[mark]):g} (decimal={mark})" for mark in ("point", "comma"))
     if len(marks) == 1:
         (mark,) = marks
-    elif not marks and context.expects_point and spelled.point_is_plausible():
+    elif not marks and context.origin.expects_point and spelled.point_is_plausible():
         mark = "point"
     else:
         raise InputError(
@@ -189,11 +236,16 @@ def settle(column: Undecided, marks: set[Decimal], context: Context) -> Typed:
     assert typed is not None  # both marks read the same cells
     chosen, other = (point, comma) if mark == "point" else (comma, point)
     choice = f"{example}, read as {chosen} and not {other}"
-    return Typed(typed.values, [*column.remarks, choice, *typed.remarks])
+    return Typed(typed.values, [*column.remarks, choice, *typed.remarks], merged=typed.merged)
 
 
 def loose_numbers(raw: pl.Series, mark: Decimal | None) -> pl.Series:
     """Whatever cells read as numbers, as floats, for judging a sheet's layout."""
+    plain = raw.cast(pl.Float64, strict=False)
+    if plain.null_count() == raw.null_count() and (
+        mark != "comma" or not raw.str.contains(".", literal=True).any()
+    ):
+        return plain
     cells, _ = distinct_cells(raw.alias("cell"), [])
     spelled = spellings(cells.texts)
     return cells.spread(spelled.parts[mark or spelled.mark or "point"].cast(pl.Float64, strict=False))

@@ -4,15 +4,16 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from bs4 import UnicodeDammit
+import chardet
 
 from riskfit.errors import InputError
+from riskfit.tables.archives import gunzipped, unzipped
 from riskfit.tables.columns import typed_table
 from riskfit.tables.delimited import delimited_grid
-from riskfit.tables.layout import find_table, no_rows
-from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits
+from riskfit.tables.layout import find_table
+from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits, no_rows
 from riskfit.tables.options import DEFAULT_OPTIONS, Reading, ReadOptions
-from riskfit.tables.packed import gunzipped, parquet_columns, workbook_grid
+from riskfit.tables.packed import labelled_columns, parquet_columns, workbook_grid
 from riskfit.tables.rows import read_json
 from riskfit.tables.wording import quoted
 
@@ -20,32 +21,36 @@ _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\x
 # A header such as `[id],[name]` is no JSON. JSON under a comment is, and is refused as broken.
 _JSON = re.compile(r'\s*+(?:(?://|```|#).*+\s*+){0,20}(?:\{\s*["\'}]|\[\s*(?:[\[\]{"]|[\d-][^\]]*\]\s*$|$))')
 _MARKUP = re.compile(r"(?i)\s*<(?:!doctype|html|\?xml|table)|%PDF-")
-# Any other is a guess, which depends on what else is installed.
-_USUAL_ENCODINGS = re.compile(r"utf-(?:8|(?:16|32)[lb]e)|windows-1252")
-_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x19]")
+_STATA_OR_SPSS = re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00|\$FL[23]")
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1254", "cp1251", "cp1253", "cp949", "gb18030", "cp932"),
+)
 
 
-def _decoded(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    decoded = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "windows-1252"])
-    text, used = (decoded.unicode_markup or "").removeprefix("\ufeff"), decoded.original_encoding
-    if encoding and used != encoding.lower():
-        detail = f"The file is not in the encoding {quoted(encoding)}, or that is no encoding. Give another."
-        raise InputError("bad_encoding", detail, "/encoding")
-    if _MARKUP.match(text) or len(_CONTROLS.findall(text, 0, 4000)) > 2 + len(text[:4000]) / 25:
-        raise InputError(
-            "unreadable_file",
-            "The file is not CSV, TSV, JSON, JSON Lines, Parquet or a workbook. Save it as one of those; "
-            "for UTF-16 text with no byte-order mark, give encoding=utf-16-le.",
-        )
-    if decoded.contains_replacement_characters or not (encoding or _USUAL_ENCODINGS.fullmatch(used or "")):
+def _unknown_format() -> InputError:
+    return InputError(
+        "unreadable_file",
+        "The file is not CSV, TSV, JSON, JSON Lines, Parquet, Stata, SPSS or a workbook. Save it as one of "
+        "those. If it is text that holds control characters, give its encoding, such as encoding=utf-8.",
+    )
+
+
+def _decoded(data: bytes, given: str | None) -> tuple[str, list[str]]:
+    encoding = given or chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
+    if encoding is None:
+        raise _unknown_format()
+    try:
+        text = data.decode(encoding).removeprefix("\ufeff")
+    except (LookupError, ValueError):
         detail = (
-            f"The text is not valid {quoted(encoding) if encoding else 'UTF-8 or Windows-1252'}. Save it as "
-            "UTF-8, or give its encoding, such as encoding=cp850, windows-1250 or shift_jis."
+            f"The text is not valid {quoted(encoding)}, or that is no encoding. Save the file as UTF-8, "
+            "or give its encoding, such as encoding=cp850."
         )
-        raise InputError("bad_encoding", detail, "/encoding")
-    if encoding or used == "utf-8":
+        raise InputError("bad_encoding", detail, "/encoding") from None
+    if given or encoding.lower().startswith(("ascii", "utf-8")):
         return text, []
-    return text, [f"Read the text as {used}. If letters look wrong, give the option encoding."]
+    return text, [f"Read the text as {encoding.lower()}. If letters look wrong, give the option encoding."]
 
 
 def _read(data: bytes, options: ReadOptions, limits: Limits) -> Reading:
@@ -55,7 +60,11 @@ def _read(data: bytes, options: ReadOptions, limits: Limits) -> Reading:
         raise InputError("unknown_sheet", "The file is not a workbook. Leave out the option sheet.", "/sheet")
     if data.startswith(_PARQUET):
         return typed_table(parquet_columns(data, options, limits), options)
+    if _STATA_OR_SPSS.match(data):
+        return typed_table(labelled_columns(data, options, limits), options)
     text, notes = _decoded(data, options.encoding)
+    if _MARKUP.match(text):
+        raise _unknown_format()
     if not text or text.isspace():
         raise no_rows()
     if _JSON.match(text):
@@ -73,8 +82,10 @@ def read_table(
     if (source.stat().st_size if isinstance(source, Path) else len(source)) > limits.max_upload_mb * MB:
         raise limits.exceeded("max_upload_mb", "The file")
     data = source.read_bytes() if isinstance(source, Path) else source
+    data, notes = unzipped(data, options.member, limits)
+    data = gunzipped(data, limits) if data.startswith(_GZIP) else data
     if not data:
         raise no_rows()
-    reading = _read(gunzipped(data, limits) if data.startswith(_GZIP) else data, options, limits)
+    reading = _read(data, options, limits)
     limits.check_shape(*reading.table.shape)
-    return reading
+    return replace(reading, notes=notes + reading.notes)

@@ -15,9 +15,8 @@ from riskfit.records import Request
 from riskfit.tables.cells import tidied
 from riskfit.tables.columns import Untyped, typed_table
 from riskfit.tables.header import unique_names
-from riskfit.tables.layout import no_rows
-from riskfit.tables.limits import DEFAULT_LIMITS, Limits
-from riskfit.tables.options import ColumnType, Reading, ReadOptions
+from riskfit.tables.limits import DEFAULT_LIMITS, Limits, no_rows
+from riskfit.tables.options import ColumnType, Origin, Reading, ReadOptions
 from riskfit.tables.wording import cell_text, listed, quoted
 
 _SPACE = re.compile(r"\s*")
@@ -81,7 +80,8 @@ def table_from_rows(
     if not untyped.columns:
         return Reading(pl.DataFrame(height=len(rows)), [])
     wanted = {name: kind for name, kind in (types or {}).items() if name in untyped.columns}
-    return typed_table(untyped, ReadOptions(types=wanted))
+    # Nothing says that 700 m is in the unit that the model was fitted in.
+    return typed_table(replace(untyped, origin=Origin(drops_units=False)), ReadOptions(types=wanted))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ router = APIRouter(prefix="/datasets", tags=["datasets"])
 async def create_dataset(
     creator: Creator, request: Request, response: Response, options: Annotated[UploadOptions, Query()]
 ) -> Dataset:
-    """Reads CSV, TSV, a workbook, Parquet, JSON or JSON Lines, gzipped or not. `notes` says what it did."""
+    """Reads CSV, a workbook, Parquet, JSON, Stata or SPSS, zipped or not. `notes` says what it did."""
     dataset = await store_upload(creator, request, options)
     response.headers["Location"] = f"/v1/datasets/{dataset.id}"
     return dataset

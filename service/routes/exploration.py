@@ -1,13 +1,14 @@
 """Shaping and exploring a dataset."""
 
-from functools import partial
 from typing import Annotated, Any
 
+import polars as pl
 from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
 from riskfit.plots import series
 from riskfit.records import Request
+from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
 from riskfit.tables.rates.answer import rates
 from riskfit.tables.rates.records import Rates, RatesQuestion
@@ -15,7 +16,7 @@ from riskfit.tables.shaping.derivation import derive
 from riskfit.tables.shaping.steps import Step
 from service.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
 from service.creation import Creator, save_dataset
-from service.dependencies import Caller, load_table
+from service.dependencies import Caller, load_table, merged_spellings
 from service.openapi import example
 from service.samples import DATASET_ID
 from service.store.records import Dataset
@@ -46,10 +47,16 @@ class DeriveRequest(Request):
 @router.post("/derive", status_code=201, responses=example(_DERIVED, 201))
 def derive_dataset(creator: Creator, dataset_id: str, body: DeriveRequest, response: Response) -> Dataset:
     """Applies the steps in order, and stores the result with its parent and what each step did."""
-    load = partial(load_table, creator.caller)
-    derived = derive(load(dataset_id), body.steps, load, table_limits(creator.caller))
+
+    def load(wanted: str) -> tuple[pl.DataFrame, MergedSpellings]:
+        return load_table(creator.caller, wanted), merged_spellings(creator.caller, wanted)
+
+    table, merged = load(dataset_id)
+    derived = derive(table, body.steps, load, table_limits(creator.caller), merged)
     lineage = {"parent": dataset_id, "steps": derived.steps}
-    dataset = save_dataset(creator, derived.table, body.name, derived.notes, lineage)
+    dataset = save_dataset(
+        creator, derived.table, body.name, derived.notes, lineage, derived.merged_spellings
+    )
     response.headers["Location"] = f"/v1/datasets/{dataset.id}"
     return dataset
 
@@ -70,6 +77,7 @@ def get_profile(
 )
 def get_rates(caller: Caller, dataset_id: str, body: RatesQuestion) -> Rates:
     """Rates by group or over time, with intervals that allow for overdispersion. It stores nothing."""
+    check_codes(body.by, merged_spellings(caller, dataset_id), "/by")
     return rates(load_table(caller, dataset_id), body)
 
 
@@ -78,5 +86,5 @@ def plot_rates(
     caller: Caller, dataset_id: str, body: RatesQuestion, format: ChartFormat = "vega-lite"
 ) -> Response:
     """The same rates as a plot: over time with their trend, or else ranked."""
-    chart = series.rates(rates(load_table(caller, dataset_id), body), body)
+    chart = series.rates(get_rates(caller, dataset_id, body), body)
     return chart_response(chart_bytes(caller.backend, chart, format), format)

@@ -7,20 +7,15 @@ from typing import Any
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, Row, insert, select
 
+from riskfit.expressions.values import type_of
+from riskfit.tables.keys import MergedSpellings
 from service.store.blobs import FRAME_FORMAT, pack_frame, unpack_frame
 from service.store.errors import NotFoundError
 from service.store.pages import Page, read_page
-from service.store.records import ColumnType, Dataset, DatasetColumn
+from service.store.records import Dataset, DatasetColumn
 from service.store.schema import dataset_chunks, datasets
 
 _CHUNK_BYTES = 8 * 2**20
-_TYPES: dict[type[pl.DataType], ColumnType] = {
-    pl.Int64: "integer",
-    pl.Float64: "number",
-    pl.String: "text",
-    pl.Boolean: "boolean",
-    pl.Date: "date",
-}
 
 
 @dataclass(frozen=True)
@@ -36,14 +31,17 @@ class PackedTable:
         return sum(len(chunk["data"]) for chunk in self.chunks)
 
 
-def pack_table(table: pl.DataFrame) -> PackedTable:
+def pack_table(table: pl.DataFrame, merged: MergedSpellings | None = None) -> PackedTable:
     step = max(1, int(table.height * _CHUNK_BYTES / max(table.estimated_size(), _CHUNK_BYTES)))
     parts = {start: table.slice(start, step) for start in range(0, max(1, table.height), step)}
     return PackedTable(
         table.height,
         [
             DatasetColumn(
-                name=column.name, type=_TYPES[column.dtype.base_type()], missing=column.null_count()
+                name=column.name,
+                type=type_of(column),
+                missing=column.null_count(),
+                merged_spellings=list(merged[column.name]) if merged and column.name in merged else None,
             )
             for column in table.get_columns()
         ],

@@ -32,6 +32,11 @@ class DatasetColumn(Record):
     name: str
     type: ColumnType
     missing: int
+    merged_spellings: list[str] | None = Field(
+        None,
+        exclude_if=lambda pair: pair is None,
+        description="Two spellings that were read as one number. The column cannot be a group or factor.",
+    )
 
 
 class Dataset(Record):

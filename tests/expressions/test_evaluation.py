@@ -143,3 +143,36 @@ def test_summaries_match_numpy_and_work_on_dates():
         (x - x.mean()) / x.std(ddof=1)
     )
     assert evaluate(freeze(parse("when - min(when)"), TABLE), TABLE).to_list() == [0, 671, None]
+
+
+def clock(text, times=("6:49", "18:00:00", "9:05 pm", "12:30 AM", None)):
+    return evaluate(parse(text), pl.DataFrame({"t": list(times)})).to_list()
+
+
+def test_times_of_day_compare_by_the_clock():
+    assert clock('t >= "18:00"') == [False, True, True, False, None]
+    assert clock('t in ("06:49", "18:00")') == [True, True, False, False, None]
+    assert clock('max(t, "10:00")') == ["10:00", "18:00:00", "9:05 pm", "10:00", None]
+    assert clock('t == "6:49"', ["06:49", "unknown"]) == [True, False]
+    assert clock('t != "unknown" and t < "7:00"', ["06:49", "unknown"]) == [True, False]
+    with pytest.raises(InputError, match="row 2 holds 'unknown'"):
+        clock('t >= "18:00"', ["6:49", "unknown"])
+
+
+def test_a_time_has_an_hour_and_a_minute():
+    assert clock("100 * hour(t) + minute(t)") == [649, 1800, 2105, 30, None]
+    assert clock("hour(t)", ["2020-04-03 13:05:00", "2020-04-03T07:00+01:00", "24:00"]) == [13, 7, 0]
+    for times in (["25:00"], [1830], [datetime.date(2020, 4, 3)]):
+        with pytest.raises(InputError, match="time of day"):
+            clock("hour(t)", times)
+
+
+def test_a_date_is_made_from_its_parts():
+    assert values("date(2020, n + 1, 1)") == [datetime.date(2020, 1, 1), datetime.date(2020, 8, 1), None]
+    for text, shown in (
+        ("date(2021, 2, 29)", "2021-02-29"),
+        ("date(21, 2, 1)", "21-02"),
+        ("date(2020, x, 1)", "2.5"),
+    ):
+        with pytest.raises(InputError, match=f"row 1 holds '.*{shown}"):
+            values(text)

@@ -178,3 +178,78 @@ def test_the_usual_shapes_of_json_agree(text):
 )
 def test_faulty_json_gets_a_message(text, code):
     assert refusal(text).code == code
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["0.7 km", "12km", "0", "NA"], [0.7, 12, 0, None]),
+        (["1 hour", "2,5 hours"], [1, 2.5]),
+        (["-3 °C", "1,200.5 °C"], [-3, 1200.5]),
+        ([f"{count} vehicles" for count in range(2, 22)], list(range(2, 22))),
+    ],
+)
+def test_amounts_in_one_unit_are_numbers(cells, values):
+    found, notes = typed(cells)
+    assert found == values
+    assert "read as numbers of" in notes
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["3m", "5m"],
+        ["1 year", "1-4 years"],
+        ["1 car", "2 car"],
+        ["700 m", "2 km"],
+        ["70:30", "50:50"],
+        ["6:49"],
+    ],
+)
+def test_codes_bands_and_mixed_units_stay_labels(labels):
+    assert typed(labels) == (labels, "")
+
+
+def test_a_measurement_in_another_unit_is_named_and_never_converted():
+    assert "row 21 holds '700 m'" in typed([*(f"{at} km" for at in range(20)), "700 m"])[1]
+    with pytest.raises(InputError, match="'700 m'"):
+        table_from_rows([{"km": "700 m"}], {"km": "number"})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["21/03/15", "21/03/16", "21/04/02"], ["19.01.01", "15.02.01"], [f"{at}/03/01" for at in range(13, 22)]],
+)
+def test_a_date_that_may_start_with_its_year_asks_for_the_order(cells):
+    error = refusal(file_of(cells))
+    assert (error.code, "date_order=ymd" in error.detail) == ("ambiguous_date", True)
+    assert typed(cells, date_order="ymd")[0][0].year == 2000 + int(cells[0][:2])
+
+
+def test_days_that_would_scatter_over_decades_as_years_are_days():
+    assert typed(["25/03/20", "03/04/20", "14/01/21"])[0][0] == date(2020, 3, 25)
+
+
+@pytest.mark.parametrize(
+    ("cell", "order"), [("21/03/15", "mdy"), ("03/04/2020", "ymd"), ("3/25/2020", "dmy")]
+)
+def test_an_order_that_does_not_fit_is_refused(cell, order):
+    assert refusal(file_of([cell]), date_order=order).code == "wrong_date_order"
+
+
+@pytest.mark.parametrize("pair", [["345.1", "345.10"], ["1E2", "100"], ["812", "812.0"], ["3,1", "3,10"]])
+def test_two_spellings_that_become_one_number_are_recorded(pair):
+    source = file_of(["7", *pair])
+    assert read(source).merged_spellings == {"x": pair}
+    assert "as one number" in read(source).notes[-1]
+    assert all(read(source, types={"x": kind}).merged_spellings == {} for kind in ("text", "number"))
+
+
+def test_padded_numbers_are_not_taken_for_codes():
+    assert read(file_of(["1.50", "1.50", "2.00", "-0.00", "0.00"])).notes == []
+
+
+def test_ids_that_a_spreadsheet_rounded_are_pointed_out():
+    for other in ("2019460812345", "201901BS7001"):
+        assert "rounded" in typed(["2.01901E+12", other])[1]
+    assert typed(["1.5E+03", "2.5E+12", "1.25E+01"])[1] == ""

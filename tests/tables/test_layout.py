@@ -22,6 +22,7 @@ PLAIN = {
 NOTED = {
     "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), "decimal mark"),
     "utf-16": (CLEAN.encode("utf-16"), "utf-16"),
+    "utf-16 with no mark": (CLEAN.encode("utf-16-le"), "utf-16"),
     "windows-1252": (CLEAN.encode("cp1252"), "windows-1252"),
     "decomposed accents": (CLEAN.replace("ã", "a\u0303"), "accents"),
     "stray spaces": (CLEAN.replace("Oslo,12", "Oslo\u00a0,12 "), "spaces"),
@@ -68,7 +69,6 @@ def test_what_is_skipped_or_converted_is_noted(source, mention):
         (CLEAN + "\nport,ships\nKiel,4\nOulu,2\n", "several_tables", {"range": "A1:C5"}),
         ("".join(f"{line},,{line}\n" for line in CLEAN.split("\n")[:-1]), "several_tables", {"range": "A:C"}),
         ("place,count,count\n" + CLEAN, "several_header_rows", {"header_row": 2}),
-        (CLEAN.encode("utf-16-le"), "unreadable_file", {"encoding": "utf-16-le"}),
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(source, code, options):
@@ -151,22 +151,49 @@ def test_subtotals_are_pointed_out():
     assert "row 3 holds 'North Total'" in read("area,n\nA,1\nB,2\nNorth Total,3\nC,1\n").notes[0]
 
 
-@pytest.mark.parametrize("encoding", [None, "utf-8"])
-def test_letters_are_never_replaced_or_guessed(encoding):
+def test_letters_are_never_replaced():
     source = "town,n\nMünster,1\nKöln,2\n".encode("cp850")
-    assert refusal(source, encoding=encoding).code == "bad_encoding"
+    assert refusal(source, encoding="utf-8").code == "bad_encoding"
     assert columns(source, encoding="cp850")["town"] == ["Münster", "Köln"]
 
 
-def test_a_last_row_that_sums_the_rest_under_a_name_is_queried():
-    one_sum = "place,year,n\nA,2020,10\nB,2020,20\nC,2020,5\nD,2020,7\nUK,2020,42\n"
-    assert refusal(one_sum).code == "ambiguous_totals"
-    assert read("place,n\nA,1\nB,1\nC,1\nD,1\nE,4\n").table.height == 5
-    assert refusal("place,a,b\nA,1,2\nB,2,2\nC,3,1\nD,1,4\nUK,7,9\n").code == "ambiguous_totals"
+@pytest.mark.parametrize(
+    ("encoding", "places"),
+    [
+        ("cp1252", "Tromsø Bodø Ålesund"),
+        ("cp1252", "Isère Rhône"),
+        ("cp1250", "Łódź Kraków"),
+        ("cp1254", "İstanbul Muğla"),
+        ("cp1251", "Москва Тверь"),
+        ("cp1253", "Αθήνα Πάτρα"),
+        ("cp949", "서울 부산"),
+        ("gb18030", "北京 上海"),
+        ("cp932", "東京都 大阪府"),
+    ],
+)
+def test_the_usual_encodings_are_told_apart(encoding, places):
+    source = "place,n\n" + "".join(f"{place},1\n" for place in places.split())
+    assert columns(source.encode(encoding))["place"] == places.split()
 
 
-def test_a_total_among_the_rows_is_pointed_out():
-    assert "row 1 holds 'Total'" in read(f"{HEADER}\nTotal,23,7.75\n{BODY}").notes[0]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(encoding):
+    assert columns(("a,b\n" + "x,1\n" * 60_000 + "São Paulo,2\n").encode(encoding))["a"][-1] == "São Paulo"
+
+
+def test_rows_that_ditto_marks_swallow_are_pointed_out():
+    assert "line 3 seems to have swallowed" in read('a,b,c\n1,Oslo,0\n2,",1\n3,",1\n4,Bern,0\n').notes[0]
+    assert "2 rows lost" in read('a;b\n1;Oslo\n2;"\n3;Bern\n4;"\n').notes[0]
+    assert read('a,b,c\n1,"Main St, 4\nOslo",0\n2,"two\nlines",1\n').notes == []
+
+
+@pytest.mark.parametrize("years", ["(2010),(2011)", "2010,2015,2020"])
+def test_a_line_of_years_under_the_names_is_not_taken_for_figures(years):
+    count = years.count(",") + 1
+    source = f"kind{',Deaths' * count}\n,{years}\n" + "".join(f"{kind}{',4' * count}\n" for kind in "ABC")
+    assert "header_row=1 with header_rows=2" in refusal(source).detail
+    assert read(source, header_row=1, header_rows=2).table.height == 3
+    assert read("k,opened,closed,n\nA,2010,2011,2012\nB,2001,2005,2003\nC,1999,2000,7\n").table.height == 3
 
 
 def test_one_column_of_decimal_commas_is_one_column():

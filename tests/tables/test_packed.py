@@ -1,8 +1,6 @@
 import gzip
-import io
 import tracemalloc
-import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import polars as pl
@@ -10,7 +8,7 @@ import pytest
 
 from riskfit.errors import TooLargeError
 from riskfit.tables.limits import Limits
-from tests.tables.files import columns, parquet, read, refusal, workbook
+from tests.tables.files import columns, parquet, read, refusal, workbook, zipped
 
 ROWS = [
     ["site", "day", "x", "lit"],
@@ -69,16 +67,14 @@ def test_parquet_types_become_the_five():
     assert refusal(parquet(pl.DataFrame({"a": [[1]]}))).code == "nested_value"
 
 
-def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
-
-
 def test_damaged_and_foreign_files_get_a_message():
     whole = [workbook(data=ROWS), parquet(pl.DataFrame(TABLE)), gzip.compress(b"a\n1\n" * 50)]
-    foreign = [zipped({"a.csv": "a\n1"}), zipped({"[Content_Types].xml": "x"}), b"<html>", bytes(range(256))]
+    foreign = [
+        zipped({"a.zip": zipped({"a.csv": "a\n1"})}),
+        zipped({"[Content_Types].xml": "x"}),
+        b"<html>",
+        bytes(range(256)),
+    ]
     for source in [data[:-12] for data in whole] + foreign:
         assert refusal(source).code == "unreadable_file"
 
@@ -137,3 +133,30 @@ def test_few_bytes_that_would_spread_to_many_cells_are_refused():
     each_its_own_key = "\n".join(f'{{"k{at}": 1}}' for at in range(20_000))
     for source in (wide_then_empty, "a,b\n" + "1,2\n" * 50_000 + "," * 4000, each_its_own_key):
         assert isinstance(refusal(source), TooLargeError)
+
+
+def test_durations_are_hours():
+    def edit(sheet):
+        sheet.write_column("B2", [1.5, 0.25, 0], sheet.book.add_format({"num_format": "[h]:mm"}))
+
+    book = workbook(edit, data=[["crew", "flown"], ["A"], ["B"], ["C"]])
+    spans = pl.DataFrame({"flown": [timedelta(hours=hours) for hours in (36, 6, 0)]})
+    for source in (book, parquet(spans), "flown\n36:00:00\n6:00:00\n0:00:00\n"):
+        assert columns(source)["flown"] == [36, 6, 0]
+        assert "hours" in read(source).notes[0]
+
+
+@pytest.mark.parametrize(("date_1904", "serial"), [(False, 43845), (True, 42383)])
+def test_serial_numbers_count_from_the_workbooks_own_first_day(date_1904, serial):
+    book = workbook(data=[["day"], [serial], [date(2020, 1, 15)]], settings={"date_1904": date_1904})
+    assert columns(book, types={"day": "date"}) == {"day": [date(2020, 1, 15)] * 2}
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_queried():
+    days = [date(2021, day, 3) if day <= 12 else f"{day}/03/2021" for day in range(1, 32)]
+    book = workbook(data=[["day"], *([day] for day in days)])
+    assert "swapped day and month in 11" in refusal(book).detail
+    assert refusal(book, date_order="dmy").code == "ambiguous_date"
+    assert columns(book, swapped_dates="restore")["day"] == [date(2021, 3, day) for day in range(1, 32)]
+    assert columns(book, swapped_dates="keep")["day"][0] == date(2021, 1, 3)
+    assert columns("day\n2021-03-20\n2021-03-04\n25/03/2021\n")["day"][1] == date(2021, 3, 4)

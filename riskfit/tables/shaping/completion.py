@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.errors import InputError
-from riskfit.tables.keys import assembled, column, is_time, key_frame, parts_of_year
+from riskfit.tables.keys import assembled, check_codes, column, is_time, key_frame, parts_of_year
 from riskfit.tables.periods import calendar_of, spans
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.stage import Stage
@@ -73,6 +73,7 @@ def complete(stage: Stage, step: steps.Complete) -> Stage:
     names = [name for each in sets for name in each]
     if not names or len(set(names)) < len(names) or (time is None and (step.start, step.end) != (None, None)):
         raise InputError("bad_keys", "Name each key once, in by or as time; from and to need a time.")
+    check_codes(names, stage.merged)
     keys = key_frame(table, names)
     if lacking := [name for name, key in zip(names, keys, strict=True) if key.has_nulls()]:
         raise InputError(

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from riskfit.errors import InputError
+from riskfit.tables.keys import MergedSpellings
 from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits
-from riskfit.tables.shaping import completion, groups, joining, rowwise, steps
+from riskfit.tables.shaping import completion, groups, joining, rowwise, steps, unpivoting
 from riskfit.tables.shaping.stage import Stage
 from riskfit.tables.wording import counted
 
@@ -29,6 +30,7 @@ _APPLY: dict[type, Callable[[Stage, Any], Stage]] = {
     steps.Flags: groups.flags,
     steps.Complete: completion.complete,
     steps.Join: joining.join,
+    steps.Unpivot: unpivoting.unpivot,
 }
 
 
@@ -39,6 +41,7 @@ class Derivation:
         dict[str, Any]
     ]  # each as it was given, with rows_before, rows_after, rows_removed and rows_added
     notes: list[str]
+    merged_spellings: MergedSpellings
 
 
 def _applied(stage: Stage, step: steps.Step) -> Stage:
@@ -50,17 +53,18 @@ def _applied(stage: Stage, step: steps.Step) -> Stage:
     stage.limits.check_shape(*after.table.shape)
     if after.table.estimated_size() > 8 * stage.limits.max_cells + stage.limits.max_unpacked_mb * MB:
         raise stage.limits.exceeded("max_unpacked_mb", "The table's text")
-    return after
+    return replace(after, merged={name: pair for name, pair in after.merged.items() if name in after.table})
 
 
 def derive(
     table: pl.DataFrame,
     asked: Sequence[steps.Step],
-    load: Callable[[str], pl.DataFrame],
+    load: Callable[[str], tuple[pl.DataFrame, MergedSpellings]],
     limits: Limits = DEFAULT_LIMITS,
+    merged: MergedSpellings | None = None,
 ) -> Derivation:
     """`load` gives the table of a dataset to join."""
-    stage, records, notes = Stage(table, np.arange(table.height), limits, load), [], list[str]()
+    stage, records, notes = Stage(table, np.arange(table.height), limits, load, merged or {}), [], list[str]()
     for index, step in enumerate(asked):
         before, heading = stage.table.height, f"Step {index + 1} ({step.op})"
         try:
@@ -76,4 +80,4 @@ def derive(
         given = step.model_dump(mode="json", exclude_unset=True)
         records.append(given | {f"rows_{name}": count for name, count in counts.items()})
         notes += [f"{heading}: {note}" for note in stage.notes]
-    return Derivation(stage.table, records, notes)
+    return Derivation(stage.table, records, notes, stage.merged)

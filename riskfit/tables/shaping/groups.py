@@ -1,6 +1,7 @@
 """The steps that work on groups of rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,8 +9,8 @@ import polars as pl
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Name
-from riskfit.expressions.values import as_text
-from riskfit.tables.keys import assembled, column, key_frame
+from riskfit.expressions.values import as_text, sort_key
+from riskfit.tables.keys import assembled, check_codes, column, key_frame
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.stage import Stage
 from riskfit.tables.wording import counted, listed, quoted
@@ -48,6 +49,8 @@ def _summarised(stage: Stage, text: str, skip: bool) -> tuple[str, pl.Series]:
         case _:
             detail = f"{quoted(text)} must be count(), or one of {', '.join(_SUMMARIES)} with one argument."
             raise InputError("bad_summary", detail + " Compute ratios in the next step.")
+    if function == "distinct" and isinstance(operand, Name):
+        check_codes([operand.name], stage.merged)
     if function == "count" and values.dtype == pl.Boolean and not isinstance(operand, Name):
         raise InputError("bad_summary", f"{quoted(text)} would count true and false alike. Use sum(…).")
     if values.has_nulls() and not skip and function not in ("count", "distinct"):
@@ -65,25 +68,33 @@ def aggregate(stage: Stage, step: steps.Aggregate) -> Stage:
     stage = stage.with_keys(step.by, step.missing == "drop")
     stage.limits.check_shape(stage.table.height, len(step.by) + len(step.columns))
     keys = key_frame(stage.table, step.by)
-    inputs, summaries = [], []
+    inputs, summaries, clock_times = [], [], []
     for at, text in enumerate(step.columns.values()):
         function, values = _summarised(stage, text, step.missing_values == "skip")
         if values.has_nulls():
             stage = stage.noting(f"{quoted(text)} skipped {counted(values.null_count(), 'missing value')}.")
         inputs.append(values.alias(f"value{at}"))
-        summaries.append(_SUMMARIES[function](pl.col(f"value{at}")).alias(f"value{at}"))
-    frame = pl.DataFrame([*keys, *inputs])
+        summary = _SUMMARIES[function](pl.col(f"value{at}"))
+        if function in ("min", "max") and sort_key(values) is not values:
+            clock_times.append(sort_key(values).alias(f"clock{at}"))
+            in_order = pl.col(f"value{at}").sort_by(
+                f"clock{at}", descending=function == "max", nulls_last=True
+            )
+            summary = in_order.first()
+        summaries.append(summary.alias(f"value{at}"))
+    frame = pl.DataFrame([*keys, *inputs, *clock_times])
     result = (
         frame.group_by(keys.columns).agg(summaries).sort(keys.columns) if step.by else frame.select(summaries)
     )
     for name, values in zip(step.columns, result.get_columns()[keys.width :], strict=True):
         if values.dtype == pl.Float64 and not values.is_finite().all():
             raise InputError("not_finite", f"{quoted(name)} is too large to hold. Divide the values first.")
-    return stage.rebuilt(assembled(zip([*step.by, *step.columns], result, strict=True)))
+    return replace(stage, merged={}).rebuilt(assembled(zip([*step.by, *step.columns], result, strict=True)))
 
 
 def flags(stage: Stage, step: steps.Flags) -> Stage:
     stage = stage.with_keys(step.by, step.missing == "drop")
+    check_codes([step.column], stage.merged)
     table, factors = stage.table, as_text(column(stage.table, step.column))
     if step.by:
         keys = key_frame(table, step.by).with_row_index()

@@ -6,7 +6,7 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.expressions.values import type_of
-from riskfit.tables.keys import assembled, column, key_frame
+from riskfit.tables.keys import assembled, check_codes, column, key_frame
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.stage import Stage
 from riskfit.tables.wording import counted, listed, quoted
@@ -33,7 +33,9 @@ def join(stage: Stage, step: steps.Join) -> Stage:
     on = step.on if isinstance(step.on, dict) else {name: name for name in step.on}
     if not on:
         raise InputError("bad_keys", "Name at least one key in on.")
-    other = stage.load(step.dataset)
+    other, other_merged = stage.load(step.dataset)
+    check_codes(on, stage.merged)
+    check_codes(on.values(), other_merged)
     brought = (
         [name for name in other.columns if name not in on.values()] if step.columns is None else step.columns
     )
@@ -85,9 +87,13 @@ def join(stage: Stage, step: steps.Join) -> Stage:
             f"Added '_2' to the other dataset's {listed(clashes, 20)}, since this one has them too."
         )
     columns = [(each.name, each) for each in stage.table[pairs["ours"]]]
+    merged = dict(stage.merged)
     for name in brought:
         values = column(other, name).gather(pairs["theirs"])
         if step.unmatched == "zero" and values.dtype.is_numeric():
             values = values.set(pairs["theirs"].is_null(), 0)
         columns.append((f"{name}_2" if name in clashes else name, values))
-    return replace(stage, table=assembled(columns), rows=stage.rows[pairs["ours"].to_numpy()], added=added)
+        if name in other_merged:
+            merged[columns[-1][0]] = other_merged[name]
+    rows = stage.rows[pairs["ours"].to_numpy()]
+    return replace(stage, table=assembled(columns), rows=rows, added=added, merged=merged)

@@ -9,14 +9,15 @@ import polars as pl
 
 from riskfit.arrays import Floats
 from riskfit.errors import InputError, suggestion
+from riskfit.expressions.functions import SYNONYMS
 from riskfit.expressions.parser import parse
 from riskfit.expressions.summaries import mean, sd
-from riskfit.expressions.tree import Call, Name
-from riskfit.expressions.values import as_text, label
+from riskfit.expressions.tree import Call, Name, Node, unwrapped
+from riskfit.expressions.values import as_text, label, sort_key
 from riskfit.tables.columns import Untyped, typed_table
-from riskfit.tables.keys import assembled, column, key_frame
+from riskfit.tables.keys import assembled, check_codes, column, key_frame
 from riskfit.tables.numbers import narrowed
-from riskfit.tables.options import Reading, ReadOptions
+from riskfit.tables.options import Origin, Reading, ReadOptions
 from riskfit.tables.periods import period_starts
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.stage import Stage
@@ -32,15 +33,30 @@ def filter_rows(stage: Stage, step: steps.Filter) -> Stage:
     return stage.keeping(kept.fill_null(False))
 
 
+def _copied_columns(node: Node) -> list[str]:
+    """The columns whose values an expression may hand on as they are."""
+    match unwrapped(node):
+        case Name(name=name):
+            return [name]
+        case Call(function=function, operands=operands):
+            function = SYNONYMS.get(function, function)
+            if function in ("I", "text", "number", "coalesce", "if_else"):
+                return [name for operand in operands for name in _copied_columns(operand)]
+    return []
+
+
 def compute(stage: Stage, step: steps.Compute) -> Stage:
-    return stage.writing(step.into, stage.value(parse(step.expression)))
+    node = parse(step.expression)
+    copied = [stage.merged[name] for name in _copied_columns(node) if name in stage.merged]
+    stage = stage.writing(step.into, stage.value(node))
+    return replace(stage, merged={**stage.merged, step.into: copied[0]}) if copied else stage
 
 
 def rename(stage: Stage, step: steps.Rename) -> Stage:
     key_frame(stage.table, list(step.columns))
-    return replace(
-        stage, table=assembled((step.columns.get(each.name, each.name), each) for each in stage.table)
-    )
+    table = assembled((step.columns.get(each.name, each.name), each) for each in stage.table)
+    merged = {step.columns.get(name, name): pair for name, pair in stage.merged.items()}
+    return replace(stage, table=table, merged=merged)
 
 
 def select(stage: Stage, step: steps.Select) -> Stage:
@@ -55,7 +71,7 @@ def select(stage: Stage, step: steps.Select) -> Stage:
 
 
 def sort(stage: Stage, step: steps.Sort) -> Stage:
-    keys = key_frame(stage.table, step.by)
+    keys = pl.DataFrame([sort_key(key) for key in key_frame(stage.table, step.by)])
     order = keys.with_row_index().sort(
         keys.columns, descending=step.descending, nulls_last=True, maintain_order=True
     )
@@ -64,6 +80,7 @@ def sort(stage: Stage, step: steps.Sort) -> Stage:
 
 def recode(stage: Stage, step: steps.Recode) -> Stage:
     values = column(stage.table, step.column)
+    check_codes([step.column], stage.merged)
     old = as_text(values)
     present = old.drop_nulls().unique(maintain_order=True)
     keys = pl.Series(list(step.values), dtype=pl.String)
@@ -96,7 +113,7 @@ def _typed_afresh(name: str, texts: pl.Series, has_own_text: bool) -> Reading:
     """The file that the column's own text came from is no longer there to show its decimal mark."""
     options = ReadOptions(decimal=None if has_own_text else "point")
     try:
-        return typed_table(Untyped({name: texts}, expects_point=False), options)
+        return typed_table(Untyped({name: texts}, origin=Origin(expects_point=False)), options)
     except InputError as error:
         detail = f"{error.detail} Options belong to an upload: send the file again, with the option missing."
         raise InputError(error.code, detail) from None

@@ -12,7 +12,7 @@ from riskfit.expressions.evaluation import evaluate, evaluate_as
 from riskfit.expressions.summaries import freeze
 from riskfit.expressions.tree import Node
 from riskfit.expressions.values import ValueType
-from riskfit.tables.keys import column, with_column
+from riskfit.tables.keys import MergedSpellings, check_codes, column, with_column
 from riskfit.tables.limits import Limits
 from riskfit.tables.wording import counted, quoted
 
@@ -22,7 +22,8 @@ class Stage:
     table: pl.DataFrame
     rows: Ints  # where each row stood, from 0, in the parent or after the last step that made new rows
     limits: Limits
-    load: Callable[[str], pl.DataFrame]  # another dataset, by ID
+    load: Callable[[str], tuple[pl.DataFrame, MergedSpellings]]  # another dataset, by ID
+    merged: MergedSpellings
     # Of the step under way.
     notes: tuple[str, ...] = ()
     removed: int = 0
@@ -36,7 +37,8 @@ class Stage:
         return replace(self, table=self.table.filter(kept), rows=self.rows[kept.to_numpy()], removed=removed)
 
     def writing(self, name: str, values: pl.Series) -> "Stage":
-        return replace(self, table=with_column(self.table, name, values))
+        merged = {other: pair for other, pair in self.merged.items() if other != name}
+        return replace(self, table=with_column(self.table, name, values), merged=merged)
 
     def rebuilt(self, table: pl.DataFrame, added: int = 0) -> "Stage":
         return replace(self, table=table, rows=np.arange(table.height), added=added)
@@ -52,6 +54,7 @@ class Stage:
 
     def with_keys(self, names: Sequence[str], drop: bool) -> "Stage":
         """Without the rows that lack a key, if they may be dropped."""
+        check_codes(names, self.merged)
         stage = self
         for name in names:
             absent = column(stage.table, name).is_null()

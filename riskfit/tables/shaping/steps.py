@@ -145,6 +145,19 @@ class Flags(Request):
     missing: MissingKeys = "error"
 
 
+class Unpivot(Request):
+    """With neither `columns` nor `keep`, the columns whose names are years, months or dates are stacked."""
+
+    op: Literal["unpivot"]
+    columns: Names | None = Field(None, description="The columns to stack. By default all that are not kept.")
+    keep: Names | None = Field(
+        None, description="The columns to repeat. By default all that are not stacked."
+    )
+    names_to: NewName | None = Field(None, description="By default `year` for years, and otherwise `name`.")
+    values_to: NewName = "value"
+    prefix: str = Field("", max_length=1000, description="Taken off each name, as from `deaths_2019`.")
+
+
 Step = Annotated[
     Filter
     | Compute
@@ -160,6 +173,7 @@ Step = Annotated[
     | Aggregate
     | Complete
     | Join
-    | Flags,
+    | Flags
+    | Unpivot,
     Field(discriminator="op"),
 ]

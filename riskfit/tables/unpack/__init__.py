@@ -12,6 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 
+def exceeded_limit(request: dict[str, Any], rows: int, columns: int) -> str | None:
+    counts = {"max_rows": rows, "max_columns": columns, "max_cells": rows * columns}
+    return next((limit for limit, count in counts.items() if count > request[limit]), None)
+
+
 def serve(unpack: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     request = json.loads(sys.argv[1])
     for limit, most in (

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from riskfit.tables.unpack import serve
+from riskfit.tables.unpack import exceeded_limit, serve
 from riskfit.tables.wording import quoted
 
 
@@ -19,14 +19,8 @@ def _unpack(request: dict[str, Any]) -> dict[str, Any]:
                     f"Column {quoted(name)} holds lists, records or bytes. Give each cell a single value."
                 )
                 return {"refusal": ["nested_value", detail]}
-        rows = scan.select(pl.len()).collect().item()
-        for limit, count in (
-            ("max_rows", rows),
-            ("max_columns", len(schema)),
-            ("max_cells", rows * len(schema)),
-        ):
-            if count > request[limit]:
-                return {"exceeded": limit}
+        if limit := exceeded_limit(request, scan.select(pl.len()).collect().item(), len(schema)):
+            return {"exceeded": limit}
         table = scan.collect().cast({cs.categorical() | cs.enum(): pl.String})
         # One long text, stored once, may stand in every row.
         lengths = (column.alias("text").str.len_bytes() for column in table if column.dtype == pl.String)

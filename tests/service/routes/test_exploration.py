@@ -109,3 +109,53 @@ def test_years_with_no_dates_never_pass_for_months_with_no_accidents(api):
         assert "1,348 rows" in refused.json()["detail"]
     filled = derive(api, accidents, monthly, count | {"missing": "drop"}, {"op": "complete", "time": "date"})
     assert "had no rows at all" in filled["notes"][1]
+
+
+CODES = "icd9,cases,age,died\n" + "".join(
+    f"{code},{at % 7},{20 + at % 31},{at % 3 // 2}\n"
+    for at, code in enumerate(["345.1", "345.10", "812.0", "9"] * 30)
+)
+
+
+def upload_codes(api, **options):
+    return api.post("/v1/datasets", content=CODES, params=options).json()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"formula": "cases ~ (1 | icd9)", "family": "poisson"},
+        {"formula": "cases ~ (1 | icd9:died)", "family": "poisson"},
+        {"formula": "cases ~ factor(icd9)", "family": "poisson"},
+        {"kind": "study", "outcome": "cases", "group": "icd9"},
+        {"kind": "classifier", "target": "died", "features": ["icd9", "age"], "categorical": ["icd9"]},
+    ],
+)
+def test_codes_that_were_merged_cannot_be_a_group_until_their_type_is_given(api, model):
+    def validate(dataset):
+        return api.post("/v1/jobs/validate", json={"dataset": dataset["id"], "model": model})
+
+    refused = validate(upload_codes(api))
+    assert (refused.status_code, refused.json()["code"]) == (422, "merged_codes")
+    assert "types=icd9:text" in refused.json()["detail"]
+    assert validate(upload_codes(api, types="icd9:text")).status_code == 200
+
+
+def test_merged_codes_are_followed_through_derive_and_still_serve_as_numbers(api):
+    dataset = upload_codes(api)
+    assert dataset["columns"][0]["merged_spellings"] == ["345.1", "345.10"]
+    job = {"dataset": dataset["id"], "model": {"formula": "cases ~ icd9", "family": "poisson"}}
+    assert api.post("/v1/jobs/validate", json=job).status_code == 200
+    kept = derive(
+        api,
+        dataset,
+        {"op": "filter", "where": "age > 20"},
+        {"op": "rename", "columns": {"icd9": "code"}},
+        {"op": "compute", "into": "label", "expression": "text(code)"},
+        {"op": "compute", "into": "chapter", "expression": "floor(code)"},
+    )
+    for name, status in (("code", 422), ("label", 422), ("chapter", 200)):
+        assert ask(api, kept, "rates", by=[name], events="cases").status_code == status
+    assert (
+        ask(api, kept, "derive", steps=[{"op": "aggregate", "by": "code"}]).json()["code"] == "merged_codes"
+    )

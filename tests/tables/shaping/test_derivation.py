@@ -26,7 +26,9 @@ SITES = pl.DataFrame({"name": ["A", "B", "Z"], "lanes": [2, 4, 1], "year": [1990
 
 
 def derived(*steps, table=TABLE):
-    return derive(table, STEPS.validate_python(steps), {"sites": SITES, "self": TABLE}.__getitem__)
+    return derive(
+        table, STEPS.validate_python(steps), {"sites": (SITES, {}), "self": (TABLE, {})}.__getitem__
+    )
 
 
 def values(name, *steps, **options):
@@ -242,3 +244,37 @@ def test_filling_years_and_months_reports_the_months_with_no_rows():
 def test_coded_dates_are_not_filled_as_plain_numbers(codes):
     table = pl.DataFrame({"period": codes, "n": [3, 4]})
     assert "type date" in refusal({"op": "complete", "by": ["period"]}, table=table).detail
+
+
+WIDE = pl.DataFrame({"site": ["A", "B"], "2019": [1, None], "2020": [3.5, 4], "Total": [4.5, 4]})
+
+
+def test_a_column_for_each_year_is_stacked_and_a_total_is_no_year():
+    result = derived({"op": "unpivot", "keep": "site", "values_to": "n"}, table=WIDE)
+    assert result.table.columns == ["site", "year", "n"]
+    assert result.table.rows() == [("A", 2019, 1), ("A", 2020, 3.5), ("B", 2019, None), ("B", 2020, 4)]
+    assert "'Total'" in result.notes[1]
+    assert derived({"op": "unpivot"}, table=WIDE).table.columns == ["site", "Total", "year", "value"]
+
+
+def test_stacked_names_lose_their_prefix_and_are_typed():
+    months = pl.DataFrame({"k": ["A"], "n_2020-01": [1], "n_2020-02": [2]})
+    assert values("name", {"op": "unpivot", "prefix": "n_"}, table=months) == [
+        date(2020, 1, 1),
+        date(2020, 2, 1),
+    ]
+    assert values("k", {"op": "unpivot", "columns": ["^x$", "hurt"], "names_to": "k"})[:2] == ["^x$", "hurt"]
+
+
+def test_columns_that_cannot_be_stacked_are_named():
+    assert "'site' is text" in refusal({"op": "unpivot", "columns": ["site", "hurt"]}).detail
+    assert refusal({"op": "unpivot"}).code == "no_columns"
+    sexes = WIDE.rename({"2019": "men", "2020": "women"})
+    assert refusal({"op": "unpivot", "keep": "site"}, table=sexes).code == "ambiguous_totals"
+
+
+def test_times_of_day_are_ordered_by_the_clock():
+    times = pl.DataFrame({"t": ["18:00", None, "6:49", "9:00"]})
+    assert values("t", {"op": "sort", "by": "t"}, table=times) == ["6:49", "9:00", "18:00", None]
+    ends = {"op": "aggregate", "columns": {"first": "min(t)", "last": "max(t)"}, "missing_values": "skip"}
+    assert derived(ends, table=times).table.row(0) == ("6:49", "18:00")

@@ -22,6 +22,7 @@ import { count, when } from "../results.js";
 /** Named as the API's messages name them. */
 function readingOptions() {
   return {
+    member: h("input"),
     sheet: h("input"),
     range: h("input", { placeholder: "A3:G40" }),
     header_row: h("input", { type: "number", min: 0 }),
@@ -30,6 +31,7 @@ function readingOptions() {
     separator: optional(["comma", "semicolon", "tab", "pipe", "none"], ""),
     decimal: optional(["point", "comma"], ""),
     date_order: optional(["dmy", "mdy", "ymd"], ""),
+    swapped_dates: optional(["restore", "keep"], ""),
     dash: optional(["zero", "missing"], ""),
     totals: optional(["drop", "keep"], ""),
     ragged: optional(["pad"], ""),
@@ -79,7 +81,7 @@ function uploader(signal) {
     field(
       "Drop a file here, or choose one",
       picker,
-      "CSV, Excel, Parquet or JSON, with a row for each observation.",
+      "CSV, Excel, Parquet, JSON, Stata or SPSS, zipped or not, with a row for each observation.",
     ),
     state,
     details,
