@@ -74,6 +74,33 @@ def sources_of(found: Sequence[Derivation], variable: str) -> tuple[str, ...]:
     return next(fixing, ())
 
 
+def steps_of(fitted: Fitted, variable: str) -> list[str]:
+    """Names the predictors that cut the variable into bands, as `elderly` does `age`, or `law` does `year`.
+
+    Such a column may be the same thing or another cause, and the data cannot tell which.
+    """
+
+    def build() -> tuple[list[str], int]:
+        whole = fitted.with_all_rows()
+        rows = whole.observations.rows
+        x = whole.table.get_column(variable).alias("").gather(rows)
+        order, distinct, found = rows[x.arg_sort().to_numpy()], x.n_unique(), []
+        is_tied = x.sort().rle_id().diff().to_numpy()[1:] == 0
+        for each in predictors(whole.design):
+            values = whole.table.get_column(each.name).alias("").gather(order)
+            changes = values.rle_id().diff().to_numpy()[1:] > 0
+            count = changes.sum() + 1
+            if (
+                1 < count <= distinct - _SPARE_VALUES
+                and count == values.n_unique()
+                and not changes[is_tied].any()
+            ):
+                found.append(each.name)
+        return found, _BYTES
+
+    return fitted.stored.remember(f"steps of {variable}", build)
+
+
 def _numbers(fitted: Fitted, columns: Mapping[str, pl.Series]) -> dict[str, Floats]:
     """Returns the numeric columns that vary, and that name no level or group."""
     names = [
@@ -142,9 +169,11 @@ def _products(numbers: Mapping[str, Floats]) -> Iterator[Derivation]:
     # Equal columns have equal weighted sums, and with irregular weights hardly any others do.
     weighted = sample.T * np.sqrt(np.arange(2, len(sample) + 2))
     matches = np.isclose((weighted @ sample)[:, :, None], weighted.sum(axis=1), rtol=1e-6, atol=0)
-    for first, second, at in np.argwhere(matches):
+    for first, second, at in np.argwhere(matches & sample.any(axis=0)):
+        if first >= second or at in (first, second):
+            continue
         a, b, product = (numbers[names[each]] for each in (first, second, at))
-        is_new = first < second and (product != a).any() and (product != b).any()
+        is_new = (product != a).any() and (product != b).any()
         if is_new and np.allclose(a * b, product, rtol=1e-6, atol=0):
             yield Derivation(names[at], (names[first], names[second]), _product)
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.answers import unobserved
-from riskfit.answers.derived import Derivation, derivations, following, sources_of
+from riskfit.answers.derived import Derivation, derivations, following, sources_of, steps_of
 from riskfit.answers.fitted import Fitted
 from riskfit.answers.outcome import Outcome, outcome_of
 from riskfit.answers.predictors import moves_mean, variables_reading
@@ -164,8 +164,18 @@ def _require_level(factor: Variable, value: Value, pointer: str) -> None:
     level_position(name, levels, value, pointer)
 
 
-def _notices(design: Design, name: str, followers: Sequence[Derivation]) -> Iterator[Finding]:
-    moved = [each.column for each in followers]
+def _notices(fitted: Fitted, variable: Input, followers: Sequence[Derivation]) -> Iterator[Finding]:
+    design, name, moved = fitted.design, variable.name, [each.column for each in followers]
+    is_ordered = variable.minimum is not None and variables_reading(design, name)
+    if is_ordered and (steps := [each for each in steps_of(fitted, name) if each not in moved]):
+        yield Finding(
+            code="steps_held_fixed",
+            severity="info",
+            detail=f"In the fitted rows '{name}' decides {listed(steps)}, which the effect of '{name}' holds "
+            "fixed. So it is only the trend within those bands, without the steps between them.",
+            advice="That is right for a separate cause, such as a law from some year on. For bands of the "
+            "same thing, write them in the formula, as in I(age >= 65), or fit a curve, as in s(age).",
+        )
     if moved:
         yield Finding(
             code="derived_columns",
@@ -192,12 +202,13 @@ def scenario(fitted: Fitted, options: Averaging) -> Scenario:
     if sources := sources_of(derived, variable.name):
         detail = (
             f"In every fitted row '{variable.name}' follows from {listed(sources)}, so it cannot change "
-            f"alone. Ask about '{sources[0]}', which it then follows. If a factor is nested in it, fit that "
-            "factor as a group, as in (1 | site)."
+            f"alone. Ask about '{sources[0]}', which it then follows."
         )
+        if any(each.name == sources[0] and each.levels for each in fitted.design.inputs):
+            detail += f" For its own effect, fit '{sources[0]}' as a group: (1 | {quoted_name(sources[0])})."
         raise InputError("derived_column", detail, "/variable")
     followers = following(derived, variable.name)
-    notices = list(_notices(fitted.design, variable.name, followers))
+    notices = list(_notices(fitted, variable, followers))
     return Scenario(fitted, outcome, variable, subgroups(fitted, options), followers, notices)
 
 

@@ -1,10 +1,12 @@
 """Chooses the values of a predictor that a report compares, when nobody has named any."""
 
+from collections.abc import Iterator
 from itertools import pairwise, product
 
 import numpy as np
 import polars as pl
 
+from riskfit.answers.derived import derivations
 from riskfit.answers.fitted import Fitted
 from riskfit.answers.predictors import variables_reading
 from riskfit.answers.values import Value
@@ -17,6 +19,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Chain, quoted_name, walk
 from riskfit.jobs import Input
 
+_BENDS = ("^", "*", "abs(", "sin(", "cos(", "else(")
 _CYCLES = ("quarter", "month", "day", "weekday", "day_of_year", "hour", "sin", "cos")
 # In standard deviations of a seasonal term, tried in turn. The last is about three days of a yearly wave.
 _SEASON_TOLERANCES = (1e-6, 0.02, 0.07)
@@ -64,16 +67,36 @@ def contrasts_of(fitted: Fitted, column: Input) -> list[tuple[Value, Value]]:
 
     distinct = values.unique().sort()
     running = np.cumsum(np.bincount(values.rank("dense").to_numpy() - 1, weights))
-    # The quartiles can lie level on either side of a peak, or both short of a step.
-    is_bent = any(each.polynomial or each.spline or each.levels or "^" in each.expression for each in readers)
-    shares = np.array([0.1, 0.5, 0.9] if is_bent else [0.25, 0.75])
+    shares = np.array([0.1, 0.5, 0.9] if _can_bend(fitted, column.name, readers) else [0.25, 0.75])
     stops = np.unique(np.searchsorted(running, shares * running[-1]))
-    if len(stops) == 1:
-        stops = np.unique([0, len(distinct) - 1])
+    # A threshold or a hinge can lie beyond all the stops, where it would seem to have no effect.
+    own = [each for each in readers if each.columns == (column.name,)]
+    if len(stops) == 1 or not all(
+        np.ptp(each, axis=0).any() for each in _values(fitted.design, own, distinct[stops])
+    ):
+        stops = np.unique([0, *stops[1:-1], len(distinct) - 1])
     if seasons:
         stops = _in_one_season(fitted.design, seasons, distinct, stops)
     chosen = distinct.gather(stops)
     return list(pairwise(chosen.cast(pl.String) if column.type == "date" else chosen))
+
+
+def _can_bend(fitted: Fitted, column: str, readers: list[Variable]) -> bool:
+    """Tells whether the effect may have a peak or a step, which the quartiles alone could miss."""
+    has_curve = any(each.sources == (column,) for each in derivations(fitted))
+    return (
+        has_curve
+        or len(readers) > 1
+        or any(each.polynomial or each.spline or each.levels for each in readers)
+        or any(mark in each.expression for each in readers for mark in _BENDS)
+    )
+
+
+def _values(design: Design, variables: list[Variable], values: pl.Series) -> Iterator[Floats | Ints]:
+    """Yields values × columns for each variable. They all read one column, which takes these values."""
+    for each in variables:
+        rows = rows_of(pl.DataFrame({each.columns[0]: values}), each.columns, design.types)
+        yield variable_values(each, rows).reshape(len(values), -1)
 
 
 def _of_levels(levels: Levels, values: pl.Series, weights: Floats) -> list[tuple[Value, Value]]:
@@ -91,9 +114,7 @@ def _in_one_season(design: Design, seasons: list[Variable], distinct: pl.Series,
 
     It returns none where no season comes twice, since the trend cannot then be told from the cycle.
     """
-    [name] = seasons[0].columns
-    rows = rows_of(pl.DataFrame({name: distinct}), [name], design.types)
-    terms = [variable_values(each, rows).reshape(len(rows), -1) for each in seasons]
+    terms = list(_values(design, seasons, distinct))
     # Levels are whole positions, so a difference in any of them is far past every tolerance.
     units = [
         1 if each.levels else term.std(axis=0) + 1e-300 for each, term in zip(seasons, terms, strict=True)

@@ -76,9 +76,9 @@ def effect_sentences(found: Sequence[Effects], design: Design) -> Iterator[str]:
     unclear = {each.variable: None for each in found if each.variable not in {one.variable for one in clear}}
     if unclear:
         yield f"No clear average effect is shown for {listed(unclear)}. That does not rule one out."
-    yield from dict.fromkeys(
-        text for each in found for text in qualifications(design, each.variable, each.outcome)
-    )
+    narrowing = [text for each in found for text in qualifications(design, each.variable, each.outcome)]
+    narrowing += [one.detail for each in found for one in each.findings if one.code == "steps_held_fixed"]
+    yield from dict.fromkeys(narrowing)
 
 
 def effects_section(

@@ -21,34 +21,38 @@ def _observed(average: Average) -> str:
     return spread(figures, average.outcome.is_risk)
 
 
+def _misfit(average: Average) -> float:
+    """Returns how far the model is from the data's own figure, in widths of that figure's interval."""
+    own = average.observed
+    width = (own.upper or 0) - (own.lower or 0)
+    return abs((average.modelled.median or 0) - own.value) / width if width else 0
+
+
 def _columns_by_misfit(found: Sequence[Average]) -> list[list[Average]]:
-    """Groups the averages by column, starting with the column where the model misses most observations."""
+    """Groups the averages by column, starting with the column where the model is furthest off."""
     columns: dict[str, list[Average]] = {}
     for each in found:
         if each.column is not None:
             columns.setdefault(each.column, []).append(each)
-    return sorted(
-        columns.values(),
-        key=lambda bands: -sum(each.observations for each in bands if not each.is_reproduced),
-    )
+    return sorted(columns.values(), key=lambda bands: -max(map(_misfit, bands)))
 
 
 def own_figures(found: Sequence[Average], design: Design) -> Iterator[str]:
-    """Gives the data's own figures for the columns where the model is furthest off, and then the warning."""
+    """Warns against the model, and gives the data's own figures for the columns where it is furthest off."""
+    yield (
+        "This model does not reproduce the data's own figures. Rely on those, which are not adjusted for "
+        "anything, and treat what the model says with doubt."
+    )
     for bands in _columns_by_misfit(found)[:_MOST_COLUMNS]:
         is_risk = bands[0].outcome.is_risk
         if len(bands) > _MOST_BANDS:
-            bands = sorted(bands, key=lambda each: (each.is_reproduced, -each.observations))
+            bands = sorted(bands, key=_misfit, reverse=True)
         own = (f"{_observed(each)} for {band_name(each.band)}" for each in bands)
         modelled = (beside(each.modelled.median, each.modelled, is_risk) for each in bands)
         yield (
             f"By {short(bands[0].column or '')}, the data's own {outcome_name(bands[0].outcome, design)} is "
             f"{listed(own, False, _MOST_BANDS)}. The model gives {listed(modelled, False, _MOST_BANDS)}."
         )
-    yield (
-        "This model does not reproduce the data's own figures. Rely on those, which are not adjusted for "
-        "anything, and treat what the model says below with doubt."
-    )
 
 
 def averages_section(found: Sequence[Average], design: Design) -> Section:

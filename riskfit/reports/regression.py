@@ -51,12 +51,22 @@ def _overall_sentence(job: Parent, overall: Average, design: Design) -> str:
     )
 
 
+def _is_far_off(overall: Average) -> bool:
+    """Tells whether the two intervals lie apart. Another fault may have taken that finding's place."""
+    data, model = overall.observed, overall.modelled
+    gaps = ((data.lower, model.upper), (model.lower, data.upper))
+    return any(lower is not None and upper is not None and lower > upper for lower, upper in gaps)
+
+
 def regression(job: Parent, is_rescored: bool = False) -> Report:
     """`is_rescored` where a study has a sounder score than the fit's own."""
     design, findings = stored_design(job.results), fit_findings(job.results)
     effects, prior_only = overview.main_effects(job), design.spec.prior_only
-    is_off = any(each.code in _NOT_REPRODUCED for each in findings)
-    own = averages(job, size_columns(design)) if is_off else averages_by(job, ()).answer
+    own = averages_by(job, ()).answer
+    is_off = not prior_only and (
+        _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
+    )
+    own = averages(job, size_columns(design)) if is_off else own
     answer = [_overall_sentence(job, own[0], design), *(own_figures(own, design) if is_off else ())]
     if prior_only:
         answer.append(PRIORS_ALONE)
@@ -92,5 +102,6 @@ def regression(job: Parent, is_rescored: bool = False) -> Report:
         INTERVALS,
         *([f"About each effect: {CAUTION[0].lower()}{CAUTION[1:]}"] if effects.answer else []),
     ]
-    findings += [each for effect in effects.answer for each in effect.findings if each not in findings]
+    of_effects = {each.detail: each for effect in effects.answer for each in effect.findings}
+    findings += [each for each in of_effects.values() if each not in findings]
     return Report(f"A model of {short(design.response.label)}", answer, evidence, findings, limits)

@@ -55,3 +55,11 @@ def test_steps_close_correlations_and_traits_of_groups_are_not_taken_for_derivat
     )
     fit = invent("x ~ age + old + older + near + lanes + yes + w + (1 | g)", "gaussian", data)
     assert derivations(fitted_to(fit.stored(), data)) == []
+
+
+def test_bands_of_the_variable_are_held_fixed_and_named():
+    data = DATA.with_columns(band=(AGE // 20).cast(str), odd=AGE % 2)
+    fit = invent("x ~ age + band + odd + t", "gaussian", data)
+    assert_describes((found := effect(fit, "age", 30, 60, data)).difference, 30 * fit["b_age"])
+    assert "'age' decides 'band', which" in found.findings[-1].detail
+    assert effect(fit, "t", 1, 2, data).findings == []

@@ -122,3 +122,16 @@ def test_a_trend_in_numbered_months_is_given_over_whole_years():
     data = DATA.with_columns(month=pl.int_range(120)).head(70)
     [found] = shown(invent("x ~ month + factor(month %% 12)", "gaussian", data), data)
     assert found.to - found.from_ == 36
+
+
+@pytest.mark.parametrize("right", ["I(x > 1.8)", "max(x - 1.8, 0)", "abs(x)", "x + x2"])
+def test_a_peak_or_a_threshold_in_the_tail_is_not_stepped_over(right):
+    data = DATA.with_columns(x2=pl.col("x") ** 2)
+    names = [
+        each.name
+        for each in invent(f"amount ~ {right}", "gaussian", data)
+        .built.design.layout.predictors[0]
+        .coefficients
+    ]
+    fit = invent(f"amount ~ {right}", "gaussian", data, dict.fromkeys(names, NOISE) | {names[-1]: 5 + NOISE})
+    assert max(each.difference.mean for each in shown(fit, data) if each.variable == "x") > 0.9

@@ -88,3 +88,19 @@ def test_folds_of_weighted_rows_do_not_favour_a_model_of_noise(api):
     found = api.get("/v1/comparisons", params={"jobs": ",".join(scored)}).json()
     assert found["best"] == scored[0]
     assert found["data"][1]["elpd_diff"] == pytest.approx(-50, abs=25)
+
+
+def test_a_report_opens_with_the_datas_own_figures_where_the_model_misses_them(api):
+    rng = np.random.default_rng(0)
+    n = np.resize([10, 200], 300)
+    data = pl.DataFrame({"n": n, "k": rng.binomial(n, np.where(n == 10, rng.beta(16, 4, 300), 0.3))})
+    job = fitted(api, data, "k | trials(n) ~ 1", "beta_binomial")
+    overall, warning, by_size, *_ = opening(api, job)
+    assert f"is {100 * data['k'].sum() / n.sum():.1f}%" in overall
+    assert warning.startswith("This model does not reproduce")
+    assert re.match(r"By n, the data's own .* is [78]\d.*for 10 and (29|30).*for 200", by_size)
+    page = html.unescape(api.get(f"{job}/report").text)
+    listed = re.findall(r"<strong>(?:Serious|Warning|Note)\.</strong> (.*?)</p>", page)
+    assert sorted(listed) == sorted(
+        each["detail"] for each in api.get(f"{job}/diagnostics").json()["findings"]
+    )
