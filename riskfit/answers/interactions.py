@@ -46,15 +46,18 @@ def splits(plan: EffectPlan) -> list[EffectPlan]:
     return found
 
 
+@np.errstate(all="ignore")
 def _gap(one: Estimate | None, other: Estimate | None, is_ratio: bool) -> tuple[float, bool] | None:
     """Returns how many SDs apart two effects are, taken as independent, and whether that is material."""
-    if not (one and other and one.median and other.median and one.sd and other.sd):
+    if one is None or other is None:
         return None
-    centres, sds = np.array([one.median, other.median]), np.array([one.sd, other.sd])
+    centres, sds = np.array([[one.median, other.median], [one.sd, other.sd]], dtype=float)
     if is_ratio:
         centres, sds = np.log(centres), sds / centres
-    gap = np.ptp(centres)
-    return float(gap / np.hypot(*sds)), bool(gap > (1 - _MATERIAL_SHARE) * np.abs(centres).max())
+    gap, sd = np.ptp(centres), np.hypot(*sds)
+    if not sd > 0:
+        return None
+    return float(gap / sd), bool(gap > (1 - _MATERIAL_SHARE) * np.abs(centres).max())
 
 
 def disagreement(subgroups: Sequence[Effect]) -> float:

@@ -66,6 +66,12 @@ def contrasts_of(fitted: Fitted, column: Input) -> list[tuple[Value, Value]]:
         return []
 
     distinct = values.unique().sort()
+    written = distinct.cast(pl.String) if column.type == "date" else distinct
+    if len(readers) == 1 and readers[0].levels and _is_seasonal(readers[0]):
+        # With no trend, the first value in each season stands for it.
+        [season] = _values(fitted.design, readers, distinct)
+        first, *others = written.gather(np.unique(season, return_index=True)[1])
+        return [(first, each) for each in others]
     running = np.cumsum(np.bincount(values.rank("dense").to_numpy() - 1, weights))
     shares = np.array([0.1, 0.5, 0.9] if _can_bend(fitted, column.name, readers) else [0.25, 0.75])
     stops = np.unique(np.searchsorted(running, shares * running[-1]))
@@ -77,8 +83,7 @@ def contrasts_of(fitted: Fitted, column: Input) -> list[tuple[Value, Value]]:
         stops = np.unique([0, *stops[1:-1], len(distinct) - 1])
     if seasons:
         stops = _in_one_season(fitted.design, seasons, distinct, stops)
-    chosen = distinct.gather(stops)
-    return list(pairwise(chosen.cast(pl.String) if column.type == "date" else chosen))
+    return list(pairwise(written.gather(stops)))
 
 
 def _can_bend(fitted: Fitted, column: str, readers: list[Variable]) -> bool:

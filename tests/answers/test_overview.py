@@ -135,3 +135,16 @@ def test_a_peak_or_a_threshold_in_the_tail_is_not_stepped_over(right):
     ]
     fit = invent(f"amount ~ {right}", "gaussian", data, dict.fromkeys(names, NOISE) | {names[-1]: 5 + NOISE})
     assert max(each.difference.mean for each in shown(fit, data) if each.variable == "x") > 0.9
+
+
+def test_a_slope_that_only_one_subgroup_has_is_given_by_subgroup():
+    found, _ = shown(invent("amount ~ t:yes", "gaussian", DATA, {"b_t:yes": 1 + NOISE}))
+    assert [each.difference.mean > 0 for each in found.data] == [False, True]
+
+
+def test_seasons_without_a_trend_are_each_set_against_the_first():
+    data = DATA.with_columns(day=pl.Series([date(2020, 1, 1) + timedelta(9 * at) for at in range(120)]))
+    found = shown(invent("x ~ factor(quarter(day))", "gaussian", data), data)
+    assert [(each.from_[:7], each.to[:7]) for each in found] == [
+        ("2020-01", f"2020-{m:02}") for m in (4, 7, 10)
+    ]
