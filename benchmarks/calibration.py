@@ -26,6 +26,8 @@ from riskfit.draws import Draws
 from riskfit.engine.build import SOURCE, sampler_program
 from riskfit.engine.fit import fit
 from riskfit.families import FAMILIES
+from riskfit.families.family import specific_name
+from riskfit.families.links import LINKS
 from riskfit.jobs import Sampler
 from riskfit.posterior.distributions import distributions
 
@@ -45,6 +47,18 @@ CASES = {name: (name, "x + (1 | g)", {}) for name in FAMILIES} | {
     "nested": ("poisson", "x + (1 | g/sub)", {}),
     "crossed": ("negbinomial", "x + (1 | g) + (1 | h)", {}),
     "smooth": ("gaussian", "s(x, k=6) + (1 | g)", {"priors": {"sds": "normal(0, 0.5)"}}),
+    "tight_counts": (
+        "com_poisson",
+        "x + (1 | g)",
+        {"priors": {"Intercept": "normal(4, 1)", "shape": "lognormal(3, 1)"}},
+    ),
+    "by_threshold": ("sratio", "z + cs(x + f) + (1 | g)", {}),
+    "heavy_tailed": (
+        "binomial",
+        "x + (1 | gr(g:h, dist='student'))",
+        {"priors": {"df": "lognormal(1.5, 1)"}},
+    ),
+    "heavy_slopes": ("gaussian", "x + (1 + x | gr(g, dist='student'))", {"priors": {"cor": "lkj(2)"}}),
 }
 
 
@@ -79,20 +93,31 @@ def lkj(rng, size, eta):
 
 
 def true_values(rng, layout):
-    (predictor,) = layout.predictors
-    truth = {slope.name: from_prior(rng, slope) for slope in predictor.coefficients}
-    at_means = np.dot(list(truth.values()), predictor.column_means)
+    family, predictor = FAMILIES[layout.family], layout.predictors[0]
+    truth = {slope.name: from_prior(rng, slope) for each in layout.predictors for slope in each.coefficients}
+    at_means = {
+        each.parameter: np.dot([truth[slope.name] for slope in each.coefficients], each.column_means)
+        for each in layout.predictors
+    }
     if predictor.intercept:
-        truth[predictor.intercept.name] = from_prior(rng, predictor.intercept) - at_means
-    cuts = sorted(from_prior(rng, threshold) + at_means for threshold in layout.thresholds)
+        truth[predictor.intercept.name] = from_prior(rng, predictor.intercept) - at_means["mu"]
+    cuts = [
+        from_prior(rng, threshold) + at_means["mu"] + at_means.get(specific_name(k), 0)
+        for k, threshold in enumerate(layout.thresholds)
+    ]
+    cuts = cuts if family.ordinal and family.ordinal.is_sequential else sorted(cuts)
     truth |= dict(zip((threshold.name for threshold in layout.thresholds), cuts, strict=True))
-    truth |= {one.name: from_prior(rng, one, above=float(one.name == "nu")) for one in layout.constants}
+    for constant, extra in zip(layout.constants, family.extras, strict=True):
+        truth[constant.name] = from_prior(rng, constant, above=LINKS[extra.link].limits[0])
     for term in predictor.groups:
         sds = np.array([from_prior(rng, sd, above=0) for sd in term.sds])
         correlation = lkj(rng, len(sds), term.lkj)
         effects = rng.multivariate_normal(
             np.zeros(len(sds)), correlation * np.outer(sds, sds), len(term.levels)
         )
+        if term.df:
+            df = truth[term.df.name] = from_prior(rng, term.df, above=1)
+            effects *= np.sqrt(df / rng.chisquare(df, (len(effects), 1)))
         truth |= dict(zip((sd.name for sd in term.sds), sds, strict=True))
         truth |= dict(zip(term.correlations, correlation[np.tril_indices(len(sds), -1)], strict=True))
         truth |= dict(zip(np.ravel(term.effects), effects.T.ravel(), strict=True))

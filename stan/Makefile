@@ -20,7 +20,7 @@ model.o: model.cpp model.hpp regression_generated.hpp bundle.hpp likelihood.hpp 
 chain.o: chain.cpp metric.hpp model.hpp bundle.hpp likelihood.hpp
 	$(CXX) $(FLAGS) $(STAN_FLAGS) -c $< -o $@
 
-likelihood.o: likelihood.cpp likelihood.hpp families.hpp special.hpp batch.hpp bundle.hpp
+likelihood.o: likelihood.cpp likelihood.hpp families.hpp com_poisson.hpp special.hpp batch.hpp bundle.hpp
 	$(CXX) $(FLAGS) -O3 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Its loops are too short to gain from vectors.

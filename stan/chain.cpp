@@ -67,7 +67,7 @@ class Chain : stan::mcmc::base_nuts<Target, Hamiltonian, stan::mcmc::expl_leapfr
 
   // Overdispersed: uniform on (-2, 2) in units of the posterior's scale, or nearer where that has no density.
   void start(const Bundle& data) {
-    target_.metric.scale_by_curvature(target_.model, size() - data.integer("n_latent"));
+    target_.metric.scale_by_curvature(target_.model, data.integer("run.hyperparameters"));
     for (double radius = 2; radius > 1e-6; radius /= 2) {
       for (double& coordinate : z_.q) coordinate = radius * (2 * rand_uniform_() - 1);
       hamiltonian_.update_potential_gradient(z_, logger_);

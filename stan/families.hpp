@@ -1,12 +1,13 @@
 // Each family's log density and gradient on a batch of cells, without the terms that hold no parameter.
 #pragma once
 
+#include "com_poisson.hpp"
 #include "special.hpp"
 
 namespace riskfit {
 
 // The order of KERNELS and ZEROS in riskfit/engine/kernel.py.
-enum class Kernel { binomial, beta_binomial, poisson, negbinomial, gaussian, student, gamma, cumulative };
+enum class Kernel { binomial, beta_binomial, poisson, negbinomial, gaussian, student, gamma, cumulative, com_poisson };
 enum class Zeros { plain, inflated, hurdle };
 
 // A family reads up to three linear predictors. An ordered one has thresholds in the last two.
@@ -131,6 +132,12 @@ inline Terms gamma(const Batch& log_y, const Batch& eta, const Extras& extras) {
   return {extras.normaliser.value + fit, {extras.dispersion * excess, extras.normaliser.slope + fit, 0.0}};
 }
 
+inline Terms conway_maxwell(const Batch& y, const Batch& eta, const Extras& extras) {
+  const Batch above_least = min(extras.dispersion, 1e43);
+  const auto found = com_poisson::evaluate(y, eta, com_poisson::LEAST_SHAPE + above_least);
+  return {found.value, {found.d_eta, found.d_shape * above_least, 0.0}};
+}
+
 // The probability between two thresholds, taken in the nearer tail so that neither end rounds to one.
 inline Terms cumulative(Link link, const Cells& cells, const Batch& eta, const Extras& thresholds) {
   const Batch from = thresholds.log_dispersion - eta;
@@ -151,6 +158,7 @@ RISKFIT_INLINE Terms evaluate(const Family& family, const Cells& cells, bool all
     case Kernel::student: return location_scale(family, cells, eta, extras);
     case Kernel::gamma: return gamma(cells.y, eta, extras);
     case Kernel::cumulative: return cumulative(family.link, cells, eta, extras);
+    case Kernel::com_poisson: return conway_maxwell(cells.y, eta, extras);
     default: return count_with_zeros(family, cells, all_zero, eta, extras);
   }
 }

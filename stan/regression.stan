@@ -1,4 +1,4 @@
-// Every regression: the family, design, groups and priors are data. riskfit/engine/program_data.py writes them.
+// Every regression: the family, design, groups and priors are data. riskfit/engine/program.py writes them.
 functions {
   // The two fused nodes, in model.cpp.
   // Gives x, then its log Jacobian plus the quadratic part of the group effects' normal density.
@@ -27,22 +27,27 @@ data {
   int n_sds;
   int n_correlations;
   int n_constants;
+  int n_dfs;          // one for each Student group term
+  int n_weights;      // one for each level of those terms
   int n_hyper;        // what `whiten` takes: a scale, a shift for each constant, the terms' precision matrices
 
   array[n_terms] int term_size;
   array[n_terms] int term_levels;
   vector[n_terms] term_lkj;
+  array[n_terms] int term_weights; // how many weights come before a Student term's own; -1 for a normal term
+  array[n_dfs] int df_levels;
 
-  // For the coefficients, the SDs, then the constants.
-  array[n_coefficients + n_sds + n_constants] int prior_code;
-  matrix[n_coefficients + n_sds + n_constants, 3] prior_arguments;
+  // For the coefficients, the SDs, the constants, then the degrees of freedom.
+  array[n_coefficients + n_sds + n_constants + n_dfs] int prior_code;
+  matrix[size(prior_code), 3] prior_arguments;
   // An intercept's prior is on its value with the columns at their means: itself plus this times the coefficients.
   matrix[n_intercepts, n_coefficients] to_means;
 
   vector[n_coefficients] centre; // x holds the coefficients' distances from this
   vector[max(n_thresholds - 1, 0)] gap_scale;
   vector[n_sds] sd_scale;
-  array[n_constants] int constant_link; // 1 log, 2 logit, 3 log(x - 1)
+  array[n_constants] int constant_is_share;
+  vector[n_constants] constant_least;
 
   // A constant's shift is softplus(slope * constant + knee) - base. The dispersion's sets the information's scale.
   vector[n_constants] shift_slope;
@@ -54,24 +59,28 @@ parameters {
   vector[n_sds] free_sd;
   vector[n_correlations] free_correlation;
   vector[n_constants] free_constant;
+  vector[n_dfs] free_df;
   vector[n_latent] e;
+  vector[n_weights] free_weight;
 }
 transformed parameters {
   vector[n_coefficients] coefficients;
   vector[n_sds] sds;
   vector[n_correlations] correlations;
   vector[n_constants] constants;
+  vector[n_dfs] dfs;
   vector[n_latent - n_coefficients] effects;
+  vector[n_weights] log_weights;
   real log_adjustment = 0; // the Jacobians, the group effects' density and the LKJ priors
   {
     vector[n_hyper] hyper;
     for (k in 1 : n_constants) {
       real free = free_constant[k];
-      if (constant_link[k] == 2) {
+      if (constant_is_share[k]) {
         constants[k] = inv_logit(free);
         log_adjustment += free - 2 * log1p_exp(free);
       } else {
-        constants[k] = exp(free) + (constant_link[k] == 3);
+        constants[k] = exp(free) + constant_least[k];
         log_adjustment += free;
       }
       hyper[1 + k] = log1p_exp(shift_slope[k] * free + shift_knee[k]) - shift_base[k];
@@ -83,6 +92,21 @@ transformed parameters {
       real unit = log1p_exp(free_sd[k]);
       sds[k] = sd_scale[k] * unit;
       log_adjustment += free_sd[k] - unit;
+    }
+
+    // A Student effect is a normal one whose precision is multiplied by a gamma(df / 2, df / 2) weight. This map
+    // makes the weight's free parameter nearly standard normal at any df. Its slope is exp(-bent) / sqrt(df / 2).
+    int w = 0;
+    for (k in 1 : n_dfs) {
+      dfs[k] = 1 + exp(free_df[k]);
+      real half = dfs[k] / 2;
+      vector[df_levels[k]] bent = asinh(segment(free_weight, w + 1, df_levels[k]) / (3 * sqrt(half)));
+      vector[df_levels[k]] own = 1.5 * bent - 0.75 * expm1(-2 * bent);
+      // Stirling's series takes over before the plain form cancels.
+      real normaliser = half < 1e4 ? (half - 0.5) * log(half) - half - lgamma(half) : -0.5 * log(2 * pi()) - inv(12 * half);
+      log_adjustment += free_df[k] + df_levels[k] * normaliser + half * sum(own - expm1(own)) - sum(bent);
+      log_weights[w + 1 : w + df_levels[k]] = own;
+      w += df_levels[k];
     }
 
     int s = 0;
@@ -127,6 +151,15 @@ transformed parameters {
           }
         }
       }
+      if (term_weights[t] >= 0) {
+        // Each entry of the precision matrix becomes one for each level.
+        int entries = (size * (size + 1)) %/% 2;
+        vector[entries] shared = segment(hyper, h - entries + 1, entries);
+        vector[term_levels[t]] own = segment(log_weights, term_weights[t] + 1, term_levels[t]);
+        hyper[h - entries + 1 : h + entries * (term_levels[t] - 1)] = to_vector(exp(own) * shared');
+        h += entries * (term_levels[t] - 1);
+        log_adjustment += 0.5 * size * sum(own);
+      }
       s += size;
     }
 
@@ -145,12 +178,13 @@ transformed parameters {
 }
 model {
   target += log_adjustment + fused_log_likelihood(coefficients, effects, free_constant);
-  for (k in 1 : n_coefficients + n_sds + n_constants) {
+  for (k in 1 : size(prior_code)) {
     real value;
     if (k <= n_intercepts) value = coefficients[k] + dot_product(to_means[k], coefficients);
     else if (k <= n_coefficients) value = coefficients[k];
     else if (k <= n_coefficients + n_sds) value = sds[k - n_coefficients];
-    else value = constants[k - n_coefficients - n_sds];
+    else if (k <= n_coefficients + n_sds + n_constants) value = constants[k - n_coefficients - n_sds];
+    else value = dfs[k - n_coefficients - n_sds - n_constants];
     target += log_prior(value, prior_code[k], prior_arguments[k, 1], prior_arguments[k, 2], prior_arguments[k, 3]);
   }
 }

@@ -16,7 +16,7 @@ from riskfit.design.matrices import Observations
 from riskfit.design.moments import moments
 from riskfit.design.parameters import lay_out
 from riskfit.design.priors import parse_priors
-from riskfit.design.recipes import check_totals, group_key, make_recipe
+from riskfit.design.recipes import check_totals, group_key, make_recipes
 from riskfit.design.response import check_response_options, frequency_weights, learn_response, trial_counts
 from riskfit.design.rows import Rows
 from riskfit.design.selection import select_rows, side_expressions
@@ -89,10 +89,12 @@ def _encode(
     if not weights.any():
         raise InputError("no_rows", "Every row has zero trials or zero exposure, so there is nothing to fit.")
     encoder = Encoder(family, _variables(sides, rows, weights, spec.missing == "level"), rows)
-    recipes = []
+    recipes, thresholds = [], len(response.levels.labels) - 1 if response.levels else 0
     for parameter, side in sides.items():
         with pointing(*formula_path(parameter)):
-            recipes.append(make_recipe(parameter, side, tuple(map(source, offsets[parameter])), encoder))
+            recipes += make_recipes(
+                parameter, side, tuple(map(source, offsets[parameter])), encoder, thresholds
+            )
     check_totals(recipes, encoder.variables)
     observations = encoder.observations(recipes, response)
     spreads = [moments(columns.population, weights) for columns in observations.matrices.predictors]

@@ -15,7 +15,7 @@ from riskfit.design.separation import separation_findings
 from riskfit.design.training import Training
 from riskfit.design.wording import listed, owned
 from riskfit.errors import InputError
-from riskfit.families.family import Family
+from riskfit.families.family import Family, specific_threshold
 from riskfit.findings import Finding
 
 # On a log scale, offsets this far apart mean exposures in a ratio of 1e11.
@@ -29,6 +29,8 @@ def design_findings(training: Training) -> Iterator[Finding]:
     yield from _response_findings(training)
     predictors = training.observations.matrices.predictors
     for recipe, columns, spread in zip(training.recipes, predictors, training.moments, strict=True):
+        if specific_threshold(recipe.parameter):
+            continue  # it has the first threshold's columns
         yield from _constant_findings(recipe, spread)
         yield from _collinear_findings(recipe, spread)
         yield from _group_findings(training, recipe, columns)
@@ -150,7 +152,9 @@ def _group_findings(training: Training, recipe: Recipe, columns: PredictorColumn
 
 def _has_own_noise(training: Training) -> bool:
     family = training.encoder.family
-    return family.support in ("binary", "ordered") or any(extra.link == "log" for extra in family.extras)
+    return family.support in ("binary", "ordered") or any(
+        extra.role == "dispersion" for extra in family.extras
+    )
 
 
 def _determines(level: Ints, other: Ints | Floats) -> bool:

@@ -15,10 +15,12 @@ from riskfit.design.matrices import Observations
 from riskfit.design.moments import Moments
 from riskfit.design.variables import Values
 from riskfit.expressions.summaries import mean, sd
-from riskfit.families.family import Extra, Family
+from riskfit.families.family import Extra, Family, Ordinal
 from riskfit.families.links import LINKS
 
 LKJ = Prior(distribution="lkj", arguments=(1.0,))
+# Of a Student group term. Half of it is below 5, where a level that is far out is left there.
+DF = Prior(distribution="lognormal", arguments=(1.5, 1.0))
 # Of intercepts, thresholds and coefficients, in units of the linear predictor.
 _WIDTH = 5.0
 
@@ -78,9 +80,8 @@ def intercept_prior(scale: Scale) -> Prior:
     return scale.intercept or _student(3, scale.centre, _WIDTH * scale.unit)
 
 
-def threshold_priors(link: str, scale: Scale, response: Floats, weights: Floats, levels: int) -> list[Prior]:
-    counts = np.bincount(response.astype(np.int64), weights, minlength=levels) + 0.5
-    centres = LINKS[link].forward(np.minimum(np.cumsum(counts)[:-1] / counts.sum(), 1 - 1e-15))
+def threshold_priors(ordinal: Ordinal, link: str, scale: Scale, rows_by_level: Floats) -> list[Prior]:
+    centres = LINKS[link].forward(np.minimum(ordinal.threshold_shares(rows_by_level + 0.5), 1 - 1e-15))
     return [_student(3, centre + scale.centre, _WIDTH) for centre in centres]
 
 

@@ -10,6 +10,7 @@ from riskfit.design.layout import Layout
 from riskfit.design.levels import Levels
 from riskfit.design.spec import RegressionSpec
 from riskfit.expressions.values import ValueType
+from riskfit.formula.terms import Distribution
 from riskfit.jobs import Input
 from riskfit.records import Record
 
@@ -54,6 +55,7 @@ class Grouping(Record):
     intercept: bool
     terms: tuple[Term, ...]
     correlated: bool
+    distribution: Distribution = "gaussian"
 
 
 class Recipe(Record):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats, Ints
 from riskfit.design.bases import spline_columns
-from riskfit.design.design import Design, Grouping, Recipe, Response, Variable
+from riskfit.design.design import Design, Grouping, Recipe, Response, Term, Variable
 from riskfit.design.group_means import group_mean_values
 from riskfit.design.groups import group_levels, memberships
 from riskfit.design.limits import MAX_CELLS, check_size
@@ -76,6 +77,7 @@ class Encoder:
     allow_new_groups: bool = False
     values: dict[str, Values] = field(default_factory=dict)
     _members: dict[tuple[str, ...], tuple[Ints, list[str]]] = field(default_factory=dict)
+    _matrices: dict[tuple[Term, ...], csr_array] = field(default_factory=dict)
 
     def members(self, keys: tuple[str, ...]) -> tuple[Ints, list[str]]:
         if keys not in self._members:
@@ -110,9 +112,12 @@ class Encoder:
             for key in term.variables:
                 if key not in self.values:
                     self.values[key] = self._values(self.variables[key])
+        # Every threshold has the same cs() terms.
+        if recipe.terms not in self._matrices:
+            self._matrices[recipe.terms] = term_matrix(recipe.terms, self.variables, self.values, self.rows)
         smooths = [self.variables[key] for key in recipe.smooths]
         return PredictorColumns(
-            population=term_matrix(recipe.terms, self.variables, self.values, self.rows),
+            population=self._matrices[recipe.terms],
             groups=tuple(self._group(grouping) for grouping in recipe.groupings),
             smooths=tuple(
                 spline_columns(s.spline, self.rows.numbers(parse(s.expression))) for s in smooths if s.spline

@@ -3,6 +3,7 @@
 Every name is the one that users see, such as `b_zi_mined[yes]` or `r_site[R-1,Intercept]`.
 """
 
+from riskfit.families.family import specific_name
 from riskfit.records import Record
 
 # Group effects and smooths' weights: they are many, and an SD governs them in place of a prior of their own.
@@ -20,7 +21,7 @@ class Parameter(Record):
 
 
 class GroupTerm(Record):
-    """Each level has a vector of effects from one multivariate normal."""
+    """Each level has a vector of effects from one multivariate normal or, with `df`, one multivariate t."""
 
     group: str
     levels: tuple[str, ...]
@@ -29,6 +30,7 @@ class GroupTerm(Record):
     correlations: tuple[str, ...]
     lkj: float
     effects: tuple[tuple[str, ...], ...]  # coefficients × levels
+    df: Parameter | None = None  # above 1
 
 
 class Smooth(Record):
@@ -41,7 +43,7 @@ class Smooth(Record):
 class Predictor(Record):
     """The linear predictor of one of the family's parameters."""
 
-    parameter: str  # "mu", or an extra such as "zi"
+    parameter: str  # "mu", an extra such as "zi", or "cs1" for the first threshold's own terms
     # Its prior is on the value with every column at its mean; its draws are of the value with them at zero.
     intercept: Parameter | None
     coefficients: tuple[Parameter, ...]
@@ -53,10 +55,20 @@ class Predictor(Record):
 class Layout(Record):
     family: str
     link: str
-    predictors: tuple[Predictor, ...]  # "mu" first, then the extras that have a formula
+    predictors: tuple[Predictor, ...]  # "mu" first, then the extras that have a formula or each threshold's
     constants: tuple[Parameter, ...]  # the extras that have none, on their natural scale
     # An ordered response has these in place of mu's intercept, with priors and draws meant in the same way.
     thresholds: tuple[Parameter, ...]
+
+    def intercepts_of(self, predictor: Predictor) -> tuple[tuple[Parameter, ...], int]:
+        """Those whose priors hold with its columns at their means, and the sign with which it moves them."""
+        if predictor.intercept:
+            return (predictor.intercept,), 1
+        # The linear predictor is taken away from a threshold.
+        own = [
+            each for k, each in enumerate(self.thresholds) if predictor.parameter in ("mu", specific_name(k))
+        ]
+        return tuple(own), -1
 
     def classes(self) -> dict[str, str]:
         """Every parameter's name and class, in the order of summaries and draws."""
@@ -68,6 +80,7 @@ class Layout(Record):
             **{parameter.name: "b" for p in self.predictors for parameter in p.coefficients},
             **{sd.name: "sd" for term in groups for sd in term.sds},
             **{name: "cor" for term in groups for name in term.correlations},
+            **{term.df.name: "df" for term in groups if term.df},
             **{smooth.sd.name: "sds" for smooth in smooths},
             **{parameter.name: parameter.name for parameter in self.constants},
             **{name: "r" for term in groups for names in term.effects for name in names},

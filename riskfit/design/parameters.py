@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats
@@ -16,6 +17,7 @@ from riskfit.design.moments import Moments, moments
 from riskfit.design.priors import Slot, choose, resolved_priors
 from riskfit.design.recipes import varying_names
 from riskfit.design.training import Training
+from riskfit.families.family import specific_threshold
 
 
 def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dict[str, str]]:
@@ -37,20 +39,21 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
     register.taken.update(f"b_{recipe.parameter}" for recipe in training.recipes[1:])
 
     thresholds = []
-    if family.support == "ordered" and training.response.levels:
-        count = len(training.response.levels.labels)
-        priors = defaults.threshold_priors(link, scales["mu"], observations.response, weights, count)
+    if family.ordinal and training.response.levels:
+        by_level = np.bincount(
+            observations.response.astype(np.int64), weights, len(training.response.levels.labels)
+        )
+        priors = defaults.threshold_priors(family.ordinal, link, scales["mu"], by_level.astype(float))
         thresholds = [
             register.add(f"b_Intercept[{k}]", ["Intercept"], "real", p) for k, p in enumerate(priors, 1)
         ]
+    # An ordered response's thresholds are the intercepts of all its linear predictors.
     intercepts = [
-        register.intercept(recipe, scales[recipe.parameter])
-        if not (thresholds and recipe.parameter == "mu")
-        else None
+        None if thresholds else register.intercept(recipe, scales[recipe.parameter])
         for recipe in training.recipes
     ]
     parts = zip(training.recipes, intercepts, observations.matrices.predictors, training.moments, strict=True)
-    predictors = [register.predictor(scales[part[0].parameter], *part) for part in parts]
+    predictors = [register.predictor(scales.get(part[0].parameter, scales["mu"]), *part) for part in parts]
     constants = [
         register.add(
             extra.name,
@@ -119,7 +122,7 @@ class _Register:
         )
         names = [(name, term.label) for term in recipe.terms for name in term.coefficients]
         coefficients = [
-            self.add(f"b{tag}_{name}", [f"b{tag}_{term}", f"b{tag}"], "real", prior)
+            self.add(*_coefficient_keys(recipe, name, term), "real", prior)
             for (name, term), prior in zip(names, priors, strict=True)
         ]
         groups = [
@@ -165,6 +168,7 @@ class _Register:
         correlations = [self.name(f"cor_{group}__{a}__{b}") for a, b in pairs]
         # One prior covers a whole matrix, so a correlation's own name is a key only where it is alone.
         keys = [*correlations[: len(correlations) == 1], f"cor_{owner}", f"cor{tag}", "cor"]
+        is_student = grouping.distribution == "student"
         return GroupTerm(
             group=group,
             levels=grouping.levels,
@@ -175,6 +179,7 @@ class _Register:
                 tuple(self.name(f"r_{owner}[{level},{name}]") for level in grouping.levels)
                 for name in varying
             ),
+            df=self.add(f"df_{owner}", [f"df{tag}", "df"], "positive", defaults.DF) if is_student else None,
         )
 
     def _carriers(self, terms: Sequence[Term], intercept: bool) -> slice | None:
@@ -191,3 +196,11 @@ class _Register:
 
 def _tag(recipe: Recipe) -> str:
     return "" if recipe.parameter == "mu" else f"_{recipe.parameter}"
+
+
+def _coefficient_keys(recipe: Recipe, name: str, term: str) -> tuple[str, list[str]]:
+    """A coefficient's name, and the broader keys that reach its prior."""
+    if (threshold := specific_threshold(recipe.parameter)) is not None:
+        return f"bcs_{name}[{threshold + 1}]", [f"bcs_{name}", f"bcs_{term}", "bcs", "b"]
+    tag = _tag(recipe)
+    return f"b{tag}_{name}", [f"b{tag}_{term}", f"b{tag}"]

@@ -7,6 +7,7 @@ from riskfit.design.encoding import Encoder
 from riskfit.design.limits import MAX_COEFFICIENTS, MAX_EFFECTS, MAX_GROUP_TERMS, MAX_VARYING, check_size
 from riskfit.design.terms import code_terms
 from riskfit.errors import InputError
+from riskfit.families.family import specific_name
 from riskfit.formula.terms import Side, Varying, term_label
 from riskfit.formula.variables import Variable as Written
 
@@ -22,7 +23,10 @@ def varying_names(grouping: Grouping) -> list[str]:
     ]
 
 
-def make_recipe(parameter: str, side: Side, offsets: tuple[str, ...], encoder: Encoder) -> Recipe:
+def make_recipes(
+    parameter: str, side: Side, offsets: tuple[str, ...], encoder: Encoder, thresholds: int
+) -> list[Recipe]:
+    """The formula's own and then, if it has cs() terms, one for each threshold."""
     if not (side.intercept or side.terms or side.varying):
         raise InputError(
             "bad_term", "The formula has nothing to estimate. For an intercept alone, write '~ 1'."
@@ -30,14 +34,22 @@ def make_recipe(parameter: str, side: Side, offsets: tuple[str, ...], encoder: E
     check_size(len(side.varying), MAX_GROUP_TERMS, "group terms in one formula", "Use fewer.")
     groupings = tuple(_grouping(varying, encoder) for varying in side.varying)
     _refuse_repeats(groupings)
-    return Recipe(
+    coded = list(zip(side.terms, code_terms(side.terms, side.intercept, encoder.variables), strict=True))
+    own = Recipe(
         parameter=parameter,
         intercept=side.intercept,
-        terms=code_terms(side.terms, side.intercept, encoder.variables),
+        terms=tuple(term for written, term in coded if written not in side.specific),
         groupings=groupings,
         smooths=tuple(term[0].key for term in side.terms if term[0].form == "smooth"),
         offsets=offsets,
     )
+    specific = tuple(term for written, term in coded if written in side.specific)
+    return [own] + [
+        Recipe(
+            parameter=specific_name(k), intercept=True, terms=specific, groupings=(), smooths=(), offsets=()
+        )
+        for k in range(thresholds if specific else 0)
+    ]
 
 
 def check_totals(recipes: Sequence[Recipe], variables: Mapping[str, Variable]) -> None:
@@ -63,6 +75,7 @@ def _grouping(varying: Varying, encoder: Encoder) -> Grouping:
         intercept=varying.intercept,
         terms=code_terms(varying.terms, varying.intercept, encoder.variables),
         correlated=varying.correlated,
+        distribution=varying.distribution,
     )
     advice = "For a factor f with many levels, write (1 | group:f) in place of (f | group)."
     check_size(len(varying_names(grouping)), MAX_VARYING, f"coefficients that vary by '{name}'", advice)

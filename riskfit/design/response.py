@@ -35,12 +35,14 @@ def check_response_options(formula: Formula, spec: RegressionSpec, family: Famil
     if spec.event is not None and family.support != "binary":
         raise InputError("bad_option", "Only the family bernoulli takes an event. Remove it.", "/event")
     if spec.levels is not None and family.support != "ordered":
-        raise InputError("bad_option", "Only the family cumulative takes levels. Remove them.", "/levels")
+        raise InputError("bad_option", "Only cumulative and sratio take levels. Remove them.", "/levels")
     if family.support == "ordered" and not formula.side.intercept:
-        detail = (
-            "A cumulative model's thresholds are its intercepts and cannot be removed. Leave out 0 or -1."
-        )
+        detail = "An ordered model's thresholds are its intercepts and cannot be removed. Leave out 0 or -1."
         raise InputError("bad_term", detail, "/formula")
+    if formula.side.specific and not (family.ordinal and family.ordinal.is_sequential):
+        why = "its probabilities could fall below zero" if family.ordinal else "it has no thresholds"
+        detail = f"The family {family.name} takes no cs(), since {why}. For ordered levels, use sratio."
+        raise InputError("bad_term", detail, "/family")
 
 
 def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows: Rows) -> Response:

@@ -13,6 +13,7 @@ from riskfit.design.moments import Moments
 from riskfit.design.training import Training
 from riskfit.design.wording import listed, owned
 from riskfit.expressions.values import label
+from riskfit.families.family import specific_threshold
 from riskfit.findings import Finding
 
 # Combinations of predictors are searched only within these, since the search runs while the caller waits.
@@ -59,6 +60,11 @@ def _outcome(training: Training, parameter: str) -> _Outcome | None:
     y, trials = training.observations.response, training.observations.matrices.trials
     if parameter in ("zi", "hu"):
         return _Outcome(used, y[used] > 0, y[used] == 0, ("counts above zero", "counts of zero"))
+    if (step := specific_threshold(parameter)) is not None and training.response.levels:
+        name, reached = training.response.levels.names[step], used & (y >= step)
+        stops = y[reached] == step
+        words = (f"no level above '{name}'", f"no level of '{name}'")
+        return _Outcome(reached, stops, ~stops, words) if stops.any() and not stops.all() else None
     if parameter != "mu" or not family.is_discrete:
         return None
     if family.support == "ordered":

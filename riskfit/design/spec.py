@@ -15,7 +15,13 @@ from riskfit.records import Request
 
 Label = bool | int | float | str
 
-_OTHER_NAMES = {"normal": "gaussian", "logistic": "bernoulli", "ordinal": "cumulative", "nb": "negbinomial"}
+_OTHER_NAMES = {
+    "normal": "gaussian",
+    "logistic": "bernoulli",
+    "ordinal": "cumulative",
+    "nb": "negbinomial",
+    "cmp": "com_poisson",
+}
 
 
 class RegressionSpec(Request):
@@ -40,7 +46,7 @@ class RegressionSpec(Request):
         description="Refuse missing values, make a missing category a level, or drop the rows.",
     )
     levels: list[Label] | None = Field(
-        default=None, max_length=1000, description="A cumulative response's levels, from lowest to highest."
+        default=None, max_length=1000, description="An ordered response's levels, from lowest to highest."
     )
 
 
@@ -80,4 +86,6 @@ def extra_sides(spec: RegressionSpec, family: Family) -> dict[str, Side]:
                 detail = f"'{name[:80]}' is not a parameter of {family.name} that takes a formula.{hint}"
                 raise InputError("unknown_parameter", detail)
             sides[name] = parse_parameter_formula(name, text)
+            if sides[name].specific:
+                raise InputError("bad_term", "cs() belongs in the main formula of the family sratio.")
     return {name: sides[name] for name in allowed if name in sides}

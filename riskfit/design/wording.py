@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from riskfit.families.family import specific_threshold
+
 
 def listed(items: Iterable[str], quote: bool = True, most: int = 8) -> str:
     """'a', 'b' and 3 more"""
@@ -16,4 +18,6 @@ def chance(probability: float) -> str:
 
 
 def owned(parameter: str) -> str:
+    if specific_threshold(parameter) is not None:
+        return " in cs()"
     return "" if parameter == "mu" else f" in the formula for {parameter}"

@@ -8,8 +8,10 @@ import polars as pl
 from riskfit.arrays import Floats, Ints
 from riskfit.design.layout import Layout
 from riskfit.design.matrices import Observations
-from riskfit.engine.channels import MU, Channel
+from riskfit.engine.channels import MU, Channel, channels, step_channel
+from riskfit.engine.latent import Latent
 from riskfit.families import FAMILIES
+from riskfit.families.counts import BINOMIAL
 from riskfit.families.family import Family
 
 
@@ -29,16 +31,30 @@ class Cells:
 
 
 def informative_rows(
-    layout: Layout, observations: Observations, channels: dict[int, Channel], prior_only: bool
+    layout: Layout, observations: Observations, latent: Latent, shifts: Floats, prior_only: bool
 ) -> Cells:
     """A cell for each row, less those that add nothing to the likelihood."""
     family, y, n = FAMILIES[layout.family], observations.response, observations.matrices.trials
-    adds = (n > 0) & (observations.weights > 0) & ~np.isneginf(channels[MU].offset) & (not prior_only)
+    offset, weights = observations.matrices.predictors[0].offset, observations.weights
+    adds = (n > 0) & (weights > 0) & ~np.isneginf(offset) & (not prior_only)
+    if family.ordinal and family.ordinal.is_sequential:
+        # A row is one trial at each threshold that it reached: did it stop there?
+        step, rows = np.nonzero(adds & (y >= np.arange(len(layout.thresholds))[:, None]))
+        channel = step_channel(layout, observations, latent, shifts, rows, step)
+        return Cells(
+            BINOMIAL,
+            layout.link,
+            (y[rows] == step).astype(float),
+            np.ones(len(rows)),
+            weights[rows],
+            {MU: channel},
+        )
+    found = channels(layout, observations, latent, shifts)
     if family.name == "lognormal":
         family, y = FAMILIES["gaussian"], np.log(y)
     if family.kernel in ("gaussian", "cumulative"):
         n = np.full(len(y), float(len(layout.thresholds)))
-    return Cells(family, layout.link, y, n, observations.weights, channels).take(np.flatnonzero(adds))
+    return Cells(family, layout.link, y, n, weights, found).take(np.flatnonzero(adds))
 
 
 def _equal_rows(columns: list[Floats | Ints]) -> tuple[Ints, Ints]:

@@ -108,12 +108,10 @@ def centring(layout: Layout, observations: Observations, latent: Latent) -> Cent
     shifts = np.zeros(len(latent.coefficients))
     to_zero, to_means = np.zeros((2, latent.intercepts, len(shifts)))
     for predictor, columns in zip(layout.predictors, observations.matrices.predictors, strict=True):
-        if predictor.intercept:
-            intercepts, sign = latent.of((predictor.intercept,)), 1
-        elif predictor.parameter == "mu" and layout.thresholds:
-            intercepts, sign = latent.of(layout.thresholds), -1
-        else:
+        moved, sign = layout.intercepts_of(predictor)
+        if not moved:
             continue
+        intercepts = latent.of(moved)
         slopes, means = latent.of(predictor.coefficients), np.array(predictor.column_means)
         shifts[slopes] = np.where(_dense_columns(columns.population), means, 0)
         to_zero[np.ix_(intercepts, slopes)] = -sign * shifts[slopes]
@@ -138,3 +136,25 @@ def channels(
             position = bounds[observations.response.astype(np.int64) + side]
             found[channel] = replace(bare, lookups=(Lookup(position, np.ones(count)),))
     return dict(sorted(found.items()))
+
+
+def step_channel(
+    layout: Layout, observations: Observations, latent: Latent, shifts: Floats, rows: Ints, step: Ints
+) -> Channel:
+    """Threshold less eta, at these steps of these rows of a sequential model."""
+    pairs = list(zip(layout.predictors, observations.matrices.predictors, strict=True))
+    shared, *specific = (_channel(*pair, latent, shifts).take(rows) for pair in pairs[:2])
+    lookups = list(shared.lookups)
+    for first in specific:
+        # Every threshold has the first one's columns, and its coefficients follow the last one's.
+        moved = step * len(layout.predictors[1].coefficients)
+        lookups += map(Lookup, first.dense_position[:, None] + moved, first.dense.T)
+        lookups += (
+            Lookup(np.where(one.position == latent.nowhere, one.position, one.position + moved), one.values)
+            for one in first.lookups
+        )
+    threshold = Lookup(latent.of(layout.thresholds)[step], np.ones(len(rows)))
+    negated = (Lookup(one.position, -one.values) for one in lookups)
+    return Channel(
+        latent.nowhere, -shared.offset, -shared.dense, shared.dense_position, (threshold, *negated)
+    )

@@ -64,9 +64,8 @@ def log_density(cells: Cells, etas: Etas) -> Floats:
 
 def _steps(cells: Cells, etas: Etas) -> Etas:
     steps: dict[int, Floats | float] = dict.fromkeys(etas, _STEP)
-    if cells.family.support == "real":
-        spread = np.exp(etas[DISPERSION])
-        steps[MU] = _STEP * (spread if cells.link == "identity" else np.minimum(spread / np.exp(etas[MU]), 1))
+    if cells.family.resolution:
+        steps[MU] = _STEP * cells.family.resolution(_predicted(cells, etas))
     if cells.family.kernel == "cumulative":
         steps = dict.fromkeys(etas, _STEP * np.minimum(etas[DISPERSION] - etas[MU], 1))
     # Rounded to what can be added exactly, which matters for a response far from zero.

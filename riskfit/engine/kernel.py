@@ -20,6 +20,7 @@ KERNELS = (
     "student",
     "gamma",
     "cumulative",
+    "com_poisson",
 )
 ZEROS = ("plain", "inflated", "hurdle")
 LINKS = ("identity", "log", "logit", "probit", "cloglog")

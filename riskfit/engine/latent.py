@@ -5,8 +5,9 @@ from itertools import chain
 
 import numpy as np
 
-from riskfit.arrays import Ints
+from riskfit.arrays import Floats, Ints
 from riskfit.design.layout import Layout, Parameter, Predictor
+from riskfit.families import FAMILIES
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Block:
     sds: tuple[Parameter, ...]
     correlations: tuple[str, ...] = ()
     lkj: float = 1
+    # A Student term has a weight on each level's precision. This is its first among all the terms' weights.
+    first_weight: int | None = None
 
     @property
     def size(self) -> int:
@@ -31,15 +34,21 @@ class Block:
     def positions(self) -> Ints:
         return np.arange(self.start, self.start + len(self.names))
 
+    def level_weights(self, weights: Floats) -> Floats:
+        return (
+            np.ones(self.levels) if self.first_weight is None else weights[self.first_weight :][: self.levels]
+        )
+
 
 @dataclass(frozen=True)
 class Latent:
     coefficients: tuple[Parameter, ...]  # the thresholds, the intercepts, then the slopes
-    thresholds: int
+    thresholds: int  # those that are kept in order
     intercepts: int  # thresholds included
     blocks: tuple[Block, ...]
     constants: tuple[Parameter, ...]  # where one vector holds everything, they follow the effects
     positions: dict[str, int]  # constants included
+    dfs: tuple[tuple[Parameter, int], ...]  # of each Student term, with its number of levels
 
     @property
     def size(self) -> int:
@@ -58,24 +67,31 @@ class Latent:
     def correlations(self) -> list[str]:
         return [name for block in self.blocks for name in block.correlations]
 
+    @property
+    def weights(self) -> int:
+        return sum(levels for _, levels in self.dfs)
+
     def of(self, parameters: tuple[Parameter, ...]) -> Ints:
         return np.array([self.positions[parameter.name] for parameter in parameters], dtype=np.int64)
 
 
 def _blocks(predictors: tuple[Predictor, ...], start: int) -> list[Block]:
     blocks: list[Block] = []
+    weights = 0
 
     def next_start() -> int:
         return start + sum(len(block.names) for block in blocks)
 
     for predictor in predictors:
         for term in predictor.groups:
+            first = weights if term.df else None
+            weights += len(term.levels) if term.df else 0
             if term.correlations:
                 names = tuple(chain.from_iterable(zip(*term.effects, strict=True)))
-                blocks.append(Block(next_start(), names, term.sds, term.correlations, term.lkj))
+                blocks.append(Block(next_start(), names, term.sds, term.correlations, term.lkj, first))
             else:
                 for names, sd in zip(term.effects, term.sds, strict=True):
-                    blocks.append(Block(next_start(), names, (sd,)))
+                    blocks.append(Block(next_start(), names, (sd,), first_weight=first))
         for smooth in predictor.smooths:
             blocks.append(Block(next_start(), smooth.weights, (smooth.sd,)))
     return blocks
@@ -91,6 +107,7 @@ def arrange(layout: Layout) -> Latent:
         *(constant.name for constant in layout.constants),
     ]
     positions = {name: position for position, name in enumerate(names)}
-    return Latent(
-        coefficients, len(layout.thresholds), len(intercepts), tuple(blocks), layout.constants, positions
-    )
+    dfs = tuple((term.df, len(term.levels)) for p in layout.predictors for term in p.groups if term.df)
+    ordinal = FAMILIES[layout.family].ordinal
+    ordered = 0 if ordinal and ordinal.is_sequential else len(layout.thresholds)
+    return Latent(coefficients, ordered, len(intercepts), tuple(blocks), layout.constants, positions, dfs)

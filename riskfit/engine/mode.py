@@ -24,6 +24,8 @@ _PROBES = 6
 _SD_MOVES = np.linspace(-1, 1, 101)
 # Keeps the information positive definite after rounding.
 _RIDGE = 1e-12
+# The search takes every Student term to have these degrees of freedom, and chains start from them.
+STARTING_DF = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Mode:
 
     point: Floats
     sds: Floats
+    weights: Floats  # on the precision of each level of the Student terms
     information: csr_array  # the likelihood's curvature
     prior_precision: csr_array  # of the coefficients and constants
     prior_gradient: Floats
@@ -54,11 +57,24 @@ def variance_slope(linear: Linear) -> float:
     return 2.0 if linear.cells.family.support == "real" else -1.0
 
 
-def _effect_precision(latent: Latent, sds: Floats) -> Floats:
+def _effect_precision(latent: Latent, sds: Floats, weights: Floats) -> Floats:
     precision, remaining = np.zeros(latent.nowhere), iter(sds)
     for block in latent.blocks:
-        precision[block.positions] = np.tile([next(remaining) ** -2 for _ in block.sds], block.levels)
+        precision[block.positions] = np.outer(
+            block.level_weights(weights), [next(remaining) ** -2 for _ in block.sds]
+        ).ravel()
     return precision
+
+
+def _level_weights(latent: Latent, sds: Floats, point: Floats) -> Floats:
+    """Reweighted least squares: a level that is far out is held less tightly."""
+    spread = np.ones(latent.weights)
+    squares = point**2 * _effect_precision(latent, sds, spread)
+    for block in latent.blocks:
+        if block.first_weight is not None:
+            by_level = squares[block.positions].reshape(-1, block.size).sum(axis=1)
+            spread[block.first_weight :][: block.levels] += by_level / STARTING_DF
+    return 1 / spread
 
 
 def _information(linear: Linear, curvatures: Floats) -> csr_array:
@@ -71,7 +87,12 @@ def _information(linear: Linear, curvatures: Floats) -> csr_array:
 
 
 def _updated_sds(
-    latent: Latent, sds: Floats, point: Floats, information: csr_array, solve: Callable[[Floats], Floats]
+    latent: Latent,
+    sds: Floats,
+    weights: Floats,
+    point: Floats,
+    information: csr_array,
+    solve: Callable[[Floats], Floats],
 ) -> tuple[Floats, float]:
     """Schall's (1991) update with the priors added, and the degrees of freedom by Hutchinson's trace."""
     rng, freedom = np.random.default_rng(0), 0.0
@@ -85,7 +106,8 @@ def _updated_sds(
                 probes[positions] = rng.choice([-1, 1], (block.levels, _PROBES)) / np.sqrt(_PROBES)
             used = float(np.clip(np.sum(probes * solve(information @ probes)), 0, block.levels))
             log_sd = np.log(sds[len(updated)]) + _SD_MOVES
-            evidence = -0.5 * np.sum(point[positions] ** 2) * np.exp(-2 * log_sd) - used * log_sd
+            squares = np.sum(block.level_weights(weights) * point[positions] ** 2)
+            evidence = -0.5 * squares * np.exp(-2 * log_sd) - used * log_sd
             best = log_sd[np.nanargmax(evidence + log_prior_on_link(parameter, "log", log_sd))]
             # With under two degrees of freedom the update overshoots.
             updated.append(np.exp(best if used > 2 else 0.7 * log_sd.mean() + 0.3 * best))
@@ -111,7 +133,8 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         tick()
         etas = linear.at(point)
         slopes, curvatures = derivatives(cells, etas)
-        information, penalty = _information(linear, curvatures), _effect_precision(latent, sds)
+        weights = _level_weights(latent, sds, point)
+        information, penalty = _information(linear, curvatures), _effect_precision(latent, sds, weights)
         prior_gradient, prior_precision = prior.derivatives(point)
         # At the joint mode the effects explain too much, so the dispersion is tilted back, as in REML.
         tilt = np.zeros(latent.nowhere)
@@ -141,12 +164,20 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
 
         updated = sds
         if iteration < _MOST_SD_UPDATES:
-            updated, freedom = _updated_sds(latent, sds, point, information, solve)
+            updated, freedom = _updated_sds(latent, sds, weights, point, information, solve)
         if np.allclose(np.log(updated), np.log(sds), rtol=0, atol=0.05):
             if is_settled:
                 break
         else:
             sds = updated
     return Mode(
-        point, sds, information, prior_precision, prior.derivatives(point)[0], penalty, share, bool(factors)
+        point,
+        sds,
+        weights,
+        information,
+        prior_precision,
+        prior.derivatives(point)[0],
+        penalty,
+        share,
+        bool(factors),
     )

@@ -12,19 +12,19 @@ from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
 from riskfit.engine.bundle import Arrays, pack
 from riskfit.engine.cells import collapse, informative_rows
-from riskfit.engine.channels import DISPERSION, MU, Centring, centring, channels
+from riskfit.engine.channels import DISPERSION, MU, Centring, centring
 from riskfit.engine.curvature import Linear, linear
 from riskfit.engine.elimination import elimination_order, solver
 from riskfit.engine.kernel import kernel_data
 from riskfit.engine.latent import Latent, arrange
-from riskfit.engine.mode import Mode, dispersion_position, find_mode, variance_slope
+from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mode, variance_slope
 from riskfit.engine.mode_prior import mode_prior
 from riskfit.engine.prior_density import prior_code
 from riskfit.engine.stages import budget, plan_stages
 from riskfit.engine.whitening import ridges, whitening_data
+from riskfit.families.links import LINKS
 from riskfit.families.special import softplus
 
-_CONSTANT_LINKS = ("log", "logit", "logm1")
 # The warm-up learns a dense metric for this many coordinates: the SDs and the like, then coefficients.
 _MOST_DENSE = 40
 
@@ -51,7 +51,9 @@ class Program:
             *(parameter.name for parameter in (*latent.coefficients, *latent.sds)),
             *latent.correlations,
             *(constant.name for constant in latent.constants),
+            *(df.name for df, _ in latent.dfs),
             *(name for block in latent.blocks for name in block.names),
+            *(f"log_weight[{number}]" for number in range(latent.weights)),
         ]
 
     def draws(self, outputs: Floats) -> Draws:
@@ -101,13 +103,31 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
 
 def _prior_data(latent: Latent) -> Arrays:
     priors = [parameter.prior for parameter in (*latent.coefficients, *latent.sds, *latent.constants)]
+    priors += [df.prior for df, _ in latent.dfs]
+    firsts = [-1 if block.first_weight is None else block.first_weight for block in latent.blocks]
     return {
         "prior_code": np.array([prior_code(prior) for prior in priors], dtype=np.int64),
         "prior_arguments": np.array([(*prior.arguments, 0.0, 0.0)[:3] for prior in priors], dtype=float),
         "term_size": np.array([block.size for block in latent.blocks], dtype=np.int64),
         "term_levels": np.array([block.levels for block in latent.blocks], dtype=np.int64),
         "term_lkj": np.array([block.lkj for block in latent.blocks], dtype=float),
+        "term_weights": np.array(firsts, dtype=np.int64),
+        "df_levels": np.array([levels for _, levels in latent.dfs], dtype=np.int64),
     }
+
+
+def _free_weights(weights: Floats) -> Floats:
+    """Undoes the program's map from a free parameter to the log of a level's weight."""
+    bent = np.linspace(-4, 0, 81)
+    found = np.interp(np.log(weights), 1.5 * bent - 0.75 * np.expm1(-2 * bent), bent)
+    return 3 * np.sqrt(STARTING_DF / 2) * np.sinh(found)
+
+
+def _precision_entries(latent: Latent) -> int:
+    return sum(
+        block.size * (block.size + 1) // 2 * (1 if block.first_weight is None else block.levels)
+        for block in latent.blocks
+    )
 
 
 def prepare(
@@ -119,8 +139,7 @@ def prepare(
 ) -> Program:
     latent = arrange(layout)
     centred = centring(layout, observations, latent)
-    all_channels = channels(layout, observations, latent, centred.shifts)
-    cells = collapse(informative_rows(layout, observations, all_channels, prior_only))
+    cells = collapse(informative_rows(layout, observations, latent, centred.shifts, prior_only))
     predictors, prior = linear(cells, latent.nowhere), mode_prior(latent, cells.family, centred.to_means)
     with np.errstate(all="ignore"):
         mode = find_mode(predictors, latent, prior, tick)
@@ -139,8 +158,10 @@ def prepare(
     # With few levels an SD's right tail is heavy, so its transform stays like exp for longer.
     headroom = np.array([1 + 20 / block.levels for block in latent.blocks for _ in block.sds])
     free_sds = np.log(np.expm1(1 / headroom))
-    start = np.concatenate([free_sds, np.zeros(len(latent.correlations)), constants, np.zeros(latent.size)])
-    dense = min(len(start) - latent.size + len(latent.coefficients), _MOST_DENSE)
+    free_dfs = np.full(len(latent.dfs), np.log(STARTING_DF - 1))
+    leading = np.concatenate([free_sds, np.zeros(len(latent.correlations)), constants, free_dfs])
+    start = np.concatenate([leading, np.zeros(latent.size), _free_weights(mode.weights)])
+    dense = min(len(leading) + len(latent.coefficients), _MOST_DENSE)
     data = {
         "n_latent": latent.size,
         "n_coefficients": len(latent.coefficients),
@@ -150,24 +171,26 @@ def prepare(
         "n_sds": len(latent.sds),
         "n_correlations": len(latent.correlations),
         "n_constants": len(constants),
-        "n_hyper": 1 + len(constants) + len(latent.sds) + len(latent.correlations),
+        "n_dfs": len(latent.dfs),
+        "n_weights": latent.weights,
+        "n_hyper": 1 + len(constants) + _precision_entries(latent),
         "to_means": centred.to_means,
         "centre": mode.point[: len(latent.coefficients)],
         "gap_scale": _gap_scales(latent, mode),
         "sd_scale": mode.sds * headroom,
-        "constant_link": np.array(
-            [_CONSTANT_LINKS.index(link) + 1 for _, link in prior.constants], dtype=np.int64
-        ),
+        "constant_is_share": np.array([link == "logit" for _, link in prior.constants], dtype=np.int64),
+        "constant_least": np.array([LINKS[link].limits[0] for _, link in prior.constants], dtype=float),
         "shift_slope": slopes,
         "shift_knee": knees,
         "shift_base": softplus(slopes * constants + knees),
         "dispersion": 0 if dispersion is None else dispersion - latent.size + 1,
+        "run.hyperparameters": len(leading),
         "run.dense": dense,
         "run.ridges": np.pad(
-            ridges(mode, stages[-1])[: latent.size], ((len(start) - latent.size, 0), (0, 0))
+            ridges(mode, stages[-1])[: latent.size], ((len(leading), latent.weights), (0, 0))
         ),
     }
     packed = b"".join(map(pack, (data, _prior_data(latent), whitening, kernel_data(cells, latent.nowhere))))
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
-    starts[1:, len(start) - latent.size :][:, :1] += moves[:, None]
+    starts[1:, len(leading) :][:, :1] += moves[:, None]
     return Program(layout, latent, centred, packed, starts, dense, len(cells.y))

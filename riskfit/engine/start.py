@@ -37,9 +37,9 @@ def _flat_predictors(cells: Cells) -> dict[int, Floats]:
 
 def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
     cells, point, count = linear.cells, np.zeros(latent.nowhere), len(latent.coefficients)
-    if latent.thresholds:
-        rows = np.bincount(cells.y.astype(np.int64), cells.weight, latent.thresholds + 1) + 0.5
-        point[: latent.thresholds] = LINKS[cells.link].forward(rows.cumsum()[:-1] / rows.sum())
+    if cells.family.ordinal:
+        rows = np.bincount(cells.y.astype(np.int64), cells.weight, latent.thresholds + 1).astype(float) + 0.5
+        point[: latent.thresholds] = LINKS[cells.link].forward(cells.family.ordinal.threshold_shares(rows))
         point[: latent.thresholds] += cells.channels[MU].offset.mean() if len(cells.y) else 0
     if not len(cells.y):
         point[latent.thresholds : count] = prior.student_t[1, latent.thresholds :]

@@ -1,8 +1,9 @@
 """The response distributions. To add one, write its record, list it here and give it a branch in `stan/`."""
 
+from riskfit.families.com_poisson import COM_POISSON
 from riskfit.families.continuous import GAMMA, GAUSSIAN, LOGNORMAL, STUDENT
 from riskfit.families.counts import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEGBINOMIAL, POISSON
-from riskfit.families.ordered import CUMULATIVE
+from riskfit.families.ordered import CUMULATIVE, SRATIO
 from riskfit.families.zeros import draw_positive_negbinomial, draw_positive_poisson, hurdle, zero_inflated
 
 FAMILIES = {
@@ -13,6 +14,7 @@ FAMILIES = {
         BETA_BINOMIAL,
         POISSON,
         NEGBINOMIAL,
+        COM_POISSON,
         zero_inflated(POISSON),
         zero_inflated(NEGBINOMIAL),
         zero_inflated(BINOMIAL),
@@ -24,5 +26,6 @@ FAMILIES = {
         LOGNORMAL,
         GAMMA,
         CUMULATIVE,
+        SRATIO,
     )
 }

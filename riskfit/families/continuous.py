@@ -19,6 +19,11 @@ def _standardised(y: Floats, p: Predicted) -> Floats:
     return (y - p.mu) * np.exp(-p.extras["sigma"])
 
 
+def _resolution(p: Predicted) -> Floats:
+    sigma = np.exp(p.extras["sigma"])
+    return sigma if p.link == "identity" else np.minimum(sigma / p.mu, 1)
+
+
 def _draw_normal(rng: Generator, p: Predicted) -> Floats:
     return rng.normal(p.mu, np.exp(p.extras["sigma"]))
 
@@ -35,6 +40,7 @@ GAUSSIAN = Family(
     variance=lambda p: np.exp(2 * p.extras["sigma"]) + np.zeros_like(p.eta),
     sample=_draw_normal,
     kernel="gaussian",
+    resolution=_resolution,
 )
 
 
@@ -66,6 +72,7 @@ STUDENT = Family(
     variance=_student_variance,
     sample=_draw_student,
     kernel="student",
+    resolution=_resolution,
 )
 
 

@@ -13,6 +13,16 @@ from riskfit.families.links import LINKS
 Support = Literal["binary", "successes", "count", "real", "positive", "ordered"]
 
 
+def specific_name(threshold: int) -> str:
+    """Of the linear predictor that holds the `cs()` terms of a threshold, counted from 0."""
+    return f"cs{threshold + 1}"
+
+
+def specific_threshold(parameter: str) -> int | None:
+    """The threshold whose `cs()` terms a linear predictor holds, if any."""
+    return int(parameter[2:]) - 1 if parameter.startswith("cs") else None
+
+
 @dataclass(frozen=True)
 class Extra:
     """A parameter beside the mean. It has the same link whether it is constant or has a formula."""
@@ -48,6 +58,8 @@ class Ordinal:
     probabilities: Callable[[Predicted], Floats]
     # From the number of rows at each level to the inverse link of each threshold, where eta is zero.
     threshold_shares: Callable[[Floats], Floats]
+    # Whether each threshold is a yes or no step of its own. They then need no order, and can take cs().
+    is_sequential: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,8 @@ class Family:
     kernel: str
     zeros: Literal["plain", "inflated", "hurdle"] = "plain"
     ordinal: Ordinal | None = None
+    # The change in eta that moves the distribution by about its own width, where that can be far from 1.
+    resolution: Callable[[Predicted], Floats] | None = None
 
     @property
     def is_discrete(self) -> bool:

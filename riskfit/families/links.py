@@ -14,15 +14,21 @@ from riskfit.families.special import log1m_exp, softplus
 class Link:
     forward: Callable[[Floats], Floats]
     inverse: Callable[[Floats], Floats]
+    limits: tuple[float, float] = (0, 1)  # of the parameter
+
+
+def _log_above(least: float) -> Link:
+    return Link(lambda x: np.log(x - least), lambda eta: least + np.exp(eta), (least, np.inf))
 
 
 LINKS = {
-    "identity": Link(np.asarray, np.asarray),
-    "log": Link(np.log, np.exp),
+    "identity": Link(np.asarray, np.asarray, (-np.inf, np.inf)),
+    "log": Link(np.log, np.exp, (0, np.inf)),
     "logit": Link(special.logit, special.expit),
     "probit": Link(special.ndtri, special.ndtr),
     "cloglog": Link(lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(eta))),
-    "logm1": Link(lambda nu: np.log(nu - 1), lambda eta: 1 + np.exp(eta)),
+    "logm1": _log_above(1),
+    "logm0.1": _log_above(0.1),
 }
 PROBABILITY_LINKS = ("logit", "probit", "cloglog")
 

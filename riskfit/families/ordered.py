@@ -1,17 +1,21 @@
-"""The family for ordered levels: P(level <= k) is the inverse link of (threshold k - eta)."""
+"""Families for ordered levels.
 
-from collections.abc import Callable
+The inverse link of (threshold k - eta) is P(level <= k) for `cumulative`, and for `sratio`, the stopping
+ratio model, P(level = k | level >= k).
+"""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.random import Generator
 
 from riskfit.arrays import Floats
-from riskfit.families.family import Family, Ordinal, Predicted
+from riskfit.families.family import Family, Ordinal, Predicted, specific_name
 from riskfit.families.links import LINKS, PROBABILITY_LINKS, log_probabilities
 from riskfit.families.special import log1m_exp
 
 
-def _log_density(y: Floats, p: Predicted) -> Floats:
+def _cumulative_log_density(y: Floats, p: Predicted) -> Floats:
     lower = upper = np.zeros(np.broadcast_shapes(y.shape, p.eta.shape))
     for position, threshold in enumerate(p.thresholds):
         lower, upper = (
@@ -29,6 +33,29 @@ def _log_density(y: Floats, p: Predicted) -> Floats:
 
 def _at_most(p: Predicted) -> Floats:
     return np.stack([LINKS[p.link].inverse(threshold - p.eta) for threshold in p.thresholds])
+
+
+def _steps(p: Predicted) -> Iterator[Floats]:
+    """For each threshold, the link of the chance of stopping there."""
+    for position, threshold in enumerate(p.thresholds):
+        yield threshold - p.eta - p.extras.get(specific_name(position), 0)
+
+
+def _sratio_log_density(y: Floats, p: Predicted) -> Floats:
+    total = np.zeros(np.broadcast_shapes(y.shape, p.eta.shape))
+    for position, step in enumerate(_steps(p)):
+        stops, passes = log_probabilities(p.link, step)
+        total += np.where(y > position, passes, np.where(y == position, stops, 0))
+    return total
+
+
+def _sratio_probabilities(p: Predicted) -> Floats:
+    shares, log_reached = [], np.zeros(())
+    for step in _steps(p):
+        stops, passes = log_probabilities(p.link, step)
+        shares.append(log_reached + stops)
+        log_reached = log_reached + passes
+    return np.exp([*shares, log_reached])
 
 
 def _ordered(
@@ -66,9 +93,20 @@ def _ordered(
 CUMULATIVE = _ordered(
     "cumulative",
     "Ordered levels, such as injury severity.",
-    _log_density,
+    _cumulative_log_density,
     Ordinal(
         probabilities=lambda p: np.diff(_at_most(p), axis=0, prepend=0, append=1),
         threshold_shares=lambda rows: rows.cumsum()[:-1] / rows.sum(),
+    ),
+)
+
+SRATIO = _ordered(
+    "sratio",
+    "Ordered levels reached step by step. With cs(x), x has an effect of its own at each step.",
+    _sratio_log_density,
+    Ordinal(
+        probabilities=_sratio_probabilities,
+        threshold_shares=lambda rows: (rows / rows[::-1].cumsum()[::-1])[:-1],
+        is_sequential=True,
     ),
 )

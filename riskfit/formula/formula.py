@@ -26,7 +26,7 @@ def parse_formula(text: str) -> Formula:
         case _:
             raise InputError("syntax_error", "A formula needs a response, a ~ and terms, as in 'y ~ 1 + x'.")
     if isinstance(response, Call) and response.function in ("factor", "as.factor", "ordered"):
-        advice = "Write its column alone, and set event (for bernoulli) or levels (for cumulative)."
+        advice = "Write its column alone, and set event (for bernoulli) or levels (for ordered levels)."
         raise fault("unsupported", response, f"cannot be a response. {advice}")
     refuse_unsupported(response)
     if not names_in(response):

@@ -2,14 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from riskfit.errors import InputError
-from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, Prefix, fault, source
+from riskfit.expressions.tree import (
+    Brackets,
+    Call,
+    Chain,
+    Constant,
+    Keyword,
+    Name,
+    Node,
+    Prefix,
+    fault,
+    source,
+)
 from riskfit.formula.variables import Variable, variable
 
 MAX_TERMS = 1000
 MAX_ORDER = 8
 
+Distribution = Literal["gaussian", "student"]
 Term = tuple[Variable, ...]
 _Product = frozenset[Variable]
 
@@ -22,14 +35,16 @@ class Varying:
     intercept: bool
     terms: tuple[Term, ...]
     correlated: bool
+    distribution: Distribution = "gaussian"
 
 
 @dataclass(frozen=True)
 class Side:
     intercept: bool
-    terms: tuple[Term, ...]  # smooths among them
+    terms: tuple[Term, ...]  # smooths and those in cs() among them
     offsets: tuple[Variable, ...]
     varying: tuple[Varying, ...]
+    specific: tuple[Term, ...] = ()  # those in cs(), which have an effect for each threshold
 
     def variables(self) -> tuple[Variable, ...]:
         """All but the offsets and the groups."""
@@ -45,6 +60,7 @@ class _Sum:
     products: tuple[_Product, ...] = ()
     intercept: bool | None = None  # None where it goes unmentioned
     varying: tuple[Varying, ...] = ()
+    specific: frozenset[_Product] = frozenset()
 
 
 def right_side(node: Node) -> Side:
@@ -61,7 +77,8 @@ def right_side(node: Node) -> Side:
             )
     offsets = tuple(term[0] for term in terms if term[0].form == "offset")
     others = tuple(term for term in terms if term[0].form != "offset")
-    return Side(total.intercept is not False, others, offsets, total.varying)
+    specific = tuple(term for term in others if frozenset(term) in total.specific)
+    return Side(total.intercept is not False, others, offsets, total.varying, specific)
 
 
 def term_label(term: Term) -> str:
@@ -78,6 +95,8 @@ def _expand(node: Node, seen: dict[Variable, int]) -> _Sum:
             return _Sum(intercept=bool(value))
         case Constant(value=int() | float()):
             raise fault("bad_term", node, "is not a term. Arithmetic goes inside I(), as in I(x / 1000).")
+        case Call(function="cs"):
+            return _specific(node, seen)
         case Constant() | Name() | Call():
             part = variable(node)
             seen.setdefault(part, len(seen))
@@ -98,10 +117,22 @@ def _expand(node: Node, seen: dict[Variable, int]) -> _Sum:
     raise fault("bad_term", node, "is not a term. To compute a value, put it inside I().")
 
 
+def _specific(node: Call, seen: dict[Variable, int]) -> _Sum:
+    if len(node.operands) != 1 or isinstance(node.operands[0], Keyword):
+        raise fault("wrong_arguments", node, "takes terms joined by +, as in cs(age + sex).")
+    inner = _Sum() if _is_bar(node.operands[0]) else _expand(node.operands[0], seen)
+    is_plain = all(part.form not in ("offset", "smooth") for product in inner.products for part in product)
+    if not (inner.products and is_plain) or inner.varying or inner.intercept is False:
+        advice = "Write offset(), s() and group terms beside it. For a curve at each threshold, use poly()."
+        raise fault("bad_term", node, f"takes only numbers, factors and their interactions. {advice}")
+    return _Sum(inner.products, specific=frozenset(inner.products))
+
+
 def _add(node: Node, sign: str, left: _Sum, right: _Sum) -> _Sum:
     intercept = left.intercept if right.intercept is None else right.intercept == (sign == "+")
     if sign == "+":
-        return _Sum(_distinct([*left.products, *right.products]), intercept, left.varying + right.varying)
+        products = _distinct([*left.products, *right.products])
+        return _Sum(products, intercept, left.varying + right.varying, left.specific | right.specific)
     if right.varying or any(part.form == "offset" for product in right.products for part in product):
         raise fault(
             "bad_term", node, "subtracts a group term or an offset. Leave it out, or write offset(-x)."
@@ -110,14 +141,15 @@ def _add(node: Node, sign: str, left: _Sum, right: _Sum) -> _Sum:
     if removed and removed.isdisjoint(left.products):
         # R would ignore it, so `end - start` would quietly mean `end`.
         raise fault("bad_term", node, "removes a term that is not there. For a difference, write I(a - b).")
-    return _Sum(
-        tuple(product for product in left.products if product not in removed), intercept, left.varying
-    )
+    kept = tuple(product for product in left.products if product not in removed)
+    return _Sum(kept, intercept, left.varying, left.specific - removed)
 
 
 def _cross(node: Node, operator: str, left: _Sum, right: _Sum) -> _Sum:
     if left.varying or right.varying:
         raise fault("bad_term", node, f"joins a group term with '{operator}'. Add group terms with +.")
+    if left.specific or right.specific:
+        raise fault("bad_term", node, f"joins cs() with '{operator}'. Put it all inside, as in cs(a * b).")
     if not (left.products and right.products) or (left.intercept, right.intercept) != (None, None):
         raise fault(
             "bad_term", node, f"uses '{operator}' on a number or on nothing. For arithmetic, use I()."
@@ -156,7 +188,10 @@ def _varying(node: Chain) -> tuple[Varying, ...]:
     if len(node.operands) > 2:
         advice = "Write (1 | group): effects are correlated only within one term."
         raise fault("unsupported", node, f"uses |ID|, which is not supported. {advice}")
-    effects, groups = (right_side(operand) for operand in node.operands)
+    group, distribution = _group_and_distribution(node.operands[1])
+    effects, groups = right_side(node.operands[0]), right_side(group)
+    if effects.specific or groups.specific:
+        raise fault("unsupported", node, "has cs() inside a group term. Write cs(x) + (1 + x | group).")
     if effects.offsets or effects.varying or any(part.form == "smooth" for part in effects.variables()):
         raise fault("bad_term", node, "has offset(), s() or another group term inside a group term.")
     if not (effects.intercept or effects.terms):
@@ -164,5 +199,17 @@ def _varying(node: Chain) -> tuple[Varying, ...]:
     is_plain = all(part.form in ("plain", "factor") for part in groups.variables())
     if not (groups.terms and groups.intercept and is_plain) or groups.offsets or groups.varying:
         raise fault("bad_term", node, "needs a group after the bar: a column, a:b or a/b.")
-    template = Varying((), effects.intercept, effects.terms, node.operators[0] == "|")
+    template = Varying((), effects.intercept, effects.terms, node.operators[0] == "|", distribution)
     return tuple(replace(template, group=group) for group in groups.terms)
+
+
+def _group_and_distribution(node: Node) -> tuple[Node, Distribution]:
+    match node:
+        case Call(function="gr", operands=(group, *options)):
+            match options:
+                case [] | [Keyword(name="dist", operand=Constant(value="gaussian"))]:
+                    return group, "gaussian"
+                case [Keyword(name="dist", operand=Constant(value="student"))]:
+                    return group, "student"
+            raise fault("wrong_arguments", node, 'takes no option but dist="student" or dist="gaussian".')
+    return node, "gaussian"

@@ -29,7 +29,8 @@ _UNSUPPORTED = {
     "weights": _ON_THE_LEFT,
     "cbind": "is not supported. For events out of trials, write 'events | trials(n) ~ x'.",
     "relevel": 'is not supported. Write factor(x, ref="B").',
-    "gr": "is not supported. Name the group itself, as in (1 | site).",
+    "gr": 'stands alone after the bar of a group term, as in (1 | gr(site, dist="student")).',
+    "cs": "is a term of its own on the right, as in 'y ~ cs(x)'.",
     "interaction": "is not supported. Write a:b.",
     **dict.fromkeys(
         ("bs", "ns", "te", "t2", "gp"), "is not supported. For a curve along one column, use s(x)."
@@ -37,7 +38,7 @@ _UNSUPPORTED = {
     **dict.fromkeys(
         ("mo", "ordered"), "is not supported. Use factor(x) for a separate effect at each level."
     ),
-    **dict.fromkeys(("mi", "me", "mm", "cs", "ar", "ma", "arma", "car", "mvbind"), "is not supported."),
+    **dict.fromkeys(("mi", "me", "mm", "ar", "ma", "arma", "car", "mvbind"), "is not supported."),
 }
 
 

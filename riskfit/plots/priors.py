@@ -11,10 +11,11 @@ from scipy.special import logit
 from riskfit.arrays import Floats
 from riskfit.change_points.model import Model
 from riskfit.design.layout import Layout, Prior
+from riskfit.families import FAMILIES
+from riskfit.families.links import LINKS
 from riskfit.posterior.stored import DrawReader
 
 _ANY, _POSITIVE = (-np.inf, np.inf), (0.0, np.inf)
-_CONSTANTS = {"nu": (1.0, np.inf), "zi": (0.0, 1.0), "hu": (0.0, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,9 @@ def _at_means(read: DrawReader, names: list[str], means: tuple[float, ...]) -> F
 
 
 def regression_priors(layout: Layout, read: DrawReader) -> dict[str, Marginal]:
-    """Group effects have none of their own, and nor have thresholds, which are kept in order."""
-    priors = {
-        each.name: _marginal(each.prior, _CONSTANTS.get(each.name, _POSITIVE)) for each in layout.constants
-    }
+    """Group effects have none of their own, and nor have thresholds, which may be kept in order."""
+    limits = {extra.name: LINKS[extra.link].limits for extra in FAMILIES[layout.family].extras}
+    priors = {each.name: _marginal(each.prior, limits[each.name]) for each in layout.constants}
     for predictor in layout.predictors:
         names, means = [each.name for each in predictor.coefficients], predictor.column_means
         if intercept := predictor.intercept:
@@ -72,6 +72,8 @@ def regression_priors(layout: Layout, read: DrawReader) -> dict[str, Marginal]:
         priors |= {each.sd.name: _marginal(each.sd.prior, _POSITIVE) for each in predictor.smooths}
         for term in predictor.groups:
             priors |= {sd.name: _marginal(sd.prior, _POSITIVE) for sd in term.sds}
+            if term.df:
+                priors[term.df.name] = _marginal(term.df.prior, (1, np.inf))
             lkj = Prior(distribution="lkj", arguments=(term.lkj, len(term.sds)))
             priors |= dict.fromkeys(term.correlations, _marginal(lkj, (-1, 1)))
     return priors

@@ -13,7 +13,7 @@ from riskfit.posterior.stored import DrawReader
 
 
 def _covariance_roots(term: GroupTerm, read: DrawReader) -> Floats:
-    """coefficients × coefficients × draws: for each draw, a matrix A whose A A' is the covariance."""
+    """coefficients × coefficients × draws: for each draw, a matrix A whose A A' is the scale matrix."""
     sds = read([sd.name for sd in term.sds])
     if not term.correlations:
         return np.eye(len(sds))[:, :, None] * sds
@@ -32,11 +32,14 @@ def sampled_effects(
     A group's effects follow from the seed, the term and its label alone. So they are the same in any batch,
     and can be drawn again for each chunk and not kept.
     """
-    roots = _covariance_roots(term, read)
+    roots, df = _covariance_roots(term, read), read([term.df.name])[0] if term.df else None
 
     def of_group(label: str) -> Floats:
         key = hashlib.sha256(json.dumps([seed, term.sds[0].name, label]).encode()).digest()
-        noise = np.random.default_rng(int.from_bytes(key)).standard_normal(roots.shape[1:])
+        rng = np.random.default_rng(int.from_bytes(key))
+        noise = rng.standard_normal(roots.shape[1:])
+        if df is not None:
+            noise *= np.sqrt(df / rng.chisquare(df))
         return (roots * noise).sum(axis=1)
 
     def of_rows(rows: slice) -> Floats:

@@ -1,6 +1,6 @@
 """What power-scaling raises to a power, for each draw: the top-level priors and the likelihood.
 
-The normal densities of group effects and smooths' weights are the model's structure, and stay as they are.
+The densities of group effects and smooths' weights are the model's structure, and stay as they are.
 """
 
 from collections.abc import Iterator, Sequence
@@ -48,17 +48,27 @@ def _lkj(predictor: Predictor, term: GroupTerm, read: DrawReader) -> PriorTerm:
     return PriorTerm(key, Prior(distribution="lkj", arguments=(term.lkj,)), log_density)
 
 
-@np.errstate(all="ignore")
-def prior_terms(layout: Layout, read: DrawReader) -> list[PriorTerm]:
-    terms = list(_terms(layout.constants, read))
+def intercept_shifts(layout: Layout, read: DrawReader) -> dict[str, Floats | float]:
+    """What each intercept and threshold gains with the columns at their means, where its prior holds."""
+    shifts: dict[str, Floats | float] = {}
     for predictor in layout.predictors:
         names = [coefficient.name for coefficient in predictor.coefficients]
         at_means = np.einsum("c,cd->d", predictor.column_means, read(names)) if names else 0.0
-        terms += _terms([predictor.intercept] if predictor.intercept else [], read, at_means)
-        # The linear predictor is taken away from a threshold.
-        terms += _terms(layout.thresholds if predictor.parameter == "mu" else [], read, -at_means)
+        intercepts, sign = layout.intercepts_of(predictor)
+        shifts |= {each.name: shifts.get(each.name, 0) + sign * at_means for each in intercepts}
+    return shifts
+
+
+@np.errstate(all="ignore")
+def prior_terms(layout: Layout, read: DrawReader) -> list[PriorTerm]:
+    terms, shifts = list(_terms(layout.constants, read)), intercept_shifts(layout, read)
+    for predictor in layout.predictors:
+        for intercept in layout.intercepts_of(predictor)[0]:
+            if intercept.name in shifts:
+                terms += _terms([intercept], read, shifts.pop(intercept.name))
         sds = [
             *(sd for term in predictor.groups for sd in term.sds),
+            *(term.df for term in predictor.groups if term.df),
             *(each.sd for each in predictor.smooths),
         ]
         terms += _terms([*predictor.coefficients, *sds], read)

@@ -37,10 +37,16 @@ def plain_program():
 
 def _linear_parts(layout, observations, place):
     rows, channel = len(observations.response), channel_numbers(FAMILIES[layout.family])
-    design, shift, is_linked = np.zeros((3, rows, len(place))), np.zeros((3, rows)), [1, 1, 1]
+    design, shift, is_linked = (
+        np.zeros((3 + len(layout.thresholds), rows, len(place))),
+        np.zeros((3, rows)),
+        [1, 1, 1],
+    )
     for predictor, columns in zip(layout.predictors, observations.matrices.predictors, strict=True):
-        matrix = design[channel[predictor.parameter]]
-        shift[channel[predictor.parameter]] = columns.offset
+        if predictor.parameter in channel:
+            matrix, shift[channel[predictor.parameter]] = design[channel[predictor.parameter]], columns.offset
+        else:
+            matrix = design[2 + int(predictor.parameter.removeprefix("cs"))]
         if predictor.intercept:
             matrix[:, place[predictor.intercept.name]] = 1
         matrix[:, [place[slope.name] for slope in predictor.coefficients]] = columns.population.toarray()
@@ -52,7 +58,7 @@ def _linear_parts(layout, observations, place):
     for constant in layout.constants:
         design[channel[constant.name], :, place[constant.name]] = 1
         is_linked[channel[constant.name]] = 0
-    return {"design": design, "shift": shift, "is_linked": is_linked}
+    return {"design": design[:3], "specific": design[3:], "shift": shift, "is_linked": is_linked}
 
 
 def _prior_parts(layout, place):
@@ -65,10 +71,12 @@ def _prior_parts(layout, place):
         *(((s.sd,), (), [(name,) for name in s.weights], 1) for p in layout.predictors for s in p.smooths),
     ]
     slopes = [slope for predictor in layout.predictors for slope in predictor.coefficients]
-    unit = np.eye(len(place))
+    unit, groups = np.eye(len(place)), [g for p in layout.predictors for g in p.groups]
+    dfs = [g.df for g in groups] + [None] * (len(terms) - len(groups))
+    moves = {}
     priors = [
         (one, unit[place[one.name]])
-        for one in [*slopes, *layout.constants, *(sd for t in terms for sd in t[0])]
+        for one in [*slopes, *layout.constants, *(sd for t in terms for sd in t[0]), *filter(None, dfs)]
     ]
     for predictor in layout.predictors:
         at_means = (
@@ -76,8 +84,9 @@ def _prior_parts(layout, place):
         )
         if predictor.intercept:
             priors.append((predictor.intercept, unit[place[predictor.intercept.name]] + at_means))
-        if predictor.parameter == "mu":
-            priors += [(threshold, unit[place[threshold.name]] - at_means) for threshold in layout.thresholds]
+        moves[predictor.parameter] = at_means
+    for k, threshold in enumerate(layout.thresholds, 1):
+        priors.append((threshold, unit[place[threshold.name]] - moves["mu"] - moves.get(f"cs{k}", 0)))
     places = [
         place[name] + 1
         for sds, correlations, effects, _ in terms
@@ -93,18 +102,25 @@ def _prior_parts(layout, place):
         "term_levels": [len(term[2]) for term in terms],
         "is_correlated": [int(bool(term[1])) for term in terms],
         "lkj": [term[3] for term in terms],
+        "df": [place[df.name] + 1 if df else 0 for df in dfs],
+        "first_weight": [place[df.name, 0] + 1 if df else 0 for df in dfs],
         "n_places": len(places),
         "places": places,
     }
 
 
 def plain_data(layout, observations):
-    """Its parameters are the layout's, in their order."""
-    family, place = FAMILIES[layout.family], {name: at for at, name in enumerate(layout.classes())}
+    """Its parameters are the layout's, in their order, and then the log weights of Student terms' levels."""
+    students = [g for p in layout.predictors for g in p.groups if g.df]
+    weights = [(g.df.name, level) for g in students for level in range(len(g.levels))]
+    family, place = (
+        FAMILIES[layout.family],
+        {name: at for at, name in enumerate([*layout.classes(), *weights])},
+    )
     return {
         "size": len(place),
         "rows": len(observations.response),
-        "kernel": 8 if family.name == "lognormal" else KERNELS.index(family.kernel),
+        "kernel": {"lognormal": -1, "sratio": -2}.get(family.name) or KERNELS.index(family.kernel),
         "link": LINKS.index(layout.link),
         "zeros": ZEROS.index(family.zeros),
         "y": observations.response,

@@ -14,6 +14,19 @@ functions {
     return neg_binomial_2_log_lpmf(y | eta, dispersion);
   }
 
+  // The rate that gives the mean is found by bisection, and two Newton steps then carry its gradient.
+  real com_poisson_log_mass(int y, real eta, real shape) {
+    vector[250] counts = linspaced_vector(250, 0, 249);
+    vector[250] penalty = shape * lgamma(counts + 1);
+    real log_rate = 0;
+    for (k in 0 : 24) log_rate += 2 ^ (7 - k) * (dot_product(softmax(counts * log_rate - penalty), counts) > exp(eta) ? -1 : 1);
+    for (k in 1 : 2) {
+      vector[250] mass = softmax(counts * log_rate - penalty);
+      log_rate += (exp(eta) - dot_product(mass, counts)) / dot_product(mass, square(counts - dot_product(mass, counts)));
+    }
+    return y * log_rate - shape * lgamma(y + 1) - log_sum_exp(counts * log_rate - penalty);
+  }
+
   real prior_log_density(real x, int code, data row_vector a) {
     if (code == 1) return normal_lpdf(x | a[1], a[2]);
     if (code == 2) return student_t_lpdf(x | a[1], a[2], a[3]);
@@ -29,7 +42,7 @@ functions {
 data {
   int size;
   int rows;
-  int kernel; // 8 is the lognormal
+  int kernel; // -1 is the lognormal, and -2 the stopping ratio
   int link;
   int zeros;
   vector[rows] y;
@@ -41,6 +54,7 @@ data {
   array[3] int is_linked; // 0 for a constant on its own scale
   int n_thresholds;
   array[n_thresholds] int thresholds;
+  array[n_thresholds] matrix[rows, size] specific;
 
   int n_priors;
   matrix[n_priors, size] prior_of;
@@ -53,6 +67,9 @@ data {
   array[n_terms] int term_levels;
   array[n_terms] int is_correlated;
   vector[n_terms] lkj;
+  // A Student term's df, and the first of its levels' log weights, as positions in theta; or 0.
+  array[n_terms] int df;
+  array[n_terms] int first_weight;
   int n_places;
   array[n_places] int places;
 }
@@ -69,7 +86,7 @@ model {
     int count = to_int(y[i]);
     real mu = link == 1 ? exp(eta) : eta;
     real term;
-    if (kernel < 4) {
+    if (kernel >= 0 && kernel < 4) {
       term = count_log_mass(count, trials[i], kernel, link, eta, dispersion);
       if (zeros == 1) term = count ? log1m(mixing) + term : log_mix(mixing, 0, term);
       if (zeros == 2) {
@@ -79,8 +96,16 @@ model {
     } else if (kernel == 4) term = normal_lpdf(y[i] | mu, dispersion);
     else if (kernel == 5) term = student_t_lpdf(y[i] | mixing, mu, dispersion);
     else if (kernel == 6) term = gamma_lpdf(y[i] | dispersion, dispersion / mu);
-    else if (kernel == 8) term = lognormal_lpdf(y[i] | mu, dispersion);
-    else if (link == 2) term = ordered_logistic_lpmf(count + 1 | eta, theta[thresholds]);
+    else if (kernel == 8) term = com_poisson_log_mass(count, eta, dispersion + 0.1 * is_linked[2]);
+    else if (kernel == -1) term = lognormal_lpdf(y[i] | mu, dispersion);
+    else if (kernel == -2) {
+      term = 0;
+      for (k in 1 : min(count + 1, n_thresholds)) {
+        real stopping = theta[thresholds[k]] - eta - specific[k, i] * theta;
+        if (k > count) term += log(cdf(stopping, link));
+        else term += link == 4 ? -exp(stopping) : log(cdf(-stopping, link));
+      }
+    } else if (link == 2) term = ordered_logistic_lpmf(count + 1 | eta, theta[thresholds]);
     else if (link == 3) term = ordered_probit_lpmf(count + 1 | eta, theta[thresholds]);
     else {
       real reached = count ? exp(-exp(theta[thresholds[count]] - eta)) : 1;
@@ -108,7 +133,15 @@ model {
       target += lkj_corr_lpdf(correlation | lkj[t]);
     }
     for (level in 1 : term_levels[t]) {
-      target += multi_normal_lpdf(theta[segment(places, at, k)] | zeros_vector(k), quad_form_diag(correlation, sds));
+      vector[k] effects = theta[segment(places, at, k)];
+      matrix[k, k] scale = quad_form_diag(correlation, sds);
+      if (df[t]) {
+        // The effects are Student t, and the weight has its distribution given them.
+        real nu = theta[df[t]];
+        real log_weight = theta[first_weight[t] + level - 1];
+        target += multi_student_t_lpdf(effects | nu, zeros_vector(k), scale) + log_weight;
+        target += gamma_lpdf(exp(log_weight) | (nu + k) / 2, (nu + quad_form(inverse(scale), effects)) / 2);
+      } else target += multi_normal_lpdf(effects | zeros_vector(k), scale);
       at += k;
     }
   }

@@ -6,7 +6,6 @@ from riskfit.design.layout import Layout, Parameter, Predictor, Prior
 from riskfit.design.matrices import Matrices, Observations, PredictorColumns
 from riskfit.engine.bundle import pack
 from riskfit.engine.cells import collapse, informative_rows
-from riskfit.engine.channels import channels
 from riskfit.engine.kernel import kernel_data
 from riskfit.engine.latent import arrange
 from riskfit.families import FAMILIES
@@ -27,7 +26,7 @@ def one_row(name, link, y, n):
         link=link,
         predictors=tuple(Predictor(parameter=one, coefficients=(parameter(one),), **shared) for one in names),
         constants=(),
-        thresholds=(parameter("first"), parameter("second")) if name == "cumulative" else (),
+        thresholds=(parameter("first"), parameter("second")) if FAMILIES[name].ordinal else (),
     )
     columns = PredictorColumns(csr_array(np.ones((1, 1))), (), (), np.zeros(1))
     matrices = Matrices((columns,) * len(names), np.array([float(n)]))
@@ -35,13 +34,13 @@ def one_row(name, link, y, n):
 
 
 def thresholds_first(name, values):
-    return np.roll(values, -1, axis=1) if name == "cumulative" else np.array(values, dtype=float)
+    return np.roll(values, -1, axis=1) if FAMILIES[name].ordinal else np.array(values, dtype=float)
 
 
 def kernel(layout, observations, grid):
     latent = arrange(layout)
-    found = channels(layout, observations, latent, np.zeros(latent.size))
-    data = kernel_data(collapse(informative_rows(layout, observations, found, False)), latent.nowhere)
+    rows = informative_rows(layout, observations, latent, np.zeros(latent.size), False)
+    data = kernel_data(collapse(rows), latent.nowhere)
     return our_density("likelihood", pack(data), thresholds_first(layout.family, grid))[:2]
 
 
@@ -66,7 +65,7 @@ def test_the_kernel_and_its_gradient_are_exact_far_into_the_tails(name, link):
 @pytest.mark.parametrize(("name", "link"), FAMILY_LINKS)
 def test_the_kernel_and_its_gradient_agree_with_the_plain_stan_expression(name, link):
     grid = points(name, link, far=False)
-    if (name, link) == ("cumulative", "cloglog"):
+    if FAMILIES[name].ordinal and link == "cloglog":
         grid = [point for point in grid if point[0] > -5]  # past this the plain expression underflows
     for y, n in RESPONSES[FAMILIES[name].support]:
         layout, observations = one_row(name, link, y, n)

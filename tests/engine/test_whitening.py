@@ -34,6 +34,7 @@ def assert_exact(built, factor_budget=None, prior_only=False):
             "density", program.data, [point, *point + steps, *point - steps]
         )
         named = program.draws(outputs.T[:, None, :]).values[:, 0, :]
+        named = np.vstack([named, outputs.T[len(named) :]])  # with the weights of Student terms
         above, below = slice(1, program.size + 1), slice(program.size + 1, None)
         slopes = (densities[above] - densities[below]) / (2 * STEP)
         np.testing.assert_allclose(gradients[0], slopes, rtol=1e-5, atol=1e-5)
@@ -66,6 +67,8 @@ def test_each_family_samples_the_plain_density(family):
         "x + (1 | g/sub)",
         "x + (1 | g) + (1 + x | h)",
         "s(z) + offset(t) + (1 | g)",
+        "x + (1 | gr(g, dist='student'))",
+        "(1 + x | gr(g, dist='student')) + (1 | sub) + (1 + z || gr(h, dist='student'))",
     ],
 )
 @pytest.mark.parametrize("family", ["binomial", "gaussian"])
@@ -81,6 +84,8 @@ def test_each_structure_samples_the_plain_density(family, terms):
         ("beta_binomial", {"phi": "~ f"}),
         ("student", {"sigma": "~ z + (1 + x | g)"}),
         ("gaussian", {"sigma": "~ f"}),
+        ("com_poisson", {"shape": "~ x"}),
+        ("negbinomial", {"shape": "~ (1 | gr(h, dist='student'))"}),
     ],
 )
 def test_parameter_formulas_sample_the_plain_density(family, formulas):
@@ -92,6 +97,14 @@ def test_parameter_formulas_sample_the_plain_density(family, formulas):
 )
 def test_other_links_sample_the_plain_density(family, link):
     assert_exact(built_model(family, "z + factor(many) + (1 | g)", link=link))
+
+
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+@pytest.mark.parametrize(
+    "terms", ["cs(z)", "s(z, k=4) + cs(x * f) + offset(t) + (1 + x | g)", "f + cs(z + factor(many))"]
+)
+def test_effects_by_threshold_sample_the_plain_density(terms, link):
+    assert_exact(built_model("sratio", terms, 200, link=link))
 
 
 def test_every_prior_is_the_one_that_stan_means():
@@ -110,7 +123,7 @@ def test_every_prior_is_the_one_that_stan_means():
     assert_exact(built_model("zero_inflated_negbinomial", "x + z + (1 + x + z | g) + (1 | h)", priors=priors))
 
 
-@pytest.mark.parametrize("family", ["zero_inflated_negbinomial", "cumulative"])
+@pytest.mark.parametrize("family", ["zero_inflated_negbinomial", "cumulative", "sratio"])
 def test_prior_only_samples_the_priors(family):
     assert_exact(built_model(family, "z + (1 + x | g)"), prior_only=True)
 
@@ -119,6 +132,10 @@ def test_prior_only_samples_the_priors(family):
 @pytest.mark.parametrize(("budget", "stages"), [(1e9, 1), (1800, 2), (150, 3), (1, 3)])
 def test_a_cheaper_plan_of_stages_is_still_exact(family, budget, stages):
     built = built_model(
-        family, "z + factor(many) + (1 | g) + (1 | h) + (1 | sub)", 200, groups=14, crossed=11
+        family,
+        "z + factor(many) + (1 | g) + (1 | gr(h, dist='student')) + (1 | sub)",
+        200,
+        groups=14,
+        crossed=11,
     )
     assert assert_exact(built, budget).data.count(b".is_static") == stages

@@ -1,6 +1,7 @@
 """Each family's log density from its textbook definition, in as many digits as the tails need."""
 
 import itertools
+from functools import cache
 
 import mpmath as mp
 
@@ -35,6 +36,19 @@ def points(name, link, far):
     etas = [-45, -9, -0.3, 2, 41] if far else [-7, -0.3, 1.7] if link != "logit" else [-15, -0.3, 12]
     if family.support == "ordered":
         return [(eta, *cuts) for eta in etas for cuts in [(-0.5, 1.0), (0.2, 0.201)]]
+    if name == "com_poisson" and far:
+        # On both sides of each change of method, and where two counts share all the mass.
+        edges = [
+            (3.39, -0.1),
+            (3.41, -0.1),
+            (5.0, -2.3),
+            (5.02, -2.3),
+            (6, 5.5),
+            (6, 5.7),
+            (10.8, 6),
+            (10.8, 13),
+        ]
+        return [*itertools.product([-45, -9, -0.3, 2], [-14, 0.7, 2.5, 27]), *edges]
     if link == "cloglog":
         etas = [min(eta, 6) for eta in etas]
     ranges = {"zi": [-30, 0.4, 25], "hu": [-30, 0.4, 25], "nu": [-12, 1, 7], "sigma": [-9, 0.3, 12]}
@@ -42,7 +56,28 @@ def points(name, link, far):
     return list(itertools.product(etas, *values))
 
 
+@cache
+def com_poisson_terms(eta, log_excess):
+    """The shape, and the log rate and log normaliser that give the mean, by brute force."""
+    mu, shape = mp.exp(eta), mp.mpf("0.1") + mp.exp(log_excess)
+    reach = int(12 * mp.sqrt((mu + 1) / shape) + 30 / shape + 3)
+    counts = range(max(int(mu) - reach, 0), int(mu) + reach)
+    factorials = [shape * mp.loggamma(k + 1) for k in counts]
+    log_rate = shape * mp.log(int(mu) + 1) + mp.log(mu / (int(mu) + 1))
+    for _ in range(200):
+        terms = [mp.exp(k * log_rate - factorial) for k, factorial in zip(counts, factorials, strict=True)]
+        total, first, second = (mp.fdot(terms, [k**power for k in counts]) for power in range(3))
+        step = mp.log(mu * total / first) / (second / first - first / total)
+        if abs(step) < 1e-45:
+            return shape, log_rate, mp.log(total)
+        log_rate += max(min(step, 1), -1)
+    raise AssertionError
+
+
 def _count(kernel, link, y, n, eta, dispersion):
+    if kernel == "com_poisson":
+        shape, log_rate, log_total = com_poisson_terms(eta, dispersion)
+        return y * log_rate - shape * mp.loggamma(y + 1) - log_total
     if kernel == "poisson":
         return y * eta - mp.exp(eta) - mp.loggamma(y + 1)
     if kernel == "negbinomial":
@@ -71,6 +106,9 @@ def _ordered(link, y, eta, first, second):
 def exact_log_density(name, link, y, n, point):
     family = FAMILIES[name]
     eta, *extras = map(mp.mpf, point)
+    if name == "sratio":
+        stop = _CDFS[link](extras[y] - eta) if y < len(extras) else 1
+        return mp.log(stop * mp.fprod(_SURVIVALS[link](each - eta) for each in extras[:y]))
     if family.support == "ordered":
         return _ordered(link, y, eta, *extras)
     if family.is_discrete:

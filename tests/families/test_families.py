@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,7 +15,7 @@ DISCRETE = [(name, link) for name, link in FAMILY_LINKS if FAMILIES[name].is_dis
 def predicted(name, link, trials, values):
     """`values` is points × (eta, then the extras or thresholds)."""
     eta, *rest = np.array(values, dtype=float).T
-    if name == "cumulative":
+    if FAMILIES[name].ordinal:
         return Predicted(link, eta, thresholds=np.array(rest))
     extras = {extra.name: value for extra, value in zip(FAMILIES[name].extras, rest, strict=True)}
     return Predicted(link, eta, extras, np.array(float(trials)))
@@ -22,7 +24,7 @@ def predicted(name, link, trials, values):
 def ordinary(name, link, count=1):
     family = FAMILIES[name]
     values = {"sigma": -0.7, "nu": 2.5, "zi": -0.8, "hu": -0.8}
-    rest = [-0.5, 1] if name == "cumulative" else [values.get(extra.name, 0.4) for extra in family.extras]
+    rest = [-0.5, 1] if FAMILIES[name].ordinal else [values.get(extra.name, 0.4) for extra in family.extras]
     return predicted(name, link, 9 if family.support == "successes" else 1, [[0.3, *rest]] * count)
 
 
@@ -82,7 +84,7 @@ def test_no_exposure_means_no_events_for_certain(name):
 @pytest.mark.parametrize(("name", "link"), DISCRETE)
 def test_counts_drawn_under_a_very_wide_posterior_are_numbers(name, link):
     rng = np.random.default_rng(1)
-    wide = rng.normal(0, 300, (2000, 3 if name == "cumulative" else 1 + len(FAMILIES[name].extras)))
+    wide = rng.normal(0, 300, (2000, 3 if FAMILIES[name].ordinal else 1 + len(FAMILIES[name].extras)))
     assert (FAMILIES[name].sample(rng, predicted(name, link, 5, wide)) >= 0).all()
 
 
@@ -93,3 +95,36 @@ def test_the_cdf_of_a_large_count_is_the_sum_of_its_probabilities(name, eta, log
     y, one = np.arange(3001.0), predicted(name, FAMILIES[name].links[0], 3000, [[eta, log_precision]])
     expected = np.exp(FAMILIES[name].log_density(y, one)).cumsum()
     np.testing.assert_allclose(FAMILIES[name].cdf(y[::7], one), expected[::7], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("mean", "shape"),
+    [
+        (0.01, 5),
+        (1.5, 3.5),
+        (2, 1e9),
+        (2.3, 1e20),
+        (25, 1),
+        (100, 11),
+        (290, 0.101),
+        (310, 0.101),
+        (5e4, 125),
+        (5e4, 1e5),
+    ],
+)
+def test_a_com_poisson_has_the_mean_asked_for_at_any_spread(mean, shape):
+    family, y = FAMILIES["com_poisson"], np.arange(max(int(mean) - 700, 0), mean + 700, dtype=float).round()
+    one = predicted("com_poisson", "log", 1, [[np.log(mean), np.log(shape - 0.1)]])
+    mass = np.exp(family.log_density(y, one))
+    assert (mass.sum(), mass @ y) == pytest.approx((1, mean), rel=1e-9)
+    assert family.variance(one) == pytest.approx(mass @ (y - mean) ** 2, rel=1e-7, abs=1e-12)
+    np.testing.assert_allclose(family.cdf(y, one), mass.cumsum(), atol=1e-9)
+    drawn = family.sample(np.random.default_rng(1), replace(one, eta=one.eta.repeat(40_000)))
+    assert np.abs(np.searchsorted(np.sort(drawn), y, "right") / len(drawn) - mass.cumsum()).max() < 0.01
+
+
+def test_a_com_poisson_of_shape_one_is_a_poisson():
+    mean = np.geomspace(1e-4, 1e7, 200)
+    y, at_one = stats.poisson.ppf(0.8, mean), Predicted("log", np.log(mean), {"shape": np.log(0.9)})
+    assert FAMILIES["com_poisson"].log_density(y, at_one) == pytest.approx(stats.poisson.logpmf(y, mean))
+    assert FAMILIES["com_poisson"].cdf(y, at_one) == pytest.approx(stats.poisson.cdf(y, mean))

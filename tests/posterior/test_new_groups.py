@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 from riskfit.design.encoding import encode
 from riskfit.errors import InputError
@@ -46,6 +47,12 @@ def test_two_terms_draw_one_label_independently():
     fit = invent("y ~ 0 + (1 | g) + (1 | f)", "poisson", fixed={"sd_g__Intercept": 1, "sd_f__Intercept": 1})
     [both] = fit.predict([{"g": "new", "f": "new"}], type="linear", new_groups="sample")
     assert both.sd == pytest.approx(np.sqrt(2), rel=0.05)
+
+
+def test_a_heavy_tailed_term_draws_new_groups_from_its_t():
+    fixed = {"sd_g__Intercept": 2, "df_g": 1.5}
+    fit = invent("y ~ 0 + (1 | gr(g, dist='student'))", "poisson", fixed=fixed)
+    assert stats.kstest(effects(["east"], fit, new_group_seed=1)[0, 0], stats.t(1.5, 0, 2).cdf).pvalue > 0.001
 
 
 def test_a_correlation_of_one_can_be_sampled():

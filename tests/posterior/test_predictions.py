@@ -21,7 +21,7 @@ def by_hand(name, fit):
     base = name.removeprefix("zero_inflated_").removeprefix("hurdle_")
     if base in ("bernoulli", "binomial", "beta_binomial"):
         mean = expit(eta) * (1 if base == "bernoulli" else 10)
-    elif base in ("poisson", "negbinomial"):
+    elif base in ("poisson", "negbinomial", "com_poisson"):
         mean = 2 * np.exp(eta)
     elif base == "lognormal":
         mean = np.exp(eta + fit["sigma"] ** 2 / 2)
@@ -33,7 +33,7 @@ def by_hand(name, fit):
     return mean * (1 - fit["zi"]) if name.startswith("zero") else mean
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "cumulative"])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if not FAMILIES[name].ordinal])
 def test_means_rates_and_outcomes_of_each_family(name):
     fit = of_family(name)
     expected, [mean] = by_hand(name, fit), fit.predict([ROW], level=0.8, quantiles=[0.25])
