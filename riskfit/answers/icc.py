@@ -11,6 +11,8 @@ from riskfit.answers.fitted import Fitted
 from riskfit.arrays import Floats
 from riskfit.design.layout import GroupTerm
 from riskfit.families import FAMILIES
+from riskfit.families.family import Predicted
+from riskfit.families.links import LINKS
 from riskfit.posterior.stored import DrawReader, stored_draws
 
 Scale = Literal["logit", "probit", "cloglog", "response", "log", "count"]
@@ -45,6 +47,8 @@ def _why_none(fitted: Fitted, groups: Collection[str]) -> str | None:
     layout, family = fitted.design.layout, FAMILIES[fitted.design.layout.family]
     if not any(term.group in groups for term in layout.predictors[0].groups):
         return "the group is not in the formula of the mean"
+    if any(term.df for term in layout.predictors[0].groups):
+        return "heavy-tailed group effects need have no finite variance"
     if family.zeros != "plain":
         return f"a {family.name} outcome comes from two processes, which share no scale"
     if family.support == "real" and layout.link != "identity":
@@ -77,7 +81,11 @@ def _on_its_scale(fitted: Fitted, own: Floats, total: Floats, weights: Floats) -
         return Icc(detail, own / (total + variance), scale)
     # The moments of a count whose log mean is normal, over its squared mean and over exp(total).
     mean = np.average(fitted.observations.response, weights=weights)
-    spread = -np.expm1(-total) + np.exp(-total) / mean + 1 / constants.get("shape", np.inf)
+    family = FAMILIES[layout.family]
+    extras = {extra.name: LINKS[extra.link].forward(constants[extra.name]) for extra in family.extras}
+    with np.errstate(all="ignore"):
+        noise = family.variance(Predicted("log", np.log(mean) + total, extras))
+    spread = -np.expm1(-total) + noise / (mean * np.exp(total)) ** 2
     detail = (
         f"On the scale of counts, for a row that expects the average count, {mean:.3g}. It grows with that."
     )

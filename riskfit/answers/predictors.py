@@ -14,7 +14,7 @@ def recipes_of_mean(design: Design) -> list[Recipe]:
     """Returns the formulas that the average outcome depends on. The others only set the spread."""
     label = outcome_of(design, None).label
     moves = design.layout.family in _SPREAD_MOVES_MEAN or (label.fitted_as and label.statistic == "mean")
-    return [each for each in design.recipes if moves or each.parameter in ("mu", "zi", "hu")]
+    return [each for each in design.recipes if moves or each.parameter not in ("sigma", "shape", "phi")]
 
 
 def compared_groups(design: Design) -> list[str]:

@@ -85,6 +85,8 @@ def _columns(term: Term) -> set[str]:
 def _check_formula(formula: Formula, spec: BeforeAfterSpec, table: pl.DataFrame) -> None:
     if formula.weights:
         raise InputError("bad_term", "A study takes one row for each site and period, so remove weights().")
+    if any(varying.distribution == "student" for varying in formula.side.varying):
+        raise InputError("bad_term", "A study learns the shape of the sites' effects itself, so remove gr().")
     nodes = [formula.response, formula.trials, *side_expressions(formula.side)]
     if any(spec.treated in names_in(node) for node in nodes if node):
         detail = f"Leave '{spec.treated}' out of the formula, which describes sites without the treatment."

@@ -146,7 +146,9 @@ def density(job: Parent, options: PlotOptions, priors: Mapping[str, Marginal]) -
 def _on_link_scale(layout: Layout) -> set[str]:
     mean = layout.predictors[0]
     effects = (name for term in mean.groups for names in term.effects for name in names)
-    return {*(each.name for each in mean.coefficients), *effects}
+    # An ordered response's other linear predictors hold its cs() terms.
+    predictors = layout.predictors if layout.thresholds else [mean]
+    return {*(each.name for predictor in predictors for each in predictor.coefficients), *effects}
 
 
 def forest(job: Parent, options: PlotOptions, layout: Layout, response: str) -> c.Chart:

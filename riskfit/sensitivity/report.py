@@ -19,7 +19,7 @@ from riskfit.sensitivity.records import Baseline, Diagnosis, ParameterSensitivit
 
 # Costs, in rows of a prediction: of a parameter, and of a row's likelihood, which is only summed.
 _PARAMETER, _ROW = 3, 1 / 8
-_SLOW_ROWS = {"beta_binomial": 1 / 2, "cumulative": 1 / 3}
+_SLOW_ROWS = {"beta_binomial": 1 / 2, "cumulative": 1 / 3, "sratio": 1 / 3, "com_poisson": 2}
 
 
 def sensitivity_cells(stored: Stored, table: pl.DataFrame, classes: Sequence[str]) -> int:

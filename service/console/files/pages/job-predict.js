@@ -85,7 +85,8 @@ export function predict(job) {
     ["typical", "Take it to be typical"],
   ]);
   // Of a class, only the probability tells anything: a new observation is "0 (0 to 1)".
-  const isOfClasses = job.kind === "classifier" || ["bernoulli", "cumulative"].includes(job.model.family);
+  const isOfClasses =
+    job.kind === "classifier" || ["bernoulli", "cumulative", "sratio"].includes(job.model.family);
   const options = {
     ...(!isOfClasses && { type: [type, "What to predict"] }),
     ...(job.kind === "regression" && { new_groups: [newGroups, "For a new group"] }),
