@@ -1,6 +1,6 @@
 """The default classifier and active learning on Brazilian air occurrences, in CPU seconds on one thread.
 
-python benchmarks/classifiers.py cenipa_factors.csv [scores] [shuffled] [time] [active]
+python benchmarks/classifiers.py cenipa_factors.csv [scores] [shuffled] [importance] [time] [active]
 """
 
 import argparse
@@ -53,6 +53,15 @@ def shuffled(table: pl.DataFrame, seeds: range) -> None:
     print(f"shuffled  roc_auc   {spread(areas)}, from {min(areas):.3f} to {max(areas):.3f}", flush=True)
 
 
+def importance(table: pl.DataFrame, seeds: range) -> None:
+    for seed in seeds:
+        leading = run_job(table, "classifier", "fatal", seed).document("evaluation")["importances"][:5]
+        words = (
+            f"{each['feature']} {each['lower']:.3f} {each['direction']['more_likely']}" for each in leading
+        )
+        print(f"seed {seed}: {', '.join(words)}", flush=True)
+
+
 def cpu_seconds(work: Callable[..., object], *arguments: Any) -> float:
     start = time.process_time()
     work(*arguments)
@@ -91,7 +100,7 @@ def active(table: pl.DataFrame, seeds: range) -> None:
             print(f"  {point['labels']:4} labels: active {asked:.3f}, random {random:.3f}", flush=True)
 
 
-PARTS = {"scores": scores, "shuffled": shuffled, "time": timing, "active": active}
+PARTS = {"scores": scores, "shuffled": shuffled, "importance": importance, "time": timing, "active": active}
 
 
 def main() -> None:

@@ -2,14 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
 from riskfit.classifiers.calibration import fit_calibration
 from riskfit.classifiers.evaluation import LossCurves
-from riskfit.classifiers.learners import Learnt, Tick, fit_forest, fit_logistic, grow_forest
+from riskfit.classifiers.importance import MAX_FOLD_ROWS
+from riskfit.classifiers.learners import (
+    Learnt,
+    Tick,
+    fit_forest,
+    fit_logistic,
+    forest_probabilities,
+    grow_forest,
+)
 from riskfit.classifiers.metrics import row_losses
+from riskfit.classifiers.models import Predictor
 from riskfit.classifiers.networks import fit_fold_networks, fit_network
 from riskfit.classifiers.spec import Algorithm, Settings
 from riskfit.classifiers.splits import Sample
@@ -23,6 +33,7 @@ class Candidate:
     algorithm: Algorithm
     settings: Settings
     out_of_fold: Floats  # training rows × classes
+    fold_predictors: list[Predictor]  # each trained without its fold; not kept for a large table
     finish: Callable[[Tick], Learnt]  # gives the model to keep
     curves: LossCurves | None = None
 
@@ -40,20 +51,27 @@ def cross_validate(
     if algorithm == "mlp":
         # The folds' networks, averaged, are steadier than one more network trained on every row.
         networks = fit_fold_networks(sample, folds, settings, seed, tick)
+        predictors: list[Predictor] = [network.probabilities for network in networks.learnt.models]
         return Candidate(
-            algorithm, settings, networks.out_of_fold, lambda _: networks.learnt, networks.curves
+            algorithm, settings, networks.out_of_fold, predictors, lambda _: networks.learnt, networks.curves
         )
-    out_of_fold = np.empty((len(folds), sample.class_count))
+    out_of_fold, predictors = np.empty((len(folds), sample.class_count)), []
     for fold in np.unique(folds):
         held, rest = folds == fold, sample.take(folds != fold)
         if algorithm == "random_forest":
             fewer = settings | {"n_estimators": min(settings["n_estimators"], _TREES_PER_FOLD)}
-            predict = grow_forest(rest, fewer, seed + fold, tick).predict_proba
+            predict: Predictor = partial(forest_probabilities, grow_forest(rest, fewer, seed + fold, tick))
         else:
             predict = fit_once(algorithm, rest, settings, seed, tick).probabilities
         out_of_fold[held] = predict(sample.matrix[held])
+        if len(folds) <= MAX_FOLD_ROWS:
+            predictors.append(predict)
     return Candidate(
-        algorithm, settings, out_of_fold, lambda later: fit_once(algorithm, sample, settings, seed, later)
+        algorithm,
+        settings,
+        out_of_fold,
+        predictors,
+        lambda later: fit_once(algorithm, sample, settings, seed, later),
     )
 
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from riskfit.arrays import Ints
+from riskfit.classifiers.clusters import standard_error
 from riskfit.classifiers.copies import copy_sets
 from riskfit.classifiers.evaluation import Evaluation
 from riskfit.classifiers.metrics import Answers
 from riskfit.classifiers.problem import Problem
-from riskfit.classifiers.spec import ByGroup, LabelledSpec
+from riskfit.classifiers.spec import LabelledSpec
 from riskfit.classifiers.splits import Split
+from riskfit.design.wording import listed
 from riskfit.findings import Finding
 
 _FEW = 10
@@ -28,7 +31,7 @@ def _copy_findings(problem: Problem, spec: LabelledSpec, split: Split) -> Iterat
             severity="warning",
             detail=f"{copied:.0%} of the held-out rows have an exact copy among the training rows, so the "
             "scores may measure memory.",
-            advice="Remove the copies, or set `split_by` to the column that says which rows are one case.",
+            advice="Remove the copies, or set `clusters` to the columns that say which rows are one case.",
         )
     elif not spec.split_by and repeated.max() > _MANY_COPIES:
         yield Finding(
@@ -50,22 +53,23 @@ def split_findings(problem: Problem, spec: LabelledSpec, split: Split) -> Iterat
             "its scores and the macro averages are rough, and their intervals may be too narrow.",
             advice="Merge it with another class or gather more rows.",
         )
-    if isinstance(spec.split_by, ByGroup) and problem.keys is not None:
-        groups = len(np.unique(problem.keys[split.test]))
-        if groups < _FEW:
-            yield Finding(
-                code="few_test_groups",
-                severity="warning",
-                detail=f"Only {groups} of the groups of '{spec.split_by.group}' are held out, so "
-                "the intervals understate how much the scores vary between groups.",
-                advice="Fit again with other seeds and compare the scores.",
-            )
+    groups = len(np.unique(problem.clusters.codes[split.test]))
+    if problem.clusters.columns and groups < _FEW:
+        yield Finding(
+            code="few_test_groups",
+            severity="warning",
+            detail=f"Only {groups} of the groups of {listed(problem.clusters.columns)} are held out, so "
+            "the intervals understate how much the scores vary between groups.",
+            advice="Fit again with other seeds and compare the scores.",
+        )
     yield from _copy_findings(problem, spec, split)
 
 
-def _calibration_findings(answers: Answers, classes: list[str]) -> Iterator[Finding]:
+def _calibration_findings(answers: Answers, clusters: Ints, classes: list[str]) -> Iterator[Finding]:
     expected, observed = answers.probabilities.sum(axis=0), np.bincount(answers.labels)
     spread = np.sqrt(np.sum(answers.probabilities * (1 - answers.probabilities), axis=0))
+    errors = np.eye(len(classes))[answers.labels] - answers.probabilities
+    spread = np.maximum(spread, [len(each) * standard_error(each, clusters) for each in errors.T])
     is_off = np.abs(observed - expected) > np.maximum(3.5 * spread, 0.1 * expected)
     if is_off.any():
         place = min(np.flatnonzero(is_off), key=lambda off: observed[off])
@@ -79,7 +83,7 @@ def _calibration_findings(answers: Answers, classes: list[str]) -> Iterator[Find
         )
 
 
-def score_findings(evaluation: Evaluation, answers: Answers) -> Iterator[Finding]:
+def score_findings(evaluation: Evaluation, answers: Answers, clusters: Ints) -> Iterator[Finding]:
     has_skill = evaluation.intervals["roc_auc"].lower > 0.5
     if not has_skill:
         yield Finding(
@@ -106,4 +110,4 @@ def score_findings(evaluation: Evaluation, answers: Answers) -> Iterator[Finding
             "may give the target away.",
             advice="Check that the features at the top of `importances` are known before the outcome.",
         )
-    yield from _calibration_findings(answers, evaluation.confusion.labels)
+    yield from _calibration_findings(answers, clusters, evaluation.confusion.labels)

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Ints
+from riskfit.classifiers.clusters import numbered
 
 _FEW_VALUES = 20
 
@@ -15,12 +16,11 @@ def copy_sets(features: pl.DataFrame, labels: Ints, witnesses: Iterable[pl.Serie
 
     Chance is ruled out where one of `witnesses` has a value of its own for most of the distinct rows.
     """
-    _, firsts, sets = np.unique(features.hash_rows().to_numpy(), return_index=True, return_inverse=True)
-    count = len(firsts)
+    sets = numbered(features.hash_rows().to_numpy())
+    count = sets.max() + 1
     if count == len(labels) or not any(column.n_unique() > count / 2 > _FEW_VALUES for column in witnesses):
         return None
     # Rows that merely look alike differ in their labels; copies do not.
     if len(np.unique(sets * (labels.max() + 1) + labels)) >= 1.01 * count:
         return None
-    # Numbered by first appearance, since hashes change with the version of polars.
-    return np.argsort(np.argsort(firsts))[sets]
+    return sets

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from riskfit.classifiers.importance import Importance
+from riskfit.classifiers.importance import Direction, Importance
 from riskfit.classifiers.spec import Algorithm
 from riskfit.findings import Finding
 from riskfit.records import Record
@@ -101,6 +101,7 @@ class Curves(Record):
 
 class FeatureImportance(Importance):
     feature: str
+    direction: Direction | None = Field(None, description="Null where the feature changes nothing.")
 
 
 class Trial(Record):
@@ -124,6 +125,8 @@ class SplitReport(Record):
     method: Literal["stratified", "group", "time"]
     training_rows: int
     test_rows: int
+    cluster_columns: list[str] = Field([], description="Rows that match in these were kept together.")
+    test_clusters: int | None = Field(None, description="Null where there are no such columns.")
 
 
 class Evaluation(Scores):

@@ -1,48 +1,97 @@
 """Permutation importance: how much worse the probabilities get when some features are shuffled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
+from riskfit.classifiers.clusters import standard_error
+from riskfit.classifiers.encoding import Category, Feature
 from riskfit.classifiers.metrics import row_losses
+from riskfit.classifiers.models import Predictor
 from riskfit.classifiers.splits import Sample
 from riskfit.records import Record
 
 MAX_ROWS = 2000
+# With no more training rows than this, the held-out rows alone give a ranking that changes with the seed.
+MAX_FOLD_ROWS = 6000
 _SHUFFLES = 5
+# Each level is given this many more rows with no change, so that a rare one cannot lead by luck.
+_LEVEL_PRIOR_ROWS = 50
 
 
 class Importance(Record):
-    importance: float = Field(description="The rise in mean log loss on held-out rows when it is shuffled.")
+    importance: float = Field(description="The rise in mean log loss on unseen rows when it is shuffled.")
     lower: float
     upper: float
 
 
-def permutation_importances(
-    probabilities: Callable[[Floats], Floats],
-    sample: Sample,
-    column_sets: Sequence[Sequence[int]],
-    seed: int,
-) -> list[Importance]:
-    """The columns of a set move together. The 95% interval is for the sampling of rows."""
+class Direction(Record):
+    """How a feature moves the probability of a class, with the other features left as they are."""
+
+    label: str = Field(description="The class that it moves most, other than the commonest.")
+    more_likely: Literal["higher", "lower", "present", "absent", "level", "mixed"] = Field(
+        description="Where that class is more likely. `mixed` is for a number that works in both directions."
+    )
+    level: str | None = Field(None, description="For a category: that level, or null for an empty cell.")
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """What shuffling some columns did. All but `importance` have a row for each row that was changed."""
+
+    importance: Importance
+    before: Floats  # the columns' values
+    after: Floats
+    changes: Floats  # in the probability of each class
+
+
+def shuffles(
+    parts: Sequence[tuple[Predictor, Sample]], column_sets: Sequence[Sequence[int]], seed: int
+) -> Iterator[Shuffle]:
+    """Each part is some rows with a model that never saw them. The columns of a set move together."""
     rng = np.random.default_rng(seed)
-    count = len(sample.labels)
-    before = row_losses(probabilities(sample.matrix), sample.labels)
-    rows = np.tile(np.arange(count), _SHUFFLES)
-    donors = np.concatenate([rng.permutation(count) for _ in range(_SHUFFLES)])
-    importances = []
-    for columns in column_sets:
-        values = sample.matrix[:, list(columns)]
+    matrix = np.vstack([sample.matrix for _, sample in parts])
+    labels = np.concatenate([sample.labels for _, sample in parts])
+    clusters = np.concatenate([sample.clusters for _, sample in parts])
+    owners = np.repeat(np.arange(len(parts)), [len(sample.labels) for _, sample in parts])
+    original = np.vstack([predict(sample.matrix) for predict, sample in parts])
+    count, losses = len(labels), row_losses(original, labels)
+    all_rows = np.tile(np.arange(count), _SHUFFLES)
+    all_donors = np.concatenate([rng.permutation(count) for _ in range(_SHUFFLES)])
+    for columns in map(list, column_sets):
+        values = matrix[:, columns]
         # Shuffling a rare flag leaves most rows as they were.
-        changed = np.any(values[donors] != values[rows], axis=1)
-        rises = np.zeros(count)
-        if changed.any():
-            shuffled = sample.take(rows[changed])
-            shuffled.matrix[:, list(columns)] = values[donors[changed]]
-            after = row_losses(probabilities(shuffled.matrix), shuffled.labels)
-            rises = np.bincount(rows[changed], after - before[rows[changed]], count) / _SHUFFLES
-        mean, margin = rises.mean(), 1.96 * rises.std(ddof=1) / np.sqrt(count)
-        importances.append(Importance(importance=mean, lower=mean - margin, upper=mean + margin))
-    return importances
+        changed = np.any(values[all_donors] != values[all_rows], axis=1)
+        rows, donors = all_rows[changed], all_donors[changed]
+        probabilities = original[rows]
+        for owner in np.unique(owners[rows]):
+            owned = owners[rows] == owner
+            shuffled = matrix[rows[owned]]
+            shuffled[:, columns] = values[donors[owned]]
+            probabilities[owned] = parts[owner][0](shuffled)
+        rises = np.bincount(rows, row_losses(probabilities, labels[rows]) - losses[rows], count) / _SHUFFLES
+        mean, margin = rises.mean(), 1.96 * standard_error(rises, clusters)
+        importance = Importance(importance=mean, lower=mean - margin, upper=mean + margin)
+        yield Shuffle(importance, values[rows], values[donors], probabilities - original[rows])
+
+
+def direction(feature: Feature, shuffle: Shuffle, classes: list[str], labels: Ints) -> Direction | None:
+    moved = np.abs(shuffle.changes).sum(axis=0)
+    moved[np.bincount(labels).argmax()] = 0
+    if not moved.any():
+        return None
+    label, changes = classes[moved.argmax()], shuffle.changes[:, moved.argmax()]
+    if isinstance(feature, Category):
+        by_level = changes @ shuffle.after / (shuffle.after.sum(axis=0) + _LEVEL_PRIOR_ROWS)
+        return Direction(label=label, more_likely="level", level=feature.levels[by_level.argmax()])
+    # The share of the movement that goes with the value, less the share that goes against it.
+    net = changes @ np.sign(shuffle.after - shuffle.before)[:, 0] / moved.max()
+    if abs(net) < 0.5:
+        return Direction(label=label, more_likely="mixed")
+    if (feature.centre, feature.scale) == (0, 1) and np.isin(shuffle.before, (0, 1)).all():
+        return Direction(label=label, more_likely="present" if net > 0 else "absent")
+    return Direction(label=label, more_likely="higher" if net > 0 else "lower")

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
+from riskfit.arrays import Ints
 from riskfit.classifiers.classifier import Classifier
 from riskfit.classifiers.encoding import encode, spans
-from riskfit.classifiers.importance import MAX_ROWS, Importance, permutation_importances
+from riskfit.classifiers.importance import MAX_ROWS, Importance, shuffles
 from riskfit.classifiers.problem import class_codes
 from riskfit.classifiers.splits import Sample
 
@@ -16,7 +17,11 @@ _MAX_WALKS = 10_000_000
 
 
 def joint_importances(
-    classifier: Classifier, held_out: pl.DataFrame, sets: Mapping[str, Sequence[str]], seed: int
+    classifier: Classifier,
+    held_out: pl.DataFrame,
+    clusters: Ints,
+    sets: Mapping[str, Sequence[str]],
+    seed: int,
 ) -> dict[str, Importance]:
     """A set that holds none of the classifier's features is left out."""
     recipe = classifier.recipe
@@ -27,8 +32,9 @@ def joint_importances(
     }
     distinct = [some for some in dict.fromkeys(columns.values()) if some]
     count = min(MAX_ROWS, _MAX_WALKS // max(classifier.trees * len(distinct), 1))
-    rows = held_out[np.random.default_rng(seed).permutation(held_out.height)[:count]]
+    places = np.random.default_rng(seed).permutation(held_out.height)[:count]
+    rows = held_out[places]
     labels = class_codes(rows.get_column(recipe.target), recipe.classes)
-    sample = Sample(encode(recipe.features, rows), labels, len(recipe.classes))
-    found = permutation_importances(classifier.probabilities, sample, distinct, seed)
+    sample = Sample(encode(recipe.features, rows), labels, clusters[places], len(recipe.classes))
+    found = [each.importance for each in shuffles([(classifier.probabilities, sample)], distinct, seed)]
     return {key: found[distinct.index(some)] for key, some in columns.items() if some}

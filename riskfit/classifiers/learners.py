@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -114,15 +115,15 @@ def forest_from(fitted: RandomForestClassifier) -> Forest:
     )
 
 
+def forest_probabilities(fitted: RandomForestClassifier, matrix: Floats) -> Floats:
+    # The forest's own method spends longer dispatching its trees than walking a few rows down them.
+    single = matrix.astype(np.float32, order="C")
+    total = np.zeros((len(matrix), fitted.n_classes_))
+    for estimator in fitted.estimators_:
+        total += estimator.tree_.predict(single)
+    return total / len(fitted.estimators_)
+
+
 def fit_forest(sample: Sample, settings: Settings, seed: int, tick: Tick) -> Learnt:
     fitted = grow_forest(sample, settings, seed, tick)
-
-    def probabilities(matrix: Floats) -> Floats:
-        # The forest's own method spends longer dispatching its trees than walking a few rows down them.
-        single = matrix.astype(np.float32, order="C")
-        total = np.zeros((len(matrix), sample.class_count))
-        for estimator in fitted.estimators_:
-            total += estimator.tree_.predict(single)
-        return total / len(fitted.estimators_)
-
-    return Learnt([forest_from(fitted)], probabilities)
+    return Learnt([forest_from(fitted)], partial(forest_probabilities, fitted))

@@ -1,5 +1,6 @@
 """Fitted models as plain arrays, evaluated without the library that fitted them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,3 +71,5 @@ class Forest:
 
 
 Model = Network | Forest
+# From rows × columns to the probabilities, rows × classes.
+Predictor = Callable[[Floats], Floats]

@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Ints
-from riskfit.classifiers.columns import as_labels, first_row, levels_of, refuse_stray_text
+from riskfit.classifiers.clusters import Clusters, find_clusters, numbered, rank_codes
+from riskfit.classifiers.columns import as_labels, first_row, holds_years, levels_of, refuse_stray_text
 from riskfit.classifiers.copies import copy_sets
 from riskfit.classifiers.encoding import MAX_LEVELS, is_category
 from riskfit.classifiers.spec import PARAMETER_NAMES, Algorithm, ByGroup, ByTime, LabelledSpec
+from riskfit.design.wording import listed
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.roles import any_column, named_column
@@ -20,7 +22,6 @@ MIN_ROWS = 30
 MAX_CLASSES = 30
 MAX_COLUMNS = 2000
 MAX_CELLS = 30_000_000
-_CALENDAR_YEARS = (1800, 2200)
 
 Spec = TypeVar("Spec", bound=LabelledSpec)
 
@@ -33,16 +34,15 @@ class Problem:
     classes: list[str]
     labels: Ints  # places in `classes`
     rows: Ints  # places in the dataset
-    keys: Ints | None  # the rank of each row's group or time; with no `split_by`, of its set of copies
+    clusters: Clusters
+    times: Ints | None  # ranks, for a split by time
     findings: list[Finding]
 
 
 def _reads_as_time(column: pl.Series) -> bool:
     if column.dtype == pl.String:
         return bool(column.str.contains(r"^\d{4}-(0[1-9]|1[0-2])(-\d\d([ T].*)?)?$").all())
-    return column.dtype == pl.Date or (
-        column.dtype.is_numeric() and bool(column.is_between(*_CALENDAR_YEARS).all())
-    )
+    return column.dtype == pl.Date or holds_years(column)
 
 
 def resolve_split(table: pl.DataFrame, spec: Spec) -> Spec:
@@ -126,24 +126,95 @@ def _classes(target: pl.Series) -> list[str]:
     return levels_of(target)
 
 
-def _split_keys(table: pl.DataFrame, spec: LabelledSpec, labelled: pl.Series) -> Ints | None:
-    if not isinstance(spec.split_by, ByGroup | ByTime):
-        return None
-    name = spec.split_by.group if isinstance(spec.split_by, ByGroup) else spec.split_by.time
-    column = named_column(table, name, "/split_by")
+def _key_column(table: pl.DataFrame, name: str, labelled: pl.Series, pointer: str) -> pl.Series:
+    column = named_column(table, name, pointer)
     if (gaps := column.is_null() & labelled).any():
         raise InputError(
             "missing_values",
             f"'{name}' is empty in {gaps.sum():,} rows (first in row {first_row(gaps)}), so they belong on "
             "neither side of the split. Fill them in or filter them out.",
-            "/split_by",
+            pointer,
         )
-    if isinstance(spec.split_by, ByTime) and not (column.dtype.is_numeric() or _reads_as_time(column)):
+    return column.filter(labelled)
+
+
+def _times(table: pl.DataFrame, spec: LabelledSpec, labelled: pl.Series) -> Ints | None:
+    if not isinstance(spec.split_by, ByTime):
+        return None
+    column = _key_column(table, spec.split_by.time, labelled, "/split_by")
+    if not (column.dtype.is_numeric() or _reads_as_time(column)):
         detail = (
-            f"'{name}' holds neither dates nor numbers, so it has no order in time. Split by it as a group."
+            f"'{column.name}' holds neither dates nor numbers, so it has no order in time. "
+            "Split by it as a group."
         )
         raise InputError("wrong_type", detail, "/split_by")
-    return column.filter(labelled).rank("dense").to_numpy().astype(np.int64) - 1
+    return _combinations([column], "/split_by")
+
+
+def _combinations(columns: list[pl.Series], pointer: str) -> Ints:
+    """The rank of each row's combination of values."""
+    codes = np.unique(np.column_stack([rank_codes(each) for each in columns]), axis=0, return_inverse=True)[1]
+    if not codes.any():
+        names = listed(column.name for column in columns)
+        detail = (
+            f"All the rows have a single value of {names}, so it cannot divide them. Choose another column."
+        )
+        raise InputError("single_group", detail, pointer)
+    return codes
+
+
+def _named_clusters(table: pl.DataFrame, spec: LabelledSpec, labelled: pl.Series) -> Clusters | None:
+    if isinstance(spec.split_by, ByGroup):
+        if isinstance(spec.clusters, list):
+            detail = "`clusters` and a `split_by` group both say which rows stay together. Keep one of them."
+            raise InputError("invalid_option", detail, "/clusters")
+        names, pointer = [spec.split_by.group], "/split_by"
+    elif isinstance(spec.clusters, list):
+        names, pointer = spec.clusters, "/clusters"
+    else:
+        return None
+    return Clusters(
+        _combinations([_key_column(table, name, labelled, pointer) for name in names], pointer), names
+    )
+
+
+def _found_clusters(
+    table: pl.DataFrame, features: pl.DataFrame, spec: LabelledSpec, labels: Ints
+) -> Clusters:
+    """Copies of a row count as one row in the search, and stay together whatever it finds."""
+    # A category's levels recur by their nature, so only an amount can show that rows are copies.
+    amounts = [column for column in features if not is_category(column, spec.categorical)]
+    copies = copy_sets(features, labels, amounts)
+    sets = np.arange(len(labels)) if copies is None else copies
+    originals = np.unique(sets, return_index=True)[1]
+    others = pl.DataFrame([column for column in table if column.name != spec.target])
+    found = find_clusters(others[originals], spec.features, spec.categorical, labels[originals])
+    return Clusters(found.codes[sets], found.columns) if found else Clusters(sets, [])
+
+
+def _clusters(
+    table: pl.DataFrame, features: pl.DataFrame, spec: LabelledSpec, labels: Ints, times: Ints | None
+) -> tuple[Clusters, list[Finding]]:
+    labelled = table.get_column(spec.target).is_not_null()
+    clusters = named = _named_clusters(table, spec, labelled)
+    if clusters is None and spec.clusters == "auto":
+        clusters = _found_clusters(table.filter(labelled), features, spec, labels)
+    clusters = clusters or Clusters(np.arange(len(labels)), [])
+    if times is not None:
+        # A site that recurs over the years must be on both sides of a split by time.
+        clusters = Clusters(numbered(clusters.codes * (times.max() + 1) + times), clusters.columns)
+    if named or not clusters.columns or clusters.count == len(labels):
+        return clusters, []
+    finding = Finding(
+        code="clustered_rows",
+        severity="info",
+        detail=f"Rows that match in {listed(clusters.columns)} seem to come from one case, as the people in "
+        f"one accident do. The {len(labels):,} rows make {clusters.count:,} such clusters. No split divides "
+        "one, so the scores and their intervals are for new clusters.",
+        advice="If other columns say which rows are one case, list them in `clusters`. If new rows will come "
+        "from these same clusters, set `clusters` to 'none'.",
+    )
+    return clusters, [finding]
 
 
 def _dropped(target: pl.Series, spec: LabelledSpec) -> list[Finding]:
@@ -171,18 +242,16 @@ def build_problem(table: pl.DataFrame, spec: LabelledSpec) -> Problem:
     _check_size(features, spec)
     classes = _classes(target.drop_nulls())
     labels = class_codes(target.drop_nulls(), classes)
-    keys = _split_keys(table, spec, labelled)
-    if keys is None:
-        # A category's levels recur by their nature, so only an amount can show that rows are copies.
-        amounts = [column for column in features if not is_category(column, spec.categorical)]
-        keys = copy_sets(features, labels, amounts)
+    times = _times(table, spec, labelled)
+    clusters, found = _clusters(table, features, spec, labels, times)
     return Problem(
         features=features,
         classes=classes,
         labels=labels,
         rows=np.flatnonzero(labelled.to_numpy()),
-        keys=keys,
-        findings=findings,
+        clusters=clusters,
+        times=times,
+        findings=[*findings, *found],
     )
 
 

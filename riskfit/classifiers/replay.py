@@ -8,6 +8,7 @@ import numpy as np
 from riskfit.arrays import Floats, Ints
 from riskfit.classifiers.calibration import fit_calibration
 from riskfit.classifiers.candidates import cross_validate, fit_once
+from riskfit.classifiers.clusters import numbered
 from riskfit.classifiers.decision import decide, tune_weights
 from riskfit.classifiers.learners import Tick, default_settings
 from riskfit.classifiers.learning_curve import METRICS, LearningCurve, learning_curve
@@ -15,7 +16,7 @@ from riskfit.classifiers.metrics import Answers, plain_scores
 from riskfit.classifiers.replay_plan import Plan, plan_replay
 from riskfit.classifiers.scoring import baseline
 from riskfit.classifiers.spec import ActiveLearningSpec
-from riskfit.classifiers.splits import Sample, deal_folds, encoded, learn_encoding
+from riskfit.classifiers.splits import Sample, class_in_one_fold, deal_folds, encoded, learn_encoding
 from riskfit.classifiers.uncertainty import least_sure, uncertainty
 from riskfit.jobs import Task
 
@@ -33,12 +34,12 @@ def _learn(
         given = {"n_estimators": _TREES} | given
     settings = default_settings(spec.algorithm, len(labelled), given)
     known = pool.take(np.sort(labelled))
-    if np.bincount(known.labels).min() < _FOLDS:
+    folds = deal_folds(known.labels, numbered(known.clusters), np.random.default_rng(seed), _FOLDS)
+    if np.bincount(known.labels).min() < _FOLDS or class_in_one_fold(known.labels, folds) is not None:
         learnt = fit_once(spec.algorithm, known, settings, seed, tick)
         of_pool, of_test = (learnt.probabilities(rows.matrix) for rows in (pool, test))
     else:
         # Rows chosen for being hard make a timid model, and uncalibrated it would place its threshold badly.
-        folds = deal_folds(known.labels, np.arange(len(labelled)), np.random.default_rng(seed), _FOLDS)
         candidate = cross_validate(spec.algorithm, known, folds, settings, seed, tick)
         calibration, learnt = fit_calibration(candidate.out_of_fold, known.labels), candidate.finish(tick)
         of_pool, of_test = (calibration.apply(learnt.probabilities(rows.matrix)) for rows in (pool, test))

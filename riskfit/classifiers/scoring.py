@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Bools, Floats, Ints
+from riskfit.classifiers.clusters import cluster_totals
 from riskfit.classifiers.evaluation import (
     Baseline,
     CalibrationBin,
@@ -30,6 +31,19 @@ def wilson_limits(hits: float, rows: float) -> Limits:
     centre = (hits + _Z**2 / 2) / (rows + _Z**2)
     margin = _Z * np.sqrt(hits * (rows - hits) / max(rows, 1) + _Z**2 / 4) / (rows + _Z**2)
     return Limits(lower=0 if hits == 0 else centre - margin, upper=1 if hits == rows else centre + margin)
+
+
+def share_limits(hits: Bools, clusters: Ints) -> Limits:
+    """Wilson's interval at the effective number of rows, after Korn and Graubard (1998)."""
+    if not len(hits):
+        return Limits(lower=0, upper=1)
+    share, sizes = hits.mean(), cluster_totals(np.ones(len(hits)), clusters)
+    # If the outcomes do not vary, nothing shows that a cluster's rows are worth more than one.
+    rows = len(hits) ** 2 / float(sizes @ sizes)
+    if 0 < share < 1:
+        totals = cluster_totals(hits - share, clusters)
+        rows = min(len(hits), share * (1 - share) * len(hits) ** 2 / max(float(totals @ totals), 1e-12))
+    return wilson_limits(share * rows, rows)
 
 
 def _limits(resampled: list[float], at_least: Limits | None) -> Limits:
@@ -62,15 +76,13 @@ def bootstrap(
         weights = rng.exponential(size=units.max() + 1)[units]
         by_class.append(class_scores(answers, weights, beta))
         overall.append(overall_scores(answers, weights, by_class[-1]))
-    confusion = answers.confusion(np.ones(len(units)))
-    floors = {"accuracy": wilson_limits(np.trace(confusion), len(units))}
+    hits = answers.labels == answers.chosen
+    floors = {"accuracy": share_limits(hits, units)}
     intervals = {name: _limits([one[name] for one in overall], floors.get(name)) for name in overall[0]}
     reports = []
     for place, scores in enumerate(_by_class(answers, classes, beta)):
-        floors = {
-            "precision": wilson_limits(confusion[place, place], confusion[:, place].sum()),
-            "recall": wilson_limits(confusion[place, place], confusion[place].sum()),
-        }
+        among = {"precision": answers.chosen == place, "recall": answers.labels == place}
+        floors = {name: share_limits(hits[rows], units[rows]) for name, rows in among.items()}
         limits = {
             name: _limits([one[name][place] for one in by_class], floors.get(name)) for name in by_class[0]
         }
@@ -87,7 +99,7 @@ def baseline(training_labels: Ints, test_labels: Ints, classes: list[str], beta:
     return Baseline(label=classes[commonest], classes=by_class, **plain_scores(answers, beta))
 
 
-def _calibration_curve(label: str, predicted: Floats, member: Floats) -> CalibrationCurve:
+def _calibration_curve(label: str, predicted: Floats, member: Bools, clusters: Ints) -> CalibrationCurve:
     """Bins of about equal numbers of rows, with equal probabilities kept together."""
     count = int(np.clip(len(predicted) // 20, 2, _CALIBRATION_BINS))
     places = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
@@ -96,14 +108,14 @@ def _calibration_curve(label: str, predicted: Floats, member: Floats) -> Calibra
             rows=rows.sum(),
             predicted=predicted[rows].mean(),
             observed=member[rows].mean(),
-            **wilson_limits(member[rows].sum(), rows.sum()).model_dump(),
+            **share_limits(member[rows], clusters[rows]).model_dump(),
         )
         for rows in (places == place for place in np.unique(places))
     ]
     return CalibrationCurve(label=label, bins=bins)
 
 
-def curves(answers: Answers, classes: list[str], loss: LossCurves | None) -> Curves:
+def curves(answers: Answers, classes: list[str], clusters: Ints, loss: LossCurves | None) -> Curves:
     roc, precision_recall, calibration = [], [], []
     for place, label in enumerate(classes):
         predicted = answers.probabilities[:, place].round(12)
@@ -123,5 +135,5 @@ def curves(answers: Answers, classes: list[str], loss: LossCurves | None) -> Cur
         precision_recall.append(
             PrecisionRecallCurve(label=label, threshold=thresholds, precision=precision, recall=recall)
         )
-        calibration.append(_calibration_curve(label, predicted, (answers.labels == place).astype(float)))
+        calibration.append(_calibration_curve(label, predicted, answers.labels == place, clusters))
     return Curves(roc=roc, precision_recall=precision_recall, calibration=calibration, loss=loss)

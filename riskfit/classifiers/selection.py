@@ -8,6 +8,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Ints
 from riskfit.classifiers.candidates import Candidate, calibrated, calibrated_losses, cross_validate
+from riskfit.classifiers.clusters import standard_error
 from riskfit.classifiers.decision import decide, tune_weights
 from riskfit.classifiers.evaluation import LossCurves, Trial, Trials
 from riskfit.classifiers.learners import default_settings
@@ -31,12 +32,14 @@ def blended(members: list[Candidate]) -> Floats:
     return np.mean([member.out_of_fold for member in members], axis=0)
 
 
-def _choose_blend(candidates: list[Candidate], labels: Ints) -> list[Candidate]:
+def _choose_blend(candidates: list[Candidate], sample: Sample) -> list[Candidate]:
     """All of them, unless fewer are clearly better: picking among near equals would only follow noise."""
     blends = [list(some) for size in range(len(candidates), 0, -1) for some in combinations(candidates, size)]
-    losses = np.array([calibrated_losses(blended(blend), labels) for blend in blends])
+    losses = np.array([calibrated_losses(blended(blend), sample.labels) for blend in blends])
     gains = losses[0] - losses
-    is_clear = gains.mean(axis=1) > _STANDARD_ERRORS * gains.std(axis=1) / np.sqrt(len(labels))
+    is_clear = gains.mean(axis=1) > [
+        _STANDARD_ERRORS * standard_error(each, sample.clusters) for each in gains
+    ]
     return blends[int(np.argmax(np.where(is_clear, gains.mean(axis=1), 0)))]
 
 
@@ -67,7 +70,7 @@ def select(sample: Sample, folds: Ints, spec: ClassifierSpec, seed: int, progres
         return trial.log_loss
 
     run_trials(spec, seed, attempt)
-    members = _choose_blend([candidate for _, candidate in best.values()], sample.labels)
+    members = _choose_blend([candidate for _, candidate in best.values()], sample)
     chosen = {best[member.algorithm][0].number for member in members}
     data = [trial.model_copy(update={"chosen": trial.number in chosen}) for trial in history]
     trials = Trials(method=spec.search.method if spec.search else "defaults", data=data)

@@ -87,6 +87,11 @@ class LabelledSpec(Request):
     split_by: ByGroup | ByTime | str | None = Field(
         None, description="A bare name is a time if it holds dates or calendar years, and otherwise a group."
     )
+    clusters: Literal["auto", "none"] | Annotated[list[str], Field(min_length=1, max_length=20)] = Field(
+        "auto",
+        description="The columns in which the rows of one case, such as an accident, match. No split divides "
+        "such a cluster. `auto` looks for them, and `none` takes every row to be a case of its own.",
+    )
 
 
 class ClassifierSpec(LabelledSpec):

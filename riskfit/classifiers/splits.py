@@ -7,7 +7,8 @@ import numpy as np
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.classifiers.encoding import Feature, encode, learn_features
 from riskfit.classifiers.problem import Problem
-from riskfit.classifiers.spec import ByGroup, ByTime, LabelledSpec
+from riskfit.classifiers.spec import LabelledSpec
+from riskfit.design.wording import listed
 from riskfit.errors import InputError
 
 FOLDS = 5
@@ -28,10 +29,11 @@ class Sample:
 
     matrix: Floats
     labels: Ints
+    clusters: Ints
     class_count: int
 
     def take(self, rows: Ints | Bools) -> "Sample":
-        return Sample(self.matrix[rows], self.labels[rows], self.class_count)
+        return Sample(self.matrix[rows], self.labels[rows], self.clusters[rows], self.class_count)
 
 
 def _shuffled_strata(labels: Ints, groups: Ints, rng: np.random.Generator) -> list[Ints]:
@@ -68,22 +70,25 @@ def deal_folds(labels: Ints, groups: Ints, rng: np.random.Generator, count: int 
     return folds[groups]
 
 
-def _time_folds(labels: Ints, times: Ints, rng: np.random.Generator) -> Ints:
+def _time_folds(labels: Ints, times: Ints, clusters: Ints, rng: np.random.Generator) -> Ints:
     """Runs of time where each class recurs, so that a row's neighbours do not vouch for it."""
     sizes = np.bincount(times)
     runs = ((np.cumsum(sizes) - sizes / 2) * FOLDS // len(times)).astype(np.int64)[times]
-    if _class_in_one_fold(labels, runs) is None:
+    if class_in_one_fold(labels, runs) is None:
         return runs
-    return deal_folds(labels, np.arange(len(labels)), rng)
+    return deal_folds(labels, clusters, rng)
 
 
-def _class_in_one_fold(labels: Ints, folds: Ints) -> int | None:
+def class_in_one_fold(labels: Ints, folds: Ints) -> int | None:
     return next((int(label) for label in np.unique(labels) if np.ptp(folds[labels == label]) == 0), None)
 
 
 def _too_rare(problem: Problem, spec: LabelledSpec, label: int, reason: str) -> InputError:
     other = "choose another `split_by`" if spec.split_by else "change `test_share`"
-    if problem.keys is not None and not spec.split_by:
+    if problem.clusters.columns and not spec.split_by:
+        reason += f" (rows that match in {listed(problem.clusters.columns)} stay together)"
+        other = "change `test_share` or `clusters`"
+    elif problem.clusters.count < len(problem.labels) and not spec.split_by:
         reason += " (exact copies of a row stay together)"
     return InputError(
         "class_too_rare",
@@ -94,9 +99,6 @@ def _too_rare(problem: Problem, spec: LabelledSpec, label: int, reason: str) -> 
 
 
 def _check_sides(problem: Problem, spec: LabelledSpec, held: Bools) -> None:
-    if problem.keys is not None and problem.keys.max() == 0:
-        detail = "The `split_by` column has a single value, so it cannot divide the rows. Choose another."
-        raise InputError("single_group", detail, "/split_by")
     totals = np.bincount(problem.labels)
     tested = np.bincount(problem.labels[held], minlength=len(totals))
     for label in np.argsort(totals):
@@ -111,19 +113,18 @@ def _check_sides(problem: Problem, spec: LabelledSpec, held: Bools) -> None:
 
 def split_rows(problem: Problem, spec: LabelledSpec, seed: int) -> Split:
     rng = np.random.default_rng(seed)
-    keys = np.arange(len(problem.labels)) if problem.keys is None else problem.keys
-    by_time = isinstance(spec.split_by, ByTime)
-    if by_time:
-        held = _hold_out_latest(keys, spec.test_share)
+    labels, clusters, times = problem.labels, problem.clusters.codes, problem.times
+    if times is None:
+        held = _hold_out_groups(labels, clusters, spec.test_share, rng)
     else:
-        held = _hold_out_groups(problem.labels, keys, spec.test_share, rng)
+        held = _hold_out_latest(times, spec.test_share)
     _check_sides(problem, spec, held)
-    labels = problem.labels[~held]
-    folds = (_time_folds if by_time else deal_folds)(labels, keys[~held], rng)
-    if (label := _class_in_one_fold(labels, folds)) is not None:
-        units = (
-            f"groups of '{spec.split_by.group}'" if isinstance(spec.split_by, ByGroup) else "distinct rows"
-        )
+    if times is None:
+        folds = deal_folds(labels[~held], clusters[~held], rng)
+    else:
+        folds = _time_folds(labels[~held], times[~held], clusters[~held], rng)
+    if (label := class_in_one_fold(labels[~held], folds)) is not None:
+        units = "groups" if problem.clusters.columns else "distinct rows"
         raise _too_rare(problem, spec, label, f"it occurs in too few {units}")
     return Split(np.flatnonzero(~held), np.flatnonzero(held), folds)
 
@@ -142,4 +143,9 @@ def learn_encoding(problem: Problem, spec: LabelledSpec, split: Split) -> list[F
 
 
 def encoded(problem: Problem, features: list[Feature], rows: Ints) -> Sample:
-    return Sample(encode(features, problem.features[rows]), problem.labels[rows], len(problem.classes))
+    return Sample(
+        encode(features, problem.features[rows]),
+        problem.labels[rows],
+        problem.clusters.codes[rows],
+        len(problem.classes),
+    )

@@ -1,6 +1,5 @@
 """A classifier job from start to end. The held-out rows are first touched in `_evaluate`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,8 +16,9 @@ from riskfit.classifiers.decision import decide, tune_weights
 from riskfit.classifiers.encoding import spans
 from riskfit.classifiers.evaluation import Confusion, Evaluation, FeatureImportance, SplitReport
 from riskfit.classifiers.metrics import Answers, plain_scores
+from riskfit.classifiers.models import Predictor
 from riskfit.classifiers.selection import Selection, blended, select
-from riskfit.classifiers.spec import ByGroup, ByTime, ClassifierSpec
+from riskfit.classifiers.spec import ClassifierSpec
 from riskfit.classifiers.splits import Sample, encoded
 from riskfit.jobs import Result, Task
 
@@ -27,7 +27,8 @@ from riskfit.jobs import Result, Task
 class _Trained:
     classifier: Classifier
     selection: Selection
-    probabilities: Callable[[Floats], Floats]  # as the classifier's own, but quicker
+    probabilities: Predictor  # as the classifier's own, but quicker
+    folds: list[tuple[Predictor, Sample]]  # each with the blend that was trained without it
 
 
 def _train(task: Task[ClassifierSpec], checked: Checked, seed: int) -> _Trained:
@@ -53,19 +54,35 @@ def _train(task: Task[ClassifierSpec], checked: Checked, seed: int) -> _Trained:
     parts = [member.finish(partial(task.progress, "training", 0.7)) for member in selection.members]
     members = [(1 / len(parts) / len(part.models), model) for part in parts for model in part.models]
 
-    def probabilities(matrix: Floats) -> Floats:
+    def blend(predictors: list[Predictor], matrix: Floats) -> Floats:
         task.progress("evaluating", 0.85)
-        return calibration.apply(np.mean([part.probabilities(matrix) for part in parts], axis=0))
+        return calibration.apply(np.mean([predict(matrix) for predict in predictors], axis=0))
 
-    return _Trained(Classifier(recipe, members), selection, probabilities)
+    folds: list[tuple[Predictor, Sample]] = [
+        (
+            partial(blend, [member.fold_predictors[place] for member in selection.members]),
+            sample.take(checked.split.folds == fold),
+        )
+        for place, fold in enumerate(np.unique(checked.split.folds))
+        if len(sample.labels) <= importance.MAX_FOLD_ROWS
+    ]
+    final = partial(blend, [part.probabilities for part in parts])
+    return _Trained(Classifier(recipe, members), selection, final, folds)
 
 
 def _importances(trained: _Trained, test: Sample, seed: int) -> list[FeatureImportance]:
-    columns = spans(trained.classifier.recipe.features)
+    recipe = trained.classifier.recipe
     some = test.take(np.random.default_rng(seed).permutation(len(test.labels))[: importance.MAX_ROWS])
-    found = importance.permutation_importances(trained.probabilities, some, list(columns.values()), seed)
+    parts = [(trained.probabilities, some), *trained.folds]
+    labels = np.concatenate([sample.labels for _, sample in parts])
+    found = importance.shuffles(parts, list(spans(recipe.features).values()), seed)
     named = [
-        FeatureImportance(feature=name, **one.model_dump()) for name, one in zip(columns, found, strict=True)
+        FeatureImportance(
+            feature=feature.name,
+            direction=importance.direction(feature, shuffle, recipe.classes, labels),
+            **dict(shuffle.importance),
+        )
+        for feature, shuffle in zip(recipe.features, found, strict=True)
     ]
     return sorted(named, key=lambda one: -one.importance)
 
@@ -76,12 +93,11 @@ def _evaluate(task: Task[ClassifierSpec], checked: Checked, trained: _Trained, s
     weights = trained.classifier.recipe.decision_weights
     probabilities = trained.probabilities(test.matrix)
     answers = Answers.of(test.labels, decide(probabilities, np.array(weights)), probabilities)
-    by_group = isinstance(spec.split_by, ByGroup)
-    units = np.arange(len(split.test))
-    if problem.keys is not None and not isinstance(spec.split_by, ByTime):
-        units = problem.keys[split.test]
+    units, columns = test.clusters, problem.clusters.columns
     tick = partial(task.progress, "evaluating", 0.85)
-    intervals, classes = scoring.bootstrap(answers, problem.classes, units, spec.beta, seed, tick)
+    intervals, classes = scoring.bootstrap(
+        answers, problem.classes, np.unique(units, return_inverse=True)[1], spec.beta, seed, tick
+    )
     evaluation = Evaluation(
         **plain_scores(answers, spec.beta),
         beta=spec.beta,
@@ -89,19 +105,21 @@ def _evaluate(task: Task[ClassifierSpec], checked: Checked, trained: _Trained, s
         baseline=scoring.baseline(problem.labels[split.training], test.labels, problem.classes, spec.beta),
         classes=classes,
         confusion=Confusion(labels=problem.classes, matrix=answers.confusion(np.ones(len(units))).tolist()),
-        curves=scoring.curves(answers, problem.classes, trained.selection.loss_curves),
+        curves=scoring.curves(answers, problem.classes, units, trained.selection.loss_curves),
         importances=_importances(trained, test, seed),
         split=SplitReport(
-            method="group" if by_group else "time" if spec.split_by else "stratified",
+            method="time" if problem.times is not None else "group" if columns else "stratified",
             training_rows=len(split.training),
             test_rows=len(split.test),
+            cluster_columns=columns,
+            test_clusters=len(np.unique(units)) if columns else None,
         ),
         members=[trial for trial in trained.selection.trials.data if trial.chosen],
         decision_weights=dict(zip(problem.classes, weights, strict=True)),
         findings=checked.findings,
     )
     return evaluation.model_copy(
-        update={"findings": [*checked.findings, *score_findings(evaluation, answers)]}
+        update={"findings": [*checked.findings, *score_findings(evaluation, answers, units)]}
     )
 
 
@@ -113,11 +131,13 @@ def train_and_evaluate(task: Task[ClassifierSpec]) -> Result:
     evaluation = _evaluate(task, checked, trained, seed)
     recipe = trained.classifier.recipe.model_copy(update={"findings": evaluation.findings})
     document, frames = dump_classifier(replace(trained.classifier, recipe=recipe))
+    problem, test = checked.problem, checked.split.test
+    held_out = pl.DataFrame({"row": problem.rows[test], "cluster": problem.clusters.codes[test]})
     return Result(
         documents={
             "classifier": document,
             "evaluation": evaluation.model_dump(mode="json"),
             "trials": trained.selection.trials.model_dump(mode="json"),
         },
-        frames={**frames, "held_out": pl.DataFrame({"row": checked.problem.rows[checked.split.test]})},
+        frames={**frames, "held_out": held_out},
     )

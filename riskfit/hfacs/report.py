@@ -141,8 +141,10 @@ def hfacs_report(
     flags = {column.name: cited(column) for column in mapped}
     importances = {}
     if stored and classifier:
-        held_out = table[stored.frame("held_out")["row"]]
-        importances = joint_importances(classifier, held_out, columns, seed)
+        held_out = stored.frame("held_out")
+        # A classifier that was stored without its clusters has one for each row.
+        clusters = held_out.get_column("cluster", default=held_out["row"]).to_numpy()
+        importances = joint_importances(classifier, table[held_out["row"]], clusters, columns, seed)
     factors: dict[str, list[Factor]] = {"level": [], "group": [], "category": []}
     for path in lineages(taxonomy().data):
         if (node := path[-1]).id not in columns:

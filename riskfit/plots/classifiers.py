@@ -96,7 +96,7 @@ def importance(found: Evaluation, target: str) -> c.Chart:
         [Span(each.feature, each.importance, each.lower, each.upper) for each in found.importances]
     )
     notes = [
-        "How much worse held-out rows are predicted when a feature is shuffled. It is no measure of cause."
+        "How much worse unseen rows are predicted when a feature is shuffled. It is no measure of cause."
     ]
     if len(spans) > MOST_NAMED:
         notes.append(f"These are the highest {MOST_NAMED} of {len(spans):,}.")

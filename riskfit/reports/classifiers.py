@@ -1,6 +1,8 @@
 """The reports of a classifier, and of an active-learning replay."""
 
-from riskfit.classifiers.evaluation import Evaluation, Limits
+from itertools import takewhile
+
+from riskfit.classifiers.evaluation import Evaluation, FeatureImportance, Limits
 from riskfit.classifiers.learning_curve import Average, LearningCurve
 from riskfit.design.wording import listed
 from riskfit.jobs import Parent
@@ -12,6 +14,7 @@ from riskfit.reports.parts import Report, Section, table
 _SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "weighted_f1": "Weighted F1", "roc_auc": "ROC AUC"}
 _SCORES |= {"log_loss": "Log loss (lower is better)"}
 _CLASS_SCORES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "roc_auc": "ROC AUC"}
+_LEADING = 4
 _SPLITS = {
     "stratified": "chosen at random within each class",
     "group": "in whole groups",
@@ -23,15 +26,33 @@ def _score(value: float, limits: Limits | None) -> str:
     return fixed(value, 2) + (f" ({fixed(limits.lower, 2)} to {fixed(limits.upper, 2)})" if limits else "")
 
 
+def _direction(feature: FeatureImportance, target: str) -> str:
+    direction, name = feature.direction, short(feature.feature)
+    if direction is None:
+        return ""
+    if direction.more_likely == "mixed":
+        return f"'{name}' does not work in one direction."
+    state = {"level": "empty" if direction.level is None else f"'{short(direction.level)}'"}
+    degree = "most" if direction.more_likely == "level" else "more"
+    return (
+        f"'{target}' is {degree} likely to be '{short(direction.label)}' where '{name}' is "
+        f"{state.get(direction.more_likely, direction.more_likely)}."
+    )
+
+
+def _leading_features(found: Evaluation, target: str) -> list[str]:
+    """The top of the importance plot, as far down as it is clearly above zero."""
+    leading = list(takewhile(lambda each: each.lower > 0, found.importances[:_LEADING]))
+    if not leading:
+        return ["No single feature stands out as the one that its predictions rest on."]
+    directions = " ".join(filter(None, (_direction(each, target) for each in leading)))
+    return [f"Its predictions rest most on {listed(each.feature for each in leading)}. {directions}".strip()]
+
+
 def classifier(job: Parent) -> Report:
     found, target = Evaluation.model_validate(job.results.document("evaluation")), short(job.model["target"])
     baseline, split, limits = found.baseline, found.split, found.intervals
     has_skill = limits["roc_auc"].lower > 0.5
-    useful = [
-        each.feature
-        for each in sorted(found.importances, key=lambda each: -each.importance)
-        if each.lower > 0
-    ]
     answer = [
         f"The features {'predict' if has_skill else 'are not shown to predict'} {target} better than "
         f"guessing: the area under the ROC curve is {_score(found.roc_auc, limits['roc_auc'])}, where "
@@ -40,7 +61,7 @@ def classifier(job: Parent) -> Report:
         f"rightly; always saying '{short(baseline.label)}' gets {baseline.accuracy:.0%}. Its macro F1, "
         "which counts rare classes as much as common ones, is "
         f"{_score(found.macro_f1, limits.get('macro_f1'))} against {baseline.macro_f1:.2f}.",
-        *([f"Its predictions rest most on {listed(useful[:5])}."] if useful and has_skill else []),
+        *(_leading_features(found, target) if has_skill else []),
     ]
     overall = [
         [name, _score(getattr(found, key), limits.get(key)), fixed(getattr(baseline, key), 2)]
@@ -59,6 +80,8 @@ def classifier(job: Parent) -> Report:
         f"The classifier ({algorithms}) learnt from {split.training_rows:,} rows, and was scored on "
         f"{split.test_rows:,} others, {_SPLITS[split.method]}."
     )
+    if split.cluster_columns:
+        method += f" Rows that match in {listed(split.cluster_columns)} were kept together."
     tables = [
         table(["Score", "Classifier", "Always the commonest class"], overall, len(overall)),
         table(["Class", "Rows", *_CLASS_SCORES.values()], by_class, len(by_class)),

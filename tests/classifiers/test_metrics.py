@@ -47,7 +47,7 @@ def test_weighted_scores_are_scikit_learns(class_count):
 
 def test_curves_are_scikit_learns():
     said = answers(2)
-    curves = scoring.curves(said, ["no", "yes"], None)
+    curves = scoring.curves(said, ["no", "yes"], np.arange(400), None)
     false, true, cuts = oracle.roc_curve(said.labels, said.probabilities[:, 1], drop_intermediate=False)
     assert curves.roc[1].false_positive_rate == pytest.approx(false)
     assert curves.roc[1].true_positive_rate == pytest.approx(true)
@@ -74,6 +74,13 @@ def test_the_bootstrap_has_the_binomial_width_and_copies_within_a_group_add_noth
     assert limits.upper - limits.lower == pytest.approx(
         3.92 * np.sqrt(accuracy * (1 - accuracy) / 400), rel=0.12
     )
+
+
+@pytest.mark.parametrize("hits", [0, 3, 20])
+def test_copies_within_clusters_do_not_narrow_the_interval_of_a_share(hits):
+    clusters = np.repeat(np.arange(20), 6)
+    limits = scoring.share_limits(clusters < hits, clusters)
+    assert (limits.lower, limits.upper) == pytest.approx(binomtest(hits, 20).proportion_ci(method="wilson"))
 
 
 def test_a_few_rows_with_no_mistake_do_not_give_certainty():

@@ -13,7 +13,10 @@ def sample(class_count, rows=300, seed=0):
     rng = np.random.default_rng(seed)
     matrix = np.column_stack([rng.normal(size=(rows, 3)), rng.integers(0, 2, rows)])
     return Sample(
-        matrix, np.argmax(matrix[:, :class_count] + rng.gumbel(size=(rows, class_count)), 1), class_count
+        matrix,
+        np.argmax(matrix[:, :class_count] + rng.gumbel(size=(rows, class_count)), 1),
+        np.arange(rows),
+        class_count,
     )
 
 

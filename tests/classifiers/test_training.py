@@ -69,6 +69,30 @@ def test_importance_ranks_the_real_causes_above_noise(result):
     assert abs(importances["noise"]["importance"]) < 0.01
 
 
+def test_each_feature_has_the_direction_of_its_true_effect():
+    table = TABLE.with_columns(
+        slowness=-pl.col("speed"),
+        day=~pl.col("night"),
+        fatal=(pl.col("fatal") == 1) | (pl.col("noise").abs() > 1.7),
+    )
+    result = run(table, features=["slowness", "day", "road", "noise"], parameters=QUICK)
+    found = {each["feature"]: each["direction"] for each in result.document("evaluation")["importances"]}
+    assert {name: (each["label"], each["level"] or each["more_likely"]) for name, each in found.items()} == {
+        "slowness": ("true", "lower"),
+        "day": ("true", "absent"),
+        "road": ("true", "rural"),
+        "noise": ("true", "mixed"),
+    }
+
+
+def test_importance_keeps_its_order_and_size_over_seeds():
+    runs = [run(TABLE, seed, algorithm="logistic").document("evaluation")["importances"] for seed in range(5)]
+    assert {tuple(each["feature"] for each in found) for found in runs} == {
+        ("speed", "night", "road", "noise")
+    }
+    assert np.std([found[0]["importance"] for found in runs]) < 0.1 * runs[0][0]["importance"]
+
+
 def test_the_loss_curves_stop_at_the_best_validation_epoch(result):
     loss = result.document("evaluation")["curves"]["loss"]
     assert loss["training"][-1] < loss["training"][0]

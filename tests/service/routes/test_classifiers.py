@@ -1,10 +1,13 @@
+import html
+import re
+
 import polars as pl
 import pytest
 
 from riskfit.classifiers.evaluation import Evaluation
 from riskfit.classifiers.predictions import predict
 from riskfit.posterior.prediction_records import PredictionOptions
-from tests.classifiers.generated import FEATURES, QUICK, codes, crashes, run
+from tests.classifiers.generated import FEATURES, QUICK, codes, crashes, occupants, run
 
 TABLE = crashes()
 MODEL = {"kind": "classifier", "target": "fatal", "features": FEATURES, "parameters": QUICK}
@@ -43,6 +46,27 @@ def test_the_resolved_model_can_be_posted_again(api, dataset):
     resolved = answer(api.post("/v1/jobs/validate", json=body))["model"]
     assert resolved["split_by"] == {"time": "year"}
     assert answer(api.post("/v1/jobs/validate", json=body | {"model": resolved}))["model"] == resolved
+
+
+def test_the_report_names_the_top_of_the_importance_plot_with_directions(api, job):
+    importances = answer(api.get(job["links"]["evaluation"]))["importances"]
+    first, second = (each["feature"] for each in importances[:2])
+    text = html.unescape(api.get(job["links"]["report"]).text)
+    assert re.search(f"rest most on '{first}'(,| and) '{second}'", text)
+    assert "'fatal' is more likely to be '1' where 'speed' is higher." in text
+    assert "where 'noise'" not in text
+
+
+def test_the_occupants_of_an_accident_are_kept_together_unasked(api):
+    features = ["temperature", "altitude", "wind", "age"]
+    job = api.fit(
+        api.upload(occupants()[[*features, "accident", "fatal"]])["id"],
+        MODEL | {"features": features},
+        sampler={"seed": 1},
+    )
+    evaluation = answer(api.get(job["links"]["evaluation"]))
+    assert evaluation["split"]["cluster_columns"] == ["accident"]
+    assert codes(evaluation["findings"]) == ["clustered_rows", "no_skill"]
 
 
 def test_rows_may_have_missing_values_but_a_new_level_must_be_asked_for(api, job):
