@@ -7,9 +7,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
 
 INDEX_COLUMNS = ("chain", "draw")
+
+
+def thinning(available: int, count: int) -> Ints:
+    """The positions of `count` draws, spread evenly over the chains."""
+    return np.arange(count) * available // count
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.answers.fitted import Fitted
+from riskfit.draws import thinning
 from riskfit.jobs import Parent, Stored
 from riskfit.posterior.stored import draw_count
 
@@ -45,7 +46,7 @@ class _Thinned:
         frame = self.whole.frame(name, columns)
         if name != "draws" or not frame.width:
             return frame
-        return frame[np.arange(self.count) * frame.height // self.count]
+        return frame[thinning(frame.height, self.count)]
 
     def remember(self, name: str, build: Callable[[], tuple[Answer, float]]) -> Answer:
         return self.whole.remember(name, build) if name == "design" else build()[0]

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
-from riskfit.change_points.priors import RATE_DISTRIBUTIONS, Prior, read_prior, with_defaults
+from riskfit.change_points.priors import Prior, rate_distribution, read_prior, with_defaults
 from riskfit.change_points.series import Series, read_series
 from riskfit.change_points.spec import MAX_CHANGES, ChangePointSpec, FamilyName
 from riskfit.errors import InputError
@@ -72,16 +72,16 @@ def build_model(table: pl.DataFrame, spec: ChangePointSpec) -> Model:
     name = _family_name(spec)
     series = read_series(table, spec)
     most = _most_changes(spec, series.periods)
-    priors = with_defaults(spec.priors, name, series)
-    defaults = {"family": name, "priors": priors, "max_changes": most if spec.changes == "auto" else None}
     family = FAMILIES[name]
+    priors = with_defaults(spec.priors, family, series)
+    defaults = {"family": name, "priors": priors, "max_changes": most if spec.changes == "auto" else None}
     # Defaults are read back from their text, so that the resolved spec gives the very same draws.
     return Model(
         spec=spec.model_copy(update=defaults),
         series=series,
         family=family,
         most_changes=most,
-        rate_prior=read_prior(priors, "rate", RATE_DISTRIBUTIONS[name]),
+        rate_prior=read_prior(priors, "rate", rate_distribution(family)),
         trend_prior=read_prior(priors, "trend", "logistic"),
         dispersion_prior=read_prior(priors, family.extras[0].name, "inv_gamma") if family.extras else None,
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Ints
 from riskfit.design.matrices import Matrices, Observations
+from riskfit.draws import thinning
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.distinct import select_rows
 from riskfit.posterior.loo import informative
@@ -46,7 +47,7 @@ def thinned(read: DrawReader, count: int) -> DrawReader:
     """Reads `count` draws, spread evenly over the chains."""
 
     def spread(draws: Floats) -> Floats:
-        return draws[:, np.arange(count) * draws.shape[1] // count]
+        return draws[:, thinning(draws.shape[1], count)]
 
     return lambda names: np.concatenate(
         [spread(read(names[part])) for part in chunks(len(names), 1, _NAMES_AT_ONCE)]

@@ -41,7 +41,7 @@ def mean_scale(family: Family, link: str, observations: Observations, weights: F
     offset = observations.matrices.predictors[0].offset[used]
     if family.support == "ordered":
         return Scale(mean(offset, w))
-    if family.support in ("binary", "successes"):
+    if family.has_trials:
         share = (np.sum(w * y) + 0.5) / (np.sum(w * trials) + 1)
         return Scale(float(LINKS[link].forward(np.minimum(share, 1 - 1e-15))) - mean(offset, w * trials))
     if family.zeros == "hurdle" and y.any():

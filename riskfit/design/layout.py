@@ -30,7 +30,10 @@ class GroupTerm(Record):
     correlations: tuple[str, ...]
     lkj: float
     effects: tuple[tuple[str, ...], ...]  # coefficients × levels
-    df: Parameter | None = None  # above 1
+    df: Parameter | None = None
+
+    def hyperparameters(self) -> list[tuple[Parameter, float]]:
+        return [(sd, 0.0) for sd in self.sds] + ([(self.df, 1.0)] if self.df else [])
 
 
 class Smooth(Record):
@@ -38,6 +41,9 @@ class Smooth(Record):
 
     sd: Parameter
     weights: tuple[str, ...]
+
+    def hyperparameters(self) -> list[tuple[Parameter, float]]:
+        return [(self.sd, 0.0)]
 
 
 class Predictor(Record):
@@ -50,6 +56,11 @@ class Predictor(Record):
     column_means: tuple[float, ...]  # one for each coefficient
     groups: tuple[GroupTerm, ...]
     smooths: tuple[Smooth, ...]
+
+    def hyperparameters(self) -> list[tuple[Parameter, float]]:
+        """Those of its pooled terms that have a prior of their own, each with its lower limit."""
+        terms: list[GroupTerm | Smooth] = [*self.groups, *self.smooths]
+        return [each for term in terms for each in term.hyperparameters()]
 
 
 class Layout(Record):

@@ -58,7 +58,7 @@ def separation_findings(training: Training) -> Iterator[Finding]:
 def _outcome(training: Training, parameter: str) -> _Outcome | None:
     family, used = training.encoder.family, training.weights > 0
     y, trials = training.observations.response, training.observations.matrices.trials
-    if parameter in ("zi", "hu"):
+    if any(extra.name == parameter and extra.role == "mixing" for extra in family.extras):
         return _Outcome(used, y[used] > 0, y[used] == 0, ("counts above zero", "counts of zero"))
     if (step := specific_threshold(parameter)) is not None and training.response.levels:
         name, reached = training.response.levels.names[step], used & (y >= step)

@@ -1,4 +1,7 @@
-"""Named arrays as bytes, for `stan/bundle.hpp`."""
+"""What Python and the compiled program send each other: named arrays as bytes, and codes by position.
+
+`tests/engine/test_bundle.py` holds the codes to the sources in `stan/`.
+"""
 
 from collections.abc import Mapping
 
@@ -7,6 +10,39 @@ from numpy.typing import ArrayLike
 
 Arrays = Mapping[str, ArrayLike]
 END = b"\n"
+
+# The enums of stan/families.hpp and stan/special.hpp.
+KERNELS = (
+    "binomial",
+    "beta_binomial",
+    "poisson",
+    "negbinomial",
+    "gaussian",
+    "student",
+    "gamma",
+    "cumulative",
+    "com_poisson",
+)
+ZEROS = ("plain", "inflated", "hurdle")
+LINKS = ("identity", "log", "logit", "probit", "cloglog")
+# The kernel's linear predictors. An ordered response has thresholds in the last two.
+MU, DISPERSION, MIXING = range(3)
+# The most cells that the kernel takes at a time.
+BATCH = 32
+# The branches of `log_prior` in stan/regression.stan, which counts from 1.
+PRIORS = (
+    "normal",
+    "student_t",
+    "cauchy",
+    "logistic",
+    "exponential",
+    "gamma",
+    "inv_gamma",
+    "lognormal",
+    "beta",
+)
+# What stan/chain.cpp writes before each draw, under ArviZ's names.
+STATS = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acceptance_rate")
 
 
 def pack(arrays: Arrays) -> bytes:

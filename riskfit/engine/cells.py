@@ -3,21 +3,22 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from riskfit.arrays import Floats, Ints
 from riskfit.design.layout import Layout
 from riskfit.design.matrices import Observations
-from riskfit.engine.channels import MU, Channel, channels, step_channel
+from riskfit.engine.bundle import MU
+from riskfit.engine.channels import Channel, channels, step_channel
 from riskfit.engine.latent import Latent
 from riskfit.families import FAMILIES
 from riskfit.families.counts import BINOMIAL
 from riskfit.families.family import Family
+from riskfit.posterior.distinct import equal_rows
 
 
 @dataclass(frozen=True)
 class Cells:
-    family: Family  # a lognormal's cells are a Gaussian's, of log y
+    family: Family  # the one that is fitted: a Gaussian of log y for a lognormal, a binomial for sratio
     link: str
     y: Floats
     # Trials; for a Gaussian the variance of the cell's rows about y; for an ordered response the top level.
@@ -50,42 +51,40 @@ def informative_rows(
             {MU: channel},
         )
     found = channels(layout, observations, latent, shifts)
-    if family.name == "lognormal":
-        family, y = FAMILIES["gaussian"], np.log(y)
-    if family.kernel in ("gaussian", "cumulative"):
+    if family.fitting.of_log:
+        family, y = family.fitting.of_log, np.log(y)
+    if family.fitting.sufficient == "moments":
+        n = np.zeros(len(y))
+    if family.ordinal:
         n = np.full(len(y), float(len(layout.thresholds)))
     return Cells(family, layout.link, y, n, weights, found).take(np.flatnonzero(adds))
 
 
-def _equal_rows(columns: list[Floats | Ints]) -> tuple[Ints, Ints]:
-    """The first row of each set of equal rows, and each row's set."""
-    keys = pl.DataFrame({f"key{number}": column for number, column in enumerate(columns)})
-    first = keys.with_row_index().select(pl.col("index").min().over(keys.columns))["index"]
-    return np.unique(first.to_numpy().astype(np.int64), return_inverse=True)
-
-
 def collapse(rows: Cells) -> Cells:
     """Sufficient statistics where the family has them, and otherwise one weighted cell for equal rows."""
-    family = rows.family
-    summed = family.kernel if family.zeros == "plain" else None
+    summed = rows.family.fitting.sufficient
     keys = [column for channel in rows.channels.values() for column in channel.columns()]
-    keys += [np.zeros(len(rows.y))] if summed == "poisson" else [one.offset for one in rows.channels.values()]
-    if summed not in ("binomial", "poisson", "gaussian"):
+    keys += (
+        [np.zeros(len(rows.y))] if summed == "exposure" else [one.offset for one in rows.channels.values()]
+    )
+    if not summed:
         keys += [rows.y, rows.n]
-    first, cell = _equal_rows(keys)
+    first, sort = equal_rows(keys)
+    # Cells keep the order of their first rows.
+    first, cell = np.unique(first[sort], return_inverse=True)
     cells = rows.take(first)
 
     def total(values: Floats | float) -> Floats:
         return np.bincount(cell, rows.weight * values, len(first)).astype(float)
 
-    if summed == "binomial":
+    if summed == "trials":
         return replace(cells, y=total(rows.y), n=total(rows.n), weight=np.ones(len(first)))
-    if summed == "poisson":
+    if summed == "exposure":
         mu = cells.channels[MU]
         np.maximum.at(mu.offset, cell, rows.channels[MU].offset)
         mu.offset[:] += np.log(total(np.exp(rows.channels[MU].offset - mu.offset[cell])))
         return replace(cells, y=total(rows.y), weight=np.ones(len(first)))
-    if summed == "gaussian":
+    if summed == "moments":
         count = total(1)
         mean = cells.y + total(rows.y - cells.y[cell]) / count
         return replace(cells, y=mean, n=total((rows.y - mean[cell]) ** 2) / count, weight=count)

@@ -15,13 +15,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from riskfit.arrays import Floats
-from riskfit.engine.bundle import END, pack
+from riskfit.engine.bundle import END, STATS, pack
 from riskfit.engine.cores import core_count, cores
 from riskfit.engine.program import Program
 from riskfit.errors import InputError
 
-# What stan/chain.cpp writes before each draw, under ArviZ's names.
-STATS = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acceptance_rate")
 MAX_TREE_DEPTH = 10
 # Fewer cells than this do not repay a second thread.
 _CELLS_A_THREAD = 8192

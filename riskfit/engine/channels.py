@@ -8,12 +8,11 @@ from scipy.sparse import csr_array
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.design.layout import Layout, Predictor
 from riskfit.design.matrices import Observations, PredictorColumns
+from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.latent import Latent
 from riskfit.families import FAMILIES
 from riskfit.families.family import Family
 
-# The kernel's channels, as in stan/families.hpp. An ordered response has thresholds in the last two.
-MU, DISPERSION, MIXING = range(3)
 # A lookup costs the kernel about as much as this many dense columns.
 _LOOKUP_COST = 7
 
@@ -49,14 +48,14 @@ class Channel:
         """Rows that are equal in all of these differ by their offsets alone."""
         return [*self.dense.T, *(part for one in self.lookups for part in (one.position, one.values))]
 
-    def matrix(self, nowhere: int) -> csr_array:
-        """rows × every position before `nowhere`."""
+    def matrix(self, end: int) -> csr_array:
+        """rows × every position before `end`."""
         count = len(self.offset)
         shared = np.tile([self.intercept, *self.dense_position], (count, 1))
         positions = np.column_stack([shared, *(lookup.position for lookup in self.lookups)])
         values = np.column_stack([np.ones(count), self.dense, *(lookup.values for lookup in self.lookups)])
         starts = np.arange(count + 1) * positions.shape[1]
-        return csr_array((values.ravel(), positions.ravel(), starts), shape=(count, nowhere + 1))[:, :nowhere]
+        return csr_array((values.ravel(), positions.ravel(), starts), shape=(count, end + 1))[:, :end]
 
 
 def _dense_columns(population: csr_array) -> Bools:
@@ -65,28 +64,28 @@ def _dense_columns(population: csr_array) -> Bools:
     return is_dense | (np.count_nonzero(~is_dense) <= _LOOKUP_COST)
 
 
-def _sparse_lookups(sparse: csr_array, positions: Ints, nowhere: int) -> list[Lookup]:
+def _sparse_lookups(sparse: csr_array, positions: Ints, end: int) -> list[Lookup]:
     """Each row's first entry, each row's second, and so on."""
     counts = np.diff(sparse.indptr)
     lookups = []
     for slot in range(counts.max(initial=0)):
         has_entry = counts > slot
         entry = np.where(has_entry, sparse.indptr[:-1] + slot, 0)
-        position = np.where(has_entry, positions[sparse.indices[entry]], nowhere)
+        position = np.where(has_entry, positions[sparse.indices[entry]], end)
         lookups.append(Lookup(position, np.where(has_entry, sparse.data[entry], 1.0)))
     return lookups
 
 
 def _channel(predictor: Predictor, columns: PredictorColumns, latent: Latent, shifts: Floats) -> Channel:
     slopes, is_dense = latent.of(predictor.coefficients), _dense_columns(columns.population)
-    lookups = _sparse_lookups(columns.population[:, ~is_dense], slopes[~is_dense], latent.nowhere)
+    lookups = _sparse_lookups(columns.population[:, ~is_dense], slopes[~is_dense], latent.end)
     for term, group in zip(predictor.groups, columns.groups, strict=True):
         for names, values in zip(term.effects, group.values.T, strict=True):
             lookups.append(Lookup(np.array([latent.positions[name] for name in names])[group.level], values))
     weights = [latent.positions[name] for smooth in predictor.smooths for name in smooth.weights]
     centred = columns.population[:, is_dense].toarray() - shifts[slopes[is_dense]]
     return Channel(
-        intercept=latent.positions[predictor.intercept.name] if predictor.intercept else latent.nowhere,
+        intercept=latent.positions[predictor.intercept.name] if predictor.intercept else latent.end,
         offset=columns.offset,
         dense=np.column_stack([centred, *columns.smooths]),
         dense_position=np.array([*slopes[is_dense], *weights], dtype=np.int64),
@@ -123,7 +122,7 @@ def channels(
     layout: Layout, observations: Observations, latent: Latent, shifts: Floats
 ) -> dict[int, Channel]:
     count, numbers = len(observations.response), channel_numbers(FAMILIES[layout.family])
-    bare = Channel(latent.nowhere, np.zeros(count), np.empty((count, 0)))
+    bare = Channel(latent.end, np.zeros(count), np.empty((count, 0)))
     found = {
         numbers[predictor.parameter]: _channel(predictor, columns, latent, shifts)
         for predictor, columns in zip(layout.predictors, observations.matrices.predictors, strict=True)
@@ -131,7 +130,7 @@ def channels(
     for constant in layout.constants:
         found[numbers[constant.name]] = replace(bare, intercept=latent.positions[constant.name])
     if layout.thresholds:
-        bounds = np.array([latent.nowhere, *latent.of(layout.thresholds), latent.nowhere])
+        bounds = np.array([latent.end, *latent.of(layout.thresholds), latent.end])
         for channel, side in ((DISPERSION, 0), (MIXING, 1)):
             position = bounds[observations.response.astype(np.int64) + side]
             found[channel] = replace(bare, lookups=(Lookup(position, np.ones(count)),))
@@ -150,11 +149,9 @@ def step_channel(
         moved = step * len(layout.predictors[1].coefficients)
         lookups += map(Lookup, first.dense_position[:, None] + moved, first.dense.T)
         lookups += (
-            Lookup(np.where(one.position == latent.nowhere, one.position, one.position + moved), one.values)
+            Lookup(np.where(one.position == latent.end, one.position, one.position + moved), one.values)
             for one in first.lookups
         )
     threshold = Lookup(latent.of(layout.thresholds)[step], np.ones(len(rows)))
     negated = (Lookup(one.position, -one.values) for one in lookups)
-    return Channel(
-        latent.nowhere, -shared.offset, -shared.dense, shared.dense_position, (threshold, *negated)
-    )
+    return Channel(latent.end, -shared.offset, -shared.dense, shared.dense_position, (threshold, *negated))

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats
+from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
-from riskfit.engine.channels import DISPERSION, MIXING, MU, channel_numbers
-from riskfit.families import FAMILIES
+from riskfit.engine.channels import channel_numbers
 from riskfit.families.family import Predicted
 
 # Each channel's linear predictor, by cell.
@@ -34,10 +34,10 @@ class Linear:
         return {channel: matrix @ point + self.offsets[channel] for channel, matrix in self.matrices.items()}
 
 
-def linear(cells: Cells, nowhere: int) -> Linear:
-    matrices = {number: channel.matrix(nowhere) for number, channel in cells.channels.items()}
+def linear(cells: Cells, end: int) -> Linear:
+    matrices = {number: channel.matrix(end) for number, channel in cells.channels.items()}
     offsets = {number: channel.offset for number, channel in cells.channels.items()}
-    if cells.family.kernel != "cumulative":
+    if not cells.family.ordinal:
         return Linear(cells, matrices, offsets)
     # The density depends only on the distances from eta to the two thresholds, so those are the channels.
     ends = {MU: np.where(cells.y == 0, -_FAR, 0), DISPERSION: np.where(cells.y == cells.n, _FAR, 0)}
@@ -53,20 +53,20 @@ def _predicted(cells: Cells, etas: Etas) -> Predicted:
 
 def log_density(cells: Cells, etas: Etas) -> Floats:
     """Of one row of each cell."""
-    if cells.family.kernel == "cumulative":
+    if cells.family.ordinal:
         between = Predicted(cells.link, np.zeros(len(cells.y)), thresholds=np.stack([*etas.values()]))
         return cells.family.log_density(np.ones(()), between)
     density = cells.family.log_density(cells.y, _predicted(cells, etas))
-    if cells.family.kernel == "gaussian":
+    if cells.family.fitting.sufficient == "moments":
         return density - 0.5 * cells.n * np.exp(-2 * etas[DISPERSION])
     return density
 
 
 def _steps(cells: Cells, etas: Etas) -> Etas:
     steps: dict[int, Floats | float] = dict.fromkeys(etas, _STEP)
-    if cells.family.resolution:
-        steps[MU] = _STEP * cells.family.resolution(_predicted(cells, etas))
-    if cells.family.kernel == "cumulative":
+    if cells.family.fitting.resolution:
+        steps[MU] = _STEP * cells.family.fitting.resolution(_predicted(cells, etas))
+    if cells.family.ordinal:
         steps = dict.fromkeys(etas, _STEP * np.minimum(etas[DISPERSION] - etas[MU], 1))
     # Rounded to what can be added exactly, which matters for a response far from zero.
     return {c: (eta + np.maximum(steps[c], np.abs(eta) * 1e-15)) - eta for c, eta in etas.items()}
@@ -131,8 +131,7 @@ def _inflated_derivatives(cells: Cells, etas: Etas, steps: Etas, crossed: bool) 
 def derivatives(cells: Cells, etas: Etas) -> tuple[Floats, Floats]:
     """Slopes (channels × cells) and curvatures (channels × channels × cells), weights included."""
     family, steps = cells.family, _steps(cells, etas)
-    is_orthogonal = family.zeros == "plain" and family.kernel not in ("beta_binomial", "cumulative")
-    crossed = DISPERSION in etas and not is_orthogonal
+    crossed = DISPERSION in etas and not family.fitting.is_orthogonal
     if family.zeros == "inflated":
         slopes, curvatures = _inflated_derivatives(cells, etas, steps, crossed)
     else:
@@ -146,7 +145,7 @@ def dispersion_share(cells: Cells, etas: Etas, mu_curvature: Floats) -> float:
     """How much of the cells' variance is due to the dispersion parameter."""
     if not cells.family.is_discrete:
         return 1 - 1e-12
-    variance = FAMILIES[cells.family.kernel].variance
+    variance = (cells.family.base or cells.family).variance
     wider = etas | {DISPERSION: etas[DISPERSION] - _STEP}
     shares = (variance(_predicted(cells, wider)) / variance(_predicted(cells, etas)) - 1) / _STEP
     return float(np.clip(np.nansum(shares * mu_curvature) / (mu_curvature.sum() + 1e-300), 0.02, 0.999))

@@ -1,6 +1,7 @@
 """Samples a model, and tries again by itself until the chains meet their targets or the budget is spent."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ from threadpoolctl import ThreadpoolController
 from riskfit.arrays import Floats
 from riskfit.design.layout import Layout
 from riskfit.design.matrices import Observations
+from riskfit.draws import Draws
 from riskfit.engine.build import sampler_program
-from riskfit.engine.chains import STATS, Round, run_round
+from riskfit.engine.bundle import STATS
+from riskfit.engine.chains import Round, run_round
 from riskfit.engine.cores import cores
-from riskfit.engine.posterior import Sampled
 from riskfit.engine.program import prepare
 from riskfit.jobs import Progress, Sampler, ignore_progress
 from riskfit.posterior.convergence import Convergence, convergence
@@ -30,7 +32,15 @@ _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()
 
 
-def _thinned(values: Floats, more: Floats) -> Floats:
+@dataclass(frozen=True)
+class Sampled:
+    draws: Draws  # in the order of `Layout.classes`
+    sample_stats: Mapping[str, Floats]  # chains × draws for each of STATS
+    retries: tuple[str, ...]  # what was done beyond the first run, in plain words
+    timings: Mapping[str, float]
+
+
+def _extended(values: Floats, more: Floats) -> Floats:
     """Every second draw of the two runs end to end, so that longer chains take no more room."""
     joined = np.concatenate([values, more], axis=2)
     joined[_DIVERGING, :, 1::2] = np.maximum(joined[_DIVERGING, :, ::2], joined[_DIVERGING, :, 1::2])
@@ -69,7 +79,7 @@ def fit(
         with stopwatch.stage("sampling_s"):
             chains = run_round(executable, program, plan, states, report)
             fresh = np.stack([chain.values for chain in chains]).transpose(2, 0, 1)
-            values = fresh if plan.windows else _thinned(values, fresh)
+            values = fresh if plan.windows else _extended(values, fresh)
             draws = program.draws(values[len(STATS) :])
         report(1)
         with stopwatch.stage("diagnostics_s"), cores(waiting=lambda: report(1)) as threads:

@@ -6,26 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from riskfit.arrays import Bools, Ints
-from riskfit.engine.bundle import Arrays
+from riskfit.engine.bundle import BATCH, KERNELS, LINKS, MU, ZEROS, Arrays
 from riskfit.engine.cells import Cells
-from riskfit.engine.channels import MU, Channel
-
-# In the order of the enums in stan/families.hpp and stan/special.hpp.
-KERNELS = (
-    "binomial",
-    "beta_binomial",
-    "poisson",
-    "negbinomial",
-    "gaussian",
-    "student",
-    "gamma",
-    "cumulative",
-    "com_poisson",
-)
-ZEROS = ("plain", "inflated", "hurdle")
-LINKS = ("identity", "log", "logit", "probit", "cloglog")
-# The most cells that the kernel takes at a time.
-_BATCH = 32
+from riskfit.engine.channels import Channel
 
 
 def _batched(cells: Cells, chosen: Bools) -> Ints:
@@ -42,7 +25,7 @@ def _batched(cells: Cells, chosen: Bools) -> Ints:
     shuffled = np.random.default_rng(0).permutation(len(rows))
     order = shuffled[np.argsort(finest[shuffled], kind="stable")]
     _, starts, counts = np.unique(finest[order], return_index=True, return_counts=True)
-    is_left_over = np.arange(len(rows)) >= np.repeat(starts + counts // _BATCH * _BATCH, counts)
+    is_left_over = np.arange(len(rows)) >= np.repeat(starts + counts // BATCH * BATCH, counts)
     left_over = np.random.default_rng(0).permutation(order[is_left_over])
     return rows[np.concatenate([order[~is_left_over], left_over])]
 
@@ -64,12 +47,12 @@ def _channel_data(prefix: str, channel: Channel) -> Arrays:
 def kernel_data(cells: Cells, coefficients: int) -> Arrays:
     family = cells.family
     # Zeros come first, in batches of their own, where they have a formula of their own.
-    is_zero = (cells.y == 0) & (family.zeros != "plain" or family.kernel == "negbinomial")
+    is_zero = (cells.y == 0) & family.fitting.batches_zeros
     parts = [_batched(cells, is_zero), _batched(cells, ~is_zero)]
-    padded = [np.concatenate([part, np.repeat(part[-1:], -len(part) % _BATCH)]) for part in parts]
+    padded = [np.concatenate([part, np.repeat(part[-1:], -len(part) % BATCH)]) for part in parts]
     is_real = np.concatenate([np.arange(len(p)) < len(part) for p, part in zip(padded, parts, strict=True)])
     cells = cells.take(np.concatenate(padded))
-    if family.kernel == "gamma":
+    if family.fitting.takes_log:
         cells = replace(cells, y=np.log(cells.y))
     data: dict[str, ArrayLike] = {
         "family.kernel": KERNELS.index(family.kernel),

@@ -34,6 +34,20 @@ class Block:
     def positions(self) -> Ints:
         return np.arange(self.start, self.start + len(self.names))
 
+    @property
+    def precision_size(self) -> int:
+        """How many numbers the program works out for the prior's precision matrix."""
+        return self.size * (self.size + 1) // 2 * (1 if self.first_weight is None else self.levels)
+
+    def precision_entries(self) -> Ints:
+        """Its lower triangle, as 3 × entries: two positions, and which of those numbers stands there."""
+        levels, (rows, columns) = np.arange(self.levels), np.tril_indices(self.size)
+        pair, firsts = np.arange(len(rows))[:, None], self.start + self.size * levels
+        number = pair if self.first_weight is None else pair * self.levels + levels
+        return np.reshape(
+            np.broadcast_arrays(rows[:, None] + firsts, columns[:, None] + firsts, number), (3, -1)
+        )
+
     def level_weights(self, weights: Floats) -> Floats:
         return (
             np.ones(self.levels) if self.first_weight is None else weights[self.first_weight :][: self.levels]
@@ -55,8 +69,8 @@ class Latent:
         return len(self.positions) - len(self.constants)
 
     @property
-    def nowhere(self) -> int:
-        """A position past the end, whose value is zero."""
+    def end(self) -> int:
+        """The position past the last. A zero is kept there, for rows that have no coefficient."""
         return len(self.positions)
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from riskfit.arrays import Floats
-from riskfit.engine.channels import DISPERSION, MU
+from riskfit.engine.bundle import DISPERSION, MU
 from riskfit.engine.curvature import Linear, derivatives, dispersion_share, log_density
 from riskfit.engine.elimination import can_factor, elimination_order, solver
 from riskfit.engine.latent import Latent
@@ -49,7 +49,7 @@ class Mode:
 
 def dispersion_position(linear: Linear, latent: Latent) -> int | None:
     channel = linear.cells.channels.get(DISPERSION)
-    return channel.intercept if channel and latent.size <= channel.intercept < latent.nowhere else None
+    return channel.intercept if channel and latent.size <= channel.intercept < latent.end else None
 
 
 def variance_slope(linear: Linear) -> float:
@@ -58,7 +58,7 @@ def variance_slope(linear: Linear) -> float:
 
 
 def _effect_precision(latent: Latent, sds: Floats, weights: Floats) -> Floats:
-    precision, remaining = np.zeros(latent.nowhere), iter(sds)
+    precision, remaining = np.zeros(latent.end), iter(sds)
     for block in latent.blocks:
         precision[block.positions] = np.outer(
             block.level_weights(weights), [next(remaining) ** -2 for _ in block.sds]
@@ -99,7 +99,7 @@ def _updated_sds(
     updated: list[float] = []
     for block in latent.blocks:
         for positions, parameter in zip(block.positions.reshape(-1, block.size).T, block.sds, strict=True):
-            probes = np.zeros((latent.nowhere, min(block.levels, _PROBES)))
+            probes = np.zeros((latent.end, min(block.levels, _PROBES)))
             if block.levels <= _PROBES:
                 probes[positions] = np.eye(block.levels)
             else:
@@ -126,7 +126,7 @@ def _line_search(objective: Callable[[Floats], float], point: Floats, step: Floa
 def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[], None]) -> Mode:
     cells, dispersion = linear.cells, dispersion_position(linear, latent)
     point, sds = starting_point(linear, latent, prior), starting_sds(linear, latent)
-    rest = np.r_[: len(latent.coefficients), latent.size : latent.nowhere]
+    rest = np.r_[: len(latent.coefficients), latent.size : latent.end]
     order = elimination_order(latent.blocks, rest)
     freedom, share, factors = 0.0, 0.5, None
     for iteration in range(_MOST_STEPS):
@@ -137,7 +137,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         information, penalty = _information(linear, curvatures), _effect_precision(latent, sds, weights)
         prior_gradient, prior_precision = prior.derivatives(point)
         # At the joint mode the effects explain too much, so the dispersion is tilted back, as in REML.
-        tilt = np.zeros(latent.nowhere)
+        tilt = np.zeros(latent.end)
         if dispersion is not None:
             share = dispersion_share(cells, etas, curvatures[MU, MU])
             tilt[dispersion] = 0.5 * freedom * share * variance_slope(linear)
@@ -145,7 +145,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         gradient += sum(slopes[channel] @ matrix for channel, matrix in linear.matrices.items())
 
         # A constant's curvature vanishes far from its mode. This keeps its step to about 1.5.
-        damping = np.where(np.arange(latent.nowhere) >= latent.size, np.abs(gradient) / 1.5, 0)
+        damping = np.where(np.arange(latent.end) >= latent.size, np.abs(gradient) / 1.5, 0)
         precision = information + prior_precision + diags_array(penalty + damping)
         factors = can_factor(precision, latent.blocks, rest) if factors is None else factors
         solve = solver(precision, order, factors)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, vstack
 
 from riskfit.arrays import Floats
-from riskfit.design.layout import Parameter
+from riskfit.design.distributions import log_prior
+from riskfit.design.layout import Parameter, Prior
 from riskfit.engine.latent import Latent
-from riskfit.engine.prior_density import as_student_t, log_prior
 from riskfit.families.family import Family
 from riskfit.families.links import LINKS
 from riskfit.families.special import softplus
@@ -54,15 +54,23 @@ class ModePrior:
         ).tocsr()
 
 
+def _as_student_t(prior: Prior) -> tuple[float, float, float]:
+    """The degrees of freedom, centre and scale of a Student t close to a coefficient's prior."""
+    *_, centre, scale = prior.arguments
+    if prior.distribution == "logistic":
+        return 7, centre, 1.55 * scale
+    return {"normal": 1e8, "cauchy": 1}.get(prior.distribution, prior.arguments[0]), centre, scale
+
+
 def mode_prior(latent: Latent, family: Family, to_means: Floats) -> ModePrior:
-    identity = eye_array(latent.nowhere, format="csr")
+    identity = eye_array(latent.end, format="csr")
     count, gaps = len(latent.coefficients), max(latent.thresholds - 1, 0)
     lever = csr_array(to_means)
-    lever.resize(count, latent.nowhere)
+    lever.resize(count, latent.end)
     rows = [identity[:count] + lever, identity[1 : gaps + 1] - identity[:gaps], identity[latent.size :]]
     links = {extra.name: extra.link for extra in family.extras}
     return ModePrior(
         vstack(rows, format="csr"),
-        np.reshape([as_student_t(coefficient.prior) for coefficient in latent.coefficients], (-1, 3)).T,
+        np.reshape([_as_student_t(coefficient.prior) for coefficient in latent.coefficients], (-1, 3)).T,
         tuple((constant, links[constant.name]) for constant in latent.constants),
     )

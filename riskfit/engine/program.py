@@ -10,16 +10,15 @@ from riskfit.arrays import Floats
 from riskfit.design.layout import Layout
 from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
-from riskfit.engine.bundle import Arrays, pack
+from riskfit.engine.bundle import DISPERSION, MIXING, MU, PRIORS, Arrays, pack
 from riskfit.engine.cells import collapse, informative_rows
-from riskfit.engine.channels import DISPERSION, MU, Centring, centring
+from riskfit.engine.channels import Centring, centring
 from riskfit.engine.curvature import Linear, linear
 from riskfit.engine.elimination import elimination_order, solver
 from riskfit.engine.kernel import kernel_data
 from riskfit.engine.latent import Latent, arrange
 from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mode, variance_slope
 from riskfit.engine.mode_prior import mode_prior
-from riskfit.engine.prior_density import prior_code
 from riskfit.engine.stages import budget, plan_stages
 from riskfit.engine.whitening import ridges, whitening_data
 from riskfit.families.links import LINKS
@@ -69,7 +68,9 @@ class Program:
 
 def _shifts(predictors: Linear, latent: Latent, mode: Mode) -> tuple[Floats, Floats]:
     """The slope and knee of the softplus of each constant that the coefficients' mean moves with."""
-    slopes = np.array([float(constant.name == "zi") for constant in latent.constants])
+    cells = predictors.cells
+    inflation = cells.channels[MIXING].intercept if cells.family.zeros == "inflated" else None
+    slopes = (np.arange(latent.size, latent.end) == inflation).astype(float)
     knees = np.zeros(len(slopes))
     if (position := dispersion_position(predictors, latent)) is not None:
         slope = slopes[position - latent.size] = variance_slope(predictors)
@@ -89,7 +90,10 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
     Gives the moves to such clusters, in units of the intercept's posterior SD.
     """
     cells = predictors.cells
-    if (cells.family.name, cells.link, cells.channels[MU].intercept) != ("student", "identity", 0):
+    if not cells.family.fitting.has_rival_modes or (cells.link, cells.channels[MU].intercept) != (
+        "identity",
+        0,
+    ):
         return np.empty(0)
     etas = predictors.at(mode.point)
     residuals = cells.y - etas[MU]
@@ -97,7 +101,7 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
     sides = [is_far & (residuals > 0), is_far & (residuals < 0)]
     moves = [np.median(residuals[side]) for side in sides if cells.weight @ side > cells.weight.sum() / 4]
     order = elimination_order(latent.blocks, np.arange(len(latent.coefficients)))
-    variance = solver(mode.precision, order, mode.factors)(np.eye(latent.nowhere, 1))[0, 0]
+    variance = solver(mode.precision, order, mode.factors)(np.eye(latent.end, 1))[0, 0]
     return np.array(moves) / np.sqrt(variance)
 
 
@@ -106,7 +110,7 @@ def _prior_data(latent: Latent) -> Arrays:
     priors += [df.prior for df, _ in latent.dfs]
     firsts = [-1 if block.first_weight is None else block.first_weight for block in latent.blocks]
     return {
-        "prior_code": np.array([prior_code(prior) for prior in priors], dtype=np.int64),
+        "prior_code": np.array([PRIORS.index(prior.distribution) + 1 for prior in priors], dtype=np.int64),
         "prior_arguments": np.array([(*prior.arguments, 0.0, 0.0)[:3] for prior in priors], dtype=float),
         "term_size": np.array([block.size for block in latent.blocks], dtype=np.int64),
         "term_levels": np.array([block.levels for block in latent.blocks], dtype=np.int64),
@@ -123,13 +127,6 @@ def _free_weights(weights: Floats) -> Floats:
     return 3 * np.sqrt(STARTING_DF / 2) * np.sinh(found)
 
 
-def _precision_entries(latent: Latent) -> int:
-    return sum(
-        block.size * (block.size + 1) // 2 * (1 if block.first_weight is None else block.levels)
-        for block in latent.blocks
-    )
-
-
 def prepare(
     layout: Layout,
     observations: Observations,
@@ -140,7 +137,7 @@ def prepare(
     latent = arrange(layout)
     centred = centring(layout, observations, latent)
     cells = collapse(informative_rows(layout, observations, latent, centred.shifts, prior_only))
-    predictors, prior = linear(cells, latent.nowhere), mode_prior(latent, cells.family, centred.to_means)
+    predictors, prior = linear(cells, latent.end), mode_prior(latent, cells.family, centred.to_means)
     with np.errstate(all="ignore"):
         mode = find_mode(predictors, latent, prior, tick)
 
@@ -173,7 +170,7 @@ def prepare(
         "n_constants": len(constants),
         "n_dfs": len(latent.dfs),
         "n_weights": latent.weights,
-        "n_hyper": 1 + len(constants) + _precision_entries(latent),
+        "n_hyper": 1 + len(constants) + sum(block.precision_size for block in latent.blocks),
         "to_means": centred.to_means,
         "centre": mode.point[: len(latent.coefficients)],
         "gap_scale": _gap_scales(latent, mode),
@@ -190,7 +187,7 @@ def prepare(
             ridges(mode, stages[-1])[: latent.size], ((len(leading), latent.weights), (0, 0))
         ),
     }
-    packed = b"".join(map(pack, (data, _prior_data(latent), whitening, kernel_data(cells, latent.nowhere))))
+    packed = b"".join(map(pack, (data, _prior_data(latent), whitening, kernel_data(cells, latent.end))))
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
     starts[1:, len(leading) :][:, :1] += moves[:, None]
     return Program(layout, latent, centred, packed, starts, dense, len(cells.y))

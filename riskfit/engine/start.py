@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse.linalg import lsmr
 
 from riskfit.arrays import Floats
+from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
-from riskfit.engine.channels import DISPERSION, MIXING, MU
 from riskfit.engine.curvature import Linear
 from riskfit.engine.latent import Latent
 from riskfit.engine.mode_prior import ModePrior, log_prior_on_link
@@ -16,14 +16,14 @@ _WIDE_GRID = np.arange(-40, 40, 0.25)
 
 def _spread(cells: Cells) -> float:
     centre = np.average(cells.y, weights=cells.weight)
-    within = cells.n if cells.family.kernel == "gaussian" else 0
+    within = cells.n if cells.family.fitting.sufficient == "moments" else 0
     return float(np.sqrt(np.average((cells.y - centre) ** 2 + within, weights=cells.weight))) or 1.0
 
 
 def _flat_predictors(cells: Cells) -> dict[int, Floats]:
     """For each channel, about what its linear predictor would be with no columns."""
     family, offset, total = cells.family, cells.channels[MU].offset, cells.weight @ cells.y
-    if family.support in ("binary", "successes"):
+    if family.has_trials:
         level = LINKS[cells.link].forward((total + 0.5) / (cells.weight @ cells.n + 1)) - offset.mean()
     elif cells.link == "log":
         amount = cells.weight @ np.abs(cells.y) + 0.5 * family.is_discrete
@@ -36,7 +36,7 @@ def _flat_predictors(cells: Cells) -> dict[int, Floats]:
 
 
 def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
-    cells, point, count = linear.cells, np.zeros(latent.nowhere), len(latent.coefficients)
+    cells, point, count = linear.cells, np.zeros(latent.end), len(latent.coefficients)
     if cells.family.ordinal:
         rows = np.bincount(cells.y.astype(np.int64), cells.weight, latent.thresholds + 1).astype(float) + 0.5
         point[: latent.thresholds] = LINKS[cells.link].forward(cells.family.ordinal.threshold_shares(rows))
@@ -49,7 +49,7 @@ def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
         flat = _flat_predictors(cells)
         for number, channel in cells.channels.items():
             wanted = flat[number] - channel.offset
-            if channel.intercept != latent.nowhere:
+            if channel.intercept != latent.end:
                 point[channel.intercept] = wanted.mean()
             elif count:
                 point[:count] += lsmr(linear.matrices[number][:, :count], wanted)[0]
@@ -59,7 +59,7 @@ def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
 def starting_sds(linear: Linear, latent: Latent) -> Floats:
     """Each makes its term about half a unit of the linear predictor, unless its prior is far from that."""
     cells = linear.cells
-    squares = np.zeros(latent.nowhere)
+    squares = np.zeros(latent.end)
     for number, matrix in linear.matrices.items():
         has_units = number == MU and cells.link == "identity" and len(cells.y)
         squares += (

@@ -73,14 +73,12 @@ def _matrix_entries(latent: Latent, stage: Stage, conditional: _Conditional) -> 
     rows, columns = [fixed.row, information.row], [fixed.col, information.col]
     places, place = [np.zeros(fixed.nnz + information.nnz, dtype=np.int64)], 1 + len(latent.constants)
     for block in latent.blocks:
-        # A Student term's levels each have their own precision.
-        own = np.arange(block.levels) * (block.first_weight is not None)
-        for row, column in zip(*np.tril_indices(block.size), strict=True):
-            if block in stage.blocks:
-                rows.append(local[block.positions[row :: block.size]])
-                columns.append(local[block.positions[column :: block.size]])
-                places.append(place + own)
-            place += own[-1] + 1
+        if block in stage.blocks:
+            row, column, number = block.precision_entries()
+            rows.append(local[row])
+            columns.append(local[column])
+            places.append(place + number)
+        place += block.precision_size
     count = sum(map(len, places))
     return {
         "row": np.concatenate(rows),

@@ -1,4 +1,4 @@
-"""The response distributions. To add one, write its record, list it here and give it a branch in `stan/`."""
+"""The response distributions. To add one, write its record, list it here and see docs/engine.md."""
 
 from riskfit.families.com_poisson import COM_POISSON
 from riskfit.families.continuous import GAMMA, GAUSSIAN, LOGNORMAL, STUDENT

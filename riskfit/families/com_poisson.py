@@ -15,7 +15,7 @@ from scipy.special import gammaln, xlogy
 
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.families.counts import PRECISION_PRIOR
-from riskfit.families.family import Extra, Family, Predicted
+from riskfit.families.family import Extra, Family, Fitting, Predicted
 from riskfit.families.links import LINKS
 
 # A floor under the shape bounds the sums. Counts with ten times a Poisson's variance need a negbinomial.
@@ -215,5 +215,5 @@ COM_POISSON = Family(
     variance=_variance,
     sample=_sample,
     kernel="com_poisson",
-    resolution=lambda p: np.minimum(np.exp(-(p.eta + p.extras["shape"]) / 2), 1),
+    fitting=Fitting(resolution=lambda p: np.minimum(np.exp(-(p.eta + p.extras["shape"]) / 2), 1)),
 )

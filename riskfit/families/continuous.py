@@ -6,7 +6,7 @@ from scipy.special import gammainc, gammaln, ndtr, stdtr
 
 from riskfit.arrays import Floats
 from riskfit.families.counts import PRECISION_PRIOR, draw_gamma
-from riskfit.families.family import Extra, Family, Predicted
+from riskfit.families.family import Extra, Family, Fitting, Predicted
 
 _SIGMA = Extra("sigma", "log", None)
 
@@ -40,7 +40,7 @@ GAUSSIAN = Family(
     variance=lambda p: np.exp(2 * p.extras["sigma"]) + np.zeros_like(p.eta),
     sample=_draw_normal,
     kernel="gaussian",
-    resolution=_resolution,
+    fitting=Fitting(sufficient="moments", resolution=_resolution),
 )
 
 
@@ -72,7 +72,7 @@ STUDENT = Family(
     variance=_student_variance,
     sample=_draw_student,
     kernel="student",
-    resolution=_resolution,
+    fitting=Fitting(has_rival_modes=True, resolution=_resolution),
 )
 
 
@@ -92,6 +92,7 @@ LOGNORMAL = Family(
     variance=lambda p: np.expm1(np.exp(2 * p.extras["sigma"])) * _lognormal_mean(p) ** 2,
     sample=lambda rng, p: np.exp(_draw_normal(rng, p)),
     kernel="gaussian",
+    fitting=Fitting(of_log=GAUSSIAN),
 )
 
 
@@ -118,4 +119,5 @@ GAMMA = Family(
     variance=lambda p: np.exp(2 * p.eta - p.extras["shape"]),
     sample=draw_gamma,
     kernel="gamma",
+    fitting=Fitting(takes_log=True),
 )

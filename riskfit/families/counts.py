@@ -7,7 +7,7 @@ from numpy.random import Generator
 from scipy.special import betainc, gammaincc, gammaln, softmax
 
 from riskfit.arrays import Floats
-from riskfit.families.family import Extra, Family, Predicted
+from riskfit.families.family import Extra, Family, Fitting, Predicted
 from riskfit.families.links import PROBABILITY_LINKS, log_probabilities
 from riskfit.families.special import beta_cdf, log_choose, log_rising_ratio, softplus
 
@@ -57,6 +57,7 @@ BINOMIAL = Family(
     variance=lambda p: p.trials * p.mu * (1 - p.mu),
     sample=lambda rng, p: _draw_binomial(rng, p.trials, p.mu),
     kernel="binomial",
+    fitting=Fitting(sufficient="trials"),
 )
 
 BERNOULLI = replace(BINOMIAL, name="bernoulli", description="One yes or no outcome a row.", support="binary")
@@ -121,6 +122,7 @@ BETA_BINOMIAL = Family(
     variance=lambda p: BINOMIAL.variance(p) * (1 + (p.trials - 1) / (1 + np.exp(p.extras["phi"]))),
     sample=lambda rng, p: _draw_binomial(rng, p.trials, rng.beta(*_beta_shapes(p))),
     kernel="beta_binomial",
+    fitting=Fitting(is_orthogonal=False),
 )
 
 POISSON = Family(
@@ -135,6 +137,7 @@ POISSON = Family(
     variance=lambda p: p.mu,
     sample=lambda rng, p: draw_poisson(rng, p.mu),
     kernel="poisson",
+    fitting=Fitting(sufficient="exposure"),
 )
 
 
@@ -164,4 +167,5 @@ NEGBINOMIAL = Family(
     variance=lambda p: p.mu + np.exp(2 * p.eta - p.extras["shape"]),
     sample=lambda rng, p: draw_poisson(rng, draw_gamma(rng, p)),
     kernel="negbinomial",
+    fitting=Fitting(batches_zeros=True),
 )

@@ -63,6 +63,21 @@ class Ordinal:
 
 
 @dataclass(frozen=True)
+class Fitting:
+    """What the engine should know of a family. The defaults give an exact fit for any."""
+
+    # The sums that stand for rows with equal predictors: events with trials or exposure, or moments.
+    sufficient: Literal["trials", "exposure", "moments"] | None = None
+    takes_log: bool = False  # whether its kernel is given log y
+    of_log: "Family | None" = None  # the family of log y, where that is fitted in its place
+    is_orthogonal: bool = True  # whether the mean and the dispersion share no information
+    batches_zeros: bool = False  # whether its kernel takes the zeros apart from the other counts
+    has_rival_modes: bool = False  # whether it can fit one cluster of rows and call the rest outliers
+    # The change in eta that moves the distribution by about its own width, where that can be far from 1.
+    resolution: Callable[[Predicted], Floats] | None = None
+
+
+@dataclass(frozen=True)
 class Family:
     """Its functions may overflow on the way to a right answer: call them in `np.errstate(all="ignore")`."""
 
@@ -80,8 +95,8 @@ class Family:
     kernel: str
     zeros: Literal["plain", "inflated", "hurdle"] = "plain"
     ordinal: Ordinal | None = None
-    # The change in eta that moves the distribution by about its own width, where that can be far from 1.
-    resolution: Callable[[Predicted], Floats] | None = None
+    base: "Family | None" = None  # of the counts, where zeros have a second source
+    fitting: Fitting = Fitting()
 
     @property
     def is_discrete(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from riskfit.arrays import Floats
-from riskfit.families.family import Family, Ordinal, Predicted, specific_name
+from riskfit.families.family import Family, Fitting, Ordinal, Predicted, specific_name
 from riskfit.families.links import LINKS, PROBABILITY_LINKS, log_probabilities
 from riskfit.families.special import log1m_exp
 
@@ -86,6 +86,7 @@ def _ordered(
         variance=lambda p: moment(p, 2) - moment(p, 1) ** 2,
         sample=sample,
         kernel=name,
+        fitting=Fitting(is_orthogonal=False),
         ordinal=ordinal,
     )
 

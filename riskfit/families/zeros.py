@@ -9,9 +9,11 @@ from scipy.special import expit
 
 from riskfit.arrays import Floats
 from riskfit.families.counts import draw_poisson
-from riskfit.families.family import Extra, Family, Predicted
+from riskfit.families.family import Extra, Family, Fitting, Predicted
 from riskfit.families.links import log_probabilities
 from riskfit.families.special import log1m_exp, softplus
+
+_FITTING = Fitting(is_orthogonal=False, batches_zeros=True)
 
 
 def zero_inflated(base: Family) -> Family:
@@ -39,6 +41,8 @@ def zero_inflated(base: Family) -> Family:
         variance=variance,
         sample=sample,
         zeros="inflated",
+        base=base,
+        fitting=_FITTING,
     )
 
 
@@ -81,6 +85,8 @@ def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]
         variance=variance,
         sample=sample,
         zeros="hurdle",
+        base=base,
+        fitting=_FITTING,
     )
 
 

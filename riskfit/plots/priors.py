@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
 from riskfit.arrays import Floats
 from riskfit.change_points.model import Model
-from riskfit.design.layout import Layout, Prior
+from riskfit.design.distributions import log_normaliser, log_prior
+from riskfit.design.layout import GroupTerm, Layout, Prior
 from riskfit.families import FAMILIES
 from riskfit.families.links import LINKS
 from riskfit.posterior.stored import DrawReader
@@ -26,33 +26,16 @@ class Marginal:
     shift: Callable[[], Floats] | None = None
 
 
-def _distribution(prior: Prior) -> Any:
-    from scipy import stats  # slow to import
-
-    return {
-        "normal": stats.norm,
-        "student_t": stats.t,
-        "cauchy": stats.cauchy,
-        "logistic": stats.logistic,
-        "exponential": lambda rate: stats.expon(scale=1 / rate),
-        "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
-        "inv_gamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
-        "lognormal": lambda centre, scale: stats.lognorm(scale, scale=np.exp(centre)),
-        "beta": stats.beta,
-        # A correlation's own, under LKJ (Lewandowski, Kurowicka and Joe 2009).
-        "lkj": lambda eta, size: stats.beta(eta - 1 + size / 2, eta - 1 + size / 2, -1, 2),
-    }[prior.distribution](*prior.arguments)
-
-
-def _truncated(prior: Prior, limits: tuple[float, float], x: Floats) -> Floats:
-    distribution = _distribution(prior)
-    return distribution.pdf(x) / (distribution.sf(limits[0]) - distribution.sf(limits[1]))
-
-
 def _marginal(
     prior: Prior, limits: tuple[float, float], shift: Callable[[], Floats] | None = None
 ) -> Marginal:
-    return Marginal(partial(_truncated, prior, limits), limits, shift)
+    return Marginal(lambda x: np.exp(log_prior(prior, x) + log_normaliser(prior, limits)), limits, shift)
+
+
+def _correlation(term: GroupTerm) -> Marginal:
+    """Under LKJ each one is a beta stretched from -1 to 1 (Lewandowski, Kurowicka and Joe 2009)."""
+    share = _marginal(Prior(distribution="beta", arguments=(term.lkj - 1 + len(term.sds) / 2,) * 2), (0, 1))
+    return Marginal(lambda x: share.density((x + 1) / 2) / 2, (-1, 1))
 
 
 def _at_means(read: DrawReader, names: list[str], means: tuple[float, ...]) -> Floats:
@@ -69,13 +52,10 @@ def regression_priors(layout: Layout, read: DrawReader) -> dict[str, Marginal]:
             shift = partial(_at_means, read, names, means) if any(means) else None
             priors[intercept.name] = _marginal(intercept.prior, _ANY, shift)
         priors |= {each.name: _marginal(each.prior, _ANY) for each in predictor.coefficients}
-        priors |= {each.sd.name: _marginal(each.sd.prior, _POSITIVE) for each in predictor.smooths}
-        for term in predictor.groups:
-            priors |= {sd.name: _marginal(sd.prior, _POSITIVE) for sd in term.sds}
-            if term.df:
-                priors[term.df.name] = _marginal(term.df.prior, (1, np.inf))
-            lkj = Prior(distribution="lkj", arguments=(term.lkj, len(term.sds)))
-            priors |= dict.fromkeys(term.correlations, _marginal(lkj, (-1, 1)))
+        priors |= {
+            each.name: _marginal(each.prior, (least, np.inf)) for each, least in predictor.hyperparameters()
+        }
+        priors |= {name: _correlation(term) for term in predictor.groups for name in term.correlations}
     return priors
 
 

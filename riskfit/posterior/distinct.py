@@ -1,5 +1,6 @@
 """Rows that a model cannot tell apart, found so that they are computed once."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,11 +28,21 @@ def _sparse_hashes(columns: PredictorColumns) -> Hashes:
     return np.diff(running[matrix.indptr])
 
 
-def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
-    """One row of each sort, and each row's position among those. `others` are further columns to match on.
+def equal_rows(columns: Sequence[Floats | Ints], hashes: Hashes | None = None) -> tuple[Ints, Ints]:
+    """The first row of each sort, and each row's position among those. `hashes` stands for further columns.
 
     Rows are matched by a 64-bit hash: among a million different rows the chance of any clash is 3 in 10^8.
     """
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64) if hashes is None else hashes
+    for column in columns:
+        # Adding zero makes -0.0 and 0.0 alike.
+        hashes = _mixed(hashes ^ np.asarray(column + 0.0, float).view(np.uint64))
+    _, first, position = np.unique(hashes, return_index=True, return_inverse=True)
+    return first, position
+
+
+def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
+    """`equal_rows` of a model's matrices. `others` are further columns to match on."""
     if len(matrices.trials) == 1:
         return np.arange(1), np.arange(1)
     hashes = np.zeros(len(matrices.trials), dtype=np.uint64)
@@ -40,10 +51,7 @@ def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
         hashes = _mixed(hashes ^ _sparse_hashes(columns))
         dense += [columns.offset, *(column for smooth in columns.smooths for column in smooth.T)]
         dense += [column for group in columns.groups for column in (group.level, *group.values.T)]
-    for column in dense:
-        hashes = _mixed(hashes ^ np.asarray(column, float).view(np.uint64))
-    _, first, position = np.unique(hashes, return_index=True, return_inverse=True)
-    return first, position
+    return equal_rows(dense, hashes)
 
 
 def select_rows(matrices: Matrices, rows: Ints) -> Matrices:

@@ -36,5 +36,5 @@ def fingerprint(family: Family, observations: Observations) -> Fingerprint:
         response=digest(observations.response),
         weights=digest(observations.weights),
         measure="mass" if family.is_discrete else "density",
-        trials=digest(observations.matrices.trials) if family.support in ("binary", "successes") else None,
+        trials=digest(observations.matrices.trials) if family.has_trials else None,
     )

@@ -6,7 +6,7 @@ from riskfit.checks.misfit import misfit_findings
 from riskfit.design.build import Built
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
-from riskfit.engine.posterior import Sampled
+from riskfit.engine.fit import Sampled
 from riskfit.families import FAMILIES
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Result

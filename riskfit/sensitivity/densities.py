@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.design.distributions import log_prior
 from riskfit.design.layout import GroupTerm, Layout, Parameter, Predictor, Prior
 from riskfit.design.matrices import Observations
-from riskfit.engine.prior_density import log_prior
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.distinct import distinct_rows
 from riskfit.posterior.distributions import likelihood
@@ -66,12 +66,7 @@ def prior_terms(layout: Layout, read: DrawReader) -> list[PriorTerm]:
         for intercept in layout.intercepts_of(predictor)[0]:
             if intercept.name in shifts:
                 terms += _terms([intercept], read, shifts.pop(intercept.name))
-        sds = [
-            *(sd for term in predictor.groups for sd in term.sds),
-            *(term.df for term in predictor.groups if term.df),
-            *(each.sd for each in predictor.smooths),
-        ]
-        terms += _terms([*predictor.coefficients, *sds], read)
+        terms += _terms([*predictor.coefficients, *(each for each, _ in predictor.hyperparameters())], read)
         terms += [_lkj(predictor, term, read) for term in predictor.groups if term.correlations]
     return terms
 

@@ -43,7 +43,7 @@ def build(columns=None, **spec):
         ({}, {"changes": 5}, "at least 6 periods"),
         ({}, {"changes": -1}, "from 0 to 12"),
         ({}, {"priors": {"rate": "gamma(1, 2)"}}, "must be logistic"),
-        ({}, {"priors": {"rate": "logistic(0, 0)"}}, "b from 0.2"),
+        ({}, {"priors": {"rate": "logistic(0, 0.1)"}}, "b from 0.2"),
         ({}, {"priors": {"phi": "inv_gamma(1, 1)"}}, "has no 'phi'"),
         ({}, {"priors": {"p_change": 0.95}}, "less than 1"),
         ({name: list(range(MAX_PERIODS + 1)) for name in COLUMNS}, {}, "the limit is 4,000"),
@@ -81,3 +81,10 @@ def test_poisson_rates_are_exponential_with_the_mean_of_the_data():
         build(family="poisson", priors={"rate": "exponential(0.3125)"}).rate_prior
         == build(family="poisson").rate_prior
     )
+
+
+@pytest.mark.parametrize(
+    "text", ["logistic(log(1) - 2, 1/2)", " Logistic(-2., .5) ", "logistic(-2E+00,+5e-1)"]
+)
+def test_a_prior_is_written_as_for_a_regression(text):
+    assert build(priors={"rate": text}).rate_prior.arguments == (-2, 0.5)

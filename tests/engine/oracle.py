@@ -12,10 +12,8 @@ import numpy as np
 
 from riskfit import toolchain
 from riskfit.engine.build import sampler_program
-from riskfit.engine.bundle import END, pack
+from riskfit.engine.bundle import END, KERNELS, LINKS, PRIORS, ZEROS, pack
 from riskfit.engine.channels import channel_numbers
-from riskfit.engine.kernel import KERNELS, LINKS, ZEROS
-from riskfit.engine.prior_density import prior_code
 from riskfit.families import FAMILIES
 
 SOURCE = Path(__file__).with_name("plain.stan")
@@ -95,7 +93,7 @@ def _prior_parts(layout, place):
     return {
         "n_priors": len(priors),
         "prior_of": [row for _, row in priors],
-        "prior_code": [prior_code(one.prior) for one, _ in priors],
+        "prior_code": [PRIORS.index(one.prior.distribution) + 1 for one, _ in priors],
         "prior_arguments": [(*one.prior.arguments, 0, 0)[:3] for one, _ in priors],
         "n_terms": len(terms),
         "term_size": [len(term[0]) for term in terms],

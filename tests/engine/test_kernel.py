@@ -40,7 +40,7 @@ def thresholds_first(name, values):
 def kernel(layout, observations, grid):
     latent = arrange(layout)
     rows = informative_rows(layout, observations, latent, np.zeros(latent.size), False)
-    data = kernel_data(collapse(rows), latent.nowhere)
+    data = kernel_data(collapse(rows), latent.end)
     return our_density("likelihood", pack(data), thresholds_first(layout.family, grid))[:2]
 
 

@@ -6,8 +6,8 @@ from scipy.integrate import quad
 from riskfit.change_points.model import build_model
 from riskfit.change_points.spec import ChangePointSpec
 from riskfit.design.build import build_design
+from riskfit.design.distributions import log_prior
 from riskfit.design.spec import RegressionSpec
-from riskfit.engine.prior_density import log_prior
 from riskfit.examples import EXAMPLES
 from riskfit.plots.priors import change_point_priors, regression_priors
 

@@ -8,7 +8,7 @@ import polars as pl
 from riskfit.design.build import Built, build_design
 from riskfit.design.spec import RegressionSpec
 from riskfit.draws import Draws
-from riskfit.engine.posterior import Sampled
+from riskfit.engine.fit import Sampled
 from riskfit.families import FAMILIES
 from riskfit.jobs import Result
 from riskfit.posterior.convergence import convergence

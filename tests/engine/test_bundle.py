@@ -1,0 +1,50 @@
+"""The codes that Python sends by position must be those of the compiled program."""
+
+import re
+
+import pytest
+
+from riskfit.design.distributions import DISTRIBUTIONS
+from riskfit.engine import bundle
+from riskfit.engine.build import SOURCE
+
+
+def found(file, pattern):
+    return re.findall(pattern, (SOURCE / file).read_text())
+
+
+@pytest.mark.parametrize(
+    ("file", "enum", "codes"),
+    [
+        ("families.hpp", "Kernel", bundle.KERNELS),
+        ("families.hpp", "Zeros", bundle.ZEROS),
+        ("special.hpp", "Link", bundle.LINKS),
+    ],
+)
+def test_each_enum_is_in_pythons_order(file, enum, codes):
+    (members,) = found(file, rf"enum class {enum} {{([^}}]*)}}")
+    assert tuple(re.findall(r"\w+", members)) == codes
+
+
+def test_the_channels_are_in_pythons_order():
+    (names,) = found("families.hpp", r"enum Channel { (\w+), (\w+), (\w+), CHANNELS")
+    assert [getattr(bundle, name) for name in names] == [0, 1, 2]
+
+
+def test_every_prior_has_its_branch_in_the_program():
+    branches = found("regression.stan", r"(?:code == (\d)\) )?return .*; +// (\w+)")
+    assert [name for _, name in branches] == list(bundle.PRIORS) == list(DISTRIBUTIONS)
+    assert [int(code) for code, _ in branches[:-1]] == list(range(1, len(branches)))
+
+
+def test_a_batch_holds_the_widest_vectors():
+    (vectors,) = found("batch.hpp", r"VECTORS = (\d+)")
+    assert max(map(int, found("batch.hpp", r"WIDTH = (\d+)"))) * int(vectors) == bundle.BATCH
+
+
+def test_a_draws_statistics_are_named_in_the_order_written():
+    (written,) = found("chain.cpp", r"std::array<double, \d+>{([^}]*)}")
+    marks = ("z_.V", "diverged", "energy", "n_leapfrog", "depth", "epsilon", "acceptance")
+    names = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acceptance_rate")
+    assert all(mark in value for mark, value in zip(marks, written.split(","), strict=True))
+    assert names == bundle.STATS
