@@ -1,28 +1,27 @@
 """From a table and a spec to a design, the training matrices, and what the reader should know of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from riskfit.arrays import Floats
 from riskfit.design.checks import design_findings
-from riskfit.design.design import Design, Variable
-from riskfit.design.encoding import Encoder, offset_values, optional
-from riskfit.design.group_means import learn_group_means
+from riskfit.design.design import Design, Recipe, Variable
+from riskfit.design.encoding import Encoder, Training, offset_values, optional
 from riskfit.design.inputs import describe_inputs
+from riskfit.design.limits import MAX_COEFFICIENTS, MAX_EFFECTS, check_size
 from riskfit.design.matrices import Observations
 from riskfit.design.moments import moments
 from riskfit.design.parameters import lay_out
 from riskfit.design.priors import parse_priors
-from riskfit.design.recipes import check_totals, group_key, make_recipes
 from riskfit.design.response import check_response_options, frequency_weights, learn_response, trial_counts
 from riskfit.design.rows import Rows
 from riskfit.design.selection import select_rows, side_expressions
 from riskfit.design.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
-from riskfit.design.training import Training
-from riskfit.design.variables import learn_group, learn_variable
+from riskfit.design.terms import cs, fixed, group, smooth
+from riskfit.design.terms.term import Scope
+from riskfit.design.variables import learn_variables
 from riskfit.errors import InputError
 from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
@@ -30,7 +29,6 @@ from riskfit.families.family import Family
 from riskfit.findings import Finding
 from riskfit.formula.formula import Formula, parse_formula
 from riskfit.formula.terms import Side
-from riskfit.formula.variables import Variable as Written
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,7 @@ def build_design(table: pl.DataFrame, spec: RegressionSpec) -> Built:
         formula = parse_formula(spec.formula)
         check_response_options(formula, spec, family)
         sides = {"mu": formula.side, **extra_sides(spec, family)}
+        cs.check_family(sides, family)
         given = parse_priors(spec.priors)
         rows, findings = select_rows(table, formula, sides, spec.missing)
         training = _encode(formula, sides, spec, family, link, rows)
@@ -65,10 +64,10 @@ def build_design(table: pl.DataFrame, spec: RegressionSpec) -> Built:
             update=resolved | ({"levels": levels.names} if family.support == "ordered" and levels else {})
         ),
         layout=layout,
-        inputs=describe_inputs(names, training.encoder.variables, rows),
+        inputs=describe_inputs(names, training.scope.variables, rows),
         response=training.response,
         recipes=tuple(training.recipes),
-        variables=dict(training.encoder.variables),
+        variables=dict(training.scope.variables),
         types={column.name: type_of(column) for column in rows.table},
     )
     return Built(design, training.observations, tuple(findings))
@@ -88,41 +87,36 @@ def _encode(
     weights = frequencies * (exposed & (trial_counts(optional(response.trials), rows) > 0))
     if not weights.any():
         raise InputError("no_rows", "Every row has zero trials or zero exposure, so there is nothing to fit.")
-    encoder = Encoder(family, _variables(sides, rows, weights, spec.missing == "level"), rows)
+    encoder = Encoder(family, learn_variables(sides, rows, weights, spec.missing == "level"), rows)
     recipes, thresholds = [], len(response.levels.labels) - 1 if response.levels else 0
     for parameter, side in sides.items():
         with pointing(*formula_path(parameter)):
-            recipes += make_recipes(
-                parameter, side, tuple(map(source, offsets[parameter])), encoder, thresholds
-            )
-    check_totals(recipes, encoder.variables)
+            recipe = _recipe(parameter, side, tuple(map(source, offsets[parameter])), encoder.scope)
+        recipes += cs.split(recipe, side, thresholds)
+    _check_totals(recipes, encoder.variables)
     observations = encoder.observations(recipes, response)
     spreads = [moments(columns.population, weights) for columns in observations.matrices.predictors]
-    return Training(link, encoder, response, recipes, observations, weights, spreads)
+    return Training(family, link, encoder.scope, response, recipes, observations, weights, spreads)
 
 
-def _variables(
-    sides: Mapping[str, Side], rows: Rows, weights: Floats, missing_level: bool
-) -> dict[str, Variable]:
-    variables: dict[str, Variable] = {}
-    for parameter, side in sides.items():
-        with pointing(*formula_path(parameter)):
-            for written in side.variables():
-                if written.key not in variables and not written.averaged:
-                    variables[written.key] = learn_variable(written, rows, weights, missing_level)
-            for written in side.groups():
-                if group_key(written) not in variables:
-                    variables[group_key(written)] = learn_group(written, rows, weights, missing_level)
-            for written in side.variables():
-                if written.averaged and written.key not in variables:
-                    groups = {key: variables[key] for key in _averaged_over(written, side)}
-                    variables[written.key] = learn_group_means(written, groups, rows, weights, missing_level)
-    return variables
+def _recipe(parameter: str, side: Side, offsets: tuple[str, ...], scope: Scope) -> Recipe:
+    if not (side.intercept or side.terms or side.varying):
+        raise InputError(
+            "bad_term", "The formula has nothing to estimate. For an intercept alone, write '~ 1'."
+        )
+    return Recipe(
+        parameter=parameter,
+        intercept=side.intercept,
+        groupings=group.learn(side, scope),
+        terms=fixed.code_terms(side.terms, side.intercept, scope.variables),
+        smooths=tuple(term[0].key for term in side.terms if term[0].form == "smooth"),
+        offsets=offsets,
+    )
 
 
-def _averaged_over(written: Written, side: Side) -> list[str]:
-    for varying in side.varying:
-        if set(varying.group) == set(written.group):
-            return [group_key(part) for part in varying.group]
-    group = ":".join(part.key for part in written.group)
-    raise InputError("bad_term", f"'{written.label[:80]}' needs its group in the formula. Add (1 | {group}).")
+def _check_totals(recipes: Sequence[Recipe], variables: Mapping[str, Variable]) -> None:
+    coefficients = sum(len(term.coefficients) for recipe in recipes for term in recipe.terms)
+    weights = sum(smooth.size(variables[key]) for recipe in recipes for key in recipe.smooths)
+    check_size(coefficients + weights, MAX_COEFFICIENTS, "coefficients", "Use fewer terms.")
+    effects = sum(group.size(grouping) for recipe in recipes for grouping in recipe.groupings)
+    check_size(effects, MAX_EFFECTS, "group effects", "Use coarser groups or fewer varying coefficients.")

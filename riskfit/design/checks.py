@@ -9,10 +9,10 @@ from scipy.special import xlogy
 
 from riskfit.arrays import Floats, Ints
 from riskfit.design.design import Recipe
+from riskfit.design.encoding import Training
 from riskfit.design.matrices import PredictorColumns
 from riskfit.design.moments import Moments
 from riskfit.design.separation import separation_findings
-from riskfit.design.training import Training
 from riskfit.design.wording import listed, owned
 from riskfit.errors import InputError
 from riskfit.families.family import Family, specific_threshold
@@ -42,7 +42,7 @@ def _warning(code: str, detail: str, advice: str) -> Finding:
 
 
 def _response_findings(training: Training) -> Iterator[Finding]:
-    family, response, used = training.encoder.family, training.response, training.weights > 0
+    family, response, used = training.family, training.response, training.weights > 0
     y, offset = training.observations.response, training.observations.matrices.predictors[0].offset
     if not family.is_discrete and np.ptp(y) == 0:
         detail = f"'{response.label}' is the same in every row, so its spread cannot be estimated."
@@ -132,8 +132,8 @@ def _group_findings(training: Training, recipe: Recipe, columns: PredictorColumn
     for grouping, level in intercepts:
         for term in factors:
             levels, values = (
-                training.encoder.variables[term.variables[0]].levels,
-                training.encoder.values[term.variables[0]],
+                training.scope.variables[term.variables[0]].levels,
+                training.scope.values[term.variables[0]],
             )
             if levels and len(levels.labels) == len(grouping.levels) and _determines(level, values):
                 detail = f"The factor '{term.label}' and the group '{grouping.name}' divide the rows alike."
@@ -151,7 +151,7 @@ def _group_findings(training: Training, recipe: Recipe, columns: PredictorColumn
 
 
 def _has_own_noise(training: Training) -> bool:
-    family = training.encoder.family
+    family = training.family
     return family.support in ("binary", "ordered") or any(
         extra.role == "dispersion" for extra in family.extras
     )

@@ -7,13 +7,12 @@ from functools import reduce
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
 from riskfit.design.design import Term, Variable
 from riskfit.design.distributions import LARGEST, SMALLEST, parse_prior
 from riskfit.design.layout import Prior
 from riskfit.design.matrices import Observations
 from riskfit.design.moments import Moments
-from riskfit.design.variables import Values
 from riskfit.expressions.summaries import mean, sd
 from riskfit.families.family import Extra, Family, Ordinal
 from riskfit.families.links import LINKS
@@ -117,7 +116,7 @@ def sd_priors(
     return [_student(3, 0, width) for width in [at_zero] * intercept + list(widths)]
 
 
-def variable_steps(values: Values, weights: Floats) -> Floats:
+def variable_steps(values: Floats | Ints, weights: Floats) -> Floats:
     """For each of a number's columns, a large but ordinary change: from one value to the other, or 2 SDs."""
     steps = []
     for x in values[weights > 0].T:

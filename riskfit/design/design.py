@@ -5,7 +5,6 @@ Expressions are kept as text, with training constants such as scale()'s written 
 
 from typing import Literal
 
-from riskfit.design.bases import Polynomial, Spline
 from riskfit.design.layout import Layout
 from riskfit.design.levels import Levels
 from riskfit.design.spec import RegressionSpec
@@ -13,6 +12,22 @@ from riskfit.expressions.values import ValueType
 from riskfit.formula.terms import Distribution
 from riskfit.jobs import Input
 from riskfit.records import Record
+
+
+class Polynomial(Record):
+    """The three-term recurrence p[j+1] = ((x - centres[j]) p[j] - norms[j] p[j-1]) / norms[j+1]."""
+
+    centres: tuple[float, ...]
+    norms: tuple[float, ...]
+
+
+class Spline(Record):
+    """Natural cubic splines in the standardised predictor, each given by its values at the knots."""
+
+    centre: float
+    spread: float
+    knots: tuple[float, ...]
+    values: tuple[tuple[float, ...], ...]  # knots × weights
 
 
 class Variable(Record):

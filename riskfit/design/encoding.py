@@ -1,24 +1,23 @@
 """Any rows as matrices, from the design alone."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from riskfit.arrays import Floats, Ints
-from riskfit.design.bases import spline_columns
-from riskfit.design.design import Design, Grouping, Recipe, Response, Term, Variable
-from riskfit.design.group_means import group_mean_values
-from riskfit.design.groups import group_levels, memberships
+from riskfit.arrays import Floats
+from riskfit.design.design import Design, Recipe, Response, Variable
 from riskfit.design.limits import MAX_CELLS, check_size
-from riskfit.design.matrices import GroupColumns, Matrices, Observations, PredictorColumns
+from riskfit.design.matrices import Matrices, Observations, PredictorColumns
 from riskfit.design.missing import gaps_in, incomplete
+from riskfit.design.moments import Moments
 from riskfit.design.response import frequency_weights, response_values, trial_counts
 from riskfit.design.rows import Rows, rows_of
-from riskfit.design.terms import stored_width, term_matrix
-from riskfit.design.variables import Values, variable_values
+from riskfit.design.terms import fixed, group, smooth
+from riskfit.design.terms.term import Scope
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, names_in
 from riskfit.families import FAMILIES
@@ -69,27 +68,27 @@ def offset_values(offsets: Iterable[Node], parameter: str, family: Family, rows:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Works each variable out once for its rows, however many terms use it."""
+    """Turns recipes into matrices for these rows."""
 
     family: Family
     variables: Mapping[str, Variable]
     rows: Rows
     allow_new_groups: bool = False
-    values: dict[str, Values] = field(default_factory=dict)
-    _members: dict[tuple[str, ...], tuple[Ints, list[str]]] = field(default_factory=dict)
-    _matrices: dict[tuple[Term, ...], csr_array] = field(default_factory=dict)
 
-    def members(self, keys: tuple[str, ...]) -> tuple[Ints, list[str]]:
-        if keys not in self._members:
-            self._members[keys] = memberships([self.variables[key] for key in keys], self.rows)
-        return self._members[keys]
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(self.variables, self.rows)
 
     def matrices(self, recipes: Sequence[Recipe], trials: str | None) -> Matrices:
         cells = len(self.rows) * sum(self._width(recipe) for recipe in recipes)
         check_size(cells, MAX_CELLS, "values (rows × terms)", "Use fewer terms, or fewer rows at a time.")
         # An overflow is reported with its row once the columns are made.
         with np.errstate(over="ignore", invalid="ignore"):
-            predictors = tuple(self._predictor(recipe) for recipe in recipes)
+            # Every threshold has the same cs() terms, and shares their matrix.
+            made = {
+                terms: fixed.columns(terms, self.scope) for terms in dict.fromkeys(r.terms for r in recipes)
+            }
+            predictors = tuple(self._predictor(recipe, made[recipe.terms]) for recipe in recipes)
         return Matrices(predictors, trial_counts(optional(trials), self.rows))
 
     def observations(self, recipes: Sequence[Recipe], response: Response) -> Observations:
@@ -103,42 +102,31 @@ class Encoder:
         )
 
     def _width(self, recipe: Recipe) -> int:
-        splines = [spline for key in recipe.smooths if (spline := self.variables[key].spline)]
         varying = sum(1 + sum(len(term.coefficients) for term in g.terms) for g in recipe.groupings)
-        return stored_width(recipe.terms, self.variables) + varying + sum(len(s.knots) for s in splines)
+        bends = sum(smooth.size(self.variables[key]) for key in recipe.smooths)
+        return fixed.stored_width(recipe.terms, self.variables) + varying + bends
 
-    def _predictor(self, recipe: Recipe) -> PredictorColumns:
-        for term in (*recipe.terms, *(term for grouping in recipe.groupings for term in grouping.terms)):
-            for key in term.variables:
-                if key not in self.values:
-                    self.values[key] = self._values(self.variables[key])
-        # Every threshold has the same cs() terms.
-        if recipe.terms not in self._matrices:
-            self._matrices[recipe.terms] = term_matrix(recipe.terms, self.variables, self.values, self.rows)
-        smooths = [self.variables[key] for key in recipe.smooths]
+    def _predictor(self, recipe: Recipe, population: csr_array) -> PredictorColumns:
         return PredictorColumns(
-            population=self._matrices[recipe.terms],
-            groups=tuple(self._group(grouping) for grouping in recipe.groupings),
-            smooths=tuple(
-                spline_columns(s.spline, self.rows.numbers(parse(s.expression))) for s in smooths if s.spline
-            ),
+            population=population,
+            groups=tuple(group.columns(each, self.scope, self.allow_new_groups) for each in recipe.groupings),
+            smooths=tuple(smooth.columns(self.variables[key], self.scope) for key in recipe.smooths),
             offset=offset_values(_parsed(recipe.offsets), recipe.parameter, self.family, self.rows),
         )
 
-    def _values(self, variable: Variable) -> Values:
-        if variable.means:
-            return group_mean_values(variable.means, self.members(variable.means.group), self.rows)
-        return variable_values(variable, self.rows)
 
-    def _group(self, grouping: Grouping) -> GroupColumns:
-        level, new = group_levels(
-            grouping, self.members(grouping.variables), self.rows, self.allow_new_groups
-        )
-        values = np.ones((len(level), int(grouping.intercept)))
-        if grouping.terms:
-            slopes = term_matrix(grouping.terms, self.variables, self.values, self.rows).toarray()
-            values = np.hstack([values, slopes])
-        return GroupColumns(level, values, new)
+@dataclass(frozen=True)
+class Training:
+    """The training rows, encoded: what priors and findings are worked out from."""
+
+    family: Family
+    link: str
+    scope: Scope
+    response: Response
+    recipes: Sequence[Recipe]
+    observations: Observations
+    weights: Floats  # the frequencies, but zero in rows that add nothing
+    moments: Sequence[Moments]  # of each recipe's population columns
 
 
 def _expressions(design: Design, recipes: Sequence[Recipe]) -> list[str]:

@@ -1,11 +1,13 @@
-"""Which prior each parameter gets, and the keys that say so again."""
+"""Each parameter's name and prior, and the keys with which a spec would give the same priors again."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from riskfit.arrays import Floats
+from riskfit.design.design import Variable
 from riskfit.design.distributions import ALLOWED, Domain, parse_prior, prior_text
-from riskfit.design.layout import Prior
+from riskfit.design.layout import Parameter, Prior
 from riskfit.design.spec import pointing
 from riskfit.design.wording import listed
 from riskfit.errors import InputError, suggestion
@@ -27,7 +29,37 @@ def parse_priors(priors: Mapping[str, str]) -> dict[str, Prior]:
     return parsed
 
 
-def choose(given: Mapping[str, Prior], keys: tuple[str, ...], domain: Domain, default: Prior) -> Slot:
+@dataclass(frozen=True)
+class Register:
+    """Hands out names, each once, and records which keys reach each prior."""
+
+    given: Mapping[str, Prior]
+    # Default priors follow the variables, the rows' weights, and an ordinary change in each number.
+    variables: Mapping[str, Variable]
+    weights: Floats
+    steps: Mapping[str, Floats]
+    taken: set[str] = field(default_factory=set)
+    slots: list[Slot] = field(default_factory=list)
+
+    def name(self, wanted: str) -> str:
+        name, copy = wanted, 1
+        while name in self.taken:
+            copy += 1
+            name = f"{wanted}#{copy}"
+        self.taken.add(name)
+        return name
+
+    def prior(self, keys: Sequence[str], domain: Domain, default: Prior) -> Prior:
+        self.slots.append(_choose(self.given, tuple(dict.fromkeys(keys)), domain, default))
+        return self.slots[-1].prior
+
+    def add(self, wanted: str, broader: Sequence[str], domain: Domain, default: Prior) -> Parameter:
+        name = self.name(wanted)
+        keys = [name, *(key for key in broader if key != wanted)]
+        return Parameter(name=name, prior=self.prior(keys, domain, default))
+
+
+def _choose(given: Mapping[str, Prior], keys: tuple[str, ...], domain: Domain, default: Prior) -> Slot:
     for key in keys:
         if key in given and given[key].distribution not in ALLOWED[domain]:
             with pointing("priors", key):

@@ -9,7 +9,7 @@ from riskfit.design.levels import Levels, labels_of, levels_of, position_of, pos
 from riskfit.design.limits import MAX_RESPONSE_LEVELS
 from riskfit.design.rows import Rows, others
 from riskfit.design.spec import RegressionSpec
-from riskfit.design.strays import refuse_stray_words
+from riskfit.design.terms.factor import refuse_mistyped_numbers
 from riskfit.design.wording import listed
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
@@ -39,10 +39,6 @@ def check_response_options(formula: Formula, spec: RegressionSpec, family: Famil
     if family.support == "ordered" and not formula.side.intercept:
         detail = "An ordered model's thresholds are its intercepts and cannot be removed. Leave out 0 or -1."
         raise InputError("bad_term", detail, "/formula")
-    if formula.side.specific and not (family.ordinal and family.ordinal.is_sequential):
-        why = "its probabilities could fall below zero" if family.ordinal else "it has no thresholds"
-        detail = f"The family {family.name} takes no cs(), since {why}. For ordered levels, use sratio."
-        raise InputError("bad_term", detail, "/family")
 
 
 def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows: Rows) -> Response:
@@ -52,7 +48,7 @@ def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows:
     values = rows.labels(node)
     rows.require_present(node, values)
     if family.support == "binary" and spec.event is None:
-        refuse_stray_words(node, values, rows)
+        refuse_mistyped_numbers(node, values, rows)
     learn_levels = {"binary": _binary_levels, "ordered": _ordered_levels}.get(family.support)
     return Response(
         label=source(formula.response, backticks=False),

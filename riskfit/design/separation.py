@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.design.design import Recipe, Term
+from riskfit.design.encoding import Training
 from riskfit.design.moments import Moments
-from riskfit.design.training import Training
 from riskfit.design.wording import listed, owned
 from riskfit.expressions.values import label
 from riskfit.families.family import specific_threshold
@@ -56,7 +56,7 @@ def separation_findings(training: Training) -> Iterator[Finding]:
 
 
 def _outcome(training: Training, parameter: str) -> _Outcome | None:
-    family, used = training.encoder.family, training.weights > 0
+    family, used = training.family, training.weights > 0
     y, trials = training.observations.response, training.observations.matrices.trials
     if any(extra.name == parameter and extra.role == "mixing" for extra in family.extras):
         return _Outcome(used, y[used] > 0, y[used] == 0, ("counts above zero", "counts of zero"))
@@ -83,7 +83,7 @@ def _term_causes(training: Training, term: Term, outcome: _Outcome) -> Iterator[
     for part in parts:
         if part is None:
             if len(parts) == 1 and _has_threshold(
-                training.encoder.values[term.variables[0]][outcome.used, 0], outcome
+                training.scope.values[term.variables[0]][outcome.used, 0], outcome
             ):
                 yield f"one value of '{term.label}' divides the rows with {outcome.words[0]} from the others"
             return
@@ -98,8 +98,8 @@ def _term_causes(training: Training, term: Term, outcome: _Outcome) -> Iterator[
 
 def _categories(training: Training, key: str, used: Bools) -> tuple[Ints, list[str]] | None:
     """Of a factor, or of a number that takes two values."""
-    values = training.encoder.values[key] if used.all() else training.encoder.values[key][used]
-    if levels := training.encoder.variables[key].levels:
+    values = training.scope.values[key] if used.all() else training.scope.values[key][used]
+    if levels := training.scope.variables[key].levels:
         return values.astype(np.int64, copy=False), levels.names
     x = values[:, 0]
     low, high = float(x.min()), float(x.max())

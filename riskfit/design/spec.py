@@ -86,6 +86,4 @@ def extra_sides(spec: RegressionSpec, family: Family) -> dict[str, Side]:
                 detail = f"'{name[:80]}' is not a parameter of {family.name} that takes a formula.{hint}"
                 raise InputError("unknown_parameter", detail)
             sides[name] = parse_parameter_formula(name, text)
-            if sides[name].specific:
-                raise InputError("bad_term", "cs() belongs in the main formula of the family sratio.")
     return {name: sides[name] for name in allowed if name in sides}

@@ -11,12 +11,12 @@ from scipy import sparse
 from riskfit.arrays import Floats, Ints
 from riskfit.design.layout import GroupTerm, Layout, Predictor
 from riskfit.design.matrices import GroupColumns, Matrices, PredictorColumns
+from riskfit.design.terms.group import new_level_effects
 from riskfit.families import FAMILIES
 from riskfit.families.family import Family, Predicted
 from riskfit.families.links import LINKS
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.distinct import select_rows
-from riskfit.posterior.new_groups import sampled_effects
 from riskfit.posterior.stored import DrawReader
 
 # A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
@@ -125,7 +125,7 @@ def _linear_predictor(
         np.ascontiguousarray(read(names)) if names else np.empty((0, draws)),
         columns.offset,
         tuple(
-            sampled_effects(term, group, read, seed)
+            new_level_effects(term, group, read, seed)
             for term, group in terms
             if group.new_levels and seed is not None
         ),

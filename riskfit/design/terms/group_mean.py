@@ -6,33 +6,40 @@ then its effect within a level (Mundlak 1978).
 
 import numpy as np
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats
 from riskfit.design.design import GroupMeans, Variable
-from riskfit.design.groups import memberships
 from riskfit.design.limits import MAX_CELLS, check_size
-from riskfit.design.rows import Rows
-from riskfit.design.variables import learn_variable, variable_values
+from riskfit.design.terms.factor import FACTOR
+from riskfit.design.terms.term import NUMBER, Kind, Learning, Scope, group_key
 from riskfit.errors import InputError
+from riskfit.formula.terms import Side
 from riskfit.formula.variables import Variable as Written
 
 
-def _columns(variable: Variable, rows: Rows) -> Floats:
+def _columns(variable: Variable, scope: Scope) -> Floats:
     """A number as one column, and a factor as a column of 0 and 1 for each level but the reference."""
-    values = variable_values(variable, rows)
     if variable.levels is None:
-        return values.astype(float)
+        return NUMBER.values(variable, scope).astype(float)
     count = len(variable.levels.labels)
-    check_size(len(rows) * count, MAX_CELLS, "values (rows × levels)", "Use a factor with fewer levels.")
-    return (values[:, None] == np.arange(1, count)).astype(float)
+    check_size(
+        len(scope.rows) * count, MAX_CELLS, "values (rows × levels)", "Use a factor with fewer levels."
+    )
+    return (FACTOR.values(variable, scope)[:, None] == np.arange(1, count)).astype(float)
 
 
-def learn_group_means(
-    written: Written, groups: dict[str, Variable], rows: Rows, weights: Floats, missing_level: bool
-) -> Variable:
-    """`groups` holds the group's variables by key."""
+def _averaged_over(written: Written, side: Side) -> tuple[str, ...]:
+    for varying in side.varying:
+        if set(varying.group) == set(written.group):
+            return tuple(map(group_key, varying.group))
+    group = ":".join(part.key for part in written.group)
+    raise InputError("bad_term", f"'{written.label[:80]}' needs its group in the formula. Add (1 | {group}).")
+
+
+def _learn(written: Written, learning: Learning) -> Variable:
     assert written.averaged
-    averaged = learn_variable(written.averaged, rows, weights, missing_level)
-    x, (level, names) = _columns(averaged, rows), memberships(list(groups.values()), rows)
+    group, weights = _averaged_over(written, learning.side), learning.weights
+    averaged = FACTOR.learn(written.averaged, learning)
+    x, (level, names) = _columns(averaged, learning.scope), learning.scope.members(group)
     overall, sizes = weights @ x / weights.sum(), np.bincount(level, weights)
     centred = x - overall
     totals = np.column_stack([np.bincount(level, weights * column) for column in centred.T])
@@ -43,7 +50,7 @@ def learn_group_means(
         raise InputError("constant_predictor", f"{detail} Remove it from the formula.")
     means = GroupMeans(
         of=averaged,
-        group=tuple(groups),
+        group=group,
         by_level=dict(zip(names, map(tuple, (overall + offsets).tolist()), strict=True)),
         overall=tuple(overall),
         share_between=tuple(sizes @ offsets**2 / np.where(variances > 0, variances, 1)),
@@ -53,10 +60,22 @@ def learn_group_means(
     )
 
 
-def group_mean_values(means: GroupMeans, members: tuple[Ints, list[str]], rows: Rows) -> Floats:
+def _values(variable: Variable, scope: Scope) -> Floats:
     """A fitted level keeps its training mean. A new one's is guessed from the row alone, by regression."""
-    level, names = members
+    means = variable.means
+    assert means
+    if not scope.variables:
+        return _columns(means.of, scope)  # with no group to be in, a row is its own mean
+    level, names = scope.members(means.group)
     values = np.array([means.by_level.get(name, means.overall) for name in names])[level]
     if (is_new := np.array([name not in means.by_level for name in names])[level]).any():
-        values[is_new] += (_columns(means.of, rows)[is_new] - means.overall) * means.share_between
+        values[is_new] += (_columns(means.of, scope)[is_new] - means.overall) * means.share_between
     return values
+
+
+def _suffixes(variable: Variable) -> list[str]:
+    assert variable.means
+    return FACTOR.suffixes(variable.means.of)[1:] if variable.means.of.levels else [""]
+
+
+GROUP_MEAN = Kind(lambda variable: variable.means is not None, _learn, _values, _suffixes)

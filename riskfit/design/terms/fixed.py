@@ -1,4 +1,4 @@
-"""Terms as columns of a matrix, coded as R's model.matrix() codes them with treatment contrasts."""
+"""Population-level terms and their interactions, coded as by R's model.matrix() with treatment contrasts."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,17 +7,23 @@ from itertools import product
 import numpy as np
 from scipy.sparse import csr_array
 
-from riskfit.design.design import Term, Variable
+from riskfit.design import defaults
+from riskfit.design.defaults import Scale
+from riskfit.design.design import Recipe, Term, Variable
+from riskfit.design.layout import Prior
 from riskfit.design.limits import MAX_COEFFICIENTS, check_size
-from riskfit.design.rows import LARGEST, Rows
-from riskfit.design.variables import Values
+from riskfit.design.moments import Moments
+from riskfit.design.priors import Register
+from riskfit.design.rows import LARGEST
+from riskfit.design.terms.term import Scope
+from riskfit.design.variables import kind_of
 from riskfit.errors import InputError
-from riskfit.formula.terms import Term as Written
+from riskfit.formula.terms import Term as WrittenTerm
 from riskfit.formula.terms import term_label
 
 
 def code_terms(
-    written: Sequence[Written], intercept: bool, variables: Mapping[str, Variable]
+    written: Sequence[WrittenTerm], intercept: bool, variables: Mapping[str, Variable]
 ) -> tuple[Term, ...]:
     """A factor drops its reference level where an earlier term already spans the rest of this one."""
     terms, earlier, total = [], [frozenset[str]()], 0
@@ -52,12 +58,14 @@ def stored_width(terms: Sequence[Term], variables: Mapping[str, Variable]) -> in
     return sum(math.prod(_degree(variables[key]) for key in term.variables) for term in terms)
 
 
-def term_matrix(
-    terms: Sequence[Term], variables: Mapping[str, Variable], values: Mapping[str, Values], rows: Rows
-) -> csr_array:
+def columns(terms: Sequence[Term], scope: Scope) -> csr_array:
     """rows × coefficients. A row is in one cell of a term's factors, so only that cell's columns are made."""
+    variables, values, rows = scope.variables, scope.values, scope.rows
+    for key in (key for term in terms for key in term.variables):
+        if key not in values:
+            values[key] = kind_of(variables[key]).values(variables[key], scope)
     count, width = len(rows), stored_width(terms, variables)
-    columns, entries = np.empty((width, count), dtype=np.int32), np.empty((width, count))
+    indices, entries = np.empty((width, count), dtype=np.int32), np.empty((width, count))
     slot = first = 0
     for term in terms:
         # Each is a column number and a value for every row.
@@ -78,26 +86,39 @@ def term_matrix(
                     f"'{term.label}' is too large to model in row {rows.number(huge.argmax())}. Rescale it."
                 )
                 raise InputError("not_finite", detail)
-            columns[slot], entries[slot] = at, entry
+            indices[slot], entries[slot] = at, entry
             slot += 1
         first += stride
     starts = np.arange(count + 1, dtype=np.int32 if count * width < 2**31 else np.int64) * width
-    matrix = csr_array((entries.T.ravel(), columns.T.ravel(), starts), shape=(count, first))
+    matrix = csr_array((entries.T.ravel(), indices.T.ravel(), starts), shape=(count, first))
     matrix.eliminate_zeros()
     return matrix
 
 
+def coefficient_priors(recipe: Recipe, register: Register, scale: Scale, spread: Moments) -> list[Prior]:
+    steps = defaults.column_steps(recipe.terms, register.variables, register.steps, spread)
+    return defaults.coefficient_priors(
+        scale, steps, spread, intercept_columns(recipe.terms, recipe.intercept)
+    )
+
+
+def intercept_columns(terms: Sequence[Term], intercept: bool) -> slice | None:
+    """With no intercept, the columns that sum to one in every row and so stand in for it."""
+    if intercept:
+        return None
+    first = 0
+    for term in terms:
+        if all(term.full):
+            return slice(first, first + len(term.coefficients))
+        first += len(term.coefficients)
+    return slice(0, 0)
+
+
 def _degree(variable: Variable) -> int:
-    if variable.means:
-        return len(variable.means.overall)
-    return len(variable.polynomial.centres) if variable.polynomial else 1
+    """How many values a row has. A factor's row has one, whatever the number of levels."""
+    return 1 if variable.levels else len(kind_of(variable).suffixes(variable))
 
 
 def _column_names(variable: Variable, full: bool) -> list[str]:
-    if variable.levels:
-        return [f"{variable.label}[{name}]" for name in variable.levels.names[0 if full else 1 :]]
-    if variable.polynomial:
-        return [f"{variable.label}[{power + 1}]" for power in range(_degree(variable))]
-    if variable.means and (levels := variable.means.of.levels):
-        return [f"{variable.label}[{name}]" for name in levels.names[1:]]
-    return [variable.label]
+    drops_reference = variable.levels is not None and not full
+    return [variable.label + suffix for suffix in kind_of(variable).suffixes(variable)[drops_reference:]]

@@ -1,57 +1,58 @@
-"""Curves along one predictor: orthogonal polynomials and penalised cubic splines."""
+"""`s(x)`: a penalised cubic spline. Its straight line is a coefficient, and its bends are pooled weights."""
 
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.design import defaults
+from riskfit.design.defaults import Scale
+from riskfit.design.design import Spline, Variable
+from riskfit.design.layout import Smooth
+from riskfit.design.priors import Register
+from riskfit.design.terms.term import Kind, Learning, Scope, distinct_values
+from riskfit.expressions.parser import parse
 from riskfit.expressions.summaries import mean, sd
-from riskfit.records import Record
+from riskfit.formula.variables import Variable as Written
 
 DEFAULT_KNOTS = 10
 
 
-class Polynomial(Record):
-    """The three-term recurrence p[j+1] = ((x - centres[j]) p[j] - norms[j] p[j-1]) / norms[j+1]."""
-
-    centres: tuple[float, ...]
-    norms: tuple[float, ...]
-
-
-def learn_polynomial(x: Floats, weights: Floats, degree: int) -> Polynomial:
-    """Orthonormal over the training rows, as R's poly() is."""
-    centres, norms = [], [float(np.sqrt(weights.sum()))]
-    before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
-    for _ in range(degree):
-        centres.append(mean(x, weights * current**2))
-        raised = (x - centres[-1]) * current - norms[-1] * before
-        norms.append(float(np.sqrt(np.sum(weights * raised**2))))
-        before, current = current, raised / norms[-1]
-    return Polynomial(centres=tuple(centres), norms=tuple(norms))
+def _learn(written: Written, learning: Learning) -> Variable:
+    x, weights = learning.curve_points(written, written.size or 3)
+    spline = _spline(x, weights, written.size or min(DEFAULT_KNOTS, len(distinct_values(x))))
+    return learning.number(written).model_copy(update={"spline": spline})
 
 
-def polynomial_columns(polynomial: Polynomial, x: Floats) -> Floats:
-    norms = polynomial.norms
-    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
-    for j, centre in enumerate(polynomial.centres):
-        columns.append(((x - centre) * columns[-1] - norms[j] * columns[-2]) / norms[j + 1])
-    return np.stack(columns[2:], axis=1)
+def _line(variable: Variable, scope: Scope) -> Floats:
+    assert variable.spline
+    return (scope.rows.numbers(parse(variable.expression)) - variable.spline.centre) / variable.spline.spread
 
 
-class Spline(Record):
-    """Natural cubic splines in the standardised predictor, each given by its values at the knots."""
-
-    centre: float
-    spread: float
-    knots: tuple[float, ...]
-    values: tuple[tuple[float, ...], ...]  # knots × weights
+SMOOTH = Kind(lambda variable: variable.spline is not None, _learn, lambda *given: _line(*given)[:, None])
 
 
-def distinct_values(x: Floats) -> Floats:
-    """In order. Those that differ only by rounding, such as 0.3 and 0.1 + 0.2, count as one."""
-    ordered = np.unique(x)
-    return ordered[np.diff(ordered, prepend=-np.inf) > max(1e-9 * np.ptp(ordered), 1e-100)]
+def size(variable: Variable) -> int:
+    """The number of its weights."""
+    assert variable.spline
+    return len(variable.spline.knots) - 2
 
 
-def learn_spline(x: Floats, weights: Floats, count: int) -> Spline:
+def columns(variable: Variable, scope: Scope) -> Floats:
+    """rows × weights."""
+    assert variable.spline
+    return _interpolate(
+        np.array(variable.spline.knots), np.array(variable.spline.values), _line(variable, scope)
+    )
+
+
+def lay_out(variable: Variable, register: Register, scale: Scale, tag: str) -> Smooth:
+    name = f"{tag}_{variable.label}"
+    return Smooth(
+        sd=register.add(f"sds{name}", [f"sds{tag}"], "positive", defaults.smooth_prior(scale)),
+        weights=tuple(register.name(f"s{name}[{k + 1}]") for k in range(size(variable))),
+    )
+
+
+def _spline(x: Floats, weights: Floats, count: int) -> Spline:
     """A basis on which independent weights of one SD give the penalty ∫ f''(x)² dx.
 
     The curves are orthogonal to 1 and x over the training rows, and their variances there sum to 1, so that
@@ -72,14 +73,6 @@ def learn_spline(x: Floats, weights: Floats, count: int) -> Spline:
     values = values @ rotation[:, ::-1] / np.sqrt(variances.sum())
     values *= np.where(values[-1] < 0, -1, 1)
     return Spline(centre=centre, spread=spread, knots=tuple(knots), values=tuple(map(tuple, values)))
-
-
-def spline_line(spline: Spline, x: Floats) -> Floats:
-    return (x - spline.centre) / spline.spread
-
-
-def spline_columns(spline: Spline, x: Floats) -> Floats:
-    return _interpolate(np.array(spline.knots), np.array(spline.values), spline_line(spline, x))
 
 
 def _bands(knots: Floats) -> tuple[Floats, Floats]:
