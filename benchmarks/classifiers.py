@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from riskfit.jobs import Result, Sampler, Task
 from riskfit.kinds import all_kinds
-from riskfit.tables.reading import read_table
+from riskfit.tables.reading.formats import read_table
 
 TARGETS = ("fatal", "severity")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from riskfit.tables.reading import read_table
+from riskfit.tables.reading.formats import read_table
 from service.store.database import connect, new_id
 from service.store.datasets import insert_dataset, pack_table
 from tests.serving import serving

@@ -18,7 +18,7 @@ from riskfit.design.spec import RegressionSpec
 from riskfit.engine.fit import fit
 from riskfit.families import FAMILIES
 from riskfit.jobs import Sampler
-from riskfit.tables.reading import read_table
+from riskfit.tables.reading.formats import read_table
 from tests.real_data import SHARED
 
 AIR = "fatalities | trials(aboard) ~ "

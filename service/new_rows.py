@@ -1,64 +1,49 @@
-"""Rows that are sent for a fitted job to predict."""
+"""Rows that are sent for a fitted job to predict.
+
+Typing a table takes about a millisecond however few its rows, so single rows that wait at once share one.
+"""
 
 import re
+from collections.abc import Hashable
 from typing import Any
 
 import polars as pl
 
-from riskfit.tables.options import DTYPES, ColumnType
-from riskfit.tables.rows import table_from_rows
+from riskfit.expressions.values import ValueType
+from riskfit.tables.reading.json_rows import table_from_rows
 from service.dependencies import FinishedJob
 
-FEW_CELLS = 500
-# Printable ASCII with no space at either end, which the reader leaves as it is.
-_TIDY = re.compile(r"[!-~](?:[ -~]{0,100}[!-~])?")
+# A name that the reader leaves as it is. Another, once tidied, might be that of a trained column.
+_TIDY_NAME = re.compile(r"[!-~](?:[ -~]*[!-~])?")
 
 Rows = list[dict[str, Any]]
 
 
-def _wanted_types(job: FinishedJob, rows: Rows) -> dict[str, ColumnType]:
-    """Training's, so that "007" stays a label. A column of whole numbers may now hold halves."""
+def _wanted_types(job: FinishedJob, rows: Rows) -> dict[str, ValueType]:
+    """The types in training, so that "007" stays a label. A column of whole numbers may now hold halves."""
     trained = {seen.name: seen.type for seen in job.record.inputs}
     # Other text is left as sent, to be given back by `keep` and `by` or else ignored.
     texts = {name for row in rows for name, cell in row.items() if isinstance(cell, str)} - set(trained)
-    types: dict[str, ColumnType] = {name: type for name, type in trained.items() if type != "integer"}
+    types: dict[str, ValueType] = {name: type for name, type in trained.items() if type != "integer"}
     return types | dict.fromkeys(texts, "text")
 
 
-def _plain_type(cells: list[Any], wanted: ColumnType | None) -> ColumnType | None:
-    kinds = set(map(type, cells))
-    if kinds == {str} and wanted == "text" and all(map(_TIDY.fullmatch, cells)):
-        return "text"
-    if kinds == {bool} and wanted in (None, "boolean"):
-        return "boolean"
-    if kinds <= {int, float} and wanted in (None, "number") and all(abs(cell) < 2**53 for cell in cells):
-        return "integer" if wanted is None and all(cell % 1 == 0 for cell in cells) else "number"
-    return None
-
-
-def plain_types(job: FinishedJob, rows: Rows) -> dict[str, ColumnType] | None:
-    """The types that the reader would give, where the cells are few and none needs reading."""
-    names, wanted = dict.fromkeys(name for row in rows for name in row), _wanted_types(job, rows)
-    if not 0 < len(names) * len(rows) <= FEW_CELLS or not all(map(_TIDY.fullmatch, names)):
-        return None
-    found = {name: _plain_type([row.get(name) for row in rows], wanted.get(name)) for name in names}
-    return None if None in found.values() else {name: type for name, type in found.items() if type}
-
-
-def plain_table(rows: Rows, types: dict[str, ColumnType]) -> pl.DataFrame:
-    def cell(value: Any, type: ColumnType) -> Any:
-        return int(value) if type == "integer" else value + 0.0 if type == "number" else value
-
-    return pl.DataFrame(
-        [
-            pl.Series(name, [cell(row[name], type) for row in rows], DTYPES[type])
-            for name, type in types.items()
-        ]
-    )
-
-
 def table_for(job: FinishedJob, rows: Rows) -> pl.DataFrame:
-    # The reader costs milliseconds however few the rows, which is more than a prediction does.
-    if types := plain_types(job, rows):
-        return plain_table(rows, types)
+    """Reads the rows as an upload would be read, in the types that the job was fitted with."""
     return table_from_rows(rows, _wanted_types(job, rows)).table
+
+
+def batch_key(job: FinishedJob, row: dict[str, Any]) -> Hashable | None:
+    """Rows with the same key are typed in one table just as each would be alone.
+
+    A row has no key if its neighbours could change its reading, as they can for "1.500" or "03/04/2020".
+    """
+    wanted, trained = _wanted_types(job, [row]), {seen.name for seen in job.record.inputs}
+    key: list[tuple[str, type, bool]] = []
+    for name, cell in row.items():
+        is_label = isinstance(cell, str) and wanted.get(name) == "text"
+        is_number = isinstance(cell, int | float) and abs(cell) < 2**53
+        if not (is_label or is_number) or not (name in trained or _TIDY_NAME.fullmatch(name)):
+            return None
+        key.append((name, type(cell), is_number and name not in wanted and cell % 1 == 0))
+    return tuple(key)

@@ -14,9 +14,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from starlette.datastructures import UploadFile
 
 from riskfit.errors import InputError
+from riskfit.expressions.values import ValueType
 from riskfit.tables.limits import MB, Limits
-from riskfit.tables.options import ColumnType, Conventions, ReadOptions
-from riskfit.tables.reading import read_table
+from riskfit.tables.reading.formats import read_table
+from riskfit.tables.reading.options import Conventions, ReadOptions
 from riskfit.tables.wording import quoted
 from service.auth import Identity
 from service.creation import Creation, save_dataset
@@ -58,7 +59,7 @@ REQUEST_BODY = {
     }
 }
 
-_TYPES = TypeAdapter(dict[str, ColumnType])
+_TYPES = TypeAdapter(dict[str, ValueType])
 # Reading takes several times a file's size in memory. Small files do not wait behind large ones.
 _LARGE_FILES, _SMALL_FILES = CapacityLimiter(2), CapacityLimiter(4)
 
@@ -82,8 +83,8 @@ def table_limits(caller: Identity) -> Limits:
     return _from_environment().model_copy(update={"max_upload_mb": caller.backend.settings.max_upload_mb})
 
 
-def _types(texts: list[str]) -> dict[str, ColumnType]:
-    types: dict[str, ColumnType] = {}
+def _types(texts: list[str]) -> dict[str, ValueType]:
+    types: dict[str, ValueType] = {}
     for text in texts:
         try:
             pairs = (
@@ -111,9 +112,10 @@ async def _received(request: Request) -> AsyncIterator[tuple[UploadFile, str | N
                 raise InputError(
                     "no_file", "The form has no file in a field named 'file'. With curl: -F file=@data.csv"
                 )
-            for other in form.keys() - {"file", "name"}:
+            if others := sorted(form.keys() - {"file", "name"}):
                 raise InputError(
-                    "invalid_request", f"The form has a field {quoted(other)}. Options go in the URL's query."
+                    "invalid_request",
+                    f"The form has a field {quoted(others[0])}. Options go in the URL's query.",
                 )
             yield file, name if isinstance(name, str) else file.filename
     else:

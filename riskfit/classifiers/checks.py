@@ -11,9 +11,9 @@ from riskfit.classifiers.leakage import is_identifier, leakage_findings
 from riskfit.classifiers.problem import Problem, build_problem
 from riskfit.classifiers.spec import LabelledSpec
 from riskfit.classifiers.splits import Split, learn_encoding, split_rows
+from riskfit.expressions.values import DTYPES
 from riskfit.findings import Finding
 from riskfit.jobs import Input
-from riskfit.tables.options import DTYPES
 
 _MAX_LISTED_LEVELS = 1000
 

@@ -19,7 +19,7 @@ _CELLS_AT_ONCE = 500_000
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
-def _defused(texts: pl.Series) -> pl.Series:
+def _escaped(texts: pl.Series) -> pl.Series:
     return texts.alias("text").str.replace(_FORMULA_START, "'${1}").alias(texts.name)
 
 
@@ -28,14 +28,14 @@ def safe_csv(table: pl.DataFrame, header: bool = True) -> bytes:
 
     Pass `header=False` for each chunk after the first of a table that is sent in parts.
     """
-    body = pl.DataFrame([_defused(column) if column.dtype == pl.String else column for column in table])
-    names = _defused(pl.Series(table.columns, dtype=pl.String))
+    body = pl.DataFrame([_escaped(column) if column.dtype == pl.String else column for column in table])
+    names = _escaped(pl.Series(table.columns, dtype=pl.String))
     heading = pl.DataFrame([names]).transpose().write_csv(include_header=False) if header else ""
     return (heading + body.write_csv(include_header=False)).encode()
 
 
 def exported(table: pl.DataFrame, format: Format) -> Iterator[bytes]:
-    """The file, in parts."""
+    """Yields the file in parts, so that a large one can be streamed."""
     if format == "parquet":
         table.write_parquet(buffer := io.BytesIO())
         yield buffer.getvalue()

@@ -27,7 +27,7 @@ Names = Annotated[
 
 
 def column(table: pl.DataFrame, name: str) -> pl.Series:
-    """Under a plain name, so that any method may be called on it."""
+    """The column under the name `value`, which polars cannot take for a pattern."""
     if name not in table:
         raise InputError(
             "unknown_column", f"There is no column {quoted(name)}.{suggestion(name, table.columns)}"
@@ -53,7 +53,7 @@ def check_codes(names: Iterable[str], merged: MergedSpellings, pointer: str = ""
             )
 
 
-def assembled(columns: Iterable[tuple[str, pl.Series]]) -> pl.DataFrame:
+def table_of(columns: Iterable[tuple[str, pl.Series]]) -> pl.DataFrame:
     named: dict[str, pl.Series] = {}
     for name, values in columns:
         if name in named:
@@ -64,7 +64,7 @@ def assembled(columns: Iterable[tuple[str, pl.Series]]) -> pl.DataFrame:
 
 def with_column(table: pl.DataFrame, name: str, values: pl.Series) -> pl.DataFrame:
     """In the place of the column of that name, or else last."""
-    return assembled(({each.name: each for each in table} | {name: values}).items())
+    return table_of(({each.name: each for each in table} | {name: values}).items())
 
 
 def is_time(name: str, values: pl.Series) -> bool:

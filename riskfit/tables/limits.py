@@ -1,5 +1,6 @@
-"""How large a table may be."""
+"""The sizes that a table may have, from one row up to the limits that the operator sets."""
 
+import polars as pl
 from pydantic import BaseModel, PositiveFloat, PositiveInt
 
 from riskfit.errors import InputError, TooLargeError
@@ -14,7 +15,7 @@ def no_rows() -> InputError:
 class Limits(BaseModel):
     """The service reads each from the environment, as RISKFIT_ and its name."""
 
-    max_upload_mb: PositiveFloat = 256  # as sent, and again once gzip is undone
+    max_upload_mb: PositiveFloat = 256  # as sent, and again once gzip or zip is undone
     max_unpacked_mb: PositiveFloat = 512  # what is inside a workbook or a Parquet file
     max_rows: PositiveInt = 10_000_000
     max_columns: PositiveInt = 5_000
@@ -30,6 +31,12 @@ class Limits(BaseModel):
         self.check_shape(max(lines // 2 - 500, 0), max(fields // 2 - 500, 0))
         if lines * fields > self.max_cells + 100_000:
             raise self.exceeded("max_cells", "The table")
+
+    def check_table(self, table: pl.DataFrame) -> None:
+        """Also refuses a table whose text takes too much memory, which repeating it can bring about."""
+        self.check_shape(*table.shape)
+        if table.estimated_size() > 8 * self.max_cells + self.max_unpacked_mb * MB:
+            raise self.exceeded("max_unpacked_mb", "The table's text")
 
     def exceeded(self, limit: str, subject: str) -> InputError:
         unit = limit.rpartition("_")[2].replace("mb", "MB")

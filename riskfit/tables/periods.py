@@ -64,7 +64,7 @@ def partly_covered(dates: pl.Series, period: Period) -> list[date]:
 
 
 def _check_not_coded(name: str, distinct: pl.Series) -> None:
-    """From 202012 to 202101 is one month, and not 89 periods."""
+    """Refuses times such as 202012, from which 202101 is one month away and not 89 periods."""
     months = distinct // 100 if distinct[0] > 10**7 else distinct
     is_coded = months.is_between(180_001, 220_012).all() and (months % 100).is_between(1, 53).all()
     if is_coded and (distinct // 100).n_unique() > 1:
@@ -77,7 +77,7 @@ def _check_not_coded(name: str, distinct: pl.Series) -> None:
 
 
 def calendar_of(name: str, times: pl.Series, every: Period | None = None) -> Calendar:
-    """Unless `every` gives it, the coarsest even spacing that the times keep to. None is missing."""
+    """The calendar that `every` names, or else the coarsest that fits the times, of which none is null."""
     if every:
         return _CALENDARS[every]
     if times.dtype not in (pl.Int64, pl.Date) or (

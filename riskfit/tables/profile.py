@@ -53,7 +53,7 @@ class Profile(Record):
 
 
 def _moments(values: Floats) -> dict[str, float | None]:
-    """`values` is sorted."""
+    """The mean, SD, skewness and kurtosis of sorted values."""
     if values[0] == values[-1]:
         return {"mean": float(values[0]), "sd": 0.0 if len(values) > 1 else None}
     # In units of a power of two, which changes no digit and keeps the fourth powers from overflowing.

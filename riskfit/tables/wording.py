@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-# Opens a fraction that a workbook or JSON holds as a number, to which no decimal convention applies.
+# This private-use character marks a fraction that a workbook or JSON holds as a number, and not as text.
+# No decimal convention applies to such a cell.
 EXACT = "\ue000"
 _MOST_NOTES = 200
 
@@ -15,20 +16,25 @@ def cell_text(value: object) -> str | None:
         return f"{EXACT}{value / timedelta(hours=1)!r} hours"
     if isinstance(value, float) and math.isfinite(value):
         return str(int(value)) if value.is_integer() and abs(value) < 1e18 else f"{EXACT}{value!r}"
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return None if value is None else str(value)
 
 
 def quoted(value: object) -> str:
+    """A caller's text in quotation marks, on one line and cut to a length that suits a message."""
     text = " ".join(str(value)[:200].removeprefix(EXACT).replace("\0", "").splitlines())
     text = text.encode(errors="replace").decode()  # JSON can hold half a character
     return f"'{text[:60]}…'" if len(text) > 60 else f"'{text}'"
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(values: Sequence[object], most: int = 6) -> str:
+    """The first values in quotation marks, and how many more there are."""
     rest = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(quoted, values[:most])) + rest
 

@@ -18,18 +18,17 @@ from riskfit.posterior import predictions as regression
 from riskfit.posterior.prediction_records import PredictionOptions, Predictions
 from riskfit.posterior.questions import Question
 from riskfit.posterior.stored import fit_findings
-from riskfit.tables.options import ColumnType
 from service.answers import answer, json_response, named
 from service.creation import Creation, PossibleCreator
 from service.dependencies import FinishedJob, finished_job, load_table
-from service.new_rows import FEW_CELLS, Rows, plain_table, plain_types, table_for
+from service.new_rows import Rows, batch_key, table_for
 from service.openapi import example
 from service.questions import DEFERRED, ask
 from service.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 
-_FEW_ROWS = 10
+_FEW_ROWS, _FEW_CELLS = 10, 500
 _ESTIMATE = {"mean": 3.2, "sd": 0.4, "median": 3.2, "lower": 2.5, "upper": 4.0}
 _ANSWER = {"job": JOB_ID, "type": "mean", "data": [_ESTIMATE], "findings": []}
 _RESULTS = [
@@ -54,7 +53,7 @@ class PredictionRequest(PredictionOptions):
 
 
 def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
-    is_few = body.rows is not None and len(body.rows) <= _FEW_ROWS and sum(map(len, body.rows)) <= FEW_CELLS
+    is_few = body.rows is not None and len(body.rows) <= _FEW_ROWS and sum(map(len, body.rows)) <= _FEW_CELLS
     return is_few and job.record.kind == "regression" and not body.aggregate
 
 
@@ -68,12 +67,10 @@ def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> R
     return ask(creation, job, PREDICTION, options, data)
 
 
-def _each(
-    job: FinishedJob, options: PredictionOptions, types: dict[str, ColumnType], rows: Rows
-) -> Sequence[Predictions | None]:
+def _each(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
     """Several callers' rows. A fault or a finding would name a row's number, so then none is answered."""
     try:
-        require_observed(job.as_parent(), table := plain_table(rows, types), options)
+        require_observed(job.as_parent(), table := table_for(job, rows), options)
         found = regression.predict(job.results, table, options, job.record.sampler.seed)
     except InputError:
         return [None] * len(rows)
@@ -85,10 +82,10 @@ def _each(
 async def _with_others(job: FinishedJob, body: PredictionRequest) -> Predictions | None:
     """Thirty rows cost little more than one, and a row's figures are the same in any company."""
     is_random = body.type == "outcome" or body.new_groups == "sample"
-    if is_random or not body.rows or len(body.rows) > 1 or not (types := plain_types(job, body.rows)):
+    if is_random or not body.rows or len(body.rows) > 1 or not (columns := batch_key(job, body.rows[0])):
         return None
-    key = job.id, body.model_dump_json(exclude={"rows"}), *types.items()
-    return await job.caller.backend.small_work.together(key, body.rows[0], partial(_each, job, body, types))
+    key = job.id, body.model_dump_json(exclude={"rows"}), columns
+    return await job.caller.backend.small_work.together(key, body.rows[0], partial(_each, job, body))
 
 
 @router.post(

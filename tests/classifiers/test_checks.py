@@ -7,7 +7,7 @@ import pytest
 from riskfit.classifiers.checks import check
 from riskfit.classifiers.spec import ByGroup, ByTime
 from riskfit.errors import InputError
-from riskfit.tables.reading import read_table
+from riskfit.tables.reading.formats import read_table
 from tests.classifiers.generated import FEATURES, codes, crashes, resolve
 from tests.real_data import shared_file
 

@@ -8,8 +8,8 @@ import xlsxwriter
 
 from riskfit.errors import InputError
 from riskfit.tables.limits import DEFAULT_LIMITS
-from riskfit.tables.options import ReadOptions
-from riskfit.tables.reading import read_table
+from riskfit.tables.reading.formats import read_table
+from riskfit.tables.reading.options import ReadOptions
 
 
 def read(source, limits=DEFAULT_LIMITS, **options):

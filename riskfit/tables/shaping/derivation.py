@@ -9,12 +9,12 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.tables.keys import MergedSpellings
-from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits
+from riskfit.tables.limits import DEFAULT_LIMITS, Limits
 from riskfit.tables.shaping import completion, groups, joining, rowwise, steps, unpivoting
-from riskfit.tables.shaping.stage import Stage
+from riskfit.tables.shaping.working_table import WorkingTable
 from riskfit.tables.wording import counted
 
-_APPLY: dict[type, Callable[[Stage, Any], Stage]] = {
+_APPLY: dict[type, Callable[[WorkingTable, Any], WorkingTable]] = {
     steps.Filter: rowwise.filter_rows,
     steps.Compute: rowwise.compute,
     steps.Rename: rowwise.rename,
@@ -37,22 +37,18 @@ _APPLY: dict[type, Callable[[Stage, Any], Stage]] = {
 @dataclass(frozen=True)
 class Derivation:
     table: pl.DataFrame
-    steps: list[
-        dict[str, Any]
-    ]  # each as it was given, with rows_before, rows_after, rows_removed and rows_added
+    steps: list[dict[str, Any]]  # each as it was given, with its counts of rows
     notes: list[str]
     merged_spellings: MergedSpellings
 
 
-def _applied(stage: Stage, step: steps.Step) -> Stage:
-    after = _APPLY[type(step)](replace(stage, notes=(), removed=0, added=0), step)
+def _applied(working: WorkingTable, step: steps.Step) -> WorkingTable:
+    after = _APPLY[type(step)](replace(working, notes=(), removed=0, added=0), step)
     if after.table.is_empty():
         raise InputError(
-            "no_rows", f"Nothing is left of {counted(stage.table.height, 'row')}. Loosen this step."
+            "no_rows", f"Nothing is left of {counted(working.table.height, 'row')}. Loosen this step."
         )
-    stage.limits.check_shape(*after.table.shape)
-    if after.table.estimated_size() > 8 * stage.limits.max_cells + stage.limits.max_unpacked_mb * MB:
-        raise stage.limits.exceeded("max_unpacked_mb", "The table's text")
+    working.limits.check_table(after.table)
     return replace(after, merged={name: pair for name, pair in after.merged.items() if name in after.table})
 
 
@@ -63,21 +59,25 @@ def derive(
     limits: Limits = DEFAULT_LIMITS,
     merged: MergedSpellings | None = None,
 ) -> Derivation:
-    """`load` gives the table of a dataset to join."""
-    stage, records, notes = Stage(table, np.arange(table.height), limits, load, merged or {}), [], list[str]()
+    """Applies the steps. `load` gives a dataset to join; `merged` is that of `table`."""
+    working, records, notes = (
+        WorkingTable(table, np.arange(table.height), limits, load, merged or {}),
+        [],
+        list[str](),
+    )
     for index, step in enumerate(asked):
-        before, heading = stage.table.height, f"Step {index + 1} ({step.op})"
+        before, heading = working.table.height, f"Step {index + 1} ({step.op})"
         try:
-            stage = _applied(stage, step)
+            working = _applied(working, step)
         except InputError as error:
             raise type(error)(error.code, f"{heading}: {error.detail}", f"/steps/{index}") from None
         counts = {
             "before": before,
-            "after": stage.table.height,
-            "removed": stage.removed,
-            "added": stage.added,
+            "after": working.table.height,
+            "removed": working.removed,
+            "added": working.added,
         }
         given = step.model_dump(mode="json", exclude_unset=True)
         records.append(given | {f"rows_{name}": count for name, count in counts.items()})
-        notes += [f"{heading}: {note}" for note in stage.notes]
-    return Derivation(stage.table, records, notes, stage.merged)
+        notes += [f"{heading}: {note}" for note in working.notes]
+    return Derivation(working.table, records, notes, working.merged)

@@ -6,9 +6,9 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.expressions.values import type_of
-from riskfit.tables.keys import assembled, check_codes, column, key_frame
+from riskfit.tables.keys import check_codes, column, key_frame, table_of
 from riskfit.tables.shaping import steps
-from riskfit.tables.shaping.stage import Stage
+from riskfit.tables.shaping.working_table import WorkingTable
 from riskfit.tables.wording import counted, listed, quoted
 
 
@@ -29,17 +29,17 @@ def _matching_keys(
     return ours, theirs
 
 
-def join(stage: Stage, step: steps.Join) -> Stage:
+def join(working: WorkingTable, step: steps.Join) -> WorkingTable:
     on = step.on if isinstance(step.on, dict) else {name: name for name in step.on}
     if not on:
         raise InputError("bad_keys", "Name at least one key in on.")
-    other, other_merged = stage.load(step.dataset)
-    check_codes(on, stage.merged)
+    other, other_merged = working.load(step.dataset)
+    check_codes(on, working.merged)
     check_codes(on.values(), other_merged)
     brought = (
         [name for name in other.columns if name not in on.values()] if step.columns is None else step.columns
     )
-    ours, theirs = _matching_keys(stage.table, other, on)
+    ours, theirs = _matching_keys(working.table, other, on)
     sizes = theirs.group_by(theirs.columns).len()
     matches = (
         ours.join(sizes, on=ours.columns, how="left", maintain_order="left")["len"]
@@ -48,7 +48,7 @@ def join(stage: Stage, step: steps.Join) -> Stage:
     )
 
     def first(chosen: pl.Series) -> str:
-        return f"row {stage.first_row(chosen)} ({listed(ours.filter(chosen).row(0))})"
+        return f"row {working.first_row(chosen)} ({listed(ours.filter(chosen).row(0))})"
 
     if (several := matches > 1).any() and not step.multiply:
         raise InputError(
@@ -66,28 +66,28 @@ def join(stage: Stage, step: steps.Join) -> Stage:
             "zero": "Their new numbers are 0",
             "drop": "They are gone",
         }
-        stage = stage.noting(f"{loss}. {fate[step.unmatched]}.")
+        working = working.with_note(f"{loss}. {fate[step.unmatched]}.")
     # A row of theirs that is lost to a spelling would otherwise pass for a zero, or for nothing.
     if (
         alone.any()
         and (unused := theirs.join(ours, on=ours.columns, how="anti", maintain_order="left")).height
     ):
-        stage = stage.noting(
+        working = working.with_note(
             f"{counted(unused.height, 'row')} of the other dataset matched nothing here, "
             f"first ({listed(unused.row(0))}). Check that both datasets spell their keys alike."
         )
     if step.unmatched == "drop":
-        stage, ours = stage.keeping(~alone), ours.filter(~alone)
+        working, ours = working.with_rows(~alone), ours.filter(~alone)
     added = int((matches - 1).clip(0).sum())
-    stage.limits.check_shape(ours.height + added, stage.table.width + len(brought))
+    working.limits.check_shape(ours.height + added, working.table.width + len(brought))
     pairs = ours.with_row_index("ours").join(theirs.with_row_index("theirs"), on=ours.columns, how="left")
     pairs = pairs.sort("ours", "theirs")
-    if clashes := [name for name in brought if name in stage.table]:
-        stage = stage.noting(
+    if clashes := [name for name in brought if name in working.table]:
+        working = working.with_note(
             f"Added '_2' to the other dataset's {listed(clashes, 20)}, since this one has them too."
         )
-    columns = [(each.name, each) for each in stage.table[pairs["ours"]]]
-    merged = dict(stage.merged)
+    columns = [(each.name, each) for each in working.table[pairs["ours"]]]
+    merged = dict(working.merged)
     for name in brought:
         values = column(other, name).gather(pairs["theirs"])
         if step.unmatched == "zero" and values.dtype.is_numeric():
@@ -95,5 +95,5 @@ def join(stage: Stage, step: steps.Join) -> Stage:
         columns.append((f"{name}_2" if name in clashes else name, values))
         if name in other_merged:
             merged[columns[-1][0]] = other_merged[name]
-    rows = stage.rows[pairs["ours"].to_numpy()]
-    return replace(stage, table=assembled(columns), rows=rows, added=added, merged=merged)
+    rows = working.rows[pairs["ours"].to_numpy()]
+    return replace(working, table=table_of(columns), rows=rows, added=added, merged=merged)

@@ -8,10 +8,10 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.expressions.values import as_dates, as_type, months_as_days, type_of
-from riskfit.tables.cells import TOTAL
-from riskfit.tables.keys import assembled, column, key_frame
+from riskfit.tables.keys import column, key_frame, table_of
+from riskfit.tables.reading.cells import TOTAL
 from riskfit.tables.shaping import steps
-from riskfit.tables.shaping.stage import Stage
+from riskfit.tables.shaping.working_table import WorkingTable
 from riskfit.tables.wording import listed, quoted
 
 _YEAR = r"(?:1[89]|2[01])[0-9]{2}"
@@ -62,12 +62,12 @@ def _typed_names(names: list[str]) -> pl.Series:
     return texts if dates.has_nulls() else dates
 
 
-def unpivot(stage: Stage, step: steps.Unpivot) -> Stage:
-    table = stage.table
+def unpivot(working: WorkingTable, step: steps.Unpivot) -> WorkingTable:
+    table = working.table
     stacked = _stacked_columns(table, step)
     others = [name for name in table.columns if name not in stacked]
     kept = others if step.keep is None else step.keep
-    stage.limits.check_shape(table.height * len(stacked), len(kept) + 2)
+    working.limits.check_shape(table.height * len(stacked), len(kept) + 2)
     values = pl.concat(_in_one_type(stacked, [column(table, name) for name in stacked]))
     labels = [name.removeprefix(step.prefix) for name in stacked]
     names_to = step.names_to or ("year" if all(re.fullmatch(_YEAR, name) for name in labels) else "name")
@@ -75,13 +75,15 @@ def unpivot(stage: Stage, step: steps.Unpivot) -> Stage:
     columns = [(name, column(table, name).gather(rows)) for name in kept]
     columns.append((names_to, _typed_names(labels).gather(places)))
     columns.append((step.values_to, values.gather(places * table.height + rows)))
-    stage = stage.noting(f"Stacked {listed(stacked)} into {quoted(names_to)} and {quoted(step.values_to)}.")
+    working = working.with_note(
+        f"Stacked {listed(stacked)} into {quoted(names_to)} and {quoted(step.values_to)}."
+    )
     if left_out := [name for name in others if name not in kept]:
-        stage = stage.noting(
+        working = working.with_note(
             f"Left out the columns that are neither kept nor stacked: {listed(left_out, 20)}."
         )
-    merged = {name: pair for name, pair in stage.merged.items() if name in kept}
-    if pairs := [stage.merged[name] for name in stacked if name in stage.merged]:
+    merged = {name: pair for name, pair in working.merged.items() if name in kept}
+    if pairs := [working.merged[name] for name in stacked if name in working.merged]:
         merged[step.values_to] = pairs[0]
     added = len(rows) - table.height
-    return replace(stage, table=assembled(columns), rows=stage.rows[rows], added=added, merged=merged)
+    return replace(working, table=table_of(columns), rows=working.rows[rows], added=added, merged=merged)

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from riskfit.errors import InputError
-from riskfit.tables.rows import table_from_rows
+from riskfit.tables.reading.json_rows import table_from_rows
 from tests.tables.files import columns, read, refusal
 
 

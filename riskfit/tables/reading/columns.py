@@ -1,4 +1,4 @@
-"""The one typing layer: columns from any format become integers, numbers, booleans, dates or labels."""
+"""Type inference: columns from any format become integers, numbers, booleans, dates or labels."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,20 +9,21 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from riskfit.errors import InputError, suggestion
-from riskfit.tables.cells import MISSING, TOTAL, Cells, blanked, distinct_cells
-from riskfit.tables.dates import coded_dates, read_dates
-from riskfit.tables.numbers import narrowed
-from riskfit.tables.options import DTYPES, ColumnType, Decimal, Origin, Reading, ReadOptions
-from riskfit.tables.quantities import (
+from riskfit.expressions.values import DTYPES, ValueType
+from riskfit.tables.reading.cells import MISSING, TOTAL, Cells, distinct_cells, with_nulls
+from riskfit.tables.reading.dates import coded_dates, read_dates
+from riskfit.tables.reading.numbers import (
+    AmbiguousColumn,
     Context,
-    Typed,
-    Undecided,
+    TypedColumn,
+    choose_decimal_mark,
+    integers_if_whole,
+    invalid_cell_remark,
     plain_numbers,
-    settle,
-    stray_remark,
     without_unit,
     written_numbers,
 )
+from riskfit.tables.reading.options import Decimal, Origin, Reading, ReadOptions
 from riskfit.tables.wording import column_notes, counted, listed, quoted
 
 _TRUE = ("true", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
@@ -38,15 +39,15 @@ _ROUNDED = r"^[1-9](?:[.,][0-9]{1,5})?E\+(?:1[1-9]|2[0-9])$"
 
 
 @dataclass(frozen=True)
-class Untyped:
-    """Named columns on their way to a table. Text is typed; other columns come typed by their format."""
+class RawTable:
+    """Named columns before type inference. Those that are not text were typed by their file format."""
 
     columns: Mapping[str, pl.Series]
     notes: list[str] = field(default_factory=list)
     origin: Origin = field(default_factory=Origin)
 
 
-def _booleans(cells: Cells, declared: bool) -> Typed | None:
+def _booleans(cells: Cells, declared: bool) -> TypedColumn | None:
     words = _BOOLEANS | _ANSWERS if declared else _BOOLEANS
     if not declared and not cells.suggests(f"(?i)^(?:{'|'.join(words)})$"):
         return None
@@ -56,18 +57,16 @@ def _booleans(cells: Cells, declared: bool) -> Typed | None:
     if not declared and set(lower.filter(~unread).drop_nulls()) in (set(), {"t"}, {"f"}):
         return None
     absent = cells.matching(MISSING)
-    if (strays := unread & ~absent).any():
-        return _refuse(cells, strays, "true or false") if declared else None
+    if (invalid := unread & ~absent).any():
+        if declared:
+            raise InputError("wrong_type", invalid_cell_remark(cells, invalid, "true or false"))
+        return None
     respelled = values.is_not_null() & ~lower.is_in(["true", "false"]).fill_null(True)
     remarks = cells.reading_as(respelled, "true or false") + cells.reading_as(absent, "missing")
-    return Typed(cells.spread(values), remarks)
+    return TypedColumn(cells.per_row(values), remarks)
 
 
-def _refuse(cells: Cells, strays: pl.Series, expected: str) -> Typed:
-    raise InputError("wrong_type", stray_remark(cells, strays, expected))
-
-
-def _dates(cells: Cells, context: Context, declared: bool) -> Typed | None:
+def _dates(cells: Cells, context: Context, declared: bool) -> TypedColumn | None:
     found = read_dates(cells, context.options)
     if found is None and not declared:
         return None
@@ -76,23 +75,27 @@ def _dates(cells: Cells, context: Context, declared: bool) -> Typed | None:
         remarks.append(f"{cells.first(coded.is_not_null())}, read as {coded.drop_nulls()[0]}, and so on")
         values = values.fill_null(coded)
     absent = cells.matching(MISSING)
-    if (strays := values.is_null() & cells.texts.is_not_null() & ~absent).any():
+    if (invalid := values.is_null() & cells.texts.is_not_null() & ~absent).any():
         if declared:
-            return _refuse(cells, strays, "a date")
-        if cells.rows(strays) > cells.rows(values.is_not_null()):
+            raise InputError("wrong_type", invalid_cell_remark(cells, invalid, "a date"))
+        if cells.rows(invalid) > cells.rows(values.is_not_null()):
             return None
-        return Typed(cells.spread(cells.labels), ["kept as text: " + stray_remark(cells, strays, "a date")])
-    return Typed(cells.spread(values), remarks + cells.reading_as(absent, "missing"))
+        return TypedColumn(
+            cells.per_row(cells.labels), ["kept as text: " + invalid_cell_remark(cells, invalid, "a date")]
+        )
+    return TypedColumn(cells.per_row(values), remarks + cells.reading_as(absent, "missing"))
 
 
-def _twin_remarks(labels: pl.Series) -> list[str]:
+def _near_duplicate_remarks(labels: pl.Series) -> list[str]:
+    if len(labels) < 2:
+        return []
     has_spaces = labels.str.contains(r"\s").any()
     folded = (labels.str.replace_all(r"\s+", "") if has_spaces else labels).str.to_lowercase()
     if folded.hash().n_unique() == len(folded):
         return []
     pairs = pl.DataFrame({"label": labels, "folded": folded}).unique("label", maintain_order=True)
-    twins = pairs.filter(pl.col("folded").is_duplicated())
-    sets = twins.group_by("folded", maintain_order=True).agg("label")["label"]
+    duplicates = pairs.filter(pl.col("folded").is_duplicated())
+    sets = duplicates.group_by("folded", maintain_order=True).agg("label")["label"]
     more = f" and {len(sets) - 3:,} more sets" if len(sets) > 3 else ""
     shown = "; ".join(listed(each.to_list()) for each in sets.head(3))
     return (
@@ -100,43 +103,43 @@ def _twin_remarks(labels: pl.Series) -> list[str]:
     )
 
 
-def _labels(cells: Cells, declared: bool) -> Typed:
+def _labels(cells: Cells, declared: bool) -> TypedColumn:
     labels, remarks = cells.labels, []
     # What databases and spreadsheets write for nothing. Stars are a rating where one or two are common.
     if not declared and (absent := cells.matching(r"^(?:NULL|\\N|#N/A|\*+)$")).any():
         stars = cells.matching(r"^\*+$")
         if 10 * cells.rows(cells.matching(r"^\*\*?$")) > cells.rows(stars):
             absent &= ~stars
-        labels, remarks = blanked(labels, absent), cells.reading_as(absent, "missing")
-    remarks += _twin_remarks(labels)
+        labels, remarks = with_nulls(labels, absent), cells.reading_as(absent, "missing")
+    remarks += _near_duplicate_remarks(labels)
     if (totals := cells.matching(TOTAL + "| (?:sub-?)?total$")).any():
         remarks.append(f"{cells.first(totals)} and was kept. If it sums other rows, filter it out")
-    return Typed(cells.spread(labels), remarks)
+    return TypedColumn(cells.per_row(labels), remarks)
 
 
-def _plain_dates(raw: pl.Series) -> Typed | None:
+def _plain_dates(raw: pl.Series) -> TypedColumn | None:
     if not raw.head(100).str.contains("^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}$").all():
         return None
     values = raw.str.to_date("%Y-%m-%d", strict=False)
     plain = values.null_count() == raw.null_count() and (raw.str.len_bytes() == 10).all()
-    return Typed(values) if plain else None
+    return TypedColumn(values) if plain else None
 
 
-def _from_text(raw: pl.Series, wanted: ColumnType | None, context: Context) -> Typed | Undecided:
+def _from_text(raw: pl.Series, wanted: ValueType | None, context: Context) -> TypedColumn | AmbiguousColumn:
     options, numeric = context.options, wanted in ("integer", "number")
     if raw.null_count() == len(raw):
-        return Typed(raw.cast(DTYPES[wanted or "text"]))
+        return TypedColumn(raw.cast(DTYPES[wanted or "text"]))
     if not options.missing:
         if (numeric or not wanted) and (numbers := plain_numbers(raw, options, numeric)):
             return numbers
         if wanted in (None, "date") and (dates := _plain_dates(raw)):
             return dates
     cells, remarks = distinct_cells(raw, options.missing)
-    found: Typed | Undecided | None = None
+    found: TypedColumn | AmbiguousColumn | None = None
     if numeric or not wanted:
         bare, about_unit = without_unit(cells) if context.origin.drops_units else (None, [])
         found = written_numbers(bare or cells, context, numeric)
-        if bare and isinstance(found, Typed) and found.values.dtype == pl.String:
+        if bare and isinstance(found, TypedColumn) and found.values.dtype == pl.String:
             found = None  # its labels have lost their unit
         remarks += about_unit if found or not bare else []
     if not found and (wanted == "date" or (not wanted and cells.suggests("[0-9]"))):
@@ -148,32 +151,34 @@ def _from_text(raw: pl.Series, wanted: ColumnType | None, context: Context) -> T
     return found
 
 
-def _from_values(values: pl.Series, wanted: ColumnType | None, context: Context) -> Typed | Undecided:
-    """For a column that its format has typed."""
+def _from_values(
+    values: pl.Series, wanted: ValueType | None, context: Context
+) -> TypedColumn | AmbiguousColumn:
+    """Types a column that its file format has typed already."""
     remarks = []
     if values.dtype == pl.Float64:
-        finite = narrowed(values)
+        finite = integers_if_whole(values)
         if lost := finite.null_count() - values.null_count():
             remarks.append(f"read {lost:,} NaN or infinite values as missing")
         values = finite
     if values.dtype.is_numeric() and (codes := context.options.missing):
         coded = values.cast(pl.Float64).is_in(pl.Series(codes).cast(pl.Float64, strict=False).implode())
         if coded.any():
-            values = blanked(values, coded.fill_null(False))
+            values = with_nulls(values, coded.fill_null(False))
             remarks.append(f"read {listed(codes)} as missing in {coded.sum():,} rows")
     if (
         wanted is None
         or values.dtype == DTYPES[wanted]
         or (values.dtype.is_numeric() and wanted in ("integer", "number"))
     ):
-        return Typed(values, remarks)
+        return TypedColumn(values, remarks)
     if values.dtype == pl.Boolean and wanted in ("integer", "number"):
-        return Typed(values.cast(pl.Int64), remarks)
+        return TypedColumn(values.cast(pl.Int64), remarks)
     texts = values.cast(pl.String)
     return _from_text(texts.str.strip_suffix(".0") if values.dtype == pl.Float64 else texts, wanted, context)
 
 
-def _as_declared(values: pl.Series, wanted: ColumnType | None) -> pl.Series:
+def _as_declared(values: pl.Series, wanted: ValueType | None) -> pl.Series:
     if wanted == "integer" and values.dtype == pl.Float64:
         unfit = values.cast(pl.Int64, strict=False).cast(pl.Float64).ne_missing(values)
         if unfit.any():
@@ -221,14 +226,15 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(error.code, f"Column {quoted(name)}: {error.detail}.") from None
 
 
-def typed_table(untyped: Untyped, options: ReadOptions) -> Reading:
-    for name in options.types.keys() - untyped.columns.keys():
-        detail = f"types names {quoted(name)}, which is not a column.{suggestion(name, untyped.columns)}"
+def typed_table(raw_table: RawTable, options: ReadOptions) -> Reading:
+    if unknown := [name for name in options.types if name not in raw_table.columns]:
+        hint = suggestion(unknown[0], raw_table.columns)
+        detail = f"types names {quoted(unknown[0])}, which is not a column.{hint}"
         raise InputError("unknown_column", detail, "/types")
-    context = Context(options, untyped.origin)
+    context = Context(options, raw_table.origin)
 
-    def first_reading(name: str) -> Typed | Undecided:
-        column = untyped.columns[name].alias("cell")  # polars takes some names for patterns
+    def first_reading(name: str) -> TypedColumn | AmbiguousColumn:
+        column = raw_table.columns[name].alias("cell")  # polars takes some names for patterns
         with _naming(name):
             return (_from_text if column.dtype == pl.String else _from_values)(
                 column, options.types.get(name), context
@@ -236,16 +242,16 @@ def typed_table(untyped: Untyped, options: ReadOptions) -> Reading:
 
     # polars works on one column in one thread, and releases the interpreter meanwhile.
     with ThreadPoolExecutor(min(pl.thread_pool_size(), 4)) as pool:
-        is_long = any(len(column) > 20_000 for column in untyped.columns.values())
-        found = list((pool.map if is_long else map)(first_reading, untyped.columns))
-    marks: set[Decimal] = {each.mark for each in found if isinstance(each, Typed) and each.mark}
+        is_long = any(len(column) > 20_000 for column in raw_table.columns.values())
+        found = list((pool.map if is_long else map)(first_reading, raw_table.columns))
+    marks: set[Decimal] = {each.mark for each in found if isinstance(each, TypedColumn) and each.mark}
     columns, remarked, merged = [], dict[str, list[str]](), {}
-    for name, each in zip(untyped.columns, found, strict=True):
+    for name, each in zip(raw_table.columns, found, strict=True):
         wanted = options.types.get(name)
         with _naming(name):
-            typed = settle(each, marks, context) if isinstance(each, Undecided) else each
+            typed = choose_decimal_mark(each, marks, context) if isinstance(each, AmbiguousColumn) else each
             columns.append(_as_declared(typed.values, wanted).alias(name))
-        remarks = typed.remarks + _rounding_remarks(untyped.columns[name].alias("cell"), typed.values)
+        remarks = typed.remarks + _rounding_remarks(raw_table.columns[name].alias("cell"), typed.values)
         if typed.merged:
             merged[name] = typed.merged
             remarks.append(
@@ -254,4 +260,4 @@ def typed_table(untyped: Untyped, options: ReadOptions) -> Reading:
             )
         for remark in remarks + ([] if wanted else _serial_remarks(name, typed.values)):
             remarked.setdefault(remark, []).append(name)
-    return Reading(pl.DataFrame(columns), untyped.notes + column_notes(remarked), merged_spellings=merged)
+    return Reading(pl.DataFrame(columns), raw_table.notes + column_notes(remarked), merged_spellings=merged)

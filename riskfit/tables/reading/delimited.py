@@ -11,10 +11,11 @@ from itertools import islice, zip_longest
 import numpy as np
 import polars as pl
 
+from riskfit.arrays import Ints
 from riskfit.errors import InputError
-from riskfit.tables.grid import Grid
 from riskfit.tables.limits import MB, Limits
-from riskfit.tables.options import Origin, ReadOptions
+from riskfit.tables.reading.grid import Grid
+from riskfit.tables.reading.options import Origin, ReadOptions
 from riskfit.tables.wording import counted, quoted
 
 # A tie goes to the earlier, since commas are the likeliest to be part of a cell.
@@ -23,7 +24,6 @@ _DECLARATION = re.compile(r'"?sep=([,;\t|])"?[,;\t]*\n', re.IGNORECASE)
 # Its commas are decimal marks or part thousands, since the header has none.
 _ONE_COLUMN_OF_NUMBERS = re.compile(r"[^,;\t|\n]+(?:\n-?[\d.]*+(?:,\d[\d.]*+)?%?)+")
 _SAMPLE_CHARACTERS = 1_000_000
-_END_CHARACTERS = 50_000
 _CELLS_AT_ONCE = 200_000
 
 
@@ -48,42 +48,41 @@ def _separator(text: str) -> str:
     return best if evenness[best] else _SEPARATORS["none"]
 
 
-def _is_quoted_properly(data: bytes, separator: str) -> bool:
-    """Whether quotation marks only ever enclose whole cells. polars drops others, or joins rows at them."""
-    codes, seen = np.frombuffer(data, np.uint8), 0
+def _cells_per_line(data: bytes, separator: str) -> Ints | None:
+    """Gives None if a quotation mark stands inside a cell, since polars would drop it or join rows."""
+    codes, is_inside, seen, at_line_ends = np.frombuffer(data, np.uint8), False, 0, []
     may_adjoin = np.isin(np.arange(256), list(f'"\n{separator}'.encode()))
     for start in range(0, len(codes), MB):
-        marks = start + np.flatnonzero(codes[start : start + MB] == ord('"'))
-        opening, closing = marks[seen % 2 :: 2], marks[1 - seen % 2 :: 2]
-        if not all(
-            may_adjoin[codes.take(beside, mode="clip")].all() for beside in (opening - 1, closing + 1)
-        ):
-            return False
-        seen += len(marks)
-    return seen % 2 == 0
+        part = codes[start : start + MB]
+        marks, separators, ends = (np.flatnonzero(part == ord(each)) for each in ('"', separator, "\n"))
+        if is_inside or len(marks):
+            opening, closing = start + marks[int(is_inside) :: 2], start + marks[int(not is_inside) :: 2]
+            if not may_adjoin[codes.take(np.append(opening - 1, closing + 1), mode="clip")].all():
+                return None
+            separators, ends = (at[np.searchsorted(marks, at) % 2 == is_inside] for at in (separators, ends))
+            is_inside ^= len(marks) % 2 == 1
+        at_line_ends.append(seen + np.searchsorted(separators, ends))
+        seen += len(separators)
+    unended = np.array([] if data.endswith(b"\n") else [seen], dtype=np.int64)
+    return None if is_inside else np.diff(np.concatenate([*at_line_ends, unended]), prepend=0) + 1
 
 
-def _regular_cells(text: str, data: bytes, separator: str, limits: Limits) -> pl.DataFrame | None:
-    """The fast path. None unless every line has as many cells as the first and quotes are used properly."""
-    first_line = text.find("\n") % (len(text) + 1)
-    limits.check_outline(text.count("\n"), text.count(separator, 0, first_line) + 1)
-    has_quotes = '"' in text
-    if text.startswith("\n") or (has_quotes and not _is_quoted_properly(data, separator)):
+def _split_by_polars(data: bytes, separator: str, limits: Limits) -> tuple[pl.DataFrame, pl.Series] | None:
+    """The cells and how many each line has, where the quotation marks are sound."""
+    if (fields := _cells_per_line(data, separator)) is None or not len(fields):
         return None
+    width = int(fields.max())
+    limits.check_outline(len(fields), width)
+    # polars takes the width from the first line, and pads shorter lines.
+    needs_header = bool(fields[0] < width or data.startswith(b"\n"))
+    header = (separator.join(map(str, range(width))) + "\n").encode() if needs_header else b""
     try:
-        cells = pl.read_csv(data, has_header=False, separator=separator, infer_schema=False)
+        cells = pl.read_csv(
+            header + data, has_header=needs_header, separator=separator, infer_schema=False, null_values=""
+        )
     except pl.exceptions.PolarsError:
         return None
-    # polars pads a short line in silence, which shows as too few separators.
-    if cells.to_series(-1).has_nulls():
-        inside = (
-            cells.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
-            if has_quotes
-            else ()
-        )
-        if data.count(separator.encode()) - sum(inside) != cells.height * (cells.width - 1):
-            return None
-    return cells
+    return (cells, pl.Series(fields)) if cells.height == len(fields) else None
 
 
 def _rows(text: str, separator: str, limits: Limits) -> Iterator[list[str]]:
@@ -108,8 +107,8 @@ def _rows(text: str, separator: str, limits: Limits) -> Iterator[list[str]]:
         ) from None
 
 
-def _irregular_cells(text: str, separator: str, limits: Limits) -> tuple[pl.DataFrame, pl.Series]:
-    """The cells, and how many each line has."""
+def _split_by_python(text: str, separator: str, limits: Limits) -> tuple[pl.DataFrame, pl.Series]:
+    """The slower way, which takes a quotation mark inside a cell as text and names a line that is broken."""
     parts, fields, batch, width = [], list[int](), list[list[str]](), 1
 
     def close_batch() -> None:
@@ -127,26 +126,6 @@ def _irregular_cells(text: str, separator: str, limits: Limits) -> tuple[pl.Data
     close_batch()
     cells = pl.concat(parts, how="diagonal", rechunk=True).select(pl.all().replace("", None))
     return cells, pl.Series(fields, dtype=pl.Int64)
-
-
-def _regular_inside(text: str, separator: str, limits: Limits) -> tuple[pl.DataFrame, pl.Series] | None:
-    """The fast path for a long file that is irregular only in its titles and footnotes."""
-    start, end = text.find("\n", _END_CHARACTERS) + 1, text.rfind("\n", 0, -_END_CHARACTERS) + 1
-    inside = text[start:end]
-    if not 0 < start < end or (middle := _regular_cells(inside, inside.encode(), separator, limits)) is None:
-        return None
-    try:
-        (head, head_fields), (tail, tail_fields) = (
-            _irregular_cells(part, separator, limits) for part in (text[:start], text[end:])
-        )
-    except InputError:  # the cut fell inside quotation marks, or the whole file will show what is wrong
-        return None
-    limits.check_outline(head.height + middle.height + tail.height, max(head.width, tail.width))
-    middle.columns = [str(at) for at in range(middle.width)]
-    fields = pl.concat(
-        [head_fields, pl.repeat(middle.width, middle.height, dtype=pl.Int64, eager=True), tail_fields]
-    )
-    return pl.concat([head, middle, tail], how="diagonal"), fields
 
 
 def _swallowed_rows(cells: pl.DataFrame, separator: str) -> list[str]:
@@ -168,7 +147,7 @@ def _swallowed_rows(cells: pl.DataFrame, separator: str) -> list[str]:
 
 
 def delimited_grid(text: str, options: ReadOptions, limits: Limits, encoded: bytes | None) -> Grid:
-    """`encoded` is the text in UTF-8, where the caller has that: it saves a copy of a large file."""
+    """Splits text into cells. `encoded` is the same text in UTF-8, if at hand, which saves a large copy."""
     given = text
     for end in ("\r\n", "\r\n", "\r"):  # twice, since Python on Windows often writes \r\r\n
         if "\r" in text:
@@ -180,11 +159,16 @@ def delimited_grid(text: str, options: ReadOptions, limits: Limits, encoded: byt
         text, separator = text[declared.end() - 1 :], separator or declared[1]
         notes.append("Skipped line 1, which names the separator.")
     separator = separator or _separator(text)
-    cells = _regular_cells(text, encoded if encoded and text is given else text.encode(), separator, limits)
-    fields = None
-    if cells is None:
-        cells, fields = _regular_inside(text, separator, limits) or _irregular_cells(text, separator, limits)
+    limits.check_outline(line_ends := text.count("\n", 0, -1), 1)
+    data = encoded if encoded and text is given else text.encode()
+    cells, fields = _split_by_polars(data, separator, limits) or _split_by_python(text, separator, limits)
     numbers = pl.int_range(1, cells.height + 1, eager=True)
-    if '"' in text and text.count("\n", 0, -1) >= cells.height:
+    if line_ends >= cells.height:
         notes += _swallowed_rows(cells, separator)
-    return Grid(cells, numbers, Origin(expects_point=separator == ","), fields, notes=notes)
+    return Grid(
+        cells,
+        numbers,
+        Origin(expects_point=separator == ","),
+        None if (fields == cells.width).all() else fields,
+        notes=notes,
+    )

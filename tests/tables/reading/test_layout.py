@@ -1,7 +1,14 @@
+import csv
 import gzip
+import io
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from riskfit.tables.limits import DEFAULT_LIMITS
+from riskfit.tables.reading.delimited import delimited_grid
+from riskfit.tables.reading.options import ReadOptions
 from tests.tables.files import columns, read, refusal
 
 CLEAN = "site,crashes,rate\nSão Paulo,3,0.5\nOslo,12,1.25\nBern,7,2\nRoma,1,4\n"
@@ -90,10 +97,10 @@ def test_a_file_cut_short_is_refused_unless_padding_is_asked_for():
 
 
 def test_a_long_file_with_a_title_is_checked_throughout():
-    lines = [f'"Site\n{at}",{at},' for at in range(20_000)]
+    lines = [f'"Site\n{at}",{at},' for at in range(60_000)]
     for title in ("A title", "A title of more length"):
         table = read("\n".join([title, HEADER, *lines, "Source: Roads"])).table
-        assert table["crashes"].to_list() == list(range(20_000))
+        assert table["crashes"].to_list() == list(range(60_000))
     lines[9_999] = "Oslo,1"
     assert refusal("\n".join(["A title", HEADER, *lines])).detail.startswith("Row 10000 ")
 
@@ -141,6 +148,22 @@ def test_a_last_row_that_is_an_observation_is_kept():
 @pytest.mark.parametrize("first", ["(blank),-,-", ",-,-", "(unknown),,"])
 def test_a_first_row_with_no_figures_is_not_taken_for_units(first):
     assert columns(f"{HEADER}\n{first}\n{BODY}")["crashes"] == [None, *TABLE["crashes"]]
+
+
+def test_a_first_line_of_dashes_with_no_labels_is_taken_for_units():
+    assert columns("site,kind,n,km\n,,-,-\nA,x,1,2\nB,y,3,4\n")["n"] == [1, 3]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.text('a,"\n', max_size=3), min_size=1, max_size=4), min_size=1, max_size=5))
+def test_lines_of_any_length_are_split_as_the_csv_module_wrote_them(rows):
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    grid = delimited_grid(text.getvalue(), ReadOptions(separator="comma"), DEFAULT_LIMITS, None)
+    width = max(map(len, rows))
+    assert grid.cells.rows() == [
+        (*(cell or None for cell in row), *[None] * (width - len(row))) for row in rows
+    ]
+    assert [line.fields for line in grid.lines(0)] == list(map(len, rows))
 
 
 def test_a_label_such_as_average_is_kept_where_it_is_no_average():

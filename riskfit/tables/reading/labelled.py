@@ -1,15 +1,21 @@
-"""A Stata or SPSS file with its value labels and dates applied, written as uncompressed Arrow."""
+"""The child process that converts a Stata or SPSS file to Arrow, with its value labels and dates applied."""
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyreadstat
 
+from riskfit.errors import InputError
 from riskfit.expressions.values import label
-from riskfit.tables.unpack import exceeded_limit, serve
+from riskfit.tables.limits import Limits
+from riskfit.tables.reading.isolation import Message, serve
+from riskfit.tables.reading.parquet import write_arrow
 from riskfit.tables.wording import column_notes, listed, quoted
 
 _STATA_EPOCH, _SPSS_EPOCH = datetime(1960, 1, 1), datetime(1582, 10, 14)
@@ -60,29 +66,25 @@ def _labelled(values: pl.Series, labels: dict[Any, str]) -> tuple[pl.Series, str
     return values.replace_strict(used, texts, default=None, return_dtype=pl.String), remark
 
 
-def _read(request: dict[str, Any], **options: Any) -> tuple[Any, Any]:
-    read = pyreadstat.read_sav if request["spss"] else pyreadstat.read_dta
-    return read(
-        request["source"],
-        encoding=request["encoding"],
-        output_format="polars",
-        disable_datetime_conversion=True,
-        **options,
-    )
-
-
-def _unpack(request: dict[str, Any]) -> dict[str, Any]:
+def _convert(request: Message) -> Message:
+    with Path(request["source"]).open("rb") as file:
+        reader = pyreadstat.read_sav if file.read(3) == b"$FL" else pyreadstat.read_dta
+    options = {
+        "encoding": request["encoding"],
+        "output_format": "polars",
+        "disable_datetime_conversion": True,
+    }
+    read: Callable[..., Any] = partial(reader, request["source"], **options)
     try:
-        _, about = _read(request, metadataonly=True, user_missing=True)
-        if limit := exceeded_limit(request, about.number_rows or 0, about.number_columns):
-            return {"exceeded": limit}
-        table, _ = _read(request)
+        _, about = read(metadataonly=True, user_missing=True)
+        Limits(**request["limits"]).check_shape(about.number_rows or 0, about.number_columns)
+        table, _ = read()
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         detail = (
-            f"The {'SPSS' if request['spss'] else 'Stata'} file cannot be read ({quoted(error)}). "
+            f"The Stata or SPSS file cannot be read ({quoted(error)}). "
             "Save it again, or give the option encoding if its text is at fault."
         )
-        return {"refusal": ["unreadable_file", detail]}
+        raise InputError("unreadable_file", detail) from None
     columns, remarked = [], dict[str, list[str]]()
     for column in table:
         name, values, remark = column.name, column.alias("value"), ""
@@ -97,9 +99,9 @@ def _unpack(request: dict[str, Any]) -> dict[str, Any]:
             remarked.setdefault(remark, []).append(name)
         if name in about.missing_ranges and values.has_nulls():
             remarked.setdefault("read the codes that the file declares missing as missing", []).append(name)
-    pl.DataFrame(columns).write_ipc(request["target"])
+    write_arrow(pl.DataFrame(columns), request["target"])
     return {"notes": column_notes(remarked)}
 
 
 if __name__ == "__main__":
-    serve(_unpack)
+    serve(_convert)

@@ -11,12 +11,13 @@ import polars as pl
 from pydantic import Field, ValidationError
 
 from riskfit.errors import InputError
+from riskfit.expressions.values import ValueType
 from riskfit.records import Request
-from riskfit.tables.cells import tidied
-from riskfit.tables.columns import Untyped, typed_table
-from riskfit.tables.header import unique_names
 from riskfit.tables.limits import DEFAULT_LIMITS, Limits, no_rows
-from riskfit.tables.options import ColumnType, Origin, Reading, ReadOptions
+from riskfit.tables.reading.cells import tidied
+from riskfit.tables.reading.columns import RawTable, typed_table
+from riskfit.tables.reading.header import unique_names
+from riskfit.tables.reading.options import Origin, Reading, ReadOptions
 from riskfit.tables.wording import cell_text, listed, quoted
 
 _SPACE = re.compile(r"\s*")
@@ -24,10 +25,10 @@ _SHAPE = 'Send rows as objects: {"rows": [{"site": "A", "crashes": 3}]}.'
 
 
 class Envelope(Request):
-    """What may stand beside `rows` in a JSON body."""
+    """The fields that may stand beside `rows` in a JSON body."""
 
     name: str | None = Field(None, max_length=200)
-    types: dict[str, ColumnType] = Field(default_factory=dict)
+    types: dict[str, ValueType] = Field(default_factory=dict)
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:
@@ -47,14 +48,14 @@ def _column(name: str, values: list[Any]) -> pl.Series:
 
 def named_columns(
     columns: Mapping[str, pl.Series], options: ReadOptions, notes: Sequence[str] = ()
-) -> Untyped:
-    """For formats that name their own columns, whose names are tidied as a header's are."""
+) -> RawTable:
+    """Tidies the column names of a format that has its own, as those of a header are tidied."""
     tidy = tidied(pl.Series(list(columns), dtype=pl.String))
     names, renamed = unique_names([name or f"column_{at}" for at, name in enumerate(tidy, 1)], options)
-    return Untyped(dict(zip(names, columns.values(), strict=True)), [*notes, *renamed])
+    return RawTable(dict(zip(names, columns.values(), strict=True)), [*notes, *renamed])
 
 
-def _untyped(rows: Sequence[Any], options: ReadOptions, limits: Limits) -> Untyped:
+def _raw_table(rows: Sequence[Any], options: ReadOptions, limits: Limits) -> RawTable:
     if not rows:
         raise no_rows()
     names: dict[str, Any] = {}
@@ -73,15 +74,15 @@ def _untyped(rows: Sequence[Any], options: ReadOptions, limits: Limits) -> Untyp
 
 
 def table_from_rows(
-    rows: Sequence[Mapping[str, Any]], types: Mapping[str, ColumnType] | None = None
+    rows: Sequence[Mapping[str, Any]], types: Mapping[str, ValueType] | None = None
 ) -> Reading:
     """Every row is kept, in order. `types` may name columns that the rows lack."""
-    untyped = _untyped(rows, ReadOptions(), DEFAULT_LIMITS)
-    if not untyped.columns:
+    raw_table = _raw_table(rows, ReadOptions(), DEFAULT_LIMITS)
+    if not raw_table.columns:
         return Reading(pl.DataFrame(height=len(rows)), [])
-    wanted = {name: kind for name, kind in (types or {}).items() if name in untyped.columns}
+    wanted = {name: kind for name, kind in (types or {}).items() if name in raw_table.columns}
     # Nothing says that 700 m is in the unit that the model was fitted in.
-    return typed_table(replace(untyped, origin=Origin(drops_units=False)), ReadOptions(types=wanted))
+    return typed_table(replace(raw_table, origin=Origin(drops_units=False)), ReadOptions(types=wanted))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -117,7 +118,7 @@ def _documents(text: str) -> list[Any]:
 
 
 def _unwrapped(document: dict[str, Any]) -> tuple[list[Any], Envelope, list[str]]:
-    """The rows that one object holds, or is."""
+    """Finds the rows in a JSON object, which may wrap a list of rows, hold columns, or be one row."""
     if isinstance(document.get("rows"), list):
         try:
             return document.pop("rows"), Envelope.model_validate(document), []
@@ -160,8 +161,10 @@ def read_json(text: str, options: ReadOptions, limits: Limits) -> Reading:
         rows, envelope, notes = (
             _unwrapped(rows[0]) if isinstance(rows[0], dict) else (rows[0], envelope, notes)
         )
-    untyped = _untyped(rows, options, limits)
-    if not untyped.columns:
+    raw_table = _raw_table(rows, options, limits)
+    if not raw_table.columns:
         raise no_rows()
     options = options.model_copy(update={"types": envelope.types | options.types})
-    return replace(typed_table(replace(untyped, notes=notes + untyped.notes), options), name=envelope.name)
+    return replace(
+        typed_table(replace(raw_table, notes=notes + raw_table.notes), options), name=envelope.name
+    )

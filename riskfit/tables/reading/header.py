@@ -1,4 +1,4 @@
-"""Where a grid's column names are, and what they are."""
+"""Finding the header of a grid, and the column names in it."""
 
 import re
 from collections import Counter
@@ -8,9 +8,9 @@ from itertools import pairwise, takewhile
 import polars as pl
 
 from riskfit.errors import InputError
-from riskfit.tables.cells import tidied
-from riskfit.tables.grid import Grid, Line, is_value, is_word, value_columns
-from riskfit.tables.options import ReadOptions
+from riskfit.tables.reading.cells import tidied
+from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
+from riskfit.tables.reading.options import ReadOptions
 from riskfit.tables.wording import EXACT, counted, listed, quoted
 
 _LINES_SEARCHED = 60
@@ -123,7 +123,12 @@ def _is_units(line: Line, header: Line, numeric: set[int]) -> bool:
     if all(map(_UNIT.fullmatch, cells)):
         # Single dashes are a row's zeros or missing values, and `(blank)` among labels is a label.
         has_unit = any(line.cells[column][0] in "([" for column in numeric & line.cells.keys())
-        return has_unit or (line.cells.keys() >= header.cells.keys() and any(map(_RULE.fullmatch, cells)))
+        is_unlabelled = len(header.cells.keys() - line.cells.keys()) > 1 and line.cells.keys() <= numeric
+        return (
+            has_unit
+            or is_unlabelled
+            or (line.cells.keys() >= header.cells.keys() and any(map(_RULE.fullmatch, cells)))
+        )
     # A line as full as the one above may be the names, under a line of groups.
     only_under_values = line.cells.keys() <= numeric and line.cells.keys() < header.cells.keys()
     return only_under_values and any(map(is_word, cells)) and len(cells) + 1 >= len(numeric) > 1
@@ -146,7 +151,7 @@ def _joined(lines: list[Line]) -> dict[int, str]:
 
 
 def find_header(grid: Grid, options: ReadOptions) -> Header:
-    """`grid` has no empty lines."""
+    """Finds the column names in a grid that has no empty lines."""
     if options.header_row == 0:
         return Header({}, None, 0, [])
     if options.header_row is None:

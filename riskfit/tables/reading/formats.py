@@ -7,14 +7,14 @@ from pathlib import Path
 import chardet
 
 from riskfit.errors import InputError
-from riskfit.tables.archives import gunzipped, unzipped
-from riskfit.tables.columns import typed_table
-from riskfit.tables.delimited import delimited_grid
-from riskfit.tables.layout import find_table
 from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits, no_rows
-from riskfit.tables.options import DEFAULT_OPTIONS, Reading, ReadOptions
-from riskfit.tables.packed import labelled_columns, parquet_columns, workbook_grid
-from riskfit.tables.rows import read_json
+from riskfit.tables.reading.archives import gunzipped, unzipped
+from riskfit.tables.reading.binary import typed_columns, workbook_grid
+from riskfit.tables.reading.columns import typed_table
+from riskfit.tables.reading.delimited import delimited_grid
+from riskfit.tables.reading.json_rows import read_json
+from riskfit.tables.reading.layout import find_table
+from riskfit.tables.reading.options import DEFAULT_OPTIONS, Reading, ReadOptions
 from riskfit.tables.wording import quoted
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -59,9 +59,9 @@ def _read(data: bytes, options: ReadOptions, limits: Limits) -> Reading:
     if options.sheet is not None:
         raise InputError("unknown_sheet", "The file is not a workbook. Leave out the option sheet.", "/sheet")
     if data.startswith(_PARQUET):
-        return typed_table(parquet_columns(data, options, limits), options)
+        return typed_table(typed_columns("parquet", data, options, limits), options)
     if _STATA_OR_SPSS.match(data):
-        return typed_table(labelled_columns(data, options, limits), options)
+        return typed_table(typed_columns("labelled", data, options, limits), options)
     text, notes = _decoded(data, options.encoding)
     if _MARKUP.match(text):
         raise _unknown_format()

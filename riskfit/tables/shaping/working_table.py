@@ -1,4 +1,4 @@
-"""A table between two steps."""
+"""The table that the steps work on, with the origin of each row and what the present step has done."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from riskfit.tables.wording import counted, quoted
 
 
 @dataclass(frozen=True)
-class Stage:
+class WorkingTable:
     table: pl.DataFrame
     rows: Ints  # where each row stood, from 0, in the parent or after the last step that made new rows
     limits: Limits
@@ -29,46 +29,44 @@ class Stage:
     removed: int = 0
     added: int = 0
 
-    def noting(self, note: str) -> "Stage":
+    def with_note(self, note: str) -> "WorkingTable":
         return replace(self, notes=(*self.notes, note))
 
-    def keeping(self, kept: pl.Series) -> "Stage":
+    def with_rows(self, kept: pl.Series) -> "WorkingTable":
         removed = self.removed + len(kept) - int(kept.sum())
         return replace(self, table=self.table.filter(kept), rows=self.rows[kept.to_numpy()], removed=removed)
 
-    def writing(self, name: str, values: pl.Series) -> "Stage":
+    def with_column(self, name: str, values: pl.Series) -> "WorkingTable":
         merged = {other: pair for other, pair in self.merged.items() if other != name}
         return replace(self, table=with_column(self.table, name, values), merged=merged)
 
-    def rebuilt(self, table: pl.DataFrame, added: int = 0) -> "Stage":
+    def with_table(self, table: pl.DataFrame, added: int = 0) -> "WorkingTable":
         return replace(self, table=table, rows=np.arange(table.height), added=added)
 
     def first_row(self, chosen: pl.Series) -> int:
         return int(self.rows[chosen.arg_true()[0]]) + 1
 
-    def value(self, node: Node, wanted: ValueType | None = None) -> pl.Series:
+    def evaluate(self, node: Node, wanted: ValueType | None = None) -> pl.Series:
         node = freeze(node, self.table, rows=self.rows)
         if wanted is None:
             return evaluate(node, self.table, rows=self.rows).alias("value")
         return evaluate_as(wanted, node, self.table, rows=self.rows).alias("value")
 
-    def with_keys(self, names: Sequence[str], drop: bool) -> "Stage":
-        """Without the rows that lack a key, if they may be dropped."""
+    def with_keys(self, names: Sequence[str], drop: bool) -> "WorkingTable":
+        """Checks the key columns, and removes the rows that lack a key if `drop` allows it."""
         check_codes(names, self.merged)
-        stage = self
+        working = self
         for name in names:
-            absent = column(stage.table, name).is_null()
+            absent = column(working.table, name).is_null()
             if not absent.any():
                 continue
-            loss = (
-                f"{quoted(name)} is missing in {counted(int(absent.sum()), 'row')} of {stage.table.height:,}"
-            )
+            loss = f"{quoted(name)} is missing in {counted(int(absent.sum()), 'row')} of {len(absent):,}"
             if not drop:
                 raise InputError(
                     "missing_keys",
-                    f"The key {loss}, first in row {stage.first_row(absent)}. Leaving those rows out would "
+                    f"The key {loss}, first in row {working.first_row(absent)}. Leaving those rows out would "
                     "make counts too low, or whole periods empty. Fill them in, use another key, "
                     'or give "missing": "drop".',
                 )
-            stage = stage.keeping(~absent).noting(f"Dropped the rows with no key: {loss}.")
-        return stage
+            working = working.with_rows(~absent).with_note(f"Dropped the rows with no key: {loss}.")
+        return working

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from riskfit.tables.cells import MISSING, UNIT
-from riskfit.tables.options import Origin
+from riskfit.tables.reading.cells import MISSING, UNIT
+from riskfit.tables.reading.options import Origin
 from riskfit.tables.wording import EXACT
 
 _VALUE = re.compile(

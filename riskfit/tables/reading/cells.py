@@ -52,7 +52,7 @@ class Cells:
     keys: pl.Series  # the distinct raw cells in order of appearance, or all of them where few repeat
     texts: pl.Series  # the keys tidied: null where that leaves nothing
 
-    def spread(self, values: pl.Series) -> pl.Series:
+    def per_row(self, values: pl.Series) -> pl.Series:
         """A value for each row, from a value for each key."""
         if len(self.keys) == len(self.raw):
             return values
@@ -109,9 +109,9 @@ def distinct_cells(raw: pl.Series, missing: list[str]) -> tuple[Cells, list[str]
     if missing:
         declared = cells.labels.is_in(missing).fill_null(False)
         remarks += cells.reading_as(declared, "missing")
-        cells = Cells(raw, keys, blanked(cells.texts, declared))
+        cells = Cells(raw, keys, with_nulls(cells.texts, declared))
     return cells, remarks
 
 
-def blanked(values: pl.Series, chosen: pl.Series) -> pl.Series:
+def with_nulls(values: pl.Series, chosen: pl.Series) -> pl.Series:
     return values.zip_with(~chosen, values.clear(len(values))) if chosen.any() else values

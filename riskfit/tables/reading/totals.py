@@ -8,12 +8,12 @@ import polars as pl
 
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.errors import InputError
-from riskfit.tables.cells import TOTAL
-from riskfit.tables.grid import Grid, Line, is_value, is_word, value_columns
 from riskfit.tables.limits import no_rows
-from riskfit.tables.options import Decimal, ReadOptions
-from riskfit.tables.quantities import loose_numbers
-from riskfit.tables.sums import Figures, as_figures, margin_block, possible_totals, total_rows
+from riskfit.tables.reading.cells import TOTAL
+from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
+from riskfit.tables.reading.numbers import numbers_or_null
+from riskfit.tables.reading.options import Decimal, ReadOptions
+from riskfit.tables.reading.sums import Figures, as_figures, margin_block, possible_totals, total_rows
 from riskfit.tables.wording import counted, quoted
 
 _LINES_SEARCHED = 60
@@ -28,7 +28,7 @@ _LABEL = TOTAL + "| (?:sub-?)?totals?:?$|^(?:sub-?)?totals? "
 
 def _against_column(raw: pl.Series, mark: Decimal | None) -> tuple[bool, bool]:
     """Whether the last cell is the sum of those above, and whether it is larger than each."""
-    numbers = loose_numbers(raw, mark)
+    numbers = numbers_or_null(raw, mark)
     total, above = numbers[-1], numbers[:-1].drop_nulls().to_numpy()
     if not total or not len(above):
         return False, False
@@ -43,7 +43,7 @@ def _is_summing_up(line: Line) -> bool:
 
 def _is_average(raw: pl.Series, rows: int, label: str, mark: Decimal | None) -> bool:
     """Whether the last cell is the mean or median of the first `rows`, but for rounding."""
-    numbers = loose_numbers(raw, mark)
+    numbers = numbers_or_null(raw, mark)
     shown, above = numbers[-1], numbers[:rows].drop_nulls().to_numpy()
     if shown is None or not len(above):
         return False
@@ -108,7 +108,7 @@ def _numbers(raw: pl.Series, mark: Decimal | None) -> Floats:
     # If every value has three digits after its point, the sums hold whether or not those part thousands.
     if mark != "point" and raw.str.contains(r"^[0-9]{1,3}(?:\.[0-9]{3})*$").all():
         mark = "comma"
-    return loose_numbers(raw, mark).to_numpy()
+    return numbers_or_null(raw, mark).to_numpy()
 
 
 def _labels(body: Grid) -> list[pl.Series]:

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import polars as pl
 
-from riskfit.tables.cells import TOTAL
-from riskfit.tables.grid import Grid, Line, is_value, is_word, value_columns
+from riskfit.tables.reading.cells import TOTAL
+from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
 from riskfit.tables.wording import counted, listed
 
 _LINES_SEARCHED = 60
@@ -59,7 +59,7 @@ def _long_notes(body: Grid) -> int:
 
 
 def without_footnotes(body: Grid, named: Collection[int]) -> tuple[Grid, list[str]]:
-    """`named` holds the columns that have names."""
+    """Cuts off the notes below a table. `named` holds the columns that have names."""
     width, below = len(named), _long_notes(body)
     lines = body.lines(max(len(body) - below - _LINES_SEARCHED, 0))
     numeric, start = value_columns(lines[: (len(lines) - below) // 2 + 1]), len(lines)
@@ -69,8 +69,8 @@ def without_footnotes(body: Grid, named: Collection[int]) -> tuple[Grid, list[st
     if start == 1 and width > 1 and len(lines[0].cells) == 1:
         return body, []
     for at in range(start, len(lines)):
-        astray = lines[at].number > lines[at - 1].number + 1 and lines[at].cells.keys().isdisjoint(named)
-        if astray or _opens_notes(lines[at], lines[:at], width, numeric):
+        is_outside = lines[at].number > lines[at - 1].number + 1 and lines[at].cells.keys().isdisjoint(named)
+        if is_outside or _opens_notes(lines[at], lines[:at], width, numeric):
             shown = listed([line.text for line in lines[at:]], 3)
             note = f"Skipped {counted(len(lines) - at, 'line')} of notes below the table: {shown}."
             return body.slice(0, len(body) - len(lines) + at), [note]
@@ -78,7 +78,7 @@ def without_footnotes(body: Grid, named: Collection[int]) -> tuple[Grid, list[st
 
 
 def without_repeated_header(body: Grid, header: Line) -> tuple[Grid, list[str]]:
-    """Files joined end to end, and printed reports, repeat their header."""
+    """Removes repeats of the header, which printed reports and files joined end to end have."""
     repeats = pl.repeat(len(header.cells) > 1, len(body), eager=True)
     for column, name in header.cells.items():
         cells = body.cells.to_series(column)

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from riskfit.errors import InputError
-from riskfit.tables.cells import Cells
-from riskfit.tables.options import DateOrder, ReadOptions
+from riskfit.tables.reading.cells import Cells
+from riskfit.tables.reading.options import DateOrder, ReadOptions
 from riskfit.tables.wording import counted
 
 _MONTHS = (
@@ -38,7 +38,7 @@ _SERIAL_OF_1970, _SERIAL_OF_1970_FROM_1904 = 25_569, 24_107
 _IS_NUMERIC = pl.col("first").str.contains("^[0-9]{1,2}$") & pl.col("second").str.contains("^[0-9]")
 
 
-def _assembled(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
+def _date_of(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
     number = year.cast(pl.Int32, strict=False)
     in_this_century = pl.when(number <= date.today().year % 100).then(number + 2000).otherwise(number + 1900)
     length = year.str.len_bytes()
@@ -50,19 +50,19 @@ def _assembled(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
     return pl.format("{}-{}-{}", full_year, month_number, day).str.to_date("%Y-%m-%d", strict=False)
 
 
-def _under(order: DateOrder) -> pl.Expr:
+def _in_order(order: DateOrder) -> pl.Expr:
     """The dates, where `order` decides only what a four-digit year or a month's name leaves open."""
     first, second, third = pl.col("first"), pl.col("second"), pl.col("third")
     year_first = first.str.contains("^[0-9]{4}$") | ((third.str.len_bytes() < 4) & pl.lit(order == "ymd"))
     month_first = first.str.contains(r"^\D") | (second.str.contains("^[0-9]") & pl.lit(order == "mdy"))
     return (
         pl.when(year_first)
-        .then(_assembled(first, second, third))
+        .then(_date_of(first, second, third))
         .when(_IS_NUMERIC & pl.lit(order == "ymd"))
         .then(None)
         .when(month_first)
-        .then(_assembled(third, first, second))
-        .otherwise(_assembled(third, second, first))
+        .then(_date_of(third, first, second))
+        .otherwise(_date_of(third, second, first))
     )
 
 
@@ -149,7 +149,7 @@ def read_dates(cells: Cells, options: ReadOptions) -> tuple[pl.Series, list[str]
     if facts["coded"] and order is None:
         return None
     orders: list[DateOrder] = list(_ORDERS) if facts["open"] else [order or "dmy"]
-    readings = {each: parts.select(_under(each)).to_series() for each in orders}
+    readings = {each: parts.select(_in_order(each)).to_series() for each in orders}
     if order:
         _check_order(cells, readings, order)
     elif facts["open"]:

@@ -1,4 +1,4 @@
-"""What a caller may say about a file, and what reading it gives."""
+"""The options for reading a file, and the table and notes that result."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -6,12 +6,10 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import Field, field_validator
 
-from riskfit.expressions.values import DTYPES as DTYPES
 from riskfit.expressions.values import ValueType
 from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings
 
-ColumnType = ValueType
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -19,7 +17,7 @@ _SYNONYMS = {".": "point", "dot": "point", ",": "comma", "day_first": "dmy", "mo
 
 
 class Conventions(Request):
-    """What settles an ambiguous file."""
+    """The options that say how to read a file that could be read in several ways."""
 
     member: str | None = Field(None, max_length=1000, description="Which file of a zip archive to read.")
     sheet: str | None = Field(None, description="A workbook's sheet, by name or by number from 1.")
@@ -54,7 +52,7 @@ class Conventions(Request):
 
 
 class ReadOptions(Conventions):
-    types: dict[str, ColumnType] = Field(default_factory=dict)
+    types: dict[str, ValueType] = Field(default_factory=dict)
 
 
 DEFAULT_OPTIONS = ReadOptions()

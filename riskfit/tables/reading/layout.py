@@ -1,4 +1,4 @@
-"""The one table in a grid of cells."""
+"""Finding the table in a grid of cells, without its titles, totals and footnotes."""
 
 from dataclasses import replace
 from itertools import groupby
@@ -6,13 +6,13 @@ from itertools import groupby
 import polars as pl
 
 from riskfit.errors import InputError
-from riskfit.tables.columns import Untyped
-from riskfit.tables.footer import without_footnotes, without_repeated_header
-from riskfit.tables.grid import Grid, is_value, is_word, value_columns, within, without_empty_lines
-from riskfit.tables.header import Header, find_header, unique_names
 from riskfit.tables.limits import no_rows
-from riskfit.tables.options import ReadOptions
-from riskfit.tables.totals import without_totals
+from riskfit.tables.reading.columns import RawTable
+from riskfit.tables.reading.footer import without_footnotes, without_repeated_header
+from riskfit.tables.reading.grid import Grid, is_value, is_word, value_columns, within, without_empty_lines
+from riskfit.tables.reading.header import Header, find_header, unique_names
+from riskfit.tables.reading.options import ReadOptions
+from riskfit.tables.reading.totals import without_totals
 from riskfit.tables.wording import counted, listed, quoted
 
 _GAPS_SEARCHED = 200
@@ -90,7 +90,7 @@ def _check_ragged(body: Grid, header: Header, options: ReadOptions) -> list[str]
     return [f"Ended {counted(int(short.sum()), 'short row')} with missing values."] if short.any() else []
 
 
-def find_table(grid: Grid, options: ReadOptions) -> Untyped:
+def find_table(grid: Grid, options: ReadOptions) -> RawTable:
     grid = without_empty_lines(within(grid, options.range) if options.range else grid)
     if not len(grid):
         raise no_rows()
@@ -117,4 +117,4 @@ def find_table(grid: Grid, options: ReadOptions) -> Untyped:
         notes.append(f"Named the columns that had no name {listed(unnamed)}.")
     names, renamed = unique_names(names, options)
     columns = {name: body.cells.to_series(at) for name, at in zip(names, used, strict=True)}
-    return Untyped(columns, notes + renamed, replace(grid.origin, totalled=totalled))
+    return RawTable(columns, notes + renamed, replace(grid.origin, totalled=totalled))

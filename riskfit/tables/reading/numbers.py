@@ -1,20 +1,138 @@
-"""Whether a column of text holds numbers, and which."""
+"""Numbers as people write them: with either decimal mark, thousands separators, currencies or units."""
 
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from riskfit.errors import InputError
-from riskfit.tables.cells import DASH, MISSING, UNIT, Cells, blanked, distinct_cells, read_as
-from riskfit.tables.numbers import Spellings, narrowed, spellings, to_numbers
-from riskfit.tables.options import Decimal, Origin, ReadOptions
+from riskfit.tables.reading.cells import DASH, MISSING, UNIT, Cells, distinct_cells, read_as, with_nulls
+from riskfit.tables.reading.options import Decimal, Origin, ReadOptions
 from riskfit.tables.wording import EXACT, counted, listed
 
+# Reads as a fraction under one decimal mark and as thousands under the other.
+_TWO_WAYS = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_LOOKALIKES = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,+-%"} | {
+    "−": "-",
+    "–": "-",
+    "\u2019": "'",
+    "\u2009": " ",
+}
+_CURRENCY = "[$€£¥₹]|R\\$|US\\$"
+_PARTS = (
+    rf"^(?<open>\()?(?<sign>[+-])?(?:(?<before>{_CURRENCY}) ?(?<inner_sign>-)?)?"
+    r"(?<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?<exponent>[eE][+-]?[0-9]{1,3})?"
+    rf"(?: ?(?<after>%|{_CURRENCY}))?(?<close>[)-])?$"
+)
+_GRAMMARS: dict[Decimal, str] = {
+    "point": r"^(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:[, '][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})"
+    r"(?:\.[0-9]*)?|\.[0-9]+)$",
+    "comma": r"^(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]+)?|,[0-9]+)$",
+}
 _LEADING_ZERO = "^0[0-9]"
 _SHOWS_POINT = r"^[+-]?(?:0?\.|[0-9]{4,}\.|[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})(?:[eE].*)?$)"
 _AMOUNT = rf"^({EXACT}?[+\-−]?[0-9.,][0-9.,' ]*?(?:e-?[0-9]+)?)({UNIT}| \p{{Ll}}[\p{{Ll}}/-]+)$"
 _DURATION = r"^([0-9]{1,6}):([0-5][0-9])(?::([0-5][0-9]))?$"
 _SAMPLE = 1000
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """Texts taken apart as numbers. `parts` has a row for each text."""
+
+    # point, comma: the number in plain spelling under that mark, else null.
+    # digits, unit, negated: as written.
+    parts: pl.DataFrame
+
+    def only_under(self, mark: Decimal) -> int:
+        other = "comma" if mark == "point" else "point"
+        return int((self.parts[mark].is_not_null() & self.parts[other].is_null()).sum())
+
+    @property
+    def mark(self) -> Decimal | None:
+        """The decimal mark that the texts themselves show."""
+        point, comma = self.only_under("point"), self.only_under("comma")
+        return None if point == comma == 0 else "point" if point >= comma else "comma"
+
+    @property
+    def two_ways(self) -> pl.Series:
+        """Which texts depend on the decimal mark."""
+        return (self.parts["point"] != self.parts["comma"]).fill_null(False)
+
+    def point_is_plausible(self) -> bool:
+        """Whether texts such as 1.125 and 1,125 look like those of a program that writes decimal points.
+
+        It writes 1.500 only if it pads every value, and 1,500 beside whole numbers such as 950.
+        """
+        digits = self.parts["digits"].drop_nulls()
+        doubtful = digits.filter(digits.str.contains(_TWO_WAYS))
+        whole = digits.filter(digits.str.contains(r"^[0-9]+$"))
+        if doubtful.str.contains(",").any():
+            return len(whole) > 0 and not doubtful.str.contains(".", literal=True).any()
+        if whole.is_empty():
+            return True
+        padded = doubtful.str.ends_with("0")
+        typical_whole, typical_fraction = (
+            texts.cast(pl.Float64).to_numpy().mean() for texts in (whole, doubtful)
+        )
+        return not padded.any() and typical_whole < 10 * typical_fraction
+
+
+def _plain(mark: Decimal) -> pl.Expr:
+    digits = pl.col("digits")
+    bare = digits.str.replace_all("[, ']" if mark == "point" else "[. ']", "").str.replace(",", ".")
+    # A percentage moves the exponent, where a division would round.
+    shift = pl.col("exponent").str.slice(1).cast(pl.Int64).fill_null(0) - 2
+    exponent = (
+        pl.when(pl.col("unit") == "%")
+        .then("e" + shift.cast(pl.String))
+        .otherwise(pl.col("exponent").fill_null(""))
+    )
+    minus = pl.col("negated") | pl.col("sign").eq_missing("-") | pl.col("inner_sign").is_not_null()
+    written = pl.when(minus).then(pl.lit("-")).otherwise(pl.lit("")) + bare + exponent
+    return pl.coalesce("exact", pl.when(digits.str.contains(_GRAMMARS[mark]) & pl.col("sound")).then(written))
+
+
+def spellings(texts: pl.Series) -> Spellings:
+    text = pl.col("text")
+    bracketed = pl.col("open").is_not_null() & pl.col("close").eq_missing(")")
+    # "65-" is a band of ages, and "65.00-" an accountant's negative.
+    minus_last = (
+        pl.col("open").is_null() & pl.col("close").eq_missing("-") & pl.col("digits").str.contains("[.,]")
+    )
+    negated = (bracketed | minus_last) & pl.col("sign").is_null()
+    parts = (
+        pl.LazyFrame({"text": texts})
+        .select(
+            text.str.replace_many(_LOOKALIKES).str.extract_groups(_PARTS).struct.unnest(),
+            exact=pl.when(text.str.starts_with(EXACT)).then(text.str.strip_prefix(EXACT)),
+        )
+        .with_columns(
+            unit=pl.coalesce("after", "before"),
+            negated=negated,
+            sound=negated | (pl.col("open").is_null() & pl.col("close").is_null()),
+        )
+        .select("digits", "unit", "negated", point=_plain("point"), comma=_plain("comma"))
+        .collect()
+    )
+    return Spellings(parts)
+
+
+def to_numbers(plain: pl.Series) -> pl.Series:
+    """Plainly spelled numbers, as integers where all are whole. What is not a finite number becomes null."""
+    integers = plain.cast(pl.Int64, strict=False)
+    return (
+        integers
+        if integers.null_count() == plain.null_count()
+        else integers_if_whole(plain.cast(pl.Float64, strict=False))
+    )
+
+
+def integers_if_whole(floats: pl.Series) -> pl.Series:
+    """Integers where all are whole, since a workbook cannot tell 12 from 12.0 and formats must agree."""
+    if not floats.is_finite().all():
+        floats = floats.set(floats.is_finite().not_().fill_null(False), None)
+    whole = (floats.floor() == floats).all() and (floats.abs() < 2**53).all()
+    return floats.cast(pl.Int64) if whole else floats
 
 
 @dataclass(frozen=True)
@@ -24,7 +142,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Typed:
+class TypedColumn:
     values: pl.Series
     remarks: list[str] = field(default_factory=list)
     mark: Decimal | None = None  # the decimal mark, where the column shows one
@@ -32,7 +150,7 @@ class Typed:
 
 
 @dataclass(frozen=True)
-class Undecided:
+class AmbiguousColumn:
     """Numbers such as 1.500, which wait for the other columns to show the decimal mark."""
 
     cells: Cells
@@ -41,11 +159,11 @@ class Undecided:
     remarks: list[str] = field(default_factory=list)
 
 
-def stray_remark(cells: Cells, strays: pl.Series, expected: str) -> str:
-    others = cells.rows(strays) - 1
+def invalid_cell_remark(cells: Cells, invalid: pl.Series, expected: str) -> str:
+    others = cells.rows(invalid) - 1
     rest = f" (likewise {counted(others, 'more row')})" if others else ""
     fix = "Correct it, or list it under the option missing"
-    return f"{cells.first(strays)}, which is not {expected}{rest}. {fix}"
+    return f"{cells.first(invalid)}, which is not {expected}{rest}. {fix}"
 
 
 def _unread(raw: pl.Series, values: pl.Series) -> pl.Series:
@@ -64,11 +182,13 @@ def _merged_spellings(texts: pl.Series, values: pl.Series) -> list[str]:
     padded = texts.str.ends_with("0") | texts.str.contains_any(["e", "E"])
     shared = values.is_in(values.filter(padded & (values != 0)).implode())
     pairs = pl.DataFrame({"text": texts, "value": values}).filter(shared).unique("text", maintain_order=True)
-    twins = pairs.filter(pl.col("value").is_duplicated())
-    return twins.filter(value=twins["value"][0])["text"].head(2).to_list() if twins.height else []
+    duplicates = pairs.filter(pl.col("value").is_duplicated())
+    return (
+        duplicates.filter(value=duplicates["value"][0])["text"].head(2).to_list() if duplicates.height else []
+    )
 
 
-def plain_numbers(raw: pl.Series, options: ReadOptions, declared: bool) -> Typed | None:
+def plain_numbers(raw: pl.Series, options: ReadOptions, declared: bool) -> TypedColumn | None:
     """The fast path, for numbers as a program writes them. None leaves the column to `written_numbers`."""
     sample = raw.head(_SAMPLE)
     if not _leaves_only_missing(sample, sample.cast(pl.Float64, strict=False)):
@@ -81,17 +201,17 @@ def plain_numbers(raw: pl.Series, options: ReadOptions, declared: bool) -> Typed
             cells.str.contains(_SHOWS_POINT).any() for cells in (sample, raw)
         ):
             return None
-        whole, values = False, narrowed(raw.cast(pl.Float64, strict=False))
+        whole, values = False, integers_if_whole(raw.cast(pl.Float64, strict=False))
         if not _leaves_only_missing(raw, values):
             return None
     if values.null_count() == len(values):
         return None
     merged = [] if whole or declared else _merged_spellings(raw, values)
-    return Typed(values, read_as(_unread(raw, values), "missing"), None if whole else "point", merged)
+    return TypedColumn(values, read_as(_unread(raw, values), "missing"), None if whole else "point", merged)
 
 
 def _in_one_unit(plain: pl.Series, spelled: Spellings) -> pl.Series:
-    """Leaves unread what is in another unit than most: 5 beside 12% may be 5 or 5%."""
+    """Blanks the values whose unit is not the commonest, since 5 beside 12% may be 5 or 5%."""
     parts = spelled.parts
     if parts["negated"].filter(plain.is_not_null()).all():  # (1), (2) and (3) are labels
         return plain.clear(len(plain))
@@ -100,7 +220,7 @@ def _in_one_unit(plain: pl.Series, spelled: Spellings) -> pl.Series:
     if not (unit == "%").any():
         bound &= unit != ""  # only some amounts need carry their currency
     units = unit.filter(bound)
-    return blanked(plain, bound & (unit != units.mode().sort()[0])) if units.n_unique() > 1 else plain
+    return with_nulls(plain, bound & (unit != units.mode().sort()[0])) if units.n_unique() > 1 else plain
 
 
 def _conversions(cells: Cells, spelled: Spellings, read: pl.Series, mark: Decimal) -> list[str]:
@@ -118,7 +238,7 @@ def _conversions(cells: Cells, spelled: Spellings, read: pl.Series, mark: Decima
 
 
 def _with_dashes(cells: Cells, plain: pl.Series, context: Context) -> tuple[pl.Series, list[str]]:
-    """A statistical table writes a dash for zero. It shows by having counts that add up and never a 0."""
+    """Reads dashes as zero where the counts add up and never include a 0, and otherwise as missing."""
     dashes = cells.matching(DASH)
     if not dashes.any():
         return plain, []
@@ -130,39 +250,43 @@ def _with_dashes(cells: Cells, plain: pl.Series, context: Context) -> tuple[pl.S
     return plain, ["read '-' as missing (dash=zero reads it as zero)"]
 
 
-def _with_strays(cells: Cells, read: pl.Series, remark: str) -> Typed:
+def _kept_as_text(cells: Cells, read: pl.Series, remark: str) -> TypedColumn:
     labels, remarks = cells.labels, [f"kept as text: {remark}"]
     if read.sum() > 10:  # among a few numbers, None may be a label beside 1, 2 and 3+
         absent = cells.matching(MISSING)
-        labels, remarks = blanked(labels, absent), remarks + cells.reading_as(absent, "missing")
-    return Typed(cells.spread(labels), remarks)
+        labels, remarks = with_nulls(labels, absent), remarks + cells.reading_as(absent, "missing")
+    return TypedColumn(cells.per_row(labels), remarks)
 
 
-def _under(mark: Decimal, cells: Cells, spelled: Spellings, context: Context, declared: bool) -> Typed | None:
+def _read_with_mark(
+    mark: Decimal, cells: Cells, spelled: Spellings, context: Context, declared: bool
+) -> TypedColumn | None:
     plain = _in_one_unit(spelled.parts[mark], spelled)
-    plain = blanked(plain, ~plain.cast(pl.Float64, strict=False).is_finite().fill_null(False))
+    plain = with_nulls(plain, ~plain.cast(pl.Float64, strict=False).is_finite().fill_null(False))
     read, absent = plain.is_not_null(), cells.matching(MISSING)
     if not declared and not read.any():
         dashes_alone = cells.texts.drop_nulls().str.contains(DASH).all()
         if not (dashes_alone and (context.origin.totalled or context.options.dash)):
             return None
-    if (strays := ~read & ~absent & cells.texts.is_not_null()).any():
-        has_digits = spelled.parts["digits"].filter(strays)[0] is not None
-        remark = stray_remark(
-            cells, strays, "a number written as the others are" if has_digits else "a number"
+    if (invalid := ~read & ~absent & cells.texts.is_not_null()).any():
+        has_digits = spelled.parts["digits"].filter(invalid)[0] is not None
+        remark = invalid_cell_remark(
+            cells, invalid, "a number written as the others are" if has_digits else "a number"
         )
         if declared:
             raise InputError("wrong_type", remark)
-        return _with_strays(cells, read, remark) if cells.rows(strays) <= cells.rows(read) else None
+        return _kept_as_text(cells, read, remark) if cells.rows(invalid) <= cells.rows(read) else None
     plain, dash_remarks = _with_dashes(cells, plain, context)
     values = to_numbers(plain)
     if not declared and values.dtype == pl.Float64 and plain.str.contains("^-?[0-9]+$").all():
-        return Typed(cells.spread(cells.labels), ["kept as text, since its digits are too many for a number"])
+        return TypedColumn(
+            cells.per_row(cells.labels), ["kept as text, since its digits are too many for a number"]
+        )
     remarks = _conversions(cells, spelled, read, mark) + dash_remarks
     remarks += cells.reading_as(absent & ~cells.matching(DASH), "missing")
     merged = [] if declared else _merged_spellings(plain, values)
     written = [cells.labels[plain.index_of(text) or 0] for text in merged]
-    return Typed(cells.spread(values), remarks, spelled.mark, written)
+    return TypedColumn(cells.per_row(values), remarks, spelled.mark, written)
 
 
 def _as_hours(cells: Cells, present: pl.Series) -> Cells | None:
@@ -186,39 +310,41 @@ def without_unit(cells: Cells) -> tuple[Cells | None, list[str]]:
     amounts, written = cells.texts.str.extract_groups(_AMOUNT).struct.unnest()
     # Any other word is a unit only after more numbers than a list of labels would have.
     is_unit = written.str.contains(f"^(?:{UNIT})$") | (amounts.n_unique() > 12)
-    units = blanked(written.str.strip_chars(), ~is_unit.fill_null(False))
+    units = with_nulls(written.str.strip_chars(), ~is_unit.fill_null(False))
     if not (carried := units.is_not_null()).any():
         return None, []
     singular = units.str.replace(r"^(..+)s$", "${1}")
     usual = singular == singular.drop_nulls().mode().sort()[0]
     unit = listed(units.filter(usual).head(1).to_list())
-    if not (strays := present & ~usual.fill_null(False)).any():
+    if not (invalid := present & ~usual.fill_null(False)).any():
         return replace(cells, texts=amounts.zip_with(carried, cells.texts)), [f"read as numbers of {unit}"]
     is_measure = carried.sum() > max(10, present.sum() / 2)
-    return None, ["kept as text: " + stray_remark(cells, strays, f"a number of {unit}")] if is_measure else []
+    return None, [
+        "kept as text: " + invalid_cell_remark(cells, invalid, f"a number of {unit}")
+    ] if is_measure else []
 
 
-def written_numbers(cells: Cells, context: Context, declared: bool) -> Typed | Undecided | None:
+def written_numbers(cells: Cells, context: Context, declared: bool) -> TypedColumn | AmbiguousColumn | None:
     """None where the column does not hold numbers. `declared` says that the caller asked for them."""
     if not declared and not cells.suggests(r"^(?:R\$|US\$)?\P{L}*(?:[eE][+-]?[0-9]+)?$"):
         return None
     if not declared and cells.matching(_LEADING_ZERO + "[0-9.]*$").any():
         coded = cells.matching(r"^[0-9]+(?:\.[0-9]+)?$") | cells.matching(MISSING) | cells.texts.is_null()
         if coded.all():
-            return Typed(
-                cells.spread(cells.labels), ["kept as text, since values begin with zeros, as IDs do"]
+            return TypedColumn(
+                cells.per_row(cells.labels), ["kept as text, since values begin with zeros, as IDs do"]
             )
     spelled = spellings(cells.texts)
     if mark := context.options.decimal or spelled.mark:
-        return _under(mark, cells, spelled, context, declared)
-    as_point = _under("point", cells, spelled, context, declared)
+        return _read_with_mark(mark, cells, spelled, context, declared)
+    as_point = _read_with_mark("point", cells, spelled, context, declared)
     if as_point is None or as_point.values.dtype == pl.String or not spelled.two_ways.any():
         return as_point
-    return Undecided(cells, spelled, declared)
+    return AmbiguousColumn(cells, spelled, declared)
 
 
-def settle(column: Undecided, marks: set[Decimal], context: Context) -> Typed:
-    """`marks` holds the decimal marks that the other columns show."""
+def choose_decimal_mark(column: AmbiguousColumn, marks: set[Decimal], context: Context) -> TypedColumn:
+    """Chooses the decimal mark of an ambiguous column. `marks` holds those that the other columns show."""
     cells, spelled = column.cells, column.spelled
     example = cells.first(spelled.two_ways)
     readings = spelled.parts.filter(spelled.two_ways).row(0, named=True)
@@ -232,14 +358,14 @@ def settle(column: Undecided, marks: set[Decimal], context: Context) -> Typed:
             "ambiguous_number",
             f"{example}, which may be {point} or {comma}, and nothing in the file settles it. Say which",
         )
-    typed = _under(mark, cells, spelled, context, column.declared)
+    typed = _read_with_mark(mark, cells, spelled, context, column.declared)
     assert typed is not None  # both marks read the same cells
     chosen, other = (point, comma) if mark == "point" else (comma, point)
     choice = f"{example}, read as {chosen} and not {other}"
-    return Typed(typed.values, [*column.remarks, choice, *typed.remarks], merged=typed.merged)
+    return TypedColumn(typed.values, [*column.remarks, choice, *typed.remarks], merged=typed.merged)
 
 
-def loose_numbers(raw: pl.Series, mark: Decimal | None) -> pl.Series:
+def numbers_or_null(raw: pl.Series, mark: Decimal | None) -> pl.Series:
     """Whatever cells read as numbers, as floats, for judging a sheet's layout."""
     plain = raw.cast(pl.Float64, strict=False)
     if plain.null_count() == raw.null_count() and (
@@ -248,4 +374,4 @@ def loose_numbers(raw: pl.Series, mark: Decimal | None) -> pl.Series:
         return plain
     cells, _ = distinct_cells(raw.alias("cell"), [])
     spelled = spellings(cells.texts)
-    return cells.spread(spelled.parts[mark or spelled.mark or "point"].cast(pl.Float64, strict=False))
+    return cells.per_row(spelled.parts[mark or spelled.mark or "point"].cast(pl.Float64, strict=False))

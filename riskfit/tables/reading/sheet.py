@@ -1,4 +1,4 @@
-"""One sheet of a workbook, written as CSV with the line number before each row."""
+"""The child process that converts one sheet of a workbook to CSV, with the line number before each row."""
 
 import csv
 from pathlib import Path
@@ -15,7 +15,7 @@ from python_calamine import (
 )
 
 from riskfit.errors import InputError, suggestion
-from riskfit.tables.unpack import serve
+from riskfit.tables.reading.isolation import Message, serve
 from riskfit.tables.wording import cell_text, counted, listed, quoted
 
 
@@ -80,7 +80,7 @@ def _write(sheet: CalamineSheet, merges: bool, target: str) -> list[str]:
     return [f"Repeated {counted(len(merged), 'merged cell')} in each row that they span."] if merged else []
 
 
-def _unpack(request: dict[str, Any]) -> dict[str, Any]:
+def _convert(request: Message) -> Message:
     try:
         with Path(request["source"]).open("rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
@@ -91,17 +91,15 @@ def _unpack(request: dict[str, Any]) -> dict[str, Any]:
                 "no_rows", f"The sheet {quoted(name)} is empty. Pick another with the option sheet."
             )
         notes += _write(sheet, request["merges"], request["target"])
-    except InputError as error:
-        return {"refusal": [error.code, error.detail]}
     except PasswordError:
-        return {"refusal": ["unreadable_file", "The workbook has a password. Save a copy without one."]}
+        raise InputError("unreadable_file", "The workbook has a password. Save a copy without one.") from None
     except CalamineError as error:
         if str(error).startswith("Cell limit exceeded"):  # calamine's own guard, at 100 million cells
             raise MemoryError from error
         detail = f"The file is damaged or is not a workbook ({quoted(error)}). Save it again as xlsx or CSV."
-        return {"refusal": ["unreadable_file", detail]}
+        raise InputError("unreadable_file", detail) from None
     return {"notes": notes, "first_column": sheet.start[1], "width": sheet.width}
 
 
 if __name__ == "__main__":
-    serve(_unpack)
+    serve(_convert)
