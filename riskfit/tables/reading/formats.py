@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import chardet
+import numpy as np
 
 from riskfit.errors import InputError
 from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits, no_rows
@@ -22,8 +23,11 @@ _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\x
 _JSON = re.compile(r'\s*+(?:(?://|```|#).*+\s*+){0,20}(?:\{\s*["\'}]|\[\s*(?:[\[\]{"]|[\d-][^\]]*\]\s*$|$))')
 _MARKUP = re.compile(r"(?i)\s*<(?:!doctype|html|\?xml|table)|%PDF-")
 _STATA_OR_SPSS = re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00|\$FL[23]")
+_NON_ASCII_WORD = re.compile(
+    rb"[A-Za-z]{0,30}[\x80-\xff](?:[@-\xff]|[0-9][\x80-\xff][0-9])*"
+)  # GB18030 uses digits
 _ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1250", "cp1254", "cp1251", "cp1253", "cp949", "gb18030", "cp932"),
 )
 
@@ -36,8 +40,23 @@ def _unknown_format() -> InputError:
     )
 
 
+def _telling_words(data: bytes) -> bytes:
+    """The first words that are not ASCII. chardet scores prose, and a table's digits would drown them out."""
+    if b"\0" in data[:4000]:  # UTF-16, UTF-32 and binary files do not fall into words at single bytes
+        return data
+    first = int((np.frombuffer(data, np.uint8) > 127).argmax())
+    end = data.find(b"\n", first + 100_000)
+    words = _NON_ASCII_WORD.findall(data, max(first - 30, 0), end if end > 0 else len(data))
+    return b" ".join(word for word in dict.fromkeys(words) if len(word) > 1)  # a lone £ is no word
+
+
 def _decoded(data: bytes, given: str | None) -> tuple[str, list[str]]:
-    encoding = given or chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
+    encoding = (
+        given
+        or chardet.detect(_telling_words(data), include_encodings=_ENCODINGS, empty_input_encoding="cp1252")[
+            "encoding"
+        ]
+    )
     if encoding is None:
         raise _unknown_format()
     try:
@@ -48,7 +67,7 @@ def _decoded(data: bytes, given: str | None) -> tuple[str, list[str]]:
             "or give its encoding, such as encoding=cp850."
         )
         raise InputError("bad_encoding", detail, "/encoding") from None
-    if given or encoding.lower().startswith(("ascii", "utf-8")):
+    if given or text.isascii() or encoding.lower().startswith("utf-8"):
         return text, []
     return text, [f"Read the text as {encoding.lower()}. If letters look wrong, give the option encoding."]
 

@@ -199,9 +199,25 @@ def test_the_usual_encodings_are_told_apart(encoding, places):
     assert columns(source.encode(encoding))["place"] == places.split()
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *(("cp1252", name) for name in ("año", "Unfälle", "døde", "città", "vítimas", "cost (£)", "°C")),
+        ("cp1251", "год"),
+    ],
+)
+def test_one_accented_name_is_read_above_many_plain_rows(encoding, name):
+    source = f"{name};road\n" + "".join(f"{2000 + at};North\n" for at in range(300))
+    assert next(iter(columns(source.encode(encoding)))) == name
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_late(encoding):
     assert columns(("a,b\n" + "x,1\n" * 60_000 + "São Paulo,2\n").encode(encoding))["a"][-1] == "São Paulo"
+
+
+def test_pound_signs_alone_are_not_taken_for_letters():
+    assert columns("k,cost\na,£5\nb,£70\n".encode("cp1252"))["cost"] == [5, 70]
 
 
 def test_rows_that_ditto_marks_swallow_are_pointed_out():
