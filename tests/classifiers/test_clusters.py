@@ -6,7 +6,7 @@ from scipy.special import expit
 from riskfit.classifiers import replay
 from riskfit.classifiers.checks import check
 from riskfit.errors import InputError
-from riskfit.tables.reading import read_table
+from riskfit.tables.reading.formats import read_table
 from tests.classifiers.generated import QUICK, codes, occupants, resolve, run
 from tests.real_data import shared_file
 
