@@ -1,6 +1,5 @@
 """Classifiers and active learning.
 
-`table → problem → split → encoding → trials → blend → calibration → decision → classifier → evaluation`
-
-Only a worker imports `training` and `replay`, and through them scikit-learn and Optuna.
+A job goes through `labelled_table`, `splits`, `encoding`, `selection`, `calibration` and `scoring`, in that
+order. Only a worker imports `training` and `replay`, and through them scikit-learn and Optuna.
 """

@@ -16,7 +16,7 @@ from riskfit.records import Record
 
 
 class Recipe(Record):
-    """All of a classifier but its large arrays."""
+    """The encoding, calibration and decision weights that surround a classifier's fitted models."""
 
     target: str
     classes: list[str]
@@ -71,7 +71,7 @@ def _node_frame(forest: Forest) -> pl.DataFrame:
 
 
 def dump_classifier(classifier: Classifier) -> tuple[dict[str, object], dict[str, pl.DataFrame]]:
-    """The document `classifier`, and the frames that go with it."""
+    """Returns the JSON document and the frames in which a classifier is stored."""
     frames, networks, forest = {}, [], None
     values: list[Floats] = []
     for weight, model in classifier.members:

@@ -219,9 +219,8 @@ class _Search:
         column = self.columns[finest := min(grouping.columns)]
         if column.is_category or not column.is_feature:
             return False
-        return _score(self._grouping(grouping.columns - {finest}, column.codes // 2)) > 1.15 * _score(
-            grouping
-        )
+        coarser = self._grouping(grouping.columns - {finest}, column.codes // 2)
+        return _score(coarser) > 1.15 * _score(grouping)
 
     def _exceeds_chance(self, grouping: _Grouping) -> bool:
         """Whether the groups are more than the levels of one feature, or chance combinations of several."""
@@ -230,12 +229,11 @@ class _Search:
         if finest.size <= (_SMALL_SIZE if finest.is_feature else _LARGE_SIZE):
             return True
         by_chance = len(np.unique(sum(map(self.rng.permutation, self._keys(columns)))))
-        return bool(
-            by_chance > count * (_MIN_EXCESS if self.rows / count <= _LARGE_SIZE else _MIN_LARGE_EXCESS)
-        )
+        least = _MIN_EXCESS if self.rows / count <= _LARGE_SIZE else _MIN_LARGE_EXCESS
+        return bool(by_chance > least * count)
 
     def _starts(self) -> list[_Grouping]:
-        """The best on the paths by score and by correlation, and one of all the coarse columns together."""
+        """Picks groupings to improve: the paths' best by score and by correlation, and all coarse columns."""
         scores = {
             each.columns: (_score(each), _score(each) / each.most)
             for each in filter(self._has_many_groups, self._paths())
@@ -263,14 +261,9 @@ class _Search:
     def _by_id(self, place: int) -> _Grouping:
         """The groups of an ID, within years if it starts again each year."""
         alone = self._grouping(frozenset([place]))
-        years = (
-            self._grouping(frozenset([place, other]))
-            for other, each in enumerate(self.columns)
-            if each.is_year
-        )
-        return max(
-            [alone, *(each for each in years if _score(each) > _score(alone) + alone.error / 10)], key=_score
-        )
+        years = [other for other, column in enumerate(self.columns) if column.is_year]
+        within = max((self._grouping(frozenset([place, year])) for year in years), key=_score, default=alone)
+        return within if _score(within) > _score(alone) + alone.error / 10 else alone
 
     def best(self) -> _Grouping | None:
         best = max(filter(self._is_clustered, map(self._improved, self._starts())), key=_score, default=None)
@@ -281,10 +274,8 @@ class _Search:
         # Other columns may match by chance or divide a case, so an ID is the better guide.
         ids = [place for place in sorted(self._matching(best)) if not self.columns[place].is_feature]
         for place in ids[:2]:
-            by_id, is_part = (
-                self._by_id(place),
-                place in best.columns and self.columns[place].size <= _LARGE_SIZE,
-            )
+            by_id = self._by_id(place)
+            is_part = place in best.columns and self.columns[place].size <= _LARGE_SIZE
             if self._has_many_groups(by_id) and (is_part or _score(by_id) > 0.9 * _score(best)):
                 return by_id
         return best

@@ -7,24 +7,24 @@ from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.expressions.values import looks_numeric
 
-# So few numbers may well be categories, such as 1, 2 and "3+".
+# A column with no more distinct numbers than this may hold categories, such as 1, 2 and "3+".
 _FEW_NUMBERS = 10
 
 
 def first_row(marked: pl.Series) -> int:
-    """Counted from 1, as in every message."""
+    """Returns the number of the first marked row, counting from 1."""
     return int(marked.arg_true()[0]) + 1
 
 
 def as_labels(column: pl.Series) -> pl.Series:
-    """Text in which 7, 7.0 and "7" are the same label."""
+    """Converts a column to text, so that 7, 7.0 and "7" are the same label."""
     if not column.dtype.is_float():
         return column.cast(pl.String)
     return column.cast(pl.String).str.strip_suffix(".0").replace("-0", "0")
 
 
 def label_of(value: str | bool | float) -> str:
-    """One value, as `as_labels` writes it."""
+    """Converts one value to text, as `as_labels` does for a column."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
@@ -35,12 +35,12 @@ def holds_years(column: pl.Series) -> bool:
 
 
 def levels_of(column: pl.Series) -> list[str]:
-    """Numbers in their own order, and text by code point."""
+    """Lists a column's distinct labels, with numbers in numeric order and text in code point order."""
     return as_labels(column.drop_nulls().unique().sort()).to_list()
 
 
 def as_numbers(column: pl.Series) -> Floats:
-    """NaN where missing. A date is its day number."""
+    """Converts a column to floats, with NaN for a missing value and the day number for a date."""
     numbers = column.to_physical().cast(pl.Float64, strict=False)
     unreadable = column.is_not_null() & ~numbers.is_finite().fill_null(False)
     if unreadable.any():
@@ -54,7 +54,7 @@ def as_numbers(column: pl.Series) -> Floats:
 
 
 def refuse_stray_text(column: pl.Series, pointer: str) -> None:
-    """One word among numbers makes their column text, and as categories they would lose their order."""
+    """Refuses a column of numbers with a few words in it, which would otherwise become a category."""
     if column.dtype != pl.String:
         return
     values = column.drop_nulls().unique()

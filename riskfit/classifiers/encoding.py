@@ -108,18 +108,18 @@ def _encode_number(feature: Number, column: pl.Series) -> Floats:
         scaled = np.nan_to_num((np.where(missing, feature.median, values) - feature.centre) / feature.scale)
     # Far values keep their order on a log scale, so that one outlier cannot steer a regression or network.
     near = np.clip(scaled, -_LINEAR_WITHIN, _LINEAR_WITHIN)
-    tamed = near + np.sign(scaled) * np.log1p(np.abs(scaled - near))
-    return np.column_stack([tamed, missing][: feature.width])
+    compressed = near + np.sign(scaled) * np.log1p(np.abs(scaled - near))
+    return np.column_stack([compressed, missing][: feature.width])
 
 
 def _encode_category(feature: Category, column: pl.Series) -> Floats:
-    # A level that was not learnt is the training mix of levels, and so stands for no one of them.
+    # A level that was not learnt is encoded as the average of the training rows' levels.
     patterns = np.vstack([np.eye(feature.width), feature.shares])
     return patterns[feature.codes(column).to_numpy()]
 
 
 def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
-    """rows × columns."""
+    """Returns the feature matrix, rows × columns."""
     matrix = np.empty((table.height, sum(feature.width for feature in features)))
     for feature, span in zip(features, spans(features).values(), strict=True):
         column = table.get_column(feature.name)

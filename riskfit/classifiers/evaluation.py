@@ -1,4 +1,4 @@
-"""What is reported of a classifier."""
+"""The records of a classifier's evaluation and trials."""
 
 from typing import Any, Literal
 

@@ -1,26 +1,31 @@
 """Permutation importance: how much worse the probabilities get when some features are shuffled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import polars as pl
 from pydantic import Field
 
 from riskfit.arrays import Floats, Ints
+from riskfit.classifiers.classifier import Classifier
 from riskfit.classifiers.clusters import standard_error
-from riskfit.classifiers.encoding import Category, Feature
+from riskfit.classifiers.encoding import Category, Feature, encode, spans
+from riskfit.classifiers.labelled_table import class_codes
 from riskfit.classifiers.metrics import row_losses
 from riskfit.classifiers.models import Predictor
-from riskfit.classifiers.splits import Sample
+from riskfit.classifiers.splits import EncodedRows
 from riskfit.records import Record
 
 MAX_ROWS = 2000
-# With no more training rows than this, the held-out rows alone give a ranking that changes with the seed.
+# Up to this many training rows the folds are used too, since the test rows alone give an unstable ranking.
 MAX_FOLD_ROWS = 6000
 _SHUFFLES = 5
 # Each level is given this many more rows with no change, so that a rare one cannot lead by luck.
 _LEVEL_PRIOR_ROWS = 50
+# This limits rows × trees × sets. A caller is waiting, so a larger question uses fewer rows.
+_MAX_TRAVERSALS = 10_000_000
 
 
 class Importance(Record):
@@ -50,9 +55,9 @@ class Shuffle:
 
 
 def shuffles(
-    parts: Sequence[tuple[Predictor, Sample]], column_sets: Sequence[Sequence[int]], seed: int
+    parts: Sequence[tuple[Predictor, EncodedRows]], column_sets: Sequence[Sequence[int]], seed: int
 ) -> Iterator[Shuffle]:
-    """Each part is some rows with a model that never saw them. The columns of a set move together."""
+    """Shuffles each set of columns together. Each part pairs some rows with a model that never saw them."""
     rng = np.random.default_rng(seed)
     matrix = np.vstack([sample.matrix for _, sample in parts])
     labels = np.concatenate([sample.labels for _, sample in parts])
@@ -95,3 +100,27 @@ def direction(feature: Feature, shuffle: Shuffle, classes: list[str], labels: In
     if (feature.centre, feature.scale) == (0, 1) and np.isin(shuffle.before, (0, 1)).all():
         return Direction(label=label, more_likely="present" if net > 0 else "absent")
     return Direction(label=label, more_likely="higher" if net > 0 else "lower")
+
+
+def joint_importances(
+    classifier: Classifier,
+    held_out: pl.DataFrame,
+    clusters: Ints,
+    sets: Mapping[str, Sequence[str]],
+    seed: int,
+) -> dict[str, Importance]:
+    """Gives the importance of each set of features, leaving out any set that the classifier does not use."""
+    recipe = classifier.recipe
+    filled = spans(recipe.features)
+    columns = {
+        key: tuple(sorted(column for name in names for column in filled.get(name, ())))
+        for key, names in sets.items()
+    }
+    distinct = [some for some in dict.fromkeys(columns.values()) if some]
+    count = min(MAX_ROWS, _MAX_TRAVERSALS // max(classifier.trees * len(distinct), 1))
+    places = np.random.default_rng(seed).permutation(held_out.height)[:count]
+    rows = held_out[places]
+    labels = class_codes(rows.get_column(recipe.target), recipe.classes)
+    sample = EncodedRows(encode(recipe.features, rows), labels, clusters[places], len(recipe.classes))
+    found = [each.importance for each in shuffles([(classifier.probabilities, sample)], distinct, seed)]
+    return {key: found[distinct.index(some)] for key, some in columns.items() if some}

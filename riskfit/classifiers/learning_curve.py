@@ -1,15 +1,48 @@
-"""What is reported of an active-learning replay."""
+"""The learning curve of an active-learning replay: where it is measured, and what is reported of it."""
+
+from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from pydantic import Field
 from scipy.special import stdtrit
 
 from riskfit.arrays import Floats
+from riskfit.classifiers.checks import check
 from riskfit.classifiers.evaluation import Limits
-from riskfit.classifiers.replay_plan import Plan
+from riskfit.classifiers.labelled_table import LabelledTable
 from riskfit.classifiers.spec import ActiveLearningSpec, Algorithm, Strategy
+from riskfit.classifiers.splits import Split, split_rows
+from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.records import Record
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: LabelledTable
+    splits: list[Split]
+    pool_rows: int  # of the smallest pool, since splits by group differ in size
+    counts: list[int]
+    findings: list[Finding]
+
+
+def plan_replay(table: pl.DataFrame, spec: ActiveLearningSpec, seed: int) -> Plan:
+    seeds = np.random.default_rng(seed).integers(2**53, size=spec.repeats).tolist()
+    prepared = check(table, spec, seeds[0])
+    splits = [split_rows(prepared.data, spec, each) for each in seeds]
+    pool_rows = min(len(split.training) for split in splits)
+    first = max(round(spec.initial_share * pool_rows), len(prepared.data.classes))
+    last = round(spec.final_share * pool_rows)
+    if last <= first:
+        raise InputError(
+            "nothing_to_label",
+            f"The replay would start with {first:,} labels and end with {last:,}. Raise `final_share` or "
+            "lower `initial_share`.",
+            "/final_share",
+        )
+    counts = np.unique(np.linspace(first, last, spec.rounds + 1).round().astype(int))
+    return Plan(prepared.data, splits, pool_rows, counts.tolist(), prepared.findings)
 
 
 class Average(Limits):
@@ -51,7 +84,7 @@ class LearningCurve(Record):
 
 
 def _averages(scores: Floats, least: float = 0) -> Averages:
-    """`scores` is repeats × metrics."""
+    """Averages an array of repeats × metrics over the repeats."""
     means, sds = scores.mean(axis=0), scores.std(axis=0, ddof=1)
     margins = stdtrit(len(scores) - 1, 0.975) * sds / np.sqrt(len(scores))
     return Averages(

@@ -8,7 +8,7 @@ from riskfit.arrays import Floats, Ints
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:
-    """Zero where there is nothing to divide by, as for the precision of a class that is never chosen."""
+    """Divides, giving zero for a zero denominator, as in the precision of a class that is never chosen."""
     return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=bottom > 0)
 
 
@@ -21,8 +21,8 @@ def row_losses(probabilities: Floats, labels: Ints) -> Floats:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """What a classifier said of some rows, beside the truth."""
+class Predicted:
+    """The true labels of some rows, with their predicted labels and probabilities."""
 
     labels: Ints
     chosen: Ints
@@ -30,19 +30,19 @@ class Answers:
     ranks: list[Ints]  # for each class, the rank of each row's probability, from the highest
 
     @staticmethod
-    def of(labels: Ints, chosen: Ints, probabilities: Floats) -> "Answers":
+    def of(labels: Ints, chosen: Ints, probabilities: Floats) -> "Predicted":
         # Rounded, so that equal rows tie whatever order their sums were taken in.
         ranks = [np.unique(-column.round(12), return_inverse=True)[1] for column in probabilities.T]
-        return Answers(labels, chosen, probabilities, ranks)
+        return Predicted(labels, chosen, probabilities, ranks)
 
     def confusion(self, weights: Floats) -> Floats:
-        """actual × chosen."""
+        """Returns the weighted confusion matrix, actual × predicted."""
         count = len(self.ranks)
         cells = np.bincount(self.labels * count + self.chosen, weights, count**2)
         return cells.astype(np.float64).reshape(count, count)
 
-    def tallies(self, label: int, weights: Floats) -> tuple[Floats, Floats]:
-        """Members of a class and others, at or above each of its probabilities from the highest down."""
+    def cumulative_counts(self, label: int, weights: Floats) -> tuple[Floats, Floats]:
+        """Counts a class's true and false positives at each threshold, from the highest down."""
         member = self.labels == label
         ranks = self.ranks[label]
         return np.cumsum(np.bincount(ranks, weights * member)), np.cumsum(
@@ -57,11 +57,11 @@ def _areas(members: Floats, others: Floats) -> tuple[float, float]:
     return area, gained @ (members / (members + others)) / members[-1]
 
 
-def class_scores(answers: Answers, weights: Floats, beta: float) -> dict[str, Floats]:
-    """Each class against the rest."""
-    confusion = answers.confusion(weights)
+def class_scores(predicted: Predicted, weights: Floats, beta: float) -> dict[str, Floats]:
+    """Scores each class against the rest."""
+    confusion = predicted.confusion(weights)
     hits, chosen, actual = np.diag(confusion), confusion.sum(axis=0), confusion.sum(axis=1)
-    areas = np.array([_areas(*answers.tallies(label, weights)) for label in range(len(hits))])
+    areas = np.array([_areas(*predicted.cumulative_counts(label, weights)) for label in range(len(hits))])
     return {
         "precision": _ratio(hits, chosen),
         "recall": _ratio(hits, actual),
@@ -72,22 +72,22 @@ def class_scores(answers: Answers, weights: Floats, beta: float) -> dict[str, Fl
     }
 
 
-def overall_scores(answers: Answers, weights: Floats, by_class: dict[str, Floats]) -> dict[str, float]:
+def overall_scores(predicted: Predicted, weights: Floats, by_class: dict[str, Floats]) -> dict[str, float]:
     shares = weights / weights.sum()
-    class_shares = np.bincount(answers.labels, shares)
-    squares = np.sum((answers.probabilities - np.eye(len(class_shares))[answers.labels]) ** 2, axis=1)
+    class_shares = np.bincount(predicted.labels, shares)
+    squares = np.sum((predicted.probabilities - np.eye(len(class_shares))[predicted.labels]) ** 2, axis=1)
     averaged = ("precision", "recall", "f1", "f_beta")
     return {
-        "accuracy": np.average(answers.labels == answers.chosen, weights=weights),
+        "accuracy": np.average(predicted.labels == predicted.chosen, weights=weights),
         **{f"macro_{name}": by_class[name].mean() for name in averaged},
         **{f"weighted_{name}": class_shares @ by_class[name] for name in averaged},
         "roc_auc": by_class["roc_auc"].mean(),
         # With two classes, both columns hold the same error, and convention counts it once.
         "brier": shares @ squares / (2 if len(class_shares) == 2 else 1),
-        "log_loss": shares @ row_losses(answers.probabilities, answers.labels),
+        "log_loss": shares @ row_losses(predicted.probabilities, predicted.labels),
     }
 
 
-def plain_scores(answers: Answers, beta: float = 1) -> dict[str, float]:
-    ones = np.ones(len(answers.labels))
-    return overall_scores(answers, ones, class_scores(answers, ones, beta))
+def unweighted_scores(predicted: Predicted, beta: float = 1) -> dict[str, float]:
+    ones = np.ones(len(predicted.labels))
+    return overall_scores(predicted, ones, class_scores(predicted, ones, beta))

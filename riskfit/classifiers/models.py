@@ -5,17 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from riskfit.arrays import Floats
 
-# Walks of rows down trees, taken together: few enough to stay in the processor's cache.
-_WALKS = 32_768
+# This many pairs of a row and a tree are evaluated at once, which fits in the processor's cache.
+_TRAVERSALS = 32_768
 _STEPS_BETWEEN_CHECKS = 4
-
-
-def softmax(scores: Floats) -> Floats:
-    raised = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return raised / raised.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,9 @@ class Network:
             matrix = np.maximum(matrix @ layer[:-1] + layer[-1], 0)
         scores = matrix @ self.layers[-1][:-1] + self.layers[-1][-1]
         # A single output is the log odds of the second of two classes.
-        return softmax(np.column_stack([np.zeros(len(scores)), scores]) if scores.shape[1] == 1 else scores)
+        if scores.shape[1] == 1:
+            scores = np.column_stack([np.zeros(len(scores)), scores])
+        return softmax(scores, axis=1)
 
 
 @dataclass(frozen=True)
@@ -46,16 +44,16 @@ class Forest:
         # scikit-learn chooses its thresholds between single-precision values.
         single = matrix.astype(np.float32, order="C")
         total = np.zeros((len(matrix), self.shares.shape[1]))
-        for start in range(0, len(matrix), _WALKS):
-            rows = single[start : start + _WALKS]
-            trees = _WALKS // len(rows)
+        for start in range(0, len(matrix), _TRAVERSALS):
+            rows = single[start : start + _TRAVERSALS]
+            trees = _TRAVERSALS // len(rows)
             for first in range(0, len(self.roots), trees):
                 leaves = self._leaves(rows, self.roots[first : first + trees])
-                total[start : start + _WALKS] += self.shares.take(leaves, axis=0).sum(axis=0)
+                total[start : start + _TRAVERSALS] += self.shares.take(leaves, axis=0).sum(axis=0)
         return total / len(self.roots)
 
     def _leaves(self, rows: NDArray[np.float32], roots: NDArray[np.int32]) -> NDArray[np.int32]:
-        """trees × rows."""
+        """Finds the leaf that each row reaches in each tree, trees × rows."""
         cells, children = rows.ravel(), self.children.ravel()
         nodes = np.repeat(roots, len(rows))
         row_starts = np.tile(np.arange(len(rows)) * rows.shape[1], len(roots))
@@ -71,5 +69,7 @@ class Forest:
 
 
 Model = Network | Forest
-# From rows × columns to the probabilities, rows × classes.
+# A predictor takes a feature matrix and gives the class probabilities, rows × classes.
 Predictor = Callable[[Floats], Floats]
+# Long work calls this often, and it raises when the job must stop.
+Callback = Callable[[], None]

@@ -1,17 +1,33 @@
-"""The unlabelled rows that a classifier would learn most from."""
+"""Uncertainty sampling: the unlabelled rows that a classifier would learn most from."""
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.arrays import Ints
+from riskfit.arrays import Floats, Ints
 from riskfit.classifiers.classifier import Classifier
-from riskfit.classifiers.new_rows import check_rows, class_probabilities, row_findings
-from riskfit.classifiers.predictions import ClassPrediction, labelled_rows
+from riskfit.classifiers.predictions import (
+    ClassPrediction,
+    check_rows,
+    class_probabilities,
+    labelled_rows,
+    row_findings,
+)
 from riskfit.classifiers.spec import Strategy
-from riskfit.classifiers.uncertainty import least_sure, uncertainty
 from riskfit.findings import Finding
 from riskfit.records import Record, Request
+
+
+def uncertainty(probabilities: Floats, strategy: Strategy) -> Floats:
+    """Scores each row's uncertainty. With two classes, all three strategies give the same order."""
+    if strategy == "entropy":
+        return -np.sum(probabilities * np.log(np.maximum(probabilities, 1e-300)), axis=1)
+    ordered = np.sort(probabilities, axis=1)
+    return 1 - ordered[:, -1] + (ordered[:, -2] if strategy == "margin" else 0)
+
+
+def most_uncertain(scores: Floats, count: int) -> Ints:
+    return np.argsort(-scores.round(12), kind="stable")[:count]
 
 
 class QueryOptions(Request):
@@ -49,14 +65,14 @@ def _unlabelled(table: pl.DataFrame, target: str) -> tuple[Ints, list[Finding]]:
 
 
 def rank_queries(classifier: Classifier, table: pl.DataFrame, options: QueryOptions) -> Queries:
-    """A new level is no error here: rows unlike the training rows are among those worth labelling."""
+    """Ranks the unlabelled rows. New levels are accepted, since unfamiliar rows are worth labelling."""
     recipe = classifier.recipe
     check_rows(recipe, table, options.keep)
     rows, findings = _unlabelled(table, recipe.target)
     candidates = table[rows]
     probabilities = class_probabilities(classifier, candidates)
     scores = uncertainty(probabilities, options.strategy)
-    best = least_sure(scores, options.count)
+    best = most_uncertain(scores, options.count)
     predictions = labelled_rows(recipe, probabilities[best], candidates[best], options.keep)
     return Queries(
         strategy=options.strategy,

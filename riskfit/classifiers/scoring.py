@@ -1,12 +1,12 @@
 """Held-out scores with their intervals, their curves and the baseline."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from riskfit.arrays import Bools, Floats, Ints
-from riskfit.classifiers.clusters import cluster_totals
+from riskfit.classifiers.clusters import cluster_totals, standard_error
 from riskfit.classifiers.evaluation import (
     Baseline,
     CalibrationBin,
@@ -14,12 +14,15 @@ from riskfit.classifiers.evaluation import (
     ClassReport,
     ClassScores,
     Curves,
+    Evaluation,
     Limits,
     LossCurves,
     PrecisionRecallCurve,
     RocCurve,
 )
-from riskfit.classifiers.metrics import Answers, class_scores, overall_scores, plain_scores
+from riskfit.classifiers.metrics import Predicted, class_scores, overall_scores, unweighted_scores
+from riskfit.classifiers.models import Callback
+from riskfit.findings import Finding
 
 _RESAMPLES = 500
 _CURVE_POINTS = 500
@@ -53,9 +56,9 @@ def _limits(resampled: list[float], at_least: Limits | None) -> Limits:
     return Limits(lower=min(lower, at_least.lower), upper=max(upper, at_least.upper))
 
 
-def _by_class(answers: Answers, classes: list[str], beta: float) -> list[dict[str, Any]]:
-    scores = class_scores(answers, np.ones(len(answers.labels)), beta)
-    support = np.bincount(answers.labels)
+def _by_class(predicted: Predicted, classes: list[str], beta: float) -> list[dict[str, Any]]:
+    scores = class_scores(predicted, np.ones(len(predicted.labels)), beta)
+    support = np.bincount(predicted.labels)
     return [
         {"label": label, "support": support[place], **{name: scores[name][place] for name in scores}}
         for place, label in enumerate(classes)
@@ -63,26 +66,27 @@ def _by_class(answers: Answers, classes: list[str], beta: float) -> list[dict[st
 
 
 def bootstrap(
-    answers: Answers, classes: list[str], units: Ints, beta: float, seed: int, tick: Callable[[], None]
+    predicted: Predicted, classes: list[str], clusters: Ints, beta: float, seed: int, callback: Callback
 ) -> tuple[dict[str, Limits], list[ClassReport]]:
-    """Rubin's Bayesian bootstrap over `units` (rows or groups), in which a rare class never drops out.
+    """Gives intervals by Rubin's Bayesian bootstrap over clusters, in which a rare class never drops out.
 
     No resampling of five hits in five can show a miss, so a share's interval is at least Wilson's.
     """
     rng = np.random.default_rng(seed)
+    clusters = np.unique(clusters, return_inverse=True)[1]
     overall, by_class = [], []
     for _ in range(_RESAMPLES):
-        tick()
-        weights = rng.exponential(size=units.max() + 1)[units]
-        by_class.append(class_scores(answers, weights, beta))
-        overall.append(overall_scores(answers, weights, by_class[-1]))
-    hits = answers.labels == answers.chosen
-    floors = {"accuracy": share_limits(hits, units)}
+        callback()
+        weights = rng.exponential(size=clusters.max() + 1)[clusters]
+        by_class.append(class_scores(predicted, weights, beta))
+        overall.append(overall_scores(predicted, weights, by_class[-1]))
+    hits = predicted.labels == predicted.chosen
+    floors = {"accuracy": share_limits(hits, clusters)}
     intervals = {name: _limits([one[name] for one in overall], floors.get(name)) for name in overall[0]}
     reports = []
-    for place, scores in enumerate(_by_class(answers, classes, beta)):
-        among = {"precision": answers.chosen == place, "recall": answers.labels == place}
-        floors = {name: share_limits(hits[rows], units[rows]) for name, rows in among.items()}
+    for place, scores in enumerate(_by_class(predicted, classes, beta)):
+        among = {"precision": predicted.chosen == place, "recall": predicted.labels == place}
+        floors = {name: share_limits(hits[rows], clusters[rows]) for name, rows in among.items()}
         limits = {
             name: _limits([one[name][place] for one in by_class], floors.get(name)) for name in by_class[0]
         }
@@ -94,13 +98,13 @@ def baseline(training_labels: Ints, test_labels: Ints, classes: list[str], beta:
     shares = np.bincount(training_labels) / len(training_labels)
     commonest = int(np.argmax(shares))
     count = len(test_labels)
-    answers = Answers.of(test_labels, np.full(count, commonest), np.tile(shares, (count, 1)))
-    by_class = [ClassScores(**scores) for scores in _by_class(answers, classes, beta)]
-    return Baseline(label=classes[commonest], classes=by_class, **plain_scores(answers, beta))
+    predicted = Predicted.of(test_labels, np.full(count, commonest), np.tile(shares, (count, 1)))
+    by_class = [ClassScores(**scores) for scores in _by_class(predicted, classes, beta)]
+    return Baseline(label=classes[commonest], classes=by_class, **unweighted_scores(predicted, beta))
 
 
 def _calibration_curve(label: str, predicted: Floats, member: Bools, clusters: Ints) -> CalibrationCurve:
-    """Bins of about equal numbers of rows, with equal probabilities kept together."""
+    """Bins the rows by probability, in about equal numbers and with ties kept together."""
     count = int(np.clip(len(predicted) // 20, 2, _CALIBRATION_BINS))
     places = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
     bins = [
@@ -115,13 +119,13 @@ def _calibration_curve(label: str, predicted: Floats, member: Bools, clusters: I
     return CalibrationCurve(label=label, bins=bins)
 
 
-def curves(answers: Answers, classes: list[str], clusters: Ints, loss: LossCurves | None) -> Curves:
+def curves(predicted: Predicted, classes: list[str], clusters: Ints, loss: LossCurves | None) -> Curves:
     roc, precision_recall, calibration = [], [], []
     for place, label in enumerate(classes):
-        predicted = answers.probabilities[:, place].round(12)
-        members, others = answers.tallies(place, np.ones(len(predicted)))
+        chances = predicted.probabilities[:, place].round(12)
+        members, others = predicted.cumulative_counts(place, np.ones(len(chances)))
         kept = np.unique(np.linspace(0, len(members) - 1, _CURVE_POINTS).round().astype(int))
-        members, others, thresholds = members[kept], others[kept], np.unique(predicted)[::-1][kept].tolist()
+        members, others, thresholds = members[kept], others[kept], np.unique(chances)[::-1][kept].tolist()
         recall = (members / members[-1]).tolist()
         roc.append(
             RocCurve(
@@ -135,5 +139,53 @@ def curves(answers: Answers, classes: list[str], clusters: Ints, loss: LossCurve
         precision_recall.append(
             PrecisionRecallCurve(label=label, threshold=thresholds, precision=precision, recall=recall)
         )
-        calibration.append(_calibration_curve(label, predicted, answers.labels == place, clusters))
+        calibration.append(_calibration_curve(label, chances, predicted.labels == place, clusters))
     return Curves(roc=roc, precision_recall=precision_recall, calibration=calibration, loss=loss)
+
+
+def _calibration_findings(predicted: Predicted, clusters: Ints, classes: list[str]) -> Iterator[Finding]:
+    expected, observed = predicted.probabilities.sum(axis=0), np.bincount(predicted.labels)
+    spread = np.sqrt(np.sum(predicted.probabilities * (1 - predicted.probabilities), axis=0))
+    errors = np.eye(len(classes))[predicted.labels] - predicted.probabilities
+    spread = np.maximum(spread, [len(each) * standard_error(each, clusters) for each in errors.T])
+    is_off = np.abs(observed - expected) > np.maximum(3.5 * spread, 0.1 * expected)
+    if is_off.any():
+        place = min(np.flatnonzero(is_off), key=lambda off: observed[off])
+        yield Finding(
+            code="miscalibrated",
+            severity="warning",
+            detail=f"The probabilities lead one to expect {expected[place]:,.0f} held-out rows of class "
+            f"'{classes[place]}', and there are {observed[place]:,}.",
+            advice="The held-out rows differ from the training rows. Use the probabilities to rank cases, "
+            "and do not read them as rates.",
+        )
+
+
+def score_findings(evaluation: Evaluation, predicted: Predicted, clusters: Ints) -> Iterator[Finding]:
+    has_skill = evaluation.intervals["roc_auc"].lower > 0.5
+    if not has_skill:
+        yield Finding(
+            code="no_skill",
+            severity="warning",
+            detail=f"On held-out rows the classifier is not clearly better than guessing: its AUC is "
+            f"{evaluation.roc_auc:.2f}, and guessing scores 0.50.",
+            advice="Do not act on its labels or importances. Try other features or more rows.",
+        )
+    if has_skill and evaluation.accuracy < evaluation.baseline.accuracy:
+        yield Finding(
+            code="accuracy_below_baseline",
+            severity="info",
+            detail=f"Always answering '{evaluation.baseline.label}' is right more often "
+            f"({evaluation.baseline.accuracy:.1%} against {evaluation.accuracy:.1%}), but finds no case "
+            "of any other class.",
+            advice="Compare macro F1 and recall. If only accuracy matters, use `decision: most_probable`.",
+        )
+    if evaluation.roc_auc > 0.995 and all(finding.severity != "critical" for finding in evaluation.findings):
+        yield Finding(
+            code="near_perfect",
+            severity="warning",
+            detail=f"An AUC of {evaluation.roc_auc:.3f} is rare for real outcomes. Several features together "
+            "may give the target away.",
+            advice="Check that the features at the top of `importances` are known before the outcome.",
+        )
+    yield from _calibration_findings(predicted, clusters, evaluation.confusion.labels)

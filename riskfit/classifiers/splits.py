@@ -6,7 +6,7 @@ import numpy as np
 
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.classifiers.encoding import Feature, encode, learn_features
-from riskfit.classifiers.problem import Problem
+from riskfit.classifiers.labelled_table import LabelledTable
 from riskfit.classifiers.spec import LabelledSpec
 from riskfit.design.wording import listed
 from riskfit.errors import InputError
@@ -24,7 +24,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Sample:
+class EncodedRows:
     """Encoded rows with their labels."""
 
     matrix: Floats
@@ -32,12 +32,12 @@ class Sample:
     clusters: Ints
     class_count: int
 
-    def take(self, rows: Ints | Bools) -> "Sample":
-        return Sample(self.matrix[rows], self.labels[rows], self.clusters[rows], self.class_count)
+    def take(self, rows: Ints | Bools) -> "EncodedRows":
+        return EncodedRows(self.matrix[rows], self.labels[rows], self.clusters[rows], self.class_count)
 
 
 def _shuffled_strata(labels: Ints, groups: Ints, rng: np.random.Generator) -> list[Ints]:
-    """The groups in random order, each listed under the rarest class that it holds."""
+    """Puts each group in the stratum of its rarest class, and shuffles each stratum."""
     rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
     rarest = np.full(groups.max() + 1, len(rarity))
     np.minimum.at(rarest, groups, rarity[labels])
@@ -46,7 +46,7 @@ def _shuffled_strata(labels: Ints, groups: Ints, rng: np.random.Generator) -> li
 
 
 def _nearest_cut(sizes: Ints, share: float) -> int:
-    """How many of the leading groups come nearest to a share of the rows: at least one."""
+    """Counts the leading groups, at least one, whose rows come nearest to the given share."""
     return int(np.argmin(np.abs(np.cumsum(sizes) - share * sizes.sum()))) + 1
 
 
@@ -63,7 +63,7 @@ def _hold_out_latest(times: Ints, share: float) -> Bools:
     return times > times.max() - _nearest_cut(np.bincount(times)[::-1], share)
 
 
-def deal_folds(labels: Ints, groups: Ints, rng: np.random.Generator, count: int = FOLDS) -> Ints:
+def assign_folds(labels: Ints, groups: Ints, rng: np.random.Generator, count: int = FOLDS) -> Ints:
     order = np.concatenate(_shuffled_strata(labels, groups, rng))
     folds = np.zeros(groups.max() + 1, dtype=np.int64)
     folds[order] = np.arange(len(order)) % count
@@ -71,36 +71,36 @@ def deal_folds(labels: Ints, groups: Ints, rng: np.random.Generator, count: int 
 
 
 def _time_folds(labels: Ints, times: Ints, clusters: Ints, rng: np.random.Generator) -> Ints:
-    """Runs of time where each class recurs, so that a row's neighbours do not vouch for it."""
+    """Makes the folds consecutive runs of time, unless that would leave a class in a single fold."""
     sizes = np.bincount(times)
     runs = ((np.cumsum(sizes) - sizes / 2) * FOLDS // len(times)).astype(np.int64)[times]
     if class_in_one_fold(labels, runs) is None:
         return runs
-    return deal_folds(labels, clusters, rng)
+    return assign_folds(labels, clusters, rng)
 
 
 def class_in_one_fold(labels: Ints, folds: Ints) -> int | None:
     return next((int(label) for label in np.unique(labels) if np.ptp(folds[labels == label]) == 0), None)
 
 
-def _too_rare(problem: Problem, spec: LabelledSpec, label: int, reason: str) -> InputError:
+def _too_rare(data: LabelledTable, spec: LabelledSpec, label: int, reason: str) -> InputError:
     other = "choose another `split_by`" if spec.split_by else "change `test_share`"
-    if problem.clusters.columns and not spec.split_by:
-        reason += f" (rows that match in {listed(problem.clusters.columns)} stay together)"
+    if data.clusters.columns and not spec.split_by:
+        reason += f" (rows that match in {listed(data.clusters.columns)} stay together)"
         other = "change `test_share` or `clusters`"
-    elif problem.clusters.count < len(problem.labels) and not spec.split_by:
+    elif data.clusters.count < len(data.labels) and not spec.split_by:
         reason += " (exact copies of a row stay together)"
     return InputError(
         "class_too_rare",
-        f"Class '{problem.classes[label]}' of '{spec.target}' is too rare to split: {reason}. "
+        f"Class '{data.classes[label]}' of '{spec.target}' is too rare to split: {reason}. "
         f"Merge it with another class, add rows or {other}.",
         "/target",
     )
 
 
-def _check_sides(problem: Problem, spec: LabelledSpec, held: Bools) -> None:
-    totals = np.bincount(problem.labels)
-    tested = np.bincount(problem.labels[held], minlength=len(totals))
+def _check_sides(data: LabelledTable, spec: LabelledSpec, held: Bools) -> None:
+    totals = np.bincount(data.labels)
+    tested = np.bincount(data.labels[held], minlength=len(totals))
     for label in np.argsort(totals):
         trained = totals[label] - tested[label]
         if tested[label] < MIN_TEST_ROWS or trained < MIN_TRAINING_ROWS:
@@ -108,29 +108,29 @@ def _check_sides(problem: Problem, spec: LabelledSpec, held: Bools) -> None:
                 f"of its {totals[label]:,} rows, training would get {trained:,} and testing "
                 f"{tested[label]:,}, where they need {MIN_TRAINING_ROWS} and {MIN_TEST_ROWS}"
             )
-            raise _too_rare(problem, spec, label, reason)
+            raise _too_rare(data, spec, label, reason)
 
 
-def split_rows(problem: Problem, spec: LabelledSpec, seed: int) -> Split:
+def split_rows(data: LabelledTable, spec: LabelledSpec, seed: int) -> Split:
     rng = np.random.default_rng(seed)
-    labels, clusters, times = problem.labels, problem.clusters.codes, problem.times
+    labels, clusters, times = data.labels, data.clusters.codes, data.times
     if times is None:
         held = _hold_out_groups(labels, clusters, spec.test_share, rng)
     else:
         held = _hold_out_latest(times, spec.test_share)
-    _check_sides(problem, spec, held)
+    _check_sides(data, spec, held)
     if times is None:
-        folds = deal_folds(labels[~held], clusters[~held], rng)
+        folds = assign_folds(labels[~held], clusters[~held], rng)
     else:
         folds = _time_folds(labels[~held], times[~held], clusters[~held], rng)
     if (label := class_in_one_fold(labels[~held], folds)) is not None:
-        units = "groups" if problem.clusters.columns else "distinct rows"
-        raise _too_rare(problem, spec, label, f"it occurs in too few {units}")
+        noun = "groups" if data.clusters.columns else "distinct rows"
+        raise _too_rare(data, spec, label, f"it occurs in too few {noun}")
     return Split(np.flatnonzero(~held), np.flatnonzero(held), folds)
 
 
-def learn_encoding(problem: Problem, spec: LabelledSpec, split: Split) -> list[Feature]:
-    training = problem.features[split.training]
+def learn_encoding(data: LabelledTable, spec: LabelledSpec, split: Split) -> list[Feature]:
+    training = data.features[split.training]
     features = learn_features(training, spec.categorical)
     if not any(feature.width and training.get_column(feature.name).n_unique() > 1 for feature in features):
         raise InputError(
@@ -142,10 +142,10 @@ def learn_encoding(problem: Problem, spec: LabelledSpec, split: Split) -> list[F
     return features
 
 
-def encoded(problem: Problem, features: list[Feature], rows: Ints) -> Sample:
-    return Sample(
-        encode(features, problem.features[rows]),
-        problem.labels[rows],
-        problem.clusters.codes[rows],
-        len(problem.classes),
+def encoded(data: LabelledTable, features: list[Feature], rows: Ints) -> EncodedRows:
+    return EncodedRows(
+        encode(features, data.features[rows]),
+        data.labels[rows],
+        data.clusters.codes[rows],
+        len(data.classes),
     )

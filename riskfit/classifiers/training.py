@@ -8,18 +8,16 @@ import polars as pl
 
 from riskfit.arrays import Floats
 from riskfit.classifiers import importance, scoring
-from riskfit.classifiers.calibration import fit_calibration
-from riskfit.classifiers.cautions import score_findings
-from riskfit.classifiers.checks import Checked, check
+from riskfit.classifiers.calibration import decide, fit_calibration, tune_weights
+from riskfit.classifiers.checks import Prepared, check
 from riskfit.classifiers.classifier import Classifier, Recipe, dump_classifier
-from riskfit.classifiers.decision import decide, tune_weights
 from riskfit.classifiers.encoding import spans
 from riskfit.classifiers.evaluation import Confusion, Evaluation, FeatureImportance, SplitReport
-from riskfit.classifiers.metrics import Answers, plain_scores
+from riskfit.classifiers.metrics import Predicted, unweighted_scores
 from riskfit.classifiers.models import Predictor
 from riskfit.classifiers.selection import Selection, blended, select
 from riskfit.classifiers.spec import ClassifierSpec
-from riskfit.classifiers.splits import Sample, encoded
+from riskfit.classifiers.splits import EncodedRows, encoded
 from riskfit.jobs import Result, Task
 
 
@@ -28,14 +26,14 @@ class _Trained:
     classifier: Classifier
     selection: Selection
     probabilities: Predictor  # as the classifier's own, but quicker
-    folds: list[tuple[Predictor, Sample]]  # each with the blend that was trained without it
+    folds: list[tuple[Predictor, EncodedRows]]  # each with the blend that was trained without it
 
 
-def _train(task: Task[ClassifierSpec], checked: Checked, seed: int) -> _Trained:
-    spec, problem = task.spec, checked.problem
-    sample = encoded(problem, checked.features, checked.split.training)
+def _train(task: Task[ClassifierSpec], prepared: Prepared, seed: int) -> _Trained:
+    spec, data = task.spec, prepared.data
+    sample = encoded(data, prepared.features, prepared.split.training)
     selection = select(
-        sample, checked.split.folds, spec, seed, lambda stage, done: task.progress(stage, 0.7 * done)
+        sample, prepared.split.folds, spec, seed, lambda stage, done: task.progress(stage, 0.7 * done)
     )
     out_of_fold = blended(selection.members)
     calibration = fit_calibration(out_of_fold, sample.labels)
@@ -44,33 +42,33 @@ def _train(task: Task[ClassifierSpec], checked: Checked, seed: int) -> _Trained:
         weights = tune_weights(calibration.apply(out_of_fold), spec.beta)
     recipe = Recipe(
         target=spec.target,
-        classes=problem.classes,
-        inputs=checked.inputs,
-        features=checked.features,
+        classes=data.classes,
+        inputs=prepared.inputs,
+        features=prepared.features,
         calibration=calibration,
         decision_weights=weights.tolist(),
-        findings=checked.findings,
+        findings=prepared.findings,
     )
-    parts = [member.finish(partial(task.progress, "training", 0.7)) for member in selection.members]
+    parts = [member.refit(partial(task.progress, "training", 0.7)) for member in selection.members]
     members = [(1 / len(parts) / len(part.models), model) for part in parts for model in part.models]
 
     def blend(predictors: list[Predictor], matrix: Floats) -> Floats:
         task.progress("evaluating", 0.85)
         return calibration.apply(np.mean([predict(matrix) for predict in predictors], axis=0))
 
-    folds: list[tuple[Predictor, Sample]] = [
+    folds: list[tuple[Predictor, EncodedRows]] = [
         (
             partial(blend, [member.fold_predictors[place] for member in selection.members]),
-            sample.take(checked.split.folds == fold),
+            sample.take(prepared.split.folds == fold),
         )
-        for place, fold in enumerate(np.unique(checked.split.folds))
+        for place, fold in enumerate(np.unique(prepared.split.folds))
         if len(sample.labels) <= importance.MAX_FOLD_ROWS
     ]
     final = partial(blend, [part.probabilities for part in parts])
     return _Trained(Classifier(recipe, members), selection, final, folds)
 
 
-def _importances(trained: _Trained, test: Sample, seed: int) -> list[FeatureImportance]:
+def _importances(trained: _Trained, test: EncodedRows, seed: int) -> list[FeatureImportance]:
     recipe = trained.classifier.recipe
     some = test.take(np.random.default_rng(seed).permutation(len(test.labels))[: importance.MAX_ROWS])
     parts = [(trained.probabilities, some), *trained.folds]
@@ -87,52 +85,50 @@ def _importances(trained: _Trained, test: Sample, seed: int) -> list[FeatureImpo
     return sorted(named, key=lambda one: -one.importance)
 
 
-def _evaluate(task: Task[ClassifierSpec], checked: Checked, trained: _Trained, seed: int) -> Evaluation:
-    spec, problem, split = task.spec, checked.problem, checked.split
-    test = encoded(problem, checked.features, split.test)
+def _evaluate(task: Task[ClassifierSpec], prepared: Prepared, trained: _Trained, seed: int) -> Evaluation:
+    spec, data, split = task.spec, prepared.data, prepared.split
+    test = encoded(data, prepared.features, split.test)
     weights = trained.classifier.recipe.decision_weights
     probabilities = trained.probabilities(test.matrix)
-    answers = Answers.of(test.labels, decide(probabilities, np.array(weights)), probabilities)
-    units, columns = test.clusters, problem.clusters.columns
-    tick = partial(task.progress, "evaluating", 0.85)
-    intervals, classes = scoring.bootstrap(
-        answers, problem.classes, np.unique(units, return_inverse=True)[1], spec.beta, seed, tick
-    )
+    predicted = Predicted.of(test.labels, decide(probabilities, np.array(weights)), probabilities)
+    clusters, columns = test.clusters, data.clusters.columns
+    callback = partial(task.progress, "evaluating", 0.85)
+    intervals, classes = scoring.bootstrap(predicted, data.classes, clusters, spec.beta, seed, callback)
     evaluation = Evaluation(
-        **plain_scores(answers, spec.beta),
+        **unweighted_scores(predicted, spec.beta),
         beta=spec.beta,
         intervals=intervals,
-        baseline=scoring.baseline(problem.labels[split.training], test.labels, problem.classes, spec.beta),
+        baseline=scoring.baseline(data.labels[split.training], test.labels, data.classes, spec.beta),
         classes=classes,
-        confusion=Confusion(labels=problem.classes, matrix=answers.confusion(np.ones(len(units))).tolist()),
-        curves=scoring.curves(answers, problem.classes, units, trained.selection.loss_curves),
+        confusion=Confusion(labels=data.classes, matrix=predicted.confusion(np.ones(len(clusters))).tolist()),
+        curves=scoring.curves(predicted, data.classes, clusters, trained.selection.loss_curves),
         importances=_importances(trained, test, seed),
         split=SplitReport(
-            method="time" if problem.times is not None else "group" if columns else "stratified",
+            method="time" if data.times is not None else "group" if columns else "stratified",
             training_rows=len(split.training),
             test_rows=len(split.test),
             cluster_columns=columns,
-            test_clusters=len(np.unique(units)) if columns else None,
+            test_clusters=len(np.unique(clusters)) if columns else None,
         ),
         members=[trial for trial in trained.selection.trials.data if trial.chosen],
-        decision_weights=dict(zip(problem.classes, weights, strict=True)),
-        findings=checked.findings,
+        decision_weights=dict(zip(data.classes, weights, strict=True)),
+        findings=prepared.findings,
     )
     return evaluation.model_copy(
-        update={"findings": [*checked.findings, *score_findings(evaluation, answers, units)]}
+        update={"findings": [*prepared.findings, *scoring.score_findings(evaluation, predicted, clusters)]}
     )
 
 
 def train_and_evaluate(task: Task[ClassifierSpec]) -> Result:
-    checked = check(task.table, task.spec, task.sampler.seed)
+    prepared = check(task.table, task.spec, task.sampler.seed)
     # scikit-learn and Optuna take seeds of 32 bits, and a job's may be longer.
     seed = int(np.random.default_rng([task.sampler.seed, 1]).integers(2**31))
-    trained = _train(task, checked, seed)
-    evaluation = _evaluate(task, checked, trained, seed)
+    trained = _train(task, prepared, seed)
+    evaluation = _evaluate(task, prepared, trained, seed)
     recipe = trained.classifier.recipe.model_copy(update={"findings": evaluation.findings})
     document, frames = dump_classifier(replace(trained.classifier, recipe=recipe))
-    problem, test = checked.problem, checked.split.test
-    held_out = pl.DataFrame({"row": problem.rows[test], "cluster": problem.clusters.codes[test]})
+    data, test = prepared.data, prepared.split.test
+    held_out = pl.DataFrame({"row": data.rows[test], "cluster": data.clusters.codes[test]})
     return Result(
         documents={
             "classifier": document,

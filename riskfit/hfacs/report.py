@@ -9,20 +9,18 @@ from pydantic import Field
 
 from riskfit.arrays import Bools
 from riskfit.classifiers.classifier import load_classifier
-from riskfit.classifiers.columns import as_labels, label_of, levels_of
-from riskfit.classifiers.importance import Importance
-from riskfit.classifiers.joint_importance import joint_importances
+from riskfit.classifiers.columns import as_labels, first_row, label_of, levels_of
+from riskfit.classifiers.importance import Importance, joint_importances
 from riskfit.errors import InputError, suggestion
 from riskfit.estimates import Estimate, Interval
 from riskfit.findings import Finding
-from riskfit.hfacs.mapping import as_flags, cited, columns_by_node
-from riskfit.hfacs.taxonomy import lineages, taxonomy
+from riskfit.hfacs.taxonomy import columns_by_node, node_paths, taxonomy
 from riskfit.jobs import Stored
-from riskfit.proportions import BetaPrior, ProportionQuestion, proportion
+from riskfit.proportions import beta_estimate
 from riskfit.records import Record
 from riskfit.roles import named_column
 
-_JEFFREYS = BetaPrior(alpha=0.5, beta=0.5)
+_YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n")
 
 Label = str | bool | int | float
 Names = Annotated[list[str], Field(min_length=1, max_length=20)]
@@ -65,6 +63,28 @@ class HfacsReport(Record):
     findings: list[Finding]
 
 
+def as_flags(column: pl.Series) -> pl.Series:
+    """Reads a column as booleans, with null for a value that is missing or is neither yes nor no."""
+    meanings = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+    return (
+        as_labels(column).str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Boolean)
+    )
+
+
+def cited(column: pl.Series) -> Bools:
+    """Says which rows cite a factor. An empty cell does not cite it."""
+    flags = as_flags(column)
+    if (unreadable := flags.is_null() & column.is_not_null()).any():
+        row = first_row(unreadable)
+        raise InputError(
+            "not_a_flag",
+            f"Column '{column.name}' must say if a factor was present (1 or 0, true or false, yes or no), "
+            f"but row {row} has '{str(column[row - 1])[:80]}'. Derive a flag from it first.",
+            "/mapping",
+        )
+    return flags.fill_null(False).to_numpy()
+
+
 def _events(outcome: pl.Series, given: Label | list[Label] | None) -> list[str]:
     levels = levels_of(outcome)
     if given is None:
@@ -84,16 +104,8 @@ def _events(outcome: pl.Series, given: Label | list[Label] | None) -> list[str]:
 
 
 def _share(fatal: Bools, asked: Interval) -> Estimate | None:
-    if not len(fatal):
-        return None
-    question = ProportionQuestion(
-        events=int(fatal.sum()),
-        trials=len(fatal),
-        prior=_JEFFREYS,
-        level=asked.level,
-        interval=asked.interval,
-    )
-    return proportion(question).estimate
+    """The Beta posterior under the Jeffreys prior."""
+    return beta_estimate(fatal.sum() + 0.5, (~fatal).sum() + 0.5, asked) if len(fatal) else None
 
 
 def _findings(outcome: pl.Series, factors: list[pl.Series]) -> Iterator[Finding]:
@@ -124,8 +136,8 @@ def _findings(outcome: pl.Series, factors: list[pl.Series]) -> Iterator[Finding]
 def hfacs_report(
     table: pl.DataFrame, question: HfacsQuestion, stored: Stored | None = None, seed: int = 0
 ) -> HfacsReport:
-    """`stored` is the result of a classifier trained on `table`."""
-    classifier = stored and load_classifier(stored)
+    """Reports on each mapped factor, with its importance if `stored` is a classifier trained on `table`."""
+    classifier = load_classifier(stored) if stored else None
     outcome = named_column(table, question.outcome, "/outcome")
     events = _events(outcome, question.event)
     known = outcome.is_not_null().to_numpy()
@@ -146,7 +158,7 @@ def hfacs_report(
         clusters = held_out.get_column("cluster", default=held_out["row"]).to_numpy()
         importances = joint_importances(classifier, table[held_out["row"]], clusters, columns, seed)
     factors: dict[str, list[Factor]] = {"level": [], "group": [], "category": []}
-    for path in lineages(taxonomy().data):
+    for path in node_paths(taxonomy().data):
         if (node := path[-1]).id not in columns:
             continue
         present = np.any([flags[column] for column in columns[node.id]], axis=0)

@@ -1,7 +1,7 @@
 """Replaying pool-based active learning on a labelled table."""
 
-from riskfit.classifiers.problem import check_parameters, resolve_split
-from riskfit.classifiers.replay_plan import plan_replay
+from riskfit.classifiers.labelled_table import check_parameters, resolve_split
+from riskfit.classifiers.learning_curve import plan_replay
 from riskfit.classifiers.spec import ActiveLearningSpec
 from riskfit.jobs import Kind, Resolved, Result, Task
 

@@ -1,8 +1,8 @@
 """Predicting a class from flags, numbers and categories."""
 
 from riskfit.classifiers.checks import check
+from riskfit.classifiers.labelled_table import check_parameters, resolve_split
 from riskfit.classifiers.predictions import ClassPredictions, predict
-from riskfit.classifiers.problem import check_parameters, resolve_split
 from riskfit.classifiers.spec import ClassifierSpec
 from riskfit.jobs import Kind, Resolved, Result, Task
 
@@ -10,8 +10,8 @@ from riskfit.jobs import Kind, Resolved, Result, Task
 def resolve(task: Task[ClassifierSpec]) -> Resolved[ClassifierSpec]:
     check_parameters(task.spec, task.spec.algorithms)
     spec = resolve_split(task.table, task.spec)
-    checked = check(task.table, spec, task.sampler.seed)
-    return Resolved(spec, inputs=checked.inputs, findings=checked.findings)
+    prepared = check(task.table, spec, task.sampler.seed)
+    return Resolved(spec, inputs=prepared.inputs, findings=prepared.findings)
 
 
 def run(task: Task[ClassifierSpec]) -> Result:

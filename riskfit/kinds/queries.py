@@ -5,7 +5,7 @@ from typing import Literal
 import polars as pl
 
 from riskfit.classifiers.classifier import Classifier, load_classifier
-from riskfit.classifiers.new_rows import check_rows
+from riskfit.classifiers.predictions import check_rows
 from riskfit.classifiers.queries import Queries, QueryOptions, rank_queries
 from riskfit.errors import InputError
 from riskfit.jobs import Parent

@@ -51,7 +51,7 @@ def _by_class(
         for each, name in zip(shown, names, strict=True)
         for step, (x, y) in enumerate(zip(*curves[each.label], strict=True))
     ]
-    notes = [f"These are the {len(shown)} commonest classes."] * (len(shown) < len(found.classes))
+    notes = [f"These are the {len(shown)} commonest classes."] if len(shown) < len(found.classes) else []
     return c.rows(data), c.colour_by("class", c.cycled(names)), notes
 
 

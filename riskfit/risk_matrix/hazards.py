@@ -8,16 +8,17 @@ from pydantic import Field, field_validator, model_validator
 from riskfit.classifiers.columns import label_of
 from riskfit.estimates import Interval
 from riskfit.records import Request
-from riskfit.risk_matrix.matrix import PROBABILITIES, SEVERITIES
 
 MAX_HAZARDS = 200
+PROBABILITIES = {1: "extremely improbable", 2: "improbable", 3: "remote", 4: "occasional", 5: "frequent"}
+SEVERITIES = {"A": "catastrophic", "B": "hazardous", "C": "major", "D": "minor", "E": "negligible"}
 
 _SOURCES = [{"probability"}, {"rate"}, {"events", "exposure"}, {"events", "trials"}, {"job", "row"}]
 _JOB_OPTIONS = {"type", "new_groups", "label"}
 
 
 def _by_name(given: Any, names: dict[Any, str]) -> Any:
-    """A level's key, from that or its name in any case; None where it is neither."""
+    """Finds a level by its key or its name, ignoring case. Returns None if there is no such level."""
     text = str(given).strip().lower().replace("_", " ").removesuffix(".0")
     return next((key for key, name in names.items() if text in (str(key).lower(), name)), None)
 

@@ -1,6 +1,7 @@
-"""Where each hazard falls, as the probability of each cell and zone."""
+"""The placement of hazards on the matrix, as the probability of each cell and zone."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from pydantic import Field
@@ -9,10 +10,23 @@ from riskfit.errors import InputError
 from riskfit.estimates import Estimate
 from riskfit.findings import Finding
 from riskfit.records import Record
-from riskfit.risk_matrix.hazards import Hazard, RiskMatrixQuestion
-from riskfit.risk_matrix.likelihood import FittedJob, Likelihood, likelihood
-from riskfit.risk_matrix.matrix import ADVICE, DEFAULT_THRESHOLDS, PROBABILITIES, SEVERITIES, zones_by_cell
+from riskfit.risk_matrix.hazards import PROBABILITIES, SEVERITIES, Hazard, RiskMatrixQuestion
+from riskfit.risk_matrix.probability import Exceedance, FittedJob, exceedance
 
+CELLS = [f"{level}{severity}" for level in reversed(PROBABILITIES) for severity in SEVERITIES]
+
+# ICAO defines the levels in words only. These rates per flight hour are a convention of aircraft safety.
+DEFAULT_THRESHOLDS = [1e-9, 1e-7, 1e-5, 1e-3]
+DEFAULT_ZONES = {
+    "intolerable": "5A 5B 5C 4A 4B 3A",
+    "tolerable": "5D 5E 4C 4D 4E 3B 3C 3D 2A 2B 2C 1A",
+    "acceptable": "3E 2D 2E 1B 1C 1D 1E",
+}
+ADVICE = {
+    "intolerable": "Stop the activity, or bring the risk down before it goes on.",
+    "tolerable": "Carry on only with controls in place and a manager's decision to accept what remains.",
+    "acceptable": "Nothing more need be done.",
+}
 _DEFAULT_UNIT = Finding(
     code="default_thresholds",
     severity="warning",
@@ -20,6 +34,27 @@ _DEFAULT_UNIT = Finding(
     "0.001 or more is frequent, and each level below spans a factor of 100.",
     advice="For any other unit, such as per year or per patient, give your own `thresholds`.",
 )
+
+
+def zones_by_cell(given: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Cells may be moved between the default zones one by one. Zones of other names must cover the matrix."""
+    placed = [(cell.strip().upper(), zone) for zone, cells in given.items() for cell in cells]
+    for cell, count in Counter(cell for cell, _ in placed).items():
+        if cell not in CELLS:
+            detail = f"'{cell[:20]}' is not a cell. Write a level, 1 to 5, then a severity, A to E: '4B'."
+            raise InputError("invalid_zones", detail, "/zones")
+        if count > 1:
+            raise InputError("invalid_zones", f"The cell {cell} is listed twice. Give it one zone.", "/zones")
+    zones = dict(placed)
+    if given.keys() <= DEFAULT_ZONES.keys():
+        zones = {cell: zone for zone, cells in DEFAULT_ZONES.items() for cell in cells.split()} | zones
+    if unplaced := [cell for cell in CELLS if cell not in zones]:
+        detail = (
+            f"No zone holds {', '.join(unplaced)}. List all 25 cells, or use only the names "
+            f"{', '.join(DEFAULT_ZONES)} to move a few."
+        )
+        raise InputError("invalid_zones", detail, "/zones")
+    return {cell: zones[cell] for cell in CELLS}
 
 
 class Placement(Record):
@@ -49,12 +84,12 @@ class RiskMatrix(Record):
     findings: list[Finding]
 
 
-def _placement(hazard: Hazard, found: Likelihood, zones: dict[str, str]) -> Placement:
-    shares = np.abs(np.diff([1, *found.reaches, 0]))
+def _placement(hazard: Hazard, found: Exceedance, zones: dict[str, str]) -> Placement:
+    shares = np.abs(np.diff([1, *found.probabilities, 0]))
     cells = {f"{level}{hazard.severity}": shares[level - 1] for level in reversed(PROBABILITIES)}
     # Only the prior could make a hazard that has never happened frequent.
     highest = 4 if hazard.events == 0 else 5
-    cell = f"{min(1 + int(np.sum(found.reaches >= 0.5)), highest)}{hazard.severity}"
+    cell = f"{min(1 + int(np.sum(found.probabilities >= 0.5)), highest)}{hazard.severity}"
     return Placement(
         name=hazard.name,
         cell=cell,
@@ -76,7 +111,7 @@ def place_hazards(question: RiskMatrixQuestion, find_job: Callable[[str], Fitted
     data = []
     for index, hazard in enumerate(question.hazards):
         try:
-            found = likelihood(hazard, np.array(thresholds), question, find_job)
+            found = exceedance(hazard, np.array(thresholds), question, find_job)
         except InputError as error:
             field = error.pointer if error.pointer[1:] in Hazard.model_fields else "/row"
             raise InputError(
@@ -97,5 +132,5 @@ def place_hazards(question: RiskMatrixQuestion, find_job: Callable[[str], Fitted
         hazard.probability is None for hazard in question.hazards
     )
     return RiskMatrix(
-        data=data, thresholds=thresholds, matrix=matrix, findings=[_DEFAULT_UNIT] * assumes_unit
+        data=data, thresholds=thresholds, matrix=matrix, findings=[_DEFAULT_UNIT] if assumes_unit else []
     )

@@ -10,8 +10,8 @@ from riskfit.plots.risk_matrix import risk_matrix
 from riskfit.posterior.prediction_records import PredictionOptions, Predictions
 from riskfit.records import Record
 from riskfit.risk_matrix.hazards import RiskMatrixQuestion
-from riskfit.risk_matrix.likelihood import FittedJob
 from riskfit.risk_matrix.placement import RiskMatrix, place_hazards
+from riskfit.risk_matrix.probability import FittedJob
 from service.auth import Identity
 from service.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
 from service.dependencies import Caller, load_finished

@@ -167,4 +167,4 @@ def test_only_severity_and_the_occurrence_number_leak_in_the_brazilian_data():
 
 def test_zero_is_one_class_whatever_its_sign():
     table = TABLE.with_columns(fatal=(pl.col("fatal") + RNG.uniform(-0.2, 0.2, 600)).round())
-    assert check(table, resolve(table).spec, 1).problem.classes == ["0", "1"]
+    assert check(table, resolve(table).spec, 1).data.classes == ["0", "1"]

@@ -56,7 +56,7 @@ def test_an_id_is_preferred_to_features_and_named():
 
 def test_a_column_named_as_an_accidents_id_needs_no_evidence():
     table = TABLE.with_columns(pl.col("fatal").shuffle(0))[[*WEATHER, "accident", "fatal"]]
-    assert checked(table, WEATHER).problem.clusters.columns == ["accident"]
+    assert checked(table, WEATHER).data.clusters.columns == ["accident"]
 
 
 def test_accidents_with_very_many_occupants_are_found():
@@ -91,7 +91,7 @@ def test_rows_that_only_look_alike_are_no_clusters(world):
         columns, log_odds = independent(world, rng)
         fatal = rng.random(len(log_odds)) < expit(log_odds)
         table = pl.DataFrame(columns | {"fatal": fatal, "deaths": fatal * rng.integers(1, 90, len(fatal))})
-        assert checked(table, list(columns)).problem.clusters.columns == []
+        assert checked(table, list(columns)).data.clusters.columns == []
 
 
 def test_noise_shows_skill_only_if_clusters_are_switched_off():
@@ -114,7 +114,7 @@ def test_a_real_cause_is_still_found_with_intervals_that_allow_for_clusters():
 
 def test_the_caller_can_name_clusters_by_several_columns():
     found = checked(TABLE, WEATHER, clusters=["year", "number_in_year"])
-    assert (found.problem.clusters.count, divided(TABLE["accident"], found.split), found.findings) == (
+    assert (found.data.clusters.count, divided(TABLE["accident"], found.split), found.findings) == (
         250,
         0,
         [],
@@ -170,4 +170,4 @@ def test_the_occupants_of_a_real_car_stay_together(absent):
 def test_the_brazilian_occurrences_have_no_clusters(target):
     table = read_table(shared_file("data/cenipa_factors.csv")).table
     flags = [name for name in table.columns if name.startswith("f_")]
-    assert checked(table, flags, target=target).problem.clusters.columns == []
+    assert checked(table, flags, target=target).data.clusters.columns == []

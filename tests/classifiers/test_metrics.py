@@ -1,25 +1,26 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
 from riskfit.classifiers import scoring
-from riskfit.classifiers.calibration import fit_calibration
-from riskfit.classifiers.decision import decide, tune_weights
-from riskfit.classifiers.metrics import Answers, class_scores, overall_scores
-from riskfit.classifiers.models import softmax
+from riskfit.classifiers.calibration import decide, fit_calibration, tune_weights
+from riskfit.classifiers.metrics import Predicted, class_scores, overall_scores
 
 
 def calibrated(class_count, rows, seed=0):
     """Probabilities with ties among them, and labels drawn from them."""
     rng = np.random.default_rng(seed)
-    probabilities = softmax(rng.normal(size=(rows, class_count)).round(1) - 1.5 * np.arange(class_count))
+    probabilities = softmax(
+        rng.normal(size=(rows, class_count)).round(1) - 1.5 * np.arange(class_count), axis=1
+    )
     return probabilities, (rng.random((rows, 1)) > probabilities.cumsum(axis=1)).sum(axis=1)
 
 
 def answers(class_count, rows=400):
     probabilities, labels = calibrated(class_count, rows)
-    return Answers.of(labels, probabilities.argmax(axis=1), probabilities.round(12))
+    return Predicted.of(labels, probabilities.argmax(axis=1), probabilities.round(12))
 
 
 @pytest.mark.parametrize("class_count", [2, 4])
@@ -69,7 +70,7 @@ def test_the_bootstrap_has_the_binomial_width_and_copies_within_a_group_add_noth
     said = answers(2)
     accuracy = np.mean(said.labels == said.chosen)
     rows = np.repeat(np.arange(400), 4)
-    copied = Answers.of(said.labels[rows], said.chosen[rows], said.probabilities[rows])
+    copied = Predicted.of(said.labels[rows], said.chosen[rows], said.probabilities[rows])
     limits = scoring.bootstrap(copied, ["a", "b"], rows, 1, 0, lambda: None)[0]["accuracy"]
     assert limits.upper - limits.lower == pytest.approx(
         3.92 * np.sqrt(accuracy * (1 - accuracy) / 400), rel=0.12
@@ -85,14 +86,14 @@ def test_copies_within_clusters_do_not_narrow_the_interval_of_a_share(hits):
 
 def test_a_few_rows_with_no_mistake_do_not_give_certainty():
     labels = np.array([0] * 8 + [1] * 3)
-    perfect = Answers.of(labels, labels, np.eye(2)[labels])
+    perfect = Predicted.of(labels, labels, np.eye(2)[labels])
     _, classes = scoring.bootstrap(perfect, ["a", "b"], np.arange(11), 1, 0, lambda: None)
     assert classes[1].intervals["recall"].lower < 0.5
 
 
 def test_calibration_undoes_overconfidence_and_a_wrong_base_rate():
     truth, labels = calibrated(3, 20_000)
-    distorted = softmax(1.5 * np.log(truth) + [0, 1, 2])
+    distorted = softmax(1.5 * np.log(truth) + [0, 1, 2], axis=1)
     assert np.abs(fit_calibration(distorted, labels).apply(distorted) - truth).mean() < 0.005
 
 

@@ -5,14 +5,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 from riskfit.classifiers import learners
-from riskfit.classifiers.splits import Sample
+from riskfit.classifiers.splits import EncodedRows
 from riskfit.errors import InputError
 
 
 def sample(class_count, rows=300, seed=0):
     rng = np.random.default_rng(seed)
     matrix = np.column_stack([rng.normal(size=(rows, 3)), rng.integers(0, 2, rows)])
-    return Sample(
+    return EncodedRows(
         matrix,
         np.argmax(matrix[:, :class_count] + rng.gumbel(size=(rows, class_count)), 1),
         np.arange(rows),
@@ -45,19 +45,19 @@ def test_network_arrays_give_scikit_learns_probabilities(class_count):
 def test_forest_arrays_give_scikit_learns_probabilities_even_on_a_threshold(class_count):
     training, settings = sample(class_count), forest_settings(n_estimators=7)
     fitted = RandomForestClassifier(**settings, random_state=3).fit(training.matrix, training.labels)
-    learnt = learners.fit_forest(training, settings, 3, lambda: None)
-    [forest] = learnt.models
+    fit = learners.fit_forest(training, settings, 3, lambda: None)
+    [forest] = fit.models
     new = np.vstack([sample(class_count, 40_000, seed=1).matrix, np.tile(forest.threshold[:, None], 4)])
     np.testing.assert_allclose(forest.probabilities(new), fitted.predict_proba(new), atol=1e-12)
-    np.testing.assert_allclose(learnt.probabilities(new), fitted.predict_proba(new), atol=1e-12)
+    np.testing.assert_allclose(fit.probabilities(new), fitted.predict_proba(new), atol=1e-12)
 
 
 def test_a_forest_grown_in_steps_is_the_forest_grown_at_once(monkeypatch):
-    training, settings, ticks = sample(2), forest_settings(n_estimators=7), []
+    training, settings, calls = sample(2), forest_settings(n_estimators=7), []
     whole = learners.grow_forest(training, settings, 3, lambda: None)
-    monkeypatch.setattr(learners, "_TREE_ROWS_BETWEEN_TICKS", 600)
-    stepped = learners.grow_forest(training, settings, 3, lambda: ticks.append(1))
-    assert len(ticks) == 4
+    monkeypatch.setattr(learners, "_TREE_ROWS_BETWEEN_CALLBACKS", 600)
+    stepped = learners.grow_forest(training, settings, 3, lambda: calls.append(1))
+    assert len(calls) == 4
     np.testing.assert_array_equal(
         stepped.predict_proba(training.matrix), whole.predict_proba(training.matrix)
     )

@@ -10,8 +10,7 @@ import pytest
 
 from riskfit.classifiers.classifier import load_classifier
 from riskfit.classifiers.predictions import predict
-from riskfit.classifiers.queries import QueryOptions, rank_queries
-from riskfit.classifiers.uncertainty import uncertainty
+from riskfit.classifiers.queries import QueryOptions, rank_queries, uncertainty
 from riskfit.errors import InputError
 from riskfit.posterior.prediction_records import PredictionOptions
 from tests.classifiers.generated import FEATURES, QUICK, codes, crashes, run

@@ -4,8 +4,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from riskfit.classifiers import replay
-from riskfit.classifiers.learning_curve import learning_curve
-from riskfit.classifiers.replay_plan import plan_replay
+from riskfit.classifiers.learning_curve import learning_curve, plan_replay
 from riskfit.errors import InputError
 from tests.classifiers.generated import codes, crashes, resolve, run
 

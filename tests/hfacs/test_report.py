@@ -6,9 +6,8 @@ from scipy.stats import beta
 
 from riskfit.errors import InputError
 from riskfit.examples import EXAMPLES, FACTORS
-from riskfit.hfacs.mapping import columns_by_node
 from riskfit.hfacs.report import HfacsQuestion, hfacs_report
-from riskfit.hfacs.taxonomy import lineages, taxonomy
+from riskfit.hfacs.taxonomy import columns_by_node, node_paths, taxonomy
 from tests.classifiers.generated import codes, run
 
 TABLE = pl.DataFrame(
@@ -38,12 +37,12 @@ def by_id(factors):
 
 
 def test_the_frameworks_have_their_published_shapes():
-    shapes = [Counter(path[-1].rank for path in lineages(one.children)) for one in taxonomy().data]
+    shapes = [Counter(path[-1].rank for path in node_paths(one.children)) for one in taxonomy().data]
     assert shapes == [{"level": 4, "group": 5, "category": 19}, {"level": 4, "group": 10, "category": 34}]
 
 
 def test_every_id_and_name_leads_to_its_own_node():
-    for path in lineages(taxonomy().data):
+    for path in node_paths(taxonomy().data):
         for name in (path[-1].id, path[-1].name) if len(path) > 1 else ():
             assert list(columns_by_node({"flag": name})) == [node.id for node in path[1:]]
 

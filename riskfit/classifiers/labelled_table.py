@@ -1,6 +1,6 @@
-"""A labelled table, checked against a spec."""
+"""The rows of a table that have a target, with their features, classes and clusters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,7 +10,6 @@ import polars as pl
 from riskfit.arrays import Ints
 from riskfit.classifiers.clusters import Clusters, find_clusters, numbered, rank_codes
 from riskfit.classifiers.columns import as_labels, first_row, holds_years, levels_of, refuse_stray_text
-from riskfit.classifiers.copies import copy_sets
 from riskfit.classifiers.encoding import MAX_LEVELS, is_category
 from riskfit.classifiers.spec import PARAMETER_NAMES, Algorithm, ByGroup, ByTime, LabelledSpec
 from riskfit.design.wording import listed
@@ -18,6 +17,7 @@ from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.roles import any_column, named_column
 
+_FEW_VALUES = 20
 MIN_ROWS = 30
 MAX_CLASSES = 30
 MAX_COLUMNS = 2000
@@ -26,8 +26,25 @@ MAX_CELLS = 30_000_000
 Spec = TypeVar("Spec", bound=LabelledSpec)
 
 
+def copy_sets(features: pl.DataFrame, labels: Ints, measurements: Iterable[pl.Series]) -> Ints | None:
+    """Numbers the sets of duplicate rows. Returns None if no rows match, or if they may match by chance.
+
+    Chance is ruled out where one of `measurements` has a value of its own for most of the distinct rows.
+    """
+    sets = numbered(features.hash_rows().to_numpy())
+    count = sets.max() + 1
+    if count == len(labels) or not any(
+        column.n_unique() > count / 2 > _FEW_VALUES for column in measurements
+    ):
+        return None
+    # Rows that merely look alike differ in their labels; copies do not.
+    if len(np.unique(sets * (labels.max() + 1) + labels)) >= 1.01 * count:
+        return None
+    return sets
+
+
 @dataclass(frozen=True)
-class Problem:
+class LabelledTable:
     """The rows that have a target."""
 
     features: pl.DataFrame
@@ -153,7 +170,9 @@ def _times(table: pl.DataFrame, spec: LabelledSpec, labelled: pl.Series) -> Ints
 
 def _combinations(columns: list[pl.Series], pointer: str) -> Ints:
     """The rank of each row's combination of values."""
-    codes = np.unique(np.column_stack([rank_codes(each) for each in columns]), axis=0, return_inverse=True)[1]
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for ranks in map(rank_codes, columns):
+        codes = np.unique(codes * (ranks.max() + 1) + ranks, return_inverse=True)[1]
     if not codes.any():
         names = listed(column.name for column in columns)
         detail = (
@@ -181,7 +200,7 @@ def _named_clusters(table: pl.DataFrame, spec: LabelledSpec, labelled: pl.Series
 def _found_clusters(
     table: pl.DataFrame, features: pl.DataFrame, spec: LabelledSpec, labels: Ints
 ) -> Clusters:
-    """Copies of a row count as one row in the search, and stay together whatever it finds."""
+    """Searches the distinct rows for clusters. Duplicates stay together even if it finds none."""
     # A category's levels recur by their nature, so only an amount can show that rows are copies.
     amounts = [column for column in features if not is_category(column, spec.categorical)]
     copies = copy_sets(features, labels, amounts)
@@ -233,8 +252,8 @@ def _dropped(target: pl.Series, spec: LabelledSpec) -> list[Finding]:
     ]
 
 
-def build_problem(table: pl.DataFrame, spec: LabelledSpec) -> Problem:
-    """`spec` has been through `resolve_split`."""
+def labelled_table(table: pl.DataFrame, spec: LabelledSpec) -> LabelledTable:
+    """Checks a table against a spec that has been through `resolve_split`, and reads its labelled rows."""
     target = named_column(table, spec.target, "/target")
     labelled = target.is_not_null()
     features = _feature_table(table, spec).filter(labelled)
@@ -244,7 +263,7 @@ def build_problem(table: pl.DataFrame, spec: LabelledSpec) -> Problem:
     labels = class_codes(target.drop_nulls(), classes)
     times = _times(table, spec, labelled)
     clusters, found = _clusters(table, features, spec, labels, times)
-    return Problem(
+    return LabelledTable(
         features=features,
         classes=classes,
         labels=labels,

@@ -1,4 +1,4 @@
-"""How likely a hazard is to reach each level of probability."""
+"""The probability that a hazard's rate reaches each level of the matrix."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,20 +35,20 @@ class FittedJob:
 
 
 @dataclass(frozen=True)
-class Likelihood:
-    reaches: Floats  # the probability of being at level 2, 3, 4 and 5 or above
+class Exceedance:
+    probabilities: Floats  # the probability of being at level 2, 3, 4 and 5 or above
     rate: Estimate | None = None
     job: str | None = None
     findings: list[Finding] = field(default_factory=list)
 
 
-def _counted(events: int, hazard: Hazard, thresholds: Floats, interval: Interval) -> Likelihood:
-    """Under the neutral prior, the median rate is very nearly the observed one."""
+def _counted(events: int, hazard: Hazard, thresholds: Floats, interval: Interval) -> Exceedance:
+    """Uses the conjugate posterior of the neutral prior, whose median is very nearly the observed rate."""
     shape, findings = events + _NEUTRAL_SHAPE, [] if events else [_NO_EVENTS]
     if hazard.trials:
         others = hazard.trials - events + _NEUTRAL_SHAPE
-        reaches = betaincc(shape, others, np.minimum(thresholds, 1))
-        return Likelihood(reaches, beta_estimate(shape, others, interval), findings=findings)
+        probabilities = betaincc(shape, others, np.minimum(thresholds, 1))
+        return Exceedance(probabilities, beta_estimate(shape, others, interval), findings=findings)
     assert hazard.exposure
     lower, upper = exact_limits(lambda share: gammaincinv(shape, share), interval)
     figures = {
@@ -60,10 +60,10 @@ def _counted(events: int, hazard: Hazard, thresholds: Floats, interval: Interval
     }
     rate = Estimate(**{name: figure / hazard.exposure for name, figure in figures.items()})
     with np.errstate(over="ignore"):
-        return Likelihood(gammaincc(shape, thresholds * hazard.exposure), rate, findings=findings)
+        return Exceedance(gammaincc(shape, thresholds * hazard.exposure), rate, findings=findings)
 
 
-def _predicted(job: FittedJob, hazard: Hazard, thresholds: Floats, interval: Interval) -> Likelihood:
+def _predicted(job: FittedJob, hazard: Hazard, thresholds: Floats, interval: Interval) -> Exceedance:
     if hazard.label is not None:
         raise InputError("invalid_hazard", "Only a classifier job takes a `label`. Leave it out.", "/label")
     options = PredictionOptions(
@@ -78,15 +78,15 @@ def _predicted(job: FittedJob, hazard: Hazard, thresholds: Floats, interval: Int
 
     # The job's seed gives the same draws to each threshold.
     answers = [against(value) for value in thresholds]
-    answer, reaches = answers[0], [each.data[0].p_threshold for each in answers]
+    answer, probabilities = answers[0], [each.data[0].p_threshold for each in answers]
     rate = Estimate(**answer.data[0].model_dump(include=set(Estimate.model_fields)))
     if rate.median is None or rate.median < 0 or answer.data[0].probabilities:
         detail = f"Job {job.id} predicts no chance or rate of an event for this row. Use a model of events."
         raise InputError("invalid_hazard", detail, "/job")
-    return Likelihood(np.array(reaches, dtype=float), rate, job.id, answer.findings)
+    return Exceedance(np.array(probabilities, dtype=float), rate, job.id, answer.findings)
 
 
-def _classified(job: FittedJob, hazard: Hazard, thresholds: Floats) -> Likelihood:
+def _classified(job: FittedJob, hazard: Hazard, thresholds: Floats) -> Exceedance:
     answer = job.predict(hazard.row or {}, PredictionOptions(new_groups=hazard.new_groups)).model_dump()
     chances = answer["data"][0]["probabilities"]
     if hazard.label not in chances:
@@ -101,16 +101,16 @@ def _classified(job: FittedJob, hazard: Hazard, thresholds: Floats) -> Likelihoo
     )
     findings = [*map(Finding.model_validate, answer.get("findings", ())), single]
     rate = Estimate(mean=chance, sd=None, median=chance, lower=None, upper=None)
-    return Likelihood((chance >= thresholds).astype(float), rate, job.id, findings)
+    return Exceedance((chance >= thresholds).astype(float), rate, job.id, findings)
 
 
-def likelihood(
+def exceedance(
     hazard: Hazard, thresholds: Floats, interval: Interval, find_job: Callable[[str], FittedJob]
-) -> Likelihood:
+) -> Exceedance:
     if hazard.probability is not None:
-        return Likelihood((hazard.probability >= np.arange(2, 6)).astype(float))
+        return Exceedance((hazard.probability >= np.arange(2, 6)).astype(float))
     if hazard.rate is not None:
-        return Likelihood((hazard.rate >= thresholds).astype(float))
+        return Exceedance((hazard.rate >= thresholds).astype(float))
     if hazard.events is not None:
         return _counted(hazard.events, hazard, thresholds, interval)
     job = find_job(str(hazard.job))
