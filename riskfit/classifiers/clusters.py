@@ -102,7 +102,7 @@ def _columns(table: pl.DataFrame, features: Sequence[str], categorical: Sequence
         )
         if is_text and codes.max() >= _MIN_CLUSTERS and column.str.contains(_LAST_PART).all():
             stems = rank_codes(column.str.replace(_LAST_PART, ""))
-            yield _Column(f"{name} (without its last part)", stems, _mean_size(stems), False, True)
+            yield _Column(f"{name} (without its last part)", stems, _mean_size(stems), is_feature, True)
 
 
 def _main_effect(column: _Column, residuals: Floats) -> Floats:

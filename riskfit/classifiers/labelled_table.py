@@ -212,24 +212,21 @@ def _found_clusters(
 
 
 def _clusters(
-    table: pl.DataFrame, features: pl.DataFrame, spec: LabelledSpec, labels: Ints, times: Ints | None
+    table: pl.DataFrame, features: pl.DataFrame, spec: LabelledSpec, labels: Ints
 ) -> tuple[Clusters, list[Finding]]:
     labelled = table.get_column(spec.target).is_not_null()
     clusters = named = _named_clusters(table, spec, labelled)
     if clusters is None and spec.clusters == "auto":
         clusters = _found_clusters(table.filter(labelled), features, spec, labels)
     clusters = clusters or Clusters(np.arange(len(labels)), [])
-    if times is not None:
-        # A site that recurs over the years must be on both sides of a split by time.
-        clusters = Clusters(numbered(clusters.codes * (times.max() + 1) + times), clusters.columns)
-    if named or not clusters.columns or clusters.count == len(labels):
+    if named or not clusters.columns:
         return clusters, []
     finding = Finding(
         code="clustered_rows",
         severity="info",
         detail=f"Rows that match in {listed(clusters.columns)} seem to come from one case, as the people in "
-        f"one accident do. The {len(labels):,} rows make {clusters.count:,} such clusters. No split divides "
-        "one, so the scores and their intervals are for new clusters.",
+        f"one accident do. The {len(labels):,} rows make {clusters.count:,} such clusters. Only a split by "
+        "time can divide one, and the intervals allow for them.",
         advice="If other columns say which rows are one case, list them in `clusters`. If new rows will come "
         "from these same clusters, set `clusters` to 'none'.",
     )
@@ -262,7 +259,7 @@ def labelled_table(table: pl.DataFrame, spec: LabelledSpec) -> LabelledTable:
     classes = _classes(target.drop_nulls())
     labels = class_codes(target.drop_nulls(), classes)
     times = _times(table, spec, labelled)
-    clusters, found = _clusters(table, features, spec, labels, times)
+    clusters, found = _clusters(table, features, spec, labels)
     return LabelledTable(
         features=features,
         classes=classes,

@@ -73,6 +73,10 @@ def independent(world, rng, rows=1500):
     speed, effect = rng.integers(20, 140, rows), 1.5 * rng.normal(size=40)[level]
     return {
         "category": ({"state": level.astype(str), "region": level % 5, "night": latent > 0}, effect),
+        "makes and models": (
+            {"type": [f"Make{a} {b % 4}" for a, b in zip(level, speed, strict=True)]},
+            effect,
+        ),
         "codes": ({"state": level, "speed": speed}, effect),
         "few patterns": (dict(list(flags.items())[:4]), exclusive),
         "interacting flags": (flags, exclusive),
@@ -84,7 +88,16 @@ def independent(world, rng, rows=1500):
 
 @pytest.mark.parametrize(
     "world",
-    ["category", "codes", "few patterns", "interacting flags", "ratings", "two units", "interacting numbers"],
+    [
+        "category",
+        "makes and models",
+        "codes",
+        "few patterns",
+        "interacting flags",
+        "ratings",
+        "two units",
+        "interacting numbers",
+    ],
 )
 def test_rows_that_only_look_alike_are_no_clusters(world):
     for rng in map(np.random.default_rng, range(3)):
@@ -124,6 +137,13 @@ def test_the_caller_can_name_clusters_by_several_columns():
 def test_a_split_by_time_keeps_clusters_together_in_its_folds():
     table = TABLE.with_columns(year=pl.col("year") > 2003).cast({"year": int})
     assert divided(table["accident"], checked(table, WEATHER, split_by={"time": "year"}).split) == 0
+
+
+def test_clusters_that_span_a_split_by_time_still_count_once_in_the_intervals():
+    table = TABLE.with_columns(reported=pl.int_range(TABLE.height))
+    result = run(table, features=WEATHER, algorithm="logistic", split_by={"time": "reported"})
+    held_out = table[result.frame("held_out")["row"]]
+    assert result.document("evaluation")["split"]["test_clusters"] == held_out["accident"].n_unique()
 
 
 @pytest.mark.parametrize(

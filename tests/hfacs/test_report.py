@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -103,3 +104,7 @@ def test_importance_follows_the_true_effects_and_shuffles_a_categorys_columns_to
     assert both.lower > categories["routine_violation"].importance.importance > 0
     assert abs(categories["inadequate_supervision"].importance.importance) < 0.005
     assert categories["me_infraction"].importance is None
+    without_clusters = replace(
+        result, frames={**result.frames, "held_out": result.frame("held_out", ["row"])}
+    )
+    assert hfacs_report(table, HfacsQuestion(mapping=mapping, outcome="fatal"), without_clusters) == found
