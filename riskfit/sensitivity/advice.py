@@ -13,6 +13,7 @@ from riskfit.findings import Finding
 from riskfit.posterior.stored import DrawReader
 from riskfit.sensitivity.densities import PriorTerm
 from riskfit.sensitivity.records import Baseline, ParameterSensitivity
+from riskfit.sensitivity.suspects import Suspects
 
 _WIDENING = 3
 _NOTABLE_SDS, _BEYOND_NOISE = 0.5, 4
@@ -58,7 +59,7 @@ def _culprits(names: Sequence[str], terms: Sequence[PriorTerm], read: DrawReader
 
 
 def scaling_findings(
-    design: Design, parameters: Sequence[ParameterSensitivity], terms: Sequence[PriorTerm], read: DrawReader
+    design: Design, parameters: Sequence[ParameterSensitivity], suspects: Suspects, read: DrawReader
 ) -> Iterator[Finding]:
     """Group effects and smooths' weights follow their SDs, so they go unmentioned."""
     for code, meaning in _MEANINGS.items():
@@ -66,10 +67,13 @@ def scaling_findings(
             each for each in parameters if each.diagnosis == code and each.class_ not in POOLED_CLASSES
         ]
         if names := [each.name for each in sorted(flagged, key=lambda each: -(each.prior or 0))]:
-            wider = {term.key: prior_text(_widened(term.prior)) for term in _culprits(names, terms, read)}
+            culprits = _culprits(names, [*suspects.scaled, *suspects.deciding], read)
+            wider = {term.key: prior_text(_widened(term.prior)) for term in culprits}
+            # Where a default decides a coefficient, the fit's own findings have named the cause.
+            is_known = set(names) <= {term.key for term in suspects.deciding}
             yield Finding(
                 code=code,
-                severity="warning",
+                severity="info" if is_known else "warning",
                 detail=meaning.format(listed(names)),
                 advice="If those priors hold real knowledge, keep them and say so. Otherwise fit "
                 f"`next_model`, which widens the prior of {listed(wider)}, and see what changes.",

@@ -36,7 +36,7 @@ class ParameterSensitivity(Record):
     prior: float | None = Field(description="How fast its posterior changes with the priors' strength.")
     likelihood: float | None = Field(description="The same for the data. Null under `prior_only`.")
     diagnosis: Diagnosis | None = Field(
-        description="Null where the priors matter little, or nothing is known."
+        description="Null where the priors matter little, a default does only its job, or nothing is known."
     )
     shift: Shift | None = Field(description="For a refit, where its parent has this parameter too.")
 
@@ -56,4 +56,7 @@ class Sensitivity(Record):
     likelihood_weights: Reweighting | None
     parent: str | None = Field(description="The job that shifts are measured from.")
     parameters: list[ParameterSensitivity]
-    findings: list[Finding]
+    concerns: list[Finding] = Field(
+        default=[], description="What this analysis found about the priors. None of it is in `findings`."
+    )
+    findings: list[Finding] = Field(description="The fit's own, as in every other route.")

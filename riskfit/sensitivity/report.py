@@ -16,6 +16,7 @@ from riskfit.sensitivity.advice import UNRELIABLE, scaling_findings, shift_findi
 from riskfit.sensitivity.densities import log_likelihood, prior_terms
 from riskfit.sensitivity.power_scaling import THRESHOLD, reweigh, sensitivities
 from riskfit.sensitivity.records import Baseline, Diagnosis, ParameterSensitivity, Sensitivity, Shift
+from riskfit.sensitivity.suspects import Suspects, suspect_priors
 
 # Costs, in rows of a prediction: of a parameter, and of a row's likelihood, which is only summed.
 _PARAMETER, _ROW = 3, 1 / 8
@@ -46,9 +47,10 @@ def _shift(parameter: ParameterSummary, baseline: Baseline | None) -> Shift | No
     return Shift(parent_mean=mean, parent_sd=sd, difference=difference, mcse=noise, in_sds=difference / sd)
 
 
-def _diagnosis(prior: float | None, likelihood: float | None) -> Diagnosis | None:
-    if prior is None or likelihood is None or prior < THRESHOLD:
-        return None
+def _diagnosis(suspected: float | None, likelihood: float | None, is_decided: bool) -> Diagnosis | None:
+    """`suspected` is the sensitivity to the priors that are suspects."""
+    if suspected is None or likelihood is None or suspected < THRESHOLD:
+        return "weak_likelihood" if is_decided else None
     return "prior_data_conflict" if likelihood >= THRESHOLD else "weak_likelihood"
 
 
@@ -63,19 +65,27 @@ def sensitivity(
         densities.append(log_likelihood(design.layout, observe(design, table), read, count))
     weights, qualities = zip(*map(reweigh, densities), strict=True)
     reliable, names = all(each.reliable for each in qualities), [each.name for each in summaries]
+    suspects = Suspects() if design.spec.prior_only else suspect_priors(design, table, terms, read)
+    if suspects.scaled:
+        weights = (*weights, reweigh(np.sum([term.log_density for term in suspects.scaled], axis=0))[0])
+    deciding = {term.key for term in suspects.deciding}
     pieces = map_pieces(
         lambda part: sensitivities(read(names[part]), np.stack(weights)), chunks(len(names), count)
     )
 
     parameters = []
     for summary, figures in zip(summaries, np.concatenate(list(pieces)).tolist(), strict=True):
-        prior, likelihood, *_ = (*(each if isfinite(each) else None for each in figures), None)
+        prior, likelihood, suspected, *_ = (
+            *(each if isfinite(each) else None for each in figures),
+            None,
+            None,
+        )
         parameters.append(
             ParameterSensitivity(
                 **summary.model_dump(include={"name", "class_", "mean", "sd"}),
                 prior=prior,
                 likelihood=likelihood,
-                diagnosis=_diagnosis(prior, likelihood) if reliable else None,
+                diagnosis=_diagnosis(suspected, likelihood, summary.name in deciding) if reliable else None,
                 shift=_shift(summary, baseline),
             )
         )
@@ -86,9 +96,10 @@ def sensitivity(
         likelihood_weights=None if design.spec.prior_only else qualities[1],
         parent=baseline.job if baseline else None,
         parameters=parameters,
-        findings=[
-            *fit_findings(stored),
-            *(scaling_findings(design, parameters, terms, read) if reliable else [UNRELIABLE]),
+        concerns=[
+            *scaling_findings(design, parameters, suspects, read),
+            *([UNRELIABLE] if suspects.scaled and not reliable else []),
             *(shift_findings(parameters, baseline) if baseline else []),
         ],
+        findings=fit_findings(stored),
     )
