@@ -11,6 +11,7 @@ from riskfit.findings import Finding
 from riskfit.records import Record
 
 RankBy = Literal["ratio", "excess"]
+Verdict = Literal["high", "low"]
 
 
 class GroupOptions(Interval):
@@ -28,7 +29,7 @@ class Level(Record):
     observed: float = Field(description="The sum of its outcomes.")
     raw: float | None = Field(None, description="`observed` over `size`.")
     predicted: Estimate | None = Field(None, description="Its shrunken rate, for its own mix of rows.")
-    expected: Estimate | None = Field(None, description="The rate of a typical group with the same rows.")
+    expected: Estimate | None = Field(None, description="The rate of an average level with the same rows.")
     estimate: Estimate | None = Field(None, description="Shrunken and adjusted: the ratio times `overall`.")
     standardised_ratio: Estimate | None = Field(None, description="Predicted over expected.")
     excess: Estimate | None = Field(
@@ -36,6 +37,12 @@ class Level(Record):
     )
     rank: Estimate | None = Field(None, description="1 is the highest. Ties share their average rank.")
     p_above_average: float | None = Field(None, description="That predicted is above expected.")
+    outlier: Verdict | None = Field(
+        None, description="Whether it stands out from the other levels, at a false discovery rate of 5%."
+    )
+    p_outlier: float | None = Field(
+        None, description="The two-sided chance of a total so extreme, under a fit to the other levels."
+    )
 
 
 class Groups(Record):
@@ -46,7 +53,10 @@ class Groups(Record):
     icc: Estimate | None
     icc_scale: Scale | None
     icc_detail: str = Field(description="How it was worked out, or why there is none.")
-    data: list[Level] = Field(description="In the order of the levels.")
+    data: list[Level] = Field(description="In the order of the levels, unless `sort` is given.")
+    next: str | None = Field(
+        default=None, description="Send it as `after` for the next page. Null on the last."
+    )
     findings: list[Finding]
 
 

@@ -1,24 +1,24 @@
-"""A league table: each level of a group against a typical one with the same rows."""
+"""A league table: each level of a group against an average one with the same rows."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from riskfit.answers.average_level import anonymous_rows, average_sums
 from riskfit.answers.fitted import Fitted
-from riskfit.answers.group_records import GroupName, GroupNames, GroupOptions, Groups, Level, RankBy
+from riskfit.answers.group_records import GroupName, GroupNames, GroupOptions, Groups, Level, RankBy, Verdict
 from riskfit.answers.icc import icc
 from riskfit.answers.outcome import Outcome, outcome_of
 from riskfit.answers.sums import Sum, plan_sum, sums, work_of
 from riskfit.arrays import Floats, Ints
+from riskfit.checks.outliers import Outliers, outliers, same_group
 from riskfit.design.design import Design
-from riskfit.design.matrices import GroupColumns, Matrices
 from riskfit.errors import InputError, suggestion
 from riskfit.estimates import Interval, estimate, estimates
 from riskfit.findings import Finding
 from riskfit.posterior.chunks import chunks
-from riskfit.posterior.stored import fit_findings
+from riskfit.posterior.stored import DrawReader, fit_findings, stored_draws
 
 # Levels × draws. Ranks need every level's draws at once.
 MOST_RANKED_VALUES = 50_000_000
@@ -42,25 +42,13 @@ class GroupPlan:
     member: Ints
     predicted: Sum
     expected: Sum
+    # The verdicts read every draw even where `fitted` is thinned, so that they are the same everywhere.
+    read: DrawReader
 
 
 def group_names(design: Design) -> GroupNames:
     counts = {each.name: len(each.levels) for recipe in design.recipes for each in recipe.groupings}
     return GroupNames(data=[GroupName(group=name, levels=count) for name, count in counts.items()])
-
-
-def _zeroed(design: Design, matrices: Matrices, names: Collection[str]) -> Matrices:
-    """With the group's columns blank, so that rows of different levels can be worked out as one."""
-    predictors = []
-    for recipe, columns in zip(design.recipes, matrices.predictors, strict=True):
-        groups = tuple(
-            GroupColumns(np.zeros_like(each.level), np.zeros_like(each.values))
-            if term.name in names
-            else each
-            for term, each in zip(recipe.groupings, columns.groups, strict=True)
-        )
-        predictors.append(replace(columns, groups=groups))
-    return replace(matrices, predictors=tuple(predictors))
 
 
 def _rank_by(options: GroupOptions, has_ratio: bool) -> RankBy:
@@ -87,14 +75,32 @@ def plan_groups(fitted: Fitted, options: GroupOptions) -> GroupPlan:
             f"{MOST_RANKED_VALUES:,} values. Fit with fewer draws, or use /predictions with `by`."
         )
         raise InputError("answer_too_large", detail, "/group")
-    names = {name for name, (other, _) in terms.items() if set(other.variables) == set(term.variables)}
+    names = same_group(design, options.group)
     outcome = outcome_of(design, options.event)
     _rank_by(options, outcome.measure(seen.response) != "real")
     predicted, expected = (
         plan_sum(outcome, matrices, seen.weights, member, len(term.levels))
-        for matrices in (seen.matrices, _zeroed(design, seen.matrices, names))
+        for matrices in (seen.matrices, anonymous_rows(fitted, names))
     )
-    return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected)
+    read = stored_draws(fitted.stored)
+    return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected, read)
+
+
+def plan_outliers(plan: GroupPlan) -> Outliers:
+    return outliers(plan.fitted.design, plan.fitted.observations, plan.options.group, plan.read)
+
+
+def verdicts(plan: GroupPlan, found: Outliers) -> list[Verdict | None]:
+    """High means a high outcome, even where the model's own scale runs the other way."""
+    outcome = plan.outcome
+    is_reversed = bool(outcome.logarithm and outcome.logarithm.slope < 0)
+    if outcome.event:
+        # The event may be the lowest levels of an ordered response.
+        is_reversed = bool(np.mean(outcome.event) < len(plan.fitted.design.layout.thresholds) / 2)
+    return [
+        ("high" if is_high != is_reversed else "low") if is_outlier else None
+        for is_outlier, is_high in zip(found.is_outlier, found.is_high, strict=True)
+    ]
 
 
 def groups_work(plan: GroupPlan) -> int:
@@ -129,8 +135,8 @@ def _figures(
 def groups(plan: GroupPlan) -> Groups:
     fitted, outcome, options, sizes = plan.fitted, plan.outcome, plan.options, plan.predicted.sizes
     seen, ranked = fitted.observations, np.flatnonzero(sizes)
-    plans = (plan.predicted.as_averages(), plan.expected.as_averages())
-    predicted, expected = (averages[ranked] for averages in sums(fitted, outcome, plans, 2))
+    expected = average_sums(fitted, outcome, plan.expected.as_averages(), plan.names)[ranked]
+    predicted = next(sums(fitted, outcome, [plan.predicted.as_averages()], 1))[ranked]
     observed = np.bincount(plan.member, seen.weights * outcome.observed(seen.response), len(sizes))
     overall = float(observed.sum() / sizes.sum())
     has_ratio = outcome.measure(seen.response, predicted, expected) != "real"
@@ -147,6 +153,12 @@ def groups(plan: GroupPlan) -> Groups:
         found = _figures(predicted[part], expected[part], others, overall, options)
         for at, fields in zip(ranked[part].tolist(), found, strict=True):
             figures[at] = fields | {"raw": observed[at] / sizes[at]}
+
+    if not fitted.design.spec.prior_only:
+        tested = plan_outliers(plan)
+        sides = verdicts(plan, tested)
+        for at in np.flatnonzero(np.isfinite(tested.p)).tolist():
+            figures[at].update(outlier=sides[at], p_outlier=tested.p[at])
 
     rows, share = np.bincount(plan.member, minlength=len(sizes)), icc(fitted, plan.names)
     passes_one = outcome.label.is_risk and any((each["estimate"].upper or 0) > 1 for each in figures.values())

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import polygamma
 
+from riskfit.answers.average_level import covariances, level_effects
 from riskfit.answers.fitted import Fitted
 from riskfit.arrays import Floats
 from riskfit.design.layout import GroupTerm
@@ -35,6 +36,10 @@ class Icc:
 def _variance(term: GroupTerm, values: Floats, weights: Floats, read: DrawReader) -> Floats:
     """Of the term's part of the linear predictor, averaged over rows: Johnson (2014), on random slopes."""
     moments = (values * weights[:, None]).T @ values / weights.sum()
+    if term.df:
+        # The variance of a Student t can be infinite, but that of the fitted levels cannot.
+        count = len(term.levels)
+        return np.tensordot(moments, covariances(level_effects([term], read))) * count / max(count - 1, 1)
     sds = read([sd.name for sd in term.sds])
     variance = np.diag(moments) @ sds**2
     if term.correlations:
@@ -47,8 +52,6 @@ def _why_none(fitted: Fitted, groups: Collection[str]) -> str | None:
     layout, family = fitted.design.layout, FAMILIES[fitted.design.layout.family]
     if not any(term.group in groups for term in layout.predictors[0].groups):
         return "the group is not in the formula of the mean"
-    if any(term.df for term in layout.predictors[0].groups):
-        return "heavy-tailed group effects need have no finite variance"
     if family.zeros != "plain":
         return f"a {family.name} outcome comes from two processes, which share no scale"
     if family.support == "real" and layout.link != "identity":
@@ -110,6 +113,8 @@ def icc(fitted: Fitted, groups: Collection[str]) -> Icc:
     notes = [found.detail]
     if any((each.values != 1).any() for each in columns.groups):
         notes.append("With varying slopes it differs by row, so variances are averaged over the fitted rows.")
+    if any(term.df for term in terms):
+        notes.append("For heavy-tailed effects, the variance is that among the fitted levels.")
     if not is_own.all():
         notes.append("It is this group's share alone: the model's other groups count only in the total.")
     return Icc(" ".join(notes), found.draws, found.scale)

@@ -13,7 +13,7 @@ from riskfit.draws import Draws
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.distinct import distinct_rows, select_rows
 from riskfit.posterior.distributions import distributions
-from riskfit.posterior.leave_level_out import LeaveLevelOut
+from riskfit.posterior.leave_level_out import LeaveLevelOut, Prediction
 from riskfit.posterior.level_likelihoods import LevelRows, level_likelihoods
 from riskfit.posterior.level_regression import level_regression
 from riskfit.posterior.stored import DrawReader
@@ -24,7 +24,7 @@ FEWEST_LEVELS = 3
 _DIRECTIONS = {"mu": 1, "zi": -1, "hu": -1}
 _MOST_PASSES = 20
 # A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
-_FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.003, 0.5
+_FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Outliers:
     is_high: Bools
     is_outlier: Bools
     shrinkage: Floats  # how far the fit lies from the level's own estimate, in that one's standard errors
+    # For each parameter that was tested, what the other levels predict, as `LeaveLevelOut.shifts` gives it.
+    shifts: dict[str, tuple[Floats, Floats]]
 
 
 def discoveries(p: Floats, count: int) -> Bools:
@@ -50,7 +52,7 @@ def same_group(design: Design, group: str) -> set[str]:
     return {name for name, other in variables.items() if other == variables[group]}
 
 
-def _centres(layout: Layout, read: DrawReader) -> DrawReader:
+def posterior_centres(layout: Layout, read: DrawReader) -> DrawReader:
     """Reads one value for each parameter: the mean of an effect, and the median of a spread."""
     classes, values = layout.classes(), dict[str, float]()
     effects = [name for name, kind in classes.items() if kind in ("b", "cor", *POOLED_CLASSES)]
@@ -64,8 +66,8 @@ def _centres(layout: Layout, read: DrawReader) -> DrawReader:
     return centres
 
 
-def _unmasked(model: LeaveLevelOut, levels: Ints) -> tuple[Floats, Bools]:
-    """Returns each level's probability against the levels that are no outliers, and whether it is high.
+def _unmasked(model: LeaveLevelOut, levels: Ints) -> Prediction:
+    """Returns what the levels that are no outliers predict of each.
 
     Several bad levels widen the spread that each is held against. So the most extreme are set aside
     together, and any that the rest can explain are taken back, until none can (Hadi and Simonoff 1993).
@@ -76,13 +78,17 @@ def _unmasked(model: LeaveLevelOut, levels: Ints) -> tuple[Floats, Bools]:
     aside = levels[np.argsort(model.tails(found, levels)[0], kind="stable")[:suspects]]
     for _ in range(_MOST_PASSES):
         previous, found = found, model.predict(informative & ~np.isin(model.levels, aside), found)
-        stays = discoveries(np.exp(model.tails(found, aside)[0]), len(levels)) if len(aside) else aside > 0
+        # The bar is Bonferroni's, since trimming the rest makes a sound table's ends look further out.
+        stays = (
+            model.tails(found, aside)[0] <= np.log(FALSE_DISCOVERY_RATE / len(levels))
+            if len(aside)
+            else aside > 0
+        )
         is_unchanged = stays.all() and np.array_equal(previous.is_reference, found.is_reference)
         if is_unchanged and model.has_settled(previous, found):
             break
         aside = aside[stays]
-    log_p, is_high = model.tails(found, levels)
-    return np.exp(log_p), is_high
+    return found
 
 
 @np.errstate(all="ignore")
@@ -106,7 +112,7 @@ def _outliers(
         if term.group == group
     )
     count, fitted = len(term.levels), distributions(layout, matrices, centres, 1)
-    predicted = fitted.at(slice(0, len(first)))
+    predicted, shifts = fitted.at(slice(0, len(first))), {}
     p, is_high, shrinkage, tests = np.ones(count), np.zeros(count, bool), np.zeros(count), np.zeros(count)
     for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True):
         direction = _DIRECTIONS.get(predictor.parameter)
@@ -119,7 +125,10 @@ def _outliers(
         likelihoods = level_likelihoods(rows, regression.effects)
         if len(levels := np.flatnonzero(likelihoods.is_informative)) < FEWEST_LEVELS:
             continue
-        chances, is_above = _unmasked(LeaveLevelOut(regression, likelihoods), levels)
+        model = LeaveLevelOut(regression, likelihoods)
+        prediction = _unmasked(model, levels)
+        log_chances, is_above = model.tails(prediction, levels)
+        chances, shifts[predictor.parameter] = np.exp(log_chances), model.shifts(prediction)
         tests[levels] += 1
         is_least = chances <= p[levels]
         at = levels[is_least]
@@ -127,13 +136,13 @@ def _outliers(
         shrinkage[at] = np.sqrt(np.maximum(-2 * likelihoods.log_likelihood.at(regression.effects[at], at), 0))
     # A level with effects on both the zeros and the counts has had two chances to stand out.
     p = np.where(tests > 0, np.minimum(p * tests, 1), np.nan)
-    return Outliers(p, is_high, discoveries(p, int((tests > 0).sum())), shrinkage)
+    return Outliers(p, is_high, discoveries(p, int((tests > 0).sum())), shrinkage, shifts)
 
 
 def outliers(design: Design, observations: Observations, group: str, read: DrawReader) -> Outliers:
     """Holds each level against normal effects like the others', whatever distribution the fit gave them."""
     return _outliers(
-        design, observations, group, same_group(design, group), read, _centres(design.layout, read)
+        design, observations, group, same_group(design, group), read, posterior_centres(design.layout, read)
     )
 
 
@@ -146,11 +155,11 @@ def far_levels(design: Design, observations: Observations, draws: Draws) -> dict
         term.group: term
         for predictor in design.layout.predictors
         for term in predictor.groups
-        if predictor.parameter in _DIRECTIONS and len(term.levels) >= FEWEST_LEVELS
+        if predictor.parameter in _DIRECTIONS and len(term.levels) >= FEWEST_LEVELS and not term.df
     }
     if design.spec.prior_only or not terms:
         return {}
-    centres, far = _centres(design.layout, draws.of), {}
+    centres, far = posterior_centres(design.layout, draws.of), {}
     for group, term in terms.items():
         found = _outliers(design, observations, group, same_group(design, group), draws.of, centres)
         is_far = found.p * len(term.levels) * len(terms) <= _FALSE_ALARMS

@@ -1,39 +1,51 @@
-"""Each level of a group against the limits that chance alone would keep it within."""
+"""Each level of a group against the limits that the other levels lead one to expect."""
 
 import numpy as np
 
 from riskfit.answers.fitted import fitted_to
-from riskfit.answers.group_records import GroupOptions
-from riskfit.answers.groups import plan_groups
+from riskfit.answers.group_records import GroupOptions, Verdict
+from riskfit.answers.groups import plan_groups, plan_outliers, verdicts
 from riskfit.arrays import Floats
-from riskfit.checks.sample import sample_of, thinned
-from riskfit.design.wording import listed
+from riskfit.checks.outliers import posterior_centres
+from riskfit.checks.sample import sample_of
 from riskfit.jobs import Parent
 from riskfit.plots import chart as c
-from riskfit.plots.groups import evenly
-from riskfit.posterior.chunks import map_pieces
+from riskfit.plots.groups import COLOURS, SIDES, evenly, outlier_notes, standing_out
+from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.distinct import select_rows
 from riskfit.posterior.distributions import distributions
-from riskfit.posterior.stored import stored_draws
+from riskfit.posterior.level_likelihoods import shifted
 from riskfit.posterior.totals import group_sums
 
 _MOST_OBSERVATIONS, _CELLS = 100_000, 40_000_000
+_SIMULATIONS = 4000
 
 
 @np.errstate(all="ignore")
 def funnel(job: Parent, group: str) -> c.Chart:
-    """The limits are simulated for each level's own rows, so they hold for any family and case mix."""
+    """The limits are simulated for each level's own rows, from the prediction that its verdict rests on."""
     plan, seed = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group)), job.sampler.seed
     fitted, outcome = plan.fitted, plan.outcome
     sample = sample_of(fitted.observations, _MOST_OBSERVATIONS, seed)
     member = plan.member[np.searchsorted(fitted.observations.rows, sample.rows)]
-    order, draws = np.argsort(member, kind="stable"), min(fitted.draws, _CELLS // len(sample))
-    matrices, read = select_rows(sample.matrices, order), thinned(stored_draws(job.results), draws)
-    typical = distributions(fitted.design.layout, matrices, read, draws, plan.names)
+    order, draws = np.argsort(member, kind="stable"), min(_SIMULATIONS, _CELLS // len(sample))
+    tested, layout = plan_outliers(plan), fitted.design.layout
+    # With too few levels to predict one from the others, the limits are those of chance alone.
+    without = () if tested.shifts else plan.names
+    centres = posterior_centres(layout, plan.read)
+    at_fit = distributions(layout, select_rows(sample.matrices, order), centres, 1, without)
     rng, is_real = np.random.default_rng(seed), outcome.family.support == "real"
+    present, position = np.unique(member[order], return_inverse=True)
+    shifts = {"mu": np.zeros((len(present), draws))}
+    for parameter, (means, sds) in tested.shifts.items():
+        normal = np.ix_(present, rng.integers(means.shape[1], size=draws))
+        shifts[parameter] = rng.normal(means[normal], sds[normal])
 
     def simulate(rows: slice) -> Floats:
-        return outcome.observed(outcome.family.sample(rng, typical.at(rows))).astype(float)
+        predicted = at_fit.at(rows)
+        for parameter, values in shifts.items():
+            predicted = shifted(predicted, parameter, values[position[rows]])
+        return outcome.observed(outcome.family.sample(rng, predicted)).astype(float)
 
     def summarise(totals: Floats) -> Floats:
         centre = np.median(totals, axis=1) if is_real else totals.mean(axis=1)
@@ -41,9 +53,8 @@ def funnel(job: Parent, group: str) -> c.Chart:
         totals = totals + outcome.family.is_discrete * rng.uniform(-0.5, 0.5, totals.shape)
         return np.vstack([centre, np.quantile(totals, [0.005, 0.025, 0.975, 0.995], axis=1)])
 
-    pieces = group_sums(map_pieces(simulate, typical.chunks()), member[order])
+    pieces = group_sums(map_pieces(simulate, chunks(len(sample), draws)), member[order])
     expected, *limits = np.hstack([summarise(totals) for totals in pieces])
-    present = np.unique(member)
     counts = np.bincount(member)[present].astype(float)
     observed = np.bincount(member, outcome.observed(sample.response))[present]
     response = c.short(outcome.label.response, 24)
@@ -52,38 +63,34 @@ def funnel(job: Parent, group: str) -> c.Chart:
         titles = "Observations", f"Mean {response} minus that expected"
     else:
         x, figures, reference = expected, (np.array([observed, *limits]) / expected).clip(0), 1
-        titles = f"Expected {response} at a typical {c.short(group, 24)}", "Observed ÷ expected"
+        titles = f"Expected {response} from the other levels", "Observed ÷ expected"
+    sides = verdicts(plan, tested)
     notes = [
-        f"A typical {c.short(group)} with the same rows falls within the dark band 95 times in 100, and "
-        "within the light one 99 times, so a few points lie outside by chance alone."
+        f"With the same rows, a {c.short(group)} like the others falls within the dark band 95 times in 100, "
+        "and within the light one 99 times. A few lie outside by chance, so only those in colour stand out.",
+        *outlier_notes(standing_out(zip(plan.levels, sides, tested.p.tolist(), strict=True))),
     ]
     if len(sample) == _MOST_OBSERVATIONS:
         notes.append(f"From a sample of {len(sample):,} observations.")
-    names = [plan.levels[at] for at in present]
-    return _funnel_chart(f"Funnel of {group}", notes, names, x, figures, titles, reference)
+    levels = [(plan.levels[at], sides[at]) for at in present]
+    return _funnel_chart(f"Funnel of {group}", notes, levels, x, figures, titles, reference)
 
 
 def _funnel_chart(
     title: str,
     notes: list[str],
-    names: list[str],
+    levels: list[tuple[str, Verdict | None]],
     x: Floats,
     figures: Floats,
     titles: tuple[str, str],
     centre: int,
 ) -> c.Chart:
     """`figures` are, for each level, its own figure and then its four limits from the lowest."""
-    colours = {"Above the 99% limit": c.VERMILLION, "Within it": c.GREY, "Below it": c.BLUE}
-    above, within, below = colours
     usable = np.flatnonzero((x > 0) & np.isfinite(figures).all(axis=0))
-    chosen, left_out = evenly(len(usable))
-    kept = usable[np.argsort(x[usable], kind="stable")][chosen]
+    usable = usable[np.argsort(x[usable], kind="stable")]
+    chosen, left_out = evenly([levels[at][1] for at in usable])
+    kept = usable[chosen]
     y, lowest, low, high, highest = figures[:, kept]
-    side = np.where(y > highest, above, np.where(y < lowest, below, within))
-    # An image has no tooltips.
-    for word, beyond in (("Above", y - highest), ("Below", lowest - y)):
-        if outside := [c.short(names[kept[at]], 24) for at in np.argsort(-beyond) if beyond[at] > 0]:
-            notes = [*notes, f"{word} the light band: {listed(outside, most=4)}."]
     across = c.number("x", titles[0], type="log", nice=False, padding=12)
     if len(np.unique(x[kept])) < max(len(kept) / 4, 2):
         across, x = (
@@ -100,10 +107,10 @@ def _funnel_chart(
     if centre and ends[1] > 5:
         up["scale"]["type"] = "sqrt"
     data = c.columns(
-        name=[names[at] for at in kept],
+        name=[levels[at][0] for at in kept],
         x=x[kept],
         y=y,
-        side=side,
+        side=[SIDES[levels[at][1]] for at in kept],
         lowest=lowest,
         low=low,
         high=high,
@@ -118,7 +125,7 @@ def _funnel_chart(
             {"size": 50 if len(kept) <= 100 else 18, "opacity": 0.9},
             x=across,
             y=up,
-            color=c.colour_by("side", colours),
+            color=c.colour_by("side", COLOURS),
             tooltip=c.tips(name="Level", y="Figure"),
         ),
         c.guide("y", centre),

@@ -1,17 +1,55 @@
 """Plots of a group's levels: the league table, and shrinkage."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.answers.group_records import Groups
+from riskfit.answers.group_pages import sorted_levels
+from riskfit.answers.group_records import Groups, Verdict
 from riskfit.answers.overview import Noted
 from riskfit.arrays import Ints
 from riskfit.design.design import Design
+from riskfit.design.wording import listed
 from riskfit.errors import InputError, suggestion
 from riskfit.plots import chart as c
-from riskfit.plots.intervals import MOST_DRAWN, Span, highest_first, interval_chart
+from riskfit.plots.intervals import MOST_DRAWN, Span, interval_chart
 from riskfit.plots.wording import outcome_name, size_name
+
+SIDES: dict[Verdict | None, str] = {
+    "high": "Stands out as high",
+    None: "Within the rest",
+    "low": "Stands out as low",
+}
+COLOURS = dict(zip(SIDES.values(), (c.VERMILLION, c.GREY, c.BLUE), strict=True))
+
+
+@dataclass(frozen=True)
+class _LevelSpan(Span):
+    verdict: Verdict | None
+
+    def side(self, reference: float) -> str:
+        return SIDES[self.verdict]
+
+
+def standing_out(levels: Iterable[tuple[str, Verdict | None, float | None]]) -> dict[Verdict, list[str]]:
+    """From each level's name, verdict and `p_outlier`, returns all that stand out, the furthest first."""
+    ordered = sorted((each for each in levels if each[1]), key=lambda each: each[2] or 0)
+    sides: tuple[Verdict, ...] = ("high", "low")
+    names = {side: [name for name, verdict, _ in ordered if verdict == side] for side in sides}
+    return {side: found for side, found in names.items() if found}
+
+
+def outliers_of(table: Groups) -> dict[Verdict, list[str]]:
+    return standing_out((each.level, each.outlier, each.p_outlier) for each in table.data)
+
+
+def outlier_notes(found: dict[Verdict, list[str]]) -> list[str]:
+    """An image has no tooltips, so its notes name every level that stands out."""
+    return [
+        f"{SIDES[side]}: {listed((c.short(name, 24) for name in names), most=len(names))}."
+        for side, names in found.items()
+    ]
 
 
 def level_positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -23,12 +61,16 @@ def level_positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     return [positions[name] for name in dict.fromkeys(wanted)]
 
 
-def evenly(count: int) -> tuple[Ints, list[str]]:
-    """Which of so many levels are drawn."""
+def evenly(verdicts: Sequence[Verdict | None], order: str = "size") -> tuple[Ints, list[str]]:
+    """Chooses the levels to draw: those that stand out, and as many of the others as there is room for."""
+    count, is_outlier = len(verdicts), np.array([each is not None for each in verdicts], dtype=bool)
     if count <= MOST_DRAWN:
         return np.arange(count), []
-    chosen = np.arange(MOST_DRAWN) * count // MOST_DRAWN
-    return chosen, [f"{MOST_DRAWN:,} of the {count:,} levels are drawn, evenly spaced in size."]
+    others = np.flatnonzero(~is_outlier)
+    room = max(MOST_DRAWN - count + len(others), 0)
+    chosen = np.union1d(np.flatnonzero(is_outlier), others[np.linspace(0, len(others) - 1, room).astype(int)])
+    note = f"{len(chosen):,} of the {count:,} levels are drawn: any that stand out, and others evenly spaced"
+    return chosen, [f"{note} in {order}."]
 
 
 def league(
@@ -38,21 +80,34 @@ def league(
     data = [
         table.data[at] for at in level_positions(levels, [each.level for each in table.data])
     ] or table.data
-    spans = highest_first([Span.of(each.level, each.estimate) for each in data if each.estimate])
+    ranked = [each for each in sorted_levels(data, "-estimate") if each.estimate]
+    chosen, left_out = evenly([each.outlier for each in ranked], "rank")
+    spans = [
+        _LevelSpan(each.level, each.estimate.median, each.estimate.lower, each.estimate.upper, each.outlier)
+        for each in (ranked[at] for at in chosen)
+        if each.estimate and each.estimate.median is not None
+    ]
     notes = [
         f"Medians and {level * 100:g}% intervals, adjusted for the model's other terms and shrunken towards "
         "the rest.",
         "The dashed line is the overall figure.",
+        *outlier_notes(outliers_of(table)),
+        *left_out,
         *noted.notes,
     ]
     axis = c.number("centre", outcome_name(table.outcome, design), table.outcome.is_risk)
-    return interval_chart(f"Each {table.group}", notes, spans, axis, table.overall, c.short(table.group))
+    chart = interval_chart(f"Each {table.group}", notes, spans, axis, table.overall, c.short(table.group))
+    # The colours are the verdicts, and not the side of the line on which an interval lies.
+    for layer in chart["layer"]:
+        if "color" in layer["encoding"]:
+            layer["encoding"]["color"] = c.colour_by("side", COLOURS)
+    return chart
 
 
 def shrinkage(noted: Noted[Groups], design: Design | None = None) -> c.Chart:
     table, colours = noted.answer, {"Raw": c.ORANGE, "Model's estimate": c.BLUE}
     levels = sorted((each for each in table.data if each.predicted), key=lambda each: each.size)
-    chosen, left_out = evenly(len(levels))
+    chosen, left_out = evenly([each.outlier for each in levels])
     data = [
         {"name": each.level, "size": each.size, "raw": each.raw, "fitted": each.predicted.median}
         for each in (levels[at] for at in chosen)

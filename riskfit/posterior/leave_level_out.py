@@ -14,13 +14,14 @@ from scipy.interpolate import CubicSpline
 from scipy.special import log_ndtr
 
 from riskfit.arrays import Bools, Floats, Ints
+from riskfit.design.distributions import log_prior
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.level_likelihoods import LevelLikelihoods
 from riskfit.posterior.level_regression import LevelRegression
 
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _LOG_WEIGHTS = (np.log(_WEIGHTS) + _POINTS**2 / 2)[:, None, None]
-_SPACING, _MOST_NODES = 0.35, 40
+_SPACING, _MOST_NODES, _DENSE, _NORMALS = 0.35, 40, 2000, 32
 # A node of the SD whose log posterior lies this far below the best carries no weight.
 _NEGLIGIBLE = 12.0
 
@@ -56,6 +57,7 @@ class LeaveLevelOut:
     def __init__(self, regression: LevelRegression, likelihoods: LevelLikelihoods) -> None:
         self.regression, self.likelihoods = regression, likelihoods
         self.levels = np.arange(len(regression.parent))
+        self.softness = 10.0 + len(self.levels)  # the log evidence varies on about this scale
         self.parents = sparse.csc_array(
             (np.ones(len(self.levels)), regression.parent, np.arange(len(self.levels) + 1))
         )
@@ -63,7 +65,7 @@ class LeaveLevelOut:
         curves, used = likelihoods.log_likelihood, likelihoods.is_informative
         widths = np.sqrt(curves.width**2 + regression.noise)[used]
         self.scale = float(widths.min())
-        end = np.arcsinh(4 * (np.ptp(curves.centre[used]) + np.median(widths)) / self.scale)
+        end = np.arcsinh(4 * (np.ptp(curves.centre[used]) + np.median(widths) + regression.sd) / self.scale)
         count = int(np.clip(end / _SPACING, 10, _MOST_NODES))
         self.nodes = (np.arange(count) + 0.5) * end / count
         self.spread = np.outer(self.scale * np.sinh(self.nodes), regression.loading) ** 2 + regression.noise
@@ -180,21 +182,39 @@ class LeaveLevelOut:
         )
         return np.where(own.is_at_edge[levels], log_density - np.log(2), corrected)
 
+    def _fine_grid(self, found: Prediction) -> tuple[Floats, Floats]:
+        """Returns points that are dense where the SD is likely, and the logarithms of their prior masses."""
+        dense = (np.arange(_DENSE) + 0.01) * self.nodes[-1] / _DENSE
+        posterior = self._refined(found.log_evidence, dense, self.softness) + self._log_prior(dense)
+        likely = np.flatnonzero(posterior >= posterior.max() - _NEGLIGIBLE)
+        ends = dense[max(likely[0] - 1, 0)], dense[min(likely[-1] + 1, _DENSE - 1)]
+        points = np.union1d(dense[:: _DENSE // 50], np.linspace(*ends, 30))
+        sds = self.scale * np.sinh(points)
+        gaps = np.diff(sds, prepend=sds[0], append=sds[-1])
+        return points, self._log_prior(points) + np.log(gaps[:-1] + gaps[1:])
+
+    def _log_prior(self, points: Floats) -> Floats:
+        return log_prior(self.regression.prior, self.regression.prior_ratio * self.scale * np.sinh(points))
+
+    def shifts(self, found: Prediction) -> tuple[Floats, Floats]:
+        """Returns the means and SDs of equally likely normals: levels × normals.
+
+        Together they are the prediction of each level's effect, less its effect in the fit.
+        """
+        points, log_masses = self._fine_grid(found)
+        log_weights = self._refined(found.log_evidence, points, self.softness) + log_masses
+        shares = np.exp(log_weights - _log_sum(log_weights)).cumsum()
+        basis = self.spline(points[np.searchsorted(shares, (np.arange(_NORMALS) + 0.5) / _NORMALS)])
+        return (basis @ found.mean - self.regression.effects).T, np.exp(basis @ np.log(found.variance) / 2).T
+
     def tails(self, found: Prediction, levels: Ints) -> tuple[Floats, Bools]:
         """Returns the logarithm of each level's two-sided probability, and whether the level is high."""
-        softness, dense = 10.0 + len(self.levels), np.linspace(0, self.nodes[-1], 2000)
-        evidence = self._refined(found.log_evidence, dense, softness)
-        likely = dense[evidence >= evidence.max() - _NEGLIGIBLE]
-        points = np.union1d(dense[::40], np.linspace(likely[0], likely[-1] + dense[1], 30))
-        sds = self.scale * np.sinh(points)
-        # The prior is a half Student t with three degrees of freedom.
-        log_prior = -2 * np.log1p((sds / self.regression.prior_scale) ** 2 / 3) + np.log(np.gradient(sds))
-        log_prior[0] -= np.log(2)
+        points, log_masses = self._fine_grid(found)
 
         def of_chunk(at: slice) -> Floats:
             chosen = levels[at]
             without = found.log_evidence[:, None] - found.log_density[:, chosen] * found.is_reference[chosen]
-            log_weights = self._refined(without, points, softness) + log_prior[:, None]
+            log_weights = self._refined(without, points, self.softness) + log_masses[:, None]
             log_weights -= _log_sum(log_weights)
             pulls = (found.posterior_mean[:, chosen] - found.mean[:, chosen]) / found.variance[:, chosen]
             is_high = (np.exp(without - without.max(axis=0)) * pulls).sum(axis=0) > 0

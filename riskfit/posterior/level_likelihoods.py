@@ -22,6 +22,13 @@ _AROUND = np.array([-1.0, 0.0, 1.0])
 _SOFTNESS, _DEEPEST, _FLAT = 10.0, 1e200, 1e-6
 
 
+def shifted(predicted: Predicted, parameter: str, shifts: Floats) -> Predicted:
+    """Adds `shifts` to one parameter's linear predictor."""
+    if parameter == "mu":
+        return replace(predicted, eta=predicted.eta + shifts)
+    return replace(predicted, extras={**predicted.extras, parameter: predicted.extras[parameter] + shifts})
+
+
 @dataclass(frozen=True)
 class LevelRows:
     """The fitted rows, whose distributions have one column in place of draws."""
@@ -47,12 +54,9 @@ class LevelRows:
 
     def shifted(self, shifts: Floats, rows: slice = slice(None)) -> Predicted:
         whole = self.predicted
-        etas = {
-            name: eta[rows] if eta.ndim == 2 else eta
-            for name, eta in {"mu": whole.eta, **whole.extras}.items()
-        }
-        etas[self.parameter] = etas[self.parameter] + shifts
-        return replace(whole, eta=etas.pop("mu"), extras=etas, trials=whole.trials[rows])
+        extras = {name: eta[rows] if eta.ndim == 2 else eta for name, eta in whole.extras.items()}
+        some = replace(whole, eta=whole.eta[rows], extras=extras, trials=whole.trials[rows])
+        return shifted(some, self.parameter, shifts)
 
     def slopes(self) -> tuple[Floats, Floats]:
         """Returns each row's score and information at the fit. The information is always positive."""

@@ -14,8 +14,9 @@ from scipy.linalg import block_diag
 from scipy.sparse.linalg import splu
 
 from riskfit.arrays import Floats, Ints
-from riskfit.design.layout import GroupTerm, Layout, Parameter, Predictor
+from riskfit.design.layout import GroupTerm, Layout, Parameter, Predictor, Prior
 from riskfit.design.matrices import GroupColumns, PredictorColumns
+from riskfit.design.terms.group import _covariance_roots
 from riskfit.posterior.level_likelihoods import LevelRows
 from riskfit.posterior.stored import DrawReader
 
@@ -42,7 +43,10 @@ class LevelRegression:
     effects: Floats  # at the fit
     score: Floats  # of each level's likelihood, at the fit
     information: Floats
-    prior_scale: float  # of the SD
+    sd: float  # at the fit
+    # The prior of the parameter that adds most to that SD, and their ratio.
+    prior: Prior
+    prior_ratio: float
 
 
 @dataclass(frozen=True)
@@ -55,14 +59,7 @@ class _Block:
 
 def _root(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
     """Returns a matrix A whose A A' is the covariance of a level's effects."""
-    roots = []
-    for term in terms:
-        correlation = np.eye(len(term.sds))
-        if term.correlations:
-            correlation[np.tril_indices(len(term.sds), -1)] = centres(term.correlations)[:, 0]
-        values, vectors = np.linalg.eigh(correlation, UPLO="L")
-        roots.append(centres([sd.name for sd in term.sds]) * vectors * np.sqrt(values.clip(1e-6)))
-    return block_diag(*roots)
+    return block_diag(*(_covariance_roots(term, centres)[:, :, 0] for term in terms))
 
 
 def _effects(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
@@ -118,16 +115,6 @@ def _parent(
     return np.zeros(rows.levels, dtype=np.int64), _NO_PARENT * rows.unit**2, np.zeros(rows.levels)
 
 
-def _prior_scale(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
-    """Returns the scale of each SD's prior or, for a prior that is not centred at zero, the fitted SD."""
-    scales = []
-    for sd in (sd for term in terms for sd in term.sds):
-        *rest, last = sd.prior.arguments
-        is_half = sd.prior.distribution != "lognormal" and rest[-1:] == [0]
-        scales.append(last if is_half else centres([sd.name]).item())
-    return np.array(scales)
-
-
 def level_regression(
     layout: Layout,
     predictor: Predictor,
@@ -149,18 +136,21 @@ def level_regression(
     # One SD is estimated again: that of a level's effect on the average row. Its other effects are noise.
     terms, values = [term for term, _ in own], np.hstack([each.values for _, each in own])
     root, average = _root(terms, centres), weight @ values / weight.sum()
+    average = average if average.any() else np.ones_like(average)
     along = root @ root.T @ average
-    loading = members @ (weight * (values @ along)) / information / max(average @ along, 1e-300)
+    loading = members @ (weight * (values @ along)) / information / (average @ along)
     slopes = (values - loading[rows.member, None] * average) @ root
     size = np.sqrt(np.mean(loading**2)) or 1.0
+    sd, sds = float(size * np.sqrt(average @ along)), [each for term in terms for each in term.sds]
+    main = int(np.argmax(np.abs(average) * np.linalg.norm(root, axis=1)))
     own_effects = sum((each.values * _effects([term], centres)[each.level]).sum(axis=1) for term, each in own)
 
     is_ordered = predictor.parameter == "mu" and layout.thresholds
     intercepts = layout.thresholds[:1] if is_ordered else [predictor.intercept] if predictor.intercept else []
     blocks = _population_blocks(predictor, columns, intercepts, read)
     for smooth, basis in zip(predictor.smooths, columns.smooths, strict=True):
-        sd = centres([smooth.sd.name]).item()
-        blocks.append(_Block(sparse.csc_array(basis * sd), centres(smooth.weights)[:, 0] / sd))
+        scale = centres([smooth.sd.name]).item()
+        blocks.append(_Block(sparse.csc_array(basis * scale), centres(smooth.weights)[:, 0] / scale))
     blocks += [_group_block(*pair, centres) for pair in others]
     matrix = sparse.hstack([block.columns for block in blocks], "csc")
     fitted = np.concatenate([block.fitted for block in blocks])
@@ -196,5 +186,7 @@ def level_regression(
         effects=estimates - members @ score / information + parent_effects,
         score=members @ score,
         information=information,
-        prior_scale=float(size * np.linalg.norm(average * _prior_scale(terms, centres))) or rows.unit,
+        sd=sd,
+        prior=sds[main].prior,
+        prior_ratio=float(np.linalg.norm(root[main]) / sd),
     )

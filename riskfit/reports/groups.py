@@ -1,5 +1,6 @@
 """A group's league table, as a sentence and as a section of a report."""
 
+from riskfit.answers.group_pages import sorted_levels
 from riskfit.answers.group_records import Groups, Level
 from riskfit.answers.overview import Noted
 from riskfit.design.design import Design
@@ -8,41 +9,41 @@ from riskfit.plots import groups
 from riskfit.plots.chart import Chart, short
 from riskfit.plots.wording import outcome_name, size_name
 from riskfit.reports.figures import figure, fixed, spread
-from riskfit.reports.parts import Section, Table, table
+from riskfit.reports.parts import Section, Table
 
 _ENDS_LISTED = 10
 
 
 def _ranked(found: Groups) -> list[Level]:
-    return sorted(
-        (each for each in found.data if each.rank), key=lambda each: (each.rank and each.rank.mean) or 0
-    )
+    return [each for each in sorted_levels(found.data, "rank") if each.rank]
 
 
 def league_sentence(found: Groups) -> str:
-    ranked = _ranked(found)
-    above = [each.level for each in ranked if each.excess and (each.excess.lower or 0) > 0]
-    below = [each.level for each in reversed(ranked) if each.excess and (each.excess.upper or 0) < 0]
-    judged = " that have a rate" * (len(ranked) < len(found.data))
-    opening = f"Of the {len(ranked):,} levels of {short(found.group)}{judged},"
-    if not above and not below:
-        return (
-            f"{opening} none clearly differs from a typical one with the same rows. That does not show that "
-            "they are alike."
-        )
+    """Names every level that stands out."""
+    tested, group = sum(each.p_outlier is not None for each in found.data), short(found.group)
+    if not tested:
+        return f"The levels of {group} were not tested for any that stand out from the rest."
+    judged = " that can be judged" if tested < len(found.data) else ""
+    opening = f"Of the {tested:,} levels of {group}{judged},"
     sides = [
-        f"{len(names):,} {'is' if len(names) == 1 else 'are'} clearly {side} ({listed(names, most=3)})"
-        for side, names in (("higher", above), ("lower", below))
-        if names
+        f"{len(names):,} {'stands' if len(names) == 1 else 'stand'} out as {side} "
+        f"({listed(names, most=len(names))})"
+        for side, names in groups.outliers_of(found).items()
     ]
-    return f"{opening} {' and '.join(sides)} than a typical one with the same rows."
+    if not sides:
+        return (
+            f"{opening} none stands out by more than chance and the usual differences between them explain. "
+            "That does not show that they are alike."
+        )
+    return f"{opening} {' and '.join(sides)}, beyond chance and the usual differences between them."
 
 
 def league_section(noted: Noted[Groups], design: Design | None = None, level: float = 0.95) -> Section:
     found, ranked = noted.answer, _ranked(noted.answer)
     is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * _ENDS_LISTED
-    shown = [*ranked[:_ENDS_LISTED], *ranked[-_ENDS_LISTED:]] if is_long else ranked
-    rows = (
+    middle = range(_ENDS_LISTED, len(ranked) - _ENDS_LISTED) if is_long else ()
+    shown = [each for at, each in enumerate(ranked) if each.outlier or at not in middle]
+    rows = [
         [
             each.level,
             figure(each.size, 1 if each.size.is_integer() else 3),
@@ -50,24 +51,27 @@ def league_section(noted: Noted[Groups], design: Design | None = None, level: fl
             spread(each.estimate, is_risk),
             spread(each.standardised_ratio),
             f"{fixed(each.rank.lower, 0)} to {fixed(each.rank.upper, 0)}" if each.rank else "",
+            each.outlier or "",
         ]
         for each in shown
-    )
+    ]
     columns = [
         found.group,
         f"Size ({size_name(found.outcome, design)})",
         "Raw",
         "Adjusted",
-        "Ratio to typical",
+        "Ratio to average",
         "Rank",
+        "Stands out",
     ]
     text = f"The table gives the {outcome_name(found.outcome, design)}"
-    text += f" of the {_ENDS_LISTED} highest and the {_ENDS_LISTED} lowest." if is_long else "."
+    ends = f" of the {_ENDS_LISTED} highest, the {_ENDS_LISTED} lowest and any others that stand out."
+    text += ends if is_long else "."
     icc = [f"The intraclass correlation is {spread(found.icc)}. {found.icc_detail}"] if found.icc else []
     parts: list[str | Table | Chart] = [
         groups.league(noted, design, level=level),
         text,
-        table(columns, rows, len(ranked)),
+        Table(columns, rows, 1, len(ranked)),
         *icc,
     ]
     return Section(f"Differences by {short(found.group)}", [*parts, groups.shrinkage(noted, design)])

@@ -1,17 +1,20 @@
 """League tables of a fit's groups."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, cast
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
+from riskfit.answers.group_pages import SORT_KEYS, as_columns, check_page, page_of
 from riskfit.answers.group_records import GroupNames, Groups, RankBy
 from riskfit.answers.groups import group_names
 from riskfit.kinds.groups import KIND as GROUPS
+from riskfit.posterior.questions import MOST_CELLS_AT_ONCE
 from riskfit.posterior.stored import stored_design
+from riskfit.tables.export import MEDIA_TYPES, exported
 from service.answers import answer, named
 from service.creation import PossibleCreator
-from service.dependencies import FinishedJob, finished_job
+from service.dependencies import After, FinishedJob, finished_job
 from service.openapi import example
 from service.questions import DEFERRED, ask
 from service.samples import JOB_ID
@@ -31,6 +34,8 @@ _LEVEL = {
     "excess": {"mean": 6.4, "sd": 4.2, "median": 6.2, "lower": -1.8, "upper": 15.0},
     "rank": {"mean": 7.1, "sd": 4.9, "median": 6.0, "lower": 1.0, "upper": 19.0},
     "p_above_average": 0.94,
+    "outlier": None,
+    "p_outlier": 0.11,
 }
 _GROUPS = {
     "job": JOB_ID,
@@ -42,9 +47,28 @@ _GROUPS = {
     "icc_scale": "logit",
     "icc_detail": "On the latent logit scale, where the variance within a group is π²/3.",
     "data": [_LEVEL],
+    "next": None,
     "findings": [],
 }
 _NAMES = {"job": JOB_ID, "data": [{"group": "facility", "levels": 30}]}
+_RESPONSES = example(_GROUPS) | DEFERRED
+_RESPONSES[200]["content"]["text/csv"] = {"schema": {"type": "string"}, "example": "level,rows\nF07,200\n"}
+# Pages are wanted most where levels are many, and a job for each page would rank them all again.
+_MOST_CELLS_KEPT = 10 * MOST_CELLS_AT_ONCE
+_BYTES_PER_LEVEL = 6000
+
+
+def _kept_table(job: FinishedJob, options: dict[str, Any]) -> Groups | None:
+    """Works the table out once for all its pages. It is None where even that needs a job."""
+    parent, spec = job.as_parent(), GROUPS.spec.model_validate({**options, "parent": job.id})
+
+    def build() -> tuple[Groups | None, int]:
+        if GROUPS.cells(parent, job.table(), spec) > _MOST_CELLS_KEPT:
+            return None, _BYTES_PER_LEVEL
+        table = cast(Groups, GROUPS.answer(parent, job.table(), spec))
+        return table, _BYTES_PER_LEVEL * len(table.data)
+
+    return job.results.remember(f"league table {spec.model_dump_json()}", build)
 
 
 @router.get("/jobs/{job_id}/groups", response_model=named(GroupNames), responses=example(_NAMES))
@@ -53,10 +77,9 @@ def list_groups(job: Annotated[FinishedJob, finished_job("groups")]) -> Response
     return answer(job, group_names(stored_design(job.results)))
 
 
-@router.get(
-    "/jobs/{job_id}/groups/{group:path}", response_model=named(Groups), responses=example(_GROUPS) | DEFERRED
-)
+@router.get("/jobs/{job_id}/groups/{group:path}", response_model=named(Groups), responses=_RESPONSES)
 def get_group(
+    request: Request,
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("groups")],
     group: Annotated[str, Path(description="Such as `site`, or `region:site` for sites within regions.")],
@@ -67,7 +90,26 @@ def get_group(
     ] = None,
     level: Annotated[float, Query(gt=0, lt=1, description="The probability that an interval holds.")] = 0.95,
     interval: Literal["eti", "hdi"] = "eti",
+    sort: Annotated[
+        str | None,
+        Query(
+            description=f"One of {', '.join(SORT_KEYS)}. It rises, or falls after a minus, as in `-excess`."
+        ),
+    ] = None,
+    limit: Annotated[int | None, Query(ge=1, description="The most levels to give. By default all.")] = None,
+    after: After = None,
+    format: Literal["json", "csv"] = "json",
 ) -> Response:
-    """Each level's raw and shrunken rate, its ratio to a typical group with the same rows, and its rank."""
+    """Each level's rate, its ratio to an average level with the same rows, and whether it stands out."""
     options = {"group": group, "rank_by": rank_by, "event": event, "level": level, "interval": interval}
-    return ask(creation, job, GROUPS, options, smaller=None)
+    check_page(sort, after)
+    is_plain = (sort, limit, after, format) == (None, None, None, "json")
+    if is_plain or (table := _kept_table(job, options)) is None:
+        return ask(creation, job, GROUPS, options, smaller=None)
+    page = page_of(table, sort, limit, after)
+    if format == "json":
+        return answer(job, page)
+    headers = {"Content-Disposition": f'attachment; filename="{job.id}-groups.csv"'}
+    if page.next:
+        headers["Link"] = f'<?{request.url.include_query_params(after=page.next).query}>; rel="next"'
+    return Response(b"".join(exported(as_columns(page.data), "csv")), 200, headers, MEDIA_TYPES["csv"])

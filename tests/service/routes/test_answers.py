@@ -41,8 +41,12 @@ def test_a_league_table_follows_from_the_draws(api, job):
     draws = pl.read_parquet(api.get(f"/v1/jobs/{job['id']}/draws").content)
     found, variance = asked(api, job, "groups/facility"), draws["sd_facility__Intercept"] ** 2
     assert found["icc"]["mean"] == pytest.approx((variance / (variance + np.pi**2 / 3)).mean())
-    above = [(draws[f"r_facility[{each['level']},Intercept]"] > 0).mean() for each in found["data"]]
-    assert [each["p_above_average"] for each in found["data"]] == pytest.approx(above)
+    effects = draws.select(f"r_facility[{each['level']},Intercept]" for each in found["data"]).to_numpy()
+    # The average level's risk is that of an effect between the effects' mean and the log of their exps' mean.
+    bounds = effects.mean(axis=1), np.log(np.exp(effects).mean(axis=1))
+    most, least = ((effects > each[:, None]).mean(axis=0) for each in bounds)
+    above = np.array([each["p_above_average"] for each in found["data"]])
+    assert ((least <= above) & (above <= most)).all()
     assert api.get(f"/v1/jobs/{job['id']}/groups").json()["data"] == [{"group": "facility", "levels": 30}]
 
 
