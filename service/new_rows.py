@@ -15,8 +15,14 @@ from service.dependencies import FinishedJob
 
 # A name that the reader leaves as it is. Another, once tidied, might be that of a trained column.
 _TIDY_NAME = re.compile(r"[!-~](?:[ -~]*[!-~])?")
+_FEW_ROWS, _FEW_CELLS = 10, 500
 
 Rows = list[dict[str, Any]]
+
+
+def are_few(rows: Rows | None) -> bool:
+    """Whether the rows are so few that predicting them takes only a millisecond or two."""
+    return rows is not None and len(rows) <= _FEW_ROWS and sum(map(len, rows)) <= _FEW_CELLS
 
 
 def _wanted_types(job: FinishedJob, rows: Rows) -> dict[str, ValueType]:

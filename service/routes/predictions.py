@@ -21,14 +21,13 @@ from riskfit.posterior.stored import fit_findings
 from service.answers import answer, json_response, named
 from service.creation import Creation, PossibleCreator
 from service.dependencies import FinishedJob, finished_job, load_table
-from service.new_rows import Rows, batch_key, table_for
+from service.new_rows import Rows, are_few, batch_key, table_for
 from service.openapi import example
 from service.questions import DEFERRED, ask
 from service.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 
-_FEW_ROWS, _FEW_CELLS = 10, 500
 _ESTIMATE = {"mean": 3.2, "sd": 0.4, "median": 3.2, "lower": 2.5, "upper": 4.0}
 _ANSWER = {"job": JOB_ID, "type": "mean", "data": [_ESTIMATE], "findings": []}
 _RESULTS = [
@@ -53,8 +52,7 @@ class PredictionRequest(PredictionOptions):
 
 
 def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
-    is_few = body.rows is not None and len(body.rows) <= _FEW_ROWS and sum(map(len, body.rows)) <= _FEW_CELLS
-    return is_few and job.record.kind == "regression" and not body.aggregate
+    return are_few(body.rows) and job.record.kind == "regression" and not body.aggregate
 
 
 def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> Response:

@@ -3,19 +3,22 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import chardet
 import numpy as np
+import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits, no_rows
-from riskfit.tables.reading.archives import gunzipped, unzipped
-from riskfit.tables.reading.binary import typed_columns, workbook_grid
-from riskfit.tables.reading.columns import typed_table
+from riskfit.tables.reading.archives import gunzipped, is_workbook, member_bytes, unzipped, zip_members
+from riskfit.tables.reading.columns import RawTable, typed_table
 from riskfit.tables.reading.delimited import delimited_grid
-from riskfit.tables.reading.json_rows import read_json
+from riskfit.tables.reading.grid import Grid
+from riskfit.tables.reading.isolation import run_child
+from riskfit.tables.reading.json_rows import named_columns, read_json
 from riskfit.tables.reading.layout import find_table
-from riskfit.tables.reading.options import DEFAULT_OPTIONS, Reading, ReadOptions
+from riskfit.tables.reading.options import DEFAULT_OPTIONS, Origin, Reading, ReadOptions
 from riskfit.tables.wording import quoted
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -30,6 +33,7 @@ _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1250", "cp1254", "cp1251", "cp1253", "cp949", "gb18030", "cp932"),
 )
+_COUNTS_FROM_1904 = re.compile(rb"""\bdate1904\s*=\s*["'](?:1|true)""")
 
 
 def _unknown_format() -> InputError:
@@ -72,15 +76,53 @@ def _decoded(data: bytes, given: str | None) -> tuple[str, list[str]]:
     return text, [f"Read the text as {encoding.lower()}. If letters look wrong, give the option encoding."]
 
 
+def _workbook_grid(data: bytes, options: ReadOptions, limits: Limits) -> Grid:
+    members = zip_members(data)  # an xls file has none
+    if members and not is_workbook(members):
+        raise InputError("unreadable_file", "This is an archive in an archive. Send the file inside it.")
+    size = sum(member.file_size for member in members.values()) or len(data)
+    if size > limits.max_unpacked_mb * MB:
+        raise limits.exceeded("max_unpacked_mb", "The workbook, once unpacked,")
+    request = {
+        "sheet": options.sheet,
+        "merges": "content.xml" not in members,  # calamine gives none for OpenDocument
+        "memory": 256 * MB + 8 * size,
+        "seconds": 10 + size // MB,
+    }
+    answer, written = run_child("sheet", data, request)
+    limits.check_outline(written.count(b"\r\n"), answer["width"])
+    schema = {"line": pl.Int64} | {str(column): pl.String for column in range(answer["width"])}
+    cells = pl.read_csv(written, has_header=False, schema=schema)
+    # calamine applies the date system to cells that are formatted as dates, and does not say which it is.
+    settings = member_bytes(data, members["xl/workbook.xml"]) if "xl/workbook.xml" in members else b""
+    origin = Origin(expects_point=False, counts_from_1904=_COUNTS_FROM_1904.search(settings) is not None)
+    return Grid(cells.drop("line"), cells["line"], origin, None, answer["first_column"], answer["notes"])
+
+
+def _typed_columns(
+    module: Literal["parquet", "labelled"], data: bytes, options: ReadOptions, limits: Limits
+) -> RawTable:
+    """The columns of a Parquet, Stata or SPSS file. A labelled one typed as numbers keeps its codes."""
+    request = {
+        "limits": limits.model_dump(),
+        "memory": int(512 + limits.max_unpacked_mb) * MB + 16 * len(data),
+        "seconds": 120,
+        "coded": [name for name, wanted in options.types.items() if wanted in ("integer", "number")],
+        "encoding": options.encoding,
+    }
+    answer, written = run_child(module, data, request)
+    return named_columns(pl.read_ipc(written).to_dict(), options, answer["notes"])
+
+
 def _read(data: bytes, options: ReadOptions, limits: Limits) -> Reading:
     if data.startswith(_WORKBOOKS):
-        return typed_table(find_table(workbook_grid(data, options, limits), options), options)
+        return typed_table(find_table(_workbook_grid(data, options, limits), options), options)
     if options.sheet is not None:
         raise InputError("unknown_sheet", "The file is not a workbook. Leave out the option sheet.", "/sheet")
     if data.startswith(_PARQUET):
-        return typed_table(typed_columns("parquet", data, options, limits), options)
+        return typed_table(_typed_columns("parquet", data, options, limits), options)
     if _STATA_OR_SPSS.match(data):
-        return typed_table(typed_columns("labelled", data, options, limits), options)
+        return typed_table(_typed_columns("labelled", data, options, limits), options)
     text, notes = _decoded(data, options.encoding)
     if _MARKUP.match(text):
         raise _unknown_format()

@@ -117,54 +117,45 @@ def _documents(text: str) -> list[Any]:
     return documents
 
 
-def _unwrapped(document: dict[str, Any]) -> tuple[list[Any], Envelope, list[str]]:
+def _envelope(fields: dict[str, Any]) -> Envelope:
+    try:
+        return Envelope.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = quoted(".".join(map(str, fault["loc"])))
+        detail = f"The field {field} is wrong: {fault['msg']}. Only name and types may stand beside rows."
+        raise InputError("invalid_request", detail) from None
+
+
+def _rows_in(document: dict[str, Any]) -> tuple[list[Any], list[str]]:
     """Finds the rows in a JSON object, which may wrap a list of rows, hold columns, or be one row."""
-    if isinstance(document.get("rows"), list):
-        try:
-            return document.pop("rows"), Envelope.model_validate(document), []
-        except ValidationError as error:
-            fault = error.errors()[0]
-            field = quoted(".".join(map(str, fault["loc"])))
-            detail = (
-                f"The field {field} beside rows is wrong: {fault['msg']}. "
-                "Only name and types may stand there."
-            )
-            raise InputError("invalid_request", detail) from None
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
     if len(tables) == 1:
-        return (
-            lists[tables[0]],
-            Envelope(),
-            [f"Read the rows under {quoted(tables[0])}, and nothing beside them."],
-        )
+        return lists[tables[0]], [f"Read the rows under {quoted(tables[0])}, and nothing beside them."]
     if lists and len(lists) == len(document) and len(set(map(len, lists.values()))) == 1:
-        return (
-            [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)],
-            Envelope(),
-            [],
-        )
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)], []
     if "rows" in document and len(document) == 1:
         raise InputError("bad_rows", f"rows is not a list. {_SHAPE}", "/rows")
-    return [document], Envelope(), []
+    return [document], []
 
 
 def read_json(text: str, options: ReadOptions, limits: Limits) -> Reading:
     limits.check_outline(text.count("{") + text.count("["), 1)
     # A bare list of numbers has no colons, and takes far more memory for each byte than rows do.
-    if (commas := text.count(",")) > limits.max_cells or commas - text.count(
-        ":"
-    ) > limits.max_cells // 5 + 1000:
+    commas = text.count(",")
+    if commas > limits.max_cells or commas - text.count(":") > limits.max_cells // 5 + 1000:
         raise limits.exceeded("max_cells", "The JSON")
     rows, envelope, notes = _documents(text), Envelope(), list[str]()
-    if len(rows) == 1:
-        rows, envelope, notes = (
-            _unwrapped(rows[0]) if isinstance(rows[0], dict) else (rows[0], envelope, notes)
-        )
+    match rows:
+        case [{"rows": list(listed_rows), **fields}]:
+            rows, envelope = listed_rows, _envelope(fields)
+        case [dict(document)]:
+            rows, notes = _rows_in(document)
+        case [only]:
+            rows = only
     raw_table = _raw_table(rows, options, limits)
     if not raw_table.columns:
         raise no_rows()
-    options = options.model_copy(update={"types": envelope.types | options.types})
-    return replace(
-        typed_table(replace(raw_table, notes=notes + raw_table.notes), options), name=envelope.name
-    )
+    reading = typed_table(raw_table, options.model_copy(update={"types": envelope.types | options.types}))
+    return replace(reading, notes=notes + reading.notes, name=envelope.name)
