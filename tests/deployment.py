@@ -135,7 +135,7 @@ class Deployment:
         self.cleanup.callback(processes.stop, process, signal.SIGKILL, PATIENCE_S)
         return process
 
-    def start_api(self, port=0, factory="service.app:create_app", **settings):
+    def start_api(self, port=0, factory="service.api.app:create_app", **settings):
         """Gives its URL. A request waits there until the API is up."""
         with socket.create_server(("127.0.0.1", port)) as listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,7 +1,7 @@
 """A question put to a finished job: answered at once where it is small, and as a job of its own where not.
 
 To add one, write a module in `riskfit/kinds/` whose `KIND` is `question(...)`, and a route that calls
-`service.questions.ask`.
+`service.api.answers.ask`.
 """
 
 from collections.abc import Callable, Sequence

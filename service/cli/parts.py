@@ -23,7 +23,7 @@ def api(
     """Run the API alone, on an external Postgres and Redis."""
     import uvicorn
 
-    from service.app import create_app
+    from service.api.app import create_app
 
     settings = load_settings(host=host, port=port)
     listener = listen(settings.host, settings.port) if fd is None else socket.socket(fileno=fd)

@@ -8,7 +8,6 @@ from pathlib import Path
 from riskfit.toolchain import cache_dir, tools, tools_installed
 from service.cli.options import DataDir, Host, Port, load_settings
 from service.cli.terminal import results, say, step
-from service.sign_in import LIFETIME_H, sign_in_link
 from service.stack.data_directory import Announcement, DataDirectory
 from service.stack.errors import StackError
 from service.stack.listener import listen
@@ -32,6 +31,8 @@ def setup() -> None:
 
 
 def _welcome(url: str, link: str, key_file: Path | None, data_dir: Path) -> str:
+    from service.api.auth import LIFETIME_H
+
     key = f"$(cat {shlex.quote(str(key_file))})" if key_file else "$RISKFIT_API_KEY"
     return f"""
 riskfit is running at {url}
@@ -52,6 +53,7 @@ Ctrl-C stops it.
 
 def serve(host: Host = None, port: Port = None, data_dir: DataDir = None) -> None:
     """Run the whole service: the API, a worker, Postgres and Redis."""
+    from service.api.auth import sign_in_link
     from service.stack.supervisor import started
 
     settings = load_settings(host=host, port=port, data_dir=data_dir)

@@ -7,9 +7,8 @@ from pydantic import Field
 
 from riskfit.errors import InputError
 from riskfit.records import Request
-from service.dependencies import After, Caller, Limit, Writer, find_job
-from service.openapi import example
-from service.samples import JOB_ID
+from service.api.dependencies import After, Caller, Limit, Writer, find_job
+from service.api.openapi import JOB_ID, example
 from service.store import aliases
 from service.store.pages import Page
 from service.store.records import Alias

@@ -6,10 +6,9 @@ from fastapi import APIRouter, Query, Response
 
 from riskfit.change_points.changes import Changes, read_changes
 from riskfit.estimates import Interval
-from service.answers import answer, named
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.samples import JOB_ID
+from service.api.answers import answer, named
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
 

@@ -6,12 +6,10 @@ from fastapi import APIRouter, Query, Response
 
 from riskfit.checks.records import Checks
 from riskfit.kinds.checks import KIND
-from service.answers import named
-from service.creation import PossibleCreator
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.questions import DEFERRED, ask
-from service.samples import JOB_ID
+from service.api.answers import DEFERRED, ask, named
+from service.api.creation import PossibleCreator
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
 

@@ -9,12 +9,10 @@ from riskfit.classifiers.evaluation import Evaluation, Scores, Trials
 from riskfit.classifiers.learning_curve import METRICS, LearningCurve
 from riskfit.classifiers.queries import Queries, QueryOptions
 from riskfit.kinds.queries import KIND as QUERIES
-from service.answers import answer, named
-from service.creation import PossibleCreator
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.questions import DEFERRED, ask
-from service.samples import DATASET_ID, JOB_ID
+from service.api.answers import DEFERRED, answer, ask, named
+from service.api.creation import PossibleCreator
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import DATASET_ID, JOB_ID, example
 
 router = APIRouter(tags=["classifiers"])
 

@@ -7,11 +7,10 @@ from fastapi import APIRouter, Query, Response
 from riskfit.errors import InputError
 from riskfit.plots.scores import comparison
 from riskfit.posterior.comparison import Comparison, compare
-from service.auth import Identity
-from service.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
-from service.dependencies import Caller, FinishedJob, load_finished
-from service.openapi import example
-from service.samples import COMPARISON
+from service.api.auth import Identity
+from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
+from service.api.dependencies import Caller, FinishedJob, load_finished
+from service.api.openapi import COMPARISON, example
 from service.store.records import Job
 
 router = APIRouter(tags=["results"])

@@ -8,13 +8,12 @@ from pydantic import Field
 from riskfit.cross_validation.result import FoldRow, Work
 from riskfit.cross_validation.spec import CrossValidationOptions, CrossValidationSpec
 from riskfit.jobs import Sampler
-from service.answers import answer, named
-from service.creation import Creator
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.samples import JOB_ID, sample_job
+from service.api.answers import answer, named
+from service.api.creation import Creator
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example, sample_job
+from service.api.submission import JobOptions, submit
 from service.store.records import Job
-from service.submission import JobOptions, submit
 
 router = APIRouter(tags=["results"])
 

@@ -7,13 +7,13 @@ from fastapi.responses import StreamingResponse
 
 from riskfit.errors import InputError
 from riskfit.tables.export import MEDIA_TYPES, Format, exported
-from service.creation import Creator
-from service.dependencies import After, Caller, Limit, Writer, load_table
-from service.openapi import example
+from service.api.creation import Creator
+from service.api.dependencies import After, Caller, Limit, Writer, load_table
+from service.api.openapi import example
+from service.api.uploads import REQUEST_BODY, SAMPLE_DATASET, SAMPLE_ROWS, UploadOptions, store_upload
 from service.store import datasets, deletion
 from service.store.pages import Page
 from service.store.records import Dataset
-from service.uploads import REQUEST_BODY, SAMPLE_DATASET, SAMPLE_ROWS, UploadOptions, store_upload
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 

@@ -8,12 +8,10 @@ from riskfit.answers.curves import CurveOptions, Curves
 from riskfit.answers.effects import CAUTION, EffectOptions, Effects
 from riskfit.kinds.curves import KIND as CURVES
 from riskfit.kinds.effects import KIND as EFFECTS
-from service.answers import named
-from service.creation import PossibleCreator
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.questions import DEFERRED, ask
-from service.samples import JOB_ID
+from service.api.answers import DEFERRED, ask, named
+from service.api.creation import PossibleCreator
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
 

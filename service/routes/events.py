@@ -10,10 +10,9 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
 from starlette.concurrency import run_in_threadpool
 
-from service.auth import Identity
-from service.dependencies import Caller, JobReference, find_job
-from service.openapi import Responses
-from service.samples import JOB_ID
+from service.api.auth import Identity
+from service.api.dependencies import Caller, JobReference, find_job
+from service.api.openapi import JOB_ID, Responses
 from service.store.database import is_outage
 from service.store.errors import NotFoundError
 from service.store.events import read_events

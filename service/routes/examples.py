@@ -6,11 +6,11 @@ from pydantic import Field
 from riskfit.errors import suggestion
 from riskfit.examples import EXAMPLES
 from riskfit.records import Record
-from service.creation import Creator, save_dataset
-from service.openapi import example
-from service.problems import ProblemError
+from service.api.creation import Creator, save_dataset
+from service.api.errors import ProblemError
+from service.api.openapi import example
+from service.api.uploads import SAMPLE_DATASET
 from service.store.records import Dataset
-from service.uploads import SAMPLE_DATASET
 
 router = APIRouter(prefix="/examples", tags=["datasets"])
 

@@ -14,13 +14,12 @@ from riskfit.tables.rates.answer import rates
 from riskfit.tables.rates.records import Rates, RatesQuestion
 from riskfit.tables.shaping.derivation import derive
 from riskfit.tables.shaping.steps import Step
-from service.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
-from service.creation import Creator, save_dataset
-from service.dependencies import Caller, load_table, merged_spellings
-from service.openapi import example
-from service.samples import DATASET_ID
+from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
+from service.api.creation import Creator, save_dataset
+from service.api.dependencies import Caller, load_table, merged_spellings
+from service.api.openapi import DATASET_ID, example
+from service.api.uploads import SAMPLE_DATASET, table_limits
 from service.store.records import Dataset
-from service.uploads import SAMPLE_DATASET, table_limits
 
 router = APIRouter(prefix="/datasets/{dataset_id}", tags=["datasets"])
 

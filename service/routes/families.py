@@ -6,7 +6,7 @@ from pydantic import Field
 from riskfit.families import FAMILIES
 from riskfit.families.family import Family, Support
 from riskfit.records import Record
-from service.openapi import example
+from service.api.openapi import example
 
 router = APIRouter(tags=["reference"])
 

@@ -12,12 +12,10 @@ from riskfit.kinds.groups import KIND as GROUPS
 from riskfit.posterior.questions import MOST_CELLS_AT_ONCE
 from riskfit.posterior.stored import stored_design
 from riskfit.tables.export import MEDIA_TYPES, exported
-from service.answers import answer, named
-from service.creation import PossibleCreator
-from service.dependencies import After, FinishedJob, finished_job
-from service.openapi import example
-from service.questions import DEFERRED, ask
-from service.samples import JOB_ID
+from service.api.answers import DEFERRED, answer, ask, named
+from service.api.creation import PossibleCreator
+from service.api.dependencies import After, FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
 

@@ -6,10 +6,9 @@ from fastapi import APIRouter, Response
 
 from riskfit.hfacs.report import HfacsQuestion, HfacsReport, hfacs_report
 from riskfit.hfacs.taxonomy import Taxonomy, taxonomy
-from service.answers import answer, named
-from service.dependencies import Caller, FinishedJob, finished_job, load_table
-from service.openapi import example
-from service.samples import JOB_ID
+from service.api.answers import answer, named
+from service.api.dependencies import Caller, FinishedJob, finished_job, load_table
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["hfacs"])
 

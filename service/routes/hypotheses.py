@@ -5,10 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Response
 
 from riskfit.answers.hypotheses import Hypotheses, HypothesisOptions, hypotheses
-from service.answers import answer, named
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.samples import JOB_ID
+from service.api.answers import answer, named
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
 

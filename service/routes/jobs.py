@@ -12,16 +12,15 @@ from starlette.concurrency import run_in_threadpool
 from riskfit.findings import Finding
 from riskfit.jobs import Input, Sampler
 from riskfit.records import Record
-from service.auth import Identity
-from service.creation import Creator
-from service.dependencies import After, Caller, JobReference, Limit, Writer, find_job, read_job
-from service.openapi import example
-from service.samples import DATASET_ID, INPUTS, MODEL, SAMPLER, sample_job
+from service.api.auth import Identity
+from service.api.creation import Creator
+from service.api.dependencies import After, Caller, JobReference, Limit, Writer, find_job, read_job
+from service.api.openapi import DATASET_ID, INPUTS, MODEL, SAMPLER, example, sample_job
+from service.api.submission import JobOptions, check, submit
 from service.store import datasets, deletion, jobs
 from service.store.jobs import JobState
 from service.store.pages import Page
 from service.store.records import Job, Model, Status
-from service.submission import JobOptions, check, submit
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

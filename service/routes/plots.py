@@ -8,12 +8,11 @@ from pydantic import Field
 from riskfit.plots.catalogue import plots_of
 from riskfit.plots.options import PlotOptions
 from riskfit.records import Record
-from service.answers import answer, named
-from service.charts import CHART, Format, VegaLite, chart_bytes, chart_response
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.problems import ProblemError
-from service.samples import JOB_ID
+from service.api.answers import answer, named
+from service.api.charts import CHART, Format, VegaLite, chart_bytes, chart_response
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.errors import ProblemError
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["plots and reports"])
 

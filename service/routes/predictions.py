@@ -18,13 +18,11 @@ from riskfit.posterior import predictions as regression
 from riskfit.posterior.prediction_records import PredictionOptions, Predictions
 from riskfit.posterior.questions import Question
 from riskfit.posterior.stored import fit_findings
-from service.answers import answer, json_response, named
-from service.creation import Creation, PossibleCreator
-from service.dependencies import FinishedJob, finished_job, load_table
-from service.new_rows import Rows, are_few, batch_key, table_for
-from service.openapi import example
-from service.questions import DEFERRED, ask
-from service.samples import JOB_ID
+from service.api.answers import DEFERRED, answer, ask, json_response, named
+from service.api.creation import Creation, PossibleCreator
+from service.api.dependencies import FinishedJob, finished_job, load_table
+from service.api.new_rows import Rows, are_few, batch_key, table_for
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 
 from riskfit.proportions import Proportion, ProportionQuestion, proportion
-from service.openapi import example
+from service.api.openapi import example
 
 router = APIRouter(tags=["calculators"])
 

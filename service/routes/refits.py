@@ -8,12 +8,11 @@ from pydantic import Field
 from riskfit.errors import InputError
 from riskfit.jobs import Sampler
 from riskfit.kinds import all_kinds
-from service.creation import Creator
-from service.dependencies import JobReference, find_job, read_job
-from service.openapi import example
-from service.samples import JOB_ID, sample_job
+from service.api.creation import Creator
+from service.api.dependencies import JobReference, find_job, read_job
+from service.api.openapi import JOB_ID, example, sample_job
+from service.api.submission import JobOptions, submit
 from service.store.records import Job
-from service.submission import JobOptions, submit
 
 router = APIRouter(tags=["jobs"])
 

@@ -8,8 +8,8 @@ from fastapi.responses import HTMLResponse
 from riskfit.jobs import Parent
 from riskfit.reports.catalogue import report_of
 from riskfit.reports.page import POLICY, Origin, page
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import example
 from service.store import datasets, jobs
 from service.store.errors import NotFoundError
 from service.store.results import StoredResults

@@ -12,10 +12,9 @@ from riskfit.posterior.export import Format, export_draws
 from riskfit.posterior.loo import Loo, LooRow
 from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
-from service.answers import answer, named
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.samples import JOB_ID
+from service.api.answers import answer, named
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example
 from service.store.errors import ConflictError
 
 router = APIRouter(tags=["results"])

@@ -12,11 +12,11 @@ from riskfit.records import Record
 from riskfit.risk_matrix.hazards import RiskMatrixQuestion
 from riskfit.risk_matrix.placement import RiskMatrix, place_hazards
 from riskfit.risk_matrix.probability import FittedJob
-from service.auth import Identity
-from service.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
-from service.dependencies import Caller, load_finished
-from service.new_rows import table_for
-from service.openapi import example
+from service.api.auth import Identity
+from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
+from service.api.dependencies import Caller, load_finished
+from service.api.new_rows import table_for
+from service.api.openapi import example
 
 router = APIRouter(tags=["calculators"])
 

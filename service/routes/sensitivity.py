@@ -7,12 +7,10 @@ from fastapi import APIRouter, Query, Response
 from riskfit.kinds.sensitivity import KIND
 from riskfit.sensitivity.records import Baseline, Sensitivity
 from riskfit.sensitivity.report import baseline_of
-from service.answers import named
-from service.creation import PossibleCreator
-from service.dependencies import FinishedJob, find_job, finished_job, load_finished, read_job
-from service.openapi import example
-from service.questions import DEFERRED, ask
-from service.samples import JOB_ID, SENSITIVITY
+from service.api.answers import DEFERRED, ask, named
+from service.api.creation import PossibleCreator
+from service.api.dependencies import FinishedJob, find_job, finished_job, load_finished, read_job
+from service.api.openapi import JOB_ID, SENSITIVITY, example
 
 router = APIRouter(tags=["results"])
 

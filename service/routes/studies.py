@@ -5,10 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 
 from riskfit.studies.result import Study
-from service.answers import answer, named
-from service.dependencies import FinishedJob, finished_job
-from service.openapi import example
-from service.samples import COMPARISON, JOB_ID, MODEL, SENSITIVITY
+from service.api.answers import answer, named
+from service.api.dependencies import FinishedJob, finished_job
+from service.api.openapi import COMPARISON, JOB_ID, MODEL, SENSITIVITY, example
 
 router = APIRouter(tags=["results"])
 

@@ -6,10 +6,9 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from riskfit.records import Record, Request
-from service.creation import Creator
-from service.dependencies import find_job
-from service.openapi import example
-from service.samples import JOB_ID
+from service.api.creation import Creator
+from service.api.dependencies import find_job
+from service.api.openapi import JOB_ID, example
 from service.store.keys import digest
 from service.store.records import Time
 from service.store.tokens import issue_token

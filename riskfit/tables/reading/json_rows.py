@@ -117,7 +117,7 @@ def _documents(text: str) -> list[Any]:
     return documents
 
 
-def _envelope(fields: dict[str, Any]) -> Envelope:
+def _envelope(fields: dict[Any, Any]) -> Envelope:
     try:
         return Envelope.model_validate(fields)
     except ValidationError as error:

@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 
 from riskfit.errors import InputError
 from riskfit.jobs import Input
-from service import new_rows
+from service.api import new_rows
 
 CELLS = [
     st.integers(-(2**64), 2**64),

@@ -12,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from riskfit.errors import InputError, suggestion
-from service.problems import FieldError, ProblemError
+from service.api.errors import FieldError, ProblemError
 
 _MAX_REPORTED = 20
 _MAX_LISTED = 10_000

@@ -12,11 +12,11 @@ import time
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.auth import authenticate
-from service.backend import Backend
+from service.api.auth import authenticate
+from service.api.backend import Backend
+from service.api.errors import ProblemError, problem_response
+from service.api.monitoring import observe_request
 from service.logs import add_to_log_context, log_context
-from service.metrics import observe_request
-from service.problems import ProblemError, problem_response
 from service.settings import MB
 
 # Two bytes of JSON can become hundreds as Python objects, so a limit on bytes does not bound memory.

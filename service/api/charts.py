@@ -8,8 +8,8 @@ from pydantic_core import to_json
 
 from riskfit.plots.chart import SCHEMA, Chart
 from riskfit.records import Record
-from service.backend import Backend
-from service.openapi import example
+from service.api.backend import Backend
+from service.api.openapi import example
 
 Format = Literal["vega-lite", "svg", "png"]
 ChartFormat = Annotated[Format, Query(description="A PNG has two pixels for each point.")]

@@ -11,7 +11,7 @@ import polars as pl
 
 from riskfit.expressions.values import ValueType
 from riskfit.tables.reading.json_rows import table_from_rows
-from service.dependencies import FinishedJob
+from service.api.dependencies import FinishedJob
 
 # A name that the reader leaves as it is. Another, once tidied, might be that of a trained column.
 _TIDY_NAME = re.compile(r"[!-~](?:[ -~]*[!-~])?")

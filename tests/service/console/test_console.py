@@ -4,7 +4,7 @@ import polars as pl
 from playwright.sync_api import expect
 
 from riskfit.examples import EXAMPLES
-from tests.console.controls import click, control
+from tests.service.console.controls import click, control
 from tests.showing import GROUP, LEVELS, OUTCOME, SLOPE, hostile_table
 
 DROP = """(zone, text) => {

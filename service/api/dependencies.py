@@ -17,9 +17,9 @@ from starlette.concurrency import run_in_threadpool
 from riskfit.jobs import Kind, Parent
 from riskfit.kinds import all_kinds
 from riskfit.tables.keys import MergedSpellings
-from service.auth import Identity
+from service.api.auth import Identity
+from service.api.errors import ProblemError
 from service.logs import add_to_log_context
-from service.problems import ProblemError
 from service.store import datasets, jobs
 from service.store.errors import ConflictError, NotFoundError
 from service.store.jobs import JobState
@@ -38,7 +38,7 @@ async def _writer(request: Request) -> Identity:
 
 # Has `.project`, `.read_only`, `.database` and `.backend.settings`.
 Caller = Annotated[Identity, Depends(_caller)]
-# The same, with a 403 for a read-only key. To create something, see `service.creation`.
+# The same, with a 403 for a read-only key. To create something, see `service.api.creation`.
 Writer = Annotated[Identity, Depends(_writer)]
 
 JobReference = Annotated[str, Path(description="A job's ID, or an alias.")]

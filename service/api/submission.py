@@ -19,16 +19,16 @@ from riskfit.jobs import Kind, Resolved, Sampler, Task
 from riskfit.kinds import all_kinds
 from riskfit.records import Request
 from riskfit.tables.keys import check_codes
-from service.auth import Identity
-from service.creation import Creation, table_digest
-from service.dependencies import load_finished, load_table, merged_spellings
+from service.api.auth import Identity
+from service.api.creation import Creation, table_digest
+from service.api.dependencies import load_finished, load_table, merged_spellings
+from service.api.validation import invalid_record
 from service.logs import add_to_log_context
 from service.store import datasets, jobs, outbox
 from service.store.database import new_id
 from service.store.datasets import PackedTable
 from service.store.quotas import check_queue, check_storage
 from service.store.records import Job
-from service.validation import invalid_record
 from service.webhooks import Webhook, is_allowed
 
 DEFAULT_KIND = "regression"

@@ -19,9 +19,9 @@ from riskfit.tables.limits import MB, Limits
 from riskfit.tables.reading.formats import read_table
 from riskfit.tables.reading.options import Conventions, ReadOptions
 from riskfit.tables.wording import quoted
-from service.auth import Identity
-from service.creation import Creation, save_dataset
-from service.samples import DATASET_ID
+from service.api.auth import Identity
+from service.api.creation import Creation, save_dataset
+from service.api.openapi import DATASET_ID
 from service.store.records import Dataset
 
 SAMPLE_ROWS = [

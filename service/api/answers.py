@@ -1,20 +1,52 @@
-"""Putting a question to a job: a 200 with the answer or, past the limit of size, a 202 with a job."""
+"""Answers to questions about a finished job. Each names the job that gave it.
 
+@router.get("/jobs/{job_id}/checks", response_model=named(Checks), responses=example({...}))
+def get_checks(job: Annotated[FinishedJob, finished_job("checks")]) -> Response:
+    return answer(job, job.results.document("checks"))
+"""
+
+from collections.abc import Mapping
+from functools import cache, reduce
+from operator import or_
 from typing import Any
 
 import polars as pl
 from fastapi import Response
+from pydantic import Field, create_model
+from pydantic_core import to_json
 
 from riskfit.posterior.questions import MOST_CELLS_AT_ONCE, Question, Spec
+from riskfit.records import Record
 from riskfit.tables.keys import check_codes
-from service.answers import answer
-from service.creation import Creation
-from service.dependencies import FinishedJob, load_table, merged_spellings
-from service.openapi import Responses, example
-from service.problems import ProblemError
-from service.samples import sample_job
+from service.api.creation import Creation
+from service.api.dependencies import FinishedJob, load_table, merged_spellings
+from service.api.errors import ProblemError
+from service.api.openapi import Responses, example, sample_job
+from service.api.submission import submit
 from service.store.records import Job
-from service.submission import submit
+
+
+@cache
+def _named(record: type[Record]) -> type[Record]:
+    job = Field(description="The ID of the job that gave this answer, even where an alias was asked.")
+    return create_model(f"{record.__name__}Answer", __base__=record, __doc__=record.__doc__, job=(str, job))
+
+
+def named(*records: type[Record]) -> Any:
+    """A route's `response_model`: any of these records, with a field `job`."""
+    return reduce(or_, map(_named, records))
+
+
+def json_response(content: Any) -> Response:
+    """For what was checked when it was made, and may be too large to check again."""
+    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+
+
+def answer(job: FinishedJob, content: Record | Mapping[str, Any]) -> Response:
+    return json_response(
+        {"job": job.id, **(content.model_dump() if isinstance(content, Record) else content)}
+    )
+
 
 _BECOMES_A_JOB = "A question too large to answer at once becomes a job, whose `/result` is the answer."
 

@@ -14,16 +14,17 @@ from starlette.middleware.cors import CORSMiddleware
 
 from riskfit.errors import InputError
 from riskfit.kinds import all_kinds
-from service import health, routes
-from service.backend import Backend, open_backend
+from service import routes
+from service.api import monitoring
+from service.api.backend import Backend, open_backend
+from service.api.errors import problem_response
+from service.api.gate import Gate
+from service.api.openapi import PROBLEMS, complete_openapi
+from service.api.validation import invalid_request, screen_request
 from service.console import add_console
-from service.gate import Gate
 from service.logs import configure_logs
-from service.openapi import PROBLEMS, complete_openapi
-from service.problems import problem_response
 from service.settings import Settings
 from service.store.errors import RefusedError
-from service.validation import invalid_request, screen_request
 
 
 @asynccontextmanager
@@ -63,7 +64,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         ),
     )
     app.state.backend = open_backend(settings)
-    app.include_router(health.router)
+    app.include_router(monitoring.router)
     for found in pkgutil.iter_modules(routes.__path__):
         router = importlib.import_module(f"{routes.__name__}.{found.name}").router
         app.include_router(router, prefix="/v1", dependencies=[Depends(screen_request)])

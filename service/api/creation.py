@@ -16,7 +16,7 @@ from fastapi import Depends, Header, Request
 from sqlalchemy import Connection
 
 from riskfit.tables.keys import MergedSpellings
-from service.auth import Identity
+from service.api.auth import Identity
 from service.store import datasets, idempotency
 from service.store.database import new_id
 from service.store.datasets import PackedTable

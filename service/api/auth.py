@@ -1,20 +1,41 @@
-"""Who is calling."""
+"""Who is calling: API keys, job tokens and the console's sign-in link."""
 
 import hmac
 import re
+import time
 from dataclasses import dataclass, field
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection
 
-from service.backend import Backend
-from service.problems import ProblemError
-from service.sign_in import is_pass_for
+from service.api.backend import Backend
+from service.api.errors import ProblemError
 from service.store import tokens
 from service.store.access import find_access
 from service.store.database import Database
 from service.store.jobs import JobState
 from service.store.keys import digest
+
+_PREFIX = "rfs_"
+LIFETIME_H = 12
+
+
+def _pass(key: str, expiry: str) -> str:
+    signature = hmac.new(key.encode(), f"sign in until {expiry}".encode(), "sha256").hexdigest()
+    return f"{_PREFIX}{expiry}_{signature[:32]}"
+
+
+def sign_in_link(url: str, key: str) -> str:
+    """A browser sends nothing after the # to any server."""
+    return f"{url}/#pass={_pass(key, str(int(time.time()) + LIFETIME_H * 3600))}"
+
+
+def is_pass_for(key: str, secret: str) -> bool:
+    if not secret.startswith(_PREFIX):
+        return False
+    expiry = secret.removeprefix(_PREFIX).partition("_")[0]
+    return hmac.compare_digest(secret.encode(), _pass(key, expiry).encode()) and time.time() < int(expiry)
+
 
 DEFAULT_PROJECT = "default"
 _ONE_JOB = re.compile(r"/v1/jobs/(?!validate$)[^/]+(/.*)?")

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from service.renderer import Renderer
+from service.api.renderer import Renderer
 from tests.showing import drawn_text
 
 CHART = {"title": "Zürich\u2028→", "data": {"values": [{}]}, "mark": "point"}

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from riskfit.examples import EXAMPLES
 from service.store.database import new_id
-from tests.console.controls import click, control
+from tests.service.console.controls import click, control
 
 PROJECT = new_id("figures")
 QUICK = {"chains": 2, "draws": 600, "seed": 1}

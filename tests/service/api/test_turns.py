@@ -1,7 +1,7 @@
 import asyncio
 import threading
 
-from service.turns import Turns
+from service.api.turns import Turns
 
 
 def test_those_who_wait_on_one_key_share_a_call_and_each_gets_its_own_result():

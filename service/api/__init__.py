@@ -1,0 +1,1 @@
+"""The FastAPI app, and the HTTP plumbing that the routes share."""
