@@ -21,8 +21,7 @@ from redis import Redis
 
 from riskfit.examples import EXAMPLES
 from service.stack import processes
-from tests.deployment import deployed, is_running, stan_processes, until
-from workers.processes import descendants
+from tests.deployment import deployed, descendants, is_running, stan_processes, until
 
 EXAMPLE = EXAMPLES["yearly"]
 DISTINCT_SEEDS = 10

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 
 from benchmarks.simulation import predictors, spec_for, with_response
 from riskfit import toolchain
@@ -65,11 +66,11 @@ def gradient():
 
 def family_bytes(pid):
     """The proportional memory of a process and its descendants."""
-    with suppress(OSError, IndexError):
-        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) * 1024
-        lists = (task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/children"))
-        return own + sum(family_bytes(child) for children in lists for child in children.split())
-    return 0
+    own, total = psutil.Process(pid), 0
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total
 
 
 @contextmanager

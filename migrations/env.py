@@ -1,4 +1,4 @@
-"""Alembic's entry point. `service.store.migrate` hands it a connection inside a transaction."""
+"""Alembic's entry point. `service.stack.database` hands it a connection inside a transaction."""
 
 from alembic import context
 

@@ -4,24 +4,23 @@ import os
 import signal
 import socket
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
 import polars as pl
+import psutil
 
 from riskfit.engine.build import sampler_program
 from riskfit.examples import EXAMPLES
 from service.stack import processes
-from service.stack.postgres import Postgres
-from service.stack.redis import Redis
+from service.stack.database import migrate
+from service.stack.servers import Postgres, Redis
 from service.store import datasets, keys
-from service.store.cache import Cache
+from service.store.blobs import Cache
 from service.store.database import Database, connect, new_id
-from service.store.migrate import migrate
 from service.store.results import StoredResults
-from workers.processes import descendants
 
 TOY_KINDS = Path(__file__).parent / "toy"
 PATIENCE_S = 120
@@ -41,19 +40,30 @@ def until(condition):
 
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return False
 
 
+def descendants(pid):
+    try:
+        return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
 def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    times = psutil.Process(process.pid).cpu_times()
+    return times.user + times.system
 
 
 def stan_processes(worker_pid):
-    program = str(sampler_program().resolve())
-    return [pid for pid in descendants(worker_pid) if os.path.realpath(f"/proc/{pid}/exe") == program]
+    program, found = str(sampler_program().resolve()), []
+    for pid in descendants(worker_pid):
+        with suppress(psutil.Error):
+            if psutil.Process(pid).exe() == program:
+                found.append(pid)
+    return found
 
 
 class Project(httpx.Client):

@@ -3,8 +3,7 @@ from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 
-from service.stack.postgres import Postgres
-from service.stack.redis import Redis
+from service.stack.servers import Postgres, Redis
 from tests.serving import serving
 
 ROOT = Path(__file__).parents[1]

@@ -12,11 +12,10 @@ from celery.exceptions import SecurityWarning
 
 from service.logs import configure_logs
 from workers.app import HOME_VARIABLE, app, settings
-from workers.outbox import deliver_webhooks
+from workers.lifecycle import Lifecycle, enforce_shutdown
 from workers.scratch import scratch_directory
-from workers.shift import Shift
-from workers.shutdown import enforce_shutdown
 from workers.sweeper import sweep
+from workers.webhooks import deliver_webhooks
 
 configure_logs(settings.log_level)
 # Celery warns root, for whom `riskfit serve` is meant to work too. No message is ever unpickled.
@@ -26,13 +25,13 @@ warnings.filterwarnings("ignore", category=SecurityWarning)
 # It removes that at exit with priority -100, so ours must go later.
 cleanup = ExitStack()
 Finalize(None, cleanup.close, exitpriority=-200)
-shift = Shift(cleanup.enter_context(scratch_directory()))
-tempfile.tempdir = os.environ[HOME_VARIABLE] = str(shift.home)
+lifecycle = Lifecycle(cleanup.enter_context(scratch_directory()))
+tempfile.tempdir = os.environ[HOME_VARIABLE] = str(lifecycle.home)
 
-shift.begin()
-signals.worker_shutting_down.connect(lambda **_: shift.end(), weak=False)
-threading.Thread(target=enforce_shutdown, args=(settings, shift, cleanup.close), daemon=True).start()
-threading.Thread(target=sweep, args=(app, settings, shift), name="sweeper", daemon=True).start()
+lifecycle.start()
+signals.worker_shutting_down.connect(lambda **_: lifecycle.stop(), weak=False)
+threading.Thread(target=enforce_shutdown, args=(settings, lifecycle, cleanup.close), daemon=True).start()
+threading.Thread(target=sweep, args=(app, settings, lifecycle), name="sweeper", daemon=True).start()
 deliver_webhooks(settings)
 worker = app.Worker(quiet=True, without_heartbeat=True, without_gossip=True, without_mingle=True)
 worker.start()

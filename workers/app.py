@@ -13,8 +13,8 @@ from service.settings import MB, Settings
 from service.store.broker import WAKE_TASK, celery_app, wake_worker
 from service.store.database import Database, connect
 from workers.attempt import run_next
-from workers.processes import resident_bytes
-from workers.shift import Shift
+from workers.lifecycle import Lifecycle
+from workers.watch import resident_bytes
 
 HOME_VARIABLE = "_RISKFIT_WORKER_HOME"
 
@@ -48,8 +48,8 @@ def _database() -> Database:
     return connect(database_url, connections=3)
 
 
-def _shift() -> Shift:
-    return Shift(Path(os.environ[HOME_VARIABLE]))
+def _lifecycle() -> Lifecycle:
+    return Lifecycle(Path(os.environ[HOME_VARIABLE]))
 
 
 @signals.setup_logging.connect  # type: ignore[untyped-decorator]
@@ -60,12 +60,12 @@ def _configure_logs(**_: Any) -> None:
 @signals.worker_process_init.connect  # type: ignore[untyped-decorator]
 def _warm_up(**_: Any) -> None:
     all_kinds()
-    _shift().report_ready()
+    _lifecycle().report_ready()
 
 
 @app.task(name=WAKE_TASK)  # type: ignore[untyped-decorator]
 def wake() -> None:
-    shift = _shift()
-    while not shift.is_over and run_next(_database(), settings, shift, lambda: wake_worker(app)):
-        if resident_bytes([os.getpid()]) > _RECYCLE_MB * MB:
+    lifecycle = _lifecycle()
+    while not lifecycle.is_stopping and run_next(_database(), settings, lifecycle, lambda: wake_worker(app)):
+        if resident_bytes() > _RECYCLE_MB * MB:
             return

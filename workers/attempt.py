@@ -19,16 +19,14 @@ from riskfit.versions import versions
 from service.logs import log_context
 from service.settings import Settings
 from service.store import queue
-from service.store.database import Database, is_outage
-from service.store.errors import NotFoundError
+from service.store.database import Database, NotFoundError, is_outage
 from service.store.queue import Lease
 from service.store.records import Job
 from service.store.results import pack_result
-from workers.processes import kill_descendants
+from workers.lifecycle import Lifecycle
 from workers.scratch import job_scratch
-from workers.shift import Shift
 from workers.tasks import TaskSource
-from workers.watch import SHUTTING_DOWN, Stop, Watch, out_of_memory, record_stop
+from workers.watch import SHUTTING_DOWN, Stop, Watch, kill_descendants, out_of_memory, record_stop
 
 _RETRY_S = 0.5
 _PARENT_DELETED = Failure(code="parent_deleted", detail="The job that this one starts from has been deleted.")
@@ -46,7 +44,7 @@ log = logging.getLogger(__name__)
 class Attempt:
     database: Database
     settings: Settings
-    shift: Shift
+    lifecycle: Lifecycle
     wake: Callable[[], None]  # another worker
     project: str
     job: Job
@@ -62,7 +60,7 @@ class Attempt:
                 action()
                 return
             except Exception as error:
-                if not is_outage(error) or self.shift.is_over:
+                if not is_outage(error) or self.lifecycle.is_stopping:
                     raise
                 log.warning("Waiting for the database: %s", getattr(error, "orig", error))
                 time.sleep(_RETRY_S)
@@ -118,7 +116,7 @@ def _stop_for(error: BaseException, attempt: Attempt) -> Stop | None:
         return Stop("its parent is gone", _PARENT_DELETED)
     if isinstance(error, MemoryError):
         return Stop("it ran out of memory", out_of_memory(attempt.settings))
-    if attempt.shift.is_over:
+    if attempt.lifecycle.is_stopping:
         return Stop(SHUTTING_DOWN)  # The same signal may have reached the job's own processes.
     return Stop("the database is away") if is_outage(error) else None
 
@@ -155,17 +153,17 @@ def _claim(database: Database, settings: Settings) -> tuple[str, Job] | None:
         return None
 
 
-def run_next(database: Database, settings: Settings, shift: Shift, wake: Callable[[], None]) -> bool:
+def run_next(database: Database, settings: Settings, lifecycle: Lifecycle, wake: Callable[[], None]) -> bool:
     """False where there was no job to take."""
     if (claimed := _claim(database, settings)) is None:
         return False
-    attempt = Attempt(database, settings, shift, wake, *claimed)
+    attempt = Attempt(database, settings, lifecycle, wake, *claimed)
     fields: dict[str, Any] = {
         "job_id": attempt.job.id,
         "attempt": attempt.job.attempts,
         "project": attempt.project,
     }
-    watch = Watch(database, settings, shift, attempt.lease, attempt.job.progress.fraction)
+    watch = Watch(database, settings, lifecycle, attempt.lease, attempt.job.progress.fraction)
     with log_context(**fields), watch:
         log.info("Started")
         try:

@@ -13,8 +13,8 @@ from service.settings import Settings
 from service.store import deletion, queue
 from service.store.broker import wake_worker
 from service.store.database import Database, connect, is_outage
+from workers.lifecycle import Lifecycle
 from workers.scratch import remove_abandoned
-from workers.shift import Shift
 
 _ROUND_S = 1
 _CLEARING_S = 5
@@ -48,12 +48,12 @@ def _clear(database: Database, settings: Settings) -> None:
             deletion.delete_old(connection, timedelta(days=settings.retention_days))
 
 
-def sweep(app: Celery, settings: Settings, shift: Shift) -> None:
-    while not shift.is_ready:
+def sweep(app: Celery, settings: Settings, lifecycle: Lifecycle) -> None:
+    while not lifecycle.is_ready:
         time.sleep(0.05)
     database = connect(settings.server_urls()[0], queue.WORKER_CONNECTION, connections=1)
     last_outage = last_cleared = -math.inf
-    while not shift.is_over:
+    while not lifecycle.is_stopping:
         remove_abandoned()
         try:
             # After an outage every running job has a whole lease in which to show that it is alive.

@@ -12,7 +12,7 @@ from riskfit.kinds import all_kinds
 from riskfit.records import Request
 from service.settings import MB
 from service.store import datasets, jobs
-from service.store.cache import Cache
+from service.store.blobs import Cache
 from service.store.database import Database
 from service.store.records import Job
 from service.store.results import StoredResults

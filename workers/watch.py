@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
 from riskfit.jobs import Failure
@@ -18,8 +19,7 @@ from service.store import queue
 from service.store.database import Database
 from service.store.queue import Lease
 from service.store.records import JobProgress
-from workers.processes import descendants, kill_descendants, resident_bytes
-from workers.shift import Shift
+from workers.lifecycle import Lifecycle
 
 SHUTTING_DOWN = "the worker is shutting down"
 _TICK_S = 0.25
@@ -28,6 +28,21 @@ _RENEW_S = 0.5
 _GRACE_S = 3
 
 log = logging.getLogger(__name__)
+
+
+def resident_bytes() -> int:
+    """The resident memory of this process and all that it has started."""
+    own, total = psutil.Process(), 0
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.Error):  # It has just ended.
+            total += process.memory_info().rss
+    return total
+
+
+def kill_descendants() -> None:
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 class Stop(BaseException):
@@ -56,10 +71,10 @@ def _out_of_time(settings: Settings) -> Failure:
 
 class Watch:
     def __init__(
-        self, database: Database, settings: Settings, shift: Shift, lease: Lease, done: float
+        self, database: Database, settings: Settings, lifecycle: Lifecycle, lease: Lease, done: float
     ) -> None:
         """`done` is the fraction that earlier rounds of the job reached."""
-        self._database, self._settings, self._shift, self._lease = database, settings, shift, lease
+        self._database, self._settings, self._lifecycle, self._lease = database, settings, lifecycle, lease
         self._started = time.monotonic()
         self._closed = threading.Event()
         self._lock = threading.Lock()
@@ -113,15 +128,15 @@ class Watch:
 
     def _keep_limits(self) -> None:
         settings = self._settings
-        shift_over, stopped = _Since(lambda: self._shift.is_over), _Since(lambda: self.stop is not None)
+        stopping, stopped = _Since(lambda: self._lifecycle.is_stopping), _Since(lambda: self.stop is not None)
         while not self._closed.wait(_TICK_S):
-            if shift_over.lasted(settings.drain_s):
+            if stopping.lasted(settings.drain_s):
                 self.stop = self.stop or Stop(SHUTTING_DOWN)
             if not self._computing:
                 continue
             if time.monotonic() - self._started > settings.job_time_limit_s:
                 self.stop = self.stop or Stop("it ran out of time", _out_of_time(settings))
-            if resident_bytes([os.getpid(), *descendants(os.getpid())]) > settings.job_memory_limit_mb * MB:
+            if resident_bytes() > settings.job_memory_limit_mb * MB:
                 # No grace: memory can grow faster than a job reports progress.
                 self._abort(self.stop or Stop("it ran out of memory", out_of_memory(settings)))
             if self.stop is not None and stopped.lasted(_GRACE_S):

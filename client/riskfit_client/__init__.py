@@ -2,7 +2,7 @@
 
 from riskfit_client.answers import Answer, Dataset, Finding
 from riskfit_client.client import Client
-from riskfit_client.errors import JobError, RiskfitError
-from riskfit_client.job import Job
+from riskfit_client.connection import RiskfitError
+from riskfit_client.job import Job, JobError
 
 __all__ = ["Answer", "Client", "Dataset", "Finding", "Job", "JobError", "RiskfitError"]

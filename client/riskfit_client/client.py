@@ -9,8 +9,7 @@ from urllib.parse import quote
 
 from riskfit_client.answers import Answer, Dataset
 from riskfit_client.connection import Connection, parsed
-from riskfit_client.job import Job, answer_to, id_of
-from riskfit_client.progress import Progress
+from riskfit_client.job import Job, Progress, answer_to, id_of
 from riskfit_client.rows import Rows, categorical_columns, json_rows
 
 DEFAULT_URL = "http://127.0.0.1:8000"

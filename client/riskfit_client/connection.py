@@ -3,15 +3,24 @@
 import random
 import time
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import httpx
 
-from riskfit_client.errors import RiskfitError
-
 PASSING_STATUSES = {429, 502, 503, 504}
 LONGEST_PAUSE_S = 30
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
+
+
+class RiskfitError(Exception):
+    """`status` is the HTTP status, or None where there was no answer. `errors` point into the request."""
+
+    def __init__(
+        self, code: str, detail: str, status: int | None = None, errors: Sequence[dict[str, str]] = ()
+    ) -> None:
+        super().__init__(detail)
+        self.code, self.detail, self.status, self.errors = code, detail, status, errors
 
 
 def _refusal(response: httpx.Response) -> RiskfitError:

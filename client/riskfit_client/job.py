@@ -1,10 +1,12 @@
-"""A job, and the questions that it answers once it has succeeded."""
+"""A job: waiting for it with a progress bar, and asking it questions once it has succeeded."""
 
 import io
 import math
 import os
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,12 +15,44 @@ from urllib.parse import quote
 import httpx
 
 from riskfit_client.answers import Answer, Dataset
-from riskfit_client.connection import Connection, parsed
-from riskfit_client.errors import JobError
-from riskfit_client.progress import Progress, reporter
+from riskfit_client.connection import Connection, RiskfitError, parsed
 from riskfit_client.rows import Rows, json_rows
 
+# Takes the stage and the fraction of the job done.
+Progress = Callable[[str, float], None]
+
+WIDTH = 30
+
+
+def _draw(stage: str, fraction: float) -> None:
+    bar = "#" * round(fraction * WIDTH)
+    print(f"\r[{bar:<{WIDTH}}] {fraction:4.0%} {stage:<24}", end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reporter(choice: Progress | bool | None) -> Iterator[Progress | None]:
+    """None draws the bar where somebody is watching: in a terminal or a notebook."""
+    if choice is None:
+        choice = sys.stderr.isatty() or "ipykernel" in sys.modules
+    if choice is not True:
+        yield choice or None
+        return
+    try:
+        yield _draw
+    finally:
+        print(file=sys.stderr)
+
+
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+class JobError(RiskfitError):
+    """The job failed or was cancelled. One that did not converge still has `job.diagnostics()`."""
+
+    def __init__(self, job: "Job") -> None:
+        error = job.record.get("error") or {"code": "job_cancelled", "detail": f"{job.id} was cancelled."}
+        super().__init__(error["code"], error["detail"])
+        self.job = job
 
 
 def id_of(dataset: Dataset | str) -> str:

@@ -24,7 +24,7 @@ from service.api.validation import invalid_request, screen_request
 from service.console import add_console
 from service.logs import configure_logs
 from service.settings import Settings
-from service.store.errors import RefusedError
+from service.store.database import RefusedError
 
 
 @asynccontextmanager
@@ -35,7 +35,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
     listening.cancel()
     await asyncio.wait([listening])
-    backend.small_work.close()
+    backend.batcher.close()
     backend.renderer.close()
     backend.database.close()
 

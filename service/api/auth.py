@@ -10,19 +10,17 @@ from starlette.requests import HTTPConnection
 
 from service.api.backend import Backend
 from service.api.errors import ProblemError
-from service.store import tokens
-from service.store.access import find_access
 from service.store.database import Database
 from service.store.jobs import JobState
-from service.store.keys import digest
+from service.store.keys import TOKEN_PREFIX, digest, find_access, find_token
 
-_PREFIX = "rfs_"
+_PASS_PREFIX = "rfs_"
 LIFETIME_H = 12
 
 
 def _pass(key: str, expiry: str) -> str:
     signature = hmac.new(key.encode(), f"sign in until {expiry}".encode(), "sha256").hexdigest()
-    return f"{_PREFIX}{expiry}_{signature[:32]}"
+    return f"{_PASS_PREFIX}{expiry}_{signature[:32]}"
 
 
 def sign_in_link(url: str, key: str) -> str:
@@ -31,9 +29,9 @@ def sign_in_link(url: str, key: str) -> str:
 
 
 def is_pass_for(key: str, secret: str) -> bool:
-    if not secret.startswith(_PREFIX):
+    if not secret.startswith(_PASS_PREFIX):
         return False
-    expiry = secret.removeprefix(_PREFIX).partition("_")[0]
+    expiry = secret.removeprefix(_PASS_PREFIX).partition("_")[0]
     return hmac.compare_digest(secret.encode(), _pass(key, expiry).encode()) and time.time() < int(expiry)
 
 
@@ -74,9 +72,9 @@ def _is_configured(backend: Backend, key_hash: bytes) -> bool:
 
 def _look_up(backend: Backend, secret: str, reference: str) -> Identity | None:
     key_hash, job_id = digest(secret), None
-    if secret.startswith(tokens.PREFIX):
+    if secret.startswith(TOKEN_PREFIX):
         with backend.database.read() as connection:
-            if (token := tokens.find_token(connection, secret)) is None:
+            if (token := find_token(connection, secret)) is None:
                 return None
         # A token is good only while the key that made it is.
         key_hash, job_id = token
@@ -94,7 +92,7 @@ async def authenticate(backend: Backend, request: HTTPConnection, path: str) -> 
     if scheme.lower() != "bearer" or not secret:
         # URLs end up in histories and proxies' logs, so one may hold a token but never a key.
         secret = request.query_params.get("token", "")
-        if not secret.startswith(tokens.PREFIX):
+        if not secret.startswith(TOKEN_PREFIX):
             raise ProblemError(
                 401, "unauthorized", "Send an API key in the header 'Authorization: Bearer KEY'."
             )

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from redis import Redis
 
+from service.api.batching import Batcher
 from service.api.errors import ProblemError
 from service.api.renderer import Renderer
-from service.api.turns import Turns
 from service.settings import MB, Settings
+from service.store.blobs import Cache
 from service.store.broker import Waker
-from service.store.cache import Cache
 from service.store.database import Database, connect
 from service.store.listener import Listener
 
@@ -58,7 +58,7 @@ class Backend:
     waker: Waker
     listener: Listener
     throttle: Throttle
-    small_work: Turns
+    batcher: Batcher
     renderer: Renderer
 
 
@@ -72,6 +72,6 @@ def open_backend(settings: Settings) -> Backend:
         Waker(redis_url),
         Listener(database_url),
         Throttle(settings.max_requests_per_minute, settings.max_streams),
-        Turns(),
+        Batcher(),
         Renderer(),
     )

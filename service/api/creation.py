@@ -17,10 +17,10 @@ from sqlalchemy import Connection
 
 from riskfit.tables.keys import MergedSpellings
 from service.api.auth import Identity
-from service.store import datasets, idempotency
+from service.store import datasets
+from service.store.admission import check_storage, reserve_id
 from service.store.database import new_id
 from service.store.datasets import PackedTable
-from service.store.quotas import check_storage
 from service.store.records import Dataset
 
 
@@ -40,7 +40,7 @@ class Creation:
         if self.key is None:
             return fresh, True
         fingerprint = hashlib.sha256(json.dumps([self.path, content], sort_keys=True).encode()).digest()
-        reserved = idempotency.reserve(connection, self.caller.project, self.key, fingerprint, fresh)
+        reserved = reserve_id(connection, self.caller.project, self.key, fingerprint, fresh)
         return reserved, reserved == fresh
 
 

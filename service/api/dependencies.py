@@ -21,7 +21,7 @@ from service.api.auth import Identity
 from service.api.errors import ProblemError
 from service.logs import add_to_log_context
 from service.store import datasets, jobs
-from service.store.errors import ConflictError, NotFoundError
+from service.store.database import ConflictError, NotFoundError
 from service.store.jobs import JobState
 from service.store.records import Job
 from service.store.results import PARSED_JSON_GROWTH, StoredResults

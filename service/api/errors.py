@@ -15,8 +15,7 @@ from starlette.responses import Response
 
 from riskfit.errors import InputError, TooLargeError
 from riskfit.records import Record
-from service.store.database import is_outage
-from service.store.errors import BusyError, ConflictError, NotFoundError
+from service.store.database import BusyError, ConflictError, NotFoundError, is_outage
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -24,12 +24,12 @@ from service.api.creation import Creation, table_digest
 from service.api.dependencies import load_finished, load_table, merged_spellings
 from service.api.validation import invalid_record
 from service.logs import add_to_log_context
-from service.store import datasets, jobs, outbox
+from service.store import datasets, jobs
+from service.store.admission import check_queue, check_storage
 from service.store.database import new_id
 from service.store.datasets import PackedTable
-from service.store.quotas import check_queue, check_storage
 from service.store.records import Job
-from service.webhooks import Webhook, is_allowed
+from service.store.webhooks import Webhook, add_webhook, is_allowed
 
 DEFAULT_KIND = "regression"
 # Convergence asks for 400 effective draws, and a draw is often worth less than one.
@@ -195,7 +195,7 @@ def submit(
         if is_new:
             jobs.insert_job(connection, job_id, {**columns, "dataset_id": _admit(connection, caller, stored)})
             if options.webhook is not None:
-                outbox.add_webhook(connection, job_id, str(options.webhook.url), options.webhook.secret)
+                add_webhook(connection, job_id, str(options.webhook.url), options.webhook.secret)
         job = jobs.get_job(connection, caller.project, job_id)
     add_to_log_context(job_id=job_id)
     caller.backend.waker.wake()

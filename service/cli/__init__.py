@@ -1,9 +1,43 @@
 """The command line. Commands import what they need when they run, so that it starts quickly."""
 
-import typer
+import signal
+from typing import Any
 
-from service.cli import backups, console, example, fit, keys, parts, serve
-from service.cli.failures import Commands
+import typer
+from typer.core import TyperGroup
+
+from riskfit.toolchain import ToolchainError
+from riskfit_client import RiskfitError
+from service.cli import connection, database, fit, keys, serve
+from service.cli.terminal import say
+from service.stack import StackError
+
+FAILED, BAD_INPUT = 1, 2
+
+
+class Commands(TyperGroup):
+    """Ends a command that fails with a message and an exit code, in place of a traceback."""
+
+    def invoke(self, ctx: Any) -> Any:
+        # A service manager's stop, or a closed terminal, cleans up as Ctrl-C does. `nohup` is respected.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Typer ends quietly when the output is piped to `head`.
+        except RiskfitError as error:
+            say(f"Error: {error.detail}")
+            for part in error.errors:
+                if part["detail"] not in error.detail:
+                    say(f"  {part['pointer']}: {part['detail']}")
+            raise typer.Exit(BAD_INPUT if error.status in (413, 422) else FAILED) from error
+        except (StackError, ToolchainError, OSError) as error:
+            say(f"Error: {error}")
+            raise typer.Exit(FAILED) from error
+
 
 app = typer.Typer(
     name="riskfit",
@@ -16,12 +50,12 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(fit.fit)
-app.command()(example.example)
-app.command()(console.console)
+app.command()(fit.example)
+app.command()(connection.console)
 app.command()(serve.setup)
-app.command()(parts.api)
-app.command()(parts.worker)
-app.command()(parts.migrate)
-app.command()(backups.backup)
-app.command()(backups.restore)
+app.command()(serve.api)
+app.command()(serve.worker)
+app.command()(database.migrate)
+app.command()(database.backup)
+app.command()(database.restore)
 app.add_typer(keys.app, name="keys")

@@ -1,4 +1,4 @@
-"""A client for the service that a command should use, which is started if none runs."""
+"""Finding the service that a command should use, and `riskfit console`, which prints a link to it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from riskfit_client import Client
 from service.cli.serve import prepare
-from service.cli.terminal import say
+from service.cli.terminal import DataDir, load_settings, say
+from service.stack import StackError
 from service.stack.data_directory import Announcement, DataDirectory
-from service.stack.errors import StackError
-from service.stack.listener import listen
 
 if TYPE_CHECKING:
     from service.settings import Settings
@@ -39,7 +38,7 @@ def connected(settings: "Settings") -> Iterator[Client]:
             with Client(running.url, key_for(running.url, settings, running), RETRIES) as client:
                 yield client
             return
-        from service.stack.supervisor import started
+        from service.stack.supervisor import listen, started
 
         prepare()
         say("No service is running, so one is started for this fit")
@@ -52,3 +51,14 @@ def connected(settings: "Settings") -> Iterator[Client]:
             Client(stack.url, stack.key, RETRIES) as client,
         ):
             yield client
+
+
+def console(data_dir: DataDir = None) -> None:
+    """Print a link that signs in to the running service's web console."""
+    from service.api.auth import sign_in_link
+
+    settings = load_settings(data_dir=data_dir)
+    running = DataDirectory.at(settings.data_dir).running()
+    if not (url := settings.url or (running and running.url)):
+        raise StackError("No service is running. Start one with `riskfit serve`, or set RISKFIT_URL.")
+    print(sign_in_link(url.rstrip("/"), key_for(url, settings, running)))

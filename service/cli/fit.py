@@ -1,7 +1,8 @@
-"""`riskfit fit`."""
+"""`riskfit fit`, and `riskfit example`, which writes data to try it on."""
 
 import csv
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,11 +12,12 @@ import typer
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from typer import Argument, Option
 
-from riskfit_client import JobError, progress
+from riskfit_client import JobError
+from riskfit_client.job import Progress as ProgressCallback
 from service.cli.connection import connected
-from service.cli.options import DataDir, given, load_settings
 from service.cli.summary import print_findings, print_summary
-from service.cli.terminal import messages, say
+from service.cli.terminal import DataDir, given, load_settings, messages, results, say
+from service.stack import StackError
 
 Text = str | None
 Repeated = list[str] | None
@@ -34,7 +36,7 @@ def _pairs(entries: Repeated, separator: str, example: str) -> dict[str, str] | 
 
 
 @contextmanager
-def _progress_bar() -> Iterator[progress.Progress]:
+def _progress_bar() -> Iterator[ProgressCallback]:
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -119,3 +121,33 @@ def fit(
         print(json.dumps({"job": job.record, "summary": summary, "diagnostics": diagnostics}, indent=2))
     else:
         print_summary(job, summary, diagnostics, level, everything)
+
+
+def example(
+    name: Annotated[
+        str, typer.Argument(help="crashes, patients, yearly, occurrences, air or sea.")
+    ] = "crashes",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", dir_okay=False, help="- is standard output.  [default: NAME.csv]"),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Draw another table from the same model.")] = None,
+) -> None:
+    """Write invented data to try, as CSV, and say what is true of it."""
+    from riskfit.errors import suggestion
+    from riskfit.examples import EXAMPLES
+
+    if name not in EXAMPLES:
+        raise typer.BadParameter(f"There is no example '{name}'.{suggestion(name, EXAMPLES)}")
+    chosen = EXAMPLES[name]
+    text = chosen.table(**given(seed=seed)).write_csv()
+    file = output or Path(f"{name}.csv")
+    if str(file) == "-":
+        print(text, end="")
+        return
+    if file.is_file() and file.read_bytes() != text.encode():
+        raise StackError(f"{file} exists and holds something else. Choose another name with --output.")
+    file.write_text(text)
+    truth = "\n".join(f"  {parameter} = {value:g}" for parameter, value in chosen.truth.items())
+    command = shlex.join(["riskfit", "fit", str(file), chosen.formula, "--family", chosen.family])
+    results.print(f"Wrote {file}. {chosen.about}.\n\nThe true values:\n{truth}\n\nFit it:\n  {command}")

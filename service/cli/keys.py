@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.options import DataDir, load_settings
-from service.cli.terminal import print_table, say
-from service.stack.errors import StackError
+from service.cli.terminal import DataDir, load_settings, print_table, say
+from service.stack import StackError
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

@@ -1,16 +1,19 @@
-"""`riskfit serve` and `riskfit setup`."""
+"""The commands that run the service: `serve` and `setup`, and `api` and `worker` for a deployment."""
 
 import os
 import shlex
+import socket
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from riskfit.toolchain import cache_dir, tools, tools_installed
-from service.cli.options import DataDir, Host, Port, load_settings
-from service.cli.terminal import results, say, step
+from service.cli.terminal import DataDir, Host, Port, load_settings, results, say, step
+from service.stack import StackError
 from service.stack.data_directory import Announcement, DataDirectory
-from service.stack.errors import StackError
-from service.stack.listener import listen
+from service.stack.processes import WORKER
 
 
 def prepare() -> None:
@@ -54,7 +57,7 @@ Ctrl-C stops it.
 def serve(host: Host = None, port: Port = None, data_dir: DataDir = None) -> None:
     """Run the whole service: the API, a worker, Postgres and Redis."""
     from service.api.auth import sign_in_link
-    from service.stack.supervisor import started
+    from service.stack.supervisor import listen, started
 
     settings = load_settings(host=host, port=port, data_dir=data_dir)
     directory = DataDirectory.at(settings.data_dir)
@@ -76,3 +79,32 @@ def serve(host: Host = None, port: Port = None, data_dir: DataDir = None) -> Non
                     )
                     stack.supervise(say)
                 say("Stopping")
+
+
+# Streams and long polls would otherwise hold a stopping API for as long as their clients like.
+DRAIN_S = 3
+
+
+def api(
+    host: Host = None, port: Port = None, fd: Annotated[int | None, typer.Option(hidden=True)] = None
+) -> None:
+    """Run the API alone, on an external Postgres and Redis."""
+    import uvicorn
+
+    from service.api.app import create_app
+    from service.stack.supervisor import listen
+
+    settings = load_settings(host=host, port=port)
+    listener = listen(settings.host, settings.port) if fd is None else socket.socket(fileno=fd)
+    config = uvicorn.Config(
+        create_app(settings), log_config=None, access_log=False, timeout_graceful_shutdown=DRAIN_S
+    )
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+def worker() -> None:
+    """Run a worker alone, on an external Postgres and Redis."""
+    load_settings().server_urls()
+    prepare()
+    os.execv(WORKER[0], WORKER)

@@ -1,4 +1,4 @@
-"""How the outcome follows one variable: between two values, or along a curve."""
+"""Questions about a regression's effects: between two values, along a curve, or as hypotheses."""
 
 from typing import Annotated
 
@@ -6,9 +6,10 @@ from fastapi import APIRouter, Body, Response
 
 from riskfit.answers.curves import CurveOptions, Curves
 from riskfit.answers.effects import CAUTION, EffectOptions, Effects
+from riskfit.answers.hypotheses import Hypotheses, HypothesisOptions, hypotheses
 from riskfit.kinds.curves import KIND as CURVES
 from riskfit.kinds.effects import KIND as EFFECTS
-from service.api.answers import DEFERRED, ask, named
+from service.api.answers import DEFERRED, answer, ask, named
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
@@ -70,3 +71,17 @@ def trace_curves(
 ) -> Response:
     """The average outcome at each value of `variable`, with 50, 80 and 95% bands."""
     return ask(creation, job, CURVES, body.model_dump(), smaller="ask for fewer points, or narrow `where`")
+
+
+_SLOPE = {"mean": -0.12, "sd": 0.08, "median": -0.12, "lower": -0.28, "upper": 0.04}
+_TESTED = {"hypothesis": "b_lit < 0", "probability": 0.93, "estimate": _SLOPE, "left": _SLOPE, "p_rope": None}
+_HYPOTHESES = example({"job": JOB_ID, "data": [_TESTED], "findings": []})
+
+
+@router.post("/jobs/{job_id}/hypotheses", response_model=named(Hypotheses), responses=_HYPOTHESES)
+def weigh_hypotheses(
+    job: Annotated[FinishedJob, finished_job("hypotheses")],
+    body: Annotated[HypothesisOptions, Body(examples=[{"hypotheses": ["b_lit < 0"]}])],
+) -> Response:
+    """How probable each statement is, given the model and the data."""
+    return answer(job, hypotheses(job.results, body))

@@ -13,8 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from service.api.auth import Identity
 from service.api.dependencies import Caller, JobReference, find_job
 from service.api.openapi import JOB_ID, Responses
-from service.store.database import is_outage
-from service.store.errors import NotFoundError
+from service.store.database import NotFoundError, is_outage
 from service.store.events import read_events
 from service.store.records import UNFINISHED, Event
 

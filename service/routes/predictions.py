@@ -63,7 +63,7 @@ def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> R
     return ask(creation, job, PREDICTION, options, data)
 
 
-def _each(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
+def _predict_batch(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
     """Several callers' rows. A fault or a finding would name a row's number, so then none is answered."""
     try:
         require_observed(job.as_parent(), table := table_for(job, rows), options)
@@ -75,13 +75,13 @@ def _each(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[
     return [found.model_copy(update={"data": [each]}) for each in found.data]
 
 
-async def _with_others(job: FinishedJob, body: PredictionRequest) -> Predictions | None:
+async def _predict_in_batch(job: FinishedJob, body: PredictionRequest) -> Predictions | None:
     """Thirty rows cost little more than one, and a row's figures are the same in any company."""
     is_random = body.type == "outcome" or body.new_groups == "sample"
     if is_random or not body.rows or len(body.rows) > 1 or not (columns := batch_key(job, body.rows[0])):
         return None
     key = job.id, body.model_dump_json(exclude={"rows"}), columns
-    return await job.caller.backend.small_work.together(key, body.rows[0], partial(_each, job, body))
+    return await job.caller.backend.batcher.run_batched(key, body.rows[0], partial(_predict_batch, job, body))
 
 
 @router.post(
@@ -97,9 +97,9 @@ async def predict(
     """What the model expects for each row, or for totals of rows."""
     if not _is_small(job, body):
         return await run_in_threadpool(_predict, creation, job, body)
-    if shared := await _with_others(job, body):
+    if shared := await _predict_in_batch(job, body):
         return answer(job, shared)
-    return await job.caller.backend.small_work.alone(partial(_predict, creation, job, body))
+    return await job.caller.backend.batcher.run(partial(_predict, creation, job, body))
 
 
 @router.get(

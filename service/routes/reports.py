@@ -11,7 +11,7 @@ from riskfit.reports.page import POLICY, Origin, page
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import example
 from service.store import datasets, jobs
-from service.store.errors import NotFoundError
+from service.store.database import NotFoundError
 from service.store.results import StoredResults
 
 router = APIRouter(tags=["plots and reports"])

@@ -15,7 +15,7 @@ from riskfit.records import Record
 from service.api.answers import answer, named
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
-from service.store.errors import ConflictError
+from service.store.database import ConflictError
 
 router = APIRouter(tags=["results"])
 

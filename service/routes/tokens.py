@@ -9,9 +9,8 @@ from riskfit.records import Record, Request
 from service.api.creation import Creator
 from service.api.dependencies import find_job
 from service.api.openapi import JOB_ID, example
-from service.store.keys import digest
+from service.store.keys import digest, issue_token
 from service.store.records import Time
-from service.store.tokens import issue_token
 
 router = APIRouter(tags=["tokens"])
 

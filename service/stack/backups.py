@@ -9,8 +9,9 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from riskfit.toolchain import tools
-from service.stack.database import connect, migrate_or_explain
-from service.stack.errors import StackError
+from service.stack import StackError
+from service.stack.database import connect, migrate_or_explain, revisions
+from service.store.schema import metadata
 
 VERSION_TABLE = "alembic_version"
 
@@ -46,8 +47,6 @@ def back_up(database_url: str, file: Path) -> None:
 
 
 def _check_is_backup(file: Path) -> None:
-    from service.store.migrate import revisions
-
     command = [_tool("pg_restore"), "--data-only", f"--table={VERSION_TABLE}", "--file=-", str(file)]
     listing = subprocess.run(command, capture_output=True, text=True)
     if listing.returncode or VERSION_TABLE not in listing.stdout:
@@ -86,8 +85,6 @@ def _tables_with_rows(database_url: str) -> list[str]:
 
 def restore(database_url: str, file: Path, replace: bool) -> None:
     """All or nothing. A database that holds anything is refused, unless `replace`."""
-    from service.store.schema import metadata
-
     _check_is_backup(file)
     _check_is_idle(database_url)
     if not replace and (filled := _tables_with_rows(database_url)):

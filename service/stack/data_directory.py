@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import IO, Self
 
 from riskfit.toolchain import ROOT_HOME
-from service.stack.errors import StackError
-from service.stack.locks import try_lock
-from service.stack.postgres import Postgres
-from service.stack.redis import Redis
+from service.stack import StackError
+from service.stack.processes import try_lock
+from service.stack.servers import Postgres, Redis
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,44 @@
-"""The database that a command should work on: an external one, a running service's, or one started for it."""
+"""The database that a command works on, and bringing it up to the current schema.
+
+It is an external one, a running service's, or one that is started for the command.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
+from alembic import command
+from alembic.config import Config
+from alembic.script import ScriptDirectory
+from alembic.util import CommandError
+from sqlalchemy import func, select
 
 from service.settings import Settings
+from service.stack import StackError
 from service.stack.data_directory import DataDirectory
-from service.stack.errors import StackError
+from service.store.database import connect as connect_store
+
+_IN_WHEEL = Path(__file__).parents[1] / "_migrations"
+MIGRATIONS = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "migrations"
+
+
+def migrate(database_url: str) -> None:
+    database = connect_store(database_url)
+    try:
+        with database.write() as connection:
+            # Several hosts may start at once.
+            connection.execute(select(func.pg_advisory_xact_lock(func.hashtext("riskfit migrate"))))
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, "head")
+    finally:
+        database.close()
+
+
+def revisions() -> set[str]:
+    """Every version of the schema that this riskfit knows."""
+    return {script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()}
 
 
 def connect(database_url: str) -> psycopg.Connection:
@@ -21,10 +52,6 @@ def connect(database_url: str) -> psycopg.Connection:
 
 
 def migrate_or_explain(database_url: str) -> None:
-    from alembic.util import CommandError
-
-    from service.store.migrate import migrate
-
     connect(database_url).close()
     try:
         migrate(database_url)

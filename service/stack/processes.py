@@ -1,14 +1,17 @@
 """Child processes that end when their parent does, however it ends."""
 
 import ctypes
+import fcntl
 import os
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 Process = subprocess.Popen[bytes]
 
@@ -57,3 +60,42 @@ def eventually(condition: Callable[[], bool], patience_s: float, pause_s: float 
 
 def log_tail(log: Path) -> str:
     return "\n".join(log.read_text(errors="replace").splitlines()[-12:])
+
+
+def try_lock(file: IO[Any], mode: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+# -P keeps a `service` or `workers` folder in the user's working directory from being imported.
+PYTHON = (sys.executable, "-P", "-m")
+WORKER = (*PYTHON, "workers")
+
+
+@dataclass
+class Program:
+    name: str
+    command: Sequence[str]
+    settings: Mapping[str, str]
+    log: IO[bytes] | None  # None shares the parent's output.
+    stop_patience_s: float
+    shared_fds: Sequence[int] = ()
+    process: Process | None = None
+
+    def start(self) -> None:
+        self.process = spawn(
+            self.command,
+            signal.SIGKILL,
+            env={**os.environ, **self.settings},
+            stdout=self.log,
+            stderr=self.log,
+            pass_fds=self.shared_fds,
+        )
+
+    def stop(self) -> None:
+        if self.process:
+            stop(self.process, signal.SIGTERM, self.stop_patience_s)
+            self.process = None

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from service.store.errors import ConflictError, NotFoundError
+from service.store.database import ConflictError, NotFoundError
 from service.store.pages import Page, read_page
 from service.store.records import Alias
 from service.store.schema import aliases, jobs

@@ -1,4 +1,4 @@
-"""Connections to Postgres."""
+"""Connections to Postgres, and the errors with which the store refuses a request."""
 
 import secrets
 from collections.abc import Mapping
@@ -9,6 +9,28 @@ from typing import Any, TypeVarTuple
 
 import psycopg
 from sqlalchemy import Connection, Engine, Row, Select, create_engine, exc
+
+
+class RefusedError(Exception):
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code, self.detail = code, detail
+
+
+class NotFoundError(RefusedError):
+    """Also for what belongs to another project, which must look the same."""
+
+    def __init__(self, noun: str, name: str) -> None:
+        super().__init__("not_found", f"There is no {noun} '{name[:100]}' in this project.")
+
+
+class ConflictError(RefusedError):
+    """The state of something else stands in the way."""
+
+
+class BusyError(RefusedError):
+    """A project is at a limit that time will lift."""
+
 
 Columns = TypeVarTuple("Columns")
 

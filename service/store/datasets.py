@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, insert, select
 from riskfit.expressions.values import type_of
 from riskfit.tables.keys import MergedSpellings
 from service.store.blobs import FRAME_FORMAT, pack_frame, unpack_frame
-from service.store.errors import NotFoundError
+from service.store.database import NotFoundError
 from service.store.pages import Page, read_page
 from service.store.records import Dataset, DatasetColumn
 from service.store.schema import dataset_chunks, datasets

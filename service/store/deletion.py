@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, or_, select
 
-from service.store.errors import ConflictError, NotFoundError
+from service.store.database import ConflictError, NotFoundError
 from service.store.events import cancel_owned, notify
 from service.store.records import UNFINISHED
 from service.store.schema import aliases, datasets, idempotency_keys, jobs, tokens

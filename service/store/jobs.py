@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, or_, select, true
 
 from riskfit.jobs import Kind, Resolved, Sampler
-from service.store.errors import ConflictError, NotFoundError
+from service.store.database import ConflictError, NotFoundError
 from service.store.events import change_job
 from service.store.pages import Page, read_page
 from service.store.records import UNFINISHED, Job, Status

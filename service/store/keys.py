@@ -1,16 +1,21 @@
-"""API keys. Only a hash of each is kept."""
+"""API keys, and the short-lived tokens that each read one job. Only a hash of each is stored."""
 
 import hashlib
+import hmac
 import re
 import secrets
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from sqlalchemy import Connection, func, insert, or_, select, update
+from sqlalchemy import Connection, bindparam, func, or_, select, update
+from sqlalchemy.dialects.postgresql import insert
 
 from riskfit.errors import InputError
 from riskfit.records import Record
-from service.store.database import new_id
+from service.store.database import Database, new_id
+from service.store.jobs import STATE_COLUMNS, JobState, is_referred_to
 from service.store.records import Time
-from service.store.schema import keys
+from service.store.schema import jobs, keys, tokens
 
 _PUBLIC = [column for column in keys.c if column.name != "hash"]
 
@@ -50,3 +55,47 @@ def revoke_key(connection: Connection, id_or_key: str) -> bool:
     named = or_(keys.c.id == id_or_key, keys.c.hash == digest(id_or_key))
     revoking = update(keys).where(named).values(revoked_at=func.coalesce(keys.c.revoked_at, func.now()))
     return connection.execute(revoking).rowcount > 0
+
+
+TOKEN_PREFIX = "rft_"
+
+
+def issue_token(
+    connection: Connection, token_id: str, key: str, job_id: str, lifetime: timedelta
+) -> tuple[str, datetime]:
+    """The token is derived from its ID and the key, so a repeated call can give it again unstored."""
+    token = TOKEN_PREFIX + hmac.new(key.encode(), token_id.encode(), "sha256").hexdigest()
+    issuing = insert(tokens).values(
+        id=token_id, hash=digest(token), key_hash=digest(key), job_id=job_id, expires_at=func.now() + lifetime
+    )
+    unchanged = issuing.on_conflict_do_update(index_elements=["id"], set_={"id": token_id})
+    return token, connection.execute(unchanged.returning(tokens.c.expires_at)).scalar_one()
+
+
+def find_token(connection: Connection, token: str) -> tuple[bytes, str] | None:
+    """The hash of the key that made a token that has not expired, and its job."""
+    row = connection.execute(
+        select(tokens).where(tokens.c.hash == digest(token), tokens.c.expires_at > func.now())
+    ).first()
+    return None if row is None else (row.key_hash, row.job_id)
+
+
+_FIND = (
+    select(keys.c.project, keys.c.read_only, *STATE_COLUMNS)
+    .select_from(keys.outerjoin(jobs, is_referred_to(keys.c.project)))
+    .where(keys.c.hash == bindparam("hash"), keys.c.revoked_at.is_(None))
+)
+
+
+class Access(NamedTuple):
+    project: str
+    read_only: bool
+    job: JobState | None = None
+
+
+def find_access(database: Database, key_hash: bytes, reference: str) -> Access | None:
+    """None unless the key is in force. It comes with the job of that ID or alias, if its project has one."""
+    if (row := database.first(_FIND, {"hash": key_hash, "reference": reference})) is None:
+        return None
+    project, read_only, *state = row
+    return Access(project, read_only, None if row.id is None else JobState(*state))

@@ -12,14 +12,13 @@ from riskfit.jobs import Result
 from service.store.blobs import (
     DOCUMENT_FORMAT,
     FRAME_FORMAT,
+    Cache,
     pack_document,
     pack_frame,
     unpack_document,
     unpack_frame,
 )
-from service.store.cache import Cache
-from service.store.database import Database
-from service.store.errors import NotFoundError
+from service.store.database import Database, NotFoundError
 from service.store.schema import jobs, results
 
 Value = TypeVar("Value")

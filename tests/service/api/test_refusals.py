@@ -1,12 +1,11 @@
 """Input far past each limit is refused by an API whose memory and CPU time are capped."""
 
-import re
 import resource
 import signal
-from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 
 from service.settings import MB
@@ -24,8 +23,8 @@ def capped(deployment):
     api, project = deployment.apis[url], deployment.project(url)
     project.dataset = project.store(TABLE)
     project.fitted = project.wait(project.start_fit("yearly", seed=1))["id"]
-    data_kb = int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{api.pid}/status").read_text())[1])
-    resource.prlimit(api.pid, resource.RLIMIT_DATA, (data_kb * 1024 + SPARE_MB * MB,) * 2)
+    data_bytes = psutil.Process(api.pid).memory_info().data
+    resource.prlimit(api.pid, resource.RLIMIT_DATA, (data_bytes + SPARE_MB * MB,) * 2)
     resource.prlimit(api.pid, resource.RLIMIT_CPU, (int(cpu_seconds(api)) + SPARE_CPU_S,) * 2)
     yield project
     processes.stop(api, signal.SIGKILL, PATIENCE_S)

@@ -2,24 +2,19 @@ import os
 import signal
 import socket
 import stat
-from contextlib import suppress
-from pathlib import Path
+
+import psutil
 
 from service.stack.data_directory import DataDirectory
-from service.stack.postgres import Postgres
 from service.stack.processes import eventually
+from service.stack.servers import Postgres
 from tests.serving import riskfit, serving
 
 
 def living():
     """Each process's parent, by process ID."""
-    parents = {}
-    for file in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            state, parent = file.read_text().rpartition(")")[2].split()[:2]
-            if state != "Z":
-                parents[int(file.parent.name)] = int(parent)
-    return parents
+    processes = psutil.process_iter(["status", "ppid"])
+    return {each.pid: each.info["ppid"] for each in processes if each.info["status"] != psutil.STATUS_ZOMBIE}
 
 
 def descendants(pid, parents):

@@ -5,9 +5,8 @@ import psycopg
 import pytest
 import redis
 
-from service.stack.errors import StackError
-from service.stack.postgres import Postgres
-from service.stack.redis import Redis
+from service.stack import StackError
+from service.stack.servers import Postgres, Redis
 
 
 def ask(postgres, statement):

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from service.store import aliases, deletion, jobs
-from service.store.errors import ConflictError
+from service.store.database import ConflictError
 
 
 def left(idle, table):

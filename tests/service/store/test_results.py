@@ -8,10 +8,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from riskfit.jobs import Failure, Result
+from service.stack.database import migrate
 from service.store import blobs, datasets
-from service.store.cache import Cache
-from service.store.errors import NotFoundError
-from service.store.migrate import migrate
+from service.store.blobs import Cache
+from service.store.database import NotFoundError
 from service.store.results import StoredResults, insert_result, pack_result
 from service.store.schema import metadata
 

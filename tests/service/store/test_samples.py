@@ -14,7 +14,7 @@ from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.loo import LooRow
 from riskfit.posterior.prediction_records import PredictionOptions
 from riskfit.posterior.summary import read_summary
-from service.store.cache import Cache
+from service.store.blobs import Cache
 from service.store.results import StoredResults, insert_result
 
 

@@ -1,13 +1,12 @@
-"""`riskfit backup` and `riskfit restore`."""
+"""The commands that look after the database: `migrate`, `backup` and `restore`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from service.cli.options import DataDir, load_settings
-from service.cli.terminal import say
-from service.stack.errors import StackError
+from service.cli.terminal import DataDir, load_settings, say
+from service.stack import StackError
 
 
 def backup(
@@ -40,3 +39,12 @@ def restore(
     with database(load_settings(data_dir=data_dir), say, create=True) as url:
         backups.restore(url, file.absolute(), replace)
     say(f"Restored {file}.")
+
+
+def migrate(data_dir: DataDir = None) -> None:
+    """Create the database's tables, or bring them up to date."""
+    from service.stack.database import database, migrate_or_explain
+
+    with database(load_settings(data_dir=data_dir), say, create=True) as url:
+        migrate_or_explain(url)
+    say("The database is up to date.")

@@ -1,19 +1,19 @@
 import asyncio
 import threading
 
-from service.api.turns import Turns
+from service.api.batching import Batcher
 
 
 def test_those_who_wait_on_one_key_share_a_call_and_each_gets_its_own_result():
-    turns, gate, calls = Turns(), threading.Event(), []
+    batcher, gate, calls = Batcher(), threading.Event(), []
 
     def negate(items):
         calls.append(len(items))
         return [-item for item in items]
 
     async def crowd():
-        blocker = asyncio.ensure_future(turns.alone(gate.wait))
-        waiting = [asyncio.ensure_future(turns.together(item % 2, item, negate)) for item in range(70)]
+        blocker = asyncio.ensure_future(batcher.run(gate.wait))
+        waiting = [asyncio.ensure_future(batcher.run_batched(item % 2, item, negate)) for item in range(70)]
         await asyncio.sleep(0)
         waiting[0].cancel()
         gate.set()
@@ -21,4 +21,4 @@ def test_those_who_wait_on_one_key_share_a_call_and_each_gets_its_own_result():
 
     assert asyncio.run(crowd()) == [True, *range(-1, -70, -1)]
     assert calls == [32, 32, 3, 3]
-    turns.close()
+    batcher.close()

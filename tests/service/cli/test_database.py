@@ -3,10 +3,9 @@ import stat
 import psycopg
 import pytest
 
-from service.stack import backups
+from service.stack import StackError, backups
 from service.stack.database import migrate_or_explain
-from service.stack.errors import StackError
-from service.stack.postgres import Postgres
+from service.stack.servers import Postgres
 from tests.serving import riskfit, serving
 
 

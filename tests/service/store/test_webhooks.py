@@ -4,7 +4,7 @@ import pytest
 from pydantic import HttpUrl
 from standardwebhooks import Webhook
 
-from service.webhooks import is_allowed
+from service.store.webhooks import is_allowed
 from tests.deployment import until
 from tests.serving import scripted_server
 

@@ -10,10 +10,9 @@ from pydantic_core import to_json
 
 from service.logs import log_context
 from service.settings import Settings
-from service.store import outbox
+from service.store import webhooks
 from service.store.database import Database, connect, is_outage
-from service.store.outbox import Delivery
-from service.webhooks import is_allowed, signature
+from service.store.webhooks import Delivery, is_allowed, signature
 
 MAX_ATTEMPTS = 10
 _BACKOFF = 3
@@ -47,7 +46,7 @@ def _post(client: httpx.Client, delivery: Delivery) -> str | None:
 
 def _send_next(client: httpx.Client, database: Database, settings: Settings) -> bool:
     with database.write() as connection:
-        if (delivery := outbox.take_due(connection, hold_s=4 * _TIMEOUT_S)) is None:
+        if (delivery := webhooks.take_due(connection, hold_s=4 * _TIMEOUT_S)) is None:
             return False
     allowed = is_allowed(HttpUrl(delivery.url), settings.webhook_hosts)
     fault = _post(client, delivery) if allowed else "its host is not allowed"
@@ -55,9 +54,9 @@ def _send_next(client: httpx.Client, database: Database, settings: Settings) -> 
         if fault is not None:
             log.warning("Webhook attempt %d of %d failed: %s", delivery.attempt, MAX_ATTEMPTS, fault)
         if fault is None or delivery.attempt >= MAX_ATTEMPTS:
-            outbox.discharge(connection, delivery.job.id)
+            webhooks.discharge(connection, delivery.job.id)
         else:
-            outbox.postpone(
+            webhooks.postpone(
                 connection, delivery.job.id, settings.webhook_retry_s * _BACKOFF ** (delivery.attempt - 1)
             )
     return True
