@@ -40,6 +40,7 @@ EXTRA_PRIORS = {
     "sigma": "inv_gamma(5, 3)",
     "nu": "gamma(4, 0.4)",
     "zi": "beta(2, 5)",
+    "oi": "beta(2, 5)",
     "hu": "beta(2, 4)",
 }
 CASES = {name: (name, "x + (1 | g)", {}) for name in FAMILIES} | {

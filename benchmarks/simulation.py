@@ -8,7 +8,7 @@ from riskfit.families import FAMILIES
 from riskfit.families.family import Predicted
 from riskfit.families.links import LINKS
 
-EXTRAS = {"shape": 2.0, "phi": 6.0, "sigma": 0.6, "nu": 5.0, "zi": 0.25, "hu": 0.3}
+EXTRAS = {"shape": 2.0, "phi": 6.0, "sigma": 0.6, "nu": 5.0, "zi": 0.25, "oi": 0.25, "hu": 0.3}
 THRESHOLDS = np.array([-0.7, 0.4, 1.5])
 
 

@@ -6,7 +6,7 @@
 
 namespace riskfit {
 
-// The order of KERNELS and ZEROS in riskfit/engine/kernel.py.
+// The order of KERNELS and ZEROS in riskfit/engine/bundle.py.
 enum class Kernel { binomial, beta_binomial, poisson, negbinomial, gaussian, student, gamma, cumulative, com_poisson };
 enum class Zeros { plain, inflated, hurdle };
 
@@ -90,7 +90,8 @@ RISKFIT_INLINE Terms count(const Family& family, const Batch& y, bool all_zero, 
   }
 }
 
-// A batch's counts are all zero or all positive wherever zeros have a source of their own.
+// A batch's counts are all zero or all positive wherever zeros have a source of their own. For a one-inflated
+// binomial, "zero" stands for the rows in which every trial is an event.
 inline Terms count_with_zeros(const Family& family, const Cells& cells, bool all_zero, const Batch& eta,
                               const Extras& extras) {
   const Probability& zero = extras.zero;

@@ -5,7 +5,7 @@ functions {
   vector whiten(vector e, vector hyper);
   real fused_log_likelihood(vector coefficients, vector effects, vector constants);
 
-  // Up to a constant, so truncation needs no term. Codes are in the order of riskfit/engine/prior_density.py.
+  // Up to a constant, so truncation needs no term. Codes are in the order of PRIORS in riskfit/engine/bundle.py.
   real log_prior(real x, int code, data real a, data real b, data real c) {
     if (code == 1) return -0.5 * square((x - a) / b);                                  // normal
     if (code == 2) return -0.5 * (a + 1) * log1p(square((x - b) / c) / a);             // student_t

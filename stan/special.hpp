@@ -7,7 +7,7 @@
 
 namespace riskfit {
 
-// The order of LINKS in riskfit/engine/kernel.py.
+// The order of LINKS in riskfit/engine/bundle.py.
 enum class Link { identity, log, logit, probit, cloglog };
 
 constexpr double HALF_LOG_TWO_PI = 0.91893853320467274178;

@@ -21,7 +21,7 @@ from riskfit.posterior.stored import DrawReader
 FALSE_DISCOVERY_RATE = 0.05
 FEWEST_LEVELS = 3
 # The parameters whose effects make a level high or low, and the direction in which each moves the outcome.
-_DIRECTIONS = {"mu": 1, "zi": -1, "hu": -1}
+_DIRECTIONS = {"mu": 1, "zi": -1, "hu": -1, "oi": 1}
 _MOST_PASSES = 20
 # A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
 _FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5

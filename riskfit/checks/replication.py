@@ -31,11 +31,11 @@ class Batch:
         return self.family.variance(self.predicted)
 
     @cached_property
-    def moments_above_zero(self) -> tuple[Floats, Floats]:
-        """The mean and variance given that the outcome is not zero."""
-        chance = -np.expm1(self.family.log_density(np.zeros(()), self.predicted))
-        mean = self.mean / chance
-        return mean, np.maximum((self.variance + self.mean**2) / chance - mean**2, 0)
+    def moments_off_pile(self) -> tuple[Floats, Floats]:
+        """The mean and variance given that the outcome is not the one that the family piles up."""
+        pile = self.family.pile(self.predicted.trials)
+        chance, gap = -np.expm1(self.family.log_density(pile, self.predicted)), self.mean - pile
+        return pile + gap / chance, np.maximum((self.variance + gap**2) / chance - (gap / chance) ** 2, 0)
 
     @cached_property
     def by_rate(self) -> Ints:

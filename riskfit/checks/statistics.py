@@ -37,7 +37,8 @@ def dispersion(batch: Batch, y: Floats) -> Floats:
         mean, variance = batch.mean, batch.variance
     else:
         # The extra zeros' own variance would mask that of the counts.
-        (mean, variance), counted = batch.moments_above_zero, counted & (y > 0)
+        mean, variance = batch.moments_off_pile
+        counted = counted & (y != batch.family.pile(batch.predicted.trials))
     weight = 1 / (variance + _SMALL_VARIANCE)
     errors, allowed = (
         np.where(counted, weight * each, 0).sum(axis=1) for each in ((y - mean) ** 2, variance)
@@ -66,6 +67,20 @@ def zeros(batch: Batch, y: Floats) -> Floats:
 
 def at_upper_bound(batch: Batch, y: Floats) -> Floats:
     return (y == batch.predicted.trials).mean(axis=1)
+
+
+def pit_distance(seed: int) -> Statistic:
+    """Kolmogorov's distance from uniform of where the outcomes fall in their distributions."""
+
+    def statistic(batch: Batch, y: Floats) -> Floats:
+        values = batch.family.cdf(y, batch.predicted)
+        if batch.family.is_discrete:
+            # A count takes a random place within its own probability.
+            places = np.random.default_rng(seed).random(y.shape[1])
+            values = values - places * np.exp(batch.family.log_density(y, batch.predicted))
+        return np.abs(np.sort(values) - (np.arange(y.shape[1]) + 0.5) / y.shape[1]).max(axis=1)
+
+    return statistic
 
 
 def shape_statistics(family: Family, trials: Floats) -> dict[str, Statistic]:

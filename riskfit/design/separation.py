@@ -20,6 +20,8 @@ from riskfit.findings import Finding
 _MOST_ROWS = 50_000
 _MOST_WORK = 20_000_000  # rows × columns²
 
+_AT_TRIALS = ("counts below the trials", "nothing but events")
+
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -59,7 +61,9 @@ def _outcome(training: Training, parameter: str) -> _Outcome | None:
     family, used = training.family, training.weights > 0
     y, trials = training.observations.response, training.observations.matrices.trials
     if any(extra.name == parameter and extra.role == "mixing" for extra in family.extras):
-        return _Outcome(used, y[used] > 0, y[used] == 0, ("counts above zero", "counts of zero"))
+        piled = (y == family.pile(trials))[used]
+        words = ("counts above zero", "counts of zero")
+        return _Outcome(used, ~piled, piled, _AT_TRIALS if family.piles_at_trials else words)
     if (step := specific_threshold(parameter)) is not None and training.response.levels:
         name, reached = training.response.levels.names[step], used & (y >= step)
         stops = y[reached] == step

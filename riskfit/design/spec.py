@@ -35,7 +35,7 @@ class RegressionSpec(Request):
         description="By class, term, group or parameter, as {'b': 'normal(0, 1)'}. The most specific wins.",
     )
     parameter_formulas: dict[str, str] = Field(
-        default_factory=dict, description="For zi, hu, shape, phi or sigma, such as {'zi': '~ x'}."
+        default_factory=dict, description="For zi, oi, hu, shape, phi or sigma, such as {'zi': '~ x'}."
     )
     prior_only: bool = Field(default=False, description="Draw from the priors, ignoring the response.")
     event: Label | None = Field(

@@ -107,11 +107,11 @@ def _inflated_derivatives(cells: Cells, etas: Etas, steps: Etas, crossed: bool) 
     """A zero's own curvature is often negative. So a count is split into "is it zero?", whose expected
     information is an outer product, and the count given that it is not.
     """
-    rows = np.flatnonzero(cells.y)
+    rows = np.flatnonzero(cells.y != cells.family.pile(cells.n))
     counts = replace(cells, channels={}).take(rows)
 
     def log_zero(of: Cells, at: Etas) -> Floats:
-        return cells.family.log_density(np.zeros(()), _predicted(of, at))
+        return cells.family.log_density(cells.family.pile(of.n), _predicted(of, at))
 
     def log_count(at: Etas) -> Floats:
         return log_density(counts, at) - np.log(np.maximum(-np.expm1(log_zero(counts, at)), 1e-300))

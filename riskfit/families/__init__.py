@@ -4,7 +4,13 @@ from riskfit.families.com_poisson import COM_POISSON
 from riskfit.families.continuous import GAMMA, GAUSSIAN, LOGNORMAL, STUDENT
 from riskfit.families.counts import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEGBINOMIAL, POISSON
 from riskfit.families.ordered import CUMULATIVE, SRATIO
-from riskfit.families.zeros import draw_positive_negbinomial, draw_positive_poisson, hurdle, zero_inflated
+from riskfit.families.zeros import (
+    draw_positive_negbinomial,
+    draw_positive_poisson,
+    hurdle,
+    one_inflated,
+    zero_inflated,
+)
 
 FAMILIES = {
     family.name: family
@@ -19,6 +25,8 @@ FAMILIES = {
         zero_inflated(NEGBINOMIAL),
         zero_inflated(BINOMIAL),
         zero_inflated(BETA_BINOMIAL),
+        one_inflated(BINOMIAL),
+        one_inflated(BETA_BINOMIAL),
         hurdle(POISSON, draw_positive_poisson),
         hurdle(NEGBINOMIAL, draw_positive_negbinomial),
         GAUSSIAN,

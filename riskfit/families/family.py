@@ -94,6 +94,7 @@ class Family:
     # The branch of the Stan kernel, and how that treats zeros.
     kernel: str
     zeros: Literal["plain", "inflated", "hurdle"] = "plain"
+    piles_at_trials: bool = False  # whether the inflated outcome is all of the trials, in place of zero
     ordinal: Ordinal | None = None
     base: "Family | None" = None  # of the counts, where zeros have a second source
     fitting: Fitting = Fitting()
@@ -111,6 +112,10 @@ class Family:
     def predictors(self) -> tuple[str, ...]:
         """The parameters that a formula can be given for, the mean first."""
         return ("mu", *(extra.name for extra in self.extras if extra.takes_formula))
+
+    def pile(self, trials: Floats) -> Floats:
+        """The outcome that inflation or a hurdle gives a source of its own."""
+        return trials if self.piles_at_trials else np.zeros(())
 
     def is_multiplicative(self, link: str) -> bool:
         """Whether eta is on the log scale of the response, so that an offset is an exposure."""

@@ -1,4 +1,4 @@
-"""Count families with a second source of zeros."""
+"""Count families with a second source of zeros, or of rows in which every trial is an event."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,34 +16,51 @@ from riskfit.families.special import log1m_exp, softplus
 _FITTING = Fitting(is_orthogonal=False, batches_zeros=True)
 
 
-def zero_inflated(base: Family) -> Family:
-    def log_density(y: Floats, p: Predicted) -> Floats:
-        log_zi, log_kept = log_probabilities("logit", p.extras["zi"])
-        counted = log_kept + base.log_density(y, p)
-        return np.where(y == 0, log_zi + softplus(counted - log_zi), counted)
-
-    def variance(p: Predicted) -> Floats:
-        zi = expit(p.extras["zi"])
-        return (1 - zi) * (base.variance(p) + zi * base.mean(p) ** 2)
-
-    def sample(rng: Generator, p: Predicted) -> Floats:
-        counts = base.sample(rng, p)
-        return np.where(rng.random(counts.shape) < expit(p.extras["zi"]), 0, counts)
-
-    return replace(
+def _inflated(base: Family, name: str, share: str, description: str, piles_at_trials: bool) -> Family:
+    """Mixes the base with a pile of rows at one end of its range. The parameter `share` is their chance."""
+    family = replace(
         base,
-        name=f"zero_inflated_{base.name}",
-        description=f"A {base.name}, mixed with a share `zi` of rows that can only be zero.",
-        extras=(*base.extras, Extra("zi", "logit", "beta(1, 1)", role="mixing")),
-        log_density=log_density,
-        cdf=lambda y, p: (y >= 0) * expit(p.extras["zi"]) + expit(-p.extras["zi"]) * base.cdf(y, p),
-        mean=lambda p: expit(-p.extras["zi"]) * base.mean(p),
-        variance=variance,
-        sample=sample,
+        name=name,
+        description=f"A {base.name}, mixed with a share `{share}` of rows {description}.",
+        extras=(*base.extras, Extra(share, "logit", "beta(1, 1)", role="mixing")),
         zeros="inflated",
+        piles_at_trials=piles_at_trials,
         base=base,
         fitting=_FITTING,
     )
+
+    def log_density(y: Floats, p: Predicted) -> Floats:
+        log_piled, log_kept = log_probabilities("logit", p.extras[share])
+        counted = log_kept + base.log_density(y, p)
+        return np.where(y == family.pile(p.trials), log_piled + softplus(counted - log_piled), counted)
+
+    def mixed(p: Predicted, of_pile: Floats, of_base: Floats) -> Floats:
+        return expit(p.extras[share]) * of_pile + expit(-p.extras[share]) * of_base
+
+    def variance(p: Predicted) -> Floats:
+        gap = base.mean(p) - family.pile(p.trials)
+        return expit(-p.extras[share]) * (base.variance(p) + expit(p.extras[share]) * gap**2)
+
+    def sample(rng: Generator, p: Predicted) -> Floats:
+        counts = base.sample(rng, p)
+        return np.where(rng.random(counts.shape) < expit(p.extras[share]), family.pile(p.trials), counts)
+
+    return replace(
+        family,
+        log_density=log_density,
+        cdf=lambda y, p: mixed(p, np.where(y >= family.pile(p.trials), 1.0, 0.0), base.cdf(y, p)),
+        mean=lambda p: mixed(p, family.pile(p.trials), base.mean(p)),
+        variance=variance,
+        sample=sample,
+    )
+
+
+def zero_inflated(base: Family) -> Family:
+    return _inflated(base, f"zero_inflated_{base.name}", "zi", "that can only be zero", False)
+
+
+def one_inflated(base: Family) -> Family:
+    return _inflated(base, f"one_inflated_{base.name}", "oi", "in which every trial is an event", True)
 
 
 def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]) -> Family:

@@ -104,7 +104,7 @@ def levels_apart(rows):
 def test_every_family_finds_a_high_level_and_a_low_one(name):
     family = FAMILIES[name]
     rng, g, eta = levels_apart(60 if family.support in ("binary", "ordered") else 12)
-    usual = {"shape": 4.0, "phi": 20.0, "sigma": 0.7, "nu": 5.0, "zi": 0.1, "hu": 0.1}
+    usual = {"shape": 4.0, "phi": 20.0, "sigma": 0.7, "nu": 5.0, "zi": 0.1, "oi": 0.1, "hu": 0.1}
     extras = {each.name: LINKS[each.link].forward(np.array(usual[each.name])) for each in family.extras}
     trials = np.full(len(g), 20.0 if family.support == "successes" else 1.0)
     predicted = Predicted(

@@ -121,6 +121,7 @@ def plain_data(layout, observations):
         "kernel": {"lognormal": -1, "sratio": -2}.get(family.name) or KERNELS.index(family.kernel),
         "link": LINKS.index(layout.link),
         "zeros": ZEROS.index(family.zeros),
+        "piles_at_trials": int(family.piles_at_trials),
         "y": observations.response,
         "trials": observations.matrices.trials.astype(int),
         "weight": observations.weights,

@@ -45,6 +45,7 @@ data {
   int kernel; // -1 is the lognormal, and -2 the stopping ratio
   int link;
   int zeros;
+  int piles_at_trials;
   vector[rows] y;
   array[rows] int trials;
   vector[rows] weight;
@@ -88,7 +89,7 @@ model {
     real term;
     if (kernel >= 0 && kernel < 4) {
       term = count_log_mass(count, trials[i], kernel, link, eta, dispersion);
-      if (zeros == 1) term = count ? log1m(mixing) + term : log_mix(mixing, 0, term);
+      if (zeros == 1) term = count != piles_at_trials * trials[i] ? log1m(mixing) + term : log_mix(mixing, 0, term);
       if (zeros == 2) {
         real none = count_log_mass(0, trials[i], kernel, link, eta, dispersion);
         term = count ? log1m(mixing) + term - log1m_exp(none) : log(mixing);

@@ -51,7 +51,9 @@ def points(name, link, far):
         return [*itertools.product([-45, -9, -0.3, 2], [-14, 0.7, 2.5, 27]), *edges]
     if link == "cloglog":
         etas = [min(eta, 6) for eta in etas]
-    ranges = {"zi": [-30, 0.4, 25], "hu": [-30, 0.4, 25], "nu": [-12, 1, 7], "sigma": [-9, 0.3, 12]}
+    ranges = {"nu": [-12, 1, 7], "sigma": [-9, 0.3, 12]} | {
+        each: [-30, 0.4, 25] for each in ("zi", "oi", "hu")
+    }
     values = [ranges.get(extra.name, [-14, 0.7, 2.5, 27]) if far else [-3, 2.5] for extra in family.extras]
     return list(itertools.product(etas, *values))
 
@@ -117,7 +119,7 @@ def exact_log_density(name, link, y, n, point):
             return base
         zero, kept = _CDFS["logit"](extras[-1]), _SURVIVALS["logit"](extras[-1])
         if family.zeros == "inflated":
-            return mp.log(zero * (y == 0) + kept * mp.exp(base))
+            return mp.log(zero * (y == (n if name.startswith("one_") else 0)) + kept * mp.exp(base))
         none = _count(family.kernel, link, 0, n, eta, extras[0])
         return mp.log(kept) + base - mp.log(-mp.expm1(none)) if y else mp.log(zero)
     mu, scale = mp.exp(eta) if link == "log" else eta, mp.exp(extras[0])

@@ -23,7 +23,7 @@ def predicted(name, link, trials, values):
 
 def ordinary(name, link, count=1):
     family = FAMILIES[name]
-    values = {"sigma": -0.7, "nu": 2.5, "zi": -0.8, "hu": -0.8}
+    values = {"sigma": -0.7, "nu": 2.5, "zi": -0.8, "oi": -0.8, "hu": -0.8}
     rest = [-0.5, 1] if FAMILIES[name].ordinal else [values.get(extra.name, 0.4) for extra in family.extras]
     return predicted(name, link, 9 if family.support == "successes" else 1, [[0.3, *rest]] * count)
 

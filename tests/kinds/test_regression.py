@@ -34,8 +34,8 @@ def test_a_reference_case_agrees_with_brms_and_meets_the_targets(service, case):
     assert checker["check"](checker["Service"](service.url, service.key), case)["faults"] == []
 
 
-def inflated(zi, y, base):
-    return np.log(zi * (y == 0) + (1 - zi) * base.pmf(y))
+def inflated(zi, y, base, pile=0):
+    return np.log(zi * (y == pile) + (1 - zi) * base.pmf(y))
 
 
 def hurdled(hu, y, base):
@@ -48,13 +48,16 @@ def ordered(y, x, cuts, slope):
 
 
 INTERCEPT, SHARE, POSITIVE = stats.norm(0, 2), stats.beta(2, 3), stats.gamma(2, scale=4)
-PRIORS = {"zi": SHARE, "hu": SHARE, "Intercept": INTERCEPT, "b": INTERCEPT}
+PRIORS = {"zi": SHARE, "oi": SHARE, "hu": SHARE, "Intercept": INTERCEPT, "b": INTERCEPT}
 WRITTEN = {INTERCEPT: "normal(0, 2)", SHARE: "beta(2, 3)", POSITIVE: "gamma(2, 0.25)"}
 # The families that no reference case covers, as scipy has them. Parameters are in the summary's order.
 SCIPY_MODELS = {
     "zero_inflated_binomial": lambda y, x, b, zi: inflated(zi, y, stats.binom(12, expit(b))),
     "zero_inflated_beta_binomial": lambda y, x, b, phi, zi: inflated(
         zi, y, stats.betabinom(12, phi * expit(b), phi * expit(-b))
+    ),
+    "one_inflated_beta_binomial": lambda y, x, b, phi, oi: inflated(
+        oi, y, stats.betabinom(12, phi * expit(b), phi * expit(-b)), 12
     ),
     "hurdle_poisson": lambda y, x, b, hu: hurdled(hu, y, stats.poisson(np.exp(b))),
     "hurdle_negbinomial": lambda y, x, b, k, hu: hurdled(hu, y, stats.nbinom(k, k / (k + np.exp(b)))),

@@ -23,6 +23,7 @@ _CENTRES = {
     "cor": 0.0,
     "zi": 0.3,
     "hu": 0.3,
+    "oi": 0.3,
     "shape": 3,
     "phi": 5,
     "sigma": 1.3,
@@ -53,6 +54,7 @@ def table(rows=60, seed=0):
 class Fit:
     built: Built
     draws: Draws
+    table: pl.DataFrame
 
     def __getitem__(self, name):
         return self.draws.of([name])[0]
@@ -86,9 +88,8 @@ class Fit:
 
 def invent(formula, family, data=None, fixed=None, **spec):
     """Draws scatter a little about plausible values. `fixed` sets some parameters' draws."""
-    built = build_design(
-        table() if data is None else data, RegressionSpec(formula=formula, family=family, **spec)
-    )
+    data = table() if data is None else data
+    built = build_design(data, RegressionSpec(formula=formula, family=family, **spec))
     layout, rng = built.design.layout, np.random.default_rng(5)
     cuts = {threshold.name: position - 0.5 for position, threshold in enumerate(layout.thresholds)}
     values = [
@@ -98,7 +99,7 @@ def invent(formula, family, data=None, fixed=None, **spec):
     draws = Draws(tuple(layout.classes()), np.stack(values))
     for name, value in (fixed or {}).items():
         draws.values[draws.names.index(name)] = value
-    return Fit(built, draws)
+    return Fit(built, draws, data)
 
 
 # A formula for each family, and what else its spec needs.

@@ -58,7 +58,7 @@ def test_every_family_has_a_reliable_loo(name):
 def test_a_weighted_table_gives_the_expanded_tables_figures():
     weighted = invent("y | weights(w) ~ x", "poisson")
     expanded = invent("y ~ x", "poisson", table()[np.repeat(np.arange(60), table()["w"])])
-    assert totals(weighted) == pytest.approx(totals(Fit(expanded.built, weighted.draws)))
+    assert totals(weighted) == pytest.approx(totals(Fit(expanded.built, weighted.draws, expanded.table)))
 
 
 @pytest.mark.parametrize("name", ["beta_binomial", "zero_inflated_binomial", "poisson", "hurdle_negbinomial"])

@@ -54,7 +54,7 @@ def fitted_report(columns, formula, family, **spec):
     data = pl.DataFrame(columns)
     built = build_design(data, RegressionSpec(formula=formula, family=family, **spec))
     sampled, _ = sample(built.design.layout, built.observations, Sampler(seed=1, chains=2))
-    return report_of(Fit(built, sampled.draws), data)
+    return report_of(Fit(built, sampled.draws, data), data)
 
 
 def counts(shape, rows=150):
