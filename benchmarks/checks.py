@@ -14,6 +14,7 @@ import polars as pl
 from simulation import EXTRAS, THRESHOLDS, predictors, spec_for, with_response
 
 from riskfit.checks.misfit import misfit_findings
+from riskfit.checks.remedies import Model
 from riskfit.design.build import build_design
 from riskfit.draws import Draws
 from riskfit.engine.fit import fit
@@ -52,8 +53,10 @@ def fitted(built, seed):
     return sampled.draws if convergence.is_usable(sampled.sample_stats["diverging"].mean()) else None
 
 
-def findings(built, draws, seed):
-    return [each.code for each in misfit_findings(built.design, built.observations, draws, seed)]
+def findings(table, built, draws, seed):
+    return [
+        each.code for each in misfit_findings(Model(built.design, table, built.observations), draws, seed)[0]
+    ]
 
 
 def sound_tables(repeats):
@@ -61,8 +64,8 @@ def sound_tables(repeats):
         rng, (rows, terms, truth) = np.random.default_rng(seed), STRUCTURES[structure]
         table = predictors(rng, rows, groups=40, crossed=10)
         eta = truth({column.name: column.to_numpy() for column in table}, rng.normal(0, 0.5, (40, 2)))
-        built = build_design(with_response(rng, table, family, eta), spec_for(family, terms))
-        yield seed, structure, family, built
+        table = with_response(rng, table, family, eta)
+        yield seed, structure, family, table, build_design(table, spec_for(family, terms))
 
 
 def tally(outcomes):
@@ -79,8 +82,8 @@ def tally(outcomes):
 
 def sound(repeats):
     tally(
-        (structure, family, findings(built, draws, seed))
-        for seed, structure, family, built in sound_tables(repeats)
+        (structure, family, findings(table, built, draws, seed))
+        for seed, structure, family, table, built in sound_tables(repeats)
         if (draws := fitted(built, seed))
     )
 
@@ -88,7 +91,7 @@ def sound(repeats):
 def known(repeats):
     """With every draw at the truth. That needs no sampler, and no fit has soaked up any of the noise."""
 
-    def outcome(seed, structure, family, built):
+    def outcome(seed, structure, family, table, built):
         rng, layout = np.random.default_rng([seed, 1]), built.design.layout
         truth = {name: EXTRAS.get(name, rng.normal(0, 0.4)) for name in layout.classes()}
         truth |= {each.name: THRESHOLDS[k] for k, each in enumerate(layout.thresholds)}
@@ -98,7 +101,7 @@ def known(repeats):
         with np.errstate(all="ignore"):
             y = rows.family.sample(rng, rows.at(slice(None)))[:, 0]
         built = replace(built, observations=replace(built.observations, response=y))
-        return structure, family, findings(built, draws, seed)
+        return structure, family, findings(table, built, draws, seed)
 
     tally(starmap(outcome, sound_tables(3 * repeats)))
 
@@ -112,7 +115,7 @@ def unsound(repeats):
             x = table["x"].to_numpy()
             table = with_response(rng, table, true, 1 + 0.4 * x + curvature * x**2, **extras)
             built = build_design(table, spec_for(family, "x + f"))
-            found.append(findings(built, draws, seed) if (draws := fitted(built, seed)) else [])
+            found.append(findings(table, built, draws, seed) if (draws := fitted(built, seed)) else [])
         due, some = sum(code in each for each in found), sum(map(bool, found))
         print(f"{true} as {family}: {code} in {due}, any finding in {some} of {len(found)}", flush=True)
 
@@ -129,10 +132,11 @@ def speed(repeats):
             table = predictors(rng, min(rows, 2000))
             table = with_response(rng, table, true, 0.4 * table["x"].to_numpy())
             draws = fitted(build_design(table, spec), 0)
-            built, seconds = build_design(pl.concat([table] * (rows // len(table))), spec), []
+            table = pl.concat([table] * (rows // len(table)))
+            built, seconds = build_design(table, spec), []
             for _ in range(repeats):
                 started = time.process_time()
-                found = misfit_findings(built.design, built.observations, draws, 0)
+                found = findings(table, built, draws, 0)
                 seconds.append(time.process_time() - started)
             print(f"{true} as {family}, {rows:,} rows: {min(seconds):.3f} s of CPU, {len(found)} findings")
 

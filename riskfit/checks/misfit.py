@@ -1,238 +1,119 @@
-"""The checks that run with every fit, and their findings.
+"""The checks that run with every fit."""
 
-A check fails only where the data are both beyond nearly all replicates and far enough off to matter.
-"""
-
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
 
 import numpy as np
 
-from riskfit.checks import patterns, remedies
-from riskfit.checks.remedies import Remedy
-from riskfit.checks.replication import Compared, compare
+from riskfit.checks.clusters import cluster_findings
+from riskfit.checks.means import mean_findings
+from riskfit.checks.missing_codes import MissingCodes, missing_codes
+from riskfit.checks.outliers import far_levels
+from riskfit.checks.predictors import predictors, row_sizes
+from riskfit.checks.remedies import Model, Remedy, finding, heavy_tailed
+from riskfit.checks.replication import compare
 from riskfit.checks.sample import sample_of
-from riskfit.checks.statistics import shape_statistics
-from riskfit.design.design import Design
-from riskfit.design.matrices import Observations
+from riskfit.checks.scores import fitted_columns
+from riskfit.checks.shapes import TAIL, pit_findings, shape_findings
+from riskfit.checks.statistics import plain_statistics
+from riskfit.checks.structure import structure_findings
+from riskfit.design.spec import Label
+from riskfit.design.wording import listed
 from riskfit.draws import Draws
-from riskfit.families import FAMILIES
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import names_in
+from riskfit.expressions.values import label
 from riskfit.findings import Finding
+from riskfit.formula.editing import only_where
+from riskfit.posterior.quantities import ordered_levels
 
-_MOST_OBSERVATIONS = 15_000
-# A few replicates clear most fits. Only a suspect gets more.
-_FIRST_DRAWS, _FIRST_TAIL = 32, 0.1
-_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 100, 800, 400_000
-# The share of replicates that may be as extreme as the data, on one side.
-TAIL = 0.005
-
-# The smallest misfits that matter.
-_OVERDISPERSED, _GRAVELY_OVERDISPERSED, _UNDERDISPERSED = 1.2, 4.0, 0.6  # ratios of variances
-_ODDS_RATIO, _SHARE = 1.15, 0.025
-_SKEWNESS, _KURTOSIS, _CORRELATION = 0.3, 1.0, 0.12
-_SHIFT = 0.15  # on the link's scale, or in SDs of a measurement
-_TOTAL, _PILE = 0.05, 0.1
-_SDS_OF_SKEWNESS = 5
-
-Severity = Literal["info", "warning", "critical"]
+_MOST_SIMULATED, _MOST_SCORED = 15_000, 50_000  # observations
+_MOST_PRODUCTS = 3_000_000
+_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 12, 100, 200_000
+_PRIOR_OBSERVATIONS, _PRIOR_DRAWS = 2000, 1000
+# Any of these can put the means off, and has a better cure.
+_OF_THE_MEAN = {
+    "nonlinearity",
+    "rate_depends_on_size",
+    "interaction",
+    "non_proportional_odds",
+    "uneven_zeros",
+}
 
 
-def finding(
-    code: str, detail: str, remedy: Remedy | None, note: str = "", severity: Severity = "warning"
-) -> Finding:
-    advice = (
-        f"Fit `next_model`, which {remedy.action}."
-        if remedy
-        else "No other family would suit better. Look for a missing predictor or group, or for faulty rows."
-    )
-    model = remedy.model if remedy else None
-    return Finding(
-        code=code, severity=severity, detail=detail, advice=f"{advice} {note}".strip(), next_model=model
-    )
+def _missing_code_findings(model: Model) -> Iterator[Finding]:
+    design = model.design
+    # A code that the formula deals with, as a category or by naming it, does no harm.
+    numbers = [each.expression for each in design.variables.values() if not each.levels]
+    handled = ("ifelse(", "if_else(", "==", "!=", " in ")
+    texts = [
+        text for text in (*numbers, design.response.expression) if not any(mark in text for mark in handled)
+    ]
+    columns = [name for text in texts for name in names_in(parse(text)) if name in model.table]
+    if not (found := list(missing_codes(model.table, columns, model.observations.rows))):
+        return
+    changes = {"formula": only_where(design.spec.formula, " and ".join(each.condition for each in found))}
+    remedy = Remedy("leaves those rows out", model.changed(**changes, levels=_levels_without(model, found)))
+    note = "If the values are real, the fit stands, though those rows sway it greatly."
+    yield finding("missing_code", " ".join(each.detail for each in found), remedy, note)
 
 
-def _typical(figures: Compared) -> tuple[float, float]:
-    return float(np.median(figures.observed)), float(np.median(figures.replicated))
+def _levels_without(model: Model, found: list[MissingCodes]) -> list[Label] | None:
+    """An ordered response's levels, less its own codes."""
+    codes = {
+        label(code) for each in found if each.column in model.design.response.columns for code in each.codes
+    }
+    levels = model.design.spec.levels
+    return levels and [level for level in levels if label(level) not in codes]
 
 
-def is_shifted(mean_squares: Compared, tail: float) -> bool:
-    observed, replicated = _typical(mean_squares)
-    return bool(mean_squares.as_high <= tail) and observed - replicated >= _SHIFT**2
-
-
-def _exceeds(share: float, other: float) -> bool:
-    return share * (1 - other) >= _ODDS_RATIO * other * (1 - share) and share - other >= _SHARE * (1 - other)
-
-
-@dataclass(frozen=True)
-class _Evidence:
-    design: Design
-    observations: Observations
-    lines: list[patterns.Line]
-    figures: Mapping[str, Compared]
-    tail: float
-
-    def is_high(self, name: str) -> bool:
-        return name in self.figures and bool(self.figures[name].as_high <= self.tail)
-
-    def is_low(self, name: str) -> bool:
-        return name in self.figures and bool(self.figures[name].as_low <= self.tail)
-
-
-def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
-    observed, replicated = _typical(evidence.figures["dispersion"])
-    ratio, family = observed / replicated if replicated else 1, evidence.design.spec.family
-    if evidence.is_high("dispersion") and ratio >= _OVERDISPERSED:
-        yield finding(
-            "overdispersion",
-            f"The outcomes scatter about the fit with {ratio:,.1f} times the variance that this {family} "
-            "model allows. Its intervals are too narrow, and chance differences can look like real effects.",
-            remedies.more_spread(evidence.design),
-            severity="critical" if ratio >= _GRAVELY_OVERDISPERSED else "warning",
-        )
-    if evidence.is_low("dispersion") and ratio <= _UNDERDISPERSED:
-        yield finding(
-            "underdispersion",
-            f"The outcomes scatter about the fit with only {ratio:.0%} of the variance that this {family} "
-            "model expects, so its intervals are wider than they need be.",
-            remedies.less_spread(evidence.design, evidence.observations),
-            severity="info",
-        )
-
-
-def _of_extremes(evidence: _Evidence, is_over: bool) -> Iterator[Finding]:
-    design, (observed, replicated) = evidence.design, _typical(evidence.figures["zeros"])
-    detail = f"{observed:.1%} of the outcomes are zero, where the model expects {replicated:.1%}."
-    first = "Cure the overdispersion first: that often accounts for the zeros too." * is_over
-    if evidence.is_high("zeros") and _exceeds(observed, replicated):
-        remedy = remedies.more_zeros(design, is_over) or remedies.more_spread(design)
-        yield finding("excess_zeros", detail, remedy, first)
-    if evidence.is_low("zeros") and _exceeds(replicated, observed):
-        note = "Check whether rows with no events were left out."
-        severity: Severity = "info" if design.response.trials else "warning"
-        yield finding("too_few_zeros", detail, remedies.fewer_zeros(design, is_over), note, severity)
-    if evidence.is_high("at_upper_bound"):
-        observed, replicated = _typical(evidence.figures["at_upper_bound"])
-        detail = f"In {observed:.1%} of the rows every trial is an event; the model expects {replicated:.1%}."
-        if _exceeds(observed, replicated):
-            yield finding("excess_at_upper_bound", detail, remedies.more_at_bound(design, is_over))
-
-
-def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
-    """Each of these faults can pass for the later ones."""
-    design, family = evidence.design, evidence.design.spec.family
-    observed, replicated = _typical(evidence.figures["skewness"])
-    is_skewed = evidence.is_high("skewness") or evidence.is_low("skewness")
-    # Heavy tails on both sides make skewness vary far more than the replicates' does.
-    chance = _SDS_OF_SKEWNESS * evidence.figures["skewness"].replicated.std() * evidence.is_high("kurtosis")
-    if is_skewed and abs(observed - replicated) >= max(_SKEWNESS, chance):
-        yield finding(
-            "skewness",
-            f"The outcomes stray further {'above' if observed > replicated else 'below'} the fit than this "
-            f"{family} model expects, and less far on the other side. Its predictions misjudge the extremes.",
-            remedies.other_skew(design, evidence.observations, observed > replicated),
-        )
-    if evidence.is_high("spread") and _typical(evidence.figures["spread"])[0] >= _CORRELATION:
+def _outlier_findings(model: Model, draws: Draws) -> Iterator[Finding]:
+    groupings = {each.name: each for recipe in model.design.recipes for each in recipe.groupings}
+    for group, levels in far_levels(model.design, model.observations, draws).items():
         detail = (
-            "The outcomes scatter more in some kinds of row than in others, which the model does not allow. "
-            "Its intervals are too narrow for some and too wide for the rest."
+            f"Among the levels of {listed([group])}, {listed(levels)} lie{'s' if len(levels) == 1 else ''} "
+            "far from the rest. Normal effects pull such a level in, and understate how much it differs."
         )
-        yield finding("unequal_spread", detail, remedies.varying_spread(design))
-    observed, replicated = _typical(evidence.figures["kurtosis"])
-    if evidence.is_high("kurtosis") and observed - replicated >= _KURTOSIS:
-        detail = f"Some outcomes lie further from the fit than this {family} model allows, and may sway it."
-        note = "Check the extreme rows for errors too."
-        yield finding("heavy_tails", detail, remedies.heavier_tails(design), note)
-    y, weights = evidence.observations.response, evidence.observations.weights
-    if y.min() == 0 and (share := np.average(y == 0, weights=weights)) >= _PILE:
-        yield Finding(
-            code="piled_at_zero",
-            severity="warning",
-            detail=f"{share:.0%} of the outcomes are zero and none is below it, which a {family} model "
-            "cannot produce. Its predictions of single outcomes are wrong, and can be negative.",
-            advice="Fit two models: a bernoulli of whether it is above zero, and a gamma of the rows where "
-            "it is. For counts, use a count's family.",
-        )
+        if remedy := heavy_tailed(model, groupings[group]):
+            yield finding("outlying_group", detail, remedy)
 
 
-def _of_the_mean(evidence: _Evidence) -> Iterator[Finding]:
-    if evidence.lines:
-        curves = evidence.figures["curves"]
-        if is_shifted(Compared(curves.observed.max(axis=1), curves.replicated.max(axis=1)), evidence.tail):
-            line = evidence.lines[int(np.median(curves.observed, axis=0).argmax())]
-            label = evidence.design.variables[line.key].label
-            detail = (
-                f"The model takes the effect of '{label}' as a straight line, but the outcomes lie above "
-                "the fit in some of its range and below it elsewhere."
-            )
-            yield finding("nonlinearity", detail, remedies.curved(evidence.design, line))
-    if "calibration" in evidence.figures and is_shifted(evidence.figures["calibration"], evidence.tail):
+def misfit_findings(model: Model, draws: Draws, seed: int) -> tuple[list[Finding], list[Finding]]:
+    """The findings, and then the suspicions: faults on weaker evidence, which only a study acts on."""
+    # A false value would be blamed on a bend, an outlier or anything else.
+    if coded := list(_missing_code_findings(model)):
+        return coded, []
+    design = model.design
+    # The scores' products take room for each pair of linear predictors.
+    most = min(_MOST_SCORED, _MOST_PRODUCTS // len(design.recipes) ** 2)
+    sample = sample_of(model.observations, most, seed)
+    count = min(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), draws.count)
+    fitted = fitted_columns(design.layout, sample, draws.of, count, seed)
+    columns = predictors(design, model.table, sample)
+    findings, suspicions = structure_findings(model, sample, columns, fitted)
+    codes = {each.code for each in findings}
+    findings += [each for each in cluster_findings(model, sample, columns, fitted) if each.code not in codes]
+    if not codes & _OF_THE_MEAN:
+        certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
+        findings, suspicions = findings + certain, suspicions + suspected
+    few = sample if len(sample) <= _MOST_SIMULATED else sample_of(model.observations, _MOST_SIMULATED, seed)
+    findings += shape_findings(model, few, draws, seed, bool(findings))
+    # Any other fault can make a level look far out.
+    findings = findings or list(_outlier_findings(model, draws))
+    return findings or list(pit_findings(model, draws, seed)), suspicions
+
+
+def prior_findings(model: Model, draws: Draws, seed: int) -> Iterator[Finding]:
+    """Of draws from the priors alone."""
+    scores = np.array([*ordered_levels(model.design).values()], dtype=float)
+    sample, statistics = sample_of(model.observations, _PRIOR_OBSERVATIONS, seed), plain_statistics(scores)
+    count = min(_PRIOR_DRAWS, draws.count)
+    mean = compare(model.design.layout, sample, draws.of, count, {"mean": statistics["mean"]}, seed)["mean"]
+    if min(mean.as_high, mean.as_low) <= TAIL:
+        lower, upper = np.quantile(mean.replicated.clip(-1e300, 1e300), [0.025, 0.975])
         yield finding(
-            "miscalibration",
-            "Events do not happen as often as the model's probabilities say: they are too high for some "
-            "levels of risk and too low for others.",
-            remedies.other_link(evidence.design),
-            "If that does not help, two predictors may interact: add a term such as a:b.",
+            "prior_excludes_data",
+            f"The priors expect a mean outcome of {lower:.3g} to {upper:.3g}, but the data's is "
+            f"{mean.observed[0]:.3g}. A fit would be pulled away from the data.",
+            Remedy("draws from the default priors", model.changed(priors={})),
+            "Or correct your own: they are on the scale of the link, and for each unit of exposure.",
         )
-
-
-def _of_size(evidence: _Evidence) -> Iterator[Finding]:
-    """Where rows count about equally in the fit but by their size in a total, the total comes out wrong."""
-    if not (evidence.is_high("total") or evidence.is_low("total")):
-        return
-    (observed, replicated), sizes = _typical(evidence.figures["total"]), evidence.figures["sizes"]
-    if not abs(replicated - observed) >= _TOTAL * observed > 0:
-        return
-    detail = (
-        f"The model's total over these rows is {abs(replicated / observed - 1):.0%} "
-        f"{'above' if replicated > observed else 'below'} the data's, so its overall rates and its "
-        "predictions for large rows are off."
-    )
-    differs = is_shifted(Compared(sizes.observed[:, 0], sizes.replicated[:, 0]), evidence.tail)
-    if differs and (remedy := remedies.sized(evidence.design, evidence.observations)):
-        cause = (
-            f"Rows with more {'trials' if evidence.design.response.trials else 'exposure'} have another "
-            "rate than small ones."
-        )
-        yield finding("rate_depends_on_size", f"{detail} {cause}", remedy)
-    else:
-        advice = (
-            "Read its effects as those on a typical row. For an overall rate, use the dataset's `/rates`."
-        )
-        yield Finding(code="total_is_off", severity="warning", detail=detail, advice=advice)
-
-
-def _findings(evidence: _Evidence) -> list[Finding]:
-    of_mean = [*_of_size(evidence), *list(_of_the_mean(evidence))[:1]]
-    if "skewness" in evidence.figures:
-        return [*list(_of_measurements(evidence))[:1], *of_mean]
-    if "dispersion" not in evidence.figures:
-        return of_mean
-    of_spread = list(_of_dispersion(evidence))
-    is_over = any(each.code == "overdispersion" for each in of_spread)
-    # Against too small a variance, any wobble looks like a curve.
-    return [*of_spread, *_of_extremes(evidence, is_over), *([] if is_over else of_mean)]
-
-
-def misfit_findings(design: Design, observations: Observations, draws: Draws, seed: int) -> list[Finding]:
-    family, sample = FAMILIES[design.layout.family], sample_of(observations, _MOST_OBSERVATIONS, seed)
-    lines = patterns.straight_lines(design, sample)
-    statistics = shape_statistics(family, sample.matrices.trials)
-    if lines:
-        statistics["curves"] = patterns.shifts_by([patterns.bins_of(line.values) for line in lines])
-    if (sizes := patterns.row_sizes(design, sample)) is not None:
-        statistics["sizes"] = patterns.shifts_by([patterns.bins_of(sizes)])
-        statistics["total"] = lambda batch, y: y.sum(axis=1)
-    if family.support in ("binary", "successes"):
-        statistics["calibration"] = patterns.shifts_by_rate
-    if not family.is_discrete and remedies.varying_spread(design):
-        statistics["spread"] = patterns.spread_trend(sample)
-
-    def found(count: int, tail: float) -> list[Finding]:
-        figures = compare(design.layout, sample, draws.of, min(count, draws.count), statistics, seed)
-        return _findings(_Evidence(design, observations, lines, figures, tail))
-
-    if not statistics or not found(_FIRST_DRAWS, _FIRST_TAIL):
-        return []
-    return found(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), TAIL)

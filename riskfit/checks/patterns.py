@@ -1,67 +1,15 @@
-"""Errors that follow something: a predictor, a group, or the prediction itself."""
+"""Errors that follow something: a group, or the prediction itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from riskfit.arrays import Floats, Ints
 from riskfit.checks.replication import Batch, Statistic
-from riskfit.checks.sample import Sample
 from riskfit.checks.statistics import CLIP, residuals
-from riskfit.design.design import Design
 
-_MOST_COLUMNS = 12
-_BINS = 6
-_FEWEST_VALUES = 4
 _TINY = 1e-300
-
-
-@dataclass(frozen=True)
-class Line:
-    """A number that enters the mean as one straight line, and its value in each observation."""
-
-    key: str  # of `Design.variables`
-    coefficient: int
-    values: Floats
-
-
-def straight_lines(design: Design, sample: Sample) -> list[Line]:
-    terms, population = design.recipes[0].terms, sample.matrices.predictors[0].population
-    lines, first = [], 0
-    for term in terms:
-        key, position, first = term.variables[0], first, first + len(term.coefficients)
-        variable = design.variables[key]
-        if len(term.variables) > 1 or variable.levels or variable.polynomial or variable.spline:
-            continue
-        # Beside x² or an interaction, a curve in x would be half redundant.
-        if sum(not set(variable.columns).isdisjoint(other.columns) for other in terms) > 1:
-            continue
-        values = population @ (np.arange(population.shape[1]) == position).astype(float)
-        if len(np.unique(values)) >= _FEWEST_VALUES:
-            lines.append(Line(key, position, values))
-        if len(lines) == _MOST_COLUMNS:
-            break
-    return lines
-
-
-def row_sizes(design: Design, sample: Sample) -> Floats | None:
-    """Each observation's trials or log exposure, where these differ."""
-    mean, trials = design.recipes[0], design.response.trials
-    is_exposure = design.layout.link == "log" and len(mean.offsets) == 1
-    if not (trials or is_exposure):
-        return None
-    sizes = sample.matrices.trials if trials else sample.matrices.predictors[0].offset
-    return sizes if len(np.unique(sizes)) >= _FEWEST_VALUES else None
-
-
-def bins_of(values: Floats) -> Ints:
-    """About equally full, with equal values together."""
-    distinct, position, counts = np.unique(values, return_inverse=True, return_counts=True)
-    if len(distinct) <= _BINS:
-        return position
-    return ((np.cumsum(counts) - counts / 2) * _BINS // len(values)).astype(np.int64)[position]
 
 
 def membership(labels: Ints, count: int) -> sparse.csr_array:
@@ -115,22 +63,3 @@ def totals_by_rate(batch: Batch, values: Floats) -> Floats:
 
 def shifts_by_rate(batch: Batch, y: Floats) -> Floats:
     return _mean_square(*(totals_by_rate(batch, each) for each in _scores(batch, y)))
-
-
-def _unit_rows(values: Floats) -> Floats:
-    # Taking the first value away leaves a constant row exactly zero.
-    centred = values - values[:, :1]
-    centred -= centred.mean(axis=1, keepdims=True)
-    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), _TINY)
-
-
-def spread_trend(sample: Sample) -> Statistic:
-    """The strongest correlation of the errors' sizes with the prediction or with one of the first columns."""
-    columns = _unit_rows(sample.matrices.predictors[0].population[:, :_MOST_COLUMNS].toarray().T)
-
-    def statistic(batch: Batch, y: Floats) -> Floats:
-        sizes = _unit_rows(np.minimum(np.abs(residuals(batch, y)), CLIP))
-        with_prediction = (sizes * _unit_rows(batch.predicted.eta)).sum(axis=1)
-        return np.abs(np.column_stack([with_prediction, np.einsum("dr,cr->dc", sizes, columns)])).max(axis=1)
-
-    return statistic

@@ -1,6 +1,6 @@
 """Every check of a finished fit, in full."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import isfinite
 
 import numpy as np
@@ -9,16 +9,15 @@ import polars as pl
 from riskfit.arrays import Floats
 from riskfit.checks import groups, patterns, remedies
 from riskfit.checks.loo_pit import loo_pit, pit_values
-from riskfit.checks.misfit import TAIL, finding, is_shifted
-from riskfit.checks.records import CalibrationBin, CheckedStatistic, Checks, EcdfPoint, GroupCheck, LooPit
+from riskfit.checks.records import CalibrationBin, CheckedStatistic, Checks, EcdfPoint, GroupCheck
+from riskfit.checks.remedies import Model, finding
 from riskfit.checks.replication import Batch, Compared, Statistic, compare
 from riskfit.checks.sample import frequencies, sample_of
+from riskfit.checks.shapes import TAIL, is_shifted
 from riskfit.checks.statistics import at_upper_bound, plain_statistics, shape_statistics
-from riskfit.design.design import Design
 from riskfit.design.encoding import observe
 from riskfit.estimates import estimates
 from riskfit.families import FAMILIES
-from riskfit.findings import Finding
 from riskfit.jobs import Stored
 from riskfit.posterior.quantities import ordered_levels
 from riskfit.posterior.stored import draw_count, fit_findings, stored_design, stored_draws
@@ -27,7 +26,6 @@ from riskfit.posterior.stored import draw_count, fit_findings, stored_design, st
 _MOST_EXPANDED = 100_000
 _FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 200, 1000, 2_000_000
 _PIT_OBSERVATIONS, _PIT_CELLS = 2000, 2_000_000
-_PIT_TAIL, _PIT_DISTANCE = 0.001, 0.05
 _ECDF_POINTS = 101
 
 
@@ -92,39 +90,11 @@ def _group_checks(division: groups.Division, figures: Compared) -> list[GroupChe
     ]
 
 
-def _prior_findings(design: Design, mean: Compared) -> Iterator[Finding]:
-    if min(mean.as_high, mean.as_low) <= TAIL:
-        lower, upper = np.quantile(mean.replicated.clip(-1e300, 1e300), [0.025, 0.975])
-        model = remedies.changed(design, priors={})
-        yield finding(
-            "prior_excludes_data",
-            f"The priors expect a mean outcome of {lower:.3g} to {upper:.3g}, but the data's is "
-            f"{mean.observed[0]:.3g}. A fit would be pulled away from the data.",
-            remedies.Remedy("draws from the default priors", model),
-            "Or correct your own: they are on the scale of the link, and for each unit of exposure.",
-        )
-
-
 def _differs_by_group(figures: Mapping[str, Compared]) -> bool:
     """Overdispersed rows make any groups differ, so the replicates' differences are scaled up to match."""
     excess = max(np.median(figures["dispersion"].observed), 1.0) if "dispersion" in figures else 1.0
     shifts = figures["shifts"]
     return is_shifted(Compared(shifts.observed[:, 0], excess * shifts.replicated[:, 0]), TAIL)
-
-
-def _further_findings(
-    design: Design, known: Sequence[Finding], by: str | None, figures: Mapping[str, Compared], pit: LooPit
-) -> Iterator[Finding]:
-    if by and "shifts" in figures and _differs_by_group(figures):
-        detail = f"The outcomes differ by '{by}' more than the model explains."
-        yield finding("group_differences", detail, remedies.grouped(design, by))
-    is_explained = any(each.next_model for each in known)
-    if pit.reliable and pit.p <= _PIT_TAIL and pit.distance >= _PIT_DISTANCE and not is_explained:
-        detail = (
-            "The outcomes are not spread over their predicted ranges as they should be: the share below some "
-            f"predicted percentile is out by {100 * pit.distance:.0f} points (LOO-PIT)."
-        )
-        yield finding("poor_predictive_fit", detail, remedies.looser(design))
 
 
 def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -> Checks:
@@ -149,12 +119,14 @@ def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -
     figures = compare(design.layout, sample, read, replicates, single | others, seed)
 
     findings, pit = fit_findings(stored), None
-    if design.spec.prior_only:
-        findings += _prior_findings(design, figures["mean"])
-    else:
+    if not design.spec.prior_only:
         few = sample_of(observations, _PIT_OBSERVATIONS, seed)
         pit = loo_pit(*pit_values(design.layout, few, read, min(available, _PIT_CELLS // len(few)), seed))
-        findings += list(_further_findings(design, findings, by, figures, pit))
+        is_known = any(each.code == "group_differences" and f"'{by}'" in each.detail for each in findings)
+        if by and "shifts" in figures and not is_known and _differs_by_group(figures):
+            detail = f"The outcomes differ by '{by}' more than the model explains."
+            remedy = remedies.grouped(Model(design, table, observations), by)
+            findings.append(finding("group_differences", detail, remedy))
     return Checks(
         prior_only=design.spec.prior_only,
         observations=int(frequencies(observations).sum()),

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from riskfit.answers.unobserved import require_observed
 from riskfit.errors import InputError
 from riskfit.jobs import Kind, Parent
 from riskfit.kinds import all_kinds
@@ -39,6 +40,7 @@ def _records() -> list[type[Record]]:
 def _check(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> None:
     if _kind(parent).name == "regression":
         prepare(parent.results, table, spec)
+        require_observed(parent, table, spec)
     else:
         _answer(parent, table.head(_TRIAL_ROWS), spec)
 

@@ -38,7 +38,7 @@ def run(task: Task[RegressionSpec]) -> Result:
         task.spec.prior_only,
         lambda stage, fraction: task.progress(stage, 0.9 * fraction),
     )
-    result = regression_result(built, sampled, convergence, task.sampler.seed, task.progress)
+    result = regression_result(built, task.table, sampled, convergence, task.sampler.seed, task.progress)
     return replace(result, timings={**stopwatch.seconds, **result.timings})
 
 

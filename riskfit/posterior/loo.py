@@ -11,12 +11,13 @@ from riskfit.design.layout import Layout
 from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
 from riskfit.findings import Finding
-from riskfit.jobs import Result
+from riskfit.jobs import Result, Stored
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.distinct import distinct_rows
 from riskfit.posterior.distributions import likelihood
 from riskfit.posterior.fingerprint import Fingerprint
 from riskfit.posterior.psis import HIGH_K, leave_one_out
+from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
 
 RELIABLE_HIGH_K_SHARE = 0.01
@@ -113,3 +114,16 @@ def loo_result(pointwise: pl.DataFrame, fingerprint: Fingerprint) -> Result:
     )
     documents = {"loo": loo.model_dump(mode="json"), "fingerprint": fingerprint.model_dump(mode="json")}
     return Result(documents, {"pointwise": pointwise})
+
+
+def loo_with_findings(stored: Stored) -> Loo:
+    """The score with the fit's list of findings. Raises KeyError where the job has no score."""
+    loo = Loo.model_validate(stored.document("loo"))
+    try:
+        findings = fit_findings(stored)
+    except KeyError:  # a cross-validation has only the score's own
+        return loo
+    codes = {each.code for each in findings}
+    return loo.model_copy(
+        update={"findings": findings + [each for each in loo.findings if each.code not in codes]}
+    )

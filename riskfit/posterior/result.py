@@ -1,8 +1,12 @@
 """All that a regression job stores, from its design and its draws."""
 
-import numpy as np
+from typing import Any
 
-from riskfit.checks.misfit import misfit_findings
+import numpy as np
+import polars as pl
+
+from riskfit.checks.misfit import misfit_findings, prior_findings
+from riskfit.checks.remedies import Model
 from riskfit.design.build import Built
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
@@ -14,7 +18,7 @@ from riskfit.posterior.chunks import reporting
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.diagnostics import diagnose, failure
 from riskfit.posterior.fingerprint import fingerprint
-from riskfit.posterior.loo import loo_result, pointwise_loo
+from riskfit.posterior.loo import Loo, loo_result, pointwise_loo
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
@@ -30,13 +34,19 @@ _PRIOR_ONLY = Finding(
 
 
 def regression_result(
-    built: Built, sampled: Sampled, convergence: Convergence, seed: int, progress: Progress
+    built: Built,
+    table: pl.DataFrame,
+    sampled: Sampled,
+    convergence: Convergence,
+    seed: int,
+    progress: Progress,
 ) -> Result:
     """Takes cores of its own, so call it holding none."""
     design, observations, draws = built.design, built.observations, sampled.draws
     divergences = int(sampled.sample_stats["diverging"].sum())
     convergence = convergence.with_constants_stuck()
     loo, stopwatch = Result({}), Stopwatch()
+    model, suspicions = Model(design, table, observations), list[Finding]()
     # These show in the diagnostics, the summary and every answer.
     findings = [*built.findings, *([_PRIOR_ONLY] if design.spec.prior_only else [])]
 
@@ -46,7 +56,12 @@ def regression_result(
                 pointwise = pointwise_loo(design.layout, observations, draws, threads)
                 loo = loo_result(pointwise, fingerprint(FAMILIES[design.layout.family], observations))
             with stopwatch.stage("checks_s"), reporting(progress, "checks", _LEFT_OUT, _CHECKED):
-                findings += misfit_findings(design, observations, draws, seed)
+                faults, suspicions = misfit_findings(model, draws, seed)
+            # A doubtful score does no harm to the estimates.
+            of_score = Loo.model_validate(loo.document("loo")).findings
+            findings += [*faults, *(each.model_copy(update={"severity": "info"}) for each in of_score)]
+        elif design.spec.prior_only:
+            findings += prior_findings(model, draws, seed)
 
         with stopwatch.stage("summary_s"), reporting(progress, "summary", _CHECKED, 1):
             diagnostics = diagnose(draws, convergence, findings, divergences, sampled.retries)
@@ -54,7 +69,8 @@ def regression_result(
             summary = summarise(draws, classes, convergence, rows, diagnostics.findings, threads)
 
     records = {"design": design, "summary": summary, "diagnostics": diagnostics}
-    documents = {name: record.model_dump(mode="json") for name, record in records.items()}
+    documents: dict[str, Any] = {name: record.model_dump(mode="json") for name, record in records.items()}
+    documents["suspicions"] = [each.model_dump(mode="json") for each in suspicions]
     statistics = Draws(tuple(sampled.sample_stats), np.stack([*sampled.sample_stats.values()], dtype=float))
     frames = {"draws": draws.to_frame(), "sample_stats": statistics.to_frame()}
     timings = {**sampled.timings, **stopwatch.seconds}

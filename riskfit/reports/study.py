@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from riskfit.answers import overview
 from riskfit.answers.overview import Noted
 from riskfit.jobs import Parent
 from riskfit.plots.chart import short
-from riskfit.posterior.stored import stored_design
+from riskfit.posterior.stored import fit_findings
 from riskfit.reports import answers
 from riskfit.reports.figures import fixed
 from riskfit.reports.parts import Report, Section, table
@@ -56,21 +55,13 @@ def study(job: Parent, recommended: Parent | None) -> Report:
         )
     is_rescored = any(each.cross_validation for each in found.models if each.job == found.recommended)
     chosen = regression(recommended, is_rescored and scores[found.recommended].reliable)
-    group, design = job.model["group"], stored_design(recommended.results)
-    read = {each.name for each in overview.predictors(design)}
-    read |= {column for each in design.recipes[0].groupings for column in each.columns}
-    if group is not None and group not in read:
-        ungrouped = (
-            f"This model leaves out '{short(group)}', since those that allow for it did not predict clearly "
-            "better. That does not show that its levels are alike."
-        )
-        chosen = replace(chosen, answer=[*chosen.answer, ungrouped])
+    of_fit = fit_findings(recommended.results)
     return replace(
         chosen,
         title=title,
         answer=[*chosen.answer, found.verdict],
         evidence=[choice, *chosen.evidence],
-        findings=[*found.findings, *chosen.findings],
+        findings=[*found.findings, *(each for each in chosen.findings if each not in of_fit)],
         limits=[
             *chosen.limits,
             "The intervals do not allow for the model's having been chosen on the same data.",

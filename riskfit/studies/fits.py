@@ -7,34 +7,68 @@ from typing import Any
 from riskfit.design.layout import POOLED_CLASSES
 from riskfit.design.wording import listed
 from riskfit.errors import InputError
+from riskfit.findings import Finding
 from riskfit.jobs import Child, NeedsChildren, Progress
 from riskfit.posterior.comparison import Scored, scored
 from riskfit.posterior.stored import fit_findings, stored_design
 from riskfit.studies.ladder import Structure
 
 # The share of the remaining work that a round is taken to be. How many there will be is not known.
-_ROUND_SHARE = 0.35
+_ROUND_SHARE = 0.3
+
+
+# Faults in the design. The model that cures one is kept, whatever its score.
+DESIGN_FAULTS = {"group_confounding", "group_differences", "outlying_group"}
+# Faults that leave the model's averages off the data's.
+MEAN_FAULTS = {"total_is_off", "means_are_off", "rate_depends_on_size", "nonlinearity"}
+_CURES = {
+    "nonlinearity": "a curve or categories",
+    "interaction": "an interaction",
+    "rate_depends_on_size": "a term for size",
+    "total_is_off": "a freer fit by size",
+    "means_are_off": "a freer fit by a predictor",
+    "uneven_zeros": "a varying share at the limit",
+    "unequal_spread": "a varying spread",
+    "non_proportional_odds": "effects by threshold",
+    "group_confounding": "effects within groups",
+    "group_differences": "a further group",
+    "outlying_group": "heavy-tailed group effects",
+    "miscalibration": "another link",
+}
 
 
 @dataclass(frozen=True)
-class Rung:
+class Candidate:
+    """A model to fit."""
+
     structure: Structure
     model: Mapping[str, Any]
-    extras: tuple[str, ...] = ()  # what the checks added, beside another family
+    cures: tuple[str, ...] = ()  # the codes of the findings that led to it
+    parent: str | None = None  # the job whose finding it cures
 
     @property
     def label(self) -> str:
-        return f"{self.model['family']} with {listed([self.structure.label, *self.extras], quote=False)}"
+        parts = [self.structure.label, *dict.fromkeys(_CURES[code] for code in self.cures if code in _CURES)]
+        return f"{self.model['family']} with {listed(parts, quote=False)}"
 
 
 @dataclass(frozen=True)
 class Fit:
-    rung: Rung
+    candidate: Candidate
     job: Child
     score: Scored
     parameters: int  # group effects and smooths' weights left out, since their SD governs them
-    faults: int  # that its checks found, and another model could cure
+    faults: Sequence[Finding]  # the warnings of its checks
+    suspicions: Sequence[Finding]
     scored_by: Child | None = None  # a cross-validation
+
+    @property
+    def codes(self) -> set[str]:
+        return {each.code for each in self.faults}
+
+    @property
+    def reproduces_means(self) -> bool:
+        return not self.codes & MEAN_FAULTS
 
 
 class Children:
@@ -65,11 +99,17 @@ def score_of(fit_id: str, job: Child) -> Scored | None:
         return None
 
 
-def fit_of(rung: Rung, job: Child) -> Fit | None:
+def fit_of(candidate: Candidate, job: Child) -> Fit | None:
     if (score := score_of(job.id, job)) is None:
         return None
     classes = stored_design(job.results).layout.classes().values()
-    faults = sum(
-        each.severity != "info" and each.next_model is not None for each in fit_findings(job.results)
-    )
-    return Fit(rung, job, score, sum(each not in POOLED_CLASSES for each in classes), faults)
+    faults = [
+        each
+        for each in fit_findings(job.results)
+        if each.severity != "info" and (each.next_model or each.code in MEAN_FAULTS)
+    ]
+    try:
+        suspicions = [Finding.model_validate(each) for each in job.results.document("suspicions")]
+    except KeyError:  # a study that was under way when the service was upgraded
+        suspicions = []
+    return Fit(candidate, job, score, sum(each not in POOLED_CLASSES for each in classes), faults, suspicions)

@@ -9,7 +9,7 @@ from pydantic import Field
 from riskfit.estimates import DEFAULT_INTERVAL, Interval
 from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.export import Format, export_draws
-from riskfit.posterior.loo import Loo, LooRow
+from riskfit.posterior.loo import Loo, LooRow, loo_with_findings
 from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
 from service.api.answers import answer, named
@@ -107,7 +107,7 @@ def get_draws(
 def get_loo(job: Annotated[FinishedJob, finished_job("loo")], pointwise: bool = False) -> Response:
     """How well the model predicts each observation when that one is left out."""
     try:
-        totals = answer(job, job.results.document("loo"))
+        totals = answer(job, loo_with_findings(job.results))
     except KeyError:
         detail = f"Job {job.id} is `prior_only`, so it has no observations to leave out. Fit it to the data."
         raise ConflictError("no_loo", detail) from None

@@ -37,7 +37,7 @@ def test_a_rate_that_falls_with_the_rows_size_is_found_by_the_total_that_it_spoi
         return findings("y | trials(n) ~ 1", "beta_binomial", {"y": y, "n": n}, truth)
 
     assert not found(0)
-    assert found(-0.4)["rate_depends_on_size"].next_model["formula"].endswith("+ log(n)")
+    assert found(-0.4)["rate_depends_on_size"].next_model["formula"] == "y | trials(n) ~ log(n)"
 
 
 def test_a_measurement_that_is_often_zero_is_not_passed_as_gaussian():
@@ -77,19 +77,19 @@ def test_counts_with_their_zeros_left_out_lead_to_a_hurdle():
     assert found["too_few_zeros"].next_model["family"] == "hurdle_poisson"
 
 
-def test_a_pile_at_the_upper_bound_is_modelled_by_counting_the_other_way():
+def test_a_pile_at_the_upper_bound_leads_to_one_inflation_of_the_same_outcome():
     y = np.where(np.arange(ROWS) % 6, rng().binomial(20, 0.4, ROWS), 20)
     columns = {"y": y, "n": np.full(ROWS, 20)}
     found = findings("y | trials(n) ~ 1", "beta_binomial", columns, {"b_Intercept": 0, "phi": 3})
     model = found["excess_at_upper_bound"].next_model
-    assert (model["formula"], model["family"]) == ("(n) - (y) | trials(n) ~ 1", "zero_inflated_beta_binomial")
+    assert (model["formula"], model["family"]) == ("y | trials(n) ~ 1", "one_inflated_beta_binomial")
 
 
 @pytest.mark.parametrize(
     ("noise", "code", "change"),
     [
         (rng().standard_t(3, ROWS), "heavy_tails", {"family": "student"}),
-        (rng().exponential(size=ROWS) - 1, "skewness", {"family": "lognormal"}),
+        (rng().exponential(size=ROWS) - 1, "skewness", {"family": "gamma"}),
         (
             rng().normal(size=ROWS) * np.exp(0.3 * X),
             "unequal_spread",
@@ -114,8 +114,44 @@ def test_a_bend_is_traced_to_its_predictor_whose_prior_is_restated_per_sd():
     assert model["priors"]["b_s(odd name)"] == f"normal(0, {0.01 * z.std():.3g})"
 
 
-def test_probabilities_that_miss_an_interaction_are_miscalibrated():
+def test_an_interaction_is_found_though_neither_predictor_matters_alone():
     a, b = np.arange(ROWS) % 2, np.arange(ROWS) // 2 % 2
     columns = {"a": a, "b": b, "y": rng().binomial(1, np.where(a == b, 0.7, 0.3))}
-    values = {"b_Intercept": 0, "b_a": 0.01, "b_b": 0.02}
-    assert list(findings("y ~ a + b", "bernoulli", columns, values)) == ["miscalibration"]
+    found = findings("y ~ a + b", "bernoulli", columns, {"b_Intercept": 0, "b_a": 0.01, "b_b": 0.02})
+    assert {code: each.next_model["formula"] for code, each in found.items()} == {
+        "interaction": "y ~ a + b + a:b"
+    }
+
+
+def test_codes_fitted_as_a_line_become_categories():
+    code = 1 + np.arange(ROWS) % 4
+    columns = {"code": code, "y": rng().poisson(np.array([0, 2, 5, 5, 2])[code])}
+    found = findings("y ~ code", "poisson", columns, {"b_Intercept": np.log(3.5), "b_code": 0})
+    assert found["nonlinearity"].next_model["formula"] == "y ~ factor(code)"
+
+
+def test_a_predictor_that_works_through_the_zeros_is_put_there():
+    y = rng().poisson(MEAN) * (np.random.default_rng(1).random(ROWS) > expit(X))
+    found = findings("y ~ x", "zero_inflated_poisson", {"x": X, "y": y}, LINE | {"zi": 0.5})
+    assert found["uneven_zeros"].next_model["parameter_formulas"] == {"zi": "~ x"}
+
+
+def test_counts_that_vary_too_little_lead_to_the_com_poisson():
+    found = findings("y ~ 1", "poisson", {"y": rng().binomial(40, 0.75, ROWS)}, {"b_Intercept": np.log(30)})
+    assert found["underdispersion"].next_model["family"] == "com_poisson"
+
+
+def test_rows_that_share_a_column_which_the_model_lacks_get_a_group():
+    depot = np.arange(ROWS) % 20
+    y = rng().poisson(3 * np.exp(0.4 * np.random.default_rng(1).normal(size=20))[depot])
+    means = np.log([y[depot % 2 == each].mean() for each in (0, 1)])
+    columns = {"x": depot % 2, "depot": depot, "y": y}
+    found = findings("y ~ x", "poisson", columns, {"b_Intercept": means[0], "b_x": means[1] - means[0]})
+    assert found["group_differences"].next_model["formula"] == "y ~ x + (1 | depot)"
+
+
+def test_a_shape_that_no_other_check_sees_is_caught_by_the_pit():
+    y = rng().choice([-1, 1], 400) + rng().normal(0, 0.1, 400)
+    assert list(findings("y ~ 1", "gaussian", {"y": y}, {"b_Intercept": 0, "sigma": 1})) == [
+        "poor_predictive_fit"
+    ]

@@ -89,18 +89,12 @@ def test_loo_pit_is_that_of_the_exact_fit_without_the_row():
     assert loo_pit(values, k).distance == pytest.approx(stats.kstest(values, "uniform").statistic)
 
 
-def test_a_shape_that_no_other_check_sees_is_caught_by_loo_pit():
-    y = rng().choice([-1, 1], 400) + rng().normal(0, 0.1, 400)
-    report = checks(*at("y ~ 1", "gaussian", {"y": y}, {"b_Intercept": 0, "sigma": 1}))
-    assert [each.code for each in report.findings] == ["poor_predictive_fit"]
-
-
 def test_a_column_that_the_model_ignores_is_proposed_as_a_group():
     region = np.resize(["a", "b", "c", "d"], 400)
     columns = {"^r.*$": region, "y": rng().binomial(1, np.where(region == "a", 0.8, 0.4))}
     data, fit = at("y ~ 1", "bernoulli", columns, {"b_Intercept": 0})
     [found] = checks(data, fit, "^r.*$").findings
-    assert (found.code, found.next_model["formula"]) == ("group_differences", "y ~ 1 + (1 | `^r.*$`)")
+    assert (found.code, found.next_model["formula"]) == ("group_differences", "y ~ (1 | `^r.*$`)")
     assert not checks(data, fit, "y").findings
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.checks.misfit import misfit_findings
+from riskfit.checks.remedies import Model
 from riskfit.design.build import build_design
 from riskfit.design.spec import RegressionSpec
 from tests.posterior.invented import invent
@@ -17,9 +18,9 @@ def at(formula, family, columns, values, **spec):
 def findings(formula, family, columns, values, **spec):
     """By code. Every model that they propose must build."""
     table, fit = at(formula, family, columns, values, **spec)
-    found = misfit_findings(fit.built.design, fit.built.observations, fit.draws, 1)
+    found, _ = misfit_findings(Model(fit.built.design, table, fit.built.observations), fit.draws, 1)
     for each in found:
-        if each.code not in ("piled_at_zero", "total_is_off"):
+        if each.next_model:
             build_design(table, RegressionSpec(**each.next_model))
     return {each.code: each for each in found}
 

@@ -20,7 +20,7 @@ def _own_cores(monkeypatch, tmp_path):
 
 def result_of(fit, divergences=0, progress=ignore_progress):
     sampled = replace(fit.sampled, sample_stats={"diverging": (np.arange(4000) < divergences).reshape(4, -1)})
-    return regression_result(fit.built, sampled, convergence(fit.draws), 1, progress)
+    return regression_result(fit.built, fit.table, sampled, convergence(fit.draws), 1, progress)
 
 
 def sound(formula):
@@ -43,7 +43,7 @@ def test_a_sound_fit_stores_everything():
         [],
         True,
     )
-    assert set(result.documents) == {"design", "summary", "diagnostics", "loo", "fingerprint"}
+    assert set(result.documents) == {"design", "summary", "diagnostics", "loo", "fingerprint", "suspicions"}
     assert set(result.frames) == {"draws", "sample_stats", "pointwise"}
     assert set(result.timings) == {"sampling_s", "loo_s", "checks_s", "summary_s"}
 
@@ -93,7 +93,7 @@ def test_a_failure_advises_on_its_cause_and_not_on_a_symptom():
 
 def test_a_prior_only_fit_says_so_and_has_no_loo():
     result = result_of(invent("y ~ x", "poisson", prior_only=True))
-    assert findings(result) == [("prior_only", "info")]
+    assert ("prior_only", "info") in findings(result)
     assert "loo" not in result.documents
 
 

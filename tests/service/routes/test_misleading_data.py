@@ -104,3 +104,36 @@ def test_a_report_opens_with_the_datas_own_figures_where_the_model_misses_them(a
     assert sorted(listed) == sorted(
         each["detail"] for each in api.get(f"{job}/diagnostics").json()["findings"]
     )
+
+
+def test_a_code_for_an_unknown_age_is_named_and_its_rows_are_left_out(api):
+    dataset = api.upload(shared_file("inputs/age_999.csv"))
+    job = api.fit(dataset, {"formula": "fatal ~ age", "family": "bernoulli"})
+    (found,) = api.get(job["links"]["diagnostics"]).json()["findings"]
+    assert (found["code"], "'age' is 999" in found["detail"]) == ("missing_code", True)
+    summary = api.get(api.fit(dataset, found["next_model"])["links"]["summary"]).json()
+    assert summary["parameters"][1]["mean"] == pytest.approx(0.052, abs=0.002)
+    assert not summary["findings"]
+
+
+def test_one_far_hospital_leads_to_heavy_tailed_effects(api):
+    rng = np.random.default_rng(0)
+    risks = np.r_[0.2, rng.uniform(0.045, 0.055, 39)]
+    data = pl.DataFrame({"g": [f"H{at}" for at in range(40)], "n": 200, "y": rng.binomial(200, risks)})
+    job = fitted(api, data, "y | trials(n) ~ (1 | g)", "binomial")
+    (found,) = (each for each in api.get(f"{job}/diagnostics").json()["findings"] if each["next_model"])
+    assert (found["code"], "'H0' lies" in found["detail"]) == ("outlying_group", True)
+    assert found["next_model"]["formula"] == 'y | trials(n) ~ (1 | gr(g, dist="student"))'
+
+
+def test_a_fit_has_the_same_findings_in_every_route(api):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    job = fitted(api, pl.DataFrame({"x": x, "y": rng.poisson(rng.gamma(1, 2 + x**2))}), "y ~ x", "poisson")
+    first, *others = (
+        api.get(f"{job}/{route}").json()["findings"]
+        for route in ("diagnostics", "summary", "loo", "checks", "sensitivity")
+    )
+    assert {"overdispersion", "nonlinearity"} <= {each["code"] for each in first}
+    assert all(each == first for each in others)
+    assert effect(api, job, "x")["findings"] == first

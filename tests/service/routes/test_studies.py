@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit
 
 from riskfit.examples import EXAMPLES
 from tests.deployment import until
@@ -25,13 +26,21 @@ def study(api, table, **roles):
     return found, chosen
 
 
+def warnings(found):
+    return [each["code"] for each in found["findings"] if each["severity"] != "info"]
+
+
+def holds(estimate, truth):
+    return estimate["lower"] <= truth <= estimate["upper"]
+
+
 @pytest.mark.parametrize(
     ("outcome", "label"),
     [
-        (lambda r, x, a, b: r.poisson(np.exp(1 + x / 3)), "poisson with complete pooling"),
+        (lambda r, x, a, b: r.poisson(np.exp(1 + x / 3)), "poisson with partial pooling"),
         (lambda r, x, a, b: r.normal(x + a), "gaussian with partial pooling"),
         (lambda r, x, a, b: r.poisson(np.exp(1 + a / 2 + x * b / 2)), "poisson with varying slopes for x"),
-        (lambda r, x, a, b: r.poisson(r.gamma(2, np.exp(1 + x / 3))), "negbinomial with complete pooling"),
+        (lambda r, x, a, b: r.poisson(r.gamma(2, np.exp(1 + x / 3))), "negbinomial with partial pooling"),
         (
             lambda r, x, a, b: r.poisson(np.exp(2 + a / 2)) * (r.random(len(x)) > 0.3),
             "zero_inflated_poisson with partial pooling",
@@ -44,6 +53,8 @@ def test_the_model_that_made_the_data_is_recommended(api, outcome, label):
     assert chosen["label"] == label
     assert label in found["verdict"]
     assert {each["name"] for each in found["sensitivity"]["parameters"]} >= {"b_Intercept", "b_x"}
+    assert found["reproduces_data"]
+    assert not warnings(found)
 
 
 def test_an_equal_score_does_not_excuse_intervals_that_are_too_narrow(api):
@@ -54,10 +65,48 @@ def test_an_equal_score_does_not_excuse_intervals_that_are_too_narrow(api):
     assert (chosen["family"], chosen["findings"]) == ("negbinomial", [])
 
 
-def test_air_crashes_lead_to_a_beta_binomial(api):
+def test_the_effect_within_groups_is_given_where_the_treated_groups_differ_anyway(api):
+    random = np.random.default_rng(3)
+    site = np.repeat(np.arange(80), 5)
+    risk = random.normal(0, 0.7, 80)[site]
+    x = (random.logistic(size=400) < 3 * risk).astype(int)
+    table = pl.DataFrame({"y": random.poisson(2 * np.exp(risk)), "x": x, "g": site})
+    found, chosen = study(api, table, group="g", predictors=["x"])
+    assert "group_mean(x, g)" in chosen["formula"]
+    (effect,) = found["effects"]
+    assert holds(effect["ratio"], 1)
+    asked = api.post(f"/v1/jobs/{chosen['job']}/effects", json={"variable": "x", "from": 0, "to": 1}).json()
+    assert effect["ratio"] == asked["ratio"]
+
+
+def test_a_measure_that_cuts_injuries_but_kills_is_not_called_safe(api):
+    counts = [400, 550, 50, 620, 280, 100]
+    table = pl.DataFrame({"y": np.repeat([0, 1, 2] * 2, counts), "x": np.repeat([0, 1], 1000)})
+    found, chosen = study(api, table, predictors=["x"], levels=[0, 1, 2])
+    assert chosen["family"] == "sratio"
+    assert found["effects"][0]["ratio"]["median"] == pytest.approx(2, abs=0.15)
+
+
+def test_men_die_more_in_the_real_crashes(api):
+    crashes = pl.read_csv(shared_file("data/nasscds.csv"), null_values="NA").filter(
+        pl.col("injSeverity") <= 4
+    )
+    found, _ = study(api, crashes.select("sex", y="injSeverity"), predictors=["sex"], levels=[0, 1, 2, 3, 4])
+    (effect,) = found["effects"]
+    assert (effect["from"], effect["to"]) == ("f", "m")
+    assert 1 < effect["ratio"]["lower"] < 4.89 / 3.66 < effect["ratio"]["upper"]
+    assert "higher" in api.get(f"/v1/jobs/{found['job']}/report").text
+
+
+def test_the_air_crash_study_gives_back_the_datas_own_shares(api):
     roles = {"outcome": "fatalities", "trials": "aboard", "time": "year", "group": "aircraft_manufacturer"}
-    found, chosen = study(api, shared_file("data/aircrashes.csv"), **roles)
-    assert chosen["family"] == "beta_binomial"
+    crashes = pl.read_csv(shared_file("data/aircrashes.csv"))
+    found, chosen = study(api, crashes, **roles)
+    assert found["reproduces_data"]
+    for rows in (crashes, crashes.filter(pl.col("aboard") > 100)):
+        asked = {"rows": rows.to_dicts(), "type": "mean", "aggregate": "sum"}
+        (total,) = api.post(f"/v1/jobs/{chosen['job']}/predictions", json=asked).json()["data"]
+        assert holds(total, rows["fatalities"].sum())
     assert [each["label"].removeprefix("binomial with ") for each in found["models"][:4]] == [
         *("complete pooling", "no pooling", "partial pooling", "varying slopes for year")
     ]
@@ -66,18 +115,17 @@ def test_air_crashes_lead_to_a_beta_binomial(api):
 def test_slopes_do_not_win_by_soaking_up_overdispersion(api):
     roles = {"outcome": "incidents", "exposure": "service", "time": "year", "group": "type"}
     found, chosen = study(api, shared_file("data/ships.csv"), **roles, predictors=["period"])
-    assert chosen["label"] == "negbinomial with complete pooling"
-    assert "leaves out &#39;type&#39;" in api.get(f"/v1/jobs/{found['job']}/report").text
+    assert chosen["label"].startswith("negbinomial with partial pooling")
+    assert "keeps the groups" in found["verdict"]
 
 
 def test_a_choice_that_rests_on_doubtful_scores_is_cross_validated(api):
     random = np.random.default_rng(2)
-    deaths = random.binomial(200, 1 / (1 + np.exp(-random.normal(-1, 0.6, 14))))
-    table = pl.DataFrame({"y": deaths, "n": 200, "g": [f"G{at}" for at in range(14)]})
-    found, chosen = study(api, table, trials="n", group="g")
-    partial = next(each for each in found["models"] if each["label"] == "binomial with partial pooling")
-    assert not api.get(f"/v1/jobs/{partial['job']}/loo").json()["reliable"]
-    assert chosen["label"] != "binomial with complete pooling"
+    x, site = np.tile([0, 1], 8), np.repeat(np.arange(8), 2)
+    level, slope = random.normal([[-1], [0]], 0.6, (2, 8))[:, site]
+    table = pl.DataFrame({"y": random.binomial(200, expit(level + slope * x)), "n": 200, "x": x, "g": site})
+    found, chosen = study(api, table, trials="n", group="g", predictors=["x"])
+    assert any("high_pareto_k" in [one["code"] for one in each["findings"]] for each in found["models"])
     assert next(each for each in found["comparison"]["data"] if each["job"] == chosen["job"])["reliable"]
     assert any(each["cross_validation"] for each in found["models"])
     assert "elpd is probably too favourable" not in api.get(f"/v1/jobs/{found['job']}/report").text

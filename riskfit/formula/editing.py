@@ -1,0 +1,96 @@
+"""Changes to the text of a formula, which leave the rest of it as it was written."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Brackets, Call, Chain, Node, children, source, unwrapped
+
+
+def _written(node: Node, replace: Callable[[Node], str | None] = lambda node: None) -> str:
+    """With the usual spaces. `replace` may give other text for any term or variable."""
+    if (text := replace(node)) is not None:
+        return text
+    if isinstance(node, Brackets) and len(node.operands) == 1:
+        return f"({_written(node.operands[0], replace)})"
+    if isinstance(node, Call) and node.function == "cs":
+        return f"cs({', '.join(_written(operand, replace) for operand in node.operands)})"
+    if not isinstance(node, Chain):
+        return source(node)
+    first, *others = (_written(operand, replace) for operand in node.operands)
+    signs = (sign if sign in (":", "^", "/") else f" {sign} " for sign in node.operators)
+    return first + "".join(sign + other for sign, other in zip(signs, others, strict=True))
+
+
+def _is_bar(node: Node) -> bool:
+    return isinstance(node, Chain) and node.operators[0] in ("|", "||")
+
+
+def _joined(formula: str, right: str) -> str:
+    *left, _ = children(parse(formula))
+    return " ".join([*map(_written, left), "~", right])
+
+
+def with_terms(formula: str, terms: Iterable[str]) -> str:
+    """Also for a parameter's formula, which has nothing on its left."""
+    right = _written(children(parse(formula))[-1])
+    return _joined(formula, " + ".join([*([] if right == "1" else [right]), *terms]))
+
+
+def with_variables(formula: str, variables: Mapping[str, str]) -> str:
+    """Puts new text in place of these variables, wherever they stand outside a group term."""
+
+    def replace(node: Node) -> str | None:
+        return _written(node) if _is_bar(node) else variables.get(source(node))
+
+    return _joined(formula, _written(children(parse(formula))[-1], replace))
+
+
+def with_group(formula: str, group: str, new_group: str | None = None, varying: str | None = None) -> str:
+    """Changes what is after the bar, or before it, in the terms of this group."""
+
+    def replace(node: Node) -> str | None:
+        if not (isinstance(node, Chain) and _is_bar(node)):
+            return None
+        before, after = node.operands
+        inner = after.operands[0] if isinstance(after, Call) and after.function == "gr" else after
+        if source(inner) != group:
+            return None
+        return f"{varying or _written(before)} {node.operators[0]} {new_group or _written(after)}"
+
+    return _joined(formula, _written(children(parse(formula))[-1], replace))
+
+
+def without_groups(formula: str) -> str:
+    right = children(parse(formula))[-1]
+    is_sum = isinstance(right, Chain) and set(right.operators) == {"+"}
+    terms = [
+        _written(each) for each in (children(right) if is_sum else [right]) if not _is_bar(unwrapped(each))
+    ]
+    return _joined(formula, " + ".join(terms or ["1"]))
+
+
+def _left_side(formula: str) -> tuple[Node, list[Node], Node]:
+    """The response, what follows its bar, and the right side."""
+    left, right = children(parse(formula))
+    if not _is_bar(left):
+        return left, [], right
+    response, added = children(left)
+    return response, list(children(added) if isinstance(added, Chain) else [added]), right
+
+
+def _formula(response: str, additions: Iterable[str], right: Node) -> str:
+    return f"{' | '.join(filter(None, [response, ' + '.join(additions)]))} ~ {_written(right)}"
+
+
+def with_response(formula: str, response: str) -> str:
+    _, additions, right = _left_side(formula)
+    return _formula(response, map(source, additions), right)
+
+
+def only_where(formula: str, condition: str) -> str:
+    """Gives the other rows a weight of zero, which leaves them out."""
+    response, additions, right = _left_side(formula)
+    weights = [each for each in additions if isinstance(each, Call) and each.function == "weights"]
+    kept = f"({source(weights[0].operands[0])}) * ({condition})" if weights else condition
+    others = [source(each) for each in additions if each not in weights]
+    return _formula(_written(response), [*others, f"weights({kept})"], right)
