@@ -8,11 +8,11 @@ import time
 import numpy as np
 import polars as pl
 
-from riskfit.design.build import build_design
-from riskfit.design.spec import RegressionSpec
 from riskfit.draws import Draws
 from riskfit.jobs import Parent, Result, Sampler
 from riskfit.kinds import curves, effects, groups
+from riskfit.model.build import build_design
+from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.questions import MOST_CELLS_AT_ONCE
 
 PATIENTS, HOSPITALS = 20_000, 450

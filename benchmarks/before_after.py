@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from riskfit.before_after.impact import read_impact
-from riskfit.before_after.spec import BeforeAfterSpec
+from riskfit.analyses.before_after.impact import read_impact
+from riskfit.analyses.before_after.spec import BeforeAfterSpec
 from riskfit.engine.cores import core_count
 from riskfit.jobs import Sampler, Task
 from riskfit.kinds.before_after import KIND

@@ -21,15 +21,15 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.simulation import predictors, spec_for, with_response
-from riskfit.design.build import build_design
+from riskfit.analyses.regression.distributions import distributions
 from riskfit.draws import Draws
 from riskfit.engine.build import SOURCE, sampler_program
 from riskfit.engine.fit import fit
-from riskfit.families import FAMILIES
-from riskfit.families.family import specific_name
-from riskfit.families.links import LINKS
 from riskfit.jobs import Sampler
-from riskfit.posterior.distributions import distributions
+from riskfit.model.build import build_design
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import specific_name
+from riskfit.model.families.links import LINKS
 
 LEVEL = 0.01
 THIN = 20

@@ -11,13 +11,13 @@ from time import process_time
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.change_points.model import Model, build_model, predicted
+from riskfit.analyses.change_points.result import fit_changes
+from riskfit.analyses.change_points.spec import ChangePointSpec, FamilyName
+from riskfit.analyses.change_points.weighing import weigh
 from riskfit.arrays import Floats
-from riskfit.change_points.model import Model, build_model, predicted
-from riskfit.change_points.result import fit_changes
-from riskfit.change_points.spec import ChangePointSpec, FamilyName
-from riskfit.change_points.weighing import weigh
-from riskfit.families import FAMILIES
 from riskfit.jobs import Sampler, ignore_progress
+from riskfit.model.families import FAMILIES
 
 
 @dataclass(frozen=True)

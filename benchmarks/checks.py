@@ -13,14 +13,14 @@ import numpy as np
 import polars as pl
 from simulation import EXTRAS, THRESHOLDS, predictors, spec_for, with_response
 
-from riskfit.checks.misfit import misfit_findings
-from riskfit.checks.remedies import Model
-from riskfit.design.build import build_design
+from riskfit.analyses.regression.checks.misfit import misfit_findings
+from riskfit.analyses.regression.checks.remedies import Model
+from riskfit.analyses.regression.distributions import distributions
 from riskfit.draws import Draws
 from riskfit.engine.fit import fit
-from riskfit.families import FAMILIES
 from riskfit.jobs import Sampler
-from riskfit.posterior.distributions import distributions
+from riskfit.model.build import build_design
+from riskfit.model.families import FAMILIES
 
 # Rows, terms, and the true linear predictor from the table and the groups' effects (groups × 2).
 STRUCTURES = {

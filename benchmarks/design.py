@@ -5,8 +5,8 @@ import time
 import numpy as np
 import polars as pl
 
-from riskfit.design.build import build_design
-from riskfit.design.spec import RegressionSpec
+from riskfit.model.build import build_design
+from riskfit.model.spec import RegressionSpec
 
 FORMULAS = (
     "y ~ x + kind + (1 | site)",

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from simulation import predictors, spec_for, with_response
 
-from riskfit.checks.outliers import far_levels, outliers
-from riskfit.design.build import build_design
+from riskfit.analyses.regression.groups.outliers import far_levels, outliers
 from riskfit.draws import Draws
 from riskfit.engine.fit import fit
-from riskfit.families import FAMILIES
 from riskfit.jobs import Sampler
+from riskfit.model.build import build_design
+from riskfit.model.families import FAMILIES
 
 # The family, the number of levels, the SD of their effects, and the effects of those that truly stand out.
 # A hospital has 300 operations at a risk of 4%. A site expects 0.3 crashes on average, and often far fewer.

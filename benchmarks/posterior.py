@@ -7,15 +7,15 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from riskfit.design.build import Built, build_design
-from riskfit.design.spec import RegressionSpec
+from riskfit.analyses.regression.predictions.predict import PredictionOptions, predict
 from riskfit.draws import Draws
 from riskfit.engine.cores import core_count
 from riskfit.jobs import Result
+from riskfit.model.build import Built, build_design
+from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.convergence import convergence
 from riskfit.posterior.diagnostics import diagnose
 from riskfit.posterior.loo import pointwise_loo
-from riskfit.posterior.predictions import PredictionOptions, predict
 
 RNG = np.random.default_rng(1)
 

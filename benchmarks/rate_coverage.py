@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import polars as pl
 
-from riskfit.tables.rates.answer import rates
-from riskfit.tables.rates.records import RatesQuestion
+from riskfit.analyses.rates.answer import rates
+from riskfit.analyses.rates.records import RatesQuestion
 
 GROUPS, PERIODS = 12, 30
 

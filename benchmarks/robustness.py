@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 
 from benchmarks.simulation import predictors, spec_for, with_response
-from riskfit.design.build import build_design
-from riskfit.design.spec import RegressionSpec
 from riskfit.engine.fit import fit
-from riskfit.families import FAMILIES
 from riskfit.jobs import Sampler
+from riskfit.model.build import build_design
+from riskfit.model.families import FAMILIES
+from riskfit.model.spec import RegressionSpec
 from riskfit.tables.reading.formats import read_table
 from tests.real_data import SHARED
 

@@ -17,10 +17,10 @@ import psutil
 
 from benchmarks.simulation import predictors, spec_for, with_response
 from riskfit import toolchain
-from riskfit.design.build import build_design
 from riskfit.engine.build import SOURCE, sampler_program
 from riskfit.engine.bundle import END, pack
 from riskfit.engine.program import prepare
+from riskfit.model.build import build_design
 from tests.serving import serving
 
 RNG = np.random.default_rng(1)

@@ -9,12 +9,12 @@ from collections import Counter
 import numpy as np
 from simulation import predictors, spec_for, with_response
 
-from riskfit.design.build import build_design
+from riskfit.analyses.regression.result import regression_result
+from riskfit.analyses.regression.sensitivity.report import sensitivity
 from riskfit.engine.fit import fit
-from riskfit.families import FAMILIES
 from riskfit.jobs import Sampler, ignore_progress
-from riskfit.posterior.result import regression_result
-from riskfit.sensitivity.report import sensitivity
+from riskfit.model.build import build_design
+from riskfit.model.families import FAMILIES
 
 # Rows, groups, terms, and the true linear predictor from the table and standard normal group effects.
 STRUCTURES = {

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from riskfit.design.spec import RegressionSpec
-from riskfit.families import FAMILIES
-from riskfit.families.family import Predicted
-from riskfit.families.links import LINKS
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Predicted
+from riskfit.model.families.links import LINKS
+from riskfit.model.spec import RegressionSpec
 
 EXTRAS = {"shape": 2.0, "phi": 6.0, "sigma": 0.6, "nu": 5.0, "zi": 0.25, "oi": 0.25, "hu": 0.3}
 THRESHOLDS = np.array([-0.7, 0.4, 1.5])

@@ -2,8 +2,8 @@
 
 python -m benchmarks.worlds [--runs N] [--first-seed N] [WORLD...]
 
-An answer is right if its 95% interval holds the truth and, where there is a real effect, leaves out "no effect".
-A world holds if 85% of its runs are right.
+An answer is right if its 95% interval holds the truth and, where there is a real effect, leaves out
+"no effect". A world holds if 85% of its runs are right.
 """
 
 import argparse
@@ -227,7 +227,7 @@ def hospitals_that_merely_differ(api, rng):
 
 
 def real_roads(api, rng, effect):
-    """Half of Washington's segments, chosen at random, are said to be treated, and crashes there are thinned."""
+    """A random half of Washington's segments are said to be treated, and their crashes are thinned."""
     roads = pl.read_csv(DATA / "washington_roads.csv")
     x = flags(rng, 0.5, roads["ID"].max() + 1)[roads["ID"]]
     columns = {

@@ -1,4 +1,4 @@
-// The Conway-Maxwell-Poisson log density by its mean. riskfit/families/com_poisson.py explains the method.
+// The Conway-Maxwell-Poisson log density by its mean. riskfit/model/families/com_poisson.py explains the method.
 #pragma once
 
 #include "special.hpp"

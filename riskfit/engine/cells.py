@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
-from riskfit.design.layout import Layout
-from riskfit.design.matrices import Observations
 from riskfit.engine.bundle import MU
 from riskfit.engine.channels import Channel, channels, step_channel
 from riskfit.engine.latent import Latent
-from riskfit.families import FAMILIES
-from riskfit.families.counts import BINOMIAL
-from riskfit.families.family import Family
-from riskfit.posterior.distinct import equal_rows
+from riskfit.model.distinct import equal_rows
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.counts import BINOMIAL
+from riskfit.model.families.family import Family
+from riskfit.model.layout import Layout
+from riskfit.model.matrices import Observations
 
 
 @dataclass(frozen=True)

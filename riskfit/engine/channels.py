@@ -6,12 +6,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Bools, Floats, Ints
-from riskfit.design.layout import Layout, Predictor
-from riskfit.design.matrices import Observations, PredictorColumns
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.latent import Latent
-from riskfit.families import FAMILIES
-from riskfit.families.family import Family
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Family
+from riskfit.model.layout import Layout, Predictor
+from riskfit.model.matrices import Observations, PredictorColumns
 
 # A lookup costs the kernel about as much as this many dense columns.
 _LOOKUP_COST = 7

@@ -13,7 +13,7 @@ from riskfit.arrays import Floats
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
 from riskfit.engine.channels import channel_numbers
-from riskfit.families.family import Predicted
+from riskfit.model.families.family import Predicted
 
 # Each channel's linear predictor, by cell.
 Etas = dict[int, Floats]

@@ -8,8 +8,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from riskfit.arrays import Floats
-from riskfit.design.layout import Layout
-from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
 from riskfit.engine.build import sampler_program
 from riskfit.engine.bundle import STATS
@@ -17,6 +15,8 @@ from riskfit.engine.chains import Round, run_round
 from riskfit.engine.cores import cores
 from riskfit.engine.program import prepare
 from riskfit.jobs import Progress, Sampler, ignore_progress
+from riskfit.model.layout import Layout
+from riskfit.model.matrices import Observations
 from riskfit.posterior.convergence import Convergence, convergence
 from riskfit.timing import Stopwatch
 

@@ -46,7 +46,7 @@ def _channel_data(prefix: str, channel: Channel) -> Arrays:
 
 def kernel_data(cells: Cells, coefficients: int) -> Arrays:
     family = cells.family
-    # Zeros, or the family's other pile, come first, in batches of their own, where they have a formula of their own.
+    # The family's pile, as a rule the zeros, comes first in batches of its own.
     is_zero = (cells.y == family.pile(cells.n)) & family.fitting.batches_zeros
     parts = [_batched(cells, is_zero), _batched(cells, ~is_zero)]
     padded = [np.concatenate([part, np.repeat(part[-1:], -len(part) % BATCH)]) for part in parts]

@@ -6,8 +6,8 @@ from itertools import chain
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
-from riskfit.design.layout import Layout, Parameter, Predictor
-from riskfit.families import FAMILIES
+from riskfit.model.families import FAMILIES
+from riskfit.model.layout import Layout, Parameter, Predictor
 
 
 @dataclass(frozen=True)

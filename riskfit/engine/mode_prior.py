@@ -6,12 +6,12 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, vstack
 
 from riskfit.arrays import Floats
-from riskfit.design.distributions import log_prior
-from riskfit.design.layout import Parameter, Prior
 from riskfit.engine.latent import Latent
-from riskfit.families.family import Family
-from riskfit.families.links import LINKS
-from riskfit.families.special import softplus
+from riskfit.model.distributions import log_prior
+from riskfit.model.families.family import Family
+from riskfit.model.families.links import LINKS
+from riskfit.model.families.special import softplus
+from riskfit.model.layout import Parameter, Prior
 
 _STEP = 1e-3
 

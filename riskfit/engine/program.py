@@ -7,8 +7,6 @@ import numpy as np
 from scipy.special import expit, logit
 
 from riskfit.arrays import Floats
-from riskfit.design.layout import Layout
-from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
 from riskfit.engine.bundle import DISPERSION, MIXING, MU, PRIORS, Arrays, pack
 from riskfit.engine.cells import collapse, informative_rows
@@ -21,8 +19,10 @@ from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mod
 from riskfit.engine.mode_prior import mode_prior
 from riskfit.engine.stages import budget, plan_stages
 from riskfit.engine.whitening import ridges, whitening_data
-from riskfit.families.links import LINKS
-from riskfit.families.special import softplus
+from riskfit.model.families.links import LINKS
+from riskfit.model.families.special import softplus
+from riskfit.model.layout import Layout
+from riskfit.model.matrices import Observations
 
 # The warm-up learns a dense metric for this many coordinates: the SDs and the like, then coefficients.
 _MOST_DENSE = 40

@@ -9,7 +9,7 @@ from riskfit.engine.cells import Cells
 from riskfit.engine.curvature import Linear
 from riskfit.engine.latent import Latent
 from riskfit.engine.mode_prior import ModePrior, log_prior_on_link
-from riskfit.families.links import LINKS
+from riskfit.model.families.links import LINKS
 
 _WIDE_GRID = np.arange(-40, 40, 0.25)
 

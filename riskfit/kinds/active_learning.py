@@ -1,8 +1,8 @@
 """Replaying pool-based active learning on a labelled table."""
 
-from riskfit.classifiers.labelled_table import check_parameters, resolve_split
-from riskfit.classifiers.learning_curve import plan_replay
-from riskfit.classifiers.spec import ActiveLearningSpec
+from riskfit.analyses.classifiers.labelled_table import check_parameters, resolve_split
+from riskfit.analyses.classifiers.learning_curve import plan_replay
+from riskfit.analyses.classifiers.spec import ActiveLearningSpec
 from riskfit.jobs import Kind, Resolved, Result, Task
 
 
@@ -15,7 +15,7 @@ def resolve(task: Task[ActiveLearningSpec]) -> Resolved[ActiveLearningSpec]:
 def run(task: Task[ActiveLearningSpec]) -> Result:
     from threadpoolctl import threadpool_limits
 
-    from riskfit.classifiers.replay import replay
+    from riskfit.analyses.classifiers.replay import replay
 
     with threadpool_limits(1):
         return Result({"learning_curve": replay(task).model_dump(mode="json")})

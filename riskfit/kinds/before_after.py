@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from riskfit.before_after.counterfactual import counterfactual
-from riskfit.before_after.impact import impact_result
-from riskfit.before_after.skew import with_unknown_skew
-from riskfit.before_after.spec import BeforeAfterSpec
-from riskfit.before_after.study import build_study
+from riskfit.analyses.before_after.counterfactual import counterfactual
+from riskfit.analyses.before_after.impact import impact_result
+from riskfit.analyses.before_after.skew import with_unknown_skew
+from riskfit.analyses.before_after.spec import BeforeAfterSpec
+from riskfit.analyses.before_after.study import build_study
 from riskfit.draws import Draws
 from riskfit.engine.fit import fit
 from riskfit.errors import InputError

@@ -2,14 +2,14 @@
 
 import polars as pl
 
-from riskfit.change_points.model import Model, build_model
-from riskfit.change_points.parameters import names_known_beforehand
-from riskfit.change_points.prediction import predict
-from riskfit.change_points.result import fit_changes
-from riskfit.change_points.spec import ChangePointSpec
+from riskfit.analyses.change_points.model import Model, build_model
+from riskfit.analyses.change_points.parameters import names_known_beforehand
+from riskfit.analyses.change_points.prediction import predict
+from riskfit.analyses.change_points.result import fit_changes
+from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.regression.predictions.records import Predictions
 from riskfit.expressions.values import type_of
 from riskfit.jobs import Input, Kind, Resolved, Result, Task
-from riskfit.posterior.prediction_records import Predictions
 
 
 def _inputs(model: Model) -> list[Input]:

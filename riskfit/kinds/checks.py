@@ -5,10 +5,10 @@ from typing import Literal
 import polars as pl
 from pydantic import Field
 
-from riskfit.checks.groups import choose_division
-from riskfit.checks.records import Checks
-from riskfit.checks.report import check_cells, run_checks
-from riskfit.checks.training import training_design
+from riskfit.analyses.regression.checks.groups import choose_division
+from riskfit.analyses.regression.checks.records import Checks
+from riskfit.analyses.regression.checks.report import check_cells, run_checks
+from riskfit.analyses.regression.checks.training import training_design
 from riskfit.jobs import Parent
 from riskfit.posterior.questions import QuestionSpec, question
 

@@ -1,9 +1,9 @@
 """Predicting a class from flags, numbers and categories."""
 
-from riskfit.classifiers.checks import check
-from riskfit.classifiers.labelled_table import check_parameters, resolve_split
-from riskfit.classifiers.predictions import ClassPredictions, predict
-from riskfit.classifiers.spec import ClassifierSpec
+from riskfit.analyses.classifiers.checks import check
+from riskfit.analyses.classifiers.labelled_table import check_parameters, resolve_split
+from riskfit.analyses.classifiers.predictions import ClassPredictions, predict
+from riskfit.analyses.classifiers.spec import ClassifierSpec
 from riskfit.jobs import Kind, Resolved, Result, Task
 
 
@@ -17,7 +17,7 @@ def resolve(task: Task[ClassifierSpec]) -> Resolved[ClassifierSpec]:
 def run(task: Task[ClassifierSpec]) -> Result:
     from threadpoolctl import threadpool_limits
 
-    from riskfit.classifiers.training import train_and_evaluate
+    from riskfit.analyses.classifiers.training import train_and_evaluate
 
     # One thread leaves the other cores to other jobs, and keeps sums, and so results, the same for a seed.
     with threadpool_limits(1):

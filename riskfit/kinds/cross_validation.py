@@ -1,13 +1,13 @@
 """A regression's score on observations that it is refitted without."""
 
-from riskfit.cross_validation.folds import deal
-from riskfit.cross_validation.refits import Refitter
-from riskfit.cross_validation.result import cross_validate
-from riskfit.cross_validation.spec import CrossValidationSpec
-from riskfit.design.encoding import observe
-from riskfit.design.matrices import Observations
+from riskfit.analyses.regression.cross_validation.folds import deal
+from riskfit.analyses.regression.cross_validation.refits import Refitter
+from riskfit.analyses.regression.cross_validation.result import cross_validate
+from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
 from riskfit.errors import InputError
 from riskfit.jobs import Kind, Parent, Resolved, Result, Task
+from riskfit.model.encoding import observe
+from riskfit.model.matrices import Observations
 from riskfit.posterior.stored import stored_design
 
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from riskfit.answers.curves import CurveOptions, Curves, curves, curves_work, plan_curves
-from riskfit.answers.fitted import regression_question
+from riskfit.analyses.regression.effects.curves import CurveOptions, Curves, curves, curves_work, plan_curves
+from riskfit.analyses.regression.fitted import regression_question
 from riskfit.posterior.questions import QuestionSpec
 
 

@@ -2,8 +2,14 @@
 
 from typing import Literal
 
-from riskfit.answers.effects import EffectOptions, Effects, effects, effects_work, plan_effects
-from riskfit.answers.fitted import regression_question
+from riskfit.analyses.regression.effects.effects import (
+    EffectOptions,
+    Effects,
+    effects,
+    effects_work,
+    plan_effects,
+)
+from riskfit.analyses.regression.fitted import regression_question
 from riskfit.posterior.questions import QuestionSpec
 
 

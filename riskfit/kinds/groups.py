@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from riskfit.answers.fitted import regression_question
-from riskfit.answers.group_records import GroupOptions, Groups
-from riskfit.answers.groups import groups, groups_work, plan_groups
+from riskfit.analyses.regression.fitted import regression_question
+from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
+from riskfit.analyses.regression.groups.records import GroupOptions, Groups
 from riskfit.posterior.questions import QuestionSpec
 
 

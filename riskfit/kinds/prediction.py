@@ -4,11 +4,16 @@ from typing import Any, Literal
 
 import polars as pl
 
-from riskfit.answers.unobserved import require_observed
+from riskfit.analyses.regression.effects.unobserved import require_observed
+from riskfit.analyses.regression.predictions.predict import (
+    PredictionOptions,
+    Predictions,
+    observation_count,
+    prepare,
+)
 from riskfit.errors import InputError
 from riskfit.jobs import Kind, Parent
 from riskfit.kinds import all_kinds
-from riskfit.posterior.predictions import PredictionOptions, Predictions, observation_count, prepare
 from riskfit.posterior.questions import QuestionSpec, question
 from riskfit.records import Record
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 import polars as pl
 
-from riskfit.classifiers.classifier import Classifier, load_classifier
-from riskfit.classifiers.predictions import check_rows
-from riskfit.classifiers.queries import Queries, QueryOptions, rank_queries
+from riskfit.analyses.classifiers.classifier import Classifier, load_classifier
+from riskfit.analyses.classifiers.predictions import check_rows
+from riskfit.analyses.classifiers.queries import Queries, QueryOptions, rank_queries
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.posterior.questions import QuestionSpec, question

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from riskfit.design.build import build_design
-from riskfit.design.spec import RegressionSpec
+from riskfit.analyses.regression.predictions.predict import Predictions, predict
+from riskfit.analyses.regression.result import regression_result
 from riskfit.engine.fit import fit
 from riskfit.errors import InputError
 from riskfit.jobs import Kind, Resolved, Result, Task
-from riskfit.posterior.predictions import Predictions, predict
-from riskfit.posterior.result import regression_result
+from riskfit.model.build import build_design
+from riskfit.model.spec import RegressionSpec
 from riskfit.timing import Stopwatch
 
 # Parameters × chains × draws: 1.6 GB of doubles.

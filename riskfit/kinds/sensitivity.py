@@ -5,12 +5,12 @@ from typing import Literal
 import polars as pl
 from pydantic import Field
 
-from riskfit.checks.training import training_design
+from riskfit.analyses.regression.checks.training import training_design
+from riskfit.analyses.regression.sensitivity.records import Baseline, Sensitivity
+from riskfit.analyses.regression.sensitivity.report import sensitivity, sensitivity_cells
 from riskfit.jobs import Parent
 from riskfit.posterior.questions import QuestionSpec, question
 from riskfit.posterior.summary import read_summary
-from riskfit.sensitivity.records import Baseline, Sensitivity
-from riskfit.sensitivity.report import sensitivity, sensitivity_cells
 
 
 class SensitivitySpec(QuestionSpec):

@@ -1,18 +1,18 @@
 """A ladder of regressions, each a child job, checked and compared."""
 
-from riskfit.design.build import build_design
-from riskfit.design.spec import RegressionSpec
+from riskfit.analyses.study.choice import choose, contenders
+from riskfit.analyses.study.fits import Children
+from riskfit.analyses.study.ladder import Ladder, build_ladder
+from riskfit.analyses.study.result import study_record
+from riskfit.analyses.study.search import search
+from riskfit.analyses.study.spec import StudySpec, check_roles
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Failure, Kind, Parent, Resolved, Result, Task
+from riskfit.model.build import build_design
+from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.chunks import reporting
 from riskfit.posterior.stored import stored_design
-from riskfit.studies.choice import choose, contenders
-from riskfit.studies.fits import Children
-from riskfit.studies.ladder import Ladder, build_ladder
-from riskfit.studies.result import study_record
-from riskfit.studies.search import search
-from riskfit.studies.spec import StudySpec, check_roles
 
 # Those of a design's findings that hold for every model, where the rest speak of one model's terms.
 _ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness")

@@ -3,30 +3,30 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from riskfit.answers import overview
-from riskfit.answers.overview import Noted
-from riskfit.before_after.impact import read_impact
-from riskfit.before_after.spec import BeforeAfterSpec
-from riskfit.before_after.study import build_study
-from riskfit.change_points.changes import read_changes
-from riskfit.change_points.model import Model, build_model
-from riskfit.change_points.spec import ChangePointSpec
-from riskfit.checks.records import Checks
-from riskfit.classifiers.evaluation import Evaluation
-from riskfit.classifiers.learning_curve import LearningCurve
-from riskfit.design.design import Design
+from riskfit.analyses.before_after.impact import read_impact
+from riskfit.analyses.before_after.spec import BeforeAfterSpec
+from riskfit.analyses.before_after.study import build_study
+from riskfit.analyses.change_points.changes import read_changes
+from riskfit.analyses.change_points.model import Model, build_model
+from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.classifiers.evaluation import Evaluation
+from riskfit.analyses.classifiers.learning_curve import LearningCurve
+from riskfit.analyses.regression import overview
+from riskfit.analyses.regression.checks.records import Checks
+from riskfit.analyses.regression.overview import Noted
+from riskfit.analyses.study.result import Study
+from riskfit.charts.chart import Chart, prefaced
+from riskfit.charts.options import PlotOptions
 from riskfit.errors import InputError
-from riskfit.families import FAMILIES
 from riskfit.jobs import Parent
+from riskfit.model.design import Design
+from riskfit.model.families import FAMILIES
 from riskfit.plots import checks, classifiers, effects, groups, parameters, scores, series
-from riskfit.plots.chart import Chart, prefaced
 from riskfit.plots.funnel import funnel
-from riskfit.plots.options import PlotOptions
 from riskfit.plots.priors import change_point_priors, regression_priors
 from riskfit.plots.ribbons import numeric_predictors, ribbons
 from riskfit.plots.wording import response_name
 from riskfit.posterior.stored import stored_design, stored_draws
-from riskfit.studies.result import Study
 
 Draw = Callable[[Parent, PlotOptions], Chart]
 

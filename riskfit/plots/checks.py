@@ -1,8 +1,8 @@
 """The data beside datasets simulated from the model."""
 
-from riskfit.answers.overview import Noted
-from riskfit.checks.records import CheckedStatistic, Checks
-from riskfit.plots import chart as c
+from riskfit.analyses.regression.checks.records import CheckedStatistic, Checks
+from riskfit.analyses.regression.overview import Noted
+from riskfit.charts import chart as c
 
 _COLOURS = {"Data": c.BLACK, "Simulated, 95% range": c.SKY}
 _DATA, _SIMULATED = (c.colour_of(name) for name in _COLOURS)

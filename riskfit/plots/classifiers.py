@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from riskfit.classifiers.evaluation import Evaluation
-from riskfit.classifiers.learning_curve import LearningCurve
-from riskfit.plots import chart as c
-from riskfit.plots.intervals import MOST_NAMED, Span, highest_first, interval_chart
+from riskfit.analyses.classifiers.evaluation import Evaluation
+from riskfit.analyses.classifiers.learning_curve import LearningCurve
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import MOST_NAMED, Span, highest_first, interval_chart
 
 _SQUARE = {"width": 340, "height": 320}
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from riskfit.answers.effects import Effects
-from riskfit.answers.overview import Noted
-from riskfit.before_after.impact import Impact
-from riskfit.design.design import Design
+from riskfit.analyses.before_after.impact import Impact
+from riskfit.analyses.regression.effects.effects import Effects
+from riskfit.analyses.regression.overview import Noted
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import MOST_NAMED, Span, highest_first, interval_chart
 from riskfit.expressions.values import label
-from riskfit.plots import chart as c
-from riskfit.plots.intervals import MOST_NAMED, Span, highest_first, interval_chart
+from riskfit.model.design import Design
 from riskfit.plots.wording import contrast_name, outcome_name, subgroup_name
 
 

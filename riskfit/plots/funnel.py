@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from riskfit.answers.fitted import fitted_to
-from riskfit.answers.group_records import GroupOptions, Verdict
-from riskfit.answers.groups import plan_groups, plan_outliers, verdicts
+from riskfit.analyses.regression.checks.sample import sample_of
+from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.fitted import fitted_to
+from riskfit.analyses.regression.groups.league import plan_groups, plan_outliers, verdicts
+from riskfit.analyses.regression.groups.level_likelihoods import shifted
+from riskfit.analyses.regression.groups.outliers import posterior_centres
+from riskfit.analyses.regression.groups.records import GroupOptions, Verdict
+from riskfit.analyses.regression.predictions.totals import group_sums
 from riskfit.arrays import Floats
-from riskfit.checks.outliers import posterior_centres
-from riskfit.checks.sample import sample_of
+from riskfit.charts import chart as c
 from riskfit.jobs import Parent
-from riskfit.plots import chart as c
+from riskfit.model.distinct import select_rows
 from riskfit.plots.groups import COLOURS, SIDES, evenly, outlier_notes, standing_out
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.distinct import select_rows
-from riskfit.posterior.distributions import distributions
-from riskfit.posterior.level_likelihoods import shifted
-from riskfit.posterior.totals import group_sums
 
 _MOST_OBSERVATIONS, _CELLS = 100_000, 40_000_000
 _SIMULATIONS = 4000

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.answers.group_pages import sorted_levels
-from riskfit.answers.group_records import Groups, Verdict
-from riskfit.answers.overview import Noted
+from riskfit.analyses.regression.groups.pages import sorted_levels
+from riskfit.analyses.regression.groups.records import Groups, Verdict
+from riskfit.analyses.regression.overview import Noted
 from riskfit.arrays import Ints
-from riskfit.design.design import Design
-from riskfit.design.wording import listed
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart
 from riskfit.errors import InputError, suggestion
-from riskfit.plots import chart as c
-from riskfit.plots.intervals import MOST_DRAWN, Span, interval_chart
+from riskfit.model.design import Design
+from riskfit.model.wording import listed
 from riskfit.plots.wording import outcome_name, size_name
 
 SIDES: dict[Verdict | None, str] = {

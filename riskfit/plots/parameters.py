@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.layout import POOLED_CLASSES, Layout
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import Span, interval_chart
+from riskfit.charts.options import PlotOptions
 from riskfit.errors import InputError
-from riskfit.families import FAMILIES
 from riskfit.jobs import Parent
-from riskfit.plots import chart as c
-from riskfit.plots.intervals import Span, interval_chart
-from riskfit.plots.options import PlotOptions
+from riskfit.model.families import FAMILIES
+from riskfit.model.layout import POOLED_CLASSES, Layout
 from riskfit.plots.priors import Marginal
 from riskfit.posterior.export import chosen_parameters
 from riskfit.posterior.stored import stored_draws

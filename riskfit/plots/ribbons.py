@@ -7,24 +7,32 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from riskfit.answers.budget import affordable, few_rows
-from riskfit.answers.curves import BAND_LEVELS, Curve, CurveOptions, Curves, curves, curves_work, plan_curves
-from riskfit.answers.fitted import Fitted, fitted_to
-from riskfit.answers.predictors import compared_groups, predictors
-from riskfit.answers.scenario import Scenario
-from riskfit.design.design import Design
-from riskfit.design.levels import MISSING
+from riskfit.analyses.regression.budget import affordable, few_rows
+from riskfit.analyses.regression.effects.curves import (
+    BAND_LEVELS,
+    Curve,
+    CurveOptions,
+    Curves,
+    curves,
+    curves_work,
+    plan_curves,
+)
+from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
+from riskfit.analyses.regression.effects.scenario import Scenario
+from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.predictions.totals import group_rows
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import Span, interval_chart
+from riskfit.charts.options import PlotOptions
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import label
 from riskfit.jobs import Input, Parent
-from riskfit.plots import chart as c
+from riskfit.model.design import Design
+from riskfit.model.levels import MISSING
 from riskfit.plots.groups import level_positions
-from riskfit.plots.intervals import Span, interval_chart
-from riskfit.plots.options import PlotOptions
 from riskfit.plots.parameters import MOST_PANELS, USUAL_PANELS
 from riskfit.plots.wording import denominator, outcome_name
-from riskfit.posterior.totals import group_rows
-from riskfit.roles import positions
+from riskfit.tables.roles import positions
 
 _MOST_ROWS, _MOST_DOTS = 20_000, 40
 _READING = (

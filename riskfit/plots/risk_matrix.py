@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from riskfit.plots import chart as c
-from riskfit.risk_matrix.placement import Placement, RiskMatrix
+from riskfit.analyses.risk_matrix.placement import Placement, RiskMatrix
+from riskfit.charts import chart as c
 
 _ZONES = {"intolerable": c.VERMILLION, "tolerable": c.YELLOW, "acceptable": c.SKY}
 _LINES = 4

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from riskfit.answers.overview import Noted
+from riskfit.analyses.regression.overview import Noted
+from riskfit.analyses.regression.sensitivity.records import Sensitivity
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import MOST_DRAWN
 from riskfit.jobs import Stored
-from riskfit.plots import chart as c
-from riskfit.plots.intervals import MOST_DRAWN
 from riskfit.posterior.comparison import CLEAR_STANDARD_ERRORS, Comparison
 from riskfit.posterior.psis import HIGH_K
-from riskfit.sensitivity.records import Sensitivity
 
 _MOST_PARAMETERS = 40
 _NOTABLE_K = 0.5

@@ -6,16 +6,16 @@ from itertools import groupby
 import numpy as np
 from scipy.special import expit
 
-from riskfit.change_points.changes import Changes
-from riskfit.change_points.model import Model
-from riskfit.change_points.paths import Paths
+from riskfit.analyses.change_points.changes import Changes
+from riskfit.analyses.change_points.model import Model
+from riskfit.analyses.change_points.paths import Paths
+from riskfit.analyses.rates.records import Rate, Rates, RatesQuestion
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import MOST_DRAWN, Span, highest_first, interval_chart
 from riskfit.expressions.values import label
 from riskfit.jobs import Stored
-from riskfit.plots import chart as c
-from riskfit.plots.intervals import MOST_DRAWN, Span, highest_first, interval_chart
 from riskfit.plots.parameters import USUAL_PANELS
-from riskfit.roles import positions
-from riskfit.tables.rates.records import Rate, Rates, RatesQuestion
+from riskfit.tables.roles import positions
 
 _BAND_DRAWS = 2000
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from riskfit.answers.outcome import OutcomeLabel
-from riskfit.design.design import Design
-from riskfit.design.levels import MISSING
-from riskfit.design.wording import listed
-from riskfit.plots.chart import short
+from riskfit.analyses.regression.outcome import OutcomeLabel
+from riskfit.charts.chart import short
+from riskfit.model.design import Design
+from riskfit.model.levels import MISSING
+from riskfit.model.wording import listed
 
 
 def denominator(design: Design | None, per: str) -> str | None:

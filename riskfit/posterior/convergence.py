@@ -14,8 +14,8 @@ from scipy.special import ndtri
 
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
-from riskfit.estimates import sorted_quantile
 from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.estimates import sorted_quantile
 
 # The engine aims for these, with no divergence.
 TARGET_RHAT = 1.01

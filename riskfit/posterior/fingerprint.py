@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
-from riskfit.design.matrices import Observations
-from riskfit.families.family import Family
+from riskfit.model.families.family import Family
+from riskfit.model.matrices import Observations
 from riskfit.records import Record
 
 

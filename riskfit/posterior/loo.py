@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Bools, Floats
-from riskfit.design.layout import Layout
-from riskfit.design.matrices import Observations
 from riskfit.draws import Draws
 from riskfit.findings import Finding
 from riskfit.jobs import Result, Stored
+from riskfit.model.distinct import distinct_rows
+from riskfit.model.layout import Layout
+from riskfit.model.matrices import Observations
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.distinct import distinct_rows
-from riskfit.posterior.distributions import likelihood
 from riskfit.posterior.fingerprint import Fingerprint
 from riskfit.posterior.psis import HIGH_K, leave_one_out
 from riskfit.posterior.stored import fit_findings

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.design import Design
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
+from riskfit.model.design import Design
 
 # From parameter names to names × draws. `Draws.of` is one.
 DrawReader = Callable[[Sequence[str]], Floats]

@@ -8,11 +8,11 @@ from pydantic import Field
 from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.errors import InputError, suggestion
-from riskfit.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.convergence import Convergence
+from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.posterior.stored import stored_draws
 from riskfit.records import Record
 

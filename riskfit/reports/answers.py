@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from riskfit.answers.effects import Effect, Effects, qualifications
-from riskfit.answers.interactions import disagreement
-from riskfit.answers.overview import Noted
-from riskfit.answers.stops import seasons_beside_trend
-from riskfit.checks.records import Checks
-from riskfit.design.design import Design
-from riskfit.design.wording import chance, listed
+from riskfit.analyses.regression.checks.records import Checks
+from riskfit.analyses.regression.effects.effects import Effect, Effects, qualifications
+from riskfit.analyses.regression.effects.interactions import disagreement
+from riskfit.analyses.regression.effects.stops import seasons_beside_trend
+from riskfit.analyses.regression.overview import Noted
+from riskfit.analyses.regression.sensitivity.records import Sensitivity
+from riskfit.charts.chart import short
+from riskfit.charts.figures import beside, spread
+from riskfit.charts.report import Section, table
 from riskfit.findings import Finding
+from riskfit.model.design import Design
+from riskfit.model.wording import chance, listed
 from riskfit.plots import checks, effects, scores
 from riskfit.plots.catalogue import PRIORS_ALONE
-from riskfit.plots.chart import short
 from riskfit.plots.wording import band_name, contrast_name, outcome_name, subgroup_name, value_name
-from riskfit.reports.figures import beside, spread
-from riskfit.reports.parts import Section, table
-from riskfit.sensitivity.records import Sensitivity
 
 _MOST_SENTENCES = 5
 _MOST_SUBGROUPS = 4

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from riskfit.answers.averages import Average
-from riskfit.design.design import Design
-from riskfit.design.wording import listed
-from riskfit.estimates import Estimate
-from riskfit.plots.chart import short
+from riskfit.analyses.regression.effects.averages import Average
+from riskfit.charts.chart import short
+from riskfit.charts.figures import beside, spread
+from riskfit.charts.report import Section, table
+from riskfit.model.design import Design
+from riskfit.model.wording import listed
 from riskfit.plots.wording import band_name, outcome_name, subgroup_name
-from riskfit.reports.figures import beside, spread
-from riskfit.reports.parts import Section, table
+from riskfit.posterior.estimates import Estimate
 
 _MOST_COLUMNS = 3
 _MOST_BANDS = 6

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from riskfit.charts.report import Report
 from riskfit.jobs import Parent
 from riskfit.reports import changes, classifiers, predictions, questions, regression
-from riskfit.reports.parts import Report
 from riskfit.reports.study import study
 
 _WRITERS: dict[str, Callable[[Parent], Report]] = {

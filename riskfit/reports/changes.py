@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from riskfit.before_after.impact import Effect, read_impact
-from riskfit.change_points.changes import Changes, read_changes
-from riskfit.design.wording import chance
+from riskfit.analyses.before_after.impact import Effect, read_impact
+from riskfit.analyses.change_points.changes import Changes, read_changes
+from riskfit.charts.chart import short
+from riskfit.charts.figures import spread
+from riskfit.charts.report import Report, Section, table
 from riskfit.expressions.values import label
 from riskfit.jobs import Parent
+from riskfit.model.wording import chance
 from riskfit.plots.catalogue import plots_of
-from riskfit.plots.chart import short
 from riskfit.plots.series import rate_name
-from riskfit.reports.figures import spread
 from riskfit.reports.fits import INTERVALS, parameters_section, sampling_section
-from riskfit.reports.parts import Report, Section, table
 
 
 def _shifts(found: Changes, rate: str, is_share: bool) -> Iterator[str]:

@@ -2,14 +2,14 @@
 
 from itertools import takewhile
 
-from riskfit.classifiers.evaluation import Evaluation, FeatureImportance, Limits
-from riskfit.classifiers.learning_curve import Average, LearningCurve
-from riskfit.design.wording import listed
+from riskfit.analyses.classifiers.evaluation import Evaluation, FeatureImportance, Limits
+from riskfit.analyses.classifiers.learning_curve import Average, LearningCurve
+from riskfit.charts.chart import short
+from riskfit.charts.figures import fixed
+from riskfit.charts.report import Report, Section, table
 from riskfit.jobs import Parent
+from riskfit.model.wording import listed
 from riskfit.plots.catalogue import plots_of
-from riskfit.plots.chart import short
-from riskfit.reports.figures import fixed
-from riskfit.reports.parts import Report, Section, table
 
 _SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "weighted_f1": "Weighted F1", "roc_auc": "ROC AUC"}
 _SCORES |= {"log_loss": "Log loss (lower is better)"}

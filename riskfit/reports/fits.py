@@ -1,12 +1,12 @@
 """What every job with draws can show: its parameters, and how well they were sampled."""
 
-from riskfit.design.layout import POOLED_CLASSES
+from riskfit.charts.figures import fixed, spread
+from riskfit.charts.report import Section, table
 from riskfit.jobs import Parent
+from riskfit.model.layout import POOLED_CLASSES
 from riskfit.plots.catalogue import plots_of
 from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.summary import ParameterSummary
-from riskfit.reports.figures import fixed, spread
-from riskfit.reports.parts import Section, table
 
 INTERVALS = (
     "Figures are medians. Each range in brackets is a 95% interval, and holds only as far as the model does."

@@ -1,15 +1,15 @@
 """A group's league table, as a sentence and as a section of a report."""
 
-from riskfit.answers.group_pages import sorted_levels
-from riskfit.answers.group_records import Groups, Level
-from riskfit.answers.overview import Noted
-from riskfit.design.design import Design
-from riskfit.design.wording import listed
+from riskfit.analyses.regression.groups.pages import sorted_levels
+from riskfit.analyses.regression.groups.records import Groups, Level
+from riskfit.analyses.regression.overview import Noted
+from riskfit.charts.chart import Chart, short
+from riskfit.charts.figures import figure, fixed, spread
+from riskfit.charts.report import Section, Table
+from riskfit.model.design import Design
+from riskfit.model.wording import listed
 from riskfit.plots import groups
-from riskfit.plots.chart import Chart, short
 from riskfit.plots.wording import outcome_name, size_name
-from riskfit.reports.figures import figure, fixed, spread
-from riskfit.reports.parts import Section, Table
 
 _ENDS_LISTED = 10
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from riskfit.classifiers.predictions import ClassPrediction, ClassPredictions
-from riskfit.classifiers.queries import Queries
-from riskfit.design.wording import chance, listed
+from riskfit.analyses.classifiers.predictions import ClassPrediction, ClassPredictions
+from riskfit.analyses.classifiers.queries import Queries
+from riskfit.analyses.regression.predictions.records import Prediction, Predictions
+from riskfit.charts.chart import short
+from riskfit.charts.figures import figure, fixed, spread
+from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, Table, table
 from riskfit.jobs import Parent
-from riskfit.plots.chart import short
+from riskfit.model.wording import chance, listed
 from riskfit.plots.wording import subgroup_name, value_name
-from riskfit.posterior.prediction_records import Prediction, Predictions
-from riskfit.reports.figures import figure, fixed, spread
-from riskfit.reports.parts import MOST_TABLE_ROWS, Report, Section, Table, table
 from riskfit.reports.questions import priors_alone, result_of
 
 _PREDICTED = {

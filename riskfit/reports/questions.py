@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from riskfit.answers.curves import Curve, Curves
-from riskfit.answers.effects import Effects
-from riskfit.answers.group_records import Groups
-from riskfit.answers.overview import Noted
-from riskfit.checks.records import Checks
-from riskfit.cross_validation.result import Work
-from riskfit.design.wording import listed
+from riskfit.analyses.regression.checks.records import Checks
+from riskfit.analyses.regression.cross_validation.result import Work
+from riskfit.analyses.regression.effects.curves import Curve, Curves
+from riskfit.analyses.regression.effects.effects import Effects
+from riskfit.analyses.regression.groups.records import Groups
+from riskfit.analyses.regression.overview import Noted
+from riskfit.analyses.regression.sensitivity.records import Sensitivity
+from riskfit.charts.chart import short
+from riskfit.charts.figures import fixed, spread
+from riskfit.charts.report import Report, Section, table
 from riskfit.findings import Finding
 from riskfit.jobs import Parent
+from riskfit.model.wording import listed
 from riskfit.plots.catalogue import PRIORS_ALONE
-from riskfit.plots.chart import short
 from riskfit.plots.ribbons import curves_chart
 from riskfit.plots.wording import outcome_name, subgroup_name, value_name
 from riskfit.posterior.loo import Loo
 from riskfit.records import Record
 from riskfit.reports import answers
-from riskfit.reports.figures import fixed, spread
 from riskfit.reports.fits import INTERVALS
 from riskfit.reports.groups import league_section, league_sentence
-from riskfit.reports.parts import Report, Section, table
 from riskfit.reports.regression import loo_sentence
-from riskfit.sensitivity.records import Sensitivity
 
 Answer = TypeVar("Answer", bound=Record)
 

@@ -1,23 +1,23 @@
 """The report of a regression."""
 
-from riskfit.answers import overview
-from riskfit.answers.averages import Average, averages, averages_by
-from riskfit.answers.effects import CAUTION
-from riskfit.design.design import Design
-from riskfit.design.inputs import size_columns
+from riskfit.analyses.regression import overview
+from riskfit.analyses.regression.effects.averages import Average, averages, averages_by
+from riskfit.analyses.regression.effects.effects import CAUTION
+from riskfit.charts.chart import Chart, short
+from riskfit.charts.figures import beside, fixed, spread
+from riskfit.charts.report import Report, Section
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
+from riskfit.model.design import Design
+from riskfit.model.inputs import size_columns
 from riskfit.plots.catalogue import PRIORS_ALONE, plots_of
-from riskfit.plots.chart import Chart, short
 from riskfit.plots.wording import outcome_name, response_name
 from riskfit.posterior.loo import Loo
 from riskfit.posterior.stored import fit_findings, stored_design
 from riskfit.reports import answers
 from riskfit.reports.averages import averages_section, own_figures
-from riskfit.reports.figures import beside, fixed, spread
 from riskfit.reports.fits import INTERVALS, parameters_section, sampling_section
 from riskfit.reports.groups import league_section, league_sentence
-from riskfit.reports.parts import Report, Section
 
 _MOST_GROUPS = 3
 _NOT_REPRODUCED = ("total_is_off", "rate_depends_on_size", "means_are_off")

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from riskfit.answers.overview import Noted
+from riskfit.analyses.regression.overview import Noted
+from riskfit.analyses.study.result import Study
+from riskfit.charts.chart import short
+from riskfit.charts.figures import fixed
+from riskfit.charts.report import Report, Section, table
 from riskfit.jobs import Parent
-from riskfit.plots.chart import short
 from riskfit.posterior.stored import fit_findings
 from riskfit.reports import answers
-from riskfit.reports.figures import fixed
-from riskfit.reports.parts import Report, Section, table
 from riskfit.reports.regression import attempted, regression
-from riskfit.studies.result import Study
 
 
 def study(job: Parent, recommended: Parent | None) -> Report:

@@ -6,7 +6,7 @@ from fastapi import Query, Response
 from pydantic import ConfigDict, Field
 from pydantic_core import to_json
 
-from riskfit.plots.chart import SCHEMA, Chart
+from riskfit.charts.chart import SCHEMA, Chart
 from riskfit.records import Record
 from service.api.backend import Backend
 from service.api.openapi import example

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from riskfit.checks.records import Checks
+from riskfit.analyses.regression.checks.records import Checks
 from riskfit.kinds.checks import KIND
 from service.api.answers import DEFERRED, ask, named
 from service.api.creation import PossibleCreator

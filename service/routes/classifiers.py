@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from riskfit.classifiers.evaluation import Evaluation, Scores, Trials
-from riskfit.classifiers.learning_curve import METRICS, LearningCurve
-from riskfit.classifiers.queries import Queries, QueryOptions
+from riskfit.analyses.classifiers.evaluation import Evaluation, Scores, Trials
+from riskfit.analyses.classifiers.learning_curve import METRICS, LearningCurve
+from riskfit.analyses.classifiers.queries import Queries, QueryOptions
 from riskfit.kinds.queries import KIND as QUERIES
 from service.api.answers import DEFERRED, answer, ask, named
 from service.api.creation import PossibleCreator

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
 
-from riskfit.answers.curves import CurveOptions, Curves
-from riskfit.answers.effects import CAUTION, EffectOptions, Effects
-from riskfit.answers.hypotheses import Hypotheses, HypothesisOptions, hypotheses
+from riskfit.analyses.regression.effects.curves import CurveOptions, Curves
+from riskfit.analyses.regression.effects.effects import CAUTION, EffectOptions, Effects
+from riskfit.analyses.regression.hypotheses import Hypotheses, HypothesisOptions, hypotheses
 from riskfit.kinds.curves import KIND as CURVES
 from riskfit.kinds.effects import KIND as EFFECTS
 from service.api.answers import DEFERRED, answer, ask, named

@@ -6,12 +6,12 @@ import polars as pl
 from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
+from riskfit.analyses.rates.answer import rates
+from riskfit.analyses.rates.records import Rates, RatesQuestion
 from riskfit.plots import series
 from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
-from riskfit.tables.rates.answer import rates
-from riskfit.tables.rates.records import Rates, RatesQuestion
 from riskfit.tables.shaping.derivation import derive
 from riskfit.tables.shaping.steps import Step
 from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from riskfit.families import FAMILIES
-from riskfit.families.family import Family, Support
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Family, Support
 from riskfit.records import Record
 from service.api.openapi import example
 

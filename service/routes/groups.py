@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, cast
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
-from riskfit.answers.group_pages import SORT_KEYS, as_columns, check_page, page_of
-from riskfit.answers.group_records import GroupNames, Groups, RankBy
-from riskfit.answers.groups import group_names
+from riskfit.analyses.regression.groups.league import group_names
+from riskfit.analyses.regression.groups.pages import SORT_KEYS, as_columns, check_page, page_of
+from riskfit.analyses.regression.groups.records import GroupNames, Groups, RankBy
 from riskfit.kinds.groups import KIND as GROUPS
 from riskfit.posterior.questions import MOST_CELLS_AT_ONCE
 from riskfit.posterior.stored import stored_design

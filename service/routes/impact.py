@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from riskfit.before_after.impact import Impact, read_impact
-from riskfit.estimates import Interval
+from riskfit.analyses.before_after.impact import Impact, read_impact
+from riskfit.posterior.estimates import Interval
 from service.api.answers import answer, named
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
+from riskfit.charts.options import PlotOptions
 from riskfit.plots.catalogue import plots_of
-from riskfit.plots.options import PlotOptions
 from riskfit.records import Record
 from service.api.answers import answer, named
 from service.api.charts import CHART, Format, VegaLite, chart_bytes, chart_response

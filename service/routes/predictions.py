@@ -10,12 +10,12 @@ from polars import DataFrame
 from pydantic import Field, create_model, model_validator
 from starlette.concurrency import run_in_threadpool
 
-from riskfit.answers.unobserved import is_collinear, require_observed
+from riskfit.analyses.regression.effects.unobserved import is_collinear, require_observed
+from riskfit.analyses.regression.predictions import predict as regression
+from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
 from riskfit.errors import InputError
 from riskfit.kinds import all_kinds
 from riskfit.kinds.prediction import KIND as PREDICTION
-from riskfit.posterior import predictions as regression
-from riskfit.posterior.prediction_records import PredictionOptions, Predictions
 from riskfit.posterior.questions import Question
 from riskfit.posterior.stored import fit_findings
 from service.api.answers import DEFERRED, answer, ask, json_response, named

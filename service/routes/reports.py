@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
+from riskfit.charts.page import POLICY, Origin, page
 from riskfit.jobs import Parent
 from riskfit.reports.catalogue import report_of
-from riskfit.reports.page import POLICY, Origin, page
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import example
 from service.store import datasets, jobs

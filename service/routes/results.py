@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from riskfit.estimates import DEFAULT_INTERVAL, Interval
 from riskfit.posterior.diagnostics import Diagnostics
+from riskfit.posterior.estimates import DEFAULT_INTERVAL, Interval
 from riskfit.posterior.export import Format, export_draws
 from riskfit.posterior.loo import Loo, LooRow, loo_with_findings
 from riskfit.posterior.summary import Summary, read_summary

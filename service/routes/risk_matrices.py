@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
 
+from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
+from riskfit.analyses.risk_matrix.hazards import RiskMatrixQuestion
+from riskfit.analyses.risk_matrix.placement import RiskMatrix, place_hazards
+from riskfit.analyses.risk_matrix.probability import FittedJob
 from riskfit.errors import InputError
 from riskfit.plots.risk_matrix import risk_matrix
-from riskfit.posterior.prediction_records import PredictionOptions, Predictions
 from riskfit.records import Record
-from riskfit.risk_matrix.hazards import RiskMatrixQuestion
-from riskfit.risk_matrix.placement import RiskMatrix, place_hazards
-from riskfit.risk_matrix.probability import FittedJob
 from service.api.auth import Identity
 from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
 from service.api.dependencies import Caller, load_finished

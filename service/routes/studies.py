@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Response
 
-from riskfit.studies.result import Study
+from riskfit.analyses.study.result import Study
 from service.api.answers import answer, named
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import COMPARISON, JOB_ID, MODEL, SENSITIVITY, example

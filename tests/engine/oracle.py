@@ -14,7 +14,7 @@ from riskfit import toolchain
 from riskfit.engine.build import sampler_program
 from riskfit.engine.bundle import END, KERNELS, LINKS, PRIORS, ZEROS, pack
 from riskfit.engine.channels import channel_numbers
-from riskfit.families import FAMILIES
+from riskfit.model.families import FAMILIES
 
 SOURCE = Path(__file__).with_name("plain.stan")
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from riskfit.design.distributions import DISTRIBUTIONS
 from riskfit.engine import bundle
 from riskfit.engine.build import SOURCE
+from riskfit.model.distributions import DISTRIBUTIONS
 
 
 def found(file, pattern):

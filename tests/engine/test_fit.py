@@ -7,13 +7,13 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulation import predictors, spec_for, with_response
-from riskfit.design.build import build_design
-from riskfit.design.spec import RegressionSpec
 from riskfit.engine import chains
 from riskfit.engine.fit import fit
 from riskfit.engine.program import prepare
-from riskfit.families import FAMILIES
 from riskfit.jobs import Sampler
+from riskfit.model.build import build_design
+from riskfit.model.families import FAMILIES
+from riskfit.model.spec import RegressionSpec
 
 
 def fitted(table, spec, seed=1, **options):

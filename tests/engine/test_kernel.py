@@ -2,15 +2,22 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from riskfit.design.layout import Layout, Parameter, Predictor, Prior
-from riskfit.design.matrices import Matrices, Observations, PredictorColumns
 from riskfit.engine.bundle import pack
 from riskfit.engine.cells import collapse, informative_rows
 from riskfit.engine.kernel import kernel_data
 from riskfit.engine.latent import arrange
-from riskfit.families import FAMILIES
+from riskfit.model.families import FAMILIES
+from riskfit.model.layout import Layout, Parameter, Predictor, Prior
+from riskfit.model.matrices import Matrices, Observations, PredictorColumns
 from tests.engine.oracle import our_density, plain_data, plain_density
-from tests.families.exact import FAMILY_LINKS, RESPONSES, exact_gradient, exact_log_density, points, precise
+from tests.model.families.exact import (
+    FAMILY_LINKS,
+    RESPONSES,
+    exact_gradient,
+    exact_log_density,
+    points,
+    precise,
+)
 
 
 def one_row(name, link, y, n):

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from benchmarks.simulation import predictors, spec_for, with_response
-from riskfit.design.build import build_design
 from riskfit.engine.program import prepare
-from riskfit.families import FAMILIES
+from riskfit.model.build import build_design
+from riskfit.model.families import FAMILIES
 from tests.engine.oracle import our_density, plain_data, plain_density
 
 STEP = 1e-5

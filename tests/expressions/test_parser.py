@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from riskfit.design.distributions import parse_prior
 from riskfit.errors import InputError
 from riskfit.expressions.evaluation import evaluate
 from riskfit.expressions.functions import ARITHMETIC, COMPARISONS, FUNCTIONS
 from riskfit.expressions.parser import MAX_LENGTH, parse
 from riskfit.expressions.summaries import freeze
 from riskfit.expressions.tree import Name, names_in, quoted_name, source
-from riskfit.formula.formula import parse_formula
+from riskfit.model.distributions import parse_prior
+from riskfit.model.formula.formula import parse_formula
 
 PARAMETERS = ["b_x", "b_x:z", "b_type[B]", "b_log(AADT)", "r_maker[De Havilland,Intercept]", "b_k[it's > 1]"]
 PIECES = [

@@ -3,12 +3,12 @@ import pytest
 from scipy import stats
 from scipy.integrate import quad
 
-from riskfit.change_points.model import build_model
-from riskfit.change_points.spec import ChangePointSpec
-from riskfit.design.build import build_design
-from riskfit.design.distributions import log_prior
-from riskfit.design.spec import RegressionSpec
+from riskfit.analyses.change_points.model import build_model
+from riskfit.analyses.change_points.spec import ChangePointSpec
 from riskfit.examples import EXAMPLES
+from riskfit.model.build import build_design
+from riskfit.model.distributions import log_prior
+from riskfit.model.spec import RegressionSpec
 from riskfit.plots.priors import change_point_priors, regression_priors
 
 CRASHES = EXAMPLES["crashes"].table().head(80)

@@ -7,7 +7,7 @@ from riskfit.jobs import Result
 from riskfit.posterior.comparison import compare
 from riskfit.posterior.fingerprint import Fingerprint
 from riskfit.posterior.loo import loo_result
-from tests.posterior.invented import invent, table
+from tests.analyses.regression.invented import invent, table
 
 BASE = np.random.default_rng(0).normal(-2, 1, 200)
 NOISE = np.resize([1.0, -1.0], 200)

@@ -4,10 +4,10 @@ import re
 import polars as pl
 import pytest
 
-from riskfit.classifiers.evaluation import Evaluation
-from riskfit.classifiers.predictions import predict
-from riskfit.posterior.prediction_records import PredictionOptions
-from tests.classifiers.generated import FEATURES, QUICK, codes, crashes, occupants, run
+from riskfit.analyses.classifiers.evaluation import Evaluation
+from riskfit.analyses.classifiers.predictions import predict
+from riskfit.analyses.regression.predictions.records import PredictionOptions
+from tests.analyses.classifiers.generated import FEATURES, QUICK, codes, crashes, occupants, run
 
 TABLE = crashes()
 MODEL = {"kind": "classifier", "target": "fatal", "features": FEATURES, "parameters": QUICK}

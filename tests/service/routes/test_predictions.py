@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from riskfit.posterior.questions import MOST_CELLS_AT_ONCE
-from tests.posterior.invented import table
+from tests.analyses.regression.invented import table
 
 MODEL = {"formula": "y ~ scale(x) + f + n + offset(log(t)) + (1 | g)", "family": "negbinomial"}
 ROW = {"x": 0.5, "f": "b", "g": "7", "t": 1, "n": 5}

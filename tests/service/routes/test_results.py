@@ -7,7 +7,7 @@ import xarray
 from arviz_stats.base import array_stats
 from scipy import stats
 
-from riskfit.families import FAMILIES
+from riskfit.model.families import FAMILIES
 
 ROWS = [
     {"y": y, "n": 20, "ward": "a/1" if team < 3 else "b, c", "team": team}

@@ -5,14 +5,14 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from riskfit.before_after.impact import read_impact
-from riskfit.change_points.changes import read_changes
+from riskfit.analyses.before_after.impact import read_impact
+from riskfit.analyses.change_points.changes import read_changes
+from riskfit.analyses.regression.predictions.records import PredictionOptions
 from riskfit.examples import EXAMPLES
 from riskfit.kinds import all_kinds
 from riskfit.posterior.comparison import compare
 from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.loo import LooRow
-from riskfit.posterior.prediction_records import PredictionOptions
 from riskfit.posterior.summary import read_summary
 from service.store.blobs import Cache
 from service.store.results import StoredResults, insert_result

@@ -1,0 +1,117 @@
+"""A change-point job's predictions for any times, averaged over all the explanations that it weighed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.change_points.changes import StoredChanges
+from riskfit.analyses.change_points.model import predicted
+from riskfit.analyses.change_points.paths import Paths
+from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES
+from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions, described
+from riskfit.analyses.regression.predictions.totals import group_rows, group_sums, labels
+from riskfit.arrays import Floats, Ints
+from riskfit.errors import InputError
+from riskfit.findings import Finding
+from riskfit.jobs import Stored
+from riskfit.model.families import FAMILIES
+from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.stored import fit_findings
+from riskfit.tables.roles import amounts, named_column, positions, refuse_rows, times
+
+_LARGEST_TRIALS = 1e15
+
+
+def _present(table: pl.DataFrame, name: str) -> pl.Series:
+    values = named_column(table, name, "/rows")
+    fix = "Fill it in, or leave such rows out."
+    refuse_rows(values.is_null().to_numpy(), "missing_values", f"'{name}' is missing", fix, "/rows")
+    return values
+
+
+def _row_times(table: pl.DataFrame, name: str, fitted: pl.Series) -> Floats:
+    values = times(_present(table, name), "/rows")
+    if (values.dtype == pl.Date) != (fitted.dtype == pl.Date):
+        detail = f"'{name}' must hold times like {fitted[0]}, as it did in training, but holds {values[0]}."
+        raise InputError("wrong_type", detail, "/rows")
+    return positions(values)
+
+
+def _row_sizes(table: pl.DataFrame, spec: ChangePointSpec, options: PredictionOptions) -> Floats:
+    """Trials or exposure, or ones where they would cancel."""
+    name = spec.trials or spec.exposure
+    if name is None and options.type == "rate":
+        detail = 'This model has no exposure to give a rate per unit of. Ask for the type "mean".'
+        raise InputError("no_rate", detail, "/type")
+    cancels = options.type == "rate" and options.aggregate != "sum"
+    if name is None or cancels or (options.type == "linear" and spec.trials):
+        return np.ones(table.height)
+    sizes = amounts(_present(table, name), "/rows", whole=spec.trials is not None)
+    if spec.trials:
+        fault = f"'{name}' is above {_LARGEST_TRIALS:.0e}"
+        refuse_rows(sizes > _LARGEST_TRIALS, "invalid_value", fault, "Correct it.", "/rows")
+    return sizes
+
+
+def _extrapolation(name: str, when: Floats, fitted: pl.Series) -> list[Finding]:
+    first, last = positions(fitted)[[0, -1]]
+    outside = np.flatnonzero((when < first) | (when > last))
+    if not outside.size:
+        return []
+    detail = (
+        f"'{name}' is outside its training range, {fitted[0]} to {fitted[-1]}, in {outside.size:,} of "
+        f"{when.size:,} rows. The first is row {outside[0] + 1}."
+    )
+    advice = "There the nearest rate or trend carries on. The intervals do not allow for a further change."
+    return [Finding(code="extrapolation", severity="warning", detail=detail, advice=advice)]
+
+
+def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, seed: int) -> Predictions:
+    spec = ChangePointSpec.model_validate(stored.document("spec"))
+    fitted = pl.Series(StoredChanges.model_validate(stored.document("changes")).times)
+    when, sizes = _row_times(table, spec.time, fitted), _row_sizes(table, spec, options)
+    for field in ("keep", "by"):
+        for name in getattr(options, field):
+            named_column(table, name, f"/{field}")
+    grouping = group_rows(table, options.by) if options.aggregate else None
+    if (len(grouping.keys) if grouping else table.height) > MOST_ESTIMATES:
+        detail = f"The limit is {MOST_ESTIMATES:,} estimates. Ask for fewer rows at a time, or for totals."
+        raise InputError("answer_too_large", detail)
+    paths, family = Paths.from_frame(stored.frame("paths")), FAMILIES[str(spec.family)]
+    first, last = positions(fitted)[[0, -1]]
+
+    @np.errstate(all="ignore")
+    def draws_of(rows: Ints) -> Floats:
+        eta = paths.eta(when[rows], (first, last))
+        distribution = predicted(family, eta, sizes[rows, None], paths.log_dispersion[:, 0])
+        if options.type == "outcome":
+            rng = np.random.default_rng([seed if options.seed is None else options.seed, rows[0]])
+            return family.sample(rng, distribution)[None]
+        return (distribution.eta if options.type == "linear" else family.mean(distribution))[None]
+
+    def pieces(rows: Ints, factors: Floats) -> Iterator[Floats]:
+        parts = [rows[chunk] for chunk in chunks(len(rows), len(paths.levels))]
+        return map_pieces(lambda part: draws_of(part) * factors[part, None], parts)
+
+    if grouping:
+        group, counts = grouping.group, np.bincount(grouping.group)
+        pooled = np.bincount(group, sizes) if options.type == "rate" else np.ones(len(counts))
+        with np.errstate(divide="ignore"):
+            factors = 1 / (counts if options.aggregate == "mean" else pooled)[group]
+        order = np.argsort(group, kind="stable")
+        found = group_sums(pieces(order, factors), group[order])
+        extras = [
+            {"by": key or None, "rows": rows}
+            for key, rows in zip(grouping.keys, counts.tolist(), strict=True)
+        ]
+    else:
+        found = pieces(np.arange(table.height), np.ones(table.height))
+        extras = [{"keep": values or None} for values in labels(table, options.keep)]
+    plain = (prediction for piece in found for prediction in described(piece, options))
+    return Predictions(
+        type=options.type,
+        data=[prediction.model_copy(update=extra) for prediction, extra in zip(plain, extras, strict=True)],
+        findings=[*fit_findings(stored), *_extrapolation(spec.time, when, fitted)],
+    )

@@ -1,0 +1,189 @@
+"""How often each human factor is cited, how deadly those events are, and its importance to a classifier."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from riskfit.analyses.classifiers.classifier import load_classifier
+from riskfit.analyses.classifiers.columns import as_labels, first_row, label_of, levels_of
+from riskfit.analyses.classifiers.hfacs.taxonomy import columns_by_node, node_paths, taxonomy
+from riskfit.analyses.classifiers.importance import Importance, joint_importances
+from riskfit.analyses.proportions.posterior import beta_estimate
+from riskfit.arrays import Bools
+from riskfit.errors import InputError, suggestion
+from riskfit.findings import Finding
+from riskfit.jobs import Stored
+from riskfit.posterior.estimates import Estimate, Interval
+from riskfit.records import Record
+from riskfit.tables.roles import named_column
+
+_YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n")
+
+Label = str | bool | int | float
+Names = Annotated[list[str], Field(min_length=1, max_length=20)]
+
+
+class HfacsQuestion(Interval):
+    mapping: dict[str, str | Names] = Field(
+        min_length=1, max_length=1000, description="From a column of flags to the ID or name of its category."
+    )
+    outcome: str = Field(description="The column that says whether anyone died.")
+    event: Label | Annotated[list[Label], Field(min_length=1, max_length=100)] | None = Field(
+        None, description="The values of `outcome` that count as fatal. Not needed where it is a flag."
+    )
+
+
+class Factor(Record):
+    id: str
+    name: str
+    framework: str
+    level: str
+    columns: list[str]
+    rows: int = Field(description="Rows that cite any of its columns.")
+    frequency: float = Field(description="Their share of all rows.")
+    fatal_rows: int
+    fatal_share: Estimate | None = Field(description="Among the rows that cite it; null if none does.")
+    fatal_share_without: Estimate | None
+    importance: Importance | None = Field(
+        None, description="Null without a classifier that uses its columns."
+    )
+
+
+class HfacsReport(Record):
+    rows: int
+    outcome: str
+    event: list[str]
+    fatal_share: Estimate | None
+    levels: list[Factor]
+    groups: list[Factor]
+    categories: list[Factor]
+    findings: list[Finding]
+
+
+def as_flags(column: pl.Series) -> pl.Series:
+    """Reads a column as booleans, with null for a value that is missing or is neither yes nor no."""
+    meanings = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+    return (
+        as_labels(column).str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Boolean)
+    )
+
+
+def cited(column: pl.Series) -> Bools:
+    """Says which rows cite a factor. An empty cell does not cite it."""
+    flags = as_flags(column)
+    if (unreadable := flags.is_null() & column.is_not_null()).any():
+        row = first_row(unreadable)
+        raise InputError(
+            "not_a_flag",
+            f"Column '{column.name}' must say if a factor was present (1 or 0, true or false, yes or no), "
+            f"but row {row} has '{str(column[row - 1])[:80]}'. Derive a flag from it first.",
+            "/mapping",
+        )
+    return flags.fill_null(False).to_numpy()
+
+
+def _events(outcome: pl.Series, given: Label | list[Label] | None) -> list[str]:
+    levels = levels_of(outcome)
+    if given is None:
+        flags = as_flags(pl.Series(levels, dtype=pl.String))
+        if flags.has_nulls() or not levels:
+            detail = (
+                f"Set `event` to the values of '{outcome.name}' that count as fatal.{suggestion('', levels)}"
+            )
+            raise InputError("event_required", detail, "/event")
+        return [level for level, flag in zip(levels, flags, strict=True) if flag]
+    events = [label_of(event) for event in (given if isinstance(given, list) else [given])]
+    for event in events:
+        if event not in levels:
+            detail = f"'{outcome.name}' never has the value '{event}'.{suggestion(event, levels)}"
+            raise InputError("unknown_level", detail, "/event")
+    return events
+
+
+def _share(fatal: Bools, asked: Interval) -> Estimate | None:
+    """The Beta posterior under the Jeffreys prior."""
+    return beta_estimate(fatal.sum() + 0.5, (~fatal).sum() + 0.5, asked) if len(fatal) else None
+
+
+def _findings(outcome: pl.Series, factors: list[pl.Series]) -> Iterator[Finding]:
+    yield Finding(
+        code="association_only",
+        severity="info",
+        detail="Factors occur together, and fatal events are often investigated more deeply, which finds "
+        "more factors in them.",
+        advice="Read a high fatal share as an association and not as the factor's effect.",
+    )
+    if outcome.has_nulls():
+        yield Finding(
+            code="missing_outcomes",
+            severity="warning",
+            detail=f"'{outcome.name}' is empty in {outcome.null_count():,} rows.",
+            advice="They count towards frequencies, and are left out of fatal shares.",
+        )
+    if gapped := [column.name for column in factors if column.has_nulls()]:
+        yield Finding(
+            code="missing_flags",
+            severity="warning",
+            detail=f"Cells are empty in {len(gapped)} of the mapped columns, such as '{gapped[0]}'. They "
+            "count as not citing the factor.",
+            advice="If empty means not investigated, filter those rows out first.",
+        )
+
+
+def hfacs_report(
+    table: pl.DataFrame, question: HfacsQuestion, stored: Stored | None = None, seed: int = 0
+) -> HfacsReport:
+    """Reports on each mapped factor, with its importance if `stored` is a classifier trained on `table`."""
+    classifier = load_classifier(stored) if stored else None
+    outcome = named_column(table, question.outcome, "/outcome")
+    events = _events(outcome, question.event)
+    known = outcome.is_not_null().to_numpy()
+    fatal = as_labels(outcome).is_in(events).fill_null(False).to_numpy()
+    if fatal[known].all() and not known.all():
+        detail = (
+            f"'{outcome.name}' is empty in {outcome.null_count():,} rows and fatal in all the others, so "
+            "every fatal share would be 100%. If empty means that nobody died, fill in 0 or 'no'."
+        )
+        raise InputError("missing_values", detail, "/outcome")
+    columns = columns_by_node(question.mapping)
+    mapped = [named_column(table, column, "/mapping") for column in question.mapping]
+    flags = {column.name: cited(column) for column in mapped}
+    importances = {}
+    if stored and classifier:
+        held_out = stored.frame("held_out")
+        # A classifier that was stored without its clusters has one for each row.
+        clusters = held_out.get_column("cluster", default=held_out["row"]).to_numpy()
+        importances = joint_importances(classifier, table[held_out["row"]], clusters, columns, seed)
+    factors: dict[str, list[Factor]] = {"level": [], "group": [], "category": []}
+    for path in node_paths(taxonomy().data):
+        if (node := path[-1]).id not in columns:
+            continue
+        present = np.any([flags[column] for column in columns[node.id]], axis=0)
+        factors[node.rank].append(
+            Factor(
+                id=node.id,
+                name=node.name,
+                framework=path[0].id,
+                level=path[1].id,
+                columns=columns[node.id],
+                rows=present.sum(),
+                frequency=present.mean(),
+                fatal_rows=fatal[present].sum(),
+                fatal_share=_share(fatal[present & known], question),
+                fatal_share_without=_share(fatal[~present & known], question),
+                importance=importances.get(node.id),
+            )
+        )
+    return HfacsReport(
+        rows=table.height,
+        outcome=question.outcome,
+        event=events,
+        fatal_share=_share(fatal[known], question),
+        levels=factors["level"],
+        groups=factors["group"],
+        categories=factors["category"],
+        findings=[*(classifier.recipe.findings if classifier else []), *_findings(outcome, mapped)],
+    )

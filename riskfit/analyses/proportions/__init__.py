@@ -1,0 +1,1 @@
+"""One proportion, or the contrast between two."""

@@ -1,0 +1,155 @@
+"""Rates by group, with a trend and the change on the period before where a key is a time."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.rates.inputs import Inputs, inputs
+from riskfit.analyses.rates.intervals import Counts, Dispersion, dispersion, limits
+from riskfit.analyses.rates.records import Band, Change, Rate, Rates, RatesQuestion
+from riskfit.analyses.rates.trend import FEWEST_PERIODS, trend
+from riskfit.arrays import Floats, Ints
+from riskfit.errors import InputError
+from riskfit.tables.periods import calendar_of
+from riskfit.tables.wording import counted
+
+MOST_GROUPS = 50_000
+MOST_TRENDS = 1_000
+
+
+def _change(before: Rate, after: Rate) -> Change:
+    """The ratio's interval is recovered from those of the two rates (MOVER-R, Donner and Zou 2012)."""
+
+    def lower_limit(top: float, top_low: float, bottom: float, bottom_high: float) -> float:
+        product, near = top * bottom, top_low * (2 * top - top_low)
+        far = bottom_high * (2 * bottom - bottom_high)
+        return near / (product + math.sqrt(max(product**2 - near * far, 0))) if near > 0 else 0
+
+    unit = max(before.upper, after.upper)
+    old, new = ([figure / unit for figure in (each.rate, each.lower, each.upper)] for each in (before, after))
+    inverse_upper = lower_limit(old[0], old[1], new[0], new[2])
+    ratio = after.rate / before.rate if before.rate else None
+    return Change(
+        difference=after.rate - before.rate,
+        percent=None if ratio is None else 100 * (ratio - 1),
+        ratio=ratio,
+        lower=lower_limit(new[0], new[1], old[0], old[2]),
+        upper=1 / inverse_upper if inverse_upper else None,
+    )
+
+
+def _runs(rows: pl.DataFrame, keys: list[str]) -> Ints:
+    """Each sorted row's group, from 0."""
+    if not keys:
+        return np.zeros(rows.height, np.int64)
+    return rows.select(pl.struct(keys).rle_id()).to_series().to_numpy().astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """One of each for each group, in the order of the keys."""
+
+    keys: pl.DataFrame
+    rows: Ints
+    events: Floats
+    size: Floats
+    row_rates: Floats
+    within: Dispersion | None
+
+
+def _totals(given: Inputs, counts_rows: bool) -> Totals:
+    keys = given.rows.columns[:-2]
+    rows = given.rows.sort(keys) if keys else given.rows
+    groups = _runs(rows, keys)
+    if groups[-1] >= MOST_GROUPS:
+        detail = f"by makes {groups[-1] + 1:,} groups, and the limit is {MOST_GROUPS:,}. Use coarser keys."
+        raise InputError("too_many_groups", detail, "/by")
+    counts = Counts(rows["events"].to_numpy(), rows["size"].to_numpy(), groups, given.binomial)
+    _, firsts, members = np.unique(groups, return_index=True, return_counts=True)
+    events = counts.total(counts.events)
+    if counts_rows:
+        return Totals(rows[firsts], members, events, np.ones(len(events)), events, None)
+    row_rates = counts.total(counts.events / counts.denominators) / members
+    return Totals(
+        rows[firsts], members, events, counts.total(counts.denominators), row_rates, dispersion(counts)
+    )
+
+
+@dataclass(frozen=True)
+class Course:
+    """What time adds. Without a time it is empty, and the dispersion is that of chance alone."""
+
+    about_trend: Dispersion
+    bands: dict[int, Band] = field(default_factory=dict)  # by group
+    successors: frozenset[int] = frozenset()  # the groups that are one period after the group before
+    notes: list[str] = field(default_factory=list)
+
+
+def _course(totals: Totals, given: Inputs, question: RatesQuestion) -> Course:
+    count = len(totals.events)
+    spread = Dispersion(np.ones(count), np.full(count, np.inf), np.ones(count))
+    if given.time is None:
+        return Course(spread)
+    *keys, time = totals.keys.columns[:-2]
+    calendar = calendar_of(given.time, totals.keys[time], question.every)
+    times, continues = calendar.numbers(totals.keys[time]), np.diff(_runs(totals.keys, keys)) == 0
+    successors = frozenset((np.flatnonzero(continues & (np.diff(times) == calendar.step)) + 1).tolist())
+    bands, notes = {}, []
+    if gaps := int((np.diff(times)[continues] // calendar.step - 1).sum()):
+        notes.append(
+            f"{counted(gaps, 'period')} had no rows, and so no rate and no part in the trend. "
+            "If there were truly no events then, add the zeros with derive (aggregate, then complete)."
+        )
+    series = np.split(np.arange(count), np.flatnonzero(~continues) + 1)
+    if len(series) > MOST_TRENDS:
+        return Course(
+            spread, {}, successors, [*notes, f"No trends are fitted for over {MOST_TRENDS:,} groups."]
+        )
+    for groups in series:
+        weight = 1 / (totals.within or spread).typical[groups]
+        if not given.binomial:  # a weight that fell with a period's own count would drag the trend down
+            weight[:] = weight.mean()
+        events, size = totals.events[groups] * weight, totals.size[groups] * weight
+        if found := trend(times[groups].astype(float), events, size, given.binomial, question.level):
+            spread.effect[groups], spread.degrees[groups] = found.dispersion, found.degrees
+            figures = question.scale * np.column_stack([found.rate, found.lower, found.upper])
+            for group, (rate, lower, upper) in zip(groups.tolist(), figures.tolist(), strict=True):
+                bands[group] = Band(rate=rate, lower=lower, upper=upper)
+    if len(bands) < count:
+        notes.append(
+            f"The trend is null where there are under {FEWEST_PERIODS} periods, or events in under 2."
+        )
+    return Course(spread, bands, successors, notes)
+
+
+def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
+    given = inputs(table, question)
+    totals = _totals(given, counts_rows=question.events is None)
+    course = _course(totals, given, question)
+    spread, notes = totals.within or course.about_trend, given.notes + course.notes
+    if totals.within is None and len(course.bands) < len(totals.events):
+        notes.append(
+            "With no scatter between rows or about a trend to judge overdispersion by, intervals allow for "
+            f"{'binomial' if given.binomial else 'Poisson'} chance alone, and may be too narrow."
+        )
+    lower, upper = limits(totals.events, totals.size, spread, given.binomial, question.level)
+    data: list[Rate] = []
+    for at, key in enumerate(totals.keys.iter_rows()):
+        rate = Rate(
+            group=dict(zip(given.names, key, strict=False)),
+            rows=int(totals.rows[at]),
+            events=int(totals.events[at]),
+            denominator=totals.size[at],
+            rate=question.scale * (totals.events[at] / totals.size[at]),
+            lower=question.scale * lower[at],
+            upper=question.scale * upper[at],
+            mean_row_rate=question.scale * totals.row_rates[at],
+            dispersion=spread.effect[at],
+            trend=course.bands.get(at),
+        )
+        data.append(
+            rate.model_copy(update={"change": _change(data[-1], rate)}) if at in course.successors else rate
+        )
+    return Rates(data=data, time=given.time, scale=question.scale, level=question.level, notes=notes)

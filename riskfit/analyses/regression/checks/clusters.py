@@ -1,0 +1,131 @@
+"""Rows that belong together, where the model takes them to be independent."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc
+
+from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks.predictors import Predictor
+from riskfit.analyses.regression.checks.remedies import Model, finding
+from riskfit.analyses.regression.checks.sample import Sample
+from riskfit.analyses.regression.checks.scores import Fitted
+from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
+from riskfit.arrays import Floats, Ints
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import names_in
+from riskfit.findings import Finding
+from riskfit.model.families import FAMILIES
+from riskfit.model.limits import MAX_EFFECTS
+from riskfit.model.wording import listed
+
+_MOST_COLUMNS = 50
+_FEWEST_LEVELS, _MANY_LEVELS = 6, 20
+# A column may be a consequence of the outcome, and so no group at all. It counts only where it decides this
+# share of a predictor's variance: nearly all of it, unless it is text with many levels, as sites are.
+_DECIDED, _PARTLY_DECIDED = 0.99, 0.3
+# The true variance of a coefficient over the one that the model gives.
+_LEAST_DESIGN_EFFECT = 1.7
+# With fewer rows in a level, its own fitted effect makes their errors alike in size.
+_FEWEST_ROWS = 8
+_LEAST_SD = 0.3
+
+
+def _between(levels: Ints, scores: Floats, information: Floats) -> tuple[float, float]:
+    """The chance that scores would agree so well within levels, and the variance between levels implied."""
+
+    def over_pairs(values: Floats) -> Floats:
+        return (np.bincount(levels, values) ** 2 - np.bincount(levels, values**2)).astype(float)
+
+    agreement, variance = over_pairs(scores).sum(), 2 * over_pairs(scores**2)
+    if not (agreement > 0 and variance.sum() > 0):
+        return 1.0, 0.0
+    # A sum of squares, taken as a chi-squared variable with the same skewness.
+    degrees = variance.sum() ** 3 / (variance**1.5).sum() ** 2
+    chance = chdtrc(degrees, degrees + agreement * np.sqrt(2 * degrees / variance.sum()))
+    return float(chance), float(agreement / over_pairs(information).sum())
+
+
+def _unread_columns(model: Model, sample: Sample) -> Iterator[tuple[pl.Series, Ints]]:
+    design, response = model.design, model.design.response
+    read = {each.name for each in design.inputs} | set(response.columns)
+    read |= set(names_in(parse(response.weights))) if response.weights else set()
+    columns = [
+        each
+        for each in model.table
+        if each.name not in read and (each.dtype == pl.String or each.dtype.is_integer())
+    ]
+    for column in columns[:_MOST_COLUMNS]:
+        if not column.has_nulls() and _FEWEST_LEVELS <= column.n_unique() <= min(
+            MAX_EFFECTS, len(column) / 1.5
+        ):
+            yield column, column.alias("").gather(sample.rows).rank("dense").to_numpy().astype(np.int64) - 1
+
+
+def _missing_group(
+    model: Model, sample: Sample, predictors: Sequence[Predictor], fitted: Fitted
+) -> Iterator[Finding]:
+    scores, information = fitted.scores.observed["mu"], fitted.scores.information["mu", "mu"]
+    columns, found = list(_unread_columns(model, sample)), []
+    for column, levels in columns:
+        chance, variance = _between(levels, scores, information)
+        if chance * len(columns) > FALSE_ALARMS:
+            continue
+        sizes = np.bincount(levels)
+        least = _PARTLY_DECIDED if column.dtype == pl.String and len(sizes) >= _MANY_LEVELS else _DECIDED
+        for each in predictors:
+            between = sum((np.bincount(levels, x) ** 2 / sizes).sum() for x in each.line.T)
+            # A predictor with a level of its own for each of the column's is that column by another name.
+            if each.key and between >= least * (each.line**2).sum() and len(each.levels) < len(sizes):
+                for x in each.line.T:
+                    x = x - information @ x / information.sum()
+                    shared = (np.bincount(levels, information * x) ** 2).sum() - (
+                        (information * x) ** 2
+                    ).sum()
+                    own = fitted.scores.dispersion("mu") * information @ x**2
+                    found.append((1 + variance * shared / own, column.name, each.label))
+    if found and (worst := max(found))[0] >= _LEAST_DESIGN_EFFECT:
+        effect, name, label = worst
+        detail = (
+            f"Rows with the same {listed([name])} are alike, but the model counts each as fresh evidence. "
+            f"The interval for {listed([label])} should be about {np.sqrt(effect):.1f} times as wide."
+        )
+        yield finding("group_differences", detail, remedies.grouped(model, name))
+
+
+def _uneven_groups(model: Model, sample: Sample, fitted: Fitted) -> Iterator[Finding]:
+    design = model.design
+    extras = [each for each in FAMILIES[design.layout.family].extras if each.takes_formula]
+    groups = list(zip(design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True))
+    for extra in extras:
+        taken = {
+            each.name
+            for recipe in design.recipes
+            if recipe.parameter == extra.name
+            for each in recipe.groupings
+        }
+        scores, information = (
+            fitted.scores.observed[extra.name],
+            fitted.scores.information[extra.name, extra.name],
+        )
+        for grouping, group in groups:
+            if grouping.name in taken or len(sample) < _FEWEST_ROWS * len(grouping.levels):
+                continue
+            chance, variance = _between(group.level, scores, information)
+            if chance * len(groups) * len(extras) <= FALSE_ALARMS and variance >= _LEAST_SD**2:
+                code, what = (
+                    ("uneven_zeros", "How often the outcome is at its limit")
+                    if extra.role == "mixing"
+                    else ("unequal_spread", "How widely the outcomes scatter")
+                )
+                detail = f"{what} differs by {listed([grouping.name])}, which the model does not allow."
+                term = f"(1 | {remedies.group_text(grouping)})"
+                yield finding(code, detail, remedies.in_parameters(model, {extra.name: [term]}))
+                break
+
+
+def cluster_findings(
+    model: Model, sample: Sample, predictors: Sequence[Predictor], fitted: Fitted
+) -> list[Finding]:
+    return [*_missing_group(model, sample, predictors, fitted), *_uneven_groups(model, sample, fitted)]

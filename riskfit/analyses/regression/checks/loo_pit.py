@@ -1,0 +1,56 @@
+"""The probability integral transform of each outcome under the fit that leaves it out."""
+
+import numpy as np
+from scipy.special import smirnov, smirnovi
+
+from riskfit.analyses.regression.checks.records import LooPit, PitPoint
+from riskfit.analyses.regression.checks.sample import Sample, thinned
+from riskfit.analyses.regression.distributions import likelihood
+from riskfit.arrays import Floats
+from riskfit.model.layout import Layout
+from riskfit.posterior.chunks import map_pieces
+from riskfit.posterior.loo import RELIABLE_HIGH_K_SHARE
+from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
+from riskfit.posterior.stored import DrawReader
+
+_GRID = np.arange(1, 20) / 20
+
+
+def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> Floats:
+    """Each observation's PIT, then its Pareto k. A count takes a random place within its own probability."""
+    pointwise = likelihood(layout, sample, np.arange(len(sample)), thinned(read, draws), draws)
+    fitted = pointwise.fitted
+
+    @np.errstate(all="ignore")
+    def of_chunk(rows: slice) -> Floats:
+        rng, y, predicted = (
+            np.random.default_rng([seed, rows.start]),
+            sample.response[rows, None],
+            fitted.at(rows),
+        )
+        log_weights, k = smoothed_log_weights(-pointwise.at(rows, predicted))
+        outcomes = fitted.family.sample(rng, predicted)
+        below = (outcomes < y) + rng.random(y.shape) * (outcomes == y)
+        return np.stack([(np.exp(log_weights) * below).sum(axis=1), k])
+
+    return np.concatenate(list(map_pieces(of_chunk, fitted.chunks())), axis=1)
+
+
+def loo_pit(values: Floats, k: Floats) -> LooPit:
+    """Kolmogorov's test, taking twice the exact one-sided tail."""
+    count, high_k = len(values), int(((k > HIGH_K) | np.isnan(values)).sum())
+    ordered = np.sort(np.nan_to_num(values, nan=0.5))
+    gaps = np.arange(1, count + 1) / count - ordered
+    distance, margin = float(max(gaps.max(), 1 / count - gaps.min())), float(smirnovi(count, 0.025))
+    shares = np.searchsorted(ordered, _GRID, side="right") / count
+    return LooPit(
+        observations=count,
+        distance=distance,
+        p=min(1, 2 * smirnov(count, min(distance, 1))),
+        high_k=high_k,
+        reliable=high_k <= RELIABLE_HIGH_K_SHARE * count,
+        ecdf=[
+            PitPoint(value=value, observed=share, lower=max(value - margin, 0), upper=min(value + margin, 1))
+            for value, share in zip(_GRID, shares, strict=True)
+        ],
+    )

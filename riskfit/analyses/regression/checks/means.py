@@ -1,0 +1,90 @@
+"""Whether a fit gives back the data's own average, overall and by each predictor.
+
+A Poisson or a binomial always does so for its own terms. A family with more parameters fits the whole
+distribution, and where that is not quite right, the mean can come out wrong while every other check passes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks.predictors import Predictor
+from riskfit.analyses.regression.checks.remedies import Model, finding
+from riskfit.analyses.regression.checks.scores import ERROR, Fitted
+from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
+from riskfit.arrays import Floats, Ints
+from riskfit.findings import Finding
+from riskfit.model.families import FAMILIES
+from riskfit.model.wording import listed
+
+_SUSPICION = 0.05
+# The smallest gaps that matter, as shares of the data's figure: for a finding, and for a study to try on.
+_LEAST_GAP, _LEAST_SUSPECTED_GAP = 0.05, 0.03
+# Outcomes that go below zero are measured against this many of their SDs.
+_SDS = 2
+
+
+@dataclass(frozen=True)
+class _Gap:
+    chance: float
+    share: float  # by which the model is above the data, where it is most clearly off
+    predictor: Predictor | None
+
+
+def _gap(fitted: Fitted, bins: Ints, predictor: Predictor | None, tries: int) -> _Gap:
+    scores = fitted.scores
+    test = fitted.test((ERROR,), (bins[:, None] == np.arange(bins.max() + 1)).astype(float))
+    errors, variances, totals, counts = (
+        np.bincount(bins, each)
+        for each in (scores.observed[ERROR], scores.information[ERROR, ERROR], scores.outcome, None)
+    )
+    if scores.outcome.min() < 0:
+        totals = counts * _SDS * scores.outcome.std()
+    worst = np.argmax(errors**2 / np.where(variances > 0, variances, np.inf))
+    return _Gap(test.p * tries, -errors[worst] / max(totals[worst], abs(errors[worst]), 1e-300), predictor)
+
+
+def _finding(model: Model, gap: _Gap, predictors: Sequence[Predictor]) -> Finding:
+    by = f"{abs(gap.share):.0%} {'above' if gap.share > 0 else 'below'} the data's"
+    if gap.predictor:
+        code, suspects = "means_are_off", [gap.predictor]
+        detail = (
+            f"For some values of {listed([gap.predictor.label])}, the model's average is {by}, so its "
+            "effects and predictions there are off."
+        )
+    else:
+        code, suspects = "total_is_off", [each for each in predictors if each.is_size]
+        detail = f"The model's total over these rows is {by}, so its overall rates and predictions are off."
+    freed = [(each, each.may_be_codes and len(each.distinct) <= 5) for each in suspects]
+    remedy = remedies.curved(model, freed, everywhere=True) or remedies.by_the_mean(model)
+    if remedy:
+        return finding(code, detail, remedy)
+    advice = (
+        "Read its effects as those on a typical row. For the data's own figures, use the dataset's `/rates`."
+    )
+    return Finding(code=code, severity="warning", detail=detail, advice=advice)
+
+
+def mean_findings(
+    model: Model, predictors: Sequence[Predictor], sizes: Floats, fitted: Fitted
+) -> tuple[list[Finding], list[Finding]]:
+    """At most one finding, or else at most one suspicion."""
+    gaps = [_gap(fitted, np.zeros(len(sizes), dtype=np.int64), None, 2)]
+    gaps += [_gap(fitted, each.bins(sizes), each, 2 * len(predictors)) for each in predictors]
+    # Without further parameters, only a bend can put the means off, and that has its own check.
+    tiers = [
+        (FALSE_ALARMS, _LEAST_GAP),
+        *[(_SUSPICION, _LEAST_SUSPECTED_GAP)] * bool(FAMILIES[model.design.layout.family].extras),
+    ]
+    findings: tuple[list[Finding], list[Finding]] = [], []
+    for tier, (chance, least) in enumerate(tiers):
+        if found := [each for each in gaps if each.chance <= chance and abs(each.share) >= least]:
+            findings[tier].append(
+                _finding(
+                    model, min(found, key=lambda each: (each.predictor is not None, each.chance)), predictors
+                )
+            )
+            break
+    return findings

@@ -1,0 +1,119 @@
+"""The checks that run with every fit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riskfit.analyses.regression.checks.clusters import cluster_findings
+from riskfit.analyses.regression.checks.means import mean_findings
+from riskfit.analyses.regression.checks.missing_codes import MissingCodes, missing_codes
+from riskfit.analyses.regression.checks.predictors import predictors, row_sizes
+from riskfit.analyses.regression.checks.remedies import Model, Remedy, finding, heavy_tailed
+from riskfit.analyses.regression.checks.replication import compare
+from riskfit.analyses.regression.checks.sample import sample_of
+from riskfit.analyses.regression.checks.scores import fitted_columns
+from riskfit.analyses.regression.checks.shapes import TAIL, pit_findings, shape_findings
+from riskfit.analyses.regression.checks.statistics import plain_statistics
+from riskfit.analyses.regression.checks.structure import structure_findings
+from riskfit.analyses.regression.groups.outliers import far_levels
+from riskfit.analyses.regression.predictions.quantities import ordered_levels
+from riskfit.draws import Draws
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import names_in
+from riskfit.expressions.values import label
+from riskfit.findings import Finding
+from riskfit.model.formula.editing import only_where
+from riskfit.model.spec import Label
+from riskfit.model.wording import listed
+
+_MOST_SIMULATED, _MOST_SCORED = 15_000, 50_000  # observations
+_MOST_PRODUCTS = 3_000_000
+_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 12, 100, 200_000
+_PRIOR_OBSERVATIONS, _PRIOR_DRAWS = 2000, 1000
+# Any of these can put the means off, and has a better cure.
+_OF_THE_MEAN = {
+    "nonlinearity",
+    "rate_depends_on_size",
+    "interaction",
+    "non_proportional_odds",
+    "uneven_zeros",
+}
+
+
+def _missing_code_findings(model: Model) -> Iterator[Finding]:
+    design = model.design
+    # A code that the formula deals with, as a category or by naming it, does no harm.
+    numbers = [each.expression for each in design.variables.values() if not each.levels]
+    handled = ("ifelse(", "if_else(", "==", "!=", " in ")
+    texts = [
+        text for text in (*numbers, design.response.expression) if not any(mark in text for mark in handled)
+    ]
+    columns = [name for text in texts for name in names_in(parse(text)) if name in model.table]
+    if not (found := list(missing_codes(model.table, columns, model.observations.rows))):
+        return
+    changes = {"formula": only_where(design.spec.formula, " and ".join(each.condition for each in found))}
+    remedy = Remedy("leaves those rows out", model.changed(**changes, levels=_levels_without(model, found)))
+    note = "If the values are real, the fit stands, though those rows sway it greatly."
+    yield finding("missing_code", " ".join(each.detail for each in found), remedy, note)
+
+
+def _levels_without(model: Model, found: list[MissingCodes]) -> list[Label] | None:
+    """An ordered response's levels, less its own codes."""
+    codes = {
+        label(code) for each in found if each.column in model.design.response.columns for code in each.codes
+    }
+    levels = model.design.spec.levels
+    return levels and [level for level in levels if label(level) not in codes]
+
+
+def _outlier_findings(model: Model, draws: Draws) -> Iterator[Finding]:
+    groupings = {each.name: each for recipe in model.design.recipes for each in recipe.groupings}
+    for group, levels in far_levels(model.design, model.observations, draws).items():
+        detail = (
+            f"Among the levels of {listed([group])}, {listed(levels)} lie{'s' if len(levels) == 1 else ''} "
+            "far from the rest. Normal effects pull such a level in, and understate how much it differs."
+        )
+        if remedy := heavy_tailed(model, groupings[group]):
+            yield finding("outlying_group", detail, remedy)
+
+
+def misfit_findings(model: Model, draws: Draws, seed: int) -> tuple[list[Finding], list[Finding]]:
+    """The findings, and then the suspicions: faults on weaker evidence, which only a study acts on."""
+    # A false value would be blamed on a bend, an outlier or anything else.
+    if coded := list(_missing_code_findings(model)):
+        return coded, []
+    design = model.design
+    # The scores' products take room for each pair of linear predictors.
+    most = min(_MOST_SCORED, _MOST_PRODUCTS // len(design.recipes) ** 2)
+    sample = sample_of(model.observations, most, seed)
+    count = min(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), draws.count)
+    fitted = fitted_columns(design.layout, sample, draws.of, count, seed)
+    columns = predictors(design, model.table, sample)
+    findings, suspicions = structure_findings(model, sample, columns, fitted)
+    codes = {each.code for each in findings}
+    findings += [each for each in cluster_findings(model, sample, columns, fitted) if each.code not in codes]
+    if not codes & _OF_THE_MEAN:
+        certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
+        findings, suspicions = findings + certain, suspicions + suspected
+    few = sample if len(sample) <= _MOST_SIMULATED else sample_of(model.observations, _MOST_SIMULATED, seed)
+    findings += shape_findings(model, few, draws, seed, bool(findings))
+    # Any other fault can make a level look far out.
+    findings = findings or list(_outlier_findings(model, draws))
+    return findings or list(pit_findings(model, draws, seed)), suspicions
+
+
+def prior_findings(model: Model, draws: Draws, seed: int) -> Iterator[Finding]:
+    """Of draws from the priors alone."""
+    scores = np.array([*ordered_levels(model.design).values()], dtype=float)
+    sample, statistics = sample_of(model.observations, _PRIOR_OBSERVATIONS, seed), plain_statistics(scores)
+    count = min(_PRIOR_DRAWS, draws.count)
+    mean = compare(model.design.layout, sample, draws.of, count, {"mean": statistics["mean"]}, seed)["mean"]
+    if min(mean.as_high, mean.as_low) <= TAIL:
+        lower, upper = np.quantile(mean.replicated.clip(-1e300, 1e300), [0.025, 0.975])
+        yield finding(
+            "prior_excludes_data",
+            f"The priors expect a mean outcome of {lower:.3g} to {upper:.3g}, but the data's is "
+            f"{mean.observed[0]:.3g}. A fit would be pulled away from the data.",
+            Remedy("draws from the default priors", model.changed(priors={})),
+            "Or correct your own: they are on the scale of the link, and for each unit of exposure.",
+        )

@@ -1,0 +1,65 @@
+"""Errors that follow something: a group, or the prediction itself."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from riskfit.analyses.regression.checks.replication import Batch, Statistic
+from riskfit.analyses.regression.checks.statistics import CLIP, residuals
+from riskfit.arrays import Floats, Ints
+
+_TINY = 1e-300
+
+
+def membership(labels: Ints, count: int) -> sparse.csr_array:
+    """labels × observations."""
+    return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (count, len(labels)))
+
+
+def _scores(batch: Batch, y: Floats) -> tuple[Floats, Floats]:
+    """Roughly each observation's score and information for a shift on the link's scale, or else in SDs."""
+    if not batch.family.is_discrete:
+        return residuals(batch, y).clip(-CLIP, CLIP), np.ones_like(batch.predicted.eta)
+    if batch.family.support == "ordered":
+        slope = batch.variance / np.sqrt(1 + 3 * np.abs(batch.variance))
+    elif batch.family.support == "count":
+        slope = batch.mean
+    else:
+        slope = batch.mean * (1 - batch.mean / batch.predicted.trials)
+    weight = slope / np.maximum(batch.variance, _TINY)
+    return weight * (y - batch.mean), weight * slope
+
+
+def _mean_square(scores: Floats, information: Floats) -> Floats:
+    """From each bin's totals, along the last axis, to the mean square of the shifts that the bins ask for."""
+    # The one keeps a bin where next to nothing is expected from outweighing the rest.
+    return (scores**2 / (information + 1)).sum(axis=-1) / (information.sum(axis=-1) + 1)
+
+
+def shifts_by(labellings: Sequence[Ints]) -> Statistic:
+    """For each way of dividing the observations, how far the parts lie from the fit: draws × labellings."""
+    count = 1 + max(int(labels.max()) for labels in labellings)
+    members = sparse.vstack([membership(labels, count) for labels in labellings], format="csr")
+
+    def statistic(batch: Batch, y: Floats) -> Floats:
+        totals = ((members @ each.T).T.reshape(-1, len(labellings), count) for each in _scores(batch, y))
+        return _mean_square(*totals)
+
+    return statistic
+
+
+def totals_by_rate(batch: Batch, values: Floats) -> Floats:
+    """Sums over tenths of the observations, from the least likely to the most: draws × bins.
+
+    Each draw ranks them afresh. A ranking by the posterior mean would lean on each one's own outcome, and
+    make a sound model with group effects look too timid.
+    """
+    order = batch.by_rate
+    bins = int(np.clip(order.shape[1] // 10, 1, 10))
+    ranked = np.take_along_axis(np.broadcast_to(values, order.shape), order, axis=1)
+    return np.add.reduceat(ranked, np.arange(bins) * order.shape[1] // bins, axis=1)
+
+
+def shifts_by_rate(batch: Batch, y: Floats) -> Floats:
+    return _mean_square(*(totals_by_rate(batch, each) for each in _scores(batch, y)))

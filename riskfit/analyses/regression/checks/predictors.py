@@ -1,0 +1,156 @@
+"""A model's predictors as the checks see them: each one's values, and columns that would let it do more."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.regression.checks.sample import Sample
+from riskfit.arrays import Floats, Ints
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Call, Name, Node, names_in, source
+from riskfit.model.design import Design, Term
+from riskfit.model.formula.formula import parse_formula
+from riskfit.model.formula.variables import variable as written_variable
+from riskfit.model.rows import rows_of
+from riskfit.model.variables import variable_values
+
+# The formula that holds the terms of cs(), which are the same at every threshold.
+BY_THRESHOLD = "cs1"
+MOST_PREDICTORS = 40
+_MOST_LEVELS = 20
+_KNOTS, _BINS = 5, 5
+# Whole numbers like these may be codes, or limits such as 30, 50 and 70.
+_MOST_CODES, _LARGEST_CODE = 20, 200
+
+
+@dataclass(frozen=True)
+class Predictor:
+    key: str | None  # as the mean's formula has it. None if it is not there
+    term: str  # as a straight line or a factor, ready for any formula
+    label: str
+    columns: tuple[str, ...]  # of the table
+    values: Floats  # in each observation; for a factor, the level's position
+    levels: tuple[str, ...] = ()  # of a factor
+    is_size: bool = False  # the trials or the exposure, on a log scale
+
+    @cached_property
+    def distinct(self) -> Floats:
+        return np.unique(self.values)
+
+    @cached_property
+    def line(self) -> Floats:
+        """observations × columns, centred."""
+        x = self.values[:, None]
+        x = (x == self.distinct[1:]).astype(float) if self.levels else x
+        return x - x.mean(axis=0)
+
+    @property
+    def may_be_codes(self) -> bool:
+        x = self.distinct
+        is_column = isinstance(parse(self.term), Name)
+        return (
+            is_column
+            and len(x) <= _MOST_CODES
+            and bool((x % 1 == 0).all() and np.abs(x).max() <= _LARGEST_CODE)
+        )
+
+    def categories(self) -> Floats:
+        return (self.values[:, None] == self.distinct).astype(float)
+
+    def curve(self) -> Floats:
+        """Columns that span the lines that bend only at a few quantiles."""
+        if len(self.distinct) <= _KNOTS:
+            return self.categories()
+        inner = np.quantile(self.values, np.linspace(0, 1, _KNOTS)[1:-1])
+        knots = np.unique([self.distinct[0], *inner, np.median(self.distinct), self.distinct[-1]])
+        return np.column_stack([np.interp(self.values, knots, peak) for peak in np.eye(len(knots))])
+
+    def bins(self, sizes: Floats) -> Ints:
+        """Levels, or ranges that hold about equal shares of `sizes`, with equal values together."""
+        position = np.searchsorted(self.distinct, self.values)
+        if self.levels or len(self.distinct) <= _BINS:
+            return position
+        totals = np.bincount(position, sizes)
+        return np.unique((np.cumsum(totals) - totals / 2) * _BINS // totals.sum(), return_inverse=True)[1][
+            position
+        ]
+
+
+def terms_in(design: Design, parameter: str) -> list[Term]:
+    """Those that go by threshold count as the mean's too."""
+    wanted = (parameter, BY_THRESHOLD) if parameter == "mu" else (parameter,)
+    return [term for recipe in design.recipes if recipe.parameter in wanted for term in recipe.terms]
+
+
+def _as_term(node: Node) -> str:
+    return source(node) if isinstance(node, Name | Call) else f"I({source(node)})"
+
+
+def row_sizes(design: Design, sample: Sample) -> Floats:
+    """Each observation's trials or exposure, or else one."""
+    if design.layout.link == "log" or design.layout.family == "lognormal":
+        offset = sample.matrices.predictors[0].offset
+        return np.exp(offset - offset.max())
+    return sample.matrices.trials
+
+
+def _size(design: Design, table: pl.DataFrame, sample: Sample) -> Iterator[Predictor]:
+    formula, sizes = parse_formula(design.spec.formula), row_sizes(design, sample)
+    if formula.trials is None and len(formula.side.offsets) != 1:
+        return
+    node = formula.trials or formula.side.offsets[0].expression
+    columns = tuple(name for name in names_in(node) if name in table)
+    if np.ptp(sizes) == 0 or any(set(columns) & set(each.columns) for each in design.variables.values()):
+        return
+    term = f"log({source(node)})" if formula.trials else _as_term(node)
+    # Rows with no trials or exposure are in the table, though never in the sample.
+    if any((table.get_column(name).cast(pl.Float64, strict=False) <= 0).any() for name in columns):
+        if len(columns) > 1:
+            return
+        name = source(Name(columns[0]))
+        term = f"log(max({name},{np.format_float_positional(_least_positive(table, columns[0]))}))"
+    yield Predictor(None, term, columns[0], columns, np.log(np.maximum(sizes, 1e-300)), is_size=True)
+
+
+def _least_positive(table: pl.DataFrame, column: str) -> float:
+    values = table.get_column(column).cast(pl.Float64, strict=False).to_numpy()
+    return float(values[values > 0].min(initial=np.inf) if (values > 0).any() else 1)
+
+
+def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Predictor]:
+    """Those of every formula, each once, and then the rows' size if it is not among them."""
+    read = [each.name for each in design.inputs]
+    rows = rows_of(table[read][sample.rows] if read else table, read, design.types)
+    sized_by = {
+        name
+        for text in (design.response.trials, *design.recipes[0].offsets)
+        if text
+        for name in names_in(parse(text))
+    }
+    found: dict[str, Predictor] = {}
+    for recipe in design.recipes:
+        for key in (key for term in recipe.terms for key in term.variables):
+            variable = design.variables[key]
+            levels = tuple(variable.levels.names) if variable.levels else ()
+            if (
+                variable.means
+                or variable.expression in found
+                or len(levels) > _MOST_LEVELS
+                or len(found) == MOST_PREDICTORS
+            ):
+                continue
+            node = written_variable(parse(key)).expression
+            values = variable_values(variable, rows) if levels else rows.numbers(parse(variable.expression))
+            found[variable.expression] = Predictor(
+                key if recipe.parameter in ("mu", BY_THRESHOLD) else None,
+                key if levels else _as_term(node),
+                variable.columns[0] if len(variable.columns) == 1 else variable.label,
+                variable.columns,
+                values.astype(float),
+                levels,
+                is_size=bool(sized_by & set(variable.columns)),
+            )
+    return [each for each in (*found.values(), *_size(design, table, sample)) if len(each.distinct) > 1]

@@ -1,0 +1,379 @@
+"""The model to try next: the fitted spec, changed in the respect that a check found wanting."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Predictor, terms_in
+from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import children, quoted_name, source
+from riskfit.findings import Finding
+from riskfit.model.build import build_design
+from riskfit.model.design import Design, Grouping
+from riskfit.model.distributions import LARGEST, SMALLEST, prior_text
+from riskfit.model.families import FAMILIES
+from riskfit.model.formula import editing
+from riskfit.model.formula.formula import parse_formula
+from riskfit.model.layout import Prior
+from riskfit.model.matrices import Observations
+from riskfit.model.spec import RegressionSpec
+from riskfit.model.wording import listed
+
+_WIDER = {
+    "poisson": "negbinomial",
+    "binomial": "beta_binomial",
+    "zero_inflated_poisson": "zero_inflated_negbinomial",
+    "zero_inflated_binomial": "zero_inflated_beta_binomial",
+    "one_inflated_binomial": "one_inflated_beta_binomial",
+    "hurdle_poisson": "hurdle_negbinomial",
+}
+# Of families whose fit does not aim at the mean, the nearest one whose fit does.
+_BY_THE_MEAN = {"lognormal": "gamma", "student": "gaussian"}
+_MOST_COEFFICIENTS = 20
+# A new parameter's formula gets a coefficient for each so many rows that speak to it.
+_ROWS_PER_COEFFICIENT = 10
+_MOST_BY_THRESHOLD = 150
+_DEGREE = 4
+
+
+@dataclass(frozen=True)
+class Remedy:
+    action: str  # completes "Fit `next_model`, which …"
+    model: dict[str, Any]
+
+
+def finding(
+    code: str,
+    detail: str,
+    remedy: Remedy | None,
+    note: str = "",
+    severity: Literal["info", "warning", "critical"] = "warning",
+) -> Finding:
+    advice = (
+        f"Fit `next_model`, which {remedy.action}."
+        if remedy
+        else "No other family would suit better. Look for a missing predictor or group, or for faulty rows."
+    )
+    model = remedy.model if remedy else None
+    return Finding(
+        code=code, severity=severity, detail=detail, advice=f"{advice} {note}".strip(), next_model=model
+    )
+
+
+def changed(design: Design, **changes: Any) -> dict[str, Any]:
+    return design.spec.model_copy(update=changes).model_dump(mode="json", exclude_defaults=True)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A fitted model, from which the next one is made."""
+
+    design: Design
+    table: pl.DataFrame
+    observations: Observations
+
+    def _built(self, spec: RegressionSpec) -> Design:
+        return build_design(self.table, spec.model_copy(update={"prior_only": True})).design
+
+    @cached_property
+    def priors(self) -> dict[str, str]:
+        """Those that the caller stated. A default is in its own term's units, and would not suit another."""
+        spec, plain = self.design.spec, self._built(self.design.spec.model_copy(update={"priors": {}}))
+        if plain.layout == self.design.layout:
+            return {}
+        stated = {key: prior for key, prior in spec.priors.items() if prior not in plain.spec.priors.values()}
+        is_whole = self._built(spec.model_copy(update={"priors": stated})).layout == self.design.layout
+        return stated if is_whole else dict(spec.priors)
+
+    @property
+    def priors_by_term(self) -> dict[str, str]:
+        """So that a prior for a whole class of coefficients does not reach new terms, in other units."""
+        priors = dict(self.priors)
+        for recipe in self.design.recipes:
+            key = "b" if recipe.parameter == "mu" else f"b_{recipe.parameter}"
+            if (prior := priors.pop(key, None)) is not None:
+                priors = {f"{key}_{term.label}": prior for term in recipe.terms} | priors
+        return priors
+
+    @property
+    def unitless_priors(self) -> dict[str, str]:
+        return {key: prior for key, prior in self.priors.items() if prior.startswith("lkj")}
+
+    def changed(self, **changes: Any) -> dict[str, Any]:
+        """Priors of parameters that the new model lacks are dropped."""
+        spec = self.design.spec.model_copy(update={"priors": self.priors} | changes)
+        while spec.priors:
+            try:
+                self._built(spec)
+                break
+            except InputError as error:
+                _, field, *rest = (error.pointer or "/").split("/")
+                key = rest[0].replace("~1", "/").replace("~0", "~") if field == "priors" else None
+                if key not in spec.priors:
+                    break
+                spec = spec.model_copy(update={"priors": {k: v for k, v in spec.priors.items() if k != key}})
+        return spec.model_dump(mode="json", exclude_defaults=True)
+
+    def adding(self, terms: Iterable[str]) -> dict[str, Any]:
+        return self.changed(
+            formula=editing.with_terms(self.design.spec.formula, terms), priors=self.priors_by_term
+        )
+
+    def lines(self, most: int = _MOST_COEFFICIENTS) -> list[str]:
+        """The mean's first terms that have this many coefficients in all."""
+        terms, variables = [], self.design.variables
+        for term in self.design.recipes[0].terms:
+            if len(term.coefficients) <= most and not any(variables[key].means for key in term.variables):
+                terms.append(":".join(term.variables))
+                most -= len(term.coefficients)
+        return terms
+
+
+def group_text(grouping: Grouping) -> str:
+    return ":".join(key.removeprefix("|") for key in grouping.variables)
+
+
+def _in_family(model: Model, name: str, same_scale: bool = True, **changes: Any) -> Remedy:
+    """Where the coefficients change their scale, only the priors of correlations still apply."""
+    spec, old, new = model.design.spec, FAMILIES[model.design.spec.family], FAMILIES[name]
+    # A spread's formula passes to the new spread, and that of the extra zeros to the new zeros.
+    heirs = {extra.role: extra.name for extra in new.extras if extra.takes_formula}
+    formulas = {
+        heir: f"~ {source(children(parse(text))[-1])}" if heir != extra.name else text
+        for extra in old.extras
+        if (text := spec.parameter_formulas.get(extra.name)) and (heir := heirs.get(extra.role))
+    }
+    action = f"uses the family {name}"
+    # With one share of zeros for all rows, an effect that works through the zeros would be lost.
+    if (share := heirs.get("mixing")) and share not in formulas:
+        y, weights = model.observations.response, model.observations.weights
+        piled = y == new.pile(model.observations.matrices.trials)
+        rows = min(weights @ piled, weights @ ~piled)
+        if terms := model.lines(min(int(rows // _ROWS_PER_COEFFICIENT), _MOST_COEFFICIENTS)):
+            formulas[share] = f"~ {' + '.join(terms)}"
+            action += f", with the predictors in {share} too"
+    update = {
+        "family": name,
+        "link": spec.link if spec.link in new.links and same_scale else None,
+        "priors": model.priors if same_scale else model.unitless_priors,
+        "parameter_formulas": formulas,
+    }
+    return Remedy(action, model.changed(**update | changes))
+
+
+def in_parameters(model: Model, terms: Mapping[str, Sequence[str]]) -> Remedy:
+    """Adds terms to the formulas of the family's other parameters."""
+    formulas = dict(model.design.spec.parameter_formulas)
+    formulas |= {name: editing.with_terms(formulas.get(name, "~ 1"), added) for name, added in terms.items()}
+    priors = {key: prior for key, prior in model.priors_by_term.items() if key not in terms}
+    action = "; ".join(f"adds {listed(added, quote=False)} to {name}" for name, added in terms.items())
+    return Remedy(action, model.changed(parameter_formulas=formulas, priors=priors))
+
+
+def varying_spread(model: Model) -> Remedy | None:
+    """Gives the family's spread a formula: the mean's terms or, failing those, its first group."""
+    design, constants = model.design, {constant.name for constant in model.design.layout.constants}
+    spreads = [
+        extra.name
+        for extra in FAMILIES[design.spec.family].extras
+        if extra.takes_formula and extra.role == "dispersion" and extra.name in constants
+    ]
+    terms = model.lines() or [f"(1 | {group_text(each)})" for each in design.recipes[0].groupings[:1]]
+    return in_parameters(model, {spreads[0]: terms}) if spreads and terms else None
+
+
+def more_spread(model: Model) -> Remedy | None:
+    family = model.design.spec.family
+    if wider := _WIDER.get(family):
+        return _in_family(model, wider)
+    return varying_spread(model) or more_zeros(model, False)
+
+
+def less_spread(model: Model) -> Remedy | None:
+    if model.design.spec.family not in ("poisson", "negbinomial"):
+        return None
+    priors = {key: prior for key, prior in model.priors.items() if "shape" not in key}
+    return _in_family(model, "com_poisson", priors=priors)
+
+
+def _with_pile(model: Model, prefix: str, is_overdispersed: bool) -> Remedy | None:
+    family = model.design.spec.family
+    family = _WIDER.get(family, family) if is_overdispersed else family
+    name = prefix + (family.removeprefix("zero_inflated_") if prefix == "hurdle_" else family)
+    return _in_family(model, name) if name in FAMILIES else None
+
+
+def more_zeros(model: Model, is_overdispersed: bool) -> Remedy | None:
+    # A beta-binomial fills both ends, and as often as not leaves no zeros to explain.
+    if is_overdispersed and model.design.response.trials and model.design.spec.family in _WIDER:
+        return more_spread(model)
+    return _with_pile(model, "zero_inflated_", is_overdispersed)
+
+
+def fewer_zeros(model: Model, is_overdispersed: bool) -> Remedy | None:
+    # A pile at the upper bound bends a beta-binomial into a U, which puts too much at zero.
+    if model.design.spec.family == "beta_binomial":
+        return more_at_bound(model, is_overdispersed)
+    return _with_pile(model, "hurdle_", is_overdispersed)
+
+
+def more_at_bound(model: Model, is_overdispersed: bool) -> Remedy | None:
+    return (not is_overdispersed and _with_pile(model, "one_inflated_", False)) or more_spread(model)
+
+
+def heavier_tails(model: Model) -> Remedy | None:
+    spec = model.design.spec
+    if spec.family == "gaussian":
+        return _in_family(model, "student")
+    if spec.family == "gamma":
+        return _in_family(model, "lognormal")
+    if spec.family == "student":
+        return varying_spread(model)
+    logged = editing.with_response(spec.formula, f"log({source(parse_formula(spec.formula).response)})")
+    remedy = _in_family(model, "student", formula=logged)
+    return replace(remedy, action=f"{remedy.action} on the logarithms")
+
+
+def other_skew(model: Model, to_the_right: bool) -> Remedy | None:
+    """Never `student`, which would put the centre of lopsided outcomes in the place of their mean."""
+    design, y = model.design, model.observations.response
+    family, is_log = design.spec.family, design.spec.link == "log"
+    if family == "gamma":
+        return _in_family(model, "lognormal" if to_the_right else "gaussian")
+    if family == "lognormal":
+        return None if to_the_right else _in_family(model, "gamma")
+    # An offset that is added to the mean would be another thing if added to its logarithm.
+    if to_the_right and (is_log or not design.has_offset):
+        if y.min() > 0:
+            return _in_family(model, "gamma", is_log)
+        if y.min() == 0 and y.max() <= 1e15 and (y == np.rint(y)).all():
+            return _in_family(model, "negbinomial", is_log)
+    return None
+
+
+def other_link(model: Model) -> Remedy:
+    link = "logit" if model.design.spec.link != "logit" else "cloglog"
+    return Remedy(f"uses the {link} link", model.changed(link=link, priors=model.unitless_priors))
+
+
+def looser(model: Model) -> Remedy | None:
+    """For a misfit of no particular kind."""
+    family = FAMILIES[model.design.spec.family]
+    if family.support in ("binary", "ordered"):
+        return other_link(model)
+    return more_spread(model) if family.is_discrete else heavier_tails(model)
+
+
+def _freed(
+    design: Design, parameter: str, predictor: Predictor, as_codes: bool
+) -> tuple[str | None, str | None]:
+    """The predictor's straight line in this parameter's formula, if any, and what would take its place."""
+    terms = terms_in(design, parameter)
+    keys = {key: design.variables[key] for term in terms for key in term.variables}
+    own = {key: each for key, each in keys.items() if each.columns == predictor.columns and not each.means}
+    if any(each.levels or each.spline for each in own.values()) or (own and predictor.levels):
+        return None, None
+    key = next(iter(own), None)
+    if predictor.levels or len(predictor.distinct) == 2:
+        return None, None if key else predictor.term
+    if as_codes:
+        return key, f"factor({predictor.term})"
+    tied = [term for term in terms if len(term.variables) > 1] + terms_in(design, BY_THRESHOLD)
+    if not any(key in term.variables for term in tied):
+        return key, f"s({predictor.term})"
+    # A smooth cannot stand in an interaction or go by threshold.
+    degree = min(len(predictor.distinct) - 1, _DEGREE)
+    return (None, None) if key and keys[key].polynomial else (key, f"poly({predictor.term}, {degree})")
+
+
+def _per_sd(model: Model, predictor: Predictor) -> dict[str, str]:
+    """A smooth's slope is per SD, so a stated prior on the line is restated in those units."""
+    label = model.design.variables[predictor.key].label if predictor.key else None
+    slopes = [each for each in model.design.layout.predictors[0].coefficients if each.name == f"b_{label}"]
+    if not (slopes and slopes[0].name in model.priors_by_term):
+        return {}
+    *shape, centre, scale = slopes[0].prior.arguments
+    centre, scale = (float(f"{each * predictor.values.std():.3g}") for each in (centre, scale))
+    sizes = np.clip([centre, scale], [-LARGEST, SMALLEST], LARGEST).tolist()
+    prior = Prior(distribution=slopes[0].prior.distribution, arguments=(*shape, *sizes))
+    return {f"b_s({label})": prior_text(prior)}
+
+
+def curved(model: Model, bent: Sequence[tuple[Predictor, bool]], everywhere: bool = False) -> Remedy | None:
+    """Each predictor becomes a curve or, where it is paired with True, categories.
+
+    That is in the mean and in any other formula that has it or, with `everywhere`, in every parameter.
+    """
+    design, priors, actions = model.design, model.priors_by_term, dict[str, None]()
+    extras = [extra.name for extra in FAMILIES[design.spec.family].extras if extra.takes_formula]
+    formulas = {"mu": design.spec.formula, **design.spec.parameter_formulas}
+    for predictor, as_codes in bent:
+        for parameter in ("mu", *extras):
+            old, new = _freed(design, parameter, predictor, as_codes)
+            if new is None or not (old or everywhere or parameter == "mu"):
+                continue
+            text = formulas.get(parameter, "~ 1")
+            formulas[parameter] = (
+                editing.with_variables(text, {old: new}) if old else editing.with_terms(text, [new])
+            )
+            priors.pop(parameter, None)
+            actions[new] = None
+        priors |= _per_sd(model, predictor)
+    if not actions:
+        return None
+    action = (
+        f"uses {listed(actions, quote=False)}{' in each of its parameters' * (everywhere and bool(extras))}"
+    )
+    return Remedy(
+        action, model.changed(formula=formulas.pop("mu"), parameter_formulas=formulas, priors=priors)
+    )
+
+
+def by_the_mean(model: Model) -> Remedy | None:
+    family, seen = _BY_THE_MEAN.get(model.design.spec.family), model.observations
+    # A beta-binomial bends its mean to reach a pile at the upper bound.
+    if model.design.spec.family == "beta_binomial" and (seen.response == seen.matrices.trials).any():
+        family = "one_inflated_beta_binomial"
+    return _in_family(model, family) if family else None
+
+
+def with_terms(model: Model, terms: Sequence[str]) -> Remedy:
+    return Remedy(f"adds {listed(terms, quote=False)}", model.adding(terms))
+
+
+def by_threshold(model: Model, uneven: Sequence[Predictor]) -> Remedy:
+    """All the terms go by threshold where they are few, since equal effects mean something else in sratio."""
+    design, most = model.design, _MOST_BY_THRESHOLD // len(model.design.layout.thresholds)
+    # A smooth cannot go by threshold, and a polynomial can.
+    curves = {
+        each.key: f"poly({each.term}, {min(len(each.distinct) - 1, _DEGREE)})"
+        for each in uneven
+        if each.key and design.variables[each.key].spline
+    }
+    lines = [] if design.spec.family == "sratio" else model.lines(most)
+    terms = [each for each in lines if each not in design.recipes[0].smooths]
+    terms += [curves.get(each.key or "", each.key or each.term) for each in uneven]
+    formula = editing.with_variables(design.spec.formula, curves)
+    formula = editing.with_terms(formula, [f"cs({' + '.join(dict.fromkeys(terms))})"])
+    spec = model.changed(family="sratio", formula=formula, priors=model.unitless_priors)
+    return Remedy("gives each step from one level to the next its own effects", spec)
+
+
+def grouped(model: Model, column: str) -> Remedy:
+    formula = editing.with_terms(model.design.spec.formula, [f"(1 | {quoted_name(column)})"])
+    return Remedy(f"gives each '{column}' an effect of its own", model.changed(formula=formula))
+
+
+def heavy_tailed(model: Model, grouping: Grouping) -> Remedy | None:
+    group, old = group_text(grouping), model.design.spec.formula
+    formula = editing.with_group(old, group, f'gr({group}, dist="student")')
+    if parse(formula) == parse(old):
+        return None
+    return Remedy(
+        f"lets a few levels of '{grouping.name}' lie far from the rest", model.changed(formula=formula)
+    )

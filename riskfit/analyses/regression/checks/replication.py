@@ -1,0 +1,109 @@
+"""Data simulated from a fit, and statistics of those beside the same statistics of the real data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from riskfit.analyses.regression.checks.sample import Sample, thinned
+from riskfit.analyses.regression.distributions import Distributions, distributions
+from riskfit.arrays import Floats, Ints
+from riskfit.model.families.family import Family, Predicted
+from riskfit.model.layout import Layout
+from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.stored import DrawReader
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every observation's distribution under a few draws. Arrays are draws × observations."""
+
+    family: Family
+    predicted: Predicted
+
+    @cached_property
+    def mean(self) -> Floats:
+        return self.family.mean(self.predicted)
+
+    @cached_property
+    def variance(self) -> Floats:
+        return self.family.variance(self.predicted)
+
+    @cached_property
+    def moments_off_pile(self) -> tuple[Floats, Floats]:
+        """The mean and variance given that the outcome is not the one that the family piles up."""
+        pile = self.family.pile(self.predicted.trials)
+        chance, gap = -np.expm1(self.family.log_density(pile, self.predicted)), self.mean - pile
+        return pile + gap / chance, np.maximum((self.variance + gap**2) / chance - (gap / chance) ** 2, 0)
+
+    @cached_property
+    def by_rate(self) -> Ints:
+        """For each draw, the observations from the lowest expected rate to the highest."""
+        return np.argsort(self.mean / self.predicted.trials, axis=1)
+
+
+# From outcomes (draws or 1 × observations) to a figure, or an array of them, for each draw.
+Statistic = Callable[[Batch, Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Draws come first. `observed` varies by draw where the statistic depends on the parameters."""
+
+    observed: Floats
+    replicated: Floats
+
+    @property
+    def p(self) -> Floats:
+        """The share of replicates above the data, ties counting half."""
+        return ((self.replicated > self.observed).mean(axis=0) + self.as_high) / 2
+
+    @property
+    def as_high(self) -> Floats:
+        return (self.replicated >= self.observed).mean(axis=0)
+
+    @property
+    def as_low(self) -> Floats:
+        return (self.replicated <= self.observed).mean(axis=0)
+
+
+def _batch(fitted: Distributions, draws: slice) -> Batch:
+    linear = {
+        name: np.ascontiguousarray(
+            replace(predictor, draws=predictor.draws[:, draws]).at(slice(0, len(fitted.trials))).T
+        )
+        for name, predictor in fitted.predictors.items()
+    }
+    eta, constants = linear.pop("mu"), {name: each[draws, None] for name, each in fitted.constants.items()}
+    thresholds = fitted.thresholds[:, draws, None] if fitted.thresholds.size else fitted.thresholds
+    return Batch(fitted.family, Predicted(fitted.link, eta, linear | constants, fitted.trials, thresholds))
+
+
+def compare(
+    layout: Layout,
+    sample: Sample,
+    read: DrawReader,
+    draws: int,
+    statistics: Mapping[str, Statistic],
+    seed: int,
+) -> dict[str, Compared]:
+    """Simulates the sample's outcomes once for each of `draws` draws, keeping the fitted group effects."""
+    fitted = distributions(layout, sample.matrices, thinned(read, draws), draws)
+
+    @np.errstate(all="ignore")
+    def of_piece(piece: slice) -> list[Floats]:
+        batch = _batch(fitted, piece)
+        outcomes = fitted.family.sample(np.random.default_rng([seed, piece.start]), batch.predicted)
+        return [
+            np.stack(np.broadcast_arrays(statistic(batch, sample.response[None]), statistic(batch, outcomes)))
+            for statistic in statistics.values()
+        ]
+
+    pieces = zip(*map_pieces(of_piece, chunks(draws, len(sample))), strict=True)
+    # NaN comes of overflow under a very wide distribution, so it ranks as too large to hold.
+    joined = (np.concatenate(each, axis=1) for each in pieces)
+    return {
+        name: Compared(*np.where(np.isnan(both), np.inf, both))
+        for name, both in zip(statistics, joined, strict=True)
+    }

@@ -1,0 +1,54 @@
+"""The observations and draws that a check looks at."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.arrays import Floats, Ints
+from riskfit.draws import thinning
+from riskfit.model.distinct import select_rows
+from riskfit.model.matrices import Matrices, Observations
+from riskfit.posterior.chunks import chunks
+from riskfit.posterior.loo import informative
+from riskfit.posterior.stored import DrawReader
+
+_NAMES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One row for each observation, in random order: a row of weight three is here three times."""
+
+    matrices: Matrices
+    response: Floats
+    rows: Ints  # each one's position in the table
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+
+def frequencies(observations: Observations) -> Floats:
+    return observations.weights * informative(observations)
+
+
+def sample_of(observations: Observations, most: int, seed: int) -> Sample:
+    """All the observations or, past `most`, one from each of that many equal stretches."""
+    rng, ends = np.random.default_rng(seed), np.cumsum(frequencies(observations))
+    count = int(min(ends[-1], most))
+    edges = np.floor(np.arange(count + 1) * (ends[-1] / count))
+    units = np.minimum(edges[:-1] + np.floor(rng.random(count) * np.diff(edges)), np.nextafter(ends[-1], 0))
+    chosen = rng.permutation(np.searchsorted(ends, units, side="right"))
+    return Sample(
+        select_rows(observations.matrices, chosen), observations.response[chosen], observations.rows[chosen]
+    )
+
+
+def thinned(read: DrawReader, count: int) -> DrawReader:
+    """Reads `count` draws, spread evenly over the chains."""
+
+    def spread(draws: Floats) -> Floats:
+        return draws[:, thinning(draws.shape[1], count)]
+
+    return lambda names: np.concatenate(
+        [spread(read(names[part])) for part in chunks(len(names), 1, _NAMES_AT_ONCE)]
+    )

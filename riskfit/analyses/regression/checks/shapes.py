@@ -1,0 +1,176 @@
+"""Faults in a model's family: the data's spread, zeros, skew and tails, against those of simulated data.
+
+A check fails only where the data are both beyond nearly all replicates and far enough off to matter.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import smirnov
+
+from riskfit.analyses.regression.checks import patterns, remedies
+from riskfit.analyses.regression.checks.remedies import Model, finding
+from riskfit.analyses.regression.checks.replication import Compared, compare
+from riskfit.analyses.regression.checks.sample import Sample, sample_of
+from riskfit.analyses.regression.checks.statistics import pit_distance, shape_statistics
+from riskfit.draws import Draws
+from riskfit.findings import Finding
+from riskfit.model.families import FAMILIES
+
+# A few replicates clear most fits. Only a suspect gets more.
+_FIRST_DRAWS, _FIRST_TAIL = 32, 0.1
+_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 100, 800, 400_000
+# The share of replicates that may be as extreme as the data, on one side.
+TAIL = 0.005
+_PIT_OBSERVATIONS, _PIT_DRAWS, _PIT_TAIL = 2000, 5, 0.001
+
+# The smallest misfits that matter.
+_OVERDISPERSED, _GRAVELY_OVERDISPERSED, _UNDERDISPERSED = 1.2, 4.0, 0.7  # ratios of variances
+_ODDS_RATIO, _SHARE = 1.15, 0.025
+_SKEWNESS, _KURTOSIS = 0.3, 1.0
+_SHIFT = 0.15  # on the link's scale, or in SDs of a measurement
+_PILE, _PIT_DISTANCE = 0.1, 0.05
+_SDS_OF_SKEWNESS = 5
+
+
+def _typical(figures: Compared) -> tuple[float, float]:
+    return float(np.median(figures.observed)), float(np.median(figures.replicated))
+
+
+def is_shifted(mean_squares: Compared, tail: float) -> bool:
+    observed, replicated = _typical(mean_squares)
+    return bool(mean_squares.as_high <= tail) and observed - replicated >= _SHIFT**2
+
+
+def _exceeds(share: float, other: float) -> bool:
+    return share * (1 - other) >= _ODDS_RATIO * other * (1 - share) and share - other >= _SHARE * (1 - other)
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    model: Model
+    figures: Mapping[str, Compared]
+    tail: float
+
+    def is_high(self, name: str) -> bool:
+        return name in self.figures and bool(self.figures[name].as_high <= self.tail)
+
+    def is_low(self, name: str) -> bool:
+        return name in self.figures and bool(self.figures[name].as_low <= self.tail)
+
+
+def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
+    observed, replicated = _typical(evidence.figures["dispersion"])
+    ratio, family = observed / replicated if replicated else 1, evidence.model.design.spec.family
+    if evidence.is_high("dispersion") and ratio >= _OVERDISPERSED:
+        yield finding(
+            "overdispersion",
+            f"The outcomes scatter about the fit with {ratio:,.1f} times the variance that this {family} "
+            "model allows. Its intervals are too narrow, and chance differences can look like real effects.",
+            remedies.more_spread(evidence.model),
+            severity="critical" if ratio >= _GRAVELY_OVERDISPERSED else "warning",
+        )
+    if evidence.is_low("dispersion") and ratio <= _UNDERDISPERSED:
+        yield finding(
+            "underdispersion",
+            f"The outcomes scatter about the fit with only {ratio:.0%} of the variance that this {family} "
+            "model expects, so its intervals are too wide and can hide a real effect.",
+            remedy := remedies.less_spread(evidence.model),
+            severity="warning" if remedy else "info",
+        )
+
+
+def _of_extremes(evidence: _Evidence, is_over: bool) -> Iterator[Finding]:
+    model, (observed, replicated) = evidence.model, _typical(evidence.figures["zeros"])
+    detail = f"{observed:.1%} of the outcomes are zero, where the model expects {replicated:.1%}."
+    first = "Cure the overdispersion first: that often accounts for the zeros too." if is_over else ""
+    if evidence.is_high("zeros") and _exceeds(observed, replicated):
+        remedy = remedies.more_zeros(model, is_over) or remedies.more_spread(model)
+        yield finding("excess_zeros", detail, remedy, first)
+    if evidence.is_low("zeros") and _exceeds(replicated, observed):
+        note = "Check whether rows with no events were left out."
+        remedy = remedies.fewer_zeros(model, is_over)
+        yield finding("too_few_zeros", detail, remedy, note, "warning" if remedy else "info")
+    if evidence.is_high("at_upper_bound"):
+        observed, replicated = _typical(evidence.figures["at_upper_bound"])
+        detail = f"In {observed:.1%} of the rows every trial is an event; the model expects {replicated:.1%}."
+        if _exceeds(observed, replicated):
+            yield finding("excess_at_upper_bound", detail, remedies.more_at_bound(model, is_over))
+
+
+def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
+    """Each of these faults can pass for the later ones."""
+    model, family = evidence.model, evidence.model.design.spec.family
+    observed, replicated = _typical(evidence.figures["skewness"])
+    is_skewed = evidence.is_high("skewness") or evidence.is_low("skewness")
+    # Heavy tails on both sides make skewness vary far more than the replicates' does.
+    chance = _SDS_OF_SKEWNESS * evidence.figures["skewness"].replicated.std() * evidence.is_high("kurtosis")
+    if is_skewed and abs(observed - replicated) >= max(_SKEWNESS, chance):
+        yield finding(
+            "skewness",
+            f"The outcomes stray further {'above' if observed > replicated else 'below'} the fit than this "
+            f"{family} model expects, and less far on the other side. Its predictions misjudge the extremes.",
+            remedies.other_skew(model, observed > replicated),
+        )
+    observed, replicated = _typical(evidence.figures["kurtosis"])
+    if evidence.is_high("kurtosis") and observed - replicated >= _KURTOSIS:
+        detail = f"Some outcomes lie further from the fit than this {family} model allows, and may sway it."
+        note = "Check the extreme rows for errors too."
+        yield finding("heavy_tails", detail, remedies.heavier_tails(model), note)
+    y, weights = model.observations.response, model.observations.weights
+    if y.min() == 0 and (share := np.average(y == 0, weights=weights)) >= _PILE:
+        yield Finding(
+            code="piled_at_zero",
+            severity="warning",
+            detail=f"{share:.0%} of the outcomes are zero and none is below it, which a {family} model "
+            "cannot produce. Its predictions of single outcomes are wrong, and can be negative.",
+            advice="Fit two models: a bernoulli of whether it is above zero, and a gamma of the rows where "
+            "it is. For counts, use a count's family.",
+        )
+
+
+def _findings(evidence: _Evidence) -> list[Finding]:
+    if "skewness" in evidence.figures:
+        return list(_of_measurements(evidence))[:1]
+    if "dispersion" in evidence.figures:
+        of_spread = list(_of_dispersion(evidence))
+        is_over = any(each.code == "overdispersion" for each in of_spread)
+        if found := [*of_spread, *_of_extremes(evidence, is_over)]:
+            return found
+    if "calibration" in evidence.figures and is_shifted(evidence.figures["calibration"], evidence.tail):
+        detail = (
+            "Events do not happen as often as the model's probabilities say: they are too high for some "
+            "levels of risk and too low for others."
+        )
+        return [finding("miscalibration", detail, remedies.other_link(evidence.model))]
+    return []
+
+
+def pit_findings(model: Model, draws: Draws, seed: int) -> Iterator[Finding]:
+    """For a misfit of any other kind. Under each draw of a sound fit the PITs are uniform (Johnson 2007)."""
+    sample, statistics = sample_of(model.observations, _PIT_OBSERVATIONS, seed), {"pit": pit_distance(seed)}
+    figures = compare(model.design.layout, sample, draws.of, _PIT_DRAWS, statistics, seed)
+    distance = min(_typical(figures["pit"])[0], 1)
+    if distance >= _PIT_DISTANCE and 2 * smirnov(len(sample), distance) <= _PIT_TAIL:
+        detail = (
+            "The outcomes are not spread over their predicted ranges as they should be: the share below some "
+            f"predicted percentile is out by {100 * distance:.0f} points."
+        )
+        yield finding("poor_predictive_fit", detail, remedies.looser(model))
+
+
+def shape_findings(model: Model, sample: Sample, draws: Draws, seed: int, has_faults: bool) -> list[Finding]:
+    """Where the model `has_faults` already, miscalibration is put down to those."""
+    layout, family = model.design.layout, FAMILIES[model.design.layout.family]
+    statistics = shape_statistics(family, sample.matrices.trials)
+    if family.support in ("binary", "successes") and not has_faults:
+        statistics["calibration"] = patterns.shifts_by_rate
+
+    def found(count: int, tail: float) -> list[Finding]:
+        figures = compare(layout, sample, draws.of, min(count, draws.count), statistics, seed)
+        return _findings(_Evidence(model, figures, tail))
+
+    if not statistics or not found(_FIRST_DRAWS, _FIRST_TAIL):
+        return []
+    return found(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), TAIL)

@@ -1,0 +1,109 @@
+"""Single figures that describe a set of outcomes."""
+
+import numpy as np
+
+from riskfit.analyses.regression.checks.replication import Batch, Statistic
+from riskfit.arrays import Floats
+from riskfit.model.families.family import Family
+
+# Added to each variance, so that one event where almost none was expected cannot pass for overdispersion.
+_SMALL_VARIANCE = 0.5
+# Residuals are cut off here wherever a few outliers must not be taken for something else.
+CLIP = 3.0
+
+
+def residuals(batch: Batch, y: Floats) -> Floats:
+    """Of measurements, on a scale where they are about standard normal."""
+    p = batch.predicted
+    if batch.family.kernel == "gamma":
+        # Wilson and Hilferty (1931): the cube root of a gamma variable is nearly normal.
+        variance = np.exp(-p.extras["shape"]) / 9
+        return (np.cbrt(y / batch.mean) - 1 + variance) / np.sqrt(variance)
+    scaled = ((np.log(y) if batch.family.support == "positive" else y) - p.mu) * np.exp(-p.extras["sigma"])
+    if batch.family.kernel != "student":
+        return scaled
+    # Wallace's (1959) approximation to the normal score of a t variable.
+    nu = 1 + np.exp(p.extras["nu"])
+    return np.sign(scaled) * (8 * nu + 1) / (8 * nu + 3) * np.sqrt(nu * np.log1p(scaled**2 / nu))
+
+
+def dispersion(batch: Batch, y: Floats) -> Floats:
+    """Squared errors over the variance that the model allows: about 1 where it is right."""
+    if not batch.family.is_discrete:
+        return (residuals(batch, y) ** 2).mean(axis=1)
+    # One trial can only go one way or the other, so it says nothing of spread.
+    counted = (batch.predicted.trials > 1) | (batch.family.support != "successes")
+    if batch.family.zeros == "plain":
+        mean, variance = batch.mean, batch.variance
+    else:
+        # The extra zeros' own variance would mask that of the counts.
+        mean, variance = batch.moments_off_pile
+        counted = counted & (y != batch.family.pile(batch.predicted.trials))
+    weight = 1 / (variance + _SMALL_VARIANCE)
+    errors, allowed = (
+        np.where(counted, weight * each, 0).sum(axis=1) for each in ((y - mean) ** 2, variance)
+    )
+    return np.where(allowed == 0, 1, errors / allowed)
+
+
+def _standard_moment(values: Floats, power: int) -> Floats:
+    centred = values - values.mean(axis=1, keepdims=True)
+    squares = centred * centred
+    highest = squares * (centred if power == 3 else squares)
+    return highest.mean(axis=1) / squares.mean(axis=1) ** (power / 2)
+
+
+def skewness(batch: Batch, y: Floats) -> Floats:
+    return _standard_moment(residuals(batch, y).clip(-CLIP, CLIP), 3)
+
+
+def kurtosis(batch: Batch, y: Floats) -> Floats:
+    return _standard_moment(residuals(batch, y), 4)
+
+
+def zeros(batch: Batch, y: Floats) -> Floats:
+    return (y == 0).mean(axis=1)
+
+
+def at_upper_bound(batch: Batch, y: Floats) -> Floats:
+    return (y == batch.predicted.trials).mean(axis=1)
+
+
+def pit_distance(seed: int) -> Statistic:
+    """Kolmogorov's distance from uniform of where the outcomes fall in their distributions."""
+
+    def statistic(batch: Batch, y: Floats) -> Floats:
+        values = batch.family.cdf(y, batch.predicted)
+        if batch.family.is_discrete:
+            # A count takes a random place within its own probability.
+            places = np.random.default_rng(seed).random(y.shape[1])
+            values = values - places * np.exp(batch.family.log_density(y, batch.predicted))
+        return np.abs(np.sort(values) - (np.arange(y.shape[1]) + 0.5) / y.shape[1]).max(axis=1)
+
+    return statistic
+
+
+def shape_statistics(family: Family, trials: Floats) -> dict[str, Statistic]:
+    """Those that test what the family assumes, and that these rows can speak to."""
+    if not family.is_discrete:
+        return {"dispersion": dispersion, "skewness": skewness, "kurtosis": kurtosis}
+    if family.support == "count":
+        return {"dispersion": dispersion, "zeros": zeros}
+    if family.support == "successes" and (trials > 1).any():
+        return {"dispersion": dispersion, "zeros": zeros, "at_upper_bound": at_upper_bound}
+    return {}
+
+
+def plain_statistics(scores: Floats) -> dict[str, Statistic]:
+    """Of the outcomes alone. An ordered response counts by its levels' `scores`, which others lack."""
+
+    def scored(y: Floats) -> Floats:
+        return scores[y.astype(np.int64)] if scores.size else y
+
+    return {
+        "mean": lambda batch, y: scored(y).mean(axis=1),
+        "sd": lambda batch, y: scored(y).std(axis=1, ddof=int(y.shape[1] > 1)),
+        "zeros": lambda batch, y: zeros(batch, scored(y)),
+        "min": lambda batch, y: scored(y).min(axis=1),
+        "max": lambda batch, y: scored(y).max(axis=1),
+    }

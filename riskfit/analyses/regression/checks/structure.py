@@ -1,0 +1,253 @@
+"""Faults in a model's terms: a bend, an interaction, or a predictor acting where the model lacks it.
+
+Every possible addition is given a score test. The clearest is then taken as fitted before the rest are tested
+again, so that one fault is not also reported as its likeness.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Predictor, terms_in
+from riskfit.analyses.regression.checks.remedies import Model, finding
+from riskfit.analyses.regression.checks.sample import Sample
+from riskfit.analyses.regression.checks.scores import Fitted, Test
+from riskfit.arrays import Floats
+from riskfit.findings import Finding
+from riskfit.model.design import Design
+from riskfit.model.families import FAMILIES
+from riskfit.model.wording import listed
+
+# The chance that a sound model gets each kind of finding.
+FALSE_ALARMS = 0.003
+# A study acts on weaker evidence of these, since the cure costs little and the fault can reverse an effect.
+_SUSPICIONS = {
+    "group_confounding": 0.1,
+    "non_proportional_odds": 0.05,
+    "uneven_zeros": 0.05,
+    "unequal_spread": 0.02,
+}
+# The smallest faults that matter, as the root mean square of the shift in a linear predictor.
+_LEAST_SHIFTS = {
+    "nonlinearity": 0.05,
+    "rate_depends_on_size": 0.075,
+    "interaction": 0.075,
+    "non_proportional_odds": 0.075,
+    "uneven_zeros": 0.1,
+    "unequal_spread": 0.1,
+}
+# In posterior SDs of the coefficient.
+_LEAST_SWAY = 0.5
+_MOST_PAIRED, _MOST_PAIR_COLUMNS = 16, 40
+_MOST_FAULTS = 12
+
+
+@dataclass(frozen=True)
+class Addition:
+    """Columns that a model might lack."""
+
+    code: str
+    predictors: tuple[Predictor, ...]
+    parameters: tuple[str, ...]
+    columns: Callable[[], Floats]  # made when needed, since all of them together would be large
+    term: str = ""
+    as_codes: bool = False
+
+
+def _has(design: Design, parameter: str, *predictors: Predictor) -> bool:
+    """Whether some term of this parameter's formula has all the predictors."""
+    wanted = {column for each in predictors for column in each.columns}
+    return any(
+        wanted <= set(term.columns) and not any(design.variables[key].means for key in term.variables)
+        for term in terms_in(design, parameter)
+    )
+
+
+def _bends(design: Design, predictors: Sequence[Predictor]) -> Iterator[Addition]:
+    for each in predictors:
+        if each.key is None:
+            if each.is_size and not _has(design, "mu", each):
+                yield Addition(
+                    "rate_depends_on_size", (each,), ("mu",), partial(getattr, each, "line"), each.term
+                )
+        elif not each.levels and len(each.distinct) > 2:
+            if not design.variables[each.key].spline:
+                yield Addition(
+                    "nonlinearity",
+                    (each,),
+                    ("mu",),
+                    each.curve,
+                    as_codes=each.may_be_codes and len(each.distinct) <= 5,
+                )
+            if each.may_be_codes and len(each.distinct) > 5:
+                yield Addition("nonlinearity", (each,), ("mu",), each.categories, as_codes=True)
+
+
+def _products(one: Predictor, other: Predictor) -> Floats:
+    return (one.line[:, :, None] * other.line[:, None, :]).reshape(len(one.line), -1)
+
+
+def _interactions(design: Design, predictors: Sequence[Predictor]) -> Iterator[Addition]:
+    for one, other in combinations([each for each in predictors if each.key][:_MOST_PAIRED], 2):
+        is_small = one.line.shape[1] * other.line.shape[1] <= _MOST_PAIR_COLUMNS
+        if is_small and not _has(design, "mu", one, other):
+            yield Addition(
+                "interaction",
+                (one, other),
+                ("mu",),
+                partial(_products, one, other),
+                f"{one.term}:{other.term}",
+            )
+
+
+def _in_other_parameters(
+    design: Design, predictors: Sequence[Predictor], fitted: Fitted
+) -> Iterator[Addition]:
+    for each in predictors:
+        line = partial(getattr, each, "line")
+        for extra in FAMILIES[design.layout.family].extras:
+            if extra.takes_formula and not _has(design, extra.name, each):
+                code = "uneven_zeros" if extra.role == "mixing" else "unequal_spread"
+                yield Addition(code, (each,), (extra.name,), line, each.term)
+        if fitted.scores.thresholds and not each.is_size and not _has(design, BY_THRESHOLD, each):
+            yield Addition("non_proportional_odds", (each,), fitted.scores.thresholds, line)
+
+
+def _group_means(design: Design, predictors: Sequence[Predictor], sample: Sample) -> Iterator[Addition]:
+    taken = {
+        (each.means.of.columns, frozenset(each.means.group))
+        for each in design.variables.values()
+        if each.means
+    }
+    for grouping, group in zip(
+        design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True
+    ):
+        sizes = np.maximum(np.bincount(group.level), 1)
+        for each in predictors:
+            if (
+                not (grouping.intercept and each.key)
+                or (each.columns, frozenset(grouping.variables)) in taken
+            ):
+                continue
+            means = np.column_stack([np.bincount(group.level, column) / sizes for column in each.line.T])
+            # A predictor that never changes within a level has no effect within to give.
+            between = (sizes @ means**2).sum() / (each.line**2).sum()
+            if 1e-4 < between < 0.999:
+                term = f"group_mean({each.term}, {remedies.group_text(grouping)})"
+                yield Addition(
+                    "group_confounding", (each,), ("mu",), partial(means.__getitem__, group.level), term
+                )
+
+
+def _matters(design: Design, fitted: Fitted, addition: Addition, test: Test) -> bool:
+    if addition.code == "group_confounding":
+        columns = [
+            set(term.columns) == set(addition.predictors[0].columns)
+            and not design.variables[term.variables[0]].means
+            for term in design.recipes[0].terms
+            for _ in term.coefficients
+        ]
+        return bool(test.sway[columns].max() >= _LEAST_SWAY) if any(columns) else test.gain > 0
+    information = [fitted.scores.information[name, name] for name in addition.parameters]
+    # A shift counts on the link's scale or, where rows are precise or measured in units, in a row's SDs.
+    in_sds = 4.0 * len(information[0])
+    is_in_units = addition.parameters == ("mu",) and design.layout.link == "identity"
+    total = in_sds if is_in_units else min(in_sds, *(each.sum() for each in information))
+    return bool(test.gain >= _LEAST_SHIFTS[addition.code] ** 2 * total)
+
+
+def _faults(design: Design, fitted: Fitted, additions: Sequence[Addition]) -> Iterator[tuple[Addition, bool]]:
+    """Each with whether it is certain enough for a finding."""
+    tries = Counter(each.code for each in additions)
+    for _ in range(_MOST_FAULTS):
+        chances = []
+        for each in additions:
+            test = fitted.test(each.parameters, each.columns(), sway=each.code == "group_confounding")
+            chance = test.p * tries[each.code]
+            if chance <= _SUSPICIONS.get(each.code, FALSE_ALARMS) and _matters(design, fitted, each, test):
+                chances.append((chance, -test.gain, each))
+        if not chances:
+            return
+        (chance, _, clearest), *others = sorted(chances, key=lambda entry: entry[:2])
+        yield clearest, chance <= FALSE_ALARMS
+        additions = [each for _, _, each in others]
+        fitted = fitted.including(clearest.parameters, clearest.columns())
+
+
+def _finding(model: Model, code: str, found: Sequence[Addition]) -> Finding:
+    predictors = {each.predictors[0].label: each.predictors[0] for each in found}
+    names, terms = listed(predictors), list(dict.fromkeys(each.term for each in found))
+    if code == "nonlinearity":
+        detail = (
+            f"The outcomes do not follow the line that the model draws along {names}: they lie above the "
+            "fit at some values and below it at others, so its effects there are wrong."
+        )
+        as_codes = {
+            label: any(each.as_codes for each in found if each.predictors[0].label == label)
+            for label in predictors
+        }
+        return finding(
+            code,
+            detail,
+            remedies.curved(model, [(each, as_codes[label]) for label, each in predictors.items()]),
+        )
+    if code == "rate_depends_on_size":
+        detail = (
+            f"Rows with a larger {names} have another rate than small ones, which the model does not allow. "
+            "Its predictions for large rows are off, and so may be its overall rate."
+        )
+        return finding(code, detail, remedies.with_terms(model, terms))
+    if code == "interaction":
+        pairs = "; ".join(
+            f"that of {listed([each.predictors[0].label])} on {listed([each.predictors[1].label])}"
+            for each in found
+        )
+        detail = f"The model leaves out that one predictor's effect depends on another: {pairs}."
+        return finding(code, detail, remedies.with_terms(model, terms))
+    if code == "group_confounding":
+        detail = (
+            f"Groups that differ in {names} also differ in their outcomes for other reasons. The model "
+            "mixes that up with the effect within a group, which may be larger, smaller or the opposite."
+        )
+        return finding(
+            code, detail, remedies.with_terms(model, terms), "Its effects are those within a group."
+        )
+    if code == "non_proportional_odds":
+        detail = (
+            f"The model takes {names} to move all the levels in step, but some move more than others, or "
+            "the other way. Its effect on one level, such as the highest, can be wrong even in direction."
+        )
+        return finding(code, detail, remedies.by_threshold(model, list(predictors.values())))
+    detail = (
+        f"How often the outcome is at its limit depends on {names} in a way that the model does not allow, "
+        "so part of the effect is missed."
+        if code == "uneven_zeros"
+        else f"How widely the outcomes scatter depends on {names}, which the model does not allow. Its "
+        "intervals are too narrow for some rows and too wide for others."
+    )
+    return finding(code, detail, remedies.in_parameters(model, {found[0].parameters[0]: terms}))
+
+
+def structure_findings(
+    model: Model, sample: Sample, predictors: Sequence[Predictor], fitted: Fitted
+) -> tuple[list[Finding], list[Finding]]:
+    """The findings, and then the suspicions: faults on evidence too weak to trouble a reader with."""
+    design = model.design
+    additions = [
+        *_bends(design, predictors),
+        *_interactions(design, predictors),
+        *_in_other_parameters(design, predictors, fitted),
+        *_group_means(design, predictors, sample),
+    ]
+    faults = list(_faults(design, fitted, additions))
+    findings: tuple[list[Finding], list[Finding]] = [], []
+    for code in dict.fromkeys(each.code for each, _ in faults):
+        found = [each for each, _ in faults if each.code == code]
+        is_certain = any(certain for each, certain in faults if each.code == code)
+        findings[not is_certain].append(_finding(model, code, found))
+    return findings

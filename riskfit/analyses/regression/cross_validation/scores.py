@@ -1,0 +1,135 @@
+"""Each row's log density when it is left out: alone, or with the rest of its fold."""
+
+import heapq
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from scipy.special import logsumexp
+
+from riskfit.analyses.regression.cross_validation.bridge import LEAST_EFFECTIVE_DRAWS
+from riskfit.analyses.regression.cross_validation.folds import Folds
+from riskfit.analyses.regression.cross_validation.refits import Refitter
+from riskfit.arrays import Bools, Floats, Ints
+from riskfit.jobs import Stored
+from riskfit.model.distinct import distinct_rows
+from riskfit.model.matrices import Observations
+from riskfit.posterior.chunks import chunks
+from riskfit.posterior.loo import informative
+from riskfit.posterior.stored import draw_count, stored_draws
+
+# An average that rests on fewer draws than this may be too low by any amount.
+_HOPELESS_DRAWS = 5
+_FOLDS_SHARE = 0.6
+
+
+class UnconvergedFoldError(Exception):
+    """Its argument is the fold's number, from 1."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    elpd: Floats  # for one observation of each row
+    doubtful: Bools
+    repaired: Bools
+    variance: float  # of the total's Monte Carlo error, from the figures that refits gave
+
+
+@dataclass(frozen=True, order=True)
+class _Score:
+    """Of equal rows in one fold. The least sure is the greatest."""
+
+    uncertainty: float  # one over the effective number of draws
+    fold: int
+    rows: Ints = field(compare=False)
+    held: Floats = field(compare=False)  # how many observations of each
+    elpd: float = field(compare=False)
+    log_likelihood: Floats = field(compare=False)
+
+
+def _sorts(observations: Observations) -> Ints:
+    """Equal rows have the same number, and share their work."""
+    return distinct_rows(observations.matrices, observations.response)[1]
+
+
+def repair_loo(refitter: Refitter, parent: Stored) -> Scores:
+    """The parent's figures, with those that have a high Pareto k worked out afresh, the highest first."""
+    observations, pointwise = refitter.observations, parent.frame("pointwise")
+    elpd, doubtful = (pointwise[name].to_numpy(writable=True) for name in ("elpd", "high_k"))
+    sorts, repaired, variance = _sorts(observations), np.zeros(len(elpd), dtype=bool), 0.0
+    worst_first = np.argsort(-pointwise["pareto_k"].fill_null(np.inf).to_numpy(), kind="stable")
+    waiting = list({sorts[row]: row for row in worst_first[doubtful[worst_first]]}.values())
+    for place, row in enumerate(waiting):
+        if not refitter.repair_refits_left:
+            break
+        within = refitter.log_likelihood(np.array([row]), stored_draws(parent), draw_count(parent))[0]
+        training = observations.weights.copy()
+        training[row] -= 1
+        if found := refitter.repair(row, training, place / len(waiting), None, within):
+            alike = sorts == sorts[row]
+            elpd[alike], repaired[alike] = found.log_density, True
+            variance += found.variance * observations.weights[alike].sum() ** 2
+    return Scores(elpd, doubtful & ~repaired, repaired, variance)
+
+
+def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> Scores:
+    """`parent` is the parent's pointwise frame. Raises UnconvergedFoldError."""
+    observations = refitter.observations
+    sorts, counted, flattering = _sorts(observations), informative(observations), parent["elpd"].to_numpy()
+    totals, variance = np.zeros(len(sorts)), 0.0
+    doubtful, repaired = np.zeros((2, len(sorts)), dtype=bool)
+    # Only as many as the budget could repair keep their draws.
+    waiting: list[_Score] = []
+
+    def settle(score: _Score, elpd: float, its_variance: float) -> float:
+        totals[score.rows] += score.held * elpd
+        return float(its_variance * score.held.sum() ** 2)
+
+    def give_up(score: _Score) -> float:
+        doubtful[score.rows] = True
+        # Comparisons take a doubtful figure to flatter its model, as the parent's own does.
+        floor = flattering[score.rows[0]] if score.uncertainty > 1 / _HOPELESS_DRAWS else -np.inf
+        return settle(score, np.fmax(score.elpd, floor), score.uncertainty)
+
+    for fold in range(folds.count):
+        held, done = folds.held_out(fold), _FOLDS_SHARE * fold / folds.count
+        draws = refitter.draws(observations.weights - held, "folds", done)
+        if draws is None:
+            raise UnconvergedFoldError(fold + 1)
+        rows = np.flatnonzero(counted & (held > 0))
+        _, first, position = np.unique(sorts[rows], return_index=True, return_inverse=True)
+        elpd, uncertainty = np.zeros((2, len(first)))
+        for part in chunks(len(first), draws.count):
+            refitter.progress("folds", done)
+            log_likelihood = refitter.log_likelihood(rows[first[part]], draws.of, draws.count)
+            elpd[part], uncertainty[part] = _averages(log_likelihood)
+            for at in np.flatnonzero(uncertainty[part] > 1 / LEAST_EFFECTIVE_DRAWS):
+                sort = part.start + at
+                alike = rows[position == sort]
+                score = _Score(
+                    uncertainty[sort], fold, alike, held[alike], elpd[sort], log_likelihood[at].copy()
+                )
+                heapq.heappush(waiting, score)
+                if len(waiting) > refitter.repair_refits_left:
+                    variance += give_up(heapq.heappop(waiting))
+        sure = uncertainty <= 1 / LEAST_EFFECTIVE_DRAWS
+        totals[rows] += held[rows] * np.where(sure, elpd, 0)[position]
+        variance += (np.bincount(position, held[rows]) ** 2 * (uncertainty - 1 / draws.count))[sure].sum()
+
+    for place, score in enumerate(sorted(waiting, reverse=True)):
+        training = observations.weights - folds.held_out(score.fold)
+        done = _FOLDS_SHARE + (1 - _FOLDS_SHARE) * place / len(waiting)
+        if found := refitter.repair(score.rows[0], training, done, score.log_likelihood, None):
+            repaired[score.rows] = True
+            variance += settle(score, found.log_density, found.variance)
+        else:
+            variance += give_up(score)
+    return Scores(totals / observations.weights, doubtful, repaired & ~doubtful, variance)
+
+
+@np.errstate(all="ignore")
+def _averages(log_likelihood: Floats) -> tuple[Floats, Floats]:
+    """For each row, the log of its mean likelihood, and one over the number of draws that this rests on."""
+    total = logsumexp(log_likelihood, axis=1)
+    uncertainty = np.exp(2 * (log_likelihood - total[:, None])).sum(axis=1)
+    return total - np.log(log_likelihood.shape[1]), np.nan_to_num(uncertainty, nan=1)

@@ -1,0 +1,186 @@
+"""From a layout, its draws and some rows to each row's distribution under each draw, a chunk at a time."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from riskfit.arrays import Floats, Ints
+from riskfit.model.distinct import select_rows
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Family, Predicted
+from riskfit.model.families.links import LINKS
+from riskfit.model.layout import GroupTerm, Layout, Predictor
+from riskfit.model.matrices import GroupColumns, Matrices, PredictorColumns
+from riskfit.model.terms.group import new_level_effects
+from riskfit.posterior.chunks import chunks
+from riskfit.posterior.stored import DrawReader
+
+# A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
+_LINK_LIMIT = 700
+
+
+@dataclass(frozen=True)
+class _LinearPredictor:
+    columns: sparse.csr_array  # rows × parameters
+    draws: Floats  # parameters × draws
+    offset: Floats
+    new_groups: tuple[Callable[[slice], Floats], ...]
+
+    def at(self, rows: slice) -> Floats:
+        # A sparse product sums each row alone, so a row's value is the same to the last bit in any batch.
+        is_whole = rows == slice(0, len(self.offset))
+        eta = (self.columns if is_whole else self.columns[rows]) @ self.draws
+        for effects in self.new_groups:
+            eta += effects(rows)
+        if self.offset[rows].any():
+            eta += self.offset[rows, None]
+        return eta
+
+
+@dataclass(frozen=True)
+class Distributions:
+    family: Family
+    link: str
+    draws: int
+    trials: Floats
+    predictors: Mapping[str, _LinearPredictor]
+    constants: Mapping[str, Floats]  # on the scale of their links
+    thresholds: Floats
+
+    def chunks(self) -> list[slice]:
+        return chunks(len(self.trials), self.draws)
+
+    def at(self, rows: slice) -> Predicted:
+        """rows × draws."""
+        extras = {name: predictor.at(rows) for name, predictor in self.predictors.items()}
+        eta = extras.pop("mu")
+        return Predicted(
+            self.link, eta, {**extras, **self.constants}, self.trials[rows, None], self.thresholds
+        )
+
+
+class _Block(NamedTuple):
+    """Some parameters, and the cells of their columns. Stacking scipy's own blocks costs milliseconds."""
+
+    names: Sequence[str]
+    rows: Ints
+    columns: Ints
+    values: Floats
+
+
+def _dense(names: Sequence[str], values: Floats) -> _Block:
+    rows, columns = np.indices(values.shape).reshape(2, -1)
+    return _Block(names, rows, columns, values.ravel())
+
+
+def _population(predictor: Predictor, matrix: sparse.csr_array) -> _Block:
+    used = np.flatnonzero(np.bincount(matrix.indices))
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    names = [predictor.coefficients[position].name for position in used]
+    return _Block(names, rows, np.searchsorted(used, matrix.indices), matrix.data)
+
+
+def _fitted_effects(term: GroupTerm, columns: GroupColumns) -> _Block:
+    rows = np.flatnonzero(columns.level < len(term.levels))
+    used, position = np.unique(columns.level[rows], return_inverse=True)
+    width = len(term.effects)
+    names = [effects[level] for level in used for effects in term.effects]
+    places = (position[:, None] * width + np.arange(width)).ravel()
+    return _Block(names, np.repeat(rows, width), places, columns.values[rows].ravel())
+
+
+def _side_by_side(blocks: Sequence[_Block], height: int) -> sparse.csr_array:
+    *starts, width = accumulate((len(block.names) for block in blocks), initial=0)
+    rows = np.concatenate([block.rows for block in blocks])
+    columns = np.concatenate([block.columns + start for block, start in zip(blocks, starts, strict=True)])
+    values, order = np.concatenate([block.values for block in blocks]), rows.argsort(kind="stable")
+    row_starts = np.bincount(rows + 1, minlength=height + 1).cumsum()
+    matrix = sparse.csr_array((values[order], columns[order], row_starts), (height, width))
+    matrix.sort_indices()
+    return matrix
+
+
+def _linear_predictor(
+    predictor: Predictor,
+    columns: PredictorColumns,
+    read: DrawReader,
+    draws: int,
+    without: Collection[str],
+    seed: int | None,
+) -> _LinearPredictor:
+    terms = [
+        pair for pair in zip(predictor.groups, columns.groups, strict=True) if pair[0].group not in without
+    ]
+    blocks = [_population(predictor, columns.population), *(_fitted_effects(*pair) for pair in terms)]
+    blocks += map(_dense, (smooth.weights for smooth in predictor.smooths), columns.smooths)
+    if predictor.intercept:
+        blocks.append(_dense([predictor.intercept.name], np.ones((len(columns.offset), 1))))
+    names = [name for block in blocks for name in block.names]
+    return _LinearPredictor(
+        _side_by_side(blocks, len(columns.offset)),
+        np.ascontiguousarray(read(names)) if names else np.empty((0, draws)),
+        columns.offset,
+        tuple(
+            new_level_effects(term, group, read, seed)
+            for term, group in terms
+            if group.new_levels and seed is not None
+        ),
+    )
+
+
+def distributions(
+    layout: Layout,
+    matrices: Matrices,
+    read: DrawReader,
+    draws: int,
+    without: Collection[str] = (),
+    new_group_seed: int | None = None,
+) -> Distributions:
+    """The groups named in `without` have effects of zero. So do new groups, unless given a seed."""
+    family = FAMILIES[layout.family]
+    links = {extra.name: LINKS[extra.link] for extra in family.extras}
+    with np.errstate(divide="ignore"):
+        constants = {
+            constant.name: links[constant.name]
+            .forward(read([constant.name])[0])
+            .clip(-_LINK_LIMIT, _LINK_LIMIT)
+            for constant in layout.constants
+        }
+    predictors = {
+        predictor.parameter: _linear_predictor(predictor, columns, read, draws, without, new_group_seed)
+        for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True)
+    }
+    thresholds = read([each.name for each in layout.thresholds]) if layout.thresholds else np.empty(0)
+    return Distributions(family, layout.link, draws, matrices.trials, predictors, constants, thresholds)
+
+
+class Observed(Protocol):
+    """Rows with their outcomes: a fit's observations, or a sample of them."""
+
+    @property
+    def matrices(self) -> Matrices: ...
+    @property
+    def response(self) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The one pointwise log-likelihood, for LOO, cross-validation, checks and sensitivity alike."""
+
+    fitted: Distributions
+    response: Floats
+
+    @np.errstate(all="ignore")
+    def at(self, rows: slice, predicted: Predicted | None = None) -> Floats:
+        """rows × draws, for one observation of each row. `predicted` stands in for their distributions."""
+        return self.fitted.family.log_density(self.response[rows, None], predicted or self.fitted.at(rows))
+
+
+def likelihood(layout: Layout, observed: Observed, rows: Ints, read: DrawReader, draws: int) -> Likelihood:
+    """Of the chosen rows, in their order."""
+    fitted = distributions(layout, select_rows(observed.matrices, rows), read, draws)
+    return Likelihood(fitted, observed.response[rows])

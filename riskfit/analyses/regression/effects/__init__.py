@@ -1,0 +1,1 @@
+"""What a predictor does to the average outcome."""

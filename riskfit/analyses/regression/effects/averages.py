@@ -1,0 +1,148 @@
+"""The data's own average outcome beside the model's, overall and by each predictor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+from scipy import special
+
+from riskfit.analyses.regression.budget import Noted, affordable, cached
+from riskfit.analyses.regression.effects.bands import Bands, bands
+from riskfit.analyses.regression.effects.predictors import predictors
+from riskfit.analyses.regression.effects.sums import plan_sum, sums, work_of
+from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_of
+from riskfit.analyses.regression.predictions.records import Cell
+from riskfit.arrays import Floats, Ints
+from riskfit.jobs import Parent
+from riskfit.model.matrices import Observations
+from riskfit.posterior.estimates import Estimate, estimates
+from riskfit.posterior.loo import informative
+from riskfit.posterior.stored import stored_design
+from riskfit.records import Record
+
+_MOST_RANGES = 5
+_TAIL = 0.025
+
+
+class Observed(Record):
+    """The data's own figure, with a 95% interval that takes the rows to be independent."""
+
+    value: float
+    lower: float | None = Field(description="Null for a single measurement, which shows no spread.")
+    upper: float | None
+
+
+class Average(Record):
+    """The average outcome of some of the fitted rows, unadjusted for anything else."""
+
+    column: str | None = Field(description="Null for the average of all the rows.")
+    band: Cell = Field(description='A level of the column, or a range such as "18 to 35". Null if missing.')
+    outcome: OutcomeLabel
+    observations: int = Field(description="Rows, each counted as often as its frequency weight says.")
+    observed: Observed
+    modelled: Estimate
+
+    @property
+    def is_reproduced(self) -> bool:
+        """Tells whether the model's median lies within the interval of the data's own figure."""
+        lower, median, upper = self.observed.lower, self.modelled.median, self.observed.upper
+        return median is not None and (lower is None or upper is None or lower <= median <= upper)
+
+
+def averages(job: Parent, columns: Sequence[str] = ()) -> list[Average]:
+    """Gives the overall average, and then those by each predictor and by each of `columns`."""
+    names = [each.name for each in predictors(stored_design(job.results))]
+    return averages_by(job, list(dict.fromkeys([*names, *columns]))).answer
+
+
+def averages_by(job: Parent, columns: Sequence[str]) -> Noted[list[Average]]:
+    """Gives the overall average, and then those by these columns alone."""
+    return cached(
+        job, f"averages by {columns}", lambda: _averages(fitted_to(job.results, job.table()), columns)
+    )
+
+
+@np.errstate(all="ignore")
+def _averages(fitted: Fitted, columns: Sequence[str]) -> Noted[list[Average]]:
+    outcome, seen = outcome_of(fitted.design, None), fitted.observations
+    weights, label, restored = seen.weights * informative(seen), outcome.label, None
+    if label.statistic == "median":
+        # The data's mean cannot be set beside a model that has none, so their logarithms are compared.
+        label, restored = label.model_copy(update={"statistic": "geometric_mean"}), outcome.observed
+        outcome, seen = _on_log_scale(outcome, seen)
+
+    splits = {None: Bands([None], np.zeros_like(seen.rows))} | {
+        name: bands(fitted.design, fitted.table.get_column(name).gather(seen.rows), weights, _MOST_RANGES)
+        for name in columns
+    }
+    places = [(column, name) for column, split in splits.items() for name in split.names]
+    starts = np.cumsum([0, *(len(split.names) for split in splits.values())])
+    member = np.stack([split.member for split in splits.values()]) + starts[:-1, None]
+    plan = plan_sum(outcome, seen.matrices, weights, member, len(places)).as_averages()
+    fewer = affordable(fitted, work_of(fitted, outcome, plan, 1))
+    modelled = next(sums(fewer.answer, outcome, [plan], 1))
+    counts, own = np.split(
+        np.hstack([_own(outcome, seen, weights, each.member) for each in splits.values()]), [1]
+    )
+    if restored:
+        modelled, (value, *limits) = restored(modelled), restored(own)
+        own = np.stack([value, *np.sort(limits, axis=0)])
+    figures = np.where(np.isfinite(own), own, np.array(None)).T
+    found = [
+        Average(
+            column=column,
+            band=band,
+            outcome=label,
+            observations=count,
+            observed=Observed(value=value, lower=lower, upper=upper),
+            modelled=estimate,
+        )
+        for (column, band), count, (value, lower, upper), estimate in zip(
+            places, counts[0], figures, estimates(modelled), strict=True
+        )
+        if count
+    ]
+    return Noted(found, fewer.notes)
+
+
+def _on_log_scale(outcome: Outcome, seen: Observations) -> tuple[Outcome, Observations]:
+    """Returns the response as it was fitted, less the logarithm of any exposure."""
+    if outcome.label.per == "exposure":
+        mean, *extras = seen.matrices.predictors
+        matrices = replace(seen.matrices, predictors=(replace(mean, offset=0 * mean.offset), *extras))
+        seen = replace(seen, matrices=matrices, response=seen.response - mean.offset)
+    return Outcome(outcome.family, outcome.label.model_copy(update={"per": "row"}), None, ()), seen
+
+
+def _own(outcome: Outcome, seen: Observations, weights: Floats, member: Ints) -> Floats:
+    """Returns each band's number of observations, its average and that average's limits, as 4 × bands.
+
+    The variance is the ratio estimator's, from the scatter of the rows, so it allows for overdispersion.
+    """
+    y, sizes = outcome.observed(seen.response), outcome.sizes(seen.matrices)
+    count, total, size = (np.bincount(member, weights * each) for each in (1, y, sizes))
+    average = total / size
+    variance = np.bincount(member, weights * (y - average[member] * sizes) ** 2) * count / (count - 1)
+    critical = special.stdtrit(count - 1, 1 - _TAIL)
+    if outcome.family.support == "real" and not outcome.logarithm:
+        margin = critical * np.sqrt(variance) / size
+        return np.stack([count, average, average - margin, average + margin])
+
+    # Korn and Graubard (1998): exact limits, for as many independent events as would vary this much.
+    is_risk = outcome.label.is_risk
+    dispersion = variance / (total * (1 - average) if is_risk else total)
+    dispersion *= (critical / special.ndtri(1 - _TAIL)) ** 2
+    if is_risk and outcome.label.per == "row":
+        dispersion[:] = 1  # single yes-or-no rows cannot be overdispersed
+    elif outcome.family.is_discrete:
+        dispersion = np.fmax(dispersion, 1)
+    events, units = total / dispersion, size / dispersion
+    if is_risk:
+        lower = np.where(events > 0, special.betaincinv(events, units - events + 1, _TAIL), 0)
+        upper = np.where(events < units, special.betaincinv(events + 1, units - events, 1 - _TAIL), 1)
+    else:
+        lower = np.where(total > 0, special.gammaincinv(events, _TAIL), 0) / units
+        upper = special.gammaincinv(events + 1, 1 - _TAIL) / units
+    return np.stack([count, average, lower, upper])

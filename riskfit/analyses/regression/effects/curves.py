@@ -1,0 +1,175 @@
+"""The average outcome along one predictor, for all the fitted rows or for each subgroup."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from pydantic import Field, model_validator
+
+from riskfit.analyses.regression.effects.scenario import Scenario, scenario
+from riskfit.analyses.regression.effects.subgroups import Averaging
+from riskfit.analyses.regression.effects.sums import Sum, sums, work_of
+from riskfit.analyses.regression.effects.values import Value
+from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.outcome import OutcomeLabel
+from riskfit.analyses.regression.predictions.records import Cell
+from riskfit.arrays import Bools, Floats
+from riskfit.errors import InputError
+from riskfit.expressions.tree import Name
+from riskfit.findings import Finding
+from riskfit.model.rows import rows_of
+from riskfit.posterior.estimates import Estimate, estimates, sorted_quantile
+from riskfit.records import Record
+
+BAND_LEVELS = (0.5, 0.8, 0.95)
+MOST_VALUES = 500
+MOST_POINTS_IN_ALL = 50_000
+
+
+class CurveOptions(Averaging):
+    values: list[Value] | None = Field(
+        None,
+        min_length=1,
+        max_length=MOST_VALUES,
+        description="By default a factor's levels, or `points` even steps from `from` to `to`.",
+    )
+    from_: Value | None = Field(None, alias="from", description="By default the lowest in training.")
+    to: Value | None = Field(None, description="By default the highest in training.")
+    points: int = Field(25, ge=2, le=MOST_VALUES)
+
+    @model_validator(mode="after")
+    def _has_one_grid(self) -> Self:
+        if self.values and (self.from_ is not None or self.to is not None):
+            raise ValueError("Give either `values`, or `from` and `to`.")
+        return self
+
+
+class Band(Record):
+    level: float
+    lower: float | None
+    upper: float | None
+
+
+class Point(Estimate):
+    value: Value = Field(description="The predictor's.")
+    bands: list[Band] = Field(description="Equal-tailed, for the average and not for one observation.")
+
+
+class Curve(Record):
+    by: dict[str, Cell]
+    rows: int
+    observed_range: tuple[Cell, Cell] | None = Field(
+        description="Of the predictor in these rows. Beyond it the curve rests on other rows or on the model."
+    )
+    points: list[Point]
+
+
+class Curves(Record):
+    variable: str
+    outcome: OutcomeLabel
+    data: list[Curve] = Field(description="Sorted by their `by` values. Without `by` there is one.")
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class CurvePlan:
+    scenario: Scenario
+    values: list[Value]
+    sample: Sum  # at one of the values
+    gaps: Bools  # values × subgroups: where the data say nothing
+
+
+def _grid(asked: Scenario, options: CurveOptions) -> list[Value]:
+    seen = asked.variable
+    if seen.levels is not None or seen.minimum is None or seen.maximum is None:
+        if (
+            options.from_ is not None
+            or options.to is not None
+            or not 0 < len(seen.levels or ()) <= MOST_VALUES
+        ):
+            detail = f"'{seen.name}' has levels and no range. List up to {MOST_VALUES} of them in `values`."
+            raise InputError("bad_option", detail, "/values")
+        return list(seen.levels or ())
+    ends = []
+    for given, default, pointer in (
+        (options.from_, seen.minimum, "/from"),
+        (options.to, seen.maximum, "/to"),
+    ):
+        asked.check(end := default if given is None else given, pointer)
+        rows = rows_of(pl.DataFrame({seen.name: [end]}), [seen.name], asked.fitted.design.types)
+        ends.append(float(rows.numbers(Name(seen.name))[0]))
+    steps = np.linspace(ends[0], ends[1], options.points).tolist()
+    if seen.type == "date":
+        return list(dict.fromkeys(str(np.datetime64(round(step), "D")) for step in steps))
+    if seen.type == "integer" and all(end.is_integer() and abs(end) < 2**53 for end in ends):
+        steps = [round(step) for step in steps]
+    return list(dict.fromkeys(steps))
+
+
+def plan_curves(fitted: Fitted, options: CurveOptions) -> CurvePlan:
+    asked = scenario(fitted, options)
+    values = options.values or _grid(asked, options)
+    if (count := len(values) * len(asked.subgroups.grouping.keys)) > MOST_POINTS_IN_ALL:
+        detail = f"The curves would hold {count:,} points, and the limit is {MOST_POINTS_IN_ALL:,}."
+        raise InputError("answer_too_large", f"{detail} Ask for fewer points or subgroups.", "/points")
+    for at, value in enumerate(options.values or ()):
+        asked.check(value, f"/values/{at}")
+    first, last = ("/values", "/values") if options.values else ("/from", "/to")
+    asked, gaps = asked.observed(values, [first] + [last] * (len(values) - 1), allow_gaps=True)
+    # A transform that fails does so, as a rule, at an end of the range.
+    asked.at(values[0], first)
+    return CurvePlan(asked, values, asked.at(values[-1], last), gaps)
+
+
+def curves_work(plan: CurvePlan) -> int:
+    return len(plan.values) * work_of(plan.scenario.fitted, plan.scenario.outcome, plan.sample, 2)
+
+
+def _points(value: Value, averages: Floats) -> list[Point]:
+    """From subgroups × draws."""
+    ordered = np.sort(averages, axis=1)
+    limits = [[sorted_quantile(ordered, (1 + side * level) / 2) for side in (-1, 1)] for level in BAND_LEVELS]
+    return [
+        Point(
+            **vars(estimate),
+            value=value,
+            bands=[
+                Band(level=level, lower=lower[at], upper=upper[at])
+                for level, (lower, upper) in zip(BAND_LEVELS, limits, strict=True)
+            ],
+        )
+        for at, estimate in enumerate(estimates(ordered))
+    ]
+
+
+def _observed_ranges(asked: Scenario) -> list[tuple[Cell, Cell] | None]:
+    grouping = asked.subgroups.grouping
+    if asked.variable.minimum is None:
+        return [None] * len(grouping.keys)
+    table = pl.DataFrame(
+        {"set": grouping.group, "x": asked.subgroups.rows.table.get_column(asked.variable.name)}
+    )
+    ranges = table.group_by("set").agg(low=pl.col("x").min(), high=pl.col("x").max()).sort("set")
+    return [(low, high) for _, low, high in ranges.rows()]
+
+
+@np.errstate(all="ignore")
+def curves(plan: CurvePlan) -> Curves:
+    asked, grouping = plan.scenario, plan.scenario.subgroups.grouping
+    plans = (asked.at(value, "/values").as_averages() for value in plan.values)
+    averages = sums(asked.fitted, asked.outcome, plans, len(plan.values))
+    by_value = [
+        _points(value, np.where(gaps[:, None], np.nan, each))
+        for value, each, gaps in zip(plan.values, averages, plan.gaps, strict=True)
+    ]
+    rows, ranges = np.bincount(grouping.group), _observed_ranges(asked)
+    return Curves(
+        variable=asked.variable.name,
+        outcome=asked.outcome.label,
+        data=[
+            Curve(by=key, rows=rows[at], observed_range=ranges[at], points=[each[at] for each in by_value])
+            for at, key in enumerate(grouping.keys)
+        ],
+        findings=asked.findings(plan.values),
+    )

@@ -1,0 +1,134 @@
+"""What changes, on average over the fitted rows, when one variable goes from one value to another."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pydantic import Field
+
+from riskfit.analyses.regression.effects.scenario import Scenario, scenario
+from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups
+from riskfit.analyses.regression.effects.sums import Sum, sums, work_of
+from riskfit.analyses.regression.effects.values import Value
+from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.outcome import OutcomeLabel
+from riskfit.analyses.regression.predictions.records import Cell
+from riskfit.arrays import Floats
+from riskfit.findings import Finding
+from riskfit.model.design import Design
+from riskfit.model.inputs import size_columns
+from riskfit.model.wording import listed
+from riskfit.posterior.contrasts import Contrast, EffectThreshold, Measure, contrast
+from riskfit.posterior.estimates import Estimate, Interval, estimates
+
+CAUTION = (
+    "This is an association, adjusted for the model's other terms. It is the effect of changing the variable "
+    "only if that was assigned at random, or the model holds everything that drives both it and the outcome."
+)
+
+
+class EffectOptions(Averaging, Interval):
+    from_: Value = Field(alias="from", description="The value to compare with, in the column's own units.")
+    to: Value
+    threshold: EffectThreshold | None = None
+
+
+class Effect(Contrast):
+    rows: int = Field(description="How many fitted rows were averaged over.")
+    at_from: Estimate = Field(description="The average outcome with every row set to `from`.")
+    at_to: Estimate
+    total_difference: Estimate = Field(description="Summed over the rows, such as events added in all.")
+
+
+class SubgroupEffect(Effect):
+    by: dict[str, Cell]
+
+
+class Effects(Effect):
+    """The effect over all the chosen rows, and in `data` within each subgroup."""
+
+    variable: str
+    from_: Value = Field(alias="from")
+    to: Value
+    outcome: OutcomeLabel
+    data: list[SubgroupEffect] = Field(description="Sorted by their `by` values. Empty without `by`.")
+    caution: str
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class EffectPlan:
+    scenario: Scenario
+    options: EffectOptions
+    ends: tuple[Sum, Sum]
+
+
+def plan_effects(fitted: Fitted, options: EffectOptions) -> EffectPlan:
+    asked = scenario(fitted, options)
+    # Refuses a threshold that the outcome cannot have, before any work is done.
+    trial = np.full(2, 0.5)
+    contrast(trial, trial, asked.outcome.measure(fitted.observations.response), options.threshold)
+    asked, _ = asked.observed([options.from_, options.to], ["/from", "/to"])
+    return _planned(asked, options)
+
+
+def _planned(asked: Scenario, options: EffectOptions) -> EffectPlan:
+    return EffectPlan(asked, options, (asked.at(options.from_, "/from"), asked.at(options.to, "/to")))
+
+
+def split_effects(plan: EffectPlan, subgroups: Subgroups) -> EffectPlan:
+    """Plans the same contrast for another split of the same rows."""
+    options = plan.options.model_copy(update={"by": list(subgroups.grouping.keys[0])})
+    return _planned(replace(plan.scenario, subgroups=subgroups), options)
+
+
+def qualifications(design: Design, variable: str, outcome: OutcomeLabel) -> list[str]:
+    """Says where an effect is narrower than its name suggests."""
+    sentences = []
+    means = [each.means for each in design.variables.values() if each.means and variable in each.columns]
+    if groups := {":".join(design.variables[key].label for key in each.group): None for each in means}:
+        sentences.append(
+            f"The effect of '{variable}' is the one within each level of {listed(groups)}: the level's own "
+            f"mean of it is held fixed, so differences between levels play no part."
+        )
+    if outcome.per != "row" and variable in size_columns(design):
+        unit = "trial" if outcome.per == "trial" else "unit of exposure"
+        sentences.append(
+            f"'{variable}' also sets the {'trials' if outcome.per == 'trial' else 'exposure'}, and its "
+            f"effect is on the rate per {unit}. The expected count may move the other way. For that, "
+            'ask for the type "mean".'
+        )
+    return sentences
+
+
+def effects_work(plan: EffectPlan) -> int:
+    return sum(work_of(plan.scenario.fitted, plan.scenario.outcome, end, 4) for end in plan.ends)
+
+
+def _effect(totals: Floats, averages: Floats, rows: int, measure: Measure, options: EffectOptions) -> Effect:
+    """From 2 × draws: at `from`, then at `to`."""
+    baseline, changed = averages.clip(0, 1) if measure == "risk" else averages
+    at_from, at_to, total = estimates(np.stack([baseline, changed, totals[1] - totals[0]]), options)
+    compared = contrast(baseline, changed, measure, options.threshold, options)
+    return Effect(**vars(compared), rows=rows, at_from=at_from, at_to=at_to, total_difference=total)
+
+
+@np.errstate(all="ignore")
+def effects(plan: EffectPlan) -> Effects:
+    asked, options, grouping = plan.scenario, plan.options, plan.scenario.subgroups.grouping
+    totals = np.stack(list(sums(asked.fitted, asked.outcome, plan.ends, 2)), axis=1)  # subgroups × 2 × draws
+    sizes, rows = np.column_stack([end.sizes for end in plan.ends])[:, :, None], np.bincount(grouping.group)
+    averages, whole = totals / sizes, totals.sum(axis=0)
+    measure = asked.outcome.measure(asked.fitted.observations.response, averages)
+    return Effects(
+        **vars(_effect(whole, whole / sizes.sum(axis=0), int(rows.sum()), measure, options)),
+        **options.model_dump(include={"variable", "from_", "to"}),
+        outcome=asked.outcome.label,
+        data=[
+            SubgroupEffect(**vars(_effect(totals[at], averages[at], int(rows[at]), measure, options)), by=key)
+            for at, key in enumerate(grouping.keys if options.by else ())
+        ],
+        caution=" ".join(
+            [*qualifications(asked.fitted.design, options.variable, asked.outcome.label), CAUTION]
+        ),
+        findings=asked.findings([options.from_, options.to]),
+    )

@@ -1,0 +1,238 @@
+"""The fitted rows with one variable set to the same value in all of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.regression.effects import unobserved
+from riskfit.analyses.regression.effects.derived import (
+    Derivation,
+    derivations,
+    following,
+    sources_of,
+    steps_of,
+)
+from riskfit.analyses.regression.effects.predictors import moves_mean, variables_reading
+from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups, subgroups
+from riskfit.analyses.regression.effects.sums import Sum, plan_sum
+from riskfit.analyses.regression.effects.values import Value, level_position
+from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.outcome import Outcome, outcome_of
+from riskfit.arrays import Bools
+from riskfit.errors import InputError, suggestion
+from riskfit.expressions.tree import Name, quoted_name
+from riskfit.expressions.values import label
+from riskfit.findings import Finding
+from riskfit.jobs import Input
+from riskfit.model.design import Design, Variable
+from riskfit.model.encoding import Encoder
+from riskfit.model.inputs import extrapolation
+from riskfit.model.levels import position_of
+from riskfit.model.matrices import Matrices
+from riskfit.model.rows import Rows, rows_of
+from riskfit.model.wording import listed
+from riskfit.posterior.stored import fit_findings
+
+_WANTED = {"date": "a date written as 2020-12-31", "boolean": "true or false"}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    fitted: Fitted
+    outcome: Outcome
+    variable: Input
+    subgroups: Subgroups
+    followers: Sequence[Derivation]  # of the columns that change with the variable
+    notices: Sequence[Finding]  # about the question, whatever the values
+
+    def check(self, value: Value, pointer: str) -> None:
+        """Refuses a value that the variable cannot take in any row."""
+        name, design = self.variable.name, self.fitted.design
+        for variable in design.variables.values():
+            if variable.levels and variable.expression == quoted_name(name):
+                _require_level(variable, value, pointer)
+        if self.variable.type != "text" and self.variable.levels is None:
+            try:
+                rows_of(pl.DataFrame({name: [value]}), [name], design.types).numbers(Name(name))
+            except InputError:
+                wanted = _WANTED.get(self.variable.type, "a number within ±1e100")
+                detail = f"'{name}' takes {wanted}, not '{label(value)[:80]}'."
+                raise InputError("wrong_type", detail, pointer) from None
+
+    def _rows_at(self, value: Value) -> Rows:
+        design, rows = self.fitted.design, self.subgroups.rows
+        columns = {each.name: rows.table.get_column(each.name) for each in design.inputs}
+        columns[self.variable.name] = pl.Series([value]).new_from_index(0, len(rows))
+        for each in self.followers:
+            columns[each.column] = each.values(*(columns[name].alias("") for name in each.sources))
+        return Rows(pl.DataFrame(columns), rows.positions, design.types)
+
+    def _setting(self, value: Value) -> str:
+        return f"'{self.variable.name}' cannot be set to '{label(value)[:80]}'"
+
+    def _matrices(self, value: Value, pointer: str) -> Matrices:
+        """Everything made from the variable follows it: transforms, interactions, slopes and offsets."""
+        self.check(value, pointer)
+        design, changed = self.fitted.design, self._rows_at(value)
+        setting = self._setting(value)
+        try:
+            encoder = Encoder(self.outcome.family, design.variables, changed, allow_new_groups=True)
+            matrices = encoder.matrices(design.recipes, design.response.trials)
+        except InputError as error:
+            raise InputError(error.code, f"{setting}: {error.detail}", pointer) from None
+        for group in (group for predictor in matrices.predictors for group in predictor.groups):
+            if group.new_levels:
+                detail = (
+                    f"{setting}: that makes the group '{group.new_levels[0][:80]}', which was not fitted."
+                )
+                raise InputError("new_group", f"{detail} To compare groups, see /groups.", pointer)
+        return matrices
+
+    def at(self, value: Value, pointer: str) -> Sum:
+        """Plans each subgroup's total outcome, with the variable set to this value."""
+        matrices, grouping = self._matrices(value, pointer), self.subgroups.grouping
+        plan = plan_sum(self.outcome, matrices, self.subgroups.weights, grouping.group, len(grouping.keys))
+        if not plan.sizes.all():
+            detail = f"{self._setting(value)}: that leaves no trials or exposure to give a rate."
+            raise InputError("no_rows", detail, pointer)
+        return plan
+
+    def observed(
+        self, values: Sequence[Value], pointers: Sequence[str], allow_gaps: bool = False
+    ) -> tuple["Scenario", Bools]:
+        """Keeps the rows for which the data bear on every value, so that all averages are of the same rows.
+
+        With `allow_gaps`, a value that suits none of a subgroup's rows is passed over there instead. Such
+        gaps are marked in the second result, which is values × subgroups.
+        """
+        group, count = self.subgroups.grouping.group, len(self.subgroups.grouping.keys)
+        moved = {self.variable.name, *(each.column for each in self.followers)}
+        found = [each for each in unobserved.relations(self.fitted) if moved & set(each.columns)]
+        kept, gaps, example = np.ones(len(group), bool), np.zeros((len(values), count), bool), ""
+        for at, (value, pointer) in enumerate(zip(values, pointers, strict=True) if found else ()):
+            is_observed = unobserved.are_observed(self._matrices(value, pointer), found)
+            gaps[at] = allow_gaps & (np.bincount(group, is_observed, count) == 0)
+            kept &= is_observed | gaps[at, group]
+            if not example and not is_observed.all():
+                example = unobserved.combination(self._rows_at(value).table, int(is_observed.argmin()), found)
+        if not example:
+            return self, gaps
+        kept &= (gaps.sum(axis=0) < len(values))[group]
+        cause = f"Training never saw {example}, so only the priors would set the outcome there."
+        if not kept.any():
+            detail = f"None of these rows can be compared at these values of '{self.variable.name}'. {cause}"
+            raise InputError(unobserved.CODE, f"{detail} {unobserved.REMEDY}", "/variable")
+        left_out = (
+            f" The figures for '{self.variable.name}' cover the {kept.sum():,} of {len(kept):,} rows that "
+            "need no such combination."
+        )
+        notice = Finding(
+            code=unobserved.CODE,
+            severity="warning",
+            detail=cause + (" Such points are left empty." if kept.all() else left_out),
+            advice=f"The answer need not hold for what was left out. {unobserved.REMEDY}",
+        )
+        narrowed = replace(self, subgroups=self.subgroups.where(kept), notices=[*self.notices, notice])
+        return narrowed, gaps[:, np.unique(group[kept])]
+
+    def findings(self, values: Sequence[Value]) -> list[Finding]:
+        """Returns the fit's findings and then the question's, such as `extrapolation`."""
+        seen, findings = self.variable, [*fit_findings(self.fitted.stored), *self.notices]
+        outside = {
+            label(value): finding
+            for value in values
+            for finding in extrapolation(
+                self.fitted.design, pl.DataFrame({seen.name: [value]}), self.outcome.label.per != "row"
+            )
+        }
+        if outside:
+            first, *others = outside
+            detail = (
+                f"'{seen.name}' is set to {first}{f' and {len(others)} more' if others else ''}, "
+                f"outside its training range, {label(seen.minimum)} to {label(seen.maximum)}."
+            )
+            findings.append(outside[first].model_copy(update={"detail": detail}))
+        return findings
+
+
+def _require_level(factor: Variable, value: Value, pointer: str) -> None:
+    levels, [name] = factor.levels, factor.columns
+    assert levels
+    if levels.type in ("integer", "number") and position_of(levels, value) is None:
+        detail = (
+            f"'{name}' has no level '{label(value)[:80]}'. The model takes it as categories, {factor.label}, "
+            f"and knows nothing between or beyond them. Choose from {listed(levels.names, most=20)}, or fit "
+            f"it as a curve, s({factor.expression})."
+        )
+        raise InputError("unknown_level", detail, pointer)
+    level_position(name, levels, value, pointer)
+
+
+def _notices(fitted: Fitted, variable: Input, followers: Sequence[Derivation]) -> Iterator[Finding]:
+    design, name, moved = fitted.design, variable.name, [each.column for each in followers]
+    is_ordered = variable.minimum is not None and variables_reading(design, name)
+    if is_ordered and (steps := [each for each in steps_of(fitted, name) if each not in moved]):
+        yield Finding(
+            code="steps_held_fixed",
+            severity="info",
+            detail=f"In the fitted rows '{name}' decides {listed(steps)}, which the effect of '{name}' holds "
+            "fixed. So it is only the trend within those bands, without the steps between them.",
+            advice="That is right for a separate cause, such as a law from some year on. For bands of the "
+            "same thing, write them in the formula, as in I(age >= 65), or fit a curve, as in s(age).",
+        )
+    if moved:
+        yield Finding(
+            code="derived_columns",
+            severity="info",
+            detail=f"In every fitted row {listed(moved)} can be worked out from '{name}', alone or with "
+            "another column, so the answer changes them together.",
+            advice=f"The figures are for '{name}' and these columns as one, and do not tell them apart.",
+        )
+    if not any(moves_mean(design, each) for each in (name, *moved)):
+        yield Finding(
+            code="no_effect_by_design",
+            severity="warning",
+            detail=f"In this model '{name}' sets only the spread or a group's mean, so changing it in a row "
+            "cannot move the average outcome, whatever the data say.",
+            advice="To learn its effect on the average, add it to the main formula as a term of its own.",
+        )
+
+
+def scenario(fitted: Fitted, options: Averaging) -> Scenario:
+    variable = _input(fitted.design, options.variable, fitted.table)
+    outcome = outcome_of(fitted.design, options.event, options.type, variable.name)
+    # An exposure or a number of trials can be changed alone, however it was worked out.
+    derived = derivations(fitted) if variables_reading(fitted.design, variable.name) else []
+    if sources := sources_of(derived, variable.name):
+        detail = (
+            f"In every fitted row '{variable.name}' follows from {listed(sources)}, so it cannot change "
+            f"alone. Ask about '{sources[0]}', which it then follows."
+        )
+        if any(each.name == sources[0] and each.levels for each in fitted.design.inputs):
+            detail += f" For its own effect, fit '{sources[0]}' as a group: (1 | {quoted_name(sources[0])})."
+        raise InputError("derived_column", detail, "/variable")
+    followers = following(derived, variable.name)
+    notices = list(_notices(fitted, variable, followers))
+    return Scenario(fitted, outcome, variable, subgroups(fitted, options), followers, notices)
+
+
+def _input(design: Design, name: str, table: pl.DataFrame) -> Input:
+    inputs = {each.name: each for each in design.inputs}
+    if name in inputs:
+        return inputs[name]
+    made_from = [each.columns for each in design.variables.values() if each.label == name and each.columns]
+    if made_from:
+        detail = (
+            f"'{name[:80]}' is a term. Name its column, '{made_from[0][0]}', with values in its own units."
+        )
+    elif name in design.response.columns:
+        detail = f"'{name}' is the response. Name a predictor.{suggestion('', inputs)}"
+    elif name in table:
+        detail = (
+            f"'{name}' is not in the model, which so says nothing of it. Fit again with it in the formula."
+        )
+    else:
+        detail = f"'{name[:80]}' is not a column that the model reads.{suggestion(name, inputs)}"
+    raise InputError("unknown_variable", detail, "/variable")

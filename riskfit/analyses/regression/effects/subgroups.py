@@ -1,0 +1,122 @@
+"""Which of the fitted rows an answer is averaged over, and how they are split."""
+
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+from pydantic import Field, model_validator
+
+from riskfit.analyses.regression.effects.values import EQUALITIES, Value, level_position
+from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.outcome import Event, OutcomeType
+from riskfit.analyses.regression.predictions.totals import Grouping, group_rows
+from riskfit.arrays import Bools, Floats
+from riskfit.errors import InputError, suggestion
+from riskfit.expressions.evaluation import evaluate_as
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, children, unwrapped, walk
+from riskfit.model.levels import levels_of, positions
+from riskfit.model.rows import Rows
+from riskfit.model.spec import pointing
+from riskfit.posterior.loo import informative
+from riskfit.records import Request
+
+MOST_SUBGROUPS = 2000
+
+Conditions = Annotated[dict[str, Value | Annotated[list[Value], Field(max_length=500)]], Field(max_length=20)]
+
+
+class Averaging(Request):
+    """What effects and curves share."""
+
+    variable: str = Field(description="A column that the model reads: one of the job's `inputs`.")
+    where: str | Conditions | None = Field(
+        None,
+        description='The rows to average over, by their own values: `age >= 80`, or `{"sex": "F"}`.',
+    )
+    by: list[str] = Field([], max_length=10, description="Columns whose values each get their own answer.")
+    type: OutcomeType | None = Field(
+        None, description="`rate` is per trial or unit of exposure, and the default where there is one."
+    )
+    event: Event = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return given | {key: [given[key]] for key in ("by", "event") if isinstance(given.get(key), str | int)}
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    rows: Rows
+    weights: Floats
+    grouping: Grouping
+
+    def where(self, kept: Bools) -> "Subgroups":
+        """Keeps only these rows, and only the subgroups that still have some."""
+        left, group = np.unique(self.grouping.group[kept], return_inverse=True)
+        grouping = Grouping([self.grouping.keys[at] for at in left], group)
+        return Subgroups(self.rows.where(kept), self.weights[kept], grouping)
+
+
+def subgroups(fitted: Fitted, options: Averaging) -> Subgroups:
+    seen = fitted.observations
+    # As in the fit, rows with no trials or no exposure add nothing.
+    counts = informative(seen)
+    everything = np.arange(fitted.table.height)
+    rows = Rows(fitted.table, everything).where(np.isin(everything, seen.rows[counts]))
+    weights = seen.weights[counts]
+    if options.where is not None:
+        with pointing("where"):
+            kept = _matching(rows, weights, options.where)
+            if not kept.any():
+                raise InputError("no_rows", "None of the fitted rows satisfies `where`. Loosen it.")
+        rows, weights = rows.where(kept), weights[kept]
+    with pointing("by"):
+        for name in options.by:
+            _column(rows.table, name)
+        grouping = group_rows(rows.table, options.by)
+        if len(grouping.keys) > MOST_SUBGROUPS:
+            detail = f"`by` makes {len(grouping.keys):,} subgroups, and the limit is {MOST_SUBGROUPS:,}."
+            raise InputError("answer_too_large", f"{detail} Use coarser columns, or `where`.")
+    return Subgroups(rows, weights, grouping)
+
+
+def _column(table: pl.DataFrame, name: str) -> pl.Series:
+    if name not in table:
+        detail = f"'{name[:80]}' is not a column of the dataset.{suggestion(name, table.columns)}"
+        raise InputError("unknown_column", detail)
+    return table.get_column(name).alias("")
+
+
+def _require_known_labels(table: pl.DataFrame, node: Node) -> None:
+    """A misspelt label would match no row, and so silently give the answer for other rows than were meant."""
+    for part in walk(node):
+        if not (isinstance(part, Chain) and part.operators[0] in EQUALITIES):
+            continue
+        for column, other in permutations(map(unwrapped, part.operands), 2):
+            if isinstance(column, Name) and table.schema.get(column.name) == pl.String:
+                levels = levels_of(_column(table, column.name))
+                is_list = isinstance(other, Brackets) or (isinstance(other, Call) and other.function == "c")
+                for item in children(other) if is_list else [other]:
+                    if isinstance(item, Constant) and isinstance(item.value, str):
+                        level_position(column.name, levels, item.value, "/where")
+
+
+def _matching(rows: Rows, weights: Floats, where: str | Conditions) -> Bools:
+    if isinstance(where, str):
+        node = parse(where)
+        test = evaluate_as("boolean", rows.frozen(node, weights), rows.table, rows=rows.positions)
+        _require_known_labels(rows.table, node)
+        return test.fill_null(False).to_numpy()
+    kept = np.ones(len(rows), dtype=bool)
+    for name, given in where.items():
+        column = _column(rows.table, name)
+        levels, values = levels_of(column), given if isinstance(given, list) else [given]
+        wanted = [level_position(name, levels, value, "/where") for value in values]
+        kept &= np.isin(positions(levels, column)[0], wanted)
+    return kept

@@ -1,0 +1,225 @@
+"""The chance of a total as extreme as each level's, under a fit to a chosen set of the other levels.
+
+Reweighting the draws cannot give this: without a level that stands far out, the SD between levels lies where
+no draw went. So that SD is integrated over a grid, and at each of its nodes expectation propagation (Minka
+2001) finds what the other levels predict of each. Every integral is taken in logarithms, so none has a floor.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import CubicSpline
+from scipy.special import log_ndtr
+
+from riskfit.analyses.regression.groups.level_likelihoods import LevelLikelihoods
+from riskfit.analyses.regression.groups.level_regression import LevelRegression
+from riskfit.arrays import Bools, Floats, Ints
+from riskfit.model.distributions import log_prior
+from riskfit.posterior.chunks import chunks
+
+_POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_LOG_WEIGHTS = (np.log(_WEIGHTS) + _POINTS**2 / 2)[:, None, None]
+_SPACING, _MOST_NODES, _DENSE, _NORMALS = 0.35, 40, 2000, 32
+# A node of the SD whose log posterior lies this far below the best carries no weight.
+_NEGLIGIBLE = 12.0
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What the reference levels predict of each level's effect. Arrays are nodes of the SD × levels."""
+
+    is_reference: Bools
+    mean: Floats
+    variance: Floats
+    # The effect's posterior once the level's own rows are added, and the log of its normalising constant.
+    posterior_mean: Floats
+    posterior_sd: Floats
+    log_density: Floats
+    log_evidence: Floats  # of all the reference levels, for each node
+    # Each level's likelihood as a normal in what it shares with others: its precision, and that × its mean.
+    sites: tuple[Floats, Floats]
+
+
+def _log_sum(values: Floats) -> Floats:
+    top = values.max(axis=0)
+    return top + np.log(np.exp(values - top).sum(axis=0))
+
+
+def _log_normal(x: Floats, mean: Floats, variance: Floats) -> Floats:
+    return -0.5 * ((x - mean) ** 2 / variance + np.log(2 * np.pi * variance))
+
+
+class LeaveLevelOut:
+    """Its methods may overflow on the way to a right answer: call them in `np.errstate(all="ignore")`."""
+
+    def __init__(self, regression: LevelRegression, likelihoods: LevelLikelihoods) -> None:
+        self.regression, self.likelihoods = regression, likelihoods
+        self.levels = np.arange(len(regression.parent))
+        self.softness = 10.0 + len(self.levels)  # the log evidence varies on about this scale
+        self.parents = sparse.csc_array(
+            (np.ones(len(self.levels)), regression.parent, np.arange(len(self.levels) + 1))
+        )
+        # The nodes are evenly spaced in asinh(SD / scale): linear near zero, and geometric beyond.
+        curves, used = likelihoods.log_likelihood, likelihoods.is_informative
+        widths = np.sqrt(curves.width**2 + regression.noise)[used]
+        self.scale = float(widths.min())
+        end = np.arcsinh(4 * (np.ptp(curves.centre[used]) + np.median(widths) + regression.sd) / self.scale)
+        count = int(np.clip(end / _SPACING, 10, _MOST_NODES))
+        self.nodes = (np.arange(count) + 0.5) * end / count
+        self.spread = np.outer(self.scale * np.sinh(self.nodes), regression.loading) ** 2 + regression.noise
+        # Everything is an even function of the SD.
+        basis = np.vstack([np.eye(count)[::-1], np.eye(count)])
+        self.spline = CubicSpline(np.concatenate([-self.nodes[::-1], self.nodes]), basis)
+
+    def _first_sites(self) -> tuple[Floats, Floats]:
+        fit = self.regression
+        damping = self.likelihoods.is_informative / (1 + fit.information * self.spread)
+        return fit.information * damping, (fit.score + fit.information * fit.effects) * damping
+
+    def _shared(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
+        """Returns the posterior mean and variance of what each level shares, and the log normaliser."""
+        fit, x = self.regression, self.regression.columns
+        weighted = precision[:, :, None] * x
+        parent_precision = (self.parents @ precision.T).T + 1 / fit.parent_variance
+        parent_mean = (self.parents @ pull.T).T / parent_precision
+        sums = np.stack([self.parents @ each for each in weighted])
+        averages = sums / parent_precision[:, :, None]
+        matrix = fit.precision + x.T @ weighted - sums.transpose(0, 2, 1) @ averages
+        gradient = fit.gradient + pull @ x - np.einsum("kgp,kg->kp", sums, parent_mean)
+        covariance, centred = np.linalg.inv(matrix), x - averages[:, fit.parent]
+        change = np.einsum("kpq,kq->kp", covariance, gradient)
+        mean = np.einsum("kjp,kp->kj", centred, change) + parent_mean[:, fit.parent]
+        variance = (
+            np.einsum("kjp,kjp->kj", centred @ covariance, centred) + 1 / parent_precision[:, fit.parent]
+        )
+        parents = (parent_mean**2 * parent_precision - np.log(parent_precision)).sum(axis=1)
+        fitted = (change * gradient).sum(axis=1) - np.linalg.slogdet(matrix).logabsdet
+        return mean, variance, (parents + fitted) / 2
+
+    def _posterior(self, levels: Ints, mean: Floats, variance: Floats, start: Floats) -> Floats:
+        """Returns the log normaliser, mean and SD of likelihood × normal, by adaptive quadrature."""
+        curves, peak = self.likelihoods.log_likelihood, self.likelihoods.peak[levels]
+        width = curves.width[levels]
+        low, high = np.minimum(mean, peak - width), np.maximum(mean, peak + width)
+        mode, sd = start.clip(low, high), (1 / variance + width**-2) ** -0.5
+        for _ in range(8):
+            slope, curvature = curves.slopes(mode, sd, levels)
+            sd = (1 / variance + np.maximum(curvature, 0)) ** -0.5
+            moved = (mode + (slope - (mode - mean) / variance) * sd**2).clip(low, high)
+            is_settled, mode = (np.abs(moved - mode) < 0.7 * sd).all(), moved
+            if is_settled:
+                break
+        points = mode + sd * _POINTS[:, None, None]
+        terms = curves.at(points, levels) + _log_normal(points, mean, variance) + _LOG_WEIGHTS
+        log_total = _log_sum(terms)
+        first, second = np.tensordot([_POINTS, _POINTS**2], np.exp(terms - log_total), 1)
+        spread = np.sqrt(np.maximum(second - first**2, 0.1))
+        return np.stack([log_total + np.log(sd), mode + sd * first, sd * spread])
+
+    def _by_chunks(self, work: Callable[[slice], Floats], count: int) -> Floats:
+        pieces = chunks(count, 4 * len(_POINTS) * len(self.nodes))
+        return np.concatenate([work(piece) for piece in pieces], axis=-1)
+
+    def predict(self, is_reference: Bools, previous: Prediction | None = None) -> Prediction:
+        """Makes one pass of expectation propagation. Given a `previous` one, it goes on from there."""
+        precision, pull = (
+            each * is_reference for each in (previous.sites if previous else self._first_sites())
+        )
+        mean, shared, log_normaliser = self._shared(precision, pull)
+        kept = np.maximum(1 - precision * shared, 1e-12)
+        log_sites = (mean**2 / shared - (mean - shared * pull) ** 2 / (shared * kept) + np.log(kept)) / 2
+        mean, shared = (mean - shared * pull) / kept, shared / kept
+        variance, curves = shared + self.spread, self.likelihoods.log_likelihood
+        if previous:
+            start = previous.posterior_mean + (mean - previous.mean) * previous.posterior_sd**2 / variance
+        else:
+            start = mean + (curves.centre - mean) * variance / (variance + curves.width**2)
+        log_density, centre, sd = self._by_chunks(
+            lambda at: self._posterior(self.levels[at], mean[:, at], variance[:, at], start[:, at]),
+            len(self.levels),
+        )
+        slope, curvature = (centre - mean) / variance, np.maximum(1 - sd**2 / variance, 0) / variance
+        scale = 1 / np.maximum(1 - curvature * shared, 1e-12)
+        return Prediction(
+            is_reference,
+            mean,
+            variance,
+            centre,
+            sd,
+            log_density,
+            log_normaliser + ((log_density - log_sites) * is_reference).sum(axis=1),
+            (curvature * scale, (slope + curvature * mean) * scale),
+        )
+
+    def has_settled(self, previous: Prediction, latest: Prediction) -> bool:
+        matters = latest.log_evidence >= latest.log_evidence.max() - _NEGLIGIBLE
+        noise = latest.variance + self.likelihoods.log_likelihood.width**2
+        return bool((((latest.mean - previous.mean) ** 2 / noise)[matters] < 0.02**2).all())
+
+    def _refined(self, values: Floats, points: Floats, softness: float) -> Floats:
+        """Interpolates over the SD. Depths are compressed, so that a cliff causes no ripples."""
+        top = values.max(axis=0)
+        return top - softness * np.expm1(self.spline(points) @ np.log1p((top - values) / softness))
+
+    def _log_tails(self, found: Prediction, levels: Ints, is_high: Bools) -> Floats:
+        """Returns nodes × levels. The quadrature follows whichever of the two densities is the narrower."""
+        own = self.likelihoods
+        mean, variance, sd = (each[:, levels] for each in (found.mean, found.variance, found.posterior_sd))
+        points = found.posterior_mean[:, levels] + sd * _POINTS[:, None, None]
+        tails = np.where(is_high, own.log_high.at(points, levels), own.log_low.at(points, levels))
+        beyond = log_ndtr(np.where(is_high, 1, -1) * (mean - points) / np.sqrt(variance))
+        terms = np.where(
+            2 * sd**2 < variance,
+            own.log_likelihood.at(points, levels) - own.log_area[levels] + beyond,
+            tails + _log_normal(points, mean, variance),
+        )
+        log_tail, log_density = _log_sum(terms + _LOG_WEIGHTS) + np.log(sd), found.log_density[:, levels]
+        ties = np.where(is_high, own.ties_high[levels], own.ties_low[levels])
+        corrected = log_tail + np.log1p(
+            np.maximum(ties * np.exp(np.minimum(log_density - log_tail, 50)), -0.6)
+        )
+        return np.where(own.is_at_edge[levels], log_density - np.log(2), corrected)
+
+    def _fine_grid(self, found: Prediction) -> tuple[Floats, Floats]:
+        """Returns points that are dense where the SD is likely, and the logarithms of their prior masses."""
+        dense = (np.arange(_DENSE) + 0.01) * self.nodes[-1] / _DENSE
+        posterior = self._refined(found.log_evidence, dense, self.softness) + self._log_prior(dense)
+        likely = np.flatnonzero(posterior >= posterior.max() - _NEGLIGIBLE)
+        ends = dense[max(likely[0] - 1, 0)], dense[min(likely[-1] + 1, _DENSE - 1)]
+        points = np.union1d(dense[:: _DENSE // 50], np.linspace(*ends, 30))
+        sds = self.scale * np.sinh(points)
+        gaps = np.diff(sds, prepend=sds[0], append=sds[-1])
+        return points, self._log_prior(points) + np.log(gaps[:-1] + gaps[1:])
+
+    def _log_prior(self, points: Floats) -> Floats:
+        return log_prior(self.regression.prior, self.regression.prior_ratio * self.scale * np.sinh(points))
+
+    def shifts(self, found: Prediction) -> tuple[Floats, Floats]:
+        """Returns the means and SDs of equally likely normals: levels × normals.
+
+        Together they are the prediction of each level's effect, less its effect in the fit.
+        """
+        points, log_masses = self._fine_grid(found)
+        log_weights = self._refined(found.log_evidence, points, self.softness) + log_masses
+        shares = np.exp(log_weights - _log_sum(log_weights)).cumsum()
+        basis = self.spline(points[np.searchsorted(shares, (np.arange(_NORMALS) + 0.5) / _NORMALS)])
+        return (basis @ found.mean - self.regression.effects).T, np.exp(basis @ np.log(found.variance) / 2).T
+
+    def tails(self, found: Prediction, levels: Ints) -> tuple[Floats, Bools]:
+        """Returns the logarithm of each level's two-sided probability, and whether the level is high."""
+        points, log_masses = self._fine_grid(found)
+
+        def of_chunk(at: slice) -> Floats:
+            chosen = levels[at]
+            without = found.log_evidence[:, None] - found.log_density[:, chosen] * found.is_reference[chosen]
+            log_weights = self._refined(without, points, self.softness) + log_masses[:, None]
+            log_weights -= _log_sum(log_weights)
+            pulls = (found.posterior_mean[:, chosen] - found.mean[:, chosen]) / found.variance[:, chosen]
+            is_high = (np.exp(without - without.max(axis=0)) * pulls).sum(axis=0) > 0
+            log_tails = self._refined(self._log_tails(found, chosen, is_high), points, 3.0)
+            return np.stack([np.minimum(_log_sum(log_weights + log_tails) + np.log(2), 0), is_high])
+
+        log_p, is_high = self._by_chunks(of_chunk, len(levels))
+        return log_p, is_high > 0

@@ -1,0 +1,192 @@
+"""A fit, reduced to a regression with one row for each level of a group.
+
+Near the fit the model is linear, with each row weighted by its information. Effects that touch one level
+alone, such as its slopes or the groups nested in it, are integrated out as that level's noise. Effects that
+levels share stay as coefficients, so that they can be estimated again without any level.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
+from scipy.sparse.linalg import splu
+
+from riskfit.analyses.regression.groups.level_likelihoods import LevelRows
+from riskfit.arrays import Floats, Ints
+from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
+from riskfit.model.matrices import GroupColumns, PredictorColumns
+from riskfit.model.terms.group import _covariance_roots
+from riskfit.posterior.stored import DrawReader
+
+# Shared effects beyond these limits keep their fitted values, and their doubt counts as noise.
+_MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_CELLS = 150, 12, 300_000
+_NO_PARENT = 1e-30
+
+
+@dataclass(frozen=True)
+class LevelRegression:
+    """A level's effect is `columns @ change + its parent's effect + loading × SD × normal + noise`.
+
+    `change` is that in the shared coefficients since the fit, in units of their priors' scales.
+    """
+
+    columns: Floats  # levels × coefficients
+    # What the priors, and the differences between rows of one level, say of `change`.
+    precision: Floats
+    gradient: Floats
+    parent: Ints
+    parent_variance: float
+    loading: Floats
+    noise: Floats  # variances
+    effects: Floats  # at the fit
+    score: Floats  # of each level's likelihood, at the fit
+    information: Floats
+    sd: float  # at the fit
+    # The prior of the parameter that adds most to that SD, and their ratio.
+    prior: Prior
+    prior_ratio: float
+
+
+@dataclass(frozen=True)
+class _Block:
+    """These columns are scaled so that their coefficients have standard normal priors."""
+
+    columns: sparse.csc_array
+    fitted: Floats  # each coefficient's distance from the centre of its prior
+
+
+def _root(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
+    """Returns a matrix A whose A A' is the covariance of a level's effects."""
+    return block_diag(*(_covariance_roots(term, centres)[:, :, 0] for term in terms))
+
+
+def _effects(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
+    """Returns levels × coefficients."""
+    return np.hstack([centres(names) for term in terms for names in term.effects])
+
+
+def _by_level(values: Floats, level: Ints, levels: int) -> sparse.csc_array:
+    """Gives each level its own copy of the columns of `values`."""
+    height, width = values.shape
+    places = (level[:, None] * width + np.arange(width)).ravel()
+    starts = np.arange(height + 1) * width
+    return sparse.csr_array((values.ravel(), places, starts), (height, levels * width)).tocsc()
+
+
+def _group_block(term: GroupTerm, columns: GroupColumns, centres: DrawReader) -> _Block:
+    root = _root([term], centres)
+    fitted = _effects([term], centres) @ np.linalg.pinv(root).T
+    return _Block(_by_level(columns.values @ root, columns.level, len(term.levels)), fitted.ravel())
+
+
+def _population_blocks(
+    predictor: Predictor, columns: PredictorColumns, intercepts: Sequence[Parameter], read: DrawReader
+) -> list[_Block]:
+    height, matrix = len(columns.offset), columns.population.tocsc()
+    # Full columns, such as a year, are centred for the sake of precision. The others stay sparse.
+    means = np.where(np.diff(matrix.indptr) > height / 2, predictor.column_means, 0) * len(intercepts)
+    ones = sparse.csc_array(np.ones((height, 1)))
+    matrix = sparse.hstack([ones[:, : len(intercepts)], matrix - ones @ sparse.csc_array(means[None])], "csc")
+    parameters = [*intercepts, *predictor.coefficients]
+    scales = [min(each.prior.arguments[-1], 100 * read([each.name]).std()) for each in parameters]
+    return [_Block(sparse.csc_array(matrix * np.array(scales)), np.zeros(len(scales)))]
+
+
+def _parent(
+    others: list[tuple[GroupTerm, GroupColumns]], rows: LevelRows, centres: DrawReader
+) -> tuple[Ints, float, Floats]:
+    """Takes from `others` the largest term that the levels are nested in. It is solved for exactly.
+
+    Returns each level's parent, the variance of their effects, and the parent's fitted effect on each level.
+    """
+    for at, (term, columns) in reversed(list(enumerate(others))):
+        parent = np.zeros(rows.levels, dtype=np.int64)
+        parent[rows.member] = columns.level
+        if (
+            len(term.sds) == 1
+            and (columns.values == 1).all()
+            and (parent[rows.member] == columns.level).all()
+        ):
+            del others[at]
+            variance = max(_root([term], centres).item() ** 2, _NO_PARENT)
+            return parent, variance, _effects([term], centres)[parent, 0]
+    return np.zeros(rows.levels, dtype=np.int64), _NO_PARENT * rows.unit**2, np.zeros(rows.levels)
+
+
+def level_regression(
+    layout: Layout,
+    predictor: Predictor,
+    columns: PredictorColumns,
+    names: Collection[str],
+    rows: LevelRows,
+    read: DrawReader,
+    centres: DrawReader,
+) -> LevelRegression:
+    """`names` are those that the group has in the terms, and `centres` reads one value for each parameter."""
+    score, weight = rows.slopes()
+    members = _by_level(np.ones((len(weight), 1)), rows.member, rows.levels).T
+    information = np.maximum(members @ weight, 1e-9 / rows.unit**2)
+    pairs = sorted(zip(predictor.groups, columns.groups, strict=True), key=lambda pair: len(pair[0].levels))
+    own = [pair for pair in pairs if pair[0].group in names]
+    others = [pair for pair in pairs if pair[0].group not in names]
+    parent, parent_variance, parent_effects = _parent(others, rows, centres)
+
+    # One SD is estimated again: that of a level's effect on the average row. Its other effects are noise.
+    terms, values = [term for term, _ in own], np.hstack([each.values for _, each in own])
+    root, average = _root(terms, centres), weight @ values / weight.sum()
+    average = average if average.any() else np.ones_like(average)
+    along = root @ root.T @ average
+    loading = members @ (weight * (values @ along)) / information / (average @ along)
+    slopes = (values - loading[rows.member, None] * average) @ root
+    size = np.sqrt(np.mean(loading**2)) or 1.0
+    sd, sds = float(size * np.sqrt(average @ along)), [each for term in terms for each in term.sds]
+    main = int(np.argmax(np.abs(average) * np.linalg.norm(root, axis=1)))
+    own_effects = sum((each.values * _effects([term], centres)[each.level]).sum(axis=1) for term, each in own)
+
+    is_ordered = predictor.parameter == "mu" and layout.thresholds
+    intercepts = layout.thresholds[:1] if is_ordered else [predictor.intercept] if predictor.intercept else []
+    blocks = _population_blocks(predictor, columns, intercepts, read)
+    for smooth, basis in zip(predictor.smooths, columns.smooths, strict=True):
+        scale = centres([smooth.sd.name]).item()
+        blocks.append(_Block(sparse.csc_array(basis * scale), centres(smooth.weights)[:, 0] / scale))
+    blocks += [_group_block(*pair, centres) for pair in others]
+    matrix = sparse.hstack([block.columns for block in blocks], "csc")
+    fitted = np.concatenate([block.fitted for block in blocks])
+
+    is_private = np.diff(sparse.csc_array(members @ abs(matrix)).indptr) <= 1
+    is_private[: len(blocks[0].fitted)] = False
+    most = np.clip(_MOST_CELLS // rows.levels, _FEWEST_COLUMNS, _MOST_COLUMNS)
+    kept, held = np.split(np.flatnonzero(~is_private), [most])
+    shared = matrix[:, kept]
+    private = sparse.hstack([matrix[:, is_private], _by_level(slopes, rows.member, rows.levels)], "csc")
+    effects = own_effects + matrix[:, is_private] @ fitted[is_private]
+
+    # Generalised least squares, with the private effects integrated out by the Woodbury identity.
+    weighted, pull = sparse.diags_array(weight), weight * effects + score
+    solver = splu(sparse.csc_array(private.T @ weighted @ private + sparse.eye_array(private.shape[1])))
+    share = 1 - private @ solver.solve(private.T @ weight)
+    total = np.maximum(members @ (share * weight), 1e-12 * information)
+    averaging = sparse.diags_array(1 / total) @ members @ sparse.diags_array(share * weight)
+    means, estimates = (averaging @ shared).toarray(), members @ (share * pull) / total
+    crossed = (private.T @ weighted @ shared).toarray()
+    solved = solver.solve(crossed)
+    within = (shared.T @ weighted @ shared).toarray() - crossed.T @ solved - (means.T * total) @ means
+    gradient = shared.T @ pull - solved.T @ (private.T @ pull) - means.T @ (total * estimates)
+    doubt = (averaging @ matrix[:, held]).power(2) @ (1 / (1 + matrix[:, held].power(2).T @ weight))
+    return LevelRegression(
+        columns=means,
+        precision=within + np.eye(len(kept)),
+        gradient=gradient - fitted[kept],
+        parent=parent,
+        parent_variance=parent_variance,
+        loading=loading / size,
+        noise=np.maximum(1 / total - 1 / information, 0) + doubt,
+        effects=estimates - members @ score / information + parent_effects,
+        score=members @ score,
+        information=information,
+        sd=sd,
+        prior=sds[main].prior,
+        prior_ratio=float(np.linalg.norm(root[main]) / sd),
+    )

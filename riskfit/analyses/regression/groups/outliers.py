@@ -1,0 +1,169 @@
+"""Which levels of a group stand out from the rest by more than chance and the usual differences explain."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, Prediction
+from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, level_likelihoods
+from riskfit.analyses.regression.groups.level_regression import level_regression
+from riskfit.arrays import Bools, Floats, Ints
+from riskfit.draws import Draws
+from riskfit.model.design import Design
+from riskfit.model.distinct import distinct_rows, select_rows
+from riskfit.model.layout import POOLED_CLASSES, Layout
+from riskfit.model.matrices import Observations
+from riskfit.posterior.chunks import chunks
+from riskfit.posterior.stored import DrawReader
+
+FALSE_DISCOVERY_RATE = 0.05
+FEWEST_LEVELS = 3
+# The parameters whose effects make a level high or low, and the direction in which each moves the outcome.
+_DIRECTIONS = {"mu": 1, "zi": -1, "hu": -1, "oi": 1}
+_MOST_PASSES = 20
+# A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
+_FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """Each array has a value for each level."""
+
+    p: Floats  # two-sided, and NaN for a level whose rows say nothing
+    is_high: Bools
+    is_outlier: Bools
+    shrinkage: Floats  # how far the fit lies from the level's own estimate, in that one's standard errors
+    # For each parameter that was tested, what the other levels predict, as `LeaveLevelOut.shifts` gives it.
+    shifts: dict[str, tuple[Floats, Floats]]
+
+
+def discoveries(p: Floats, count: int) -> Bools:
+    """Applies Benjamini and Hochberg (1995), where `p` holds the smallest of `count` probabilities."""
+    ordered = np.sort(p)
+    passing = ordered[ordered <= FALSE_DISCOVERY_RATE * np.arange(1, len(p) + 1) / max(count, 1)]
+    return p <= passing.max(initial=-1)
+
+
+def same_group(design: Design, group: str) -> set[str]:
+    """Returns the names that a group has in the model's terms, since `a:b` and `b:a` are one group."""
+    variables = {each.name: set(each.variables) for recipe in design.recipes for each in recipe.groupings}
+    return {name for name, other in variables.items() if other == variables[group]}
+
+
+def posterior_centres(layout: Layout, read: DrawReader) -> DrawReader:
+    """Reads one value for each parameter: the mean of an effect, and the median of a spread."""
+    classes, values = layout.classes(), dict[str, float]()
+    effects = [name for name, kind in classes.items() if kind in ("b", "cor", *POOLED_CLASSES)]
+    for part in chunks(len(effects), 256):
+        values.update(zip(effects[part], read(effects[part]).mean(axis=1).tolist(), strict=True))
+    values.update({name: float(np.median(read([name]))) for name in classes.keys() - values.keys()})
+
+    def centres(names: Sequence[str]) -> Floats:
+        return np.array([values[name] for name in names])[:, None]
+
+    return centres
+
+
+def _unmasked(model: LeaveLevelOut, levels: Ints) -> Prediction:
+    """Returns what the levels that are no outliers predict of each.
+
+    Several bad levels widen the spread that each is held against. So the most extreme are set aside
+    together, and any that the rest can explain are taken back, until none can (Hadi and Simonoff 1993).
+    """
+    informative = model.likelihoods.is_informative
+    found = model.predict(informative)
+    suspects = max(len(levels) // 5, min((len(levels) - 1) // 3, 3))
+    aside = levels[np.argsort(model.tails(found, levels)[0], kind="stable")[:suspects]]
+    for _ in range(_MOST_PASSES):
+        previous, found = found, model.predict(informative & ~np.isin(model.levels, aside), found)
+        # The bar is Bonferroni's, since trimming the rest makes a sound table's ends look further out.
+        stays = (
+            model.tails(found, aside)[0] <= np.log(FALSE_DISCOVERY_RATE / len(levels))
+            if len(aside)
+            else aside > 0
+        )
+        is_unchanged = stays.all() and np.array_equal(previous.is_reference, found.is_reference)
+        if is_unchanged and model.has_settled(previous, found):
+            break
+        aside = aside[stays]
+    return found
+
+
+@np.errstate(all="ignore")
+def _outliers(
+    design: Design,
+    seen: Observations,
+    group: str,
+    names: Collection[str],
+    read: DrawReader,
+    centres: DrawReader,
+) -> Outliers:
+    layout = design.layout
+    first, position = distinct_rows(seen.matrices, seen.response)
+    weights = np.bincount(position, seen.weights).astype(float)
+    first, weights = first[weights > 0], weights[weights > 0]
+    matrices = select_rows(seen.matrices, first)
+    term, member = next(
+        (term, each.level)
+        for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True)
+        for term, each in zip(predictor.groups, columns.groups, strict=True)
+        if term.group == group
+    )
+    count, fitted = len(term.levels), distributions(layout, matrices, centres, 1)
+    predicted, shifts = fitted.at(slice(0, len(first))), {}
+    p, is_high, shrinkage, tests = np.ones(count), np.zeros(count, bool), np.zeros(count), np.zeros(count)
+    for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True):
+        direction = _DIRECTIONS.get(predictor.parameter)
+        if not direction or not any(each.group in names for each in predictor.groups):
+            continue
+        rows = LevelRows(
+            fitted.family, predicted, predictor.parameter, seen.response[first], weights, member, count
+        )
+        regression = level_regression(layout, predictor, columns, names, rows, read, centres)
+        likelihoods = level_likelihoods(rows, regression.effects)
+        if len(levels := np.flatnonzero(likelihoods.is_informative)) < FEWEST_LEVELS:
+            continue
+        model = LeaveLevelOut(regression, likelihoods)
+        prediction = _unmasked(model, levels)
+        log_chances, is_above = model.tails(prediction, levels)
+        chances, shifts[predictor.parameter] = np.exp(log_chances), model.shifts(prediction)
+        tests[levels] += 1
+        is_least = chances <= p[levels]
+        at = levels[is_least]
+        p[at], is_high[at] = chances[is_least], is_above[is_least] == (direction > 0)
+        shrinkage[at] = np.sqrt(np.maximum(-2 * likelihoods.log_likelihood.at(regression.effects[at], at), 0))
+    # A level with effects on both the zeros and the counts has had two chances to stand out.
+    p = np.where(tests > 0, np.minimum(p * tests, 1), np.nan)
+    return Outliers(p, is_high, discoveries(p, int((tests > 0).sum())), shrinkage, shifts)
+
+
+def outliers(design: Design, observations: Observations, group: str, read: DrawReader) -> Outliers:
+    """Holds each level against normal effects like the others', whatever distribution the fit gave them."""
+    return _outliers(
+        design, observations, group, same_group(design, group), read, posterior_centres(design.layout, read)
+    )
+
+
+def far_levels(design: Design, observations: Observations, draws: Draws) -> dict[str, list[str]]:
+    """Returns each group's levels that stand so far out that normal effects shrink them materially.
+
+    The furthest come first, and a group with none is left out.
+    """
+    terms = {
+        term.group: term
+        for predictor in design.layout.predictors
+        for term in predictor.groups
+        if predictor.parameter in _DIRECTIONS and len(term.levels) >= FEWEST_LEVELS and not term.df
+    }
+    if design.spec.prior_only or not terms:
+        return {}
+    centres, far = posterior_centres(design.layout, draws.of), {}
+    for group, term in terms.items():
+        found = _outliers(design, observations, group, same_group(design, group), draws.of, centres)
+        is_far = found.p * len(term.levels) * len(terms) <= _FALSE_ALARMS
+        is_far &= found.shrinkage >= _MATERIAL_SHRINKAGE
+        if is_far.any():
+            far[group] = [term.levels[at] for at in np.argsort(found.p, kind="stable") if is_far[at]]
+    return far

@@ -1,0 +1,161 @@
+"""What is averaged over rows: a risk per trial, a rate per unit of exposure, or a mean per row.
+
+A response such as `log(cost)` is turned back into costs first, so that every figure is in their unit.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from riskfit.analyses.regression.effects.values import Value, level_position
+from riskfit.analyses.regression.transforms import Logarithm, is_amount, logarithm
+from riskfit.arrays import Floats
+from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import names_in, source
+from riskfit.model.design import Design
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Family, Predicted
+from riskfit.model.matrices import Matrices
+from riskfit.posterior.contrasts import Measure
+from riskfit.records import Record
+
+Event = Annotated[
+    list[Value] | None,
+    Field(
+        min_length=1,
+        max_length=100,
+        description="The levels of an ordered response that count as the event. By default the highest.",
+    ),
+]
+OutcomeType = Literal["mean", "rate"]
+
+
+class OutcomeLabel(Record):
+    """What the figures are of."""
+
+    response: str = Field(description="For a logged response such as `log(cost)`, the amount itself.")
+    per: Literal["trial", "exposure", "row"]
+    is_risk: bool = Field(description="Whether it is a probability.")
+    event: list[str] | None = Field(description="The labels of the response that count as the event.")
+    statistic: Literal["mean", "median", "geometric_mean"] = Field(
+        default="mean",
+        description="What is averaged over the rows. An amount whose logarithm has heavy tails has no mean.",
+    )
+    fitted_as: str | None = Field(default=None, description="The formula's response, where it is logged.")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    family: Family
+    label: OutcomeLabel
+    # What the mean is proportional to, if anything, so that rows differing only in that count as alike.
+    scales_with: Literal["trials", "exposure"] | None
+    event: tuple[int, ...]  # positions among an ordered response's levels
+    logarithm: Logarithm | None = None
+    is_transformed: bool = False  # by something other than a logarithm, so that ratios mean nothing
+
+    def expected(self, predicted: Predicted) -> Floats:
+        """Returns the expected outcome of rows of one trial."""
+        if self.logarithm:
+            median = self.observed(predicted.mu)
+            if self.label.statistic == "median":
+                return median
+            return median * np.exp(self.family.variance(predicted) / (2 * self.logarithm.slope**2))
+        if self.event:
+            return self.family.probabilities(predicted)[list(self.event)].sum(axis=0)
+        if predicted.link == "logit" and self.family.zeros == "plain":
+            # The commonest case, and a third of the time of scipy's `expit`, which is not vectorised.
+            return 1 / (1 + np.exp(-predicted.eta))
+        return self.family.mean(predicted)
+
+    def observed(self, response: Floats) -> Floats:
+        """Puts the fitted response on the scale of `expected`."""
+        if self.logarithm:
+            return np.exp((response - self.logarithm.shift) / self.logarithm.slope)
+        return np.isin(response, self.event).astype(float) if self.event else response
+
+    def sizes(self, matrices: Matrices) -> Floats:
+        """Returns each row's trials or exposure, or else one."""
+        if self.label.per == "exposure":
+            return self.exposure(matrices.predictors[0].offset)
+        return matrices.trials if self.label.per == "trial" else np.ones_like(matrices.trials)
+
+    def exposure(self, offset: Floats) -> Floats:
+        """Returns what the offset multiplies the expected outcome by."""
+        return np.exp(offset / self.logarithm.slope if self.logarithm else offset)
+
+    def measure(self, response: Floats, *averages: Floats) -> Measure:
+        """A measurement has ratios only where neither the data nor the model put it below zero."""
+        if self.label.is_risk:
+            return "risk"
+        if self.is_transformed:
+            return "real"
+        if self.family.support != "real" or self.logarithm:
+            return "rate"
+        return "rate" if (response >= 0).all() and all((each > 0).all() for each in averages) else "real"
+
+
+def outcome_of(
+    design: Design, event: list[Value] | None, type: OutcomeType | None = None, variable: str | None = None
+) -> Outcome:
+    """A rate wherever there is one, unless `type` is "mean" or `variable` is nothing but its denominator."""
+    family = FAMILIES[design.layout.family]
+    has_trials = family.support == "successes"
+    response = parse(design.response.expression)
+    logged = logarithm(response) if family.support == "real" else None
+    is_on_log_scale = (
+        design.layout.link == "identity"
+        if logged
+        else design.layout.link == "log" or family.name == "lognormal"
+    )
+    has_exposure = design.has_offset and is_on_log_scale
+    is_one_trial = family.support in ("binary", "ordered")
+    if type == "rate" and not (has_trials or has_exposure or is_one_trial):
+        detail = (
+            'This model has neither trials nor an offset on a log scale, so no rate. Ask for the type "mean".'
+        )
+        raise InputError("no_rate", detail, "/type")
+    if type is None and variable is not None and not _moves_rate(design, variable, has_exposure):
+        type = "mean"
+    per = "row" if type == "mean" else "trial" if has_trials else "exposure" if has_exposure else "row"
+    positions, levels = _event(design, family, event), design.response.levels
+    label = OutcomeLabel(
+        response=source(logged.amount, backticks=False) if logged else design.response.label,
+        per=per,
+        is_risk=is_one_trial or per == "trial",
+        event=[levels.names[position] for position in positions or (1,)] if levels else None,
+        statistic="median" if logged and family.name != "gaussian" else "mean",
+        fitted_as=design.response.label if logged else None,
+    )
+    is_transformed = not (family.is_discrete or logged or is_amount(response))
+    if has_exposure and family.zeros != "hurdle":
+        return Outcome(family, label, "exposure", positions, logged, is_transformed)
+    return Outcome(family, label, "trials" if has_trials else None, positions, logged, is_transformed)
+
+
+def _moves_rate(design: Design, column: str, has_exposure: bool) -> bool:
+    offsets = [offset for recipe in design.recipes[int(has_exposure) :] for offset in recipe.offsets]
+    return any(column in variable.columns for variable in design.variables.values()) or any(
+        column in names_in(parse(offset)) for offset in offsets
+    )
+
+
+def _event(design: Design, family: Family, event: list[Value] | None) -> tuple[int, ...]:
+    levels = design.response.levels
+    if family.support != "ordered" or levels is None:
+        if event is not None:
+            raise InputError(
+                "bad_option", "Only an ordered response takes `event` here. Remove it.", "/event"
+            )
+        return ()
+    positions = {len(levels.labels) - 1} if event is None else set()
+    for value in event or ():
+        positions.add(level_position(design.response.label, levels, value, "/event"))
+    if len(positions) == len(levels.labels):
+        raise InputError(
+            "bad_option", "With every level as the event it is certain. Leave some out.", "/event"
+        )
+    return tuple(sorted(positions))

@@ -1,0 +1,158 @@
+"""The standard answers that go into a regression's plots and report. Their cost is bounded for any fit."""
+
+from dataclasses import replace
+from itertools import product
+
+from riskfit.analyses.regression.budget import (
+    MOST_ROWS,
+    MOST_WORK,
+    Noted,
+    affordable,
+    cached,
+    few_rows,
+    thinned,
+)
+from riskfit.analyses.regression.checks.records import Checks
+from riskfit.analyses.regression.checks.report import run_checks
+from riskfit.analyses.regression.effects.averages import averages_by
+from riskfit.analyses.regression.effects.effects import (
+    EffectOptions,
+    EffectPlan,
+    Effects,
+    effects,
+    effects_work,
+    plan_effects,
+)
+from riskfit.analyses.regression.effects.interactions import disagreement, splits
+from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
+from riskfit.analyses.regression.effects.stops import contrasts_of
+from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
+from riskfit.analyses.regression.groups.records import GroupOptions, Groups
+from riskfit.analyses.regression.sensitivity.records import Sensitivity
+from riskfit.analyses.regression.sensitivity.report import sensitivity, sensitivity_cells
+from riskfit.errors import InputError
+from riskfit.jobs import Parent
+from riskfit.model.design import Design
+from riskfit.model.layout import POOLED_CLASSES
+from riskfit.model.wording import listed
+from riskfit.posterior.estimates import Estimate
+from riskfit.posterior.stored import stored_design
+
+__all__ = [
+    "Noted",
+    "affordable",
+    "average",
+    "checks",
+    "compared_groups",
+    "few_rows",
+    "league",
+    "main_effects",
+    "predictors",
+    "prior_sensitivity",
+    "top_level_classes",
+]
+
+MOST_CONTRASTS = 24
+_MOST_CONTRASTS_EACH = 6
+# A contrast is refused where, for one, it needs a combination that was never observed.
+_MOST_TRIES = 5
+
+
+def league(job: Parent, group: str) -> Noted[Groups]:
+    def work_out() -> Noted[Groups]:
+        plan = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group))
+        fitted = affordable(plan.fitted, groups_work(plan))
+        return Noted(groups(replace(plan, fitted=fitted.answer)), fitted.notes)
+
+    return cached(job, f"group {group}", work_out)
+
+
+def checks(job: Parent) -> Noted[Checks]:
+    def work_out() -> Noted[Checks]:
+        table = few_rows(job.table(), job.sampler.seed)
+        return Noted(run_checks(job.results, table.answer, None, job.sampler.seed), table.notes)
+
+    return cached(job, "checks", work_out)
+
+
+def top_level_classes(design: Design) -> list[str]:
+    return sorted(set(design.layout.classes().values()) - set(POOLED_CLASSES))
+
+
+def prior_sensitivity(job: Parent) -> Noted[Sensitivity]:
+    def work_out() -> Noted[Sensitivity]:
+        classes, table = top_level_classes(stored_design(job.results)), job.table()
+        share = MOST_WORK / 12 / max(sensitivity_cells(job.results, table, classes), 1)
+        # With fewer, chance alone takes a sensitivity past the threshold.
+        stored = thinned(job.results, share, 2000)
+        return Noted(sensitivity(stored.answer, table, classes), stored.notes)
+
+    return cached(job, "sensitivity", work_out)
+
+
+def average(job: Parent) -> Noted[tuple[int, float, Estimate]]:
+    """Returns the number of observations, the data's own average outcome, and the model's."""
+    found = averages_by(job, ())
+    [overall] = found.answer
+    return Noted((overall.observations, overall.observed.value, overall.modelled), found.notes)
+
+
+def _main_plans(fitted: Fitted) -> tuple[list[EffectPlan], list[str]]:
+    """Plans a contrast for every predictor, then more while there is room. It also says what it left out."""
+    waiting = {each.name: contrasts_of(fitted, each) for each in predictors(fitted.design)}
+    plans: dict[str, list[EffectPlan]] = {name: [] for name in waiting}
+    refusals, count = dict[str, str](), 0
+    for turn, (name, contrasts) in product(range(_MOST_CONTRASTS_EACH), waiting.items()):
+        for _ in range(_MOST_TRIES):
+            if not contrasts or (turn and (count >= MOST_CONTRASTS or not plans[name])):
+                break
+            start, end = contrasts.pop(0)
+            options = EffectOptions.model_validate({"variable": name, "from": start, "to": end})
+            try:
+                plans[name].append(plan_effects(fitted, options))
+            except InputError as error:
+                refusals.setdefault(name, error.detail)
+            else:
+                count += 1
+                break
+    omissions = [
+        f"{'Not every effect' if found else 'No effect'} of '{name}' can be given. "
+        + refusals.get(name, "The data hold no two values of it that can be compared.")
+        for name, found in plans.items()
+        if name in refusals or not found
+    ]
+    if untried := {name: len(contrasts) for name, contrasts in waiting.items() if contrasts and plans[name]}:
+        omissions.append(
+            f"Not every contrast of {listed(untried)} was tried. Those left out ({sum(untried.values()):,}) "
+            "may be larger; ask /effects for any of them."
+        )
+    return [plan for found in plans.values() for plan in sorted(found, key=_place)], omissions
+
+
+def _place(plan: EffectPlan) -> int:
+    """Returns the position of a contrast's level among its factor's, and zero for a number."""
+    levels, end = plan.scenario.variable.levels or [], str(plan.options.to)
+    return levels.index(end) if end in levels else 0
+
+
+def main_effects(job: Parent) -> Noted[list[Effects]]:
+    """Gives each predictor's effect, with subgroups in `data` where an interaction makes them differ."""
+
+    def work_out() -> Noted[list[Effects]]:
+        count = max(len(predictors(stored_design(job.results))), MOST_CONTRASTS)
+        table = few_rows(whole := job.table(), job.sampler.seed, MOST_ROWS * MOST_CONTRASTS // count)
+        fitted = fitted_to(job.results, whole, table.answer)
+        plans, omissions = _main_plans(fitted)
+        versions = [splits(plan) or [plan] for plan in plans]
+        fewer = affordable(fitted, sum(effects_work(plan) for each in versions for plan in each))
+        found = []
+        for each in versions:
+            answers = (
+                effects(replace(one, scenario=replace(one.scenario, fitted=fewer.answer))) for one in each
+            )
+            best = max(answers, key=lambda answer: disagreement(answer.data))
+            found.append(best if disagreement(best.data) else best.model_copy(update={"data": []}))
+        return Noted(found, [*table.notes, *fewer.notes, *omissions], " ".join(omissions) or None)
+
+    return cached(job, "effects", work_out)

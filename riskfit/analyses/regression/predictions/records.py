@@ -1,0 +1,110 @@
+"""What can be asked of a prediction, and what comes back."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from riskfit.arrays import Floats
+from riskfit.findings import Finding
+from riskfit.posterior.estimates import Estimate, Interval, estimates, sorted_quantile
+from riskfit.records import Record, Request
+
+PredictionType = Literal["mean", "rate", "outcome", "linear"]
+Cell = bool | int | float | str | date | None
+
+_COMPARISONS = {"above": np.greater, "below": np.less, "at_least": np.greater_equal, "at_most": np.less_equal}
+
+
+class Threshold(Request):
+    direction: Literal["above", "below", "at_least", "at_most"] = Field(
+        description="`above` and `below` leave out the value itself, which matters for counts."
+    )
+    value: float
+
+    def probability(self, draws: Floats) -> Floats:
+        """Along the last axis. NaN where the quantity is undefined."""
+        passed = _COMPARISONS[self.direction](draws, self.value).mean(axis=-1)
+        return np.where(np.isnan(draws).any(axis=-1), np.nan, passed)
+
+
+class PredictionOptions(Interval):
+    type: PredictionType = Field(
+        "mean",
+        description="`mean`: the expected outcome, trials and offsets included. `rate`: per trial or unit of "
+        "exposure. `outcome`: a new observation, chance included. `linear`: the linear predictor.",
+    )
+    new_groups: Literal["error", "sample", "typical"] = Field(
+        "error",
+        description="For a group that training never saw. `sample` draws one from the population of groups."
+        " `typical` sets its effect to zero, which is not the average over groups.",
+    )
+    quantiles: list[Annotated[float, Field(ge=0, le=1)]] = Field([], max_length=101)
+    threshold: Threshold | None = None
+    keep: list[str] = Field([], max_length=100, description="Columns to repeat beside each prediction.")
+    seed: int | None = Field(None, ge=0, lt=2**53, description="By default the job's.")
+    aggregate: Literal["sum", "mean"] | None = Field(
+        None,
+        description="Totals or averages the rows within each draw. The `sum` of rates is the pooled rate: "
+        "all expected events over all trials or exposure.",
+    )
+    by: list[str] = Field([], max_length=10, description="Columns whose values each get their own total.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return given | {key: [given[key]] for key in ("by", "keep") if isinstance(given.get(key), str)}
+
+    @model_validator(mode="after")
+    def _totals_are_consistent(self) -> Self:
+        if self.by and not self.aggregate:
+            raise ValueError("`by` groups a total. Add `aggregate`, or use `keep` to label each row.")
+        if self.keep and self.aggregate:
+            raise ValueError("A total has no single row to `keep` values from. Use `by` to label totals.")
+        return self
+
+
+def _optional(description: str) -> Any:
+    return Field(None, description=description, exclude_if=lambda value: value is None)
+
+
+class Prediction(Estimate):
+    keep: dict[str, Cell] | None = _optional("The row's values in the columns of `keep`.")
+    by: dict[str, Cell] | None = _optional("The total's values in the columns of `by`.")
+    rows: int | None = _optional("How many rows went into the total.")
+    quantiles: dict[str, float | None] | None = _optional("By probability.")
+    p_threshold: float | None = _optional("The probability of passing `threshold`.")
+    probabilities: dict[str, Estimate] | None = _optional("Of each level of an ordered response.")
+    counts: dict[str, Estimate] | None = _optional("In a sum, of each level of an ordered response.")
+
+
+class Predictions(Record):
+    type: PredictionType
+    data: list[Prediction] = Field(description="In the rows' order. Totals are sorted by their `by` values.")
+    findings: list[Finding] = Field(description="The fit's, and `extrapolation` where it applies.")
+
+
+def described(layers: Floats, options: PredictionOptions, levels: Sequence[str] = ()) -> list[Prediction]:
+    """From layers × rows × draws: the prediction's own draws, then those of any ordered levels."""
+    draws, *of_levels = layers
+    extras: dict[str, Sequence[Any]] = {}
+    if options.quantiles:
+        ordered = np.sort(draws, axis=1)
+        table = np.column_stack([sorted_quantile(ordered, probability) for probability in options.quantiles])
+        extras["quantiles"] = [
+            dict(zip(map(str, options.quantiles), row, strict=True)) for row in table.tolist()
+        ]
+    if options.threshold:
+        extras["p_threshold"] = options.threshold.probability(draws).tolist()
+    if of_levels:
+        by_row = zip(*(estimates(layer, options) for layer in of_levels), strict=True)
+        name = "counts" if options.aggregate == "sum" else "probabilities"
+        extras[name] = [dict(zip(levels, row, strict=True)) for row in by_row]
+    return [
+        Prediction(**vars(estimate), **{name: values[row] for name, values in extras.items()})
+        for row, estimate in enumerate(estimates(draws, options))
+    ]

@@ -1,0 +1,103 @@
+"""Sensitivities and shifts in plain words, with the refit that would settle them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from riskfit.analyses.regression.checks.remedies import changed
+from riskfit.analyses.regression.sensitivity.densities import PriorTerm
+from riskfit.analyses.regression.sensitivity.records import Baseline, ParameterSensitivity
+from riskfit.analyses.regression.sensitivity.suspects import Suspects
+from riskfit.findings import Finding
+from riskfit.model.design import Design
+from riskfit.model.distributions import LARGEST, SMALLEST, prior_text
+from riskfit.model.layout import POOLED_CLASSES, Prior
+from riskfit.model.wording import listed
+from riskfit.posterior.stored import DrawReader
+
+_WIDENING = 3
+_NOTABLE_SDS, _BEYOND_NOISE = 0.5, 4
+_MOST_TRACED = 200
+
+_MEANINGS = {
+    "prior_data_conflict": "The priors and the data may disagree about {}: both pull on the estimate, "
+    "so other priors would move it.",
+    "weak_likelihood": "The data say little about {}, so the estimate comes largely from the priors.",
+}
+
+UNRELIABLE = Finding(
+    code="unreliable_sensitivity",
+    severity="warning",
+    detail="A few draws take most of the weight when the priors or the likelihood are made slightly "
+    "stronger or weaker, so these sensitivities cannot be trusted and no diagnosis is given.",
+    advice="Refit under other priors with `POST /refits`, and read the shifts in that job's `/sensitivity`.",
+)
+
+
+def _widened(prior: Prior) -> Prior:
+    *others, scale = prior.arguments
+    if prior.distribution == "lkj":
+        arguments = [1.0]
+    elif prior.distribution == "beta":
+        arguments = [1 + (each - 1) / _WIDENING**2 for each in prior.arguments]
+    elif prior.distribution in ("exponential", "gamma", "inv_gamma"):
+        arguments = [max(each / _WIDENING, SMALLEST) for each in prior.arguments]
+    else:
+        return prior.model_copy(
+            update={"arguments": (*others, min(float(f"{scale * _WIDENING:.6g}"), LARGEST))}
+        )
+    return prior.model_copy(update={"arguments": tuple(float(f"{each:.3g}") for each in arguments)})
+
+
+def _culprits(names: Sequence[str], terms: Sequence[PriorTerm], read: DrawReader) -> list[PriorTerm]:
+    """For each parameter, the prior that does most to move its mean or its variance."""
+    draws, densities = read(names[:_MOST_TRACED]), np.stack([term.log_density for term in terms])
+    scores = (draws - draws.mean(axis=1, keepdims=True)) / draws.std(axis=1, keepdims=True)
+    densities -= densities.mean(axis=1, keepdims=True)
+    pulls = np.hypot(scores @ densities.T, scores**2 @ densities.T / 2)
+    return [terms[position] for position in np.unique(pulls.argmax(axis=1))]
+
+
+def scaling_findings(
+    design: Design, parameters: Sequence[ParameterSensitivity], suspects: Suspects, read: DrawReader
+) -> Iterator[Finding]:
+    """Group effects and smooths' weights follow their SDs, so they go unmentioned."""
+    for code, meaning in _MEANINGS.items():
+        flagged = [
+            each for each in parameters if each.diagnosis == code and each.class_ not in POOLED_CLASSES
+        ]
+        if names := [each.name for each in sorted(flagged, key=lambda each: -(each.prior or 0))]:
+            culprits = _culprits(names, [*suspects.scaled, *suspects.deciding], read)
+            wider = {term.key: prior_text(_widened(term.prior)) for term in culprits}
+            # Where a default decides a coefficient, the fit's own findings have named the cause.
+            is_known = set(names) <= {term.key for term in suspects.deciding}
+            yield Finding(
+                code=code,
+                severity="info" if is_known else "warning",
+                detail=meaning.format(listed(names)),
+                advice="If those priors hold real knowledge, keep them and say so. Otherwise fit "
+                f"`next_model`, which widens the prior of {listed(wider)}, and see what changes.",
+                next_model=changed(design, priors=design.spec.priors | wider),
+            )
+
+
+def shift_findings(parameters: Sequence[ParameterSensitivity], baseline: Baseline) -> Iterator[Finding]:
+    moved = [
+        (each, each.shift)
+        for each in parameters
+        if each.shift
+        and abs(each.shift.in_sds) >= _NOTABLE_SDS
+        and abs(each.shift.difference) >= _BEYOND_NOISE * each.shift.mcse
+    ]
+    if moved:
+        most, shift = max(moved, key=lambda pair: abs(pair[1].in_sds))
+        yield Finding(
+            code="refit_shift",
+            severity="warning" if baseline.same_data else "info",
+            detail=f"{len(moved):,} of {len(parameters):,} parameters moved by at least half their SD in the "
+            f"parent. '{most.name}' moved most, from {shift.parent_mean:.3g} to {most.mean:.3g} "
+            f"({abs(shift.in_sds):.1f} SDs).",
+            advice="These estimates depend on the choice of priors. Report both fits, or justify the choice."
+            if baseline.same_data
+            else "The data differ from the parent's, so this need not be the priors' doing.",
+        )

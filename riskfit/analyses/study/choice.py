@@ -1,0 +1,117 @@
+"""Choosing, of the models that are fit to recommend, the simplest that no other clearly beats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from riskfit.analyses.study.fits import DESIGN_FAULTS, Children, Fit, score_of
+from riskfit.posterior.comparison import clearly_leads, lead_of
+
+FOLDS = 10
+# Past this many doubtful rows, a refit for each costs more than a refit for each fold of every contender.
+_REFITS_PER_CONTENDER = 2 * FOLDS
+
+
+@dataclass(frozen=True)
+class Choice:
+    chosen: Fit
+    compared: list[Fit]  # the contenders, on the scores that decided it
+    by_folds: bool
+    is_sound: bool
+
+
+def _replaces(later: Fit, earlier: Fit, code: str) -> bool:
+    """`later` comes from following the finding `code` of `earlier`, and perhaps others after it."""
+    if code in DESIGN_FAULTS:
+        return True
+    # An overdispersed Poisson gives the means back too, but with intervals that are worthless.
+    if earlier.reproduces_means and not later.reproduces_means and "overdispersion" not in earlier.codes:
+        return False
+    is_better = lead_of(later.score, earlier.score)[0] > 0
+    return is_better or (code not in later.codes and not clearly_leads(earlier.score, later.score))
+
+
+def current(fits: Sequence[Fit]) -> list[Fit]:
+    """Those that keep the design, and that no cure of their own faults has replaced."""
+    by_job, replaced = {fit.job.id: fit for fit in fits}, set[str]()
+    for fit in fits:
+        step = fit
+        while earlier := by_job.get(step.candidate.parent or ""):
+            if _replaces(fit, earlier, step.candidate.cures[-1]):
+                replaced.add(earlier.job.id)
+            step = earlier
+    # Rows of one group are alike whatever the scores say, so a model without it is too sure.
+    pooling = min(fit.candidate.structure.pooling for fit in fits)
+    kept = [fit for fit in fits if fit.candidate.structure.pooling == pooling and fit.job.id not in replaced]
+    most = max(len(DESIGN_FAULTS.intersection(fit.candidate.cures)) for fit in kept)
+    return [fit for fit in kept if len(DESIGN_FAULTS.intersection(fit.candidate.cures)) == most]
+
+
+def contenders(fits: Sequence[Fit]) -> list[Fit]:
+    """The current models that give back the data's means, where any does."""
+    kept = current(fits)
+    return [fit for fit in kept if fit.reproduces_means and "overdispersion" not in fit.codes] or kept
+
+
+def _beaters(fit: Fit, fits: Sequence[Fit], soundly: bool) -> list[Fit]:
+    """A doubtful score tends to flatter, so only the leader's doubts matter."""
+    ahead = [rival for rival in fits if clearly_leads(rival.score, fit.score)]
+    if not soundly:
+        return ahead
+    return [
+        rival for rival in ahead if rival.score.loo.reliable and clearly_leads(rival.score, fit.score, True)
+    ]
+
+
+def unbeaten(fits: Sequence[Fit], soundly: bool = False) -> list[Fit]:
+    """Fewest faults first, since too narrow a family scores nearly as well yet is too sure; then simplest."""
+    return sorted(
+        (fit for fit in fits if not _beaters(fit, fits, soundly)),
+        key=lambda fit: (len(fit.faults), fit.parameters),
+    )
+
+
+def leader(fits: Sequence[Fit]) -> Fit:
+    return max(fits, key=lambda fit: fit.score.loo.elpd or 0)
+
+
+def _doubted(fits: Sequence[Fit]) -> list[Fit]:
+    """Those whose true score could change the choice."""
+    contenders, chosen = unbeaten(fits, soundly=True), unbeaten(fits)[0]
+    doubted = [chosen] if len(fits) > 1 and not chosen.score.loo.reliable else []
+    if contenders[0] is not chosen:
+        doubted.append(leader(_beaters(contenders[0], fits, soundly=False)))
+    return list({fit.job.id: fit for fit in doubted}.values())
+
+
+def _cross_validated(children: Children, fits: Sequence[Fit], what: str, **options: Any) -> list[Fit | None]:
+    models = [
+        (f"{what} of {fit.candidate.label}", {"kind": "cross_validation", "parent": fit.job.id, **options})
+        for fit in fits
+    ]
+    return [
+        replace(fit, score=score, scored_by=job) if (score := score_of(fit.job.id, job)) else None
+        for fit, job in zip(fits, children.run("cross-validating", models), strict=True)
+    ]
+
+
+def choose(children: Children, fits: Sequence[Fit]) -> Choice:
+    """From the contenders. Where a doubtful score could change the choice, it is cross-validated first."""
+    latest, tried = {fit.job.id: fit for fit in fits}, set[str]()
+    while doubted := [fit for fit in _doubted(fits) if fit.job.id not in tried]:
+        rivals = {fit.job.id: fit for fit in (*unbeaten(fits, soundly=True), *doubted)}
+        if len(rivals) == 1:
+            # Every rival is soundly beaten by one that this model is not clearly behind.
+            rivals = dict(latest)
+        budget = _REFITS_PER_CONTENDER * len(rivals)
+        if sum(int(fit.score.high_k.sum()) for fit in doubted) > budget:
+            wanted = [fit for fit in fits if fit.job.id in rivals]
+            refits = _cross_validated(children, wanted, f"{FOLDS} folds", folds=FOLDS, max_refits=FOLDS)
+            folded = [fit for fit in refits if fit is not None]
+            if len(folded) == len(wanted):
+                return Choice(unbeaten(folded)[0], folded, True, not _doubted(folded))
+        tried |= {fit.job.id for fit in doubted}
+        repaired = _cross_validated(children, doubted, "Repaired LOO", folds="loo", max_refits=2 * budget)
+        latest |= {fit.job.id: fit for fit in repaired if fit is not None}
+        fits = list(latest.values())
+    return Choice(unbeaten(fits)[0], list(fits), False, not _doubted(fits))

@@ -1,0 +1,115 @@
+"""A study's child jobs, asked for as if they ran on the spot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from riskfit.analyses.study.ladder import Structure
+from riskfit.errors import InputError
+from riskfit.findings import Finding
+from riskfit.jobs import Child, NeedsChildren, Progress
+from riskfit.model.layout import POOLED_CLASSES
+from riskfit.model.wording import listed
+from riskfit.posterior.comparison import Scored, scored
+from riskfit.posterior.stored import fit_findings, stored_design
+
+# The share of the remaining work that a round is taken to be. How many there will be is not known.
+_ROUND_SHARE = 0.3
+
+
+# Faults in the design. The model that cures one is kept, whatever its score.
+DESIGN_FAULTS = {"group_confounding", "group_differences", "outlying_group"}
+# Faults that leave the model's averages off the data's.
+MEAN_FAULTS = {"total_is_off", "means_are_off", "rate_depends_on_size", "nonlinearity"}
+_CURES = {
+    "nonlinearity": "a curve or categories",
+    "interaction": "an interaction",
+    "rate_depends_on_size": "a term for size",
+    "total_is_off": "a freer fit by size",
+    "means_are_off": "a freer fit by a predictor",
+    "uneven_zeros": "a varying share at the limit",
+    "unequal_spread": "a varying spread",
+    "non_proportional_odds": "effects by threshold",
+    "group_confounding": "effects within groups",
+    "group_differences": "a further group",
+    "outlying_group": "heavy-tailed group effects",
+    "miscalibration": "another link",
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model to fit."""
+
+    structure: Structure
+    model: Mapping[str, Any]
+    cures: tuple[str, ...] = ()  # the codes of the findings that led to it
+    parent: str | None = None  # the job whose finding it cures
+
+    @property
+    def label(self) -> str:
+        parts = [self.structure.label, *dict.fromkeys(_CURES[code] for code in self.cures if code in _CURES)]
+        return f"{self.model['family']} with {listed(parts, quote=False)}"
+
+
+@dataclass(frozen=True)
+class Fit:
+    candidate: Candidate
+    job: Child
+    score: Scored
+    parameters: int  # group effects and smooths' weights left out, since their SD governs them
+    faults: Sequence[Finding]  # the warnings of its checks
+    suspicions: Sequence[Finding]
+    scored_by: Child | None = None  # a cross-validation
+
+    @property
+    def codes(self) -> set[str]:
+        return {each.code for each in self.faults}
+
+    @property
+    def reproduces_means(self) -> bool:
+        return not self.codes & MEAN_FAULTS
+
+
+class Children:
+    """A study is run from the start after each round, and takes the same steps up to where it had got."""
+
+    def __init__(self, ended: Sequence[Child], progress: Progress) -> None:
+        self._ended, self._progress, self._rounds = ended, progress, 0
+
+    def run(self, stage: str, models: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Child]:
+        """`models` pairs each job's name with its spec."""
+        found = [
+            next((job for job in self._ended if job.model_as_submitted == model), None) for _, model in models
+        ]
+        self._rounds += 1
+        if absent := [pair for pair, job in zip(models, found, strict=True) if job is None]:
+            self._progress(stage, 0.9 * (1 - (1 - _ROUND_SHARE) ** (self._rounds - 1)) + 0.02)
+            raise NeedsChildren(absent)
+        return [job for job in found if job is not None]
+
+
+def score_of(fit_id: str, job: Child) -> Scored | None:
+    """From a fit or its cross-validation, under the fit's ID. None where it has no finite score."""
+    if job.error is not None:
+        return None
+    try:
+        return scored(fit_id, job.results)
+    except InputError:
+        return None
+
+
+def fit_of(candidate: Candidate, job: Child) -> Fit | None:
+    if (score := score_of(job.id, job)) is None:
+        return None
+    classes = stored_design(job.results).layout.classes().values()
+    faults = [
+        each
+        for each in fit_findings(job.results)
+        if each.severity != "info" and (each.next_model or each.code in MEAN_FAULTS)
+    ]
+    try:
+        suspicions = [Finding.model_validate(each) for each in job.results.document("suspicions")]
+    except KeyError:  # a study that was under way when the service was upgraded
+        suspicions = []
+    return Fit(candidate, job, score, sum(each not in POOLED_CLASSES for each in classes), faults, suspicions)

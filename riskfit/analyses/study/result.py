@@ -1,0 +1,162 @@
+"""What a study found, in figures and in plain words."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from riskfit.analyses.regression.effects.averages import Average, averages
+from riskfit.analyses.regression.effects.effects import Effects
+from riskfit.analyses.regression.overview import main_effects, top_level_classes
+from riskfit.analyses.regression.sensitivity.records import Sensitivity
+from riskfit.analyses.regression.sensitivity.report import sensitivity
+from riskfit.analyses.study.choice import FOLDS, Choice, leader, unbeaten
+from riskfit.analyses.study.fits import Candidate, Fit
+from riskfit.analyses.study.ladder import Pooling, Structure
+from riskfit.analyses.study.search import Search
+from riskfit.findings import Finding, gravest_first
+from riskfit.jobs import Child, Failure, Parent
+from riskfit.model.wording import listed
+from riskfit.posterior.comparison import Comparison, compare_scores, lead_of
+from riskfit.posterior.stored import fit_findings, stored_design
+from riskfit.records import Record
+
+
+class StudyModel(Record):
+    job: str
+    label: str
+    formula: str
+    parameter_formulas: dict[str, str] = Field(default_factory=dict)
+    family: str
+    parameters: int | None = Field(description="Group effects aside. The fewer, the simpler.")
+    cross_validation: str | None = Field(description="The job that gave its score, where it needed one.")
+    error: Failure | None = Field(description="Why it could not be fitted.")
+    findings: list[Finding]
+
+
+class Study(Record):
+    recommended: str = Field(description="The job to read, and to predict from.")
+    verdict: str
+    effects: list[Effects] = Field([], description="Of each predictor, from the recommended model.")
+    reproduces_data: bool | None = Field(
+        None, description="Whether that model gives back the data's total and its means by each predictor."
+    )
+    averages: list[Average] = Field([], description="The data's own figures, beside the model's.")
+    models: list[StudyModel] = Field(description="In the order that they were fitted.")
+    method: Literal["loo", "k_fold"] = Field(description="K-fold scores only the models still in contention.")
+    comparison: Comparison
+    sensitivity: Sensitivity = Field(description="Of the recommended model, group effects aside.")
+    findings: list[Finding] = Field(description="The recommended model's and the study's own, gravest first.")
+
+
+def _own_figures(averages: Sequence[Average]) -> str:
+    """For a study that found no model to give them back."""
+
+    def both(each: Average) -> str:
+        form = ".1%" if each.outcome.is_risk else ",.4g"
+        return f"{each.observed.value:{form}}, where the model says {each.modelled.median or 0:{form}}"
+
+    overall, *parts = averages
+    text = f"In the data, the average of {listed([overall.outcome.response])} is {both(overall)}."
+    if parts:
+        worst = max(
+            parts,
+            key=lambda each: abs(each.observed.value - (each.modelled.median or 0)) * each.observations**0.5,
+        )
+        text += f" With {listed([str(worst.column)])} at {worst.band} it is {both(worst)}."
+    return f"{text} No sound model reproduced the data's averages, so rely on the data's own, in `averages`."
+
+
+def _reasons(choice: Choice, fits: Sequence[Fit]) -> Iterator[str]:
+    chosen, best = choice.chosen, leader(choice.compared)
+    yield f"The recommended model is the {chosen.candidate.label}."
+    if chosen.candidate.cures:
+        yield "The checks of plainer models led to it."
+    if equals := [fit for fit in unbeaten(choice.compared) if fit is not chosen]:
+        alike = f"{len(equals) + 1} that the data cannot tell apart"
+        if any(fit.parameters < chosen.parameters for fit in equals):
+            yield f"It is one of {alike}, and the checks found more faults in each that is simpler."
+        else:
+            yield f"It is the simplest of {alike}."
+        if best is not chosen:
+            lead, se = lead_of(best.score, chosen.score)
+            yield (
+                f"The best score among them, that of the {best.candidate.label}, is only {lead:,.1f} higher "
+                f"with a standard error of {se:,.1f}."
+            )
+    elif others := [fit for fit in choice.compared if fit is not chosen]:
+        lead, se = lead_of(chosen.score, leader(others).score)
+        yield (
+            f"In predicting unseen rows it leads the {leader(others).candidate.label} by {lead:,.1f} with a "
+            f"standard error of {se:,.1f}."
+        )
+    elif len(fits) == 1:
+        yield "It was the only one to choose from."
+    pooled = [fit for fit in fits if fit.candidate.structure.pooling > chosen.candidate.structure.pooling]
+    if any(fit.candidate.structure.pooling == Pooling.COMPLETE for fit in pooled):
+        yield "It keeps the groups whatever the scores say, since a model without them would be too sure."
+
+
+def _own_findings(choice: Choice, unscored: Sequence[Candidate]) -> Iterator[Finding]:
+    if unscored:
+        # A model that was only there to compare with is no loss.
+        is_loss = any(each.parent or each.structure == Structure(Pooling.PARTIAL) for each in unscored)
+        yield Finding(
+            code="models_failed",
+            severity="warning" if is_loss else "info",
+            detail="These models gave no usable fit, and so took no part: "
+            f"{listed(each.label for each in unscored)}.",
+            advice="Each one's `error` says why. One of them might have suited the data better.",
+        )
+    if not choice.is_sound:
+        yield Finding(
+            code="uncertain_choice",
+            severity="warning",
+            detail="The choice rests on scores that some very influential rows leave in doubt, even after "
+            "cross-validation.",
+            advice=f"Look for faulty rows, or cross-validate the leading models with {FOLDS} folds and a "
+            "larger `max_refits`.",
+        )
+
+
+def _model(candidate: Candidate, job: Child, fit: Fit | None) -> StudyModel:
+    no_score = Failure(code="no_loo", detail="It gives some observation no chance at all.")
+    return StudyModel(
+        job=job.id,
+        label=candidate.label,
+        formula=candidate.model["formula"],
+        parameter_formulas=candidate.model.get("parameter_formulas", {}),
+        family=candidate.model["family"],
+        parameters=fit.parameters if fit else None,
+        cross_validation=fit.scored_by.id if fit and fit.scored_by else None,
+        error=None if fit else job.error or no_score,
+        findings=[] if job.error else fit_findings(job.results),
+    )
+
+
+def study_record(
+    search: Search, choice: Choice, recommended: Parent, sizes: Sequence[str], known: Sequence[Finding]
+) -> Study:
+    """`sizes` names the trials or exposure, and `known` holds the findings about the data and the ladder."""
+    by_job = {fit.job.id: fit for fit in (*search.fits, *choice.compared)}
+    unscored = [candidate for candidate, job in search.tried if job.id not in by_job]
+    stored, own = recommended.results, averages(recommended, sizes)
+    # Cross-validation may have settled the doubts about its score.
+    is_settled = choice.chosen.score.loo.reliable
+    findings = [each for each in fit_findings(stored) if not (is_settled and each.code == "high_pareto_k")]
+    findings += [each for each in known if each.code not in {one.code for one in findings}]
+    opening = [] if choice.chosen.reproduces_means else [_own_figures(own)]
+    return Study(
+        recommended=recommended.id,
+        verdict=" ".join([*opening, *_reasons(choice, search.fits)]),
+        effects=main_effects(recommended).answer,
+        reproduces_data=choice.chosen.reproduces_means,
+        averages=own,
+        models=[_model(candidate, job, by_job.get(job.id)) for candidate, job in search.tried],
+        method="k_fold" if choice.by_folds else "loo",
+        comparison=compare_scores(
+            [fit.score for fit in (choice.compared if choice.by_folds else by_job.values())]
+        ),
+        sensitivity=sensitivity(stored, recommended.table(), top_level_classes(stored_design(stored))),
+        findings=gravest_first([*findings, *_own_findings(choice, unscored)]),
+    )

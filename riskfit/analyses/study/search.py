@@ -1,0 +1,118 @@
+"""Fitting the ladder, and then whatever the checks of its best models call for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from riskfit.analyses.study.choice import contenders, current, leader, unbeaten
+from riskfit.analyses.study.fits import DESIGN_FAULTS, Candidate, Children, Fit, fit_of
+from riskfit.analyses.study.ladder import Ladder, Pooling, Structure
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import children
+from riskfit.jobs import Child
+from riskfit.model.families import FAMILIES
+from riskfit.posterior.comparison import clearly_leads
+
+MOST_ROUNDS = 12
+MOST_MODELS = 40
+
+
+@dataclass(frozen=True)
+class Search:
+    tried: list[tuple[Candidate, Child]] = field(default_factory=list)
+    fits: list[Fit] = field(default_factory=list)  # those that have a score
+
+    def untried(self, candidates: Iterator[Candidate]) -> list[Candidate]:
+        known = [_essence(each) for each, _ in self.tried]
+        new = {_essence(each): each for each in candidates if _essence(each) not in known}
+        return list(new.values())[: MOST_MODELS - len(self.tried)]
+
+
+def _essence(candidate: Candidate) -> object:
+    """What tells models apart, leaving out defaults that a finding's model spells out."""
+    model = candidate.model
+    formulas = {"mu": model["formula"], **model.get("parameter_formulas", {})}
+    link = model.get("link") or FAMILIES[model["family"]].links[0]
+    return model["family"], link, frozenset((name, parse(text)) for name, text in formulas.items())
+
+
+def _cures(fit: Fit) -> Iterator[Candidate]:
+    old = fit.candidate
+    # Weak evidence is weighed again once the plain faults are cured.
+    for finding in [each for each in fit.faults if each.next_model] or fit.suspicions:
+        if (new := finding.next_model) is None:
+            continue
+        # A model of other rows, or of another response or measure, has a score that compares with nothing.
+        left_sides = {children(parse(model["formula"]))[0] for model in (old.model, new)}
+        if (
+            len(left_sides) > 1
+            or FAMILIES[old.model["family"]].is_discrete != FAMILIES[new["family"]].is_discrete
+        ):
+            continue
+        cured = Candidate(
+            old.structure, {"kind": "regression", **new}, (*old.cures, finding.code), fit.job.id
+        )
+        # Extra zeros alone look like overdispersion too, so the plainer cure is tried beside the full one.
+        if (
+            finding.code == "excess_zeros"
+            and (plainer := f"zero_inflated_{old.model['family']}") in FAMILIES
+            and new["family"].startswith("zero_inflated_")
+        ):
+            yield replace(cured, model={**cured.model, "family": plainer})
+        yield cured
+
+
+def _cures_of_best(fits: Sequence[Fit]) -> Iterator[Candidate]:
+    yield from _cures(unbeaten(contenders(fits))[0])
+    yield from _cures(leader(current(fits)))
+
+
+def _other_structures(ladder: Ladder, plain: Fit, fits: Sequence[Fit]) -> Iterator[Candidate]:
+    """The ladder again from a cured model: with too narrow a family, the most flexible one always wins."""
+
+    def restructured(structure: Structure) -> Candidate:
+        return Candidate(
+            structure, ladder.restructured(plain.candidate.model, structure), plain.candidate.cures
+        )
+
+    needs_groups = DESIGN_FAULTS.intersection(plain.candidate.cures) or any(
+        "|" in text for text in plain.candidate.model.get("parameter_formulas", {}).values()
+    )
+    structures = [
+        each
+        for each in ladder.structures
+        if each.slopes or (each.pooling == Pooling.COMPLETE and not needs_groups)
+    ]
+    yield from map(restructured, structures)
+    by_model = {_essence(fit.candidate): fit for fit in fits}
+    helpful = [
+        each.slopes[0]
+        for each in structures
+        if each.slopes
+        and (fit := by_model.get(_essence(restructured(each))))
+        and clearly_leads(fit.score, plain.score)
+    ]
+    if len(helpful) > 1:
+        yield restructured(Structure(Pooling.PARTIAL, tuple(helpful)))
+
+
+def _next_candidates(ladder: Ladder, found: Search) -> list[Candidate]:
+    """The plain structure is cured first, since it is the quickest to fit and hides the least."""
+    if plain := [fit for fit in found.fits if fit.candidate.structure == Structure(Pooling.PARTIAL)]:
+        best = unbeaten(contenders(plain))[0]
+        if candidates := found.untried(_cures_of_best(plain)) or found.untried(
+            _other_structures(ladder, best, found.fits)
+        ):
+            return candidates
+    return found.untried(_cures_of_best(found.fits)) if found.fits else []
+
+
+def search(jobs: Children, ladder: Ladder) -> Search:
+    candidates = [Candidate(each, ladder.restructured(ladder.base, each)) for each in ladder.structures]
+    found = Search()
+    for _ in range(MOST_ROUNDS):
+        ended = jobs.run("fitting", [(each.label, each.model) for each in candidates])
+        found.tried.extend(zip(candidates, ended, strict=True))
+        found.fits.extend(filter(None, map(fit_of, candidates, ended)))
+        if not (candidates := _next_candidates(ladder, found)):
+            break
+    return found

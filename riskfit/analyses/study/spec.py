@@ -1,0 +1,83 @@
+"""What a caller asks of a study, and the family that its outcome suggests."""
+
+from typing import Literal
+
+import polars as pl
+from pydantic import Field
+
+from riskfit.errors import InputError
+from riskfit.model.families import FAMILIES
+from riskfit.model.spec import Label
+from riskfit.model.wording import listed
+from riskfit.records import Request
+from riskfit.tables.roles import any_column
+
+
+class StudySpec(Request):
+    kind: Literal["study"] = "study"
+    outcome: str = Field(description="The column to explain.", examples=["crashes"])
+    trials: str | None = Field(None, description="The column that the outcome's events are out of.")
+    exposure: str | None = Field(None, description="A column such as traffic; rates are per unit of it.")
+    time: str | None = Field(None, description="A column of years, other numbers, dates or months.")
+    group: str | None = Field(None, description="A column such as site or hospital.")
+    predictors: list[str] = Field([], max_length=100, description="Columns that every model adjusts for.")
+    family: str | None = Field(None, description="To start from. By default the plainest for the outcome.")
+    event: Label | None = Field(None, description="The label of a two-valued outcome that counts as 1.")
+    levels: list[Label] | None = Field(
+        None, max_length=1000, description="An ordered outcome's levels, from lowest to highest."
+    )
+    missing: Literal["error", "level", "drop"] = Field("error", description="As for a regression.")
+
+
+def check_roles(table: pl.DataFrame, spec: StudySpec) -> None:
+    roles = {f"/{role}": getattr(spec, role) for role in ("outcome", "trials", "exposure", "time", "group")}
+    roles |= {f"/predictors/{position}": name for position, name in enumerate(spec.predictors)}
+    seen: dict[str, str] = {}
+    for pointer, name in roles.items():
+        if name is None:
+            continue
+        any_column(table, name, pointer)
+        earlier, role = seen.get(name), pointer.split("/")[1]
+        # The size of a row may well bear on its rate too.
+        if earlier and not (earlier in ("trials", "exposure") and role == "predictors"):
+            detail = f"'{name[:80]}' is given in both `{earlier}` and `{role}`. Give each column once."
+            raise InputError("column_used_twice", detail, pointer)
+        seen[name] = role
+    if spec.trials is not None and spec.exposure is not None:
+        detail = "Give `trials` where each could be an event or not, or `exposure` for a rate, but not both."
+        raise InputError("bad_option", detail, "/exposure")
+    if spec.family in FAMILIES and spec.exposure is not None:
+        family = FAMILIES[spec.family]
+        if family.support not in ("count", "positive"):
+            detail = f"A {family.name} outcome is not proportional to an exposure. Make it a predictor."
+            raise InputError("bad_option", detail, "/exposure")
+
+
+def plainest_family(table: pl.DataFrame, spec: StudySpec) -> str:
+    if spec.trials is not None:
+        return "binomial"
+    if spec.event is not None:
+        return "bernoulli"
+    if spec.levels is not None:
+        return "cumulative"
+    values = table.get_column(spec.outcome).alias("").drop_nulls().unique().sort()
+    if values.dtype == pl.Date:
+        detail = f"'{spec.outcome[:80]}' holds dates. Name a count, a yes or no, a level or a measurement."
+        raise InputError("wrong_type", detail, "/outcome")
+    if values.dtype == pl.String:
+        # Each of these then asks for the event, or for the order, in its own words.
+        return "bernoulli" if len(values) <= 2 else "cumulative"
+    numbers = values.cast(pl.Float64)
+    if spec.exposure is not None:
+        return "gamma" if (numbers > 0).all() and (numbers % 1 != 0).any() else "poisson"
+    if numbers.is_in([0.0, 1.0]).all():
+        return "bernoulli"
+    if not ((numbers >= 0) & (numbers % 1 == 0)).all():
+        return "gaussian"
+    if len(values) == 2:
+        detail = (
+            f"'{spec.outcome[:80]}' holds only {listed(map(str, values), quote=False)}. If these are codes, "
+            'set `event` to the one that counts as the event. If they are counts, set `family` to "poisson".'
+        )
+        raise InputError("event_required", detail, "/event")
+    return "poisson"

@@ -1,0 +1,1 @@
+"""The building blocks of plots and reports, which know no analysis."""

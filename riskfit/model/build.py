@@ -1,0 +1,122 @@
+"""From a table and a spec to a design, the training matrices, and what the reader should know of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from riskfit.errors import InputError
+from riskfit.expressions.tree import names_in, source
+from riskfit.expressions.values import type_of
+from riskfit.findings import Finding
+from riskfit.model.checks import design_findings
+from riskfit.model.design import Design, Recipe, Variable
+from riskfit.model.encoding import Encoder, Training, offset_values, optional
+from riskfit.model.families.family import Family
+from riskfit.model.formula.formula import Formula, parse_formula
+from riskfit.model.formula.terms import Side
+from riskfit.model.inputs import describe_inputs
+from riskfit.model.limits import MAX_COEFFICIENTS, MAX_EFFECTS, check_size
+from riskfit.model.matrices import Observations
+from riskfit.model.moments import moments
+from riskfit.model.parameters import lay_out
+from riskfit.model.priors import parse_priors
+from riskfit.model.response import check_response_options, frequency_weights, learn_response, trial_counts
+from riskfit.model.rows import Rows
+from riskfit.model.selection import select_rows, side_expressions
+from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
+from riskfit.model.terms import cs, fixed, group, smooth
+from riskfit.model.terms.term import Scope
+from riskfit.model.variables import learn_variables
+
+
+@dataclass(frozen=True)
+class Built:
+    design: Design
+    observations: Observations
+    findings: tuple[Finding, ...]
+
+
+def build_design(table: pl.DataFrame, spec: RegressionSpec) -> Built:
+    """Raises InputError for anything wrong with the spec, or with the table for this spec."""
+    with pointing("formula"):
+        family, link = family_and_link(spec)
+        formula = parse_formula(spec.formula)
+        check_response_options(formula, spec, family)
+        sides = {"mu": formula.side, **extra_sides(spec, family)}
+        cs.check_family(sides, family)
+        given = parse_priors(spec.priors)
+        rows, findings = select_rows(table, formula, sides, spec.missing)
+        training = _encode(formula, sides, spec, family, link, rows)
+        layout, priors = lay_out(training, given)
+        if not spec.prior_only:
+            findings += design_findings(training)
+    resolved = {"link": link, "priors": priors}
+    needed = [
+        *([formula.trials] if formula.trials else []),
+        *(n for s in sides.values() for n in side_expressions(s)),
+    ]
+    names = [name for node in needed for name in names_in(node) if name in rows.table]
+    levels = training.response.levels
+    design = Design(
+        spec=spec.model_copy(
+            update=resolved | ({"levels": levels.names} if family.support == "ordered" and levels else {})
+        ),
+        layout=layout,
+        inputs=describe_inputs(names, training.scope.variables, rows),
+        response=training.response,
+        recipes=tuple(training.recipes),
+        variables=dict(training.scope.variables),
+        types={column.name: type_of(column) for column in rows.table},
+    )
+    return Built(design, training.observations, tuple(findings))
+
+
+def _encode(
+    formula: Formula, sides: Mapping[str, Side], spec: RegressionSpec, family: Family, link: str, rows: Rows
+) -> Training:
+    response = learn_response(formula, spec, family, rows)
+    frequencies = frequency_weights(optional(response.weights), rows)
+    offsets = {}
+    for parameter, side in sides.items():
+        with pointing(*formula_path(parameter)):
+            offsets[parameter] = [rows.frozen(offset.expression, frequencies) for offset in side.offsets]
+    # Rows with no trials or no exposure add nothing, so they have no say in means, scales or priors either.
+    exposed = np.isfinite(offset_values(offsets["mu"], "mu", family, rows))
+    weights = frequencies * (exposed & (trial_counts(optional(response.trials), rows) > 0))
+    if not weights.any():
+        raise InputError("no_rows", "Every row has zero trials or zero exposure, so there is nothing to fit.")
+    encoder = Encoder(family, learn_variables(sides, rows, weights, spec.missing == "level"), rows)
+    recipes, thresholds = [], len(response.levels.labels) - 1 if response.levels else 0
+    for parameter, side in sides.items():
+        with pointing(*formula_path(parameter)):
+            recipe = _recipe(parameter, side, tuple(map(source, offsets[parameter])), encoder.scope)
+        recipes += cs.split(recipe, side, thresholds)
+    _check_totals(recipes, encoder.variables)
+    observations = encoder.observations(recipes, response)
+    spreads = [moments(columns.population, weights) for columns in observations.matrices.predictors]
+    return Training(family, link, encoder.scope, response, recipes, observations, weights, spreads)
+
+
+def _recipe(parameter: str, side: Side, offsets: tuple[str, ...], scope: Scope) -> Recipe:
+    if not (side.intercept or side.terms or side.varying):
+        raise InputError(
+            "bad_term", "The formula has nothing to estimate. For an intercept alone, write '~ 1'."
+        )
+    return Recipe(
+        parameter=parameter,
+        intercept=side.intercept,
+        groupings=group.learn(side, scope),
+        terms=fixed.code_terms(side.terms, side.intercept, scope.variables),
+        smooths=tuple(term[0].key for term in side.terms if term[0].form == "smooth"),
+        offsets=offsets,
+    )
+
+
+def _check_totals(recipes: Sequence[Recipe], variables: Mapping[str, Variable]) -> None:
+    coefficients = sum(len(term.coefficients) for recipe in recipes for term in recipe.terms)
+    weights = sum(smooth.size(variables[key]) for recipe in recipes for key in recipe.smooths)
+    check_size(coefficients + weights, MAX_COEFFICIENTS, "coefficients", "Use fewer terms.")
+    effects = sum(group.size(grouping) for recipe in recipes for grouping in recipe.groupings)
+    check_size(effects, MAX_EFFECTS, "group effects", "Use coarser groups or fewer varying coefficients.")

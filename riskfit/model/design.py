@@ -1,0 +1,109 @@
+"""The frozen record of all that was learnt from the training table. Prediction uses it alone.
+
+Expressions are kept as text, with training constants such as scale()'s written into them.
+"""
+
+from typing import Literal
+
+from riskfit.expressions.values import ValueType
+from riskfit.jobs import Input
+from riskfit.model.formula.terms import Distribution
+from riskfit.model.layout import Layout
+from riskfit.model.levels import Levels
+from riskfit.model.spec import RegressionSpec
+from riskfit.records import Record
+
+
+class Polynomial(Record):
+    """The three-term recurrence p[j+1] = ((x - centres[j]) p[j] - norms[j] p[j-1]) / norms[j+1]."""
+
+    centres: tuple[float, ...]
+    norms: tuple[float, ...]
+
+
+class Spline(Record):
+    """Natural cubic splines in the standardised predictor, each given by its values at the knots."""
+
+    centre: float
+    spread: float
+    knots: tuple[float, ...]
+    values: tuple[tuple[float, ...], ...]  # knots × weights
+
+
+class Variable(Record):
+    """A factor if it has levels, and otherwise a number, a basis in one or a group's means."""
+
+    label: str
+    expression: str
+    columns: tuple[str, ...]  # of the table
+    levels: Levels | None = None
+    polynomial: Polynomial | None = None
+    spline: Spline | None = None
+    means: "GroupMeans | None" = None
+
+
+class GroupMeans(Record):
+    """Each tuple has one figure for a number, or one for each of a factor's levels but the reference."""
+
+    of: Variable
+    group: tuple[str, ...]  # keys of `Design.variables`
+    by_level: dict[str, tuple[float, ...]]
+    overall: tuple[float, ...]
+    share_between: tuple[float, ...]  # of the variance, between the group's levels
+
+
+class Term(Record):
+    label: str
+    variables: tuple[str, ...]  # keys of `Design.variables`
+    full: tuple[bool, ...]  # for each: whether a factor keeps a column for its reference level
+    columns: tuple[str, ...]  # of the table
+    coefficients: tuple[str, ...]  # without their class, such as `type[B]:year`
+
+
+class Grouping(Record):
+    """How rows find their level and varying coefficients in one of the layout's group terms."""
+
+    name: str
+    variables: tuple[str, ...]
+    columns: tuple[str, ...]  # of the table: those that name the group
+    levels: tuple[str, ...]
+    intercept: bool
+    terms: tuple[Term, ...]
+    correlated: bool
+    distribution: Distribution = "gaussian"
+
+
+class Recipe(Record):
+    """How to make one predictor's columns. Its parts are in the layout's order."""
+
+    parameter: str
+    intercept: bool
+    terms: tuple[Term, ...]
+    groupings: tuple[Grouping, ...]
+    smooths: tuple[str, ...]  # keys of `Design.variables`
+    offsets: tuple[str, ...]  # expressions
+
+
+class Response(Record):
+    label: str
+    expression: str
+    columns: tuple[str, ...]  # of the table
+    # For a binary response given as labels, that of 0 and then that of 1; for an ordered one, all in order.
+    levels: Levels | None
+    trials: str | None
+    weights: str | None
+
+
+class Design(Record):
+    version: Literal[1] = 1
+    spec: RegressionSpec  # resolved
+    layout: Layout
+    inputs: tuple[Input, ...]
+    response: Response
+    recipes: tuple[Recipe, ...]  # one for each of the layout's predictors
+    variables: dict[str, Variable]
+    types: dict[str, ValueType]  # of every column that the model reads
+
+    @property
+    def has_offset(self) -> bool:
+        return bool(self.recipes[0].offsets)

@@ -1,0 +1,169 @@
+"""The distributions that a prior can be: their densities, and their text."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import betaincc, betaln, expit, gammainc, gammaincc, gammaln, ndtr, stdtr
+
+from riskfit.arrays import Floats
+from riskfit.errors import InputError, suggestion
+from riskfit.expressions.evaluation import evaluate_as
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Call, Constant, Keyword, Node, fault, names_in
+from riskfit.model.families.special import softplus
+from riskfit.model.layout import Prior
+
+Domain = Literal["real", "positive", "probability", "correlation"]
+SMALLEST, LARGEST = 1e-150, 1e150
+
+
+class Point(NamedTuple):
+    """Values with their logs, which a caller on a log or logit scale knows where the values round."""
+
+    x: Floats
+    log: Floats
+    log_rest: Floats  # of 1 - x
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Each function ends with the distribution's arguments."""
+
+    arguments: tuple[str, ...]  # in Stan's order. All but a location must be positive.
+    domain: Domain
+    log_kernel: Callable[..., Floats]  # of a Point
+    log_constant: Callable[..., float]  # the rest of the log density
+    survival: Callable[..., float]  # of a value within its range
+
+
+_SHIFTED = ("location", "scale")
+DISTRIBUTIONS = {
+    "normal": Distribution(
+        _SHIFTED,
+        "real",
+        lambda at, centre, scale: -0.5 * ((at.x - centre) / scale) ** 2,
+        lambda centre, scale: -np.log(np.sqrt(2 * np.pi) * scale),
+        lambda x, centre, scale: ndtr((centre - x) / scale),
+    ),
+    "student_t": Distribution(
+        ("degrees of freedom", *_SHIFTED),
+        "real",
+        lambda at, nu, centre, scale: -0.5 * (nu + 1) * np.log1p(((at.x - centre) / scale) ** 2 / nu),
+        lambda nu, centre, scale: -betaln(nu / 2, 0.5) - np.log(np.sqrt(nu) * scale),
+        lambda x, nu, centre, scale: stdtr(nu, (centre - x) / scale),
+    ),
+    "cauchy": Distribution(
+        _SHIFTED,
+        "real",
+        lambda at, centre, scale: -np.log1p(((at.x - centre) / scale) ** 2),
+        lambda centre, scale: -np.log(np.pi * scale),
+        lambda x, centre, scale: stdtr(1, (centre - x) / scale),
+    ),
+    "logistic": Distribution(
+        _SHIFTED,
+        "real",
+        lambda at, centre, scale: (centre - at.x) / scale - 2 * softplus((centre - at.x) / scale),
+        lambda centre, scale: -np.log(scale),
+        lambda x, centre, scale: expit((centre - x) / scale),
+    ),
+    "exponential": Distribution(
+        ("rate",), "positive", lambda at, rate: -rate * at.x, np.log, lambda x, rate: np.exp(-rate * x)
+    ),
+    "gamma": Distribution(
+        ("shape", "rate"),
+        "positive",
+        lambda at, shape, rate: (shape - 1) * at.log - rate * at.x,
+        lambda shape, rate: shape * np.log(rate) - gammaln(shape),
+        lambda x, shape, rate: gammaincc(shape, rate * x),
+    ),
+    "inv_gamma": Distribution(
+        ("shape", "scale"),
+        "positive",
+        lambda at, shape, scale: -(shape + 1) * at.log - scale / at.x,
+        lambda shape, scale: shape * np.log(scale) - gammaln(shape),
+        lambda x, shape, scale: gammainc(shape, np.divide(scale, x)),
+    ),
+    "lognormal": Distribution(
+        _SHIFTED,
+        "positive",
+        lambda at, centre, scale: -at.log - 0.5 * ((at.log - centre) / scale) ** 2,
+        lambda centre, scale: -np.log(np.sqrt(2 * np.pi) * scale),
+        lambda x, centre, scale: ndtr((centre - np.log(x)) / scale),
+    ),
+    "beta": Distribution(
+        ("alpha", "beta"),
+        "probability",
+        lambda at, a, b: (a - 1) * at.log + (0 if b == 1 else (b - 1) * at.log_rest),
+        lambda a, b: -betaln(a, b),
+        lambda x, a, b: betaincc(a, b, x),
+    ),
+}
+# LKJ is of a whole matrix of correlations, so it is not among those.
+_ARGUMENTS = {name: each.arguments for name, each in DISTRIBUTIONS.items()} | {"lkj": ("eta",)}
+_REAL, _POSITIVE = (
+    [name for name, each in DISTRIBUTIONS.items() if each.domain == domain] for domain in ("real", "positive")
+)
+ALLOWED: dict[Domain, list[str]] = {
+    "real": _REAL,
+    "positive": _REAL + _POSITIVE,
+    "probability": ["beta", *_REAL, *_POSITIVE],
+    "correlation": ["lkj"],
+}
+
+
+@np.errstate(all="ignore")
+def log_prior(prior: Prior, values: Floats | Point) -> Floats:
+    """Up to a constant, which `log_normaliser` gives."""
+    at = values if isinstance(values, Point) else Point(values, np.log(values), np.log1p(-values))
+    return DISTRIBUTIONS[prior.distribution].log_kernel(at, *prior.arguments)
+
+
+@np.errstate(all="ignore")
+def log_normaliser(prior: Prior, limits: tuple[float, float] | None = None) -> float:
+    """What makes `log_prior` a density, within any limits to which it is truncated."""
+    own = DISTRIBUTIONS[prior.distribution]
+    mass = (
+        own.survival(limits[0], *prior.arguments) - own.survival(limits[1], *prior.arguments) if limits else 1
+    )
+    return float(own.log_constant(*prior.arguments) - np.log(mass))
+
+
+def parse_prior(text: str) -> Prior:
+    node = parse(text)
+    if not isinstance(node, Call):
+        raise InputError("bad_prior", f"'{text[:80]}' is not a prior. Write one such as normal(0, 1).")
+    if node.function not in _ARGUMENTS:
+        if node.function.startswith("half"):
+            hint = " A positive parameter's prior is cut at zero by itself: write normal(0, 1) or the like."
+        else:
+            hint = suggestion(node.function, _ARGUMENTS)
+        raise InputError("bad_prior", f"There is no prior distribution '{node.function[:80]}'.{hint}")
+    roles = _ARGUMENTS[node.function]
+    if len(node.operands) != len(roles) or any(isinstance(operand, Keyword) for operand in node.operands):
+        raise fault(
+            "bad_prior", node, f"must be {node.function}({', '.join(roles)}), as numbers in that order."
+        )
+    arguments = tuple(_argument(operand) for operand in node.operands)
+    for role, value in zip(roles, arguments, strict=True):
+        if role != "location" and value <= 0:
+            raise fault("bad_prior", node, f"needs its {role} to be above zero.")
+        if abs(value) > LARGEST or (role != "location" and value < SMALLEST):
+            raise fault("bad_prior", node, f"needs its {role} to be of a size from {SMALLEST} to {LARGEST}.")
+    return Prior(distribution=node.function, arguments=arguments)
+
+
+def prior_text(prior: Prior) -> str:
+    """Parses back to exactly the same numbers."""
+    arguments = (repr(value + 0.0).removesuffix(".0") for value in prior.arguments)
+    return f"{prior.distribution}({', '.join(arguments)})"
+
+
+def _argument(node: Node) -> float:
+    if isinstance(node, Constant) and not isinstance(node.value, str | bool):
+        return float(node.value)
+    if names_in(node):
+        raise fault("bad_prior", node, "must be a number, or arithmetic on numbers such as log(0.01).")
+    return float(evaluate_as("number", node, pl.DataFrame({"row": [1]}))[0])

@@ -1,0 +1,39 @@
+"""The response distributions. To add one, write its record, list it here and see docs/engine.md."""
+
+from riskfit.model.families.com_poisson import COM_POISSON
+from riskfit.model.families.continuous import GAMMA, GAUSSIAN, LOGNORMAL, STUDENT
+from riskfit.model.families.counts import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEGBINOMIAL, POISSON
+from riskfit.model.families.ordered import CUMULATIVE, SRATIO
+from riskfit.model.families.zeros import (
+    draw_positive_negbinomial,
+    draw_positive_poisson,
+    hurdle,
+    one_inflated,
+    zero_inflated,
+)
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        BERNOULLI,
+        BINOMIAL,
+        BETA_BINOMIAL,
+        POISSON,
+        NEGBINOMIAL,
+        COM_POISSON,
+        zero_inflated(POISSON),
+        zero_inflated(NEGBINOMIAL),
+        zero_inflated(BINOMIAL),
+        zero_inflated(BETA_BINOMIAL),
+        one_inflated(BINOMIAL),
+        one_inflated(BETA_BINOMIAL),
+        hurdle(POISSON, draw_positive_poisson),
+        hurdle(NEGBINOMIAL, draw_positive_negbinomial),
+        GAUSSIAN,
+        STUDENT,
+        LOGNORMAL,
+        GAMMA,
+        CUMULATIVE,
+        SRATIO,
+    )
+}

@@ -1,0 +1,123 @@
+"""Families for measurements."""
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import gammainc, gammaln, ndtr, stdtr
+
+from riskfit.arrays import Floats
+from riskfit.model.families.counts import PRECISION_PRIOR, draw_gamma
+from riskfit.model.families.family import Extra, Family, Fitting, Predicted
+
+_SIGMA = Extra("sigma", "log", None)
+
+
+def _normal_log_density(residual: Floats, log_sigma: Floats) -> Floats:
+    return -0.5 * (residual * np.exp(-log_sigma)) ** 2 - (log_sigma + 0.5 * np.log(2 * np.pi))
+
+
+def _standardised(y: Floats, p: Predicted) -> Floats:
+    return (y - p.mu) * np.exp(-p.extras["sigma"])
+
+
+def _resolution(p: Predicted) -> Floats:
+    sigma = np.exp(p.extras["sigma"])
+    return sigma if p.link == "identity" else np.minimum(sigma / p.mu, 1)
+
+
+def _draw_normal(rng: Generator, p: Predicted) -> Floats:
+    return rng.normal(p.mu, np.exp(p.extras["sigma"]))
+
+
+GAUSSIAN = Family(
+    name="gaussian",
+    description="Measurements with normal errors.",
+    support="real",
+    links=("identity", "log"),
+    extras=(_SIGMA,),
+    log_density=lambda y, p: _normal_log_density(y - p.mu, p.extras["sigma"]),
+    cdf=lambda y, p: ndtr(_standardised(y, p)),
+    mean=lambda p: p.mu,
+    variance=lambda p: np.exp(2 * p.extras["sigma"]) + np.zeros_like(p.eta),
+    sample=_draw_normal,
+    kernel="gaussian",
+    fitting=Fitting(sufficient="moments", resolution=_resolution),
+)
+
+
+def _student_log_density(y: Floats, p: Predicted) -> Floats:
+    nu, log_sigma = 1 + np.exp(p.extras["nu"]), p.extras["sigma"]
+    constant = gammaln((nu + 1) / 2) - gammaln(nu / 2) - 0.5 * np.log(nu * np.pi) - log_sigma
+    return constant - (nu + 1) / 2 * np.log1p(_standardised(y, p) ** 2 / nu)
+
+
+def _student_variance(p: Predicted) -> Floats:
+    nu = 1 + np.exp(p.extras["nu"])
+    return GAUSSIAN.variance(p) * np.where(nu > 2, nu / (nu - 2), np.inf)
+
+
+def _draw_student(rng: Generator, p: Predicted) -> Floats:
+    mu, nu = np.broadcast_arrays(p.mu, 1 + np.exp(p.extras["nu"]))
+    return mu + np.exp(p.extras["sigma"]) * rng.standard_t(nu)
+
+
+STUDENT = Family(
+    name="student",
+    description="Measurements with heavy-tailed errors, so that outliers count for less.",
+    support="real",
+    links=("identity", "log"),
+    extras=(_SIGMA, Extra("nu", "logm1", "gamma(2, 0.1)", takes_formula=False, role="mixing")),
+    log_density=_student_log_density,
+    cdf=lambda y, p: stdtr(1 + np.exp(p.extras["nu"]), _standardised(y, p)),
+    mean=lambda p: p.mu,
+    variance=_student_variance,
+    sample=_draw_student,
+    kernel="student",
+    fitting=Fitting(has_rival_modes=True, resolution=_resolution),
+)
+
+
+def _lognormal_mean(p: Predicted) -> Floats:
+    return np.exp(p.eta + np.exp(2 * p.extras["sigma"]) / 2)
+
+
+LOGNORMAL = Family(
+    name="lognormal",
+    description="Positive amounts whose logarithms have normal errors.",
+    support="positive",
+    links=("identity",),
+    extras=(_SIGMA,),
+    log_density=lambda y, p: _normal_log_density(np.log(y) - p.eta, p.extras["sigma"]) - np.log(y),
+    cdf=lambda y, p: GAUSSIAN.cdf(np.log(np.maximum(y, 0)), p),
+    mean=_lognormal_mean,
+    variance=lambda p: np.expm1(np.exp(2 * p.extras["sigma"])) * _lognormal_mean(p) ** 2,
+    sample=lambda rng, p: np.exp(_draw_normal(rng, p)),
+    kernel="gaussian",
+    fitting=Fitting(of_log=GAUSSIAN),
+)
+
+
+def _gamma_log_density(y: Floats, p: Predicted) -> Floats:
+    log_shape, log_ratio = p.extras["shape"], np.log(y) - p.eta
+    shape = np.exp(log_shape)
+    # shape log(shape) - shape - lgamma(shape) cancels for a large shape, where Stirling's series is exact.
+    stirling = 0.5 * (log_shape - np.log(2 * np.pi)) - 1 / (12 * shape)
+    constant = np.where(shape > 1e4, stirling, shape * (log_shape - 1) - gammaln(shape))
+    return constant + shape * (log_ratio - np.expm1(log_ratio)) - np.log(y)
+
+
+GAMMA = Family(
+    name="gamma",
+    description="Positive amounts whose spread grows with their mean.",
+    support="positive",
+    links=("log",),
+    extras=(Extra("shape", "log", PRECISION_PRIOR),),
+    log_density=_gamma_log_density,
+    cdf=lambda y, p: gammainc(
+        np.exp(p.extras["shape"]), np.maximum(y, 0) * np.exp(p.extras["shape"] - p.eta)
+    ),
+    mean=lambda p: p.mu,
+    variance=lambda p: np.exp(2 * p.eta - p.extras["shape"]),
+    sample=draw_gamma,
+    kernel="gamma",
+    fitting=Fitting(takes_log=True),
+)

@@ -1,0 +1,171 @@
+"""Families for counts, with or without an upper bound."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import betainc, gammaincc, gammaln, softmax
+
+from riskfit.arrays import Floats
+from riskfit.model.families.family import Extra, Family, Fitting, Predicted
+from riskfit.model.families.links import PROBABILITY_LINKS, log_probabilities
+from riskfit.model.families.special import beta_cdf, log_choose, log_rising_ratio, softplus
+
+# Its right tail is heavy, so data with no extra dispersion can say so.
+PRECISION_PRIOR = "inv_gamma(0.4, 0.3)"
+# Stands in for the log of zero exposure, so that no events times it is zero and not NaN.
+_LOG_ZERO = -1e300
+# A beta-binomial's CDF is a sum within this many counts of either end, and elsewhere an integral.
+_MOST_SUMMED = 200
+_NODES = np.linspace(-9, 9, 31)[:, None]
+
+
+def draw_poisson(rng: Generator, rate: Floats) -> Floats:
+    # numpy refuses rates near 2**63; long before that the noise is below a part in ten million.
+    huge = ~(rate < 1e15)
+    return np.where(huge, np.floor(rate), rng.poisson(np.where(huge, 0, rate)))
+
+
+def _binomial_log_density(y: Floats, p: Predicted) -> Floats:
+    log_p, log_q = log_probabilities(p.link, np.maximum(p.eta, _LOG_ZERO))
+    return log_choose(p.trials, y) + y * log_p + (p.trials - y) * log_q
+
+
+def _within(y: Floats, trials: Floats | float, cdf: Floats) -> Floats:
+    """A CDF, given its values from zero to one less than the trials."""
+    return np.where(y < 0, 0.0, np.where(y >= trials, 1.0, cdf))
+
+
+def _binomial_cdf(y: Floats, p: Predicted) -> Floats:
+    log_q = log_probabilities(p.link, p.eta)[1]
+    return _within(y, p.trials, betainc(p.trials - y, y + 1, np.exp(log_q)))
+
+
+def _draw_binomial(rng: Generator, trials: Floats, probability: Floats) -> Floats:
+    return np.asarray(rng.binomial(trials.astype(np.int64), probability), dtype=float)
+
+
+BINOMIAL = Family(
+    name="binomial",
+    description="Events out of a known number of independent trials.",
+    support="successes",
+    links=PROBABILITY_LINKS,
+    extras=(),
+    log_density=_binomial_log_density,
+    cdf=_binomial_cdf,
+    mean=lambda p: p.trials * p.mu,
+    variance=lambda p: p.trials * p.mu * (1 - p.mu),
+    sample=lambda rng, p: _draw_binomial(rng, p.trials, p.mu),
+    kernel="binomial",
+    fitting=Fitting(sufficient="trials"),
+)
+
+BERNOULLI = replace(BINOMIAL, name="bernoulli", description="One yes or no outcome a row.", support="binary")
+
+
+def _beta_binomial_log_density(y: Floats, p: Predicted) -> Floats:
+    log_p, log_q = log_probabilities(p.link, np.maximum(p.eta, _LOG_ZERO))
+    log_phi = p.extras["phi"]
+    events = y * log_p + log_rising_ratio(log_phi + log_p, y)
+    others = (p.trials - y) * log_q + log_rising_ratio(log_phi + log_q, p.trials - y)
+    return log_choose(p.trials, y) + events + others - log_rising_ratio(log_phi, p.trials)
+
+
+def _beta_shapes(p: Predicted) -> tuple[Floats, Floats]:
+    a, b = (np.exp(np.clip(p.extras["phi"] + side, -700, 700)) for side in log_probabilities(p.link, p.eta))
+    return a, b
+
+
+def _summed_cdf(y: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
+    """Each probability follows from the one before."""
+    log_none = log_rising_ratio(np.log(b), n) - log_rising_ratio(np.log(a + b), n) - n * np.log1p(a / b)
+    total = mass = np.exp(log_none)
+    for k in range(int(y.max(initial=0))):
+        mass = np.where(k < y, mass * (n - k) / (k + 1) * (a + k) / (b + (n - k - 1)), 0)
+        total = total + mass
+    return total
+
+
+def _beta_exceeds(a: Floats, b: Floats, other_a: Floats, other_b: Floats) -> Floats:
+    """P(one beta variable > another), by the trapezoid rule over the logit of the first and narrower."""
+    log_odds = np.log(a / b) + np.sqrt(1 / a + 1 / b) * _NODES
+    weights = softmax(-a * softplus(-log_odds) - b * softplus(log_odds), axis=0)
+    return (weights * beta_cdf(other_a, other_b, log_odds)).sum(axis=0)
+
+
+def _beta_binomial_cdf(y: Floats, p: Predicted) -> Floats:
+    """At most y events happen if the (y + 1)th lowest of the trials' uniforms exceeds the row's risk."""
+    y, n, a, b = np.broadcast_arrays(y, p.trials, *_beta_shapes(p))
+    rest, cdf = n - y, np.empty(y.shape)
+    is_near_an_end, is_low = np.minimum(y, rest) <= _MOST_SUMMED, y < rest
+    is_narrower = 1 / (y + 1) + 1 / rest < 1 / a + 1 / b
+    at = is_near_an_end & is_low
+    cdf[at] = _summed_cdf(y[at], n[at], a[at], b[at])
+    at = is_near_an_end & ~is_low
+    cdf[at] = 1 - _summed_cdf(rest[at] - 1, n[at], b[at], a[at])
+    at = ~is_near_an_end & is_narrower
+    cdf[at] = _beta_exceeds(y[at] + 1, rest[at], a[at], b[at])
+    at = ~is_near_an_end & ~is_narrower
+    cdf[at] = 1 - _beta_exceeds(a[at], b[at], y[at] + 1, rest[at])
+    return _within(y, n, cdf.clip(0, 1))
+
+
+BETA_BINOMIAL = Family(
+    name="beta_binomial",
+    description="Events out of trials that share a row's luck, so that shares vary more than a binomial's.",
+    support="successes",
+    links=PROBABILITY_LINKS,
+    extras=(Extra("phi", "log", PRECISION_PRIOR),),
+    log_density=_beta_binomial_log_density,
+    cdf=_beta_binomial_cdf,
+    mean=BINOMIAL.mean,
+    variance=lambda p: BINOMIAL.variance(p) * (1 + (p.trials - 1) / (1 + np.exp(p.extras["phi"]))),
+    sample=lambda rng, p: _draw_binomial(rng, p.trials, rng.beta(*_beta_shapes(p))),
+    kernel="beta_binomial",
+    fitting=Fitting(is_orthogonal=False),
+)
+
+POISSON = Family(
+    name="poisson",
+    description="Counts of independent events.",
+    support="count",
+    links=("log",),
+    extras=(),
+    log_density=lambda y, p: y * np.maximum(p.eta, _LOG_ZERO) - p.mu - gammaln(y + 1),
+    cdf=lambda y, p: _within(y, np.inf, gammaincc(y + 1, p.mu)),
+    mean=lambda p: p.mu,
+    variance=lambda p: p.mu,
+    sample=lambda rng, p: draw_poisson(rng, p.mu),
+    kernel="poisson",
+    fitting=Fitting(sufficient="exposure"),
+)
+
+
+def _negbinomial_log_density(y: Floats, p: Predicted) -> Floats:
+    log_shape = p.extras["shape"]
+    thinning = (np.exp(log_shape) + y) * softplus(p.eta - log_shape)
+    return log_rising_ratio(log_shape, y) - gammaln(y + 1) + y * np.maximum(p.eta, _LOG_ZERO) - thinning
+
+
+def draw_gamma(rng: Generator, p: Predicted) -> Floats:
+    """With mean mu and the predicted shape."""
+    mu, shape = np.broadcast_arrays(np.minimum(p.mu, 1e300), np.exp(np.clip(p.extras["shape"], -700, 700)))
+    return mu * (rng.standard_gamma(shape) / shape)
+
+
+NEGBINOMIAL = Family(
+    name="negbinomial",
+    description="Counts that vary more than a Poisson's.",
+    support="count",
+    links=("log",),
+    extras=(Extra("shape", "log", PRECISION_PRIOR),),
+    log_density=_negbinomial_log_density,
+    cdf=lambda y, p: _within(
+        y, np.inf, beta_cdf(np.exp(p.extras["shape"]), y + 1, p.extras["shape"] - p.eta)
+    ),
+    mean=lambda p: p.mu,
+    variance=lambda p: p.mu + np.exp(2 * p.eta - p.extras["shape"]),
+    sample=lambda rng, p: draw_poisson(rng, draw_gamma(rng, p)),
+    kernel="negbinomial",
+    fitting=Fitting(batches_zeros=True),
+)

@@ -1,0 +1,127 @@
+"""The record that holds every fact about a family, and the distribution that it is given for each row."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+
+from riskfit.arrays import Floats
+from riskfit.model.families.links import LINKS
+
+Support = Literal["binary", "successes", "count", "real", "positive", "ordered"]
+
+
+def specific_name(threshold: int) -> str:
+    """Of the linear predictor that holds the `cs()` terms of a threshold, counted from 0."""
+    return f"cs{threshold + 1}"
+
+
+def specific_threshold(parameter: str) -> int | None:
+    """The threshold whose `cs()` terms a linear predictor holds, if any."""
+    return int(parameter[2:]) - 1 if parameter.startswith("cs") else None
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A parameter beside the mean. It has the same link whether it is constant or has a formula."""
+
+    name: str
+    link: str
+    # For the constant. None where it is in the units of the linear predictor and so scales with the data.
+    default_prior: str | None
+    takes_formula: bool = True
+    # A family has at most one of each: one that sets its spread, and one that mixes in zeros or outliers.
+    role: Literal["dispersion", "mixing"] = "dispersion"
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """The distribution of each row. The arrays broadcast together, as a rule to rows × draws."""
+
+    link: str
+    eta: Floats  # offset included
+    extras: Mapping[str, Floats] = field(default_factory=dict)  # on the scale of their links
+    trials: Floats = field(default_factory=lambda: np.ones(()))
+    thresholds: Floats = field(default_factory=lambda: np.empty(0))  # one more axis, in front
+
+    @property
+    def mu(self) -> Floats:
+        return LINKS[self.link].inverse(self.eta)
+
+
+@dataclass(frozen=True)
+class Ordinal:
+    """How an ordered response's thresholds give its levels their probabilities."""
+
+    probabilities: Callable[[Predicted], Floats]
+    # From the number of rows at each level to the inverse link of each threshold, where eta is zero.
+    threshold_shares: Callable[[Floats], Floats]
+    # Whether each threshold is a yes or no step of its own. They then need no order, and can take cs().
+    is_sequential: bool = False
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What the engine should know of a family. The defaults give an exact fit for any."""
+
+    # The sums that stand for rows with equal predictors: events with trials or exposure, or moments.
+    sufficient: Literal["trials", "exposure", "moments"] | None = None
+    takes_log: bool = False  # whether its kernel is given log y
+    of_log: "Family | None" = None  # the family of log y, where that is fitted in its place
+    is_orthogonal: bool = True  # whether the mean and the dispersion share no information
+    batches_zeros: bool = False  # whether its kernel takes the zeros apart from the other counts
+    has_rival_modes: bool = False  # whether it can fit one cluster of rows and call the rest outliers
+    # The change in eta that moves the distribution by about its own width, where that can be far from 1.
+    resolution: Callable[[Predicted], Floats] | None = None
+
+
+@dataclass(frozen=True)
+class Family:
+    """Its functions may overflow on the way to a right answer: call them in `np.errstate(all="ignore")`."""
+
+    name: str
+    description: str
+    support: Support
+    links: tuple[str, ...]  # the default first
+    extras: tuple[Extra, ...]
+    log_density: Callable[[Floats, Predicted], Floats]
+    cdf: Callable[[Floats, Predicted], Floats]  # P(Y <= y). A discrete family takes any whole y from -1 up.
+    mean: Callable[[Predicted], Floats]  # of the response: trials, offset and zeros allowed for
+    variance: Callable[[Predicted], Floats]
+    sample: Callable[[Generator, Predicted], Floats]
+    # The branch of the Stan kernel, and how that treats zeros.
+    kernel: str
+    zeros: Literal["plain", "inflated", "hurdle"] = "plain"
+    piles_at_trials: bool = False  # whether the inflated outcome is all of the trials, in place of zero
+    ordinal: Ordinal | None = None
+    base: "Family | None" = None  # of the counts, where zeros have a second source
+    fitting: Fitting = Fitting()
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.support not in ("real", "positive")
+
+    @property
+    def has_trials(self) -> bool:
+        """A yes or no counts as one trial."""
+        return self.support in ("binary", "successes")
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The parameters that a formula can be given for, the mean first."""
+        return ("mu", *(extra.name for extra in self.extras if extra.takes_formula))
+
+    def pile(self, trials: Floats) -> Floats:
+        """The outcome that inflation or a hurdle gives a source of its own."""
+        return trials if self.piles_at_trials else np.zeros(())
+
+    def is_multiplicative(self, link: str) -> bool:
+        """Whether eta is on the log scale of the response, so that an offset is an exposure."""
+        return link == "log" or self.support == "positive"
+
+    def probabilities(self, predicted: Predicted) -> Floats:
+        """Of each level of an ordered response: levels × the shape of eta."""
+        assert self.ordinal
+        return self.ordinal.probabilities(predicted)

@@ -1,0 +1,113 @@
+"""Names every parameter as brms would, gives it a prior, and lays the model out."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from riskfit.model import defaults
+from riskfit.model.defaults import Scale
+from riskfit.model.design import Recipe
+from riskfit.model.encoding import Training
+from riskfit.model.families.family import specific_threshold
+from riskfit.model.layout import Layout, Parameter, Predictor, Prior
+from riskfit.model.matrices import PredictorColumns
+from riskfit.model.moments import Moments
+from riskfit.model.priors import Register, resolved_priors
+from riskfit.model.terms import cs, fixed, group, smooth
+
+
+def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dict[str, str]]:
+    """The layout, and priors by key that give the same layout again."""
+    family, link, observations, weights = (
+        training.family,
+        training.link,
+        training.observations,
+        training.weights,
+    )
+    residual = 1.0 if family.is_discrete else defaults.residual_scale(family, link, observations, weights)
+    scales = {extra.name: defaults.extra_scale(extra, residual) for extra in family.extras}
+    scales["mu"] = defaults.mean_scale(family, link, observations, weights)
+    steps = {
+        key: defaults.variable_steps(x, weights) for key, x in training.scope.values.items() if x.ndim == 2
+    }
+    register = Register(given, training.scope.variables, weights, steps)
+    # A column named `zi` must not take the key of a whole class.
+    register.taken.update(f"b_{recipe.parameter}" for recipe in training.recipes[1:])
+
+    thresholds = []
+    if family.ordinal and training.response.levels:
+        by_level = np.bincount(
+            observations.response.astype(np.int64), weights, len(training.response.levels.labels)
+        )
+        priors = defaults.threshold_priors(family.ordinal, link, scales["mu"], by_level.astype(float))
+        thresholds = [
+            register.add(f"b_Intercept[{k}]", ["Intercept"], "real", p) for k, p in enumerate(priors, 1)
+        ]
+    # An ordered response's thresholds are the intercepts of all its linear predictors.
+    intercepts = [
+        _intercept(recipe, register, scales[recipe.parameter])
+        if recipe.intercept and not thresholds
+        else None
+        for recipe in training.recipes
+    ]
+    parts = zip(training.recipes, intercepts, observations.matrices.predictors, training.moments, strict=True)
+    predictors = [_predictor(register, scales.get(part[0].parameter, scales["mu"]), *part) for part in parts]
+    constants = [
+        register.add(
+            extra.name,
+            [],
+            "probability" if extra.link == "logit" else "positive",
+            defaults.constant_prior(extra, residual),
+        )
+        for extra in family.extras
+        if all(recipe.parameter != extra.name for recipe in training.recipes)
+    ]
+    layout = Layout(
+        family=family.name,
+        link=link,
+        predictors=tuple(predictors),
+        constants=tuple(constants),
+        thresholds=tuple(thresholds),
+    )
+    return layout, resolved_priors(given, register.slots)
+
+
+def _intercept(recipe: Recipe, register: Register, scale: Scale) -> Parameter:
+    tag = _tag(recipe)
+    return register.add(f"b{tag}_Intercept", [f"Intercept{tag}"], "real", defaults.intercept_prior(scale))
+
+
+def _predictor(
+    register: Register,
+    scale: Scale,
+    recipe: Recipe,
+    intercept: Parameter | None,
+    seen: PredictorColumns,
+    spread: Moments,
+) -> Predictor:
+    tag, threshold = _tag(recipe), specific_threshold(recipe.parameter)
+    keys = [
+        (f"b{tag}_{name}", [f"b{tag}_{term.label}", f"b{tag}"])
+        if threshold is None
+        else cs.coefficient_keys(threshold, name, term.label)
+        for term in recipe.terms
+        for name in term.coefficients
+    ]
+    priors = fixed.coefficient_priors(recipe, register, scale, spread)
+    groups = zip(recipe.groupings, seen.groups, strict=True)
+    return Predictor(
+        parameter=recipe.parameter,
+        intercept=intercept,
+        coefficients=tuple(
+            register.add(*key, "real", prior) for key, prior in zip(keys, priors, strict=True)
+        ),
+        column_means=tuple(spread.means),
+        groups=tuple(group.lay_out(*pair, register, scale, tag) for pair in groups),
+        smooths=tuple(
+            smooth.lay_out(register.variables[key], register, scale, tag) for key in recipe.smooths
+        ),
+    )
+
+
+def _tag(recipe: Recipe) -> str:
+    return "" if recipe.parameter == "mu" else f"_{recipe.parameter}"

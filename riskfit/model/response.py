@@ -1,0 +1,166 @@
+"""The response, with its trials and weights, checked against what the family allows."""
+
+import numpy as np
+import polars as pl
+
+from riskfit.arrays import Floats
+from riskfit.errors import InputError, suggestion
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Constant, Node, names_in, shown, source
+from riskfit.expressions.values import label
+from riskfit.model.design import Response
+from riskfit.model.families.family import Family
+from riskfit.model.formula.formula import Formula
+from riskfit.model.levels import Levels, labels_of, levels_of, position_of, positions
+from riskfit.model.limits import MAX_RESPONSE_LEVELS
+from riskfit.model.rows import Rows, others
+from riskfit.model.spec import RegressionSpec
+from riskfit.model.terms.factor import refuse_mistyped_numbers
+from riskfit.model.wording import listed
+
+_LARGEST_COUNT = 1e15
+_OUTSIDE = "response_out_of_support"
+
+
+def check_response_options(formula: Formula, spec: RegressionSpec, family: Family) -> None:
+    if family.support == "successes" and formula.trials is None:
+        example = f"'{source(formula.response)} | trials(n) ~ …'"
+        detail = f"The family {family.name} needs the number of trials: write {example}."
+        raise InputError("trials_required", f"{detail} For one yes or no a row, use bernoulli.", "/formula")
+    if family.support != "successes" and formula.trials is not None:
+        detail = (
+            f"The family {family.name} takes no trials(). Use binomial, or for a rate add offset(log(n))."
+        )
+        raise InputError("trials_not_allowed", detail, "/formula")
+    if spec.event is not None and family.support != "binary":
+        raise InputError("bad_option", "Only the family bernoulli takes an event. Remove it.", "/event")
+    if spec.levels is not None and family.support != "ordered":
+        raise InputError("bad_option", "Only cumulative and sratio take levels. Remove them.", "/levels")
+    if family.support == "ordered" and not formula.side.intercept:
+        detail = "An ordered model's thresholds are its intercepts and cannot be removed. Leave out 0 or -1."
+        raise InputError("bad_term", detail, "/formula")
+
+
+def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows: Rows) -> Response:
+    weights = rows.frozen(formula.weights, None) if formula.weights else None
+    frequencies = frequency_weights(weights, rows)
+    node = rows.frozen(formula.response, frequencies)
+    values = rows.labels(node)
+    rows.require_present(node, values)
+    if family.support == "binary" and spec.event is None:
+        refuse_mistyped_numbers(node, values, rows)
+    learn_levels = {"binary": _binary_levels, "ordered": _ordered_levels}.get(family.support)
+    return Response(
+        label=source(formula.response, backticks=False),
+        expression=source(node),
+        columns=tuple(name for name in names_in(node) if name in rows.table),
+        levels=learn_levels(node, values, spec) if learn_levels else None,
+        trials=source(rows.frozen(formula.trials, frequencies)) if formula.trials else None,
+        weights=source(weights) if weights else None,
+    )
+
+
+def frequency_weights(node: Node | None, rows: Rows) -> Floats:
+    advice = (
+        "weights() takes only whole-number frequencies: how many times each row occurred. "
+        "Survey weights would make the intervals far too narrow."
+    )
+    return _counts(node, rows, "bad_weights", advice)
+
+
+def trial_counts(node: Node | None, rows: Rows) -> Floats:
+    return _counts(node, rows, "bad_trials", "The number of trials must be a whole number from 0 to 1e15.")
+
+
+def response_values(response: Response, family: Family, trials: Floats, rows: Rows) -> Floats:
+    node = parse(response.expression)
+    if response.levels:
+        return _level_values(node, response.levels, family, rows)
+    if family.support in ("count", "successes"):
+        advice = f"The family {family.name} takes counts: whole numbers from 0 to 1e15, not rates or shares."
+        y = _counts(node, rows, _OUTSIDE, advice)
+        if family.support == "successes":
+            advice = f"That is more than its trials, '{response.trials}'. Correct or filter out such rows."
+            rows.refuse(y > trials, _OUTSIDE, node, y, advice)
+        return y
+    y = rows.numbers(node)
+    if family.support == "binary":
+        advice = (
+            "The family bernoulli takes 0 and 1. For two other codes, set event; for counts, use binomial."
+        )
+        rows.refuse((y != 0) & (y != 1), _OUTSIDE, node, y, advice)
+    if family.support == "positive":
+        rows.refuse(y <= 0, _OUTSIDE, node, y, f"The family {family.name} takes only values above zero.")
+    return y
+
+
+def _counts(node: Node | None, rows: Rows, code: str, advice: str) -> Floats:
+    if node is None:
+        return np.ones(len(rows))
+    values = rows.numbers(node)
+    whole = np.rint(values)
+    # A count worked out as share × total is whole only to within rounding.
+    inexact = np.abs(values - whole) > 1e-14 * np.abs(whole)
+    rows.refuse((values < 0) | (values > _LARGEST_COUNT) | inexact, code, node, values, advice)
+    return whole
+
+
+def _level_values(node: Node, levels: Levels, family: Family, rows: Rows) -> Floats:
+    values = rows.labels(node)
+    rows.require_present(node, values)
+    level, _ = positions(levels, values)
+    if (unseen := level >= len(levels.labels)).any():
+        index = int(unseen.argmax())
+        where = f"in row {rows.number(index)}{others(int(unseen.sum()))}"
+        detail = f"{shown(node)} is '{label(values[index])[:80]}' {where}, which is not among its levels"
+        advice = "add it to levels"
+        if family.support == "binary":
+            event = levels.names[1]
+            test = f"{source(node)} == {source(Constant(event)) if levels.type == 'text' else event}"
+            advice = f"for one label against all others write {test} as the response, with no event"
+        raise InputError(_OUTSIDE, f"{detail}, {listed(levels.names)}. Correct it, or {advice}.")
+    return level.astype(float)
+
+
+def _binary_levels(node: Node, values: pl.Series, spec: RegressionSpec) -> Levels | None:
+    if spec.event is None and values.dtype != pl.String:
+        return None
+    # The commonest two are taken as meant, so that a third is reported with its row.
+    common = values.alias("value").value_counts().sort("count", "value", descending=[True, False])["value"]
+    found = levels_of(common.head(1000))
+    if spec.event is None:
+        detail = (
+            f"{shown(node)} holds {listed(found.names)}. Set event to the label that counts as the event."
+        )
+        raise InputError("event_required", detail, "/event")
+    position = position_of(found, spec.event)
+    if position is None:
+        detail = (
+            f"{shown(node)} is never '{label(spec.event)[:80]}'.{suggestion(label(spec.event), found.names)}"
+        )
+        raise InputError("unknown_level", detail, "/event")
+    event = found.labels[position]
+    rest = [name for name in labels_of(common.head(2).to_list()) if name != event]
+    return Levels(type=found.type, labels=(rest[0] if rest else f"not {event}", event))
+
+
+def _ordered_levels(node: Node, values: pl.Series, spec: RegressionSpec) -> Levels:
+    if values.n_unique() > MAX_RESPONSE_LEVELS or len(spec.levels or ()) > MAX_RESPONSE_LEVELS:
+        detail = (
+            f"{shown(node)} has more than {MAX_RESPONSE_LEVELS} levels, the limit for an ordered response."
+        )
+        raise InputError("design_too_large", f"{detail} Merge some, or use another family.")
+    levels = levels_of(values)
+    if spec.levels is not None:
+        places = [position_of(levels, name) for name in spec.levels]
+        labels = [
+            label(name) if at is None else levels.labels[at]
+            for name, at in zip(spec.levels, places, strict=True)
+        ]
+        levels = Levels(type=levels.type, labels=tuple(labels))
+    elif values.dtype == pl.String:
+        detail = f"{shown(node)} holds {listed(levels.names)}. Set levels to these, from lowest to highest."
+        raise InputError("levels_required", detail, "/levels")
+    if len(set(levels.labels)) < max(len(levels.labels), 2):
+        raise InputError("bad_option", "An ordered response needs two or more levels, each once.", "/levels")
+    return levels

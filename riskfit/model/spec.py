@@ -1,0 +1,89 @@
+"""What a caller asks of a regression."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from pydantic import Field
+
+from riskfit.errors import InputError, suggestion
+from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Family
+from riskfit.model.formula.formula import parse_parameter_formula
+from riskfit.model.formula.terms import Side
+from riskfit.records import Request
+
+Label = bool | int | float | str
+
+_OTHER_NAMES = {
+    "normal": "gaussian",
+    "logistic": "bernoulli",
+    "ordinal": "cumulative",
+    "nb": "negbinomial",
+    "cmp": "com_poisson",
+}
+
+
+class RegressionSpec(Request):
+    kind: Literal["regression"] = "regression"
+    formula: str = Field(examples=["deaths | trials(operations) ~ 1 + (1 | hospital)"])
+    family: str = Field(description=f"One of {', '.join(FAMILIES)}.", examples=["binomial"])
+    link: str | None = Field(default=None, description="By default, the family's first.")
+    priors: dict[str, str] = Field(
+        default_factory=dict,
+        max_length=5000,
+        description="By class, term, group or parameter, as {'b': 'normal(0, 1)'}. The most specific wins.",
+    )
+    parameter_formulas: dict[str, str] = Field(
+        default_factory=dict, description="For zi, oi, hu, shape, phi or sigma, such as {'zi': '~ x'}."
+    )
+    prior_only: bool = Field(default=False, description="Draw from the priors, ignoring the response.")
+    event: Label | None = Field(
+        default=None, description="The label of a bernoulli response that counts as 1."
+    )
+    missing: Literal["error", "level", "drop"] = Field(
+        default="error",
+        description="Refuse missing values, make a missing category a level, or drop the rows.",
+    )
+    levels: list[Label] | None = Field(
+        default=None, max_length=1000, description="An ordered response's levels, from lowest to highest."
+    )
+
+
+@contextmanager
+def pointing(*path: str) -> Iterator[None]:
+    """Blames this part of the spec for any InputError that does not already blame another."""
+    try:
+        yield
+    except InputError as error:
+        error.pointer = error.pointer or "".join("/" + s.replace("~", "~0").replace("/", "~1") for s in path)
+        raise
+
+
+def formula_path(parameter: str) -> tuple[str, ...]:
+    return ("formula",) if parameter == "mu" else ("parameter_formulas", parameter)
+
+
+def family_and_link(spec: RegressionSpec) -> tuple[Family, str]:
+    if spec.family not in FAMILIES:
+        hint = suggestion(_OTHER_NAMES.get(spec.family, spec.family), FAMILIES)
+        raise InputError("unknown_family", f"There is no family '{spec.family[:80]}'.{hint}", "/family")
+    family = FAMILIES[spec.family]
+    if spec.link is not None and spec.link not in family.links:
+        detail = f"The family {family.name} has no link '{spec.link[:80]}'. Use {' or '.join(family.links)}."
+        raise InputError("unknown_link", detail, "/link")
+    return family, spec.link or family.links[0]
+
+
+def extra_sides(spec: RegressionSpec, family: Family) -> dict[str, Side]:
+    """The formulas of the family's extra parameters, in the family's order."""
+    allowed = family.predictors[1:]
+    sides = {}
+    for name, text in spec.parameter_formulas.items():
+        with pointing(*formula_path(name)):
+            if name not in allowed:
+                hint = suggestion(name, allowed) or " It has none that does."
+                detail = f"'{name[:80]}' is not a parameter of {family.name} that takes a formula.{hint}"
+                raise InputError("unknown_parameter", detail)
+            sides[name] = parse_parameter_formula(name, text)
+    return {name: sides[name] for name in allowed if name in sides}

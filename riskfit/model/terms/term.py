@@ -1,0 +1,135 @@
+"""The record that each kind of variable fills in, and the rows that it is learnt from and worked out in."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from riskfit.arrays import Floats, Ints
+from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import Node, names_in, source
+from riskfit.model.design import Variable
+from riskfit.model.formula.terms import Side
+from riskfit.model.formula.variables import Variable as Written
+from riskfit.model.levels import MISSING, positions
+from riskfit.model.rows import Rows
+
+# A factor's value is the position of its level; any other's is rows × columns.
+Values = Ints | Floats
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Some rows. Each variable and group is worked out once for them, however many terms use it."""
+
+    variables: Mapping[str, Variable]
+    rows: Rows
+    values: dict[str, Values] = field(default_factory=dict)
+    _members: dict[tuple[str, ...], tuple[Ints, list[str]]] = field(default_factory=dict)
+
+    def members(self, keys: tuple[str, ...]) -> tuple[Ints, list[str]]:
+        """Each row's position among the groups that these variables make here, and the groups' names."""
+        if keys not in self._members:
+            self._members[keys] = _memberships([self.variables[key] for key in keys], self.rows)
+        return self._members[keys]
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The training rows, with the variables learnt so far, and the formula that is being read."""
+
+    scope: Scope
+    side: Side
+    weights: Floats  # the frequencies, but zero in rows that add nothing
+    missing_level: bool
+
+    def number(self, written: Written) -> Variable:
+        """The variable as a plain number, with training constants written into its expression."""
+        rows = self.scope.rows
+        columns = tuple(name for name in names_in(written.expression) if name in rows.table)
+        return Variable(label=written.label, expression=source(self.frozen(written)), columns=columns)
+
+    def frozen(self, written: Written) -> Node:
+        return self.scope.rows.frozen(written.expression, self.weights)
+
+    def curve_points(self, written: Written, needed: int) -> tuple[Floats, Floats]:
+        """The values and weights of the rows that count, for a curve that needs so many distinct values."""
+        x = self.scope.rows.numbers(self.frozen(written))[self.weights > 0]
+        if (count := len(distinct_values(x))) < needed:
+            detail = f"'{written.key[:80]}' needs at least {needed} distinct values, and there are {count}."
+            raise InputError("too_few_values", f"{detail} Ask for a simpler curve, or use factor().")
+        return x, self.weights[self.weights > 0]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of variable. Main effects, interactions, varying slopes and cs() are all made from these."""
+
+    holds: Callable[[Variable], bool]  # whether a stored variable is of this kind
+    learn: Callable[[Written, Learning], Variable]
+    values: Callable[[Variable, Scope], Values]
+    # What follows the label in each column's name. A factor's first is its reference level's.
+    suffixes: Callable[[Variable], list[str]] = lambda variable: [""]
+
+
+NUMBER = Kind(
+    holds=lambda variable: True,
+    learn=lambda written, learning: learning.number(written),
+    values=lambda variable, scope: scope.rows.numbers(parse(variable.expression))[:, None],
+)
+
+
+def group_key(written: Written) -> str:
+    """Apart from the predictors' keys, since one column can be both a number and a group."""
+    return f"|{written.key}"
+
+
+def distinct_values(x: Floats) -> Floats:
+    """In order. Those that differ only by rounding, such as 0.3 and 0.1 + 0.2, count as one."""
+    ordered = np.unique(x)
+    return ordered[np.diff(ordered, prepend=-np.inf) > max(1e-9 * np.ptp(ordered), 1e-100)]
+
+
+def level_positions(variable: Variable, rows: Rows) -> tuple[Ints, list[str | None]]:
+    assert variable.levels
+    node = parse(variable.expression)
+    values = rows.labels(node)
+    if None not in variable.levels.labels:
+        rows.require_present(node, values)
+    return positions(variable.levels, values)
+
+
+def _memberships(parts: Sequence[Variable], rows: Rows) -> tuple[Ints, list[str]]:
+    group: Ints = np.zeros(len(rows), dtype=np.int64)
+    names = [""]
+    for depth, part in enumerate(parts):
+        assert part.levels
+        level, unknown = level_positions(part, rows)
+        labels = [*part.levels.labels, *unknown]
+        pairs, group = _renumbered(group * len(labels) + level, len(names) * len(labels))
+        has_missing = None in part.levels.labels
+        names = [
+            names[pair // len(labels)]
+            + ":" * (depth > 0)
+            + _written(labels[pair % len(labels)], len(parts) > 1, has_missing)
+            for pair in pairs.tolist()
+        ]
+    return group, names
+
+
+def _renumbered(codes: Ints, bound: int) -> tuple[Ints, Ints]:
+    """The distinct codes, and each one's position among them."""
+    if bound > max(8 * len(codes), 400):
+        return np.unique(codes, return_inverse=True)
+    occurs = np.bincount(codes, minlength=bound) > 0
+    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[codes]
+
+
+def _written(name: str | None, is_nested: bool, has_missing: bool) -> str:
+    """Quoted wherever it could be taken for another: ("a:b", "c") and ("a", "b:c") are two groups."""
+    if name is None:
+        return MISSING
+    is_unclear = (is_nested and (":" in name or '"' in name)) or (has_missing and MISSING in name)
+    return json.dumps(name, ensure_ascii=False) if is_unclear else name

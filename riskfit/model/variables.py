@@ -1,0 +1,59 @@
+"""The kinds of variable, and which of them a written or a stored variable is."""
+
+from collections.abc import Mapping
+
+from riskfit.arrays import Floats
+from riskfit.model.design import Variable
+from riskfit.model.formula.terms import Side
+from riskfit.model.formula.variables import Variable as Written
+from riskfit.model.levels import levels_of
+from riskfit.model.limits import MAX_EFFECTS, check_size
+from riskfit.model.rows import Rows
+from riskfit.model.spec import formula_path, pointing
+from riskfit.model.terms.factor import FACTOR
+from riskfit.model.terms.group_mean import GROUP_MEAN
+from riskfit.model.terms.poly import POLY
+from riskfit.model.terms.smooth import SMOOTH
+from riskfit.model.terms.term import NUMBER, Kind, Learning, Scope, Values, group_key
+
+# By the form that the formula gives. A plain column is a factor or a number, as its type decides.
+KINDS = {"plain": FACTOR, "factor": FACTOR, "poly": POLY, "smooth": SMOOTH, "group_mean": GROUP_MEAN}
+
+
+def kind_of(variable: Variable) -> Kind:
+    return next((kind for kind in KINDS.values() if kind.holds(variable)), NUMBER)
+
+
+def variable_values(variable: Variable, rows: Rows) -> Values:
+    """Of one variable by itself."""
+    return kind_of(variable).values(variable, Scope({}, rows))
+
+
+def learn_variables(
+    sides: Mapping[str, Side], rows: Rows, weights: Floats, missing_level: bool
+) -> dict[str, Variable]:
+    """Those of every formula, by key."""
+    variables: dict[str, Variable] = {}
+    scope = Scope(variables, rows)
+    for parameter, side in sides.items():
+        learning = Learning(scope, side, weights, missing_level)
+        learners = [
+            *((each.key, KINDS[each.form].learn, each) for each in side.variables() if not each.group),
+            *((group_key(each), _learn_group, each) for each in side.groups()),
+            # These are worked out within groups, which must be known by then.
+            *((each.key, KINDS[each.form].learn, each) for each in side.variables() if each.group),
+        ]
+        with pointing(*formula_path(parameter)):
+            for key, learn, written in learners:
+                if key not in variables:
+                    variables[key] = learn(written, learning)
+    return variables
+
+
+def _learn_group(written: Written, learning: Learning) -> Variable:
+    node, rows = learning.frozen(written), learning.scope.rows
+    values = rows.labels(node)
+    if not learning.missing_level:
+        rows.require_present(node, values)
+    check_size(values.n_unique(), MAX_EFFECTS, f"effects for '{written.label}'", "Use coarser groups.")
+    return learning.number(written).model_copy(update={"levels": levels_of(values)})

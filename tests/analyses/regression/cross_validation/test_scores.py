@@ -1,0 +1,88 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import nbinom, norm
+
+from riskfit.analyses.regression.cross_validation import refits
+from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
+from riskfit.jobs import Parent, Sampler, Task
+from riskfit.kinds import cross_validation, regression
+from riskfit.model.families import FAMILIES
+from riskfit.model.spec import RegressionSpec
+from riskfit.posterior.convergence import Convergence
+
+SAMPLER = Sampler(seed=1, chains=2)
+# The last count is so far out that no draw of a fit without it comes near.
+OUTLYING = pl.DataFrame({"y": [3, 5, 9, 2, 150], "t": [1.0, 1.5, 3, 1, 2], "w": [1, 4, 2, 1, 1]})
+RATE = RegressionSpec(
+    formula="y | weights(w) ~ offset(log(t))", family="poisson", priors={"Intercept": "normal(0, 1000)"}
+)
+
+
+def fitted(table, spec):
+    return Parent("", spec.model_dump(), SAMPLER, lambda: table, regression.run(Task(table, spec, SAMPLER)))
+
+
+def validated(parent, **options):
+    spec = CrossValidationSpec(parent="", **options)
+    return cross_validation.KIND.run(Task(parent.table(), spec, SAMPLER, parent))
+
+
+@pytest.fixture(scope="module")
+def outlying():
+    return fitted(OUTLYING, RATE)
+
+
+@pytest.mark.parametrize("folds", ["loo", 9])
+def test_a_row_far_in_the_tail_gets_its_exact_density_with_offsets_and_weights(outlying, folds):
+    # Under a flat prior on the log rate, a Poisson's predictive distribution is negative binomial.
+    y, t, w = OUTLYING.to_numpy().T
+    exact = nbinom.logpmf(y, w @ y - y, (w @ t - t) / (w @ t))
+    result = validated(outlying, folds=folds)
+    np.testing.assert_allclose(result.frame("pointwise")["elpd"], exact, atol=0.6)
+    assert exact[-1] < -150
+    assert result.frame("rows")["repaired"][-1]
+    assert result.document("loo")["reliable"]
+
+
+@pytest.mark.parametrize("folds", ["loo", 2])
+def test_a_row_past_the_budget_stays_doubtful_and_never_counts_against_its_model(outlying, folds):
+    result = validated(outlying, folds=folds, max_refits=0)
+    assert result.frame("pointwise")["elpd"][-1] == outlying.results.frame("pointwise")["elpd"][-1]
+    assert not result.document("loo")["reliable"]
+    assert [finding["code"] for finding in result.document("loo")["findings"]] == ["unrepaired_rows"]
+
+
+def test_a_refit_that_did_not_converge_repairs_nothing_and_scores_no_fold(outlying, monkeypatch):
+    fit, stuck = refits.fit, Convergence(*np.full((4, 1), 2.0))
+    monkeypatch.setattr(refits, "fit", lambda *args, **options: (fit(*args, **options)[0], stuck))
+    result = validated(outlying, folds="loo")
+    assert (result.document("work")["repaired"], result.document("loo")["reliable"]) == (0, False)
+    assert result.document("work")["unconverged"] > 0
+    assert validated(outlying, folds=2).failure.code == "not_converged"
+
+
+def test_a_tight_intercept_prior_keeps_its_meaning_in_every_fold():
+    x = np.array([100.0, 101, 103, 104, 108, 112])
+    y = 5 + 0.5 * (x - x.mean()) + np.array([0.3, -0.8, 0.5, 1.1, -0.6, 0.2])
+    priors = {"Intercept": "normal(5, 0.01)", "b": "normal(0, 1)", "sigma": "normal(1, 0.001)"}
+    parent = fitted(
+        pl.DataFrame({"x": x, "y": y}), RegressionSpec(formula="y ~ x", family="gaussian", priors=priors)
+    )
+    precision = np.linalg.inv(0.01**2 + np.outer(x - x.mean(), x - x.mean()) + np.eye(6))
+    exact = norm.logpdf(precision @ (y - 5) / precision.diagonal(), 0, precision.diagonal() ** -0.5)
+    np.testing.assert_allclose(validated(parent, folds=6).frame("pointwise")["elpd"], exact, atol=0.08)
+
+
+@pytest.mark.parametrize(
+    "family", ["bernoulli", "zero_inflated_beta_binomial", "hurdle_poisson", "lognormal", "cumulative"]
+)
+def test_in_each_sort_of_family_the_folds_agree_with_leave_one_out(family):
+    random, support = np.random.default_rng(0), FAMILIES[family].support
+    # With spread and extra zeros to find, no parameter is left at a bound, where sampling is slow.
+    y = random.binomial(1 if support == "binary" else 8, random.beta(6, 4, 150)) * (random.random(150) > 0.25)
+    y = y if FAMILIES[family].is_discrete else y + random.uniform(1, 2, 150)
+    response = "y | trials(n)" if support == "successes" else "y"
+    parent = fitted(pl.DataFrame({"y": y, "n": 8}), RegressionSpec(formula=f"{response} ~ 1", family=family))
+    found, expected = validated(parent, folds=3).document("loo"), parent.results.document("loo")
+    assert (found["elpd"], found["reliable"]) == (pytest.approx(expected["elpd"], abs=4), True)

@@ -1,0 +1,108 @@
+import numpy as np
+import polars as pl
+import pytest
+from arviz_stats.base import array_stats
+from scipy import stats
+from scipy.special import expit
+
+from riskfit.model.distinct import distinct_rows
+from riskfit.model.families import FAMILIES
+from tests.analyses.regression.invented import Fit, invent, of_family, table
+
+TOTALS = ("elpd", "se", "p_loo", "observations", "high_k")
+
+
+def totals(fit):
+    return [fit.loo().document("loo")[name] for name in TOTALS]
+
+
+def test_loo_agrees_with_arviz_on_a_log_likelihood_from_scipy():
+    data = pl.concat([table(), table().head(20)])
+    fit = of_family("negbinomial", data)
+    effects = fit.draws.of([f"r_g[{label},Intercept]" for label in data["g"]])
+    mean = (
+        np.exp(fit["b_Intercept"] + np.outer(data["x"], fit["b_x"]) + effects) * data["t"].to_numpy()[:, None]
+    )
+    rows = stats.nbinom.logpmf(
+        data["y"].to_numpy()[:, None], fit["shape"], fit["shape"] / (fit["shape"] + mean)
+    )
+    elpd, k, p_loo = array_stats.loo(rows[:, None])
+    pointwise = fit.loo().frame("pointwise")
+    assert (
+        pytest.approx(np.stack([elpd, k, p_loo]), abs=1e-6)
+        == pointwise["elpd", "pareto_k", "p_loo"].to_numpy().T
+    )
+    assert totals(fit) == pytest.approx([elpd.sum(), np.sqrt(80) * elpd.std(ddof=1), p_loo.sum(), 80, 0])
+
+
+def test_an_ordered_response_scores_its_levels_probability():
+    fit = invent(
+        "grade ~ 1",
+        "cumulative",
+        fixed={"b_Intercept[1]": -1, "b_Intercept[2]": 2},
+        levels=["low", "mid", "high"],
+    )
+    chance = dict(zip(["low", "mid", "high"], np.diff([0, *expit([-1, 2]), 1]), strict=True))
+    assert fit.loo().frame("pointwise")["elpd"].to_numpy() == pytest.approx(
+        np.log([chance[g] for g in table()["grade"]])
+    )
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_has_a_reliable_loo(name):
+    loo = of_family(name).loo().document("loo")
+    assert loo["reliable"]
+    assert -1000 < loo["elpd"] < 0 < loo["p_loo"]
+
+
+def test_a_weighted_table_gives_the_expanded_tables_figures():
+    weighted = invent("y | weights(w) ~ x", "poisson")
+    expanded = invent("y ~ x", "poisson", table()[np.repeat(np.arange(60), table()["w"])])
+    assert totals(weighted) == pytest.approx(totals(Fit(expanded.built, weighted.draws, expanded.table)))
+
+
+@pytest.mark.parametrize("name", ["beta_binomial", "zero_inflated_binomial", "poisson", "hurdle_negbinomial"])
+def test_rows_with_no_trials_or_exposure_add_nothing(name):
+    empty = table().head(5).with_columns(n=pl.col("n") * 0, y=pl.col("y") * 0, t=0.0)
+    padded = of_family(name, pl.concat([empty, table()]))
+    assert totals(padded) == pytest.approx(totals(of_family(name)))
+    assert padded.loo().frame("pointwise").row(0) == (1, 0, 0, None, False, 0)
+
+
+def test_pointwise_rows_keep_their_numbers_in_the_dataset():
+    data = table(6).with_columns(x=pl.Series([1.0, None, 2, None, 3, 5]))
+    assert invent("y ~ x", "poisson", data, missing="drop").loo().frame("pointwise")["row"].to_list() == [
+        1,
+        3,
+        5,
+        6,
+    ]
+
+
+def test_many_high_ks_make_it_unreliable_and_say_so():
+    loo = invent(
+        "y ~ 1", "poisson", fixed={"b_Intercept": np.random.default_rng(0).normal(1, 1, (4, 1000))}
+    ).loo()
+    document = loo.document("loo")
+    assert document["high_k"] == (loo.frame("pointwise")["pareto_k"] > 0.7).sum() > 1
+    assert (document["reliable"], document["findings"][0]["code"]) == (False, "high_pareto_k")
+
+
+def test_rows_merge_only_where_every_column_is_equal():
+    rng = np.random.default_rng(0)
+    choices = {
+        "y": [0, 1],
+        "n": [1, 2],
+        "x": [-1.0, 0, 1],
+        "z": [-1.0, 0, 1],
+        "t": [1, 2],
+        "s": [0, 1],
+        "u": [1, 2],
+        "g": ["a", "b"],
+    }
+    data = pl.DataFrame({name: rng.choice(values, 2000) for name, values in choices.items()})
+    formula = "y | trials(n) ~ x + z + offset(t) + (1 + s | g)"
+    seen = invent(formula, "beta_binomial", data, parameter_formulas={"phi": "~ u"}).built.observations
+    first, position = distinct_rows(seen.matrices, seen.response)
+    assert len(first) == data.n_unique()
+    assert data[first[position]].equals(data)
