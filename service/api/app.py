@@ -54,7 +54,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         summary="Bayesian models of accident, safety and outcome data",
         version=version("riskfit"),
         lifespan=_lifespan,
-        # FastAPI's reference pages load their scripts from another host, so the console has its own.
+        # FastAPI's reference pages load their scripts from another host, so `add_console` serves Swagger UI.
         docs_url=None,
         redoc_url=None,
         responses=PROBLEMS,

@@ -1,5 +1,6 @@
-"""The web console: plain files that call the public API, with nothing to build."""
+"""The web console and the API reference: plain files that call the public API, with nothing to build."""
 
+from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI
@@ -9,8 +10,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
 _FILES = Path(__file__).parent / "files"
-# Those of `ROUTES` in files/main.js.
-_PAGES = (
+# These are the paths of `ROUTES` in files/main.js.
+_CONSOLE_PATHS = (
     "/",
     "/datasets/{id}",
     "/datasets/{id}/model",
@@ -18,9 +19,9 @@ _PAGES = (
     "/jobs/{id}",
     "/jobs/{id}/{tab}",
     "/compare",
-    "/docs",
 )
-_POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
+# The console shows plots from blob: URLs, and Swagger UI's style sheet holds its icons as data: URLs.
+_POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
 # Without `no-cache`, a browser could mix the modules of two versions.
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -36,11 +37,14 @@ class _Files(StaticFiles):
         return response
 
 
-async def _page(request: Request) -> Response:
-    return FileResponse(_FILES / "index.html", headers=_HEADERS)
+async def _page(file: str, request: Request) -> Response:
+    return FileResponse(_FILES / file, headers=_HEADERS)
 
 
 def add_console(app: FastAPI) -> None:
-    for path in _PAGES:
-        app.add_route(path, _page, name="console", include_in_schema=False)
+    for path in _CONSOLE_PATHS:
+        app.add_route(path, partial(_page, "index.html"), name="console", include_in_schema=False)
     app.mount("/console", _Files(directory=_FILES), "console_file")
+    # Only the files of fastapi-offline are used, since its own page needs an inline script.
+    app.add_route("/docs", partial(_page, "reference.html"), name="console", include_in_schema=False)
+    app.mount("/swagger-ui", _Files(packages=[("fastapi_offline", "static")]), "console_file")

@@ -51,6 +51,12 @@ export function checkboxes(legend, values) {
   return Object.defineProperty(group, "value", { get: ticked });
 }
 
+/** The values of the controls that have one, by name. A control's `read` converts its value. */
+export function filled(controls) {
+  const entries = Object.entries(controls).filter(([, control]) => control.value.length);
+  return Object.fromEntries(entries.map(([name, { value, read }]) => [name, read ? read(value) : value]));
+}
+
 export function form(submitText, submit, ...children) {
   const control = h("button", { class: "primary" }, submitText);
   function onsubmit(event) {

@@ -8,7 +8,6 @@ import { datasets } from "./pages/datasets.js";
 import { job } from "./pages/job.js";
 import { jobs } from "./pages/jobs.js";
 import { model } from "./pages/model.js";
-import { reference } from "./pages/reference.js";
 import { signInPage } from "./pages/sign-in.js";
 
 // A page takes {query, signal, show}, then the parts of its path. `signal` fires when the user moves on.
@@ -20,7 +19,6 @@ const ROUTES = [
   [/^\/jobs$/, jobs],
   [/^\/jobs\/(\w[\w.-]*)(?:\/(\w+))?$/, job],
   [/^\/compare$/, compare],
-  [/^\/docs$/, reference],
 ];
 const missing = () => [heading("No such page"), empty(link("/", "Start from your data."))];
 
@@ -39,7 +37,7 @@ function show({ wasRefused = false } = {}) {
   visit?.abort();
   visit = new AbortController();
   let [pattern, page] = ROUTES.find(([each]) => each.test(location.pathname)) ?? [/^/, missing];
-  if (!credential() && page !== reference) page = signInPage;
+  if (!credential()) page = signInPage;
   const context = { query: new URLSearchParams(location.search), signal: visit.signal, show, wasRefused };
   signOutButton.hidden = !credential();
   document.title = "riskfit";

@@ -133,6 +133,7 @@ def test_a_typed_formulas_errors_show_in_place_and_a_finding_leads_to_a_comparis
     click(page, "Load yearly")
     click(page, "Build a model", "link")
     click(page, "One model", "link")
+    control(page, "Family").select_option("poisson")
     formula = control(page, "Formula")
     formula.fill("accidents ~ new_rules + * year")
     expect(page.locator("mark")).to_have_text("*")
@@ -140,7 +141,6 @@ def test_a_typed_formulas_errors_show_in_place_and_a_finding_leads_to_a_comparis
     formula.fill("accidents ~ new_rule")
     expect(formula).to_have_accessible_description(re.compile("Did you mean 'new_rules'"))
     formula.fill("accidents ~ new_rules + offset(log(flights))")
-    control(page, "Family").select_option("poisson")
     click(page, "Fit")
     page.get_by_role("button", name="Fit next_model").first.click()
     expect(page.get_by_text("negbinomial · succeeded")).to_be_visible()
@@ -188,10 +188,52 @@ def test_empty_and_failed_states_say_what_to_do(page):
     expect(page.get_by_role("alert")).to_contain_text("job_0")
 
 
+def test_the_suggested_family_is_the_services_own_until_the_user_chooses(page, service, key):
+    with service.client(key) as api:
+        rows = "".join(f"{at % 7},{'died' if at % 3 else 'lived'},{at / 9}\n" for at in range(60))
+        dataset = api.upload(f"crashes,fate,km\n{rows}".encode())["id"]
+    page.goto(f"/datasets/{dataset}/model?kind=regression")
+    family = control(page, "Family")
+    control(page, "Outcome").select_option("crashes")
+    expect(family).to_have_value("poisson")
+    family.select_option("negbinomial")
+    page.get_by_role("checkbox", name="km").check()
+    expect(page.get_by_text("Ready to fit")).to_be_visible()
+    expect(family).to_have_value("negbinomial")
+
+    control(page, "Outcome").select_option("fate")
+    expect(control(page, "Event")).to_have_attribute("aria-invalid", "true")
+    control(page, "Event").fill("died")
+    expect(family).to_have_value("bernoulli")
+    expect(page.get_by_text("Ready to fit")).to_be_visible()
+
+
+def test_a_classifiers_clusters_can_be_named(page, service, key):
+    with service.client(key) as api:
+        rows = "".join(f"c{at // 2},{at % 11},{'yes' if at % 3 else 'no'}\n" for at in range(200))
+        dataset = api.upload(f"crash,age,hurt\n{rows}".encode())["id"]
+    page.goto(f"/datasets/{dataset}/model?kind=classifier")
+    page.get_by_role("checkbox", name="age").check()
+    control(page, "Clusters").select_option(label="crash")
+    with page.expect_response("**/v1/jobs/validate") as checked:
+        control(page, "Target").select_option("hurt")
+    assert checked.value.json()["model"]["clusters"] == ["crash"]
+
+
 def test_the_reference_needs_no_key_and_shows_every_route(visitor, api):
     visitor.goto("/docs")
     count = sum(map(len, api.get("/openapi.json").json()["paths"].values()))
-    expect(visitor.locator("summary")).to_have_count(count)
-    visitor.evaluate("document.querySelectorAll('details').forEach((each) => { each.open = true; })")
-    expect(visitor.get_by_role("heading", name="Answers")).to_have_count(count)
+    expect(visitor.locator(".opblock").first).to_be_visible()
+    assert len(set(visitor.locator(".opblock-summary").all_inner_texts())) == count
+    visitor.locator("#operations-jobs-get_job .opblock-summary-control").click()
     expect(visitor.get_by_text("Seconds to hold the answer")).to_be_visible()
+
+
+def test_a_route_can_be_tried_in_the_reference_with_the_consoles_key(page):
+    click(page, "API", "link")
+    page.locator("#operations-jobs-list_jobs .opblock-summary-control").click()
+    click(page, "Try it out")
+    with page.expect_response("**/v1/jobs?*") as answered:
+        click(page, "Execute")
+    assert answered.value.json() == {"data": [], "next": None}
+    expect(page.locator(".live-responses-table")).to_contain_text('"next": null')

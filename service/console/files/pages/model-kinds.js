@@ -1,7 +1,8 @@
 // The controls of each kind of job. `build` gives what to show, and the controls by the field that each fills.
+// It may also give `prepare`, which fills in controls from the service's answers before the spec is sent.
 
 import { h } from "../dom.js";
-import { checkboxes, field, optional, select } from "../forms.js";
+import { checkboxes, field, filled, optional, select } from "../forms.js";
 
 const RESERVED = /^(and|or|not|in|true|false)$/i;
 const quoted = (name) =>
@@ -75,28 +76,27 @@ function formulaFrom({ outcome, trials, exposure, group, predictors }) {
   return `${quoted(outcome.value)}${trials.value && ` | trials(${quoted(trials.value)})`} ~ ${terms.join(" + ") || 1}`;
 }
 
-function usualFamily(column, { trials, exposure }) {
-  if (trials.value) return "binomial";
-  if (!isNumber(column)) return column.distinct > 2 ? "cumulative" : "bernoulli";
-  // An exposure multiplies the outcome only under a log link. A gaussian would add its logarithm.
-  if (exposure.value) return column.type === "number" ? "gamma" : "negbinomial";
-  if (column.type === "number" || column.minimum < 0) return "gaussian";
-  return column.maximum <= 1 ? "bernoulli" : "negbinomial";
-}
-
 const formulaBox = () =>
   h("textarea", { rows: 2, required: true, spellcheck: "false", autocapitalize: "off" });
 
 function regression(columns, families) {
   const [parts, fields] = roles(columns, optional(names(columns), "Choose…"));
   const [[ofLabels, details], [gaps, gapsField]] = [labels(), missing()];
-  const [formula, family] = [formulaBox(), select(families, "negbinomial")];
+  const [formula, family] = [formulaBox(), optional(families, "Suggest one")];
+  const { outcome, trials, exposure } = parts;
+  let isFamilyChosen = false;
+  family.addEventListener("input", () => (isFamilyChosen = family.value !== ""));
   function oninput(event) {
-    const column = columns.find(({ name }) => name === parts.outcome.value);
-    if (!column) return;
+    if (!outcome.value) return;
     formula.value = formulaFrom(parts);
-    if ([parts.outcome, parts.trials, parts.exposure].includes(event.target))
-      family.value = usualFamily(column, parts);
+    if ([outcome, trials, exposure].includes(event.target)) [family.value, isFamilyChosen] = ["", false];
+  }
+  /** Asks the service which family a study of this outcome would start from. */
+  async function prepare(validate) {
+    if (isFamilyChosen || !outcome.value) return;
+    const study = { kind: "study", ...filled({ outcome, trials, exposure, ...ofLabels, missing: gaps }) };
+    const { model } = await validate(study);
+    if (!isFamilyChosen) family.value = model.family;
   }
   return {
     shown: [
@@ -106,10 +106,11 @@ function regression(columns, families) {
         formula,
         "Choose columns above, or type one as for brms: crashes ~ speed + (1 | site)",
       ),
-      row(field("Family", family), gapsField),
+      row(field("Family", family, "Choose one, or choose an outcome to have one suggested."), gapsField),
       details,
     ],
     controls: { formula, family, ...ofLabels, missing: gaps },
+    prepare,
   };
 }
 
@@ -160,9 +161,20 @@ function classifier(columns) {
     checkboxes("Features", names(columns)),
     missing(["drop"]),
   ];
+  // The values are JSON, so that a column may be called "none".
+  const choices = [
+    ['"auto"', "Look for them"],
+    ['"none"', "None: each row is a case of its own"],
+    ...names(columns).map((name) => [JSON.stringify([name]), name]),
+  ];
+  const clusters = Object.assign(select(choices), { read: JSON.parse });
+  const fields = [
+    field("Target", target, "The class to predict."),
+    field("Clusters", clusters, "Such as the people in one accident. No split divides a cluster."),
+  ];
   return {
-    shown: [row(field("Target", target, "The class to predict."), gapsField), features],
-    controls: { target, features, missing: gaps },
+    shown: [row(fields, gapsField), features],
+    controls: { target, features, clusters, missing: gaps },
   };
 }
 

@@ -2,19 +2,11 @@
 
 import { get, post } from "../api.js";
 import { fill, h, heading, link, problem, quiet, tabs } from "../dom.js";
-import { blame, field, form } from "../forms.js";
+import { blame, field, filled, form } from "../forms.js";
 import { count, findings, submit } from "../results.js";
 import { KINDS } from "./model-kinds.js";
 
 const PAUSE_MS = 350;
-
-function specOf(kind, controls) {
-  const filled = Object.entries(controls).filter(([, control]) => control.value.length);
-  return {
-    kind,
-    ...Object.fromEntries(filled.map(([name, { value, read }]) => [name, read ? read(value) : value])),
-  };
-}
 
 /** The formula with a mark where the message says that the fault is. */
 function marked(text, detail) {
@@ -42,7 +34,7 @@ function placeError(error, controls) {
   return controls[name];
 }
 
-function builder(dataset, kind, { shown, controls }) {
+function builder(dataset, kind, { shown, controls, prepare }) {
   const verdict = h("div", { "aria-live": "polite" });
   const name = h("input", { maxlength: 200 });
   let timer, checking;
@@ -54,10 +46,17 @@ function builder(dataset, kind, { shown, controls }) {
     fill(verdict);
   }
 
+  const validate = (model, signal) => post("/v1/jobs/validate", { dataset, model }, { signal });
+
+  async function spec(signal) {
+    await prepare?.((model) => validate(model, signal));
+    return { kind, ...filled(controls) };
+  }
+
   async function check() {
     const { signal } = (checking = new AbortController());
     try {
-      const found = await post("/v1/jobs/validate", { dataset, model: specOf(kind, controls) }, { signal });
+      const found = await validate(await spec(signal), signal);
       const size = found.parameters.length > 1 ? `, with ${count(found.parameters.length)} parameters` : "";
       fill(verdict, quiet(`Ready to fit${size}.`), findings(found.findings));
     } catch (error) {
@@ -68,7 +67,7 @@ function builder(dataset, kind, { shown, controls }) {
   async function fit() {
     reset();
     try {
-      await submit(dataset, specOf(kind, controls), name.value || null);
+      await submit(dataset, await spec(), name.value || null);
     } catch (error) {
       const control = placeError(error, controls);
       if (!control) throw error;
