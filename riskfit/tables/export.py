@@ -1,10 +1,13 @@
 """A table, written as a file."""
 
-import io
+import codecs
 from collections.abc import Iterator
+from tempfile import TemporaryFile
 from typing import Literal
 
 import polars as pl
+
+from riskfit.tables.limits import MB
 
 Format = Literal["csv", "parquet", "json", "jsonl"]
 MEDIA_TYPES: dict[Format, str] = {
@@ -36,23 +39,19 @@ def safe_csv(table: pl.DataFrame, header: bool = True) -> bytes:
 
 def exported(table: pl.DataFrame, format: Format) -> Iterator[bytes]:
     """Yields the file in parts, so that a large one can be streamed."""
-    if format == "parquet":
-        table.write_parquet(buffer := io.BytesIO())
-        yield buffer.getvalue()
+    if format in ("parquet", "json"):
+        # These formats cannot be written in parts, so the file waits on disk and not in memory.
+        with TemporaryFile() as file:
+            (table.write_parquet if format == "parquet" else table.write_json)(file)
+            file.seek(0)
+            yield from iter(lambda: file.read(MB), b"")
         return
+    if format == "csv" and not _is_ascii(table):
+        yield codecs.BOM_UTF8  # Without it, Excel takes UTF-8 for the local code page.
     step = max(_CELLS_AT_ONCE // table.width, 1)
-    # Without a byte-order mark, Excel takes UTF-8 for the local code page.
-    yield {"csv": b"" if _is_ascii(table) else b"\xef\xbb\xbf", "json": b"[", "jsonl": b""}[format]
     for start in range(0, max(table.height, 1), step):
         part = table.slice(start, step)
-        if format == "csv":
-            yield safe_csv(part, header=start == 0)
-        elif format == "json":
-            yield (("," if start else "") + part.write_json()[1:-1]).encode()
-        else:
-            yield part.write_ndjson().encode()
-    if format == "json":
-        yield b"]"
+        yield safe_csv(part, header=start == 0) if format == "csv" else part.write_ndjson().encode()
 
 
 def _is_ascii(table: pl.DataFrame) -> bool:
