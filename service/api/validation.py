@@ -28,13 +28,21 @@ def _records_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _records_in(argument)
 
 
+def _has_tag(record: type[BaseModel], tag: str | int) -> bool:
+    """A member of a tagged union has its tag, such as a step's `op`, in its first field."""
+    return any(tag in get_args(field.annotation) for field in list(record.model_fields.values())[:1])
+
+
 def _fields_at(annotation: Any, steps: Steps) -> dict[str, Any]:
-    """The fields of whichever records may stand at `steps`. Indices and a union's tags are passed over."""
+    """The fields of whichever records may stand at `steps`. A union's tag narrows them to its member."""
     fields: dict[str, Any] = {}
-    for record in _records_in(annotation):
+    records = list(_records_in(annotation))
+    for record in records:
         for name, field in record.model_fields.items():
             fields[field.alias or name] = (*fields.get(field.alias or name, ()), field.annotation)
     for position, step in enumerate(steps):
+        if len(records) > 1 and (tagged := [record for record in records if _has_tag(record, step)]):
+            return _fields_at(tagged[0], steps[position + 1 :])
         if step in fields:
             return _fields_at(tuple[fields[step]], steps[position + 1 :])  # type: ignore[valid-type]
     return fields
@@ -58,9 +66,8 @@ def _fault(error: Mapping[str, Any], path: Steps, annotation: Any, prefix: str) 
     name = pointer[1:].replace("/", ".")[:200]
     subject = f"'{name}'" if name else "The body"
     if error["type"] == "extra_forbidden":
-        detail = (
-            f"{subject} is not a known field.{suggestion(str(path[-1]), _fields_at(annotation, path[:-1]))}"
-        )
+        known = _fields_at(annotation, error["loc"][:-1])
+        detail = f"{subject} is not a known field.{suggestion(str(path[-1]), known)}"
     elif error["type"] in ("model_type", "model_attributes_type") and (
         fields := _fields_at(annotation, path)
     ):

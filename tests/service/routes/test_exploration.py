@@ -159,3 +159,10 @@ def test_merged_codes_are_followed_through_derive_and_still_serve_as_numbers(api
     assert (
         ask(api, kept, "derive", steps=[{"op": "aggregate", "by": "code"}]).json()["code"] == "merged_codes"
     )
+
+
+def test_a_field_of_another_step_is_not_suggested(api):
+    step = {"op": "compute", "into": "x", "expresion": "1", "columns": []}
+    detail = ask(api, upload_codes(api), "derive", steps=[step]).json()["detail"]
+    assert "Did you mean 'expression'?" in detail
+    assert "Did you mean 'columns'?" not in detail
