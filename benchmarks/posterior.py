@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.predictions.predict import PredictionOptions, predict
+from riskfit.analyses.regression.result import pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.cores import core_count
 from riskfit.jobs import Result
@@ -15,7 +16,6 @@ from riskfit.model.build import Built, build_design
 from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.convergence import convergence
 from riskfit.posterior.diagnostics import diagnose
-from riskfit.posterior.loo import pointwise_loo
 
 RNG = np.random.default_rng(1)
 

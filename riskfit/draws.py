@@ -1,6 +1,6 @@
 """Posterior draws by parameter name, and the frame that they are stored as."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,3 +45,7 @@ class Draws:
         parameters = frame.drop(INDEX_COLUMNS)
         values = parameters.to_numpy(order="fortran").T
         return cls(tuple(parameters.columns), values.reshape(parameters.width, frame["chain"].n_unique(), -1))
+
+
+# From parameter names to names × draws. `Draws.of` is one.
+DrawReader = Callable[[Sequence[str]], Floats]

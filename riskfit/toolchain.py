@@ -4,11 +4,14 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 # A Postgres data directory opens only with the major version that made it.
@@ -111,3 +114,17 @@ async def _install(prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(_install(Path(sys.argv[1])))
+
+
+_LIBRARIES = ("riskfit", "numpy", "scipy", "polars", "scikit-learn")
+
+
+@cache
+def versions() -> dict[str, str]:
+    stan = next(package for package in PACKAGES if package.startswith("cmdstan"))
+    return {
+        **{name: version(name) for name in _LIBRARIES},
+        "cmdstan": stan.split()[1].removesuffix(".*"),
+        "python": platform.python_version(),
+        "cpu": platform.machine(),
+    }

@@ -15,7 +15,7 @@ from riskfit.engine.chains import ChainLostError
 from riskfit.errors import InputError
 from riskfit.jobs import Failure, NeedsChildren, Result
 from riskfit.kinds import all_kinds
-from riskfit.versions import versions
+from riskfit.toolchain import versions
 from service.logs import log_context
 from service.settings import Settings
 from service.store import queue

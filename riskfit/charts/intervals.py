@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.charts import chart as c
-from riskfit.model.wording import listed
 from riskfit.posterior.estimates import Estimate
+from riskfit.wording import listed
 
 MOST_NAMED = 60
 MOST_DRAWN = 1500

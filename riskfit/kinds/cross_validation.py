@@ -6,9 +6,9 @@ from riskfit.analyses.regression.cross_validation.result import cross_validate
 from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
 from riskfit.errors import InputError
 from riskfit.jobs import Kind, Parent, Resolved, Result, Task
+from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Observations
-from riskfit.posterior.stored import stored_design
 
 
 def _parent_and_observations(task: Task[CrossValidationSpec]) -> tuple[Parent, Observations]:

@@ -10,9 +10,9 @@ from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Failure, Kind, Parent, Resolved, Result, Task
 from riskfit.model.build import build_design
+from riskfit.model.design import stored_design
 from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.chunks import reporting
-from riskfit.posterior.stored import stored_design
 
 # Those of a design's findings that hold for every model, where the rest speak of one model's terms.
 _ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness")

@@ -12,11 +12,11 @@ from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.model.design import Recipe
 from riskfit.model.encoding import Training
-from riskfit.model.families.family import Family, specific_threshold
+from riskfit.model.families.family import Family, owned, specific_threshold
 from riskfit.model.matrices import PredictorColumns
 from riskfit.model.moments import Moments
 from riskfit.model.separation import separation_findings
-from riskfit.model.wording import listed, owned
+from riskfit.wording import listed
 
 # On a log scale, offsets this far apart mean exposures in a ratio of 1e11.
 _WIDEST_OFFSET = 25

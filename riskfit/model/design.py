@@ -6,7 +6,7 @@ Expressions are kept as text, with training constants such as scale()'s written 
 from typing import Literal
 
 from riskfit.expressions.values import ValueType
-from riskfit.jobs import Input
+from riskfit.jobs import Input, Stored
 from riskfit.model.formula.terms import Distribution
 from riskfit.model.layout import Layout
 from riskfit.model.levels import Levels
@@ -107,3 +107,16 @@ class Design(Record):
     @property
     def has_offset(self) -> bool:
         return bool(self.recipes[0].offsets)
+
+
+_DESIGN_BYTES_PER_PARAMETER = 2000
+
+
+def stored_design(stored: Stored) -> Design:
+    """Parsed once, where the store has a cache: with many groups that takes longer than a prediction."""
+
+    def parse() -> tuple[Design, int]:
+        design = Design.model_validate(stored.document("design"))
+        return design, _DESIGN_BYTES_PER_PARAMETER * len(design.layout.classes())
+
+    return stored.remember("design", parse)

@@ -16,7 +16,7 @@ from riskfit.jobs import Input
 from riskfit.model.design import Design, Variable
 from riskfit.model.levels import levels_of
 from riskfit.model.rows import Rows, rows_of
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 _EPOCH = datetime.date(1970, 1, 1)
 _MOST_LISTED = 1000

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.sparse import csr_array
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,9 @@ class Observations:
     response: Floats  # an ordered response holds its level's position, from 0
     weights: Floats  # whole-number frequencies; ones where the formula has none
     rows: Ints  # each one's position in the table, from 0
+
+
+def informative(observations: Observations) -> Bools:
+    """Rows with no trials, no exposure or no weight say nothing."""
+    matrices = observations.matrices
+    return (matrices.trials > 0) & (matrices.predictors[0].offset > -np.inf) & (observations.weights > 0)

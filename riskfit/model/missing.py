@@ -12,7 +12,7 @@ from riskfit.expressions.tree import Call, Node, names_in, walk
 from riskfit.findings import Finding
 from riskfit.model.levels import levels_of, positions
 from riskfit.model.rows import Rows, others
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 _GUARDS = ("is_missing", "is.na", "coalesce")
 _FALSE_ALARMS = 0.01

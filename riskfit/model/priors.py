@@ -10,7 +10,7 @@ from riskfit.model.design import Variable
 from riskfit.model.distributions import ALLOWED, Domain, parse_prior, prior_text
 from riskfit.model.layout import Parameter, Prior
 from riskfit.model.spec import pointing
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from riskfit.model.limits import MAX_RESPONSE_LEVELS
 from riskfit.model.rows import Rows, others
 from riskfit.model.spec import RegressionSpec
 from riskfit.model.terms.factor import refuse_mistyped_numbers
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 _LARGEST_COUNT = 1e15
 _OUTSIDE = "response_out_of_support"

@@ -13,7 +13,7 @@ from riskfit.model.missing import gaps_in, incomplete, loss_findings, outcome_ba
 from riskfit.model.response import frequency_weights
 from riskfit.model.rows import Rows, rows_of
 from riskfit.model.spec import formula_path, pointing
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 
 def side_expressions(side: Side) -> list[Node]:

@@ -12,9 +12,9 @@ from riskfit.expressions.values import label
 from riskfit.findings import Finding
 from riskfit.model.design import Recipe, Term
 from riskfit.model.encoding import Training
-from riskfit.model.families.family import specific_threshold
+from riskfit.model.families.family import owned, specific_threshold
 from riskfit.model.moments import Moments
-from riskfit.model.wording import listed, owned
+from riskfit.wording import listed
 
 # Combinations of predictors are searched only within these, since the search runs while the caller waits.
 _MOST_ROWS = 50_000

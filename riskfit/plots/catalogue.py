@@ -19,14 +19,14 @@ from riskfit.charts.chart import Chart, prefaced
 from riskfit.charts.options import PlotOptions
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
-from riskfit.model.design import Design
+from riskfit.model.design import Design, stored_design
 from riskfit.model.families import FAMILIES
 from riskfit.plots import checks, classifiers, effects, groups, parameters, scores, series
 from riskfit.plots.funnel import funnel
 from riskfit.plots.priors import change_point_priors, regression_priors
 from riskfit.plots.ribbons import numeric_predictors, ribbons
 from riskfit.plots.wording import response_name
-from riskfit.posterior.stored import stored_design, stored_draws
+from riskfit.posterior.stored import stored_draws
 
 Draw = Callable[[Parent, PlotOptions], Chart]
 

@@ -13,8 +13,8 @@ from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart
 from riskfit.errors import InputError, suggestion
 from riskfit.model.design import Design
-from riskfit.model.wording import listed
 from riskfit.plots.wording import outcome_name, size_name
+from riskfit.wording import listed
 
 SIDES: dict[Verdict | None, str] = {
     "high": "Stands out as high",

@@ -9,11 +9,11 @@ from scipy.special import logit
 
 from riskfit.analyses.change_points.model import Model
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.model.distributions import log_normaliser, log_prior
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.links import LINKS
 from riskfit.model.layout import GroupTerm, Layout, Prior
-from riskfit.posterior.stored import DrawReader
 
 _ANY, _POSITIVE = (-np.inf, np.inf), (0.0, np.inf)
 

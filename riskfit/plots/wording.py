@@ -7,7 +7,7 @@ from riskfit.analyses.regression.outcome import OutcomeLabel
 from riskfit.charts.chart import short
 from riskfit.model.design import Design
 from riskfit.model.levels import MISSING
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 
 def denominator(design: Design | None, per: str) -> str | None:

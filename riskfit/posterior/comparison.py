@@ -10,8 +10,7 @@ from pydantic import Field
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
 from riskfit.jobs import Stored
-from riskfit.posterior.fingerprint import Fingerprint
-from riskfit.posterior.loo import Loo, total_and_se
+from riskfit.posterior.loo import Fingerprint, Loo, total_and_se
 from riskfit.posterior.stacking import stacking_weights
 from riskfit.records import Record
 

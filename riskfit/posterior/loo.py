@@ -1,24 +1,39 @@
 """How well a model predicts each observation when that one is left out."""
 
+import hashlib
 from math import isfinite
+from typing import Literal
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses.regression.distributions import likelihood
-from riskfit.arrays import Bools, Floats
-from riskfit.draws import Draws
+from riskfit.arrays import Floats, Ints
 from riskfit.findings import Finding
 from riskfit.jobs import Result, Stored
-from riskfit.model.distinct import distinct_rows
-from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations
-from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.fingerprint import Fingerprint
-from riskfit.posterior.psis import HIGH_K, leave_one_out
+from riskfit.posterior.psis import HIGH_K
 from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
+
+
+class Fingerprint(Record):
+    """Digests of values, not of names: the same data uploaded twice gives the same fingerprint."""
+
+    rows: str
+    # The event, or the order of the levels, is in the response's coding.
+    response: str
+    weights: str
+    measure: Literal["mass", "density"]
+    # None where the family has none. Such a model of the counts can meet one that knows their trials.
+    trials: str | None
+    # A digest of each row's fold. None where rows were left out singly.
+    folds: str | None = None
+
+
+def digest(values: Floats | Ints) -> str:
+    # Adding zero makes -0.0 and 0.0 alike.
+    return hashlib.sha256(np.asarray(values + 0.0, dtype="<f8").data).hexdigest()
+
 
 RELIABLE_HIGH_K_SHARE = 0.01
 
@@ -42,36 +57,6 @@ class LooRow(Record):
     pareto_k: float | None = Field(description="Null where none was needed or none could be estimated.")
     high_k: bool = Field(description="Whether its elpd is in doubt. False once the row has been repaired.")
     weight: int = Field(description="How many observations it stands for.")
-
-
-def informative(observations: Observations) -> Bools:
-    """Rows with no trials, no exposure or no weight say nothing."""
-    matrices = observations.matrices
-    return (matrices.trials > 0) & (matrices.predictors[0].offset > -np.inf) & (observations.weights > 0)
-
-
-def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:
-    first, position = distinct_rows(observations.matrices, observations.response)
-    pointwise = likelihood(layout, observations, first, draws.of, draws.count)
-
-    @np.errstate(all="ignore")
-    def of_chunk(rows: slice) -> Floats:
-        return leave_one_out(pointwise.at(rows))
-
-    figures = np.concatenate(list(map_pieces(of_chunk, pointwise.fitted.chunks(), threads)), axis=1)
-    counted = informative(observations)
-    elpd, p_loo, k = np.where(counted, figures[:, position], np.array([[0], [0], [np.nan]]))
-    return pl.DataFrame(
-        {
-            "row": observations.rows + 1,
-            "elpd": elpd,
-            "p_loo": p_loo,
-            "pareto_k": np.where(np.isfinite(k), k, np.nan),
-            "high_k": k > HIGH_K,
-            "weight": (observations.weights * counted).astype(np.int64),
-        },
-        nan_to_null=True,
-    )
 
 
 @np.errstate(all="ignore")

@@ -1,18 +1,13 @@
 """What every question needs from a finished job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
-from riskfit.model.design import Design
-
-# From parameter names to names × draws. `Draws.of` is one.
-DrawReader = Callable[[Sequence[str]], Floats]
-
-_DESIGN_BYTES_PER_PARAMETER = 2000
 
 
 def stored_draws(stored: Stored) -> DrawReader:
@@ -24,16 +19,6 @@ def stored_draws(stored: Stored) -> DrawReader:
         return np.array(columns) if columns else np.empty((0, 0))
 
     return read
-
-
-def stored_design(stored: Stored) -> Design:
-    """Parsed once, where the store has a cache: with many groups that takes longer than a prediction."""
-
-    def parse() -> tuple[Design, int]:
-        design = Design.model_validate(stored.document("design"))
-        return design, _DESIGN_BYTES_PER_PARAMETER * len(design.layout.classes())
-
-    return stored.remember("design", parse)
 
 
 def draw_count(stored: Stored) -> int:

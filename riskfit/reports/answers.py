@@ -13,10 +13,10 @@ from riskfit.charts.figures import beside, spread
 from riskfit.charts.report import Section, table
 from riskfit.findings import Finding
 from riskfit.model.design import Design
-from riskfit.model.wording import chance, listed
 from riskfit.plots import checks, effects, scores
 from riskfit.plots.catalogue import PRIORS_ALONE
 from riskfit.plots.wording import band_name, contrast_name, outcome_name, subgroup_name, value_name
+from riskfit.wording import chance, listed
 
 _MOST_SENTENCES = 5
 _MOST_SUBGROUPS = 4
@@ -54,7 +54,9 @@ def effect_sentence(effect: Effects, design: Design | None = None) -> str:
         opening += f", and these are the two clearest extremes of {len(ordered):,} subgroups"
     sentences = [f"{opening}."]
     for at, each in enumerate(shown):
-        where = listed((f"{short(key, 24)} is {band_name(value)}" for key, value in each.by.items()), False)
+        where = listed(
+            (f"{short(key, 24)} is {band_name(value)}" for key, value in each.by.items()), quote=False
+        )
         lead = f"Where {where}, it" if at else f"{setting}, where {where}, the {name}"
         sentences.append(f"{lead} is {_change(each, is_risk)}.")
     overall = f"{spread(effect.difference, is_risk, '')}{' points' if is_risk else ''}"

@@ -7,9 +7,9 @@ from riskfit.charts.chart import short
 from riskfit.charts.figures import beside, spread
 from riskfit.charts.report import Section, table
 from riskfit.model.design import Design
-from riskfit.model.wording import listed
 from riskfit.plots.wording import band_name, outcome_name, subgroup_name
 from riskfit.posterior.estimates import Estimate
+from riskfit.wording import listed
 
 _MOST_COLUMNS = 3
 _MOST_BANDS = 6
@@ -51,7 +51,8 @@ def own_figures(found: Sequence[Average], design: Design) -> Iterator[str]:
         modelled = (beside(each.modelled.median, each.modelled, is_risk) for each in bands)
         yield (
             f"By {short(bands[0].column or '')}, the data's own {outcome_name(bands[0].outcome, design)} is "
-            f"{listed(own, False, _MOST_BANDS)}. The model gives {listed(modelled, False, _MOST_BANDS)}."
+            f"{listed(own, _MOST_BANDS, quote=False)}. "
+            f"The model gives {listed(modelled, _MOST_BANDS, quote=False)}."
         )
 
 

@@ -9,10 +9,10 @@ from riskfit.charts.figures import spread
 from riskfit.charts.report import Report, Section, table
 from riskfit.expressions.values import label
 from riskfit.jobs import Parent
-from riskfit.model.wording import chance
 from riskfit.plots.catalogue import plots_of
 from riskfit.plots.series import rate_name
 from riskfit.reports.fits import INTERVALS, parameters_section, sampling_section
+from riskfit.wording import chance
 
 
 def _shifts(found: Changes, rate: str, is_share: bool) -> Iterator[str]:

@@ -8,8 +8,8 @@ from riskfit.charts.chart import short
 from riskfit.charts.figures import fixed
 from riskfit.charts.report import Report, Section, table
 from riskfit.jobs import Parent
-from riskfit.model.wording import listed
 from riskfit.plots.catalogue import plots_of
+from riskfit.wording import listed
 
 _SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "weighted_f1": "Weighted F1", "roc_auc": "ROC AUC"}
 _SCORES |= {"log_loss": "Log loss (lower is better)"}

@@ -7,9 +7,9 @@ from riskfit.charts.chart import Chart, short
 from riskfit.charts.figures import figure, fixed, spread
 from riskfit.charts.report import Section, Table
 from riskfit.model.design import Design
-from riskfit.model.wording import listed
 from riskfit.plots import groups
 from riskfit.plots.wording import outcome_name, size_name
+from riskfit.wording import listed
 
 _ENDS_LISTED = 10
 

@@ -10,9 +10,9 @@ from riskfit.charts.chart import short
 from riskfit.charts.figures import figure, fixed, spread
 from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, Table, table
 from riskfit.jobs import Parent
-from riskfit.model.wording import chance, listed
 from riskfit.plots.wording import subgroup_name, value_name
 from riskfit.reports.questions import priors_alone, result_of
+from riskfit.wording import chance, listed
 
 _PREDICTED = {
     "mean": "the expected outcome",

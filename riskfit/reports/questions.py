@@ -15,7 +15,6 @@ from riskfit.charts.figures import fixed, spread
 from riskfit.charts.report import Report, Section, table
 from riskfit.findings import Finding
 from riskfit.jobs import Parent
-from riskfit.model.wording import listed
 from riskfit.plots.catalogue import PRIORS_ALONE
 from riskfit.plots.ribbons import curves_chart
 from riskfit.plots.wording import outcome_name, subgroup_name, value_name
@@ -25,6 +24,7 @@ from riskfit.reports import answers
 from riskfit.reports.fits import INTERVALS
 from riskfit.reports.groups import league_section, league_sentence
 from riskfit.reports.regression import loo_sentence
+from riskfit.wording import listed
 
 Answer = TypeVar("Answer", bound=Record)
 

@@ -8,12 +8,12 @@ from riskfit.charts.figures import beside, fixed, spread
 from riskfit.charts.report import Report, Section
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
-from riskfit.model.design import Design
+from riskfit.model.design import Design, stored_design
 from riskfit.model.inputs import size_columns
 from riskfit.plots.catalogue import PRIORS_ALONE, plots_of
 from riskfit.plots.wording import outcome_name, response_name
 from riskfit.posterior.loo import Loo
-from riskfit.posterior.stored import fit_findings, stored_design
+from riskfit.posterior.stored import fit_findings
 from riskfit.reports import answers
 from riskfit.reports.averages import averages_section, own_figures
 from riskfit.reports.fits import INTERVALS, parameters_section, sampling_section

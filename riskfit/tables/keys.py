@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import BeforeValidator, Field
 
 from riskfit.errors import InputError, suggestion
-from riskfit.tables.wording import listed, quoted
+from riskfit.wording import listed, quoted
 
 _TIME_NAME = re.compile(r"(?i)(?:^|[\W_])(?:year|yr|ano|año|jahr|année|period|time)(?:$|[\W_])")
 _PART_OF_YEAR = re.compile(r"(?i)(?:^|[\W_])(?:month|quarter|week|m[eê]s|monat|mois)(?:$|[\W_])")

@@ -9,7 +9,7 @@ import polars as pl
 
 from riskfit.arrays import Ints
 from riskfit.errors import InputError
-from riskfit.tables.wording import quoted
+from riskfit.wording import quoted
 
 Period = Literal["year", "quarter", "month", "week", "day"]
 _DURATIONS: dict[Period, str] = {"year": "1y", "quarter": "1q", "month": "1mo", "week": "1w", "day": "1d"}

@@ -18,7 +18,7 @@ from riskfit.expressions.values import ValueType
 from riskfit.tables.limits import MB, Limits
 from riskfit.tables.reading.formats import read_table
 from riskfit.tables.reading.options import Conventions, ReadOptions
-from riskfit.tables.wording import quoted
+from riskfit.wording import quoted
 from service.api.auth import Identity
 from service.api.creation import Creation, save_dataset
 from service.api.openapi import DATASET_ID

@@ -5,8 +5,7 @@ import pytest
 from riskfit.errors import InputError
 from riskfit.jobs import Result
 from riskfit.posterior.comparison import compare
-from riskfit.posterior.fingerprint import Fingerprint
-from riskfit.posterior.loo import loo_result
+from riskfit.posterior.loo import Fingerprint, loo_result
 from tests.analyses.regression.invented import invent, table
 
 BASE = np.random.default_rng(0).normal(-2, 1, 200)

@@ -13,8 +13,8 @@ from riskfit.draws import Draws
 from riskfit.model.distinct import select_rows
 from riskfit.model.families.counts import draw_gamma, draw_poisson
 from riskfit.model.families.family import Predicted
+from riskfit.model.matrices import informative
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.loo import informative
 
 # Half an event, as in Jeffreys's prior, so that a site with no events still has an interval.
 _PRIOR_EVENTS = 0.5

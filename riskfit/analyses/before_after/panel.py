@@ -9,8 +9,8 @@ from riskfit.analyses.before_after.spec import BeforeAfterSpec
 from riskfit.arrays import Bools, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.values import TRUTHS, as_text
-from riskfit.model.wording import listed
 from riskfit.tables.roles import any_column, refuse_rows, times
+from riskfit.wording import listed
 
 _STAGES = {"before": 0, "pre": 0, "after": 1, "post": 1}
 

@@ -9,9 +9,8 @@ from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations
+from riskfit.model.matrices import Observations, informative
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.loo import informative
 
 # In SDs from the mode: close together near it, and reaching far down, where a gamma's log has a long tail.
 _STEPS = np.linspace(-3, 2, 21)[:, None, None]

@@ -22,11 +22,10 @@ from riskfit.model.design import Design
 from riskfit.model.encoding import observe
 from riskfit.model.formula.formula import Formula, parse_formula
 from riskfit.model.formula.terms import Term
-from riskfit.model.matrices import Observations
+from riskfit.model.matrices import Observations, informative
 from riskfit.model.rows import rows_of
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, pointing
-from riskfit.posterior.loo import informative
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from riskfit.analyses.change_points.paths import draw_paths
 from riskfit.analyses.change_points.weighing import CLEAR_TREND, Weighing, weigh
 from riskfit.draws import Draws
 from riskfit.jobs import Progress, Result, Sampler
-from riskfit.model.wording import chance
 from riskfit.posterior.convergence import convergence
 from riskfit.posterior.diagnostics import diagnose
 from riskfit.posterior.summary import summarise
+from riskfit.wording import chance
 
 
 def _verdict(model: Model, weighing: Weighing) -> str:

@@ -16,7 +16,7 @@ from riskfit.arrays import Bools, Ints
 from riskfit.expressions.values import DTYPES
 from riskfit.findings import Finding
 from riskfit.jobs import Input
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 # A feature gives a class away if its mistakes number at most this share of the class (or of the rest).
 _MISTAKE_SHARE = 0.05

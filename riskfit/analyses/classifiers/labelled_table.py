@@ -20,8 +20,8 @@ from riskfit.analyses.classifiers.spec import PARAMETER_NAMES, Algorithm, ByGrou
 from riskfit.arrays import Ints
 from riskfit.errors import InputError
 from riskfit.findings import Finding
-from riskfit.model.wording import listed
 from riskfit.tables.roles import any_column, named_column
+from riskfit.wording import listed
 
 _FEW_VALUES = 20
 MIN_ROWS = 30

@@ -16,10 +16,10 @@ from riskfit.arrays import Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.jobs import Input, Stored
-from riskfit.model.wording import listed
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.records import Record
 from riskfit.tables.roles import any_column
+from riskfit.wording import listed
 
 _CELLS_AT_ONCE = 2_000_000
 MAX_PROBABILITIES = 1_000_000

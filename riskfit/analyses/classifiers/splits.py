@@ -9,7 +9,7 @@ from riskfit.analyses.classifiers.labelled_table import LabelledTable
 from riskfit.analyses.classifiers.spec import LabelledSpec
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.errors import InputError
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 FOLDS = 5
 MIN_TEST_ROWS = 2  # of each class

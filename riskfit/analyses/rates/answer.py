@@ -13,7 +13,7 @@ from riskfit.analyses.rates.trend import FEWEST_PERIODS, trend
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.tables.periods import calendar_of
-from riskfit.tables.wording import counted
+from riskfit.wording import counted
 
 MOST_GROUPS = 50_000
 MOST_TRENDS = 1_000

@@ -13,7 +13,7 @@ from riskfit.expressions.values import label
 from riskfit.tables.keys import column, is_time, key_frame, parts_of_year
 from riskfit.tables.periods import partly_covered, period_starts
 from riskfit.tables.roles import times
-from riskfit.tables.wording import counted, listed, quoted
+from riskfit.wording import counted, listed, quoted
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from riskfit.arrays import Floats, Ints
+from riskfit.draws import DrawReader
 from riskfit.model.distinct import select_rows
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
@@ -17,7 +18,6 @@ from riskfit.model.layout import GroupTerm, Layout, Predictor
 from riskfit.model.matrices import GroupColumns, Matrices, PredictorColumns
 from riskfit.model.terms.group import new_level_effects
 from riskfit.posterior.chunks import chunks
-from riskfit.posterior.stored import DrawReader
 
 # A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
 _LINK_LIMIT = 700

@@ -8,11 +8,11 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Stored
-from riskfit.model.design import Design
+from riskfit.model.design import Design, stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Observations
 from riskfit.posterior.questions import Question, Spec, question
-from riskfit.posterior.stored import draw_count, stored_design
+from riskfit.posterior.stored import draw_count
 from riskfit.records import Record
 
 # Summing a cell is far quicker than summarising it, as a prediction does, so this many count as one.

@@ -33,11 +33,10 @@ from riskfit.analyses.regression.sensitivity.records import Sensitivity
 from riskfit.analyses.regression.sensitivity.report import sensitivity, sensitivity_cells
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
-from riskfit.model.design import Design
+from riskfit.model.design import Design, stored_design
 from riskfit.model.layout import POOLED_CLASSES
-from riskfit.model.wording import listed
 from riskfit.posterior.estimates import Estimate
-from riskfit.posterior.stored import stored_design
+from riskfit.wording import listed
 
 __all__ = [
     "Noted",

@@ -7,18 +7,24 @@ import polars as pl
 
 from riskfit.analyses.regression.checks.misfit import misfit_findings, prior_findings
 from riskfit.analyses.regression.checks.remedies import Model
+from riskfit.analyses.regression.distributions import likelihood
+from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import Sampled
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Result
 from riskfit.model.build import Built
+from riskfit.model.distinct import distinct_rows
 from riskfit.model.families import FAMILIES
-from riskfit.posterior.chunks import reporting
+from riskfit.model.families.family import Family
+from riskfit.model.layout import Layout
+from riskfit.model.matrices import Observations, informative
+from riskfit.posterior.chunks import map_pieces, reporting
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.diagnostics import diagnose, failure
-from riskfit.posterior.fingerprint import fingerprint
-from riskfit.posterior.loo import Loo, loo_result, pointwise_loo
+from riskfit.posterior.loo import Fingerprint, Loo, digest, loo_result
+from riskfit.posterior.psis import HIGH_K, leave_one_out
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
@@ -75,3 +81,37 @@ def regression_result(
     frames = {"draws": draws.to_frame(), "sample_stats": statistics.to_frame()}
     timings = {**sampled.timings, **stopwatch.seconds}
     return Result({**documents, **loo.documents}, {**frames, **loo.frames}, timings, failure(diagnostics))
+
+
+def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:
+    first, position = distinct_rows(observations.matrices, observations.response)
+    pointwise = likelihood(layout, observations, first, draws.of, draws.count)
+
+    @np.errstate(all="ignore")
+    def of_chunk(rows: slice) -> Floats:
+        return leave_one_out(pointwise.at(rows))
+
+    figures = np.concatenate(list(map_pieces(of_chunk, pointwise.fitted.chunks(), threads)), axis=1)
+    counted = informative(observations)
+    elpd, p_loo, k = np.where(counted, figures[:, position], np.array([[0], [0], [np.nan]]))
+    return pl.DataFrame(
+        {
+            "row": observations.rows + 1,
+            "elpd": elpd,
+            "p_loo": p_loo,
+            "pareto_k": np.where(np.isfinite(k), k, np.nan),
+            "high_k": k > HIGH_K,
+            "weight": (observations.weights * counted).astype(np.int64),
+        },
+        nan_to_null=True,
+    )
+
+
+def fingerprint(family: Family, observations: Observations) -> Fingerprint:
+    return Fingerprint(
+        rows=digest(observations.rows),
+        response=digest(observations.response),
+        weights=digest(observations.weights),
+        measure="mass" if family.is_discrete else "density",
+        trials=digest(observations.matrices.trials) if family.has_trials else None,
+    )

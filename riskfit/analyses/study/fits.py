@@ -8,10 +8,11 @@ from riskfit.analyses.study.ladder import Structure
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Child, NeedsChildren, Progress
+from riskfit.model.design import stored_design
 from riskfit.model.layout import POOLED_CLASSES
-from riskfit.model.wording import listed
 from riskfit.posterior.comparison import Scored, scored
-from riskfit.posterior.stored import fit_findings, stored_design
+from riskfit.posterior.stored import fit_findings
+from riskfit.wording import listed
 
 # The share of the remaining work that a round is taken to be. How many there will be is not known.
 _ROUND_SHARE = 0.3

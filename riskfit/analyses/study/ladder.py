@@ -13,8 +13,8 @@ from riskfit.analyses.study.spec import StudySpec, plainest_family
 from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
 from riskfit.model.formula import editing
-from riskfit.model.wording import listed
 from riskfit.tables.roles import times
+from riskfit.wording import listed
 
 # Past this, a coefficient for each level costs more than all the other fits, and pooling does better.
 MOST_UNPOOLED_LEVELS = 100

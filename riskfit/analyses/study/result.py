@@ -16,10 +16,11 @@ from riskfit.analyses.study.ladder import Pooling, Structure
 from riskfit.analyses.study.search import Search
 from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Child, Failure, Parent
-from riskfit.model.wording import listed
+from riskfit.model.design import stored_design
 from riskfit.posterior.comparison import Comparison, compare_scores, lead_of
-from riskfit.posterior.stored import fit_findings, stored_design
+from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
+from riskfit.wording import listed
 
 
 class StudyModel(Record):

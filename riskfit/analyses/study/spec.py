@@ -8,9 +8,9 @@ from pydantic import Field
 from riskfit.errors import InputError
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import Label
-from riskfit.model.wording import listed
 from riskfit.records import Request
 from riskfit.tables.roles import any_column
+from riskfit.wording import listed
 
 
 class StudySpec(Request):

@@ -125,3 +125,10 @@ class Family:
         """Of each level of an ordered response: levels × the shape of eta."""
         assert self.ordinal
         return self.ordinal.probabilities(predicted)
+
+
+def owned(parameter: str) -> str:
+    """Says in a message which formula a term is in. The main formula goes without saying."""
+    if specific_threshold(parameter) is not None:
+        return " in cs()"
+    return "" if parameter == "mu" else f" in the formula for {parameter}"

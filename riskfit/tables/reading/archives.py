@@ -8,7 +8,7 @@ import zlib
 
 from riskfit.errors import InputError, suggestion
 from riskfit.tables.limits import MB, Limits
-from riskfit.tables.wording import listed, quoted
+from riskfit.wording import listed, quoted
 
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _WORKBOOK_PARTS = {"[Content_Types].xml", "xl/workbook.xml", "content.xml"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from riskfit.tables.wording import EXACT, counted, listed, quoted
+from riskfit.wording import EXACT, counted, listed, quoted
 
 DASH = r"^[-–—−]$"
 # These mean a missing value only among numbers, dates and booleans: among labels, NA is Namibia.

@@ -8,7 +8,7 @@ import polars as pl
 from riskfit.errors import InputError
 from riskfit.tables.reading.cells import Cells
 from riskfit.tables.reading.options import DateOrder, ReadOptions
-from riskfit.tables.wording import counted
+from riskfit.wording import counted
 
 _MONTHS = (
     "january jan januar janeiro enero ene janvier janv",

@@ -16,7 +16,7 @@ from riskfit.errors import InputError
 from riskfit.tables.limits import MB, Limits
 from riskfit.tables.reading.grid import Grid
 from riskfit.tables.reading.options import Origin, ReadOptions
-from riskfit.tables.wording import counted, quoted
+from riskfit.wording import counted, quoted
 
 # A tie goes to the earlier, since commas are the likeliest to be part of a cell.
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "none": "\x1f"}

@@ -19,7 +19,7 @@ from riskfit.tables.reading.isolation import run_child
 from riskfit.tables.reading.json_rows import named_columns, read_json
 from riskfit.tables.reading.layout import find_table
 from riskfit.tables.reading.options import DEFAULT_OPTIONS, Origin, Reading, ReadOptions
-from riskfit.tables.wording import quoted
+from riskfit.wording import quoted
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A header such as `[id],[name]` is no JSON. JSON under a comment is, and is refused as broken.

@@ -8,7 +8,7 @@ import polars as pl
 
 from riskfit.tables.reading.cells import MISSING, UNIT
 from riskfit.tables.reading.options import Origin
-from riskfit.tables.wording import EXACT
+from riskfit.wording import EXACT
 
 _VALUE = re.compile(
     rf"[{EXACT}(+\-−$€£ ]*[.,]?\d[\d.,' /:T\-\u00a0\u202f]*(?:[eE][+-]?\d+)?[ %€)Z]*(?:{UNIT})?"

@@ -11,7 +11,7 @@ from riskfit.errors import InputError
 from riskfit.tables.reading.cells import tidied
 from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
 from riskfit.tables.reading.options import ReadOptions
-from riskfit.tables.wording import EXACT, counted, listed, quoted
+from riskfit.wording import EXACT, counted, listed, quoted
 
 _LINES_SEARCHED = 60
 _PREAMBLE_LINES = 30

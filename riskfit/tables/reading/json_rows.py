@@ -18,7 +18,7 @@ from riskfit.tables.reading.cells import tidied
 from riskfit.tables.reading.columns import RawTable, typed_table
 from riskfit.tables.reading.header import unique_names
 from riskfit.tables.reading.options import Origin, Reading, ReadOptions
-from riskfit.tables.wording import cell_text, listed, quoted
+from riskfit.wording import cell_text, listed, quoted
 
 _SPACE = re.compile(r"\s*")
 _SHAPE = 'Send rows as objects: {"rows": [{"site": "A", "crashes": 3}]}.'

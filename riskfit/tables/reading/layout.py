@@ -23,7 +23,7 @@ from riskfit.tables.reading.grid import (
 from riskfit.tables.reading.header import Header, find_header, unique_names
 from riskfit.tables.reading.options import ReadOptions
 from riskfit.tables.reading.totals import without_totals
-from riskfit.tables.wording import counted, listed, quoted
+from riskfit.wording import counted, listed, quoted
 
 _GAPS_SEARCHED = 200
 _LINES_SEARCHED = 60

@@ -7,7 +7,7 @@ import polars as pl
 from riskfit.errors import InputError
 from riskfit.tables.reading.cells import DASH, MISSING, UNIT, Cells, distinct_cells, read_as, with_nulls
 from riskfit.tables.reading.options import Decimal, Origin, ReadOptions
-from riskfit.tables.wording import EXACT, counted, listed
+from riskfit.wording import EXACT, counted, listed
 
 # Reads as a fraction under one decimal mark and as thousands under the other.
 _TWO_WAYS = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"

@@ -6,7 +6,7 @@ import polars.selectors as cs
 from riskfit.errors import InputError
 from riskfit.tables.limits import MB, Limits, no_rows
 from riskfit.tables.reading.isolation import Message, serve
-from riskfit.tables.wording import EXACT, quoted
+from riskfit.wording import EXACT, quoted
 
 
 def _plainly_typed(column: pl.Series) -> pl.Series:

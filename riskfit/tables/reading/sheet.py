@@ -16,7 +16,7 @@ from python_calamine import (
 
 from riskfit.errors import InputError, suggestion
 from riskfit.tables.reading.isolation import Message, serve
-from riskfit.tables.wording import cell_text, counted, listed, quoted
+from riskfit.wording import cell_text, counted, listed, quoted
 
 
 def _named(names: list[str], wanted: str) -> str:

@@ -14,7 +14,7 @@ from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_col
 from riskfit.tables.reading.numbers import numbers_or_null
 from riskfit.tables.reading.options import Decimal, ReadOptions
 from riskfit.tables.reading.sums import Figures, as_figures, margin_block, possible_totals, total_rows
-from riskfit.tables.wording import counted, quoted
+from riskfit.wording import counted, quoted
 
 _LINES_SEARCHED = 60
 _COLUMNS_SUMMED = 12

@@ -11,7 +11,7 @@ from riskfit.tables.keys import check_codes, column, is_time, key_frame, parts_o
 from riskfit.tables.periods import calendar_of, spans
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.working_table import WorkingTable
-from riskfit.tables.wording import counted, listed, quoted
+from riskfit.wording import counted, listed, quoted
 
 
 def _periods(working: WorkingTable, step: steps.Complete, name: str) -> tuple[WorkingTable, pl.Series]:

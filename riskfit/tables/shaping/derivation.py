@@ -12,7 +12,7 @@ from riskfit.tables.keys import MergedSpellings
 from riskfit.tables.limits import DEFAULT_LIMITS, Limits
 from riskfit.tables.shaping import completion, groups, joining, rowwise, steps, unpivoting
 from riskfit.tables.shaping.working_table import WorkingTable
-from riskfit.tables.wording import counted
+from riskfit.wording import counted
 
 _APPLY: dict[type, Callable[[WorkingTable, Any], WorkingTable]] = {
     steps.Filter: rowwise.filter_rows,

@@ -13,7 +13,7 @@ from riskfit.expressions.values import as_text, sort_key
 from riskfit.tables.keys import check_codes, column, key_frame, table_of
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.working_table import WorkingTable
-from riskfit.tables.wording import counted, listed, quoted
+from riskfit.wording import counted, listed, quoted
 
 _SUMMARIES: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "count": lambda values: values.count().cast(pl.Int64),

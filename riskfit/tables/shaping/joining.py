@@ -9,7 +9,7 @@ from riskfit.expressions.values import type_of
 from riskfit.tables.keys import check_codes, column, key_frame, table_of
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.working_table import WorkingTable
-from riskfit.tables.wording import counted, listed, quoted
+from riskfit.wording import counted, listed, quoted
 
 
 def _matching_keys(

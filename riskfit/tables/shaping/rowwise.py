@@ -21,7 +21,7 @@ from riskfit.tables.reading.numbers import integers_if_whole
 from riskfit.tables.reading.options import Origin, Reading, ReadOptions
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.working_table import WorkingTable
-from riskfit.tables.wording import counted, listed, quoted
+from riskfit.wording import counted, listed, quoted
 
 
 def filter_rows(working: WorkingTable, step: steps.Filter) -> WorkingTable:

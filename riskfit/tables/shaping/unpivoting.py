@@ -12,7 +12,7 @@ from riskfit.tables.keys import column, key_frame, table_of
 from riskfit.tables.reading.cells import TOTAL
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.working_table import WorkingTable
-from riskfit.tables.wording import listed, quoted
+from riskfit.wording import listed, quoted
 
 _YEAR = r"(?:1[89]|2[01])[0-9]{2}"
 _PERIOD = re.compile(_YEAR + r"(?:-[0-9]{2}){0,2}")

@@ -14,7 +14,7 @@ from riskfit.expressions.tree import Node
 from riskfit.expressions.values import ValueType
 from riskfit.tables.keys import MergedSpellings, check_codes, column, with_column
 from riskfit.tables.limits import Limits
-from riskfit.tables.wording import counted, quoted
+from riskfit.wording import counted, quoted
 
 
 @dataclass(frozen=True)

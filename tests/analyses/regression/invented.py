@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.predictions.predict import PredictionOptions, predict
+from riskfit.analyses.regression.result import fingerprint, pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.fit import Sampled
 from riskfit.jobs import Result
@@ -14,8 +15,7 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.convergence import convergence
 from riskfit.posterior.diagnostics import diagnose
-from riskfit.posterior.fingerprint import fingerprint
-from riskfit.posterior.loo import loo_result, pointwise_loo
+from riskfit.posterior.loo import loo_result
 
 _CENTRES = {
     "sd": 0.8,

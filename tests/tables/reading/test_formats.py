@@ -34,7 +34,7 @@ def test_a_sheet_is_typed_like_any_file():
 def test_the_first_sheet_with_a_table_is_read_and_the_others_are_named():
     book = workbook(about=[["Notes"], ["Read me"]], data=ROWS, other=[["a", "b"], [1, 2]])
     assert columns(book) == TABLE
-    assert "'about', 'other'" in read(book).notes[0]
+    assert "'about' and 'other'" in read(book).notes[0]
     assert columns(book, sheet="other") == columns(book, sheet="3") == {"a": [1], "b": [2]}
     assert "Did you mean 'other'" in refusal(book, sheet="Other").detail
 

@@ -76,7 +76,7 @@ def test_recoding_maps_labels_and_notices_a_slip():
     assert values("site", recode | {"values": {"A": "B", "B": "A"}}) == ["B", "B", "A", "C"]
     assert values("site", recode | {"values": {"A": 1, "B": 0}, "others": "missing"}) == [1, 1, 0, None]
     assert refusal(recode | {"values": {"a": "B"}}).code == "unknown_level"
-    assert "'B', 'C'" in refusal(recode | {"values": {"A": "x"}, "others": "error"}).detail
+    assert "'B' and 'C'" in refusal(recode | {"values": {"A": "x"}, "others": "error"}).detail
 
 
 def test_recoding_a_stray_word_gives_numbers():

@@ -18,7 +18,7 @@ from riskfit.expressions.tree import names_in
 from riskfit.findings import Finding
 from riskfit.model.families import FAMILIES
 from riskfit.model.limits import MAX_EFFECTS
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 _MOST_COLUMNS = 50
 _FEWEST_LEVELS, _MANY_LEVELS = 6, 20

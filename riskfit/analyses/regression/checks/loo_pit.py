@@ -7,11 +7,11 @@ from riskfit.analyses.regression.checks.records import LooPit, PitPoint
 from riskfit.analyses.regression.checks.sample import Sample, thinned
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.model.layout import Layout
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.loo import RELIABLE_HIGH_K_SHARE
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
-from riskfit.posterior.stored import DrawReader
 
 _GRID = np.arange(1, 20) / 20
 

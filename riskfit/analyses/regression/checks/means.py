@@ -17,7 +17,7 @@ from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.arrays import Floats, Ints
 from riskfit.findings import Finding
 from riskfit.model.families import FAMILIES
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 _SUSPICION = 0.05
 # The smallest gaps that matter, as shares of the data's figure: for a finding, and for a study to try on.

@@ -24,7 +24,7 @@ from riskfit.expressions.values import label
 from riskfit.findings import Finding
 from riskfit.model.formula.editing import only_where
 from riskfit.model.spec import Label
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 _MOST_SIMULATED, _MOST_SCORED = 15_000, 50_000  # observations
 _MOST_PRODUCTS = 3_000_000

@@ -10,7 +10,7 @@ import polars as pl
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.tree import quoted_name
 from riskfit.expressions.values import label
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 # 9, 99, 998, 9997, 99.9, 88, 777, and below zero also -1 and the other single digits.
 _CODE = re.compile(r"-?(9+(\.9+)?|9+[678]|88+|77+)|-[1-9]")

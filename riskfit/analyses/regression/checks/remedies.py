@@ -22,7 +22,7 @@ from riskfit.model.formula.formula import parse_formula
 from riskfit.model.layout import Prior
 from riskfit.model.matrices import Observations
 from riskfit.model.spec import RegressionSpec
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 _WIDER = {
     "poisson": "negbinomial",

@@ -9,10 +9,10 @@ import numpy as np
 from riskfit.analyses.regression.checks.sample import Sample, thinned
 from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.arrays import Floats, Ints
+from riskfit.draws import DrawReader
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Layout
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.stored import DrawReader
 
 
 @dataclass(frozen=True)

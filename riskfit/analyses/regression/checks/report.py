@@ -23,10 +23,11 @@ from riskfit.analyses.regression.checks.statistics import at_upper_bound, plain_
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
 from riskfit.arrays import Floats
 from riskfit.jobs import Stored
+from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.families import FAMILIES
 from riskfit.posterior.estimates import estimates
-from riskfit.posterior.stored import draw_count, fit_findings, stored_design, stored_draws
+from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 
 # Frequency weights are spelt out up to this many observations, or one for each row if that is more.
 _MOST_EXPANDED = 100_000

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
-from riskfit.draws import thinning
+from riskfit.draws import DrawReader, thinning
 from riskfit.model.distinct import select_rows
-from riskfit.model.matrices import Matrices, Observations
+from riskfit.model.matrices import Matrices, Observations, informative
 from riskfit.posterior.chunks import chunks
-from riskfit.posterior.loo import informative
-from riskfit.posterior.stored import DrawReader
 
 _NAMES_AT_ONCE = 256
 

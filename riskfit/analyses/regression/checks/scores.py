@@ -19,10 +19,10 @@ from scipy.special import chdtrc
 from riskfit.analyses.regression.checks.sample import Sample, thinned
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Layout
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.stored import DrawReader
 
 # The outcome less its mean. It belongs to no parameter, and is tested in the same way as a score.
 ERROR = "error"

@@ -21,7 +21,7 @@ from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
-from riskfit.model.wording import listed
+from riskfit.wording import listed
 
 # The chance that a sound model gets each kind of finding.
 FALSE_ALARMS = 0.003

@@ -4,8 +4,7 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
-from riskfit.model.design import Design
-from riskfit.posterior.stored import stored_design
+from riskfit.model.design import Design, stored_design
 
 
 def training_design(parent: Parent, table: pl.DataFrame) -> Design:

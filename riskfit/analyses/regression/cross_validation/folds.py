@@ -12,7 +12,7 @@ from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.model.matrices import Observations
 from riskfit.model.rows import others
-from riskfit.posterior.fingerprint import digest
+from riskfit.posterior.loo import digest
 from riskfit.tables.roles import any_column
 
 # NumPy's limit for exact dealing. Past it, folds of independent observations are all but even anyway.

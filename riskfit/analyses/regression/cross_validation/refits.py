@@ -11,12 +11,11 @@ import numpy as np
 from riskfit.analyses.regression.cross_validation.bridge import Bridged, bridge
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats, Ints
-from riskfit.draws import Draws
+from riskfit.draws import DrawReader, Draws
 from riskfit.engine.fit import fit
 from riskfit.jobs import Progress, Sampler
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations
-from riskfit.posterior.stored import DrawReader
 
 # A repair measures one number, with the help of another posterior's draws, so a short run will do.
 _REPAIR_CHAINS, _REPAIR_DRAWS = 2, 1000

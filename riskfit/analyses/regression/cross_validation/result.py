@@ -17,10 +17,9 @@ from riskfit.analyses.regression.cross_validation.scores import (
 )
 from riskfit.findings import Finding
 from riskfit.jobs import Failure, Result, Stored
-from riskfit.model.wording import listed
-from riskfit.posterior.fingerprint import Fingerprint
-from riskfit.posterior.loo import loo_result
+from riskfit.posterior.loo import Fingerprint, loo_result
 from riskfit.records import Record
+from riskfit.wording import listed
 
 # The standard error of a sum of fewer terms than this is itself little more than a guess.
 _FEW_GROUPS = 10

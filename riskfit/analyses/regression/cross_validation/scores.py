@@ -13,9 +13,8 @@ from riskfit.analyses.regression.cross_validation.refits import Refitter
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.jobs import Stored
 from riskfit.model.distinct import distinct_rows
-from riskfit.model.matrices import Observations
+from riskfit.model.matrices import Observations, informative
 from riskfit.posterior.chunks import chunks
-from riskfit.posterior.loo import informative
 from riskfit.posterior.stored import draw_count, stored_draws
 
 # An average that rests on fewer draws than this may be too low by any amount.

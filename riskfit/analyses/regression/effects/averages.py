@@ -16,10 +16,9 @@ from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_o
 from riskfit.analyses.regression.predictions.records import Cell
 from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Parent
-from riskfit.model.matrices import Observations
+from riskfit.model.design import stored_design
+from riskfit.model.matrices import Observations, informative
 from riskfit.posterior.estimates import Estimate, estimates
-from riskfit.posterior.loo import informative
-from riskfit.posterior.stored import stored_design
 from riskfit.records import Record
 
 _MOST_RANGES = 5

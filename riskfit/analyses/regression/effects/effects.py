@@ -16,9 +16,9 @@ from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.model.design import Design
 from riskfit.model.inputs import size_columns
-from riskfit.model.wording import listed
 from riskfit.posterior.contrasts import Contrast, EffectThreshold, Measure, contrast
 from riskfit.posterior.estimates import Estimate, Interval, estimates
+from riskfit.wording import listed
 
 CAUTION = (
     "This is an association, adjusted for the model's other terms. It is the effect of changing the variable "

@@ -32,8 +32,8 @@ from riskfit.model.inputs import extrapolation
 from riskfit.model.levels import position_of
 from riskfit.model.matrices import Matrices
 from riskfit.model.rows import Rows, rows_of
-from riskfit.model.wording import listed
 from riskfit.posterior.stored import fit_findings
+from riskfit.wording import listed
 
 _WANTED = {"date": "a date written as 2020-12-31", "boolean": "true or false"}
 

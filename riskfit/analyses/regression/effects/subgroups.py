@@ -18,9 +18,9 @@ from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, children, unwrapped, walk
 from riskfit.model.levels import levels_of, positions
+from riskfit.model.matrices import informative
 from riskfit.model.rows import Rows
 from riskfit.model.spec import pointing
-from riskfit.posterior.loo import informative
 from riskfit.records import Request
 
 MOST_SUBGROUPS = 2000

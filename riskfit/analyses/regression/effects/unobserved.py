@@ -19,12 +19,11 @@ from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
 from riskfit.expressions.values import label
 from riskfit.jobs import Parent, Stored
-from riskfit.model.matrices import Matrices
+from riskfit.model.matrices import Matrices, informative
 from riskfit.model.moments import moments
 from riskfit.model.rows import others
-from riskfit.model.wording import listed
-from riskfit.posterior.loo import informative
 from riskfit.posterior.stored import fit_findings
+from riskfit.wording import listed
 
 CODE = "unobserved_combination"
 REMEDY = (

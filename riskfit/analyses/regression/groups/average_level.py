@@ -15,13 +15,14 @@ from riskfit.analyses.regression.fitted import Fitted
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.model.design import Design
 from riskfit.model.encoding import observe
 from riskfit.model.families.family import Predicted
 from riskfit.model.layout import GroupTerm
 from riskfit.model.matrices import Matrices
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.stored import DrawReader, stored_draws
+from riskfit.posterior.stored import stored_draws
 
 # A rule with 2, 3, … points averages exp() to a part in a thousand, for normal effects with up to these SDs.
 _WIDEST = (0.33, 0.7, 1.1, 1.5, 1.9, 2.3)

@@ -10,11 +10,12 @@ from scipy.special import polygamma
 from riskfit.analyses.regression.fitted import Fitted
 from riskfit.analyses.regression.groups.average_level import covariances, level_effects
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Predicted
 from riskfit.model.families.links import LINKS
 from riskfit.model.layout import GroupTerm
-from riskfit.posterior.stored import DrawReader, stored_draws
+from riskfit.posterior.stored import stored_draws
 
 Scale = Literal["logit", "probit", "cloglog", "response", "log", "count"]
 

@@ -21,12 +21,13 @@ from riskfit.analyses.regression.groups.records import (
 )
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
 from riskfit.arrays import Floats, Ints
+from riskfit.draws import DrawReader
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.model.design import Design
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.estimates import Interval, estimate, estimates
-from riskfit.posterior.stored import DrawReader, fit_findings, stored_draws
+from riskfit.posterior.stored import fit_findings, stored_draws
 
 # Levels × draws. Ranks need every level's draws at once.
 MOST_RANKED_VALUES = 50_000_000

@@ -15,10 +15,10 @@ from scipy.sparse.linalg import splu
 
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows
 from riskfit.arrays import Floats, Ints
+from riskfit.draws import DrawReader
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
 from riskfit.model.matrices import GroupColumns, PredictorColumns
 from riskfit.model.terms.group import _covariance_roots
-from riskfit.posterior.stored import DrawReader
 
 # Shared effects beyond these limits keep their fitted values, and their doubt counts as noise.
 _MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_CELLS = 150, 12, 300_000

@@ -10,13 +10,12 @@ from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, Pr
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, level_likelihoods
 from riskfit.analyses.regression.groups.level_regression import level_regression
 from riskfit.arrays import Bools, Floats, Ints
-from riskfit.draws import Draws
+from riskfit.draws import DrawReader, Draws
 from riskfit.model.design import Design
 from riskfit.model.distinct import distinct_rows, select_rows
 from riskfit.model.layout import POOLED_CLASSES, Layout
 from riskfit.model.matrices import Observations
 from riskfit.posterior.chunks import chunks
-from riskfit.posterior.stored import DrawReader
 
 FALSE_DISCOVERY_RATE = 0.05
 FEWEST_LEVELS = 3

@@ -26,7 +26,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, names_in, walk
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
-from riskfit.model.design import Design
+from riskfit.model.design import Design, stored_design
 from riskfit.model.distinct import distinct_rows, select_rows
 from riskfit.model.families import FAMILIES
 from riskfit.model.inputs import extrapolation
@@ -34,7 +34,7 @@ from riskfit.model.matrices import Matrices
 from riskfit.model.response import frequency_weights
 from riskfit.model.rows import rows_of
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.stored import draw_count, fit_findings, stored_design, stored_draws
+from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 
 __all__ = ["PredictionOptions", "Predictions", "observation_count", "predict", "prepare"]
 

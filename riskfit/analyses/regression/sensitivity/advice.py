@@ -8,12 +8,12 @@ from riskfit.analyses.regression.checks.remedies import changed
 from riskfit.analyses.regression.sensitivity.densities import PriorTerm
 from riskfit.analyses.regression.sensitivity.records import Baseline, ParameterSensitivity
 from riskfit.analyses.regression.sensitivity.suspects import Suspects
+from riskfit.draws import DrawReader
 from riskfit.findings import Finding
 from riskfit.model.design import Design
 from riskfit.model.distributions import LARGEST, SMALLEST, prior_text
 from riskfit.model.layout import POOLED_CLASSES, Prior
-from riskfit.model.wording import listed
-from riskfit.posterior.stored import DrawReader
+from riskfit.wording import listed
 
 _WIDENING = 3
 _NOTABLE_SDS, _BEYOND_NOISE = 0.5, 4

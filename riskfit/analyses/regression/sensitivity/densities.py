@@ -10,13 +10,12 @@ import numpy as np
 
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.model.distinct import distinct_rows
 from riskfit.model.distributions import log_prior
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
-from riskfit.model.matrices import Observations
+from riskfit.model.matrices import Observations, informative
 from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.loo import informative
-from riskfit.posterior.stored import DrawReader
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,11 @@ from riskfit.analyses.regression.sensitivity.records import (
 )
 from riskfit.analyses.regression.sensitivity.suspects import Suspects, suspect_priors
 from riskfit.jobs import Stored
+from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.families import FAMILIES
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.stored import draw_count, fit_findings, stored_design, stored_draws
+from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.posterior.summary import ParameterSummary, read_summary
 
 # Costs, in rows of a prediction: of a parameter, and of a row's likelihood, which is only summed.

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.sensitivity.densities import PriorTerm, prior_terms
+from riskfit.draws import DrawReader
 from riskfit.model.build import build_design
 from riskfit.model.design import Design
-from riskfit.posterior.stored import DrawReader
 
 # The SD of a prior's log density over the draws bounds how many SDs it can move any parameter's mean. Where
 # the data say nothing, that is about 1 for any default. It is more only where they push against the prior.

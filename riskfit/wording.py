@@ -1,7 +1,7 @@
 """Values, counts and lists, written as text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 # This private-use character marks a fraction that a workbook or JSON holds as a number, and not as text.
@@ -33,10 +33,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(values: Sequence[object], most: int = 6) -> str:
-    """The first values in quotation marks, and how many more there are."""
-    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(map(quoted, values[:most])) + rest
+def listed(values: Iterable[object], most: int = 8, quote: bool = True) -> str:
+    """The first values and how many more there are, as in "'a', 'b' and 3 more"."""
+    every = list(values)
+    words = [quoted(value) if quote else str(value) for value in every[:most]]
+    if len(every) > most:
+        words.append(f"{len(every) - most:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def column_notes(remarked: Mapping[str, list[str]]) -> list[str]:
@@ -48,3 +51,8 @@ def column_notes(remarked: Mapping[str, list[str]]) -> list[str]:
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes on columns are left out."]
     return notes
+
+
+def chance(probability: float) -> str:
+    """A probability as a percentage that never claims certainty."""
+    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
