@@ -39,16 +39,20 @@ def safe_csv(table: pl.DataFrame, header: bool = True) -> bytes:
 
 def exported(table: pl.DataFrame, format: Format) -> Iterator[bytes]:
     """Yields the file in parts, so that a large one can be streamed."""
+    step = max(_CELLS_AT_ONCE // table.width, 1)
     if format in ("parquet", "json"):
         # These formats cannot be written in parts, so the file waits on disk and not in memory.
         with TemporaryFile() as file:
-            (table.write_parquet if format == "parquet" else table.write_json)(file)
+            if format == "parquet":
+                table.write_parquet(file)
+            else:
+                # polars holds the JSON of one whole chunk in memory.
+                pl.concat([table.clear(), *table.iter_slices(step)], rechunk=False).write_json(file)
             file.seek(0)
             yield from iter(lambda: file.read(MB), b"")
         return
     if format == "csv" and not _is_ascii(table):
         yield codecs.BOM_UTF8  # Without it, Excel takes UTF-8 for the local code page.
-    step = max(_CELLS_AT_ONCE // table.width, 1)
     for start in range(0, max(table.height, 1), step):
         part = table.slice(start, step)
         yield safe_csv(part, header=start == 0) if format == "csv" else part.write_ndjson().encode()
