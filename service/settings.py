@@ -62,7 +62,7 @@ class Settings(BaseSettings):
         return self.drain_s + 10
 
     def server_urls(self) -> tuple[str, str]:
-        """Of Postgres and Redis, which the API and a worker cannot do without."""
+        """Gives the URLs of Postgres and Redis, and exits if either is not set."""
         if self.database_url is None or self.redis_url is None:
             raise SystemExit("Set RISKFIT_DATABASE_URL and RISKFIT_REDIS_URL, or use `riskfit serve`.")
         return self.database_url, self.redis_url

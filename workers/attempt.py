@@ -107,7 +107,7 @@ def _run(attempt: Attempt, watch: Watch) -> None:
 
 
 def _stop_for(error: BaseException, attempt: Attempt) -> Stop | None:
-    """None where nothing is known of the cause, so that another attempt may do better."""
+    """Says why the job stopped. It gives None for an unknown cause, which another attempt may escape."""
     if isinstance(error, Stop):
         return error
     if isinstance(error, InputError):
@@ -154,7 +154,7 @@ def _claim(database: Database, settings: Settings) -> tuple[str, Job] | None:
 
 
 def run_next(database: Database, settings: Settings, lifecycle: Lifecycle, wake: Callable[[], None]) -> bool:
-    """False where there was no job to take."""
+    """Claims and runs one job. Gives False if there was none to take."""
     if (claimed := _claim(database, settings)) is None:
         return False
     attempt = Attempt(database, settings, lifecycle, wake, *claimed)

@@ -17,7 +17,7 @@ _YOUNG_S = 5
 
 @contextmanager
 def _locked(directory: Path) -> Iterator[None]:
-    """The kernel lets go of the lock when its process dies."""
+    """Locks a directory. The kernel releases the lock when its process dies."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

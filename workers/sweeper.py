@@ -1,4 +1,4 @@
-"""A worker's rounds: bring back lost jobs, wake itself for missed ones, and clear what has expired."""
+"""The sweeper, a thread that requeues lost jobs, takes missed ones and deletes what has expired."""
 
 import logging
 import math

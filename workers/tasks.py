@@ -1,4 +1,4 @@
-"""From a stored job to what its kind runs on, and from the models that it asks for to new jobs."""
+"""Loading the task that a job runs on, and preparing the child jobs that it asks for."""
 
 from collections.abc import Mapping
 from functools import cache, partial

@@ -46,7 +46,7 @@ def kill_descendants() -> None:
 
 
 class Stop(BaseException):
-    """Not an Exception, so that no library's handler swallows it. With no failure the job is handed back."""
+    """Stops a job, which is requeued if there is no failure. No `except Exception` can swallow it."""
 
     def __init__(self, reason: str, failure: Failure | None = None) -> None:
         super().__init__(reason)
@@ -109,7 +109,7 @@ class Watch:
                 self._unsent[stage] = fraction
 
     def end_limits(self) -> None:
-        """Waiting for the database to take a result is not the job's fault."""
+        """Stops enforcing the limits, so that waiting for the database does not count against the job."""
         self._computing = False
         faulthandler.cancel_dump_traceback_later()
 

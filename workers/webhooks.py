@@ -74,7 +74,7 @@ def _keep_sending(client: httpx.Client, database: Database, settings: Settings) 
 
 
 def deliver_webhooks(settings: Settings) -> None:
-    """Starts the threads that do so, if any host is allowed."""
+    """Starts the threads that send webhooks, if any host is allowed."""
     if not settings.webhook_hosts:
         return
     client = httpx.Client(timeout=_TIMEOUT_S, follow_redirects=False, headers={"user-agent": "riskfit"})

@@ -1,4 +1,4 @@
-"""The way in: datasets, jobs and comparisons."""
+"""The client, which uploads datasets, submits jobs and compares them."""
 
 import json
 import os

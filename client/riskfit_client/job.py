@@ -31,7 +31,7 @@ def _draw(stage: str, fraction: float) -> None:
 
 @contextmanager
 def reporter(choice: Progress | bool | None) -> Iterator[Progress | None]:
-    """None draws the bar where somebody is watching: in a terminal or a notebook."""
+    """Gives the progress callback. With None, a bar is drawn only in a terminal or a notebook."""
     if choice is None:
         choice = sys.stderr.isatty() or "ipykernel" in sys.modules
     if choice is not True:
@@ -78,7 +78,7 @@ class Job:
 
     @property
     def status(self) -> Status:
-        """As last seen; `wait` and `cancel` renew it."""
+        """The status as it was last seen. `wait` and `cancel` refresh it."""
         return self.record["status"]
 
     def _send(self, method: str, route: str, **parts: Any) -> httpx.Response:

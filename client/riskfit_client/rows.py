@@ -39,7 +39,7 @@ def _with_index(frame: Any) -> Any:
 
 
 def categorical_columns(source: Any) -> list[str]:
-    """Their values may be codes such as 1, 2 and 3, which must not be fitted as amounts."""
+    """Names a frame's categorical columns, whose codes such as 1 and 2 must not be fitted as amounts."""
     if not hasattr(source, "dtypes"):
         return []
     frame = _with_index(source) if hasattr(source, "reset_index") else source

@@ -63,7 +63,7 @@ def table_of(columns: Iterable[tuple[str, pl.Series]]) -> pl.DataFrame:
 
 
 def with_column(table: pl.DataFrame, name: str, values: pl.Series) -> pl.DataFrame:
-    """In the place of the column of that name, or else last."""
+    """Puts a column in the place of the one with its name, or else at the end."""
     return table_of(({each.name: each for each in table} | {name: values}).items())
 
 

@@ -16,7 +16,7 @@ _DURATIONS: dict[Period, str] = {"year": "1y", "quarter": "1q", "month": "1mo", 
 
 
 def period_starts(dates: pl.Series, period: Period) -> pl.Series:
-    """Weeks start on Monday."""
+    """Gives the first day of each date's period. Weeks start on Monday."""
     return dates.dt.truncate(_DURATIONS[period])
 
 

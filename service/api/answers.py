@@ -38,7 +38,7 @@ def named(*records: type[Record]) -> Any:
 
 
 def json_response(content: Any) -> Response:
-    """For what was checked when it was made, and may be too large to check again."""
+    """Sends JSON without validating it, which was done when it was made and is slow for a large answer."""
     return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
 
 

@@ -24,7 +24,7 @@ def _pass(key: str, expiry: str) -> str:
 
 
 def sign_in_link(url: str, key: str) -> str:
-    """A browser sends nothing after the # to any server."""
+    """Gives a link with a pass that expires, and never the key. Browsers send nothing after the #."""
     return f"{url}/#pass={_pass(key, str(int(time.time()) + LIFETIME_H * 3600))}"
 
 

@@ -31,7 +31,7 @@ class Creation:
     key: str | None
 
     def reserve_id(self, connection: Connection, prefix: str, content: Any) -> tuple[str, bool]:
-        """An ID, and whether it is new. If so, create the thing in this same transaction.
+        """Gives an ID and whether it is new. Create a new resource in this same transaction.
 
         `content` is JSON that says what was asked for: a repeat with other content is refused.
         """
@@ -72,7 +72,7 @@ Creator = Annotated[Creation, Depends(_creator)]
 
 
 def table_digest(table: PackedTable) -> list[str]:
-    """Stands for an upload, whose own bytes may differ between repeats, as a multipart boundary does."""
+    """Hashes the stored table, since an upload's own bytes may differ between repeats of a call."""
     return [hashlib.sha256(chunk["data"]).hexdigest() for chunk in table.chunks]
 
 

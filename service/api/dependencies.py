@@ -105,7 +105,7 @@ class FinishedJob:
 
     @property
     def id(self) -> str:
-        """Never the alias that it was asked for by."""
+        """The job's ID, even if the request named it by an alias."""
         return self.record.id
 
     @property
@@ -141,7 +141,7 @@ def _finished(caller: Identity, job: Job, link: str | None) -> FinishedJob:
 
 
 def _job_at_hand(caller: Identity) -> Job | None:
-    """The path's job, where the key check has just seen it ended and its record is in memory."""
+    """Gives the job that the path names without a query, if it has ended and its record is cached."""
     state = caller.path_job
     if state is None or not state.ended or caller.only_job not in (None, state.id):
         return None

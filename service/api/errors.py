@@ -37,7 +37,7 @@ class Problem(Record):
 
 
 class ProblemError(HTTPException):
-    """Any answer other than the 422 and 413 that `InputError` and `TooLargeError` give."""
+    """An error with a status of its own. For a 422 or a 413, raise `InputError` or `TooLargeError`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What every request passes through: its ID, the key check, the limits, the log and the metrics.
+"""Middleware that gives each request an ID, checks its key and limits, and logs and counts it.
 
 This is middleware because FastAPI reads and parses a body before it runs any dependency.
 """

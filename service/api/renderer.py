@@ -18,7 +18,7 @@ _PNG_SCALE = 2
 
 
 class Renderer:
-    """Starts its process when first needed. That ends with its input, so it never outlives the API."""
+    """Starts a child process when first needed. It ends when the API closes its input or dies."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

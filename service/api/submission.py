@@ -1,4 +1,4 @@
-"""From a table and a spec to a queued job.
+"""Submitting a job: its spec is checked against its table, and then it is queued.
 
 @router.post("/jobs/{job_id}/cross-validations", status_code=202)
 def cross_validate(creator: Creator, job: Annotated[FinishedJob, finished_job("loo")]) -> Job:
@@ -122,7 +122,7 @@ def check(
     options: JobOptions = NO_OPTIONS,
     pointer: str = "",
 ) -> Checked:
-    """All that `submit` checks, storing nothing."""
+    """Makes every check that `submit` makes, and stores nothing."""
     table = load_table(caller, data) if isinstance(data, str) else data
     kind, spec = _parse(model, pointer)
     sampler, parent = sampler or Sampler(), None

@@ -1,4 +1,4 @@
-"""An upload's way from the request to the store: spooled to disk, then read in a thread."""
+"""Uploads. The body is spooled to disk, and then read and stored in a thread."""
 
 import json
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""Pydantic's complaints, reworded with a JSON pointer into what the caller sent."""
+"""Validation errors, reworded in plain sentences with a JSON pointer into what the caller sent."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache

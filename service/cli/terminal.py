@@ -51,7 +51,7 @@ messages = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, s
 
 
 def printable(text: str) -> str:
-    """Control characters in a column name or a label must not steer the terminal."""
+    """Escapes control characters, so that a column's name or a label cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -71,7 +71,7 @@ def print_table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Se
 
 @contextmanager
 def step(doing: str) -> Iterator[None]:
-    """A spinner and a clock in a terminal; elsewhere a line at the start. Both end with the time taken."""
+    """Shows a spinner in a terminal, or else prints a line, and ends with the time taken."""
     began = time.monotonic()
     if not messages.is_terminal:
         say(f"{doing} ...")

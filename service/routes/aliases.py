@@ -1,4 +1,4 @@
-"""Lasting addresses for models."""
+"""Aliases, which are lasting names for jobs."""
 
 from typing import Annotated
 
@@ -51,6 +51,6 @@ def get_alias(caller: Caller, name: str) -> Alias:
 
 @router.delete("/{name}", status_code=204)
 def delete_alias(caller: Writer, name: str) -> None:
-    """Its job stays."""
+    """Deletes the alias, and leaves its job as it is."""
     with caller.database.write() as connection:
         aliases.delete_alias(connection, caller.project, name)

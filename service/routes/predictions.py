@@ -64,7 +64,7 @@ def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> R
 
 
 def _predict_batch(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
-    """Several callers' rows. A fault or a finding would name a row's number, so then none is answered."""
+    """Predicts several callers' rows. If there is an error or a finding, each row must be redone alone."""
     try:
         require_observed(job.as_parent(), table := table_for(job, rows), options)
         found = regression.predict(job.results, table, options, job.record.sampler.seed)
@@ -76,7 +76,7 @@ def _predict_batch(job: FinishedJob, options: PredictionOptions, rows: Rows) -> 
 
 
 async def _predict_in_batch(job: FinishedJob, body: PredictionRequest) -> Predictions | None:
-    """Thirty rows cost little more than one, and a row's figures are the same in any company."""
+    """Predicts a single row in a batch with other callers' rows, or gives None if it must go alone."""
     is_random = body.type == "outcome" or body.new_groups == "sample"
     if is_random or not body.rows or len(body.rows) > 1 or not (columns := batch_key(job, body.rows[0])):
         return None

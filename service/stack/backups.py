@@ -58,7 +58,7 @@ def _check_is_backup(file: Path) -> None:
 
 
 def _check_is_idle(database_url: str) -> None:
-    """A running service would go on answering from what it has cached of the old data."""
+    """Refuses while a service runs, since it would go on answering from its cache of the old data."""
     with connect(database_url) as connection:
         ours = (
             "select from pg_stat_activity"
@@ -84,7 +84,7 @@ def _tables_with_rows(database_url: str) -> list[str]:
 
 
 def restore(database_url: str, file: Path, replace: bool) -> None:
-    """All or nothing. A database that holds anything is refused, unless `replace`."""
+    """Restores in one transaction. A database that holds data is refused, unless `replace`."""
     _check_is_backup(file)
     _check_is_idle(database_url)
     if not replace and (filled := _tables_with_rows(database_url)):

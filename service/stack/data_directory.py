@@ -74,7 +74,7 @@ class DataDirectory:
         return self.path / "service.json"
 
     def key(self) -> str:
-        """Made on first use."""
+        """Gives the service's own key, which is made on first use."""
         if self.key_file.exists() and (kept := self.key_file.read_text().strip()):
             return kept
         made = f"rf_{secrets.token_urlsafe(32)}"
@@ -82,7 +82,7 @@ class DataDirectory:
             return made
 
     def running(self) -> Announcement | None:
-        """Believed only while its writer holds its lock: after a crash the port may be anybody's."""
+        """Gives the service that runs here. Its file counts only while locked, since a crash leaves it."""
         try:
             with self._announcement_file.open() as file:
                 return None if try_lock(file, fcntl.LOCK_SH) else Announcement(**json.load(file))

@@ -61,7 +61,7 @@ def migrate_or_explain(database_url: str) -> None:
 
 @contextmanager
 def database(settings: Settings, say: Callable[[str], None], create: bool = False) -> Iterator[str]:
-    """Gives its URL. Without `create`, a data directory that holds no database is taken for a slip."""
+    """Gives the database's URL. Without `create`, a data directory that has none is an error."""
     if settings.database_url:
         connect(settings.database_url).close()
         yield settings.database_url

@@ -185,7 +185,7 @@ class Postgres(Server):
             return []
 
     def _forget_dead_server(self) -> None:
-        """Postgres would take a zombie, or any process that now has the old ID, for a running server."""
+        """Removes a stale PID file, since Postgres would take any process of that ID for a server."""
         lines = self._pid_file_lines()
         if not lines or not self._works_here(lines[0]):
             (self.directory / "postmaster.pid").unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from service.store.schema import datasets, idempotency_keys, jobs
 
 
 def _lock_project(connection: Connection, project: str) -> None:
-    """Held until the commit, so that concurrent calls cannot each take the last place."""
+    """Locks the project until the commit, so that concurrent calls cannot each take the last place."""
     connection.execute(select(func.pg_advisory_xact_lock(1, func.hashtext(project))))
 
 

@@ -39,7 +39,7 @@ def pack_document(document: Any) -> bytes:
 
 
 def unpack_document(format: str, data: bytes) -> bytes:
-    """JSON text."""
+    """Gives the document as JSON text."""
     _expect(format, DOCUMENT_FORMAT)
     return zlib.decompress(data)
 

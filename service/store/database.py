@@ -18,18 +18,18 @@ class RefusedError(Exception):
 
 
 class NotFoundError(RefusedError):
-    """Also for what belongs to another project, which must look the same."""
+    """There is no such resource, or it belongs to another project. The two must look the same."""
 
     def __init__(self, noun: str, name: str) -> None:
         super().__init__("not_found", f"There is no {noun} '{name[:100]}' in this project.")
 
 
 class ConflictError(RefusedError):
-    """The state of something else stands in the way."""
+    """The present state of a resource does not allow the request."""
 
 
 class BusyError(RefusedError):
-    """A project is at a limit that time will lift."""
+    """A project is at a limit for now, and the same request may succeed later."""
 
 
 Columns = TypeVarTuple("Columns")
@@ -53,11 +53,11 @@ class Database:
     _unchecked: Engine
 
     def read(self) -> Connection:
-        """For statements that stand alone: it saves the round trips of a transaction."""
+        """Gives a connection in autocommit mode, which saves the round trips of a transaction."""
         return self._autocommit.connect()
 
     def first(self, query: Select[*Columns], parameters: Mapping[str, Any]) -> Row[*Columns] | None:
-        """A quick look-up in one round trip: where `read` pings first, this asks again if it must."""
+        """Fetches one row in one round trip. It does not ping first, and retries if the link was lost."""
 
         def ask() -> Row[*Columns] | None:
             with self._unchecked.connect() as connection:

@@ -20,7 +20,7 @@ _CHUNK_BYTES = 8 * 2**20
 
 @dataclass(frozen=True)
 class PackedTable:
-    """Encoded ahead, so that no transaction stays open meanwhile."""
+    """A table that is encoded for storing, which is done first so that no transaction has to wait."""
 
     rows: int
     columns: list[DatasetColumn]
@@ -92,7 +92,7 @@ def insert_dataset(
 
 
 def require_dataset(connection: Connection, project: str, dataset_id: str, hold: bool = False) -> None:
-    """With `hold` it cannot be deleted before the transaction ends."""
+    """Raises unless the project has the dataset. `hold` prevents its deletion until the commit."""
     query = select(datasets.c.id).where(datasets.c.project == project, datasets.c.id == dataset_id)
     if not connection.scalar(query.with_for_update(read=True, key_share=True) if hold else query):
         raise NotFoundError("dataset", dataset_id)
@@ -121,7 +121,7 @@ def _joined(chunks: Sequence[Row[Any]]) -> pl.DataFrame:
 
 
 def read_table(connection: Connection, dataset_id: str) -> pl.DataFrame:
-    """Checks no project: the ID must come from a record that has been checked."""
+    """Reads a table without checking its project, so the ID must come from a checked record."""
     if not (chunks := _chunks(connection, dataset_id)):
         raise NotFoundError("dataset", dataset_id)
     return _joined(chunks)

@@ -96,7 +96,7 @@ def delete_expired(connection: Connection) -> None:
 
 
 def delete_old(connection: Connection, age: timedelta) -> None:
-    """A batch of the jobs that ended more than `age` ago, and of the datasets that old which no job uses."""
+    """Deletes a batch of the jobs that ended over `age` ago, and of unused datasets of that age."""
     spared = or_(
         exists().where(aliases.c.job_id == jobs.c.id),
         exists().where(_children.c.parent_id == jobs.c.id, _STILL_NEEDS_PARENT),

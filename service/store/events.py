@@ -12,7 +12,7 @@ CHANGED, ENDED = "riskfit_job_changed", "riskfit_job_ended"
 
 
 def notify(connection: Connection, job_id: str, ended: bool) -> None:
-    """Postgres sends it at the commit."""
+    """Notifies those who wait on the job. Postgres sends the notice at the commit."""
     connection.execute(select(func.pg_notify(ENDED if ended else CHANGED, job_id)))
 
 
@@ -23,7 +23,7 @@ def change_job(
     event: Literal["status", "progress"] = "status",
     **values: Any,
 ) -> bool:
-    """The one way in which a job's state changes. False where `only_if` does not hold.
+    """Changes a job's state, as nothing else may. Gives False if `only_if` does not hold.
 
     The update locks the job's row, so its events are numbered in the order in which they commit.
     """
@@ -50,7 +50,7 @@ def change_job(
 
 
 def cancel_owned(connection: Connection, owner_id: str) -> None:
-    """Call it holding the owner's lock, under which alone jobs are added to it."""
+    """Cancels a job's unfinished children. Hold its row's lock, so that none is added meanwhile."""
     is_unfinished = jobs.c.status.in_(UNFINISHED)
     for job_id in connection.scalars(
         select(jobs.c.id).filter_by(owner_id=owner_id).where(is_unfinished)

@@ -36,7 +36,7 @@ _FIND = select(*STATE_COLUMNS).where(is_referred_to(bindparam("project")))
 
 @dataclass(frozen=True)
 class JobState:
-    """The little of a job that changes, and is cheap to read."""
+    """The few fields of a job that change. They are cheap to read."""
 
     id: str
     status: Status

@@ -34,7 +34,7 @@ def digest(secret: str) -> bytes:
 
 
 def create_key(connection: Connection, project: str, read_only: bool = False) -> str:
-    """Gives the key, which cannot be had again. A project comes to be with its first key."""
+    """Gives the new key, which cannot be shown again. A project's first key creates the project."""
     if not re.fullmatch(r"\w[\w .-]{0,99}", project):
         raise InputError(
             "invalid_project", "A project's name is 1 to 100 letters, digits, spaces, dots, '-' and '_'."
@@ -51,7 +51,7 @@ def list_keys(connection: Connection) -> list[Key]:
 
 
 def revoke_key(connection: Connection, id_or_key: str) -> bool:
-    """False where there is no such key."""
+    """Revokes a key, or gives False if there is no such key."""
     named = or_(keys.c.id == id_or_key, keys.c.hash == digest(id_or_key))
     revoking = update(keys).where(named).values(revoked_at=func.coalesce(keys.c.revoked_at, func.now()))
     return connection.execute(revoking).rowcount > 0
@@ -94,7 +94,7 @@ class Access(NamedTuple):
 
 
 def find_access(database: Database, key_hash: bytes, reference: str) -> Access | None:
-    """None unless the key is in force. It comes with the job of that ID or alias, if its project has one."""
+    """Looks up a key and the job that a request names in one statement. A bad key gives None."""
     if (row := database.first(_FIND, {"hash": key_hash, "reference": reference})) is None:
         return None
     project, read_only, *state = row

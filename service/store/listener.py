@@ -1,4 +1,4 @@
-"""Hearing that a job has changed, on one connection for all who wait."""
+"""Listening for changes to jobs, on one connection that all waiting requests share."""
 
 import asyncio
 import logging

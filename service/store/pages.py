@@ -39,7 +39,7 @@ def read_page(
     limit: int,
     after: str | None,
 ) -> tuple[list[Item], str | None]:
-    """A cursor holds a position and not a row, so it outlives the deletion of any."""
+    """Gives a page and the next one's cursor, which is a position and so outlives a deleted row."""
     created_at = key.table.c.created_at
     if after is not None:
         query = query.where(tuple_(created_at, key) < tuple_(*map(literal, _position(after))))

@@ -42,7 +42,7 @@ class Lease:
 
     @property
     def held(self) -> ColumnElement[bool]:
-        """The fence: false once the job is cancelled, deleted, ended, waiting or given to another worker."""
+        """The condition that is false once the job has ended, is waiting or has gone to another worker."""
         # Only a job that a worker has holds a lease.
         return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & jobs.c.lease_until.is_not(None)
 
@@ -92,7 +92,7 @@ def _lock(connection: Connection, lease: Lease) -> bool:
 def wait_for(
     connection: Connection, lease: Lease, children: Sequence[tuple[Mapping[str, Any], Failure | None]]
 ) -> None:
-    """Adds jobs from their columns, and gives up the lease. One that comes with a failure ends at once."""
+    """Adds child jobs and gives up the lease until they end. A child with a failure ends at once."""
     if not _lock(connection, lease):
         return
     for columns, failure in children:
@@ -123,7 +123,7 @@ def finish(
 
 
 def hand_back(connection: Connection, lease: Lease, lost: bool = False) -> bool:
-    """The job keeps its place in the queue."""
+    """Gives up the lease, and puts the job back in its old place in the queue."""
     losses = jobs.c.losses + int(lost)
     return change_job(
         connection,
@@ -145,7 +145,7 @@ def retry_or_fail(connection: Connection, lease: Lease, failure: Failure, max_at
 
 
 def expired_leases(connection: Connection, lease_s: float) -> list[Lease]:
-    """Locks them. None counts until Postgres has been up for a lease, since nobody could renew meanwhile."""
+    """Locks the expired leases. After Postgres starts, workers first get one lease's time to renew."""
     query = select(jobs.c.id, jobs.c.attempt).where(
         jobs.c.status == "running",
         jobs.c.lease_until < func.now(),

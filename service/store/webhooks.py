@@ -48,7 +48,7 @@ def is_allowed(url: HttpUrl, hosts: Sequence[str]) -> bool:
 
 
 def signature(secret: str, message_id: str, timestamp: str, body: bytes) -> str:
-    """By the Standard Webhooks scheme."""
+    """Signs a message by the Standard Webhooks scheme."""
     signed = f"{message_id}.{timestamp}.".encode() + body
     return "v1," + base64.b64encode(hmac.digest(_signing_key(secret), signed, "sha256")).decode()
 
@@ -66,7 +66,7 @@ def add_webhook(connection: Connection, job_id: str, url: str, secret: str) -> N
 
 
 def take_due(connection: Connection, hold_s: float) -> Delivery | None:
-    """It comes due again after `hold_s`, in case whoever took it dies."""
+    """Takes a webhook that is due. It comes due again after `hold_s`, in case its sender dies."""
     due = select(webhooks).where(webhooks.c.due_at <= func.now()).order_by(webhooks.c.due_at).limit(1)
     if (row := connection.execute(due.with_for_update(skip_locked=True)).first()) is None:
         return None

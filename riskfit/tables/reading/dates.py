@@ -67,7 +67,7 @@ def _in_order(order: DateOrder) -> pl.Expr:
 
 
 def _may_start_with_year(as_ymd: pl.Series, usual: pl.Series) -> bool:
-    """Most dates such as 25/03/20 can be read year first, but their days then scatter them over decades."""
+    """Whether dates such as 25/03/20 may be year first. Days read as years scatter over decades."""
     if as_ymd.count() < max(usual.count(), 1) or not usual.count():
         return as_ymd.count() > usual.count()
     ours, theirs = (dates.drop_nulls().to_physical().to_numpy() for dates in (as_ymd, usual))
@@ -110,7 +110,7 @@ def _check_order(cells: Cells, readings: dict[DateOrder, pl.Series], given: Date
 
 
 def _unswapped(cells: Cells, parts: pl.DataFrame, values: pl.Series, options: ReadOptions) -> pl.Series:
-    """A spreadsheet that expects the other order converts the dates up to the 12th, and leaves the rest."""
+    """Finds the dates up to the 12th whose day and month a spreadsheet swapped, and restores them."""
     converted = parts["first"].str.contains("^[0-9]{4}$").fill_null(False) & values.is_not_null()
     left = parts.select(_IS_NUMERIC).to_series().fill_null(False) & values.is_not_null()
     days = values.dt.day()

@@ -49,7 +49,7 @@ def _separator(text: str) -> str:
 
 
 def _cells_per_line(data: bytes, separator: str) -> Ints | None:
-    """Gives None if a quotation mark stands inside a cell, since polars would drop it or join rows."""
+    """Counts each line's cells. A quotation mark inside a cell, which polars misreads, gives None."""
     codes, is_inside, seen, at_line_ends = np.frombuffer(data, np.uint8), False, 0, []
     may_adjoin = np.isin(np.arange(256), list(f'"\n{separator}'.encode()))
     for start in range(0, len(codes), MB):
@@ -129,7 +129,7 @@ def _split_by_python(text: str, separator: str, limits: Limits) -> tuple[pl.Data
 
 
 def _swallowed_rows(cells: pl.DataFrame, separator: str) -> list[str]:
-    """Two ditto marks in a column are a well-formed quoted cell, which holds the rows between them."""
+    """Notes the rows that are lost between two ditto marks, which make a well-formed quoted cell."""
     for at, column in enumerate(cells if cells.width > 1 else ()):
         if not (broken := column.str.contains("\n", literal=True)).any():
             continue

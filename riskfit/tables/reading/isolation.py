@@ -47,7 +47,7 @@ def run_child(module: str, data: bytes, request: Message) -> tuple[Message, byte
 
 
 def serve(convert: Callable[[Message], Message]) -> None:
-    """The child's side. An InputError is raised again in the parent."""
+    """Runs in the child process. An InputError is raised again in the parent."""
     request = json.loads(sys.argv[1])
     for limit, most in (
         (resource.RLIMIT_DATA, request["memory"]),

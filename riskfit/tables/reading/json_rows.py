@@ -76,7 +76,7 @@ def _raw_table(rows: Sequence[Any], options: ReadOptions, limits: Limits) -> Raw
 def table_from_rows(
     rows: Sequence[Mapping[str, Any]], types: Mapping[str, ValueType] | None = None
 ) -> Reading:
-    """Every row is kept, in order. `types` may name columns that the rows lack."""
+    """Types JSON rows, and keeps them all in order. `types` may name columns that the rows lack."""
     raw_table = _raw_table(rows, ReadOptions(), DEFAULT_LIMITS)
     if not raw_table.columns:
         return Reading(pl.DataFrame(height=len(rows)), [])

@@ -25,7 +25,7 @@ _MONTHS_IN = {"m": 1, "q": 3, "h": 6}
 
 
 def _as_time(values: pl.Series, display_format: str) -> pl.Series:
-    """Both programs store a time as a number, and only its display format says of what."""
+    """Converts a number to a date or a time by its display format, which alone gives its unit."""
     number = pl.lit(values)
     stata = _STATA_TIME.match(display_format)
     unit = stata and (stata[1] or "d").lower()

@@ -290,7 +290,7 @@ def _read_with_mark(
 
 
 def _as_hours(cells: Cells, present: pl.Series) -> Cells | None:
-    """A spreadsheet saves durations as 37:30:00. They differ from times of day by running past 24 hours."""
+    """Reads durations such as 37:30:00 as hours. Unlike times of day, they run past 24 hours."""
     parts = cells.texts.str.extract_groups(_DURATION).struct.unnest().cast(pl.Float64)
     hours, minutes, seconds = parts
     # Without seconds, 70:30 may be a ratio, or minutes.
@@ -325,7 +325,7 @@ def without_unit(cells: Cells) -> tuple[Cells | None, list[str]]:
 
 
 def written_numbers(cells: Cells, context: Context, declared: bool) -> TypedColumn | AmbiguousColumn | None:
-    """None where the column does not hold numbers. `declared` says that the caller asked for them."""
+    """Reads numbers as people write them, or gives None. `declared` means the caller asked for numbers."""
     if not declared and not cells.suggests(r"^(?:R\$|US\$)?\P{L}*(?:[eE][+-]?[0-9]+)?$"):
         return None
     if not declared and cells.matching(_LEADING_ZERO + "[0-9.]*$").any():

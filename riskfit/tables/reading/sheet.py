@@ -55,7 +55,7 @@ def _chosen(workbook: CalamineWorkbook, wanted: str | None) -> tuple[str, list[s
 
 
 def _write(sheet: CalamineSheet, merges: bool, target: str) -> list[str]:
-    """A cell merged down several rows holds for each of them."""
+    """Writes the sheet as CSV. A cell that is merged down several rows is repeated in each."""
     _, left = sheet.start or (0, 0)
     merged = {
         start: end[0] for start, end in (sheet.merged_cell_ranges if merges else []) if end[0] > start[0]

@@ -61,7 +61,7 @@ class Sum:
 
 
 def as_figures(columns: list[Floats], labelled: Bools) -> Figures:
-    """A column that is a multiple of another is no further evidence, unless it holds their shares."""
+    """Picks the columns that may add up. A multiple of another is left out, unless it holds shares."""
     kept, rounded, seen = [], [], set()
     for column in columns:
         values = np.nan_to_num(column)
@@ -128,7 +128,7 @@ def _sums_of_rows_above(figures: Figures) -> list[Sum]:
 
 
 def _short_sums(figures: Figures, found: list[Sum]) -> list[Sum]:
-    """Between subtotals, those of just one or two rows, which would prove nothing by themselves."""
+    """Finds the subtotals of one or two rows, which count only if they stand among longer ones."""
     short, fewest = [], min(each.columns for each in found)
     has_labels = all(figures.labelled[each.row] for each in found)
     gaps = zip(
@@ -168,7 +168,7 @@ def _subtotals_below(figures: Figures) -> list[Sum]:
 
 
 def _subtotals(figures: Figures) -> Ints:
-    """Subtotals all stand below their rows, or all above."""
+    """Finds the subtotals, which all stand below their rows or all above them."""
     below = [each.row for each in _subtotals_below(figures)]
     above = [len(figures) - 1 - each.row for each in _subtotals_below(figures.take(slice(None, None, -1)))]
     return np.sort(np.array(max(below, above, key=len), dtype=np.int64))

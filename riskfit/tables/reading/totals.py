@@ -94,7 +94,7 @@ def _is_totals(body: Grid, options: ReadOptions) -> tuple[bool, bool]:
 
 
 def _without_closing_rows(body: Grid, options: ReadOptions, forced: bool) -> tuple[Grid, bool]:
-    """Also says whether the totals added up. With `forced`, the last row goes whatever it holds."""
+    """Removes closing totals, and says whether they added up. `forced` removes any last row."""
     rows, adds_up = len(body), False
     while len(body) > max(1, rows - 4) and not adds_up:
         found, adds_up = _is_totals(body, options)
