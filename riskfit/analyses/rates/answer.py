@@ -41,7 +41,7 @@ def _change(before: Rate, after: Rate) -> Change:
 
 
 def _runs(rows: pl.DataFrame, keys: list[str]) -> Ints:
-    """Each sorted row's group, from 0."""
+    """Numbers the groups of sorted rows from 0, and gives each row's number."""
     if not keys:
         return np.zeros(rows.height, np.int64)
     return rows.select(pl.struct(keys).rle_id()).to_series().to_numpy().astype(np.int64)
@@ -49,7 +49,7 @@ def _runs(rows: pl.DataFrame, keys: list[str]) -> Ints:
 
 @dataclass(frozen=True)
 class Totals:
-    """One of each for each group, in the order of the keys."""
+    """The totals of each group, in the order of the keys."""
 
     keys: pl.DataFrame
     rows: Ints
@@ -79,7 +79,7 @@ def _totals(given: Inputs, counts_rows: bool) -> Totals:
 
 @dataclass(frozen=True)
 class Course:
-    """What time adds. Without a time it is empty, and the dispersion is that of chance alone."""
+    """The parts of an answer that need a time. Without one, the dispersion is that of chance alone."""
 
     about_trend: Dispersion
     bands: dict[int, Band] = field(default_factory=dict)  # by group

@@ -1,4 +1,4 @@
-"""The rows that a question about rates rests on, checked."""
+"""Checking and collecting the rows that a question about rates uses."""
 
 from dataclasses import dataclass
 

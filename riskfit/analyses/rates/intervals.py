@@ -39,7 +39,7 @@ class Dispersion:
 
 
 def dispersion(counts: Counts) -> Dispersion | None:
-    """None where too few groups have several rows to tell."""
+    """Estimates the dispersion, or gives None if too few groups have several rows."""
     y, n, group, total = counts.events, counts.denominators, counts.groups, counts.total
     events, size = total(y), total(n)
     if counts.binomial and n.max() == 1:

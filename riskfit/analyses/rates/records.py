@@ -39,7 +39,7 @@ class Band(Record):
 
 
 class Change(Record):
-    """On the period before. The interval is the ratio's; a figure is null where it would divide by zero."""
+    """The change on the period before, with the ratio's interval. A division by zero gives null."""
 
     difference: float
     percent: float | None

@@ -68,7 +68,7 @@ def _excess(pearson: Floats, reach: Floats, degrees: float) -> float:
 
 
 def trend(times: Floats, events: Floats, size: Floats, binomial: bool, level: float) -> Trend | None:
-    """None with too few periods, or with no finite trend, as when all events fall in the last period."""
+    """Fits the trend, or gives None if there are too few periods or no finite trend fits."""
     informative = (events > 0) & (events < size) if binomial else events > 0
     mixed = binomial and np.count_nonzero(np.diff(events > 0)) > 2
     if len(times) < FEWEST_PERIODS or (informative.sum() < 2 and not mixed):
