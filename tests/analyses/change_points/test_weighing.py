@@ -9,11 +9,11 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
-from benchmarks.change_points import Scenario
 from riskfit.analyses.change_points.model import build_model
 from riskfit.analyses.change_points.paths import draw_paths
 from riskfit.analyses.change_points.spec import ChangePointSpec
 from riskfit.analyses.change_points.weighing import weigh
+from tests.analyses.change_points.scenarios import Scenario
 
 SERIES = {
     "small": ([3, 0, 5, 2, 14, 9, 17, 6], [40, 25, 50, 30, 45, 35, 60, 55]),
