@@ -1,23 +1,28 @@
-"""A job's progress as server-sent events."""
+"""A job's progress as server-sent events, and the tokens for browsers that cannot send a header."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
+from riskfit.records import Record, Request
 from service.api.auth import Identity
+from service.api.creation import Creator
 from service.api.dependencies import Caller, JobReference, find_job
-from service.api.openapi import JOB_ID, Responses
+from service.api.openapi import JOB_ID, Responses, example
 from service.store.database import NotFoundError, is_outage
 from service.store.events import read_events
-from service.store.records import UNFINISHED, Event
+from service.store.keys import digest, issue_token
+from service.store.records import UNFINISHED, Event, Time
 
-router = APIRouter(tags=["jobs"])
+router = APIRouter()
 
 _KEEP_ALIVE_S = 15
 _MEDIA_TYPE = "text/event-stream"
@@ -82,6 +87,7 @@ async def _count_stream(caller: Caller) -> AsyncIterator[None]:
 
 @router.get(
     "/jobs/{job_id}/events",
+    tags=["jobs"],
     response_class=StreamingResponse,
     responses=_RESPONSES,
     dependencies=[Depends(_count_stream)],
@@ -97,3 +103,34 @@ def stream_events(
         return Response(status_code=204)  # What stops an EventSource from reconnecting.
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     return StreamingResponse(_stream(caller, state.id, last), headers=headers, media_type=_MEDIA_TYPE)
+
+
+class TokenRequest(Request):
+    job: str = Field(examples=[JOB_ID])
+    expires_in: int = Field(900, ge=1, le=86_400, description="Seconds.")
+
+
+class Token(Record):
+    token: str = Field(description="Add it to a URL under the job as `?token=`.")
+    job: str
+    expires_at: Time
+
+
+@router.post(
+    "/tokens",
+    tags=["tokens"],
+    status_code=201,
+    responses=example({"token": "rft_3c9e…", "job": JOB_ID, "expires_at": "2026-03-02T09:45:00Z"}, 201),
+)
+def create_token(creator: Creator, body: TokenRequest) -> Token:
+    """A short-lived token that reads one job. It ends early if the key that made it is revoked."""
+    caller = creator.caller
+    job_id = find_job(caller, body.job).id
+    with caller.database.write() as connection:
+        token_id, _ = creator.reserve_id(
+            connection, "tok", [job_id, body.expires_in, digest(caller.secret).hex()]
+        )
+        token, expires_at = issue_token(
+            connection, token_id, caller.secret, job_id, timedelta(seconds=body.expires_in)
+        )
+    return Token(token=token, job=job_id, expires_at=expires_at)
