@@ -8,19 +8,20 @@ import time
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.questions import MOST_CELLS_AT_ONCE
+from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
+from riskfit.analyses.regression.groups.question import GROUPS
 from riskfit.draws import Draws
 from riskfit.jobs import Parent, Result, Sampler
-from riskfit.kinds import curves, effects, groups
 from riskfit.model.build import build_design
 from riskfit.model.spec import RegressionSpec
-from riskfit.posterior.questions import MOST_CELLS_AT_ONCE
 
 PATIENTS, HOSPITALS = 20_000, 450
 FORMULA = "died ~ age + sex + state + treated + (1 | hospital)"
 QUESTIONS = [
-    (effects.KIND, {"variable": "treated", "from": 0, "to": 1}),
-    (groups.KIND, {"group": "hospital"}),
-    (curves.KIND, {"variable": "age", "by": ["state"]}),
+    (EFFECTS, {"variable": "treated", "from": 0, "to": 1}),
+    (GROUPS, {"group": "hospital"}),
+    (CURVES, {"variable": "age", "by": ["state"]}),
 ]
 
 

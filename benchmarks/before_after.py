@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.before_after.impact import read_impact
+from riskfit.analyses.before_after.job import BEFORE_AFTER
 from riskfit.analyses.before_after.spec import BeforeAfterSpec
 from riskfit.engine.cores import core_count
 from riskfit.jobs import Sampler, Task
-from riskfit.kinds.before_after import KIND
 
 SITES, TREATED, BEFORE, AFTER = 100, 20, 3, 3
 SPEC = BeforeAfterSpec(formula="crashes ~ offset(log(traffic))", site="site", time="year", treated="treated")
@@ -64,7 +64,7 @@ def holds(estimate, truth):
 
 def trial(scenario, seed):
     table, without = simulate(np.random.default_rng(seed), *scenario)
-    found, cmf = read_impact(KIND.run(Task(table, SPEC, Sampler(seed=seed, chains=2)))), scenario[-1]
+    found, cmf = read_impact(BEFORE_AFTER.run(Task(table, SPEC, Sampler(seed=seed, chains=2)))), scenario[-1]
     by_period = table["crashes"].to_numpy().reshape(SITES, -1)[[site.site for site in found.sites]]
     return {
         "cmf": holds(found.cmf, cmf),

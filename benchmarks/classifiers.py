@@ -14,8 +14,8 @@ import polars as pl
 from sklearn.ensemble import RandomForestClassifier
 from threadpoolctl import threadpool_limits
 
+from riskfit.analyses import all_kinds
 from riskfit.jobs import Result, Sampler, Task
-from riskfit.kinds import all_kinds
 from riskfit.tables.reading.formats import read_table
 
 TARGETS = ("fatal", "severity")

@@ -1,4 +1,4 @@
-"""What a job kind is: all that the queue and the store know about any of them."""
+"""What a job is given and what it gives back, whatever its kind."""
 
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -58,6 +58,14 @@ class Result:
     timings: Mapping[str, float] = field(default_factory=dict)
     # With a failure the job ends `failed`, and what is here is kept to show why.
     failure: Failure | None = None
+
+    def __or__(self, other: "Result") -> "Result":
+        return Result(
+            {**self.documents, **other.documents},
+            {**self.frames, **other.frames},
+            {**self.timings, **other.timings},
+            self.failure or other.failure,
+        )
 
     def document(self, name: str) -> Any:
         return self.documents[name]
@@ -132,19 +140,3 @@ class Resolved(Generic[Spec]):
     parameters: Sequence[str] = ()
     inputs: Sequence[Input] = ()
     findings: Sequence[Finding] = ()
-
-
-@dataclass(frozen=True)
-class Kind(Generic[Spec]):
-    name: str
-    # Has a field `kind: Literal[name]`. A field `parent` holds the ID of the job to give as `Task.parent`.
-    spec: type[Spec]
-    # Runs in the API before anything is queued, and raises InputError.
-    resolve: Callable[[Task[Spec]], Resolved[Spec]]
-    # Runs in a worker, on the resolved spec.
-    run: Callable[[Task[Spec]], Result]
-    # The routes under the job that a succeeded one answers, such as "summary".
-    links: tuple[str, ...]
-    # Takes the results, the new rows, a `PredictionOptions` and the job's seed; gives a `prediction` record.
-    predict: Callable[[Stored, pl.DataFrame, Any, int], Record] | None = None
-    prediction: type[Record] | None = None

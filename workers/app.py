@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import signals
 
-from riskfit.kinds import all_kinds
+from riskfit.analyses import all_kinds
 from service.logs import configure_logs
 from service.settings import MB, Settings
 from service.store.broker import WAKE_TASK, celery_app, wake_worker

@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 from sqlalchemy import Connection
 
+from riskfit.analyses import all_kinds
 from riskfit.engine.chains import ChainLostError
 from riskfit.errors import InputError
 from riskfit.jobs import Failure, NeedsChildren, Result
-from riskfit.kinds import all_kinds
 from riskfit.toolchain import versions
 from service.logs import log_context
 from service.settings import Settings

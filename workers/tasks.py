@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
 from riskfit.jobs import Child, Failure, Parent, Progress, Resolved, Task
-from riskfit.kinds import all_kinds
 from riskfit.records import Request
 from service.settings import MB
 from service.store import datasets, jobs

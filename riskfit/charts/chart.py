@@ -1,4 +1,7 @@
-"""What every chart is built from."""
+"""The parts from which every Vega-Lite chart is built.
+
+Users' text goes only into data values and titles, and never into a field's name or an expression.
+"""
 
 import re
 import textwrap
@@ -21,6 +24,7 @@ BLUE, ORANGE, GREEN, PURPLE = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 VERMILLION, SKY, YELLOW, BLACK = "#D55E00", "#56B4E9", "#F0E442", "#000000"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, VERMILLION, SKY, BLACK, YELLOW)
 GREY = "#767676"
+USUAL_PANELS, MOST_PANELS = 12, 24
 
 _CONFIG = {
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",

@@ -1,7 +1,11 @@
-"""Numbers in words, with as many digits as they can bear."""
+"""Numbers and values as text, with no more digits than their uncertainty supports."""
 
+from collections.abc import Mapping
 from math import floor, log10
 
+from riskfit.charts import chart as c
+from riskfit.charts.chart import short
+from riskfit.model.levels import MISSING
 from riskfit.posterior.estimates import Estimate
 
 UNKNOWN = "–"
@@ -58,3 +62,30 @@ def ends(estimate: Estimate, percent: bool = False, unit: str = "%") -> tuple[st
 def spread(estimate: Estimate | None, percent: bool = False, unit: str = "%") -> str:
     """Such as "0.67 (0.57 to 0.78)"."""
     return UNKNOWN if estimate is None else "{} ({} to {})".format(*ends(estimate, percent, unit))
+
+
+def value_name(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.7g}" if isinstance(value, float) else short(str(value), 24)
+
+
+def band_name(value: object) -> str:
+    return MISSING if value is None else value_name(value)
+
+
+def subgroup_name(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{short(name, 24)}: {band_name(value)}" for name, value in values.items())
+
+
+def contrast_name(variable: str, start: object, end: object) -> str:
+    return f"{short(variable, 30)}: {value_name(start)} → {value_name(end)}"
+
+
+def rate_name(events: str | None, trials: str | None, exposure: str | None, scale: float = 1) -> str:
+    events, size = c.short(events or "rows", 28), c.short(trials or exposure or "", 28)
+    if not size:
+        return events if scale == 1 else f"{events} × {scale:,g}"
+    if scale != 1:
+        return f"{events} per {scale:,.15g} {size}"
+    return f"{events} as a share of {size}" if trials else f"{events} per unit of {size}"

@@ -1,13 +1,27 @@
-"""What a report is made of. All its text is plain, and is escaped when the page is written."""
+"""The parts of a report, and its HTML page. All text is plain until the page escapes it."""
 
-from collections.abc import Iterable, Sequence
+import base64
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from riskfit.charts.chart import Chart
-from riskfit.findings import Finding
+from riskfit.charts.plot import PRIORS_ALONE
+from riskfit.findings import Finding, gravest_first
+from riskfit.jobs import Parent
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 MOST_TABLE_ROWS = 60
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+INTERVALS = (
+    "Figures are medians. Each range in brackets is a 95% interval, and holds only as far as the model does."
+)
 
 
 @dataclass(frozen=True)
@@ -36,3 +50,58 @@ class Report:
     evidence: Sequence[Section]
     findings: Sequence[Finding]
     limits: Sequence[str] = ()  # of the method, whatever the data
+
+
+def intervals_note(level: float) -> str:
+    return INTERVALS.replace("95%", f"{level * 100:g}%")
+
+
+def weak_level_warning(level: float) -> list[str]:
+    warning = (
+        f"This goes by {level * 100:g}% intervals, as asked. Where there is no real difference, such an "
+        f"interval still shows one about {1 - level:.0%} of the time."
+    )
+    return [warning] if level < 0.95 else []
+
+
+def priors_alone(findings: Sequence[Finding]) -> list[str]:
+    return [PRIORS_ALONE for each in findings if each.code == "prior_only"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    job: Parent
+    name: str | None
+    finished_at: datetime
+    versions: Mapping[str, str]
+    dataset: str
+    dataset_name: str | None
+    rows: int
+    reading_notes: Sequence[str]
+
+
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    loader = PackageLoader("riskfit.charts", "")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return environment.get_template("page.html")
+
+
+def page(report: Report, origin: Origin, to_svg: Callable[[Chart], bytes]) -> str:
+    request = {
+        "dataset": origin.dataset,
+        "model": origin.job.model,
+        "sampler": origin.job.sampler.model_dump(),
+    }
+    findings = {(finding.code, finding.detail): finding for finding in report.findings}
+    return _template().render(
+        report=report,
+        origin=origin,
+        findings=gravest_first(findings.values()),
+        request=json.dumps(request, indent=2, ensure_ascii=False),
+        # As an image, an SVG can neither clash with another's IDs nor reach the page.
+        image=lambda chart: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(chart)).decode()}",
+        policy=POLICY,
+    )

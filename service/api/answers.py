@@ -15,7 +15,7 @@ from fastapi import Response
 from pydantic import Field, create_model
 from pydantic_core import to_json
 
-from riskfit.posterior.questions import MOST_CELLS_AT_ONCE, Question, Spec
+from riskfit.analyses.questions import MOST_CELLS_AT_ONCE, Question, Spec
 from riskfit.records import Record
 from riskfit.tables.keys import check_codes
 from service.api.creation import Creation

@@ -12,8 +12,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
+from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
-from riskfit.kinds import all_kinds
 from service import routes
 from service.api import monitoring
 from service.api.backend import Backend, open_backend

@@ -14,8 +14,8 @@ import polars as pl
 from fastapi import Depends, Path, Query, Request
 from starlette.concurrency import run_in_threadpool
 
-from riskfit.jobs import Kind, Parent
-from riskfit.kinds import all_kinds
+from riskfit.analyses import Kind, all_kinds
+from riskfit.jobs import Parent
 from riskfit.tables.keys import MergedSpellings
 from service.api.auth import Identity
 from service.api.errors import ProblemError

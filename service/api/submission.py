@@ -14,9 +14,9 @@ import polars as pl
 from pydantic import Field, JsonValue, ValidationError, field_validator
 from sqlalchemy import Connection
 
+from riskfit.analyses import Kind, all_kinds
 from riskfit.errors import InputError, suggestion
-from riskfit.jobs import Kind, Resolved, Sampler, Task
-from riskfit.kinds import all_kinds
+from riskfit.jobs import Resolved, Sampler, Task
 from riskfit.records import Request
 from riskfit.tables.keys import check_codes
 from service.api.auth import Identity

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from riskfit.analyses.regression.checks.question import CHECKS
 from riskfit.analyses.regression.checks.records import Checks
-from riskfit.kinds.checks import KIND
 from service.api.answers import DEFERRED, ask, named
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
@@ -46,4 +46,4 @@ def get_checks(
     ] = None,
 ) -> Response:
     """The data beside datasets simulated from the fit or, under `prior_only`, from the priors."""
-    return ask(creation, job, KIND, {"by": by}, smaller=None)
+    return ask(creation, job, CHECKS, {"by": by}, smaller=None)

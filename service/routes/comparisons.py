@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from riskfit.charts.loo import comparison_chart
 from riskfit.errors import InputError
-from riskfit.plots.scores import comparison
 from riskfit.posterior.comparison import Comparison, compare
 from service.api.auth import Identity
 from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
@@ -44,5 +44,5 @@ def plot_comparison(caller: Caller, jobs: Jobs, format: ChartFormat = "vega-lite
     """Each model's score less the highest. Models go by their jobs' names, or else their formulas."""
     finished = _finished(caller, jobs)
     found = compare({job.id: job.results for job in finished})
-    chart = comparison(found, {job.id: _label(job.record) for job in finished})
+    chart = comparison_chart(found, {job.id: _label(job.record) for job in finished})
     return chart_response(chart_bytes(caller.backend, chart, format), format)

@@ -6,9 +6,8 @@ from fastapi import APIRouter, Body, Response
 
 from riskfit.analyses.regression.effects.curves import CurveOptions, Curves
 from riskfit.analyses.regression.effects.effects import CAUTION, EffectOptions, Effects
+from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
 from riskfit.analyses.regression.hypotheses import Hypotheses, HypothesisOptions, hypotheses
-from riskfit.kinds.curves import KIND as CURVES
-from riskfit.kinds.effects import KIND as EFFECTS
 from service.api.answers import DEFERRED, answer, ask, named
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
 from riskfit.analyses.rates.answer import rates
+from riskfit.analyses.rates.plot import rates_chart
 from riskfit.analyses.rates.records import Rates, RatesQuestion
-from riskfit.plots import series
 from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
@@ -85,5 +85,5 @@ def plot_rates(
     caller: Caller, dataset_id: str, body: RatesQuestion, format: ChartFormat = "vega-lite"
 ) -> Response:
     """The same rates as a plot: over time with their trend, or else ranked."""
-    chart = series.rates(get_rates(caller, dataset_id, body), body)
+    chart = rates_chart(get_rates(caller, dataset_id, body), body)
     return chart_response(chart_bytes(caller.backend, chart, format), format)

@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
-from riskfit.charts.options import PlotOptions
-from riskfit.plots.catalogue import plots_of
+from riskfit.charts.plot import PlotOptions
 from riskfit.records import Record
 from service.api.answers import answer, named
 from service.api.charts import CHART, Format, VegaLite, chart_bytes, chart_response
@@ -49,7 +48,7 @@ def list_plots(job: Annotated[FinishedJob, finished_job("plots")]) -> Response:
         ListedPlot(
             name=name, about=plot.about, path=f"/v1/jobs/{job.id}/plots/{name}", options=list(plot.options)
         )
-        for name, plot in plots_of(job.as_parent()).items()
+        for name, plot in job.kind.plots_of(job.as_parent()).items()
     ]
     return answer(job, Plots(data=data))
 
@@ -61,7 +60,10 @@ def get_plot(
     query: Annotated[PlotQuery, Query()],
 ) -> Response:
     """One plot, as Vega-Lite, SVG or PNG."""
-    plots, options = plots_of(job.as_parent()), PlotOptions(**query.model_dump(exclude={"format", "token"}))
+    plots, options = (
+        job.kind.plots_of(job.as_parent()),
+        PlotOptions(**query.model_dump(exclude={"format", "token"})),
+    )
     if name not in plots:
         detail = f"Job {job.id} has no plot '{name[:80]}'. It has: {', '.join(plots)}."
         raise ProblemError(404, "no_such_plot", detail)

@@ -3,24 +3,20 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import or_
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from fastapi import APIRouter, Response
-from polars import DataFrame
 from pydantic import Field, create_model, model_validator
 from starlette.concurrency import run_in_threadpool
 
-from riskfit.analyses.regression.effects.unobserved import is_collinear, require_observed
-from riskfit.analyses.regression.predictions import predict as regression
+from riskfit.analyses import all_kinds
+from riskfit.analyses.questions import PREDICTION, Question
 from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
 from riskfit.errors import InputError
-from riskfit.kinds import all_kinds
-from riskfit.kinds.prediction import KIND as PREDICTION
-from riskfit.posterior.questions import Question
 from riskfit.posterior.stored import fit_findings
 from service.api.answers import DEFERRED, answer, ask, json_response, named
 from service.api.creation import Creation, PossibleCreator
-from service.api.dependencies import FinishedJob, finished_job, load_table
+from service.api.dependencies import FinishedJob, finished_job
 from service.api.new_rows import Rows, are_few, batch_key, table_for
 from service.api.openapi import JOB_ID, example
 
@@ -50,24 +46,21 @@ class PredictionRequest(PredictionOptions):
 
 
 def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
-    return are_few(body.rows) and job.record.kind == "regression" and not body.aggregate
+    predictor = job.kind.predictor
+    return predictor is not None and predictor.is_batchable and are_few(body.rows) and not body.aggregate
 
 
 def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> Response:
     data = body.dataset if body.rows is None else table_for(job, body.rows)
-    if job.record.kind == "regression" and is_collinear(job.results):
-        require_observed(
-            job.as_parent(), data if isinstance(data, DataFrame) else load_table(job.caller, str(data)), body
-        )
     options = body.model_dump(exclude={"rows", "dataset"}, exclude_unset=True)
     return ask(creation, job, PREDICTION, options, data)
 
 
 def _predict_batch(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
     """Predicts several callers' rows. If there is an error or a finding, each row must be redone alone."""
+    assert job.kind.predictor is not None
     try:
-        require_observed(job.as_parent(), table := table_for(job, rows), options)
-        found = regression.predict(job.results, table, options, job.record.sampler.seed)
+        found = cast(Predictions, job.kind.predictor.answer(job.as_parent(), table_for(job, rows), options))
     except InputError:
         return [None] * len(rows)
     if len(rows) > 1 and found.findings != fit_findings(job.results):

@@ -5,9 +5,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
 from riskfit.jobs import Sampler
-from riskfit.kinds import all_kinds
 from service.api.creation import Creator
 from service.api.dependencies import JobReference, find_job, read_job
 from service.api.openapi import JOB_ID, example, sample_job

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
-from riskfit.charts.page import POLICY, Origin, page
+from riskfit.charts.report import POLICY, Origin, page
 from riskfit.jobs import Parent
-from riskfit.reports.catalogue import report_of
+from service.api.auth import Identity
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import example
 from service.store import datasets, jobs
@@ -17,11 +17,8 @@ from service.store.results import StoredResults
 router = APIRouter(tags=["plots and reports"])
 
 
-def _recommended(study: FinishedJob) -> Parent | None:
-    """A study's report describes the model that it recommends, while that job exists."""
-    if study.record.kind != "study":
-        return None
-    caller, job_id = study.caller, study.results.document("study")["recommended"]
+def _cited(caller: Identity, job_id: str) -> Parent | None:
+    """Returns a job that a report describes, unless it has been deleted."""
     try:
         with caller.database.read() as connection:
             record = jobs.get_job(connection, caller.project, job_id)
@@ -56,12 +53,14 @@ def _origin(job: FinishedJob) -> Origin:
 )
 def get_report(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
     """One HTML page that needs no other file: the answer, the evidence, the caveats and how to repeat it."""
-    recommended, renderer = _recommended(job), job.caller.backend.renderer
+    parent, renderer = job.as_parent(), job.caller.backend.renderer
+    cited = [found for job_id in job.kind.cited_jobs(parent) if (found := _cited(job.caller, job_id))]
 
     def write() -> tuple[bytes, int]:
-        report = report_of(job.as_parent(), recommended)
+        assert job.kind.report is not None
+        report = job.kind.report(parent, *cited)
         body = page(report, _origin(job), lambda chart: renderer.render(chart, "svg")).encode()
         return body, len(body)
 
-    body = job.results.remember(f"report with {recommended and recommended.id}", write)
+    body = job.results.remember(f"report with {[each.id for each in cited]}", write)
     return HTMLResponse(body, headers={"Content-Security-Policy": POLICY})

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Body, Response
 from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
 from riskfit.analyses.risk_matrix.hazards import RiskMatrixQuestion
 from riskfit.analyses.risk_matrix.placement import RiskMatrix, place_hazards
+from riskfit.analyses.risk_matrix.plot import matrix_chart
 from riskfit.analyses.risk_matrix.probability import FittedJob
 from riskfit.errors import InputError
-from riskfit.plots.risk_matrix import risk_matrix
 from riskfit.records import Record
 from service.api.auth import Identity
 from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
@@ -44,15 +44,15 @@ _ANSWER = {"data": [_PLACEMENT], "thresholds": [1e-9, 1e-7, 1e-5, 1e-3], "matrix
 
 def _fitted_job(caller: Identity, reference: str) -> FittedJob:
     job = load_finished(caller, reference)
-    predict = job.kind.predict
-    if predict is None:
+    predictor = job.kind.predictor
+    if predictor is None:
         detail = f"Job {job.id} is a {job.kind.name} job, which makes no predictions. Name a fitted model."
         raise InputError("no_predictions", detail, "/job")
 
     def predict_row(row: dict[str, Any], options: PredictionOptions) -> Record:
-        return predict(job.results, table_for(job, [row]), options, job.record.sampler.seed)
+        return predictor.predict(job.results, table_for(job, [row]), options, job.record.sampler.seed)
 
-    return FittedJob(job.id, job.kind.prediction is Predictions, predict_row)
+    return FittedJob(job.id, predictor.record is Predictions, predict_row)
 
 
 @router.post("/risk-matrices", responses=example(_ANSWER))
@@ -70,5 +70,5 @@ def plot_risk_matrix(
     format: ChartFormat = "vega-lite",
 ) -> Response:
     """The matrix, with each hazard named in its cell."""
-    chart = risk_matrix(place_on_risk_matrix(caller, body))
+    chart = matrix_chart(place_on_risk_matrix(caller, body))
     return chart_response(chart_bytes(caller.backend, chart, format), format)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from riskfit.analyses.regression.sensitivity import question
 from riskfit.analyses.regression.sensitivity.records import Baseline, Sensitivity
 from riskfit.analyses.regression.sensitivity.report import baseline_of
-from riskfit.kinds.sensitivity import KIND
 from service.api.answers import DEFERRED, ask, named
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, find_job, finished_job, load_finished, read_job
@@ -41,4 +41,6 @@ def get_sensitivity(
     """Each parameter's sensitivity to the priors and the data and, for a refit, its shift from the parent."""
     wanted = [name.strip() for listed in classes or () for name in listed.split(",")]
     options = {"classes": wanted, "baseline": _baseline(job)}
-    return ask(creation, job, KIND, options, smaller="leave out any group effects with `class`")
+    return ask(
+        creation, job, question.SENSITIVITY, options, smaller="leave out any group effects with `class`"
+    )

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, or_, select, true
 
-from riskfit.jobs import Kind, Resolved, Sampler
+from riskfit.analyses import Kind
+from riskfit.jobs import Resolved, Sampler
 from service.store.database import ConflictError, NotFoundError
 from service.store.events import change_job
 from service.store.pages import Page, read_page

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Union
 
 from pydantic import AfterValidator, Field, GetJsonSchemaHandler, GetPydanticSchema, TypeAdapter
 
+from riskfit.analyses import all_kinds
 from riskfit.jobs import Failure, Input, Sampler
-from riskfit.kinds import all_kinds
 from riskfit.records import Record
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.astimezone(UTC))]

@@ -1,7 +1,7 @@
-"""With this folder on PYTHONPATH, a process of the service also finds the kinds in `kinds/`."""
+"""With this folder on PYTHONPATH, a process of the service also finds the analysis in `analyses/`."""
 
 from pathlib import Path
 
-import riskfit.kinds
+import riskfit.analyses
 
-riskfit.kinds.__path__.append(str(Path(__file__).parent / "kinds"))
+riskfit.analyses.__path__.append(str(Path(__file__).parent / "analyses"))

@@ -3,6 +3,7 @@
 A response such as `log(cost)` is turned back into costs first, so that every figure is in their unit.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -12,6 +13,7 @@ from pydantic import Field
 from riskfit.analyses.regression.effects.values import Value, level_position
 from riskfit.analyses.regression.transforms import Logarithm, is_amount, logarithm
 from riskfit.arrays import Floats
+from riskfit.charts.chart import short
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, source
@@ -21,6 +23,7 @@ from riskfit.model.families.family import Family, Predicted
 from riskfit.model.matrices import Matrices
 from riskfit.posterior.contrasts import Measure
 from riskfit.records import Record
+from riskfit.wording import listed
 
 Event = Annotated[
     list[Value] | None,
@@ -159,3 +162,45 @@ def _event(design: Design, family: Family, event: list[Value] | None) -> tuple[i
             "bad_option", "With every level as the event it is certain. Leave some out.", "/event"
         )
     return tuple(sorted(positions))
+
+
+def denominator(design: Design | None, per: str) -> str | None:
+    """The column of trials or exposure, where there is just one."""
+    if design is None or per == "row":
+        return None
+    if per == "trial":
+        return design.response.trials and short(design.response.trials.strip("`"))
+    found = re.fullmatch(r"log(?:2|10)?\((`[^`]+`|[\w.]+)\)", " + ".join(design.recipes[0].offsets))
+    return short(found[1].strip("`")) if found else None
+
+
+def outcome_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
+    """Such as "rate of crashes per unit of traffic"."""
+    response, size = short(outcome.response), denominator(design, outcome.per)
+    if outcome.per == "trial":
+        return f"rate of {response} out of {size or 'trials'}"
+    if outcome.statistic != "mean":
+        kind = "typical (median)" if outcome.statistic == "median" else "geometric mean of"
+        return f"{kind} {response}" + (f" per unit of {size or 'exposure'}" if outcome.per != "row" else "")
+    if outcome.per == "exposure":
+        return f"rate of {response} per unit of {size or 'exposure'}"
+    if outcome.event:
+        return (
+            f"probability that {response} is "
+            f"{listed(map(short, outcome.event), most=3).replace(' and ', ' or ')}"
+        )
+    return f"probability of {response}" if outcome.is_risk else f"mean {response}"
+
+
+def size_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
+    return (
+        "observations" if outcome.per == "row" else f"total {denominator(design, outcome.per) or outcome.per}"
+    )
+
+
+def response_name(design: Design) -> str:
+    """The checks count a yes or no as 1 or 0, whatever its labels."""
+    response = design.response
+    if response.levels and design.layout.family == "bernoulli":
+        return f"{short(response.label, 12)} (1 is {short(response.levels.names[1], 8)})"
+    return response.label

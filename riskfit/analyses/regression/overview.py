@@ -24,7 +24,7 @@ from riskfit.analyses.regression.effects.effects import (
     plan_effects,
 )
 from riskfit.analyses.regression.effects.interactions import disagreement, splits
-from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
+from riskfit.analyses.regression.effects.predictors import predictors
 from riskfit.analyses.regression.effects.stops import contrasts_of
 from riskfit.analyses.regression.fitted import Fitted, fitted_to
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
@@ -37,20 +37,6 @@ from riskfit.model.design import Design, stored_design
 from riskfit.model.layout import POOLED_CLASSES
 from riskfit.posterior.estimates import Estimate
 from riskfit.wording import listed
-
-__all__ = [
-    "Noted",
-    "affordable",
-    "average",
-    "checks",
-    "compared_groups",
-    "few_rows",
-    "league",
-    "main_effects",
-    "predictors",
-    "prior_sensitivity",
-    "top_level_classes",
-]
 
 MOST_CONTRASTS = 24
 _MOST_CONTRASTS_EACH = 6

@@ -1,6 +1,6 @@
 """All that a regression job stores, from its design and its draws."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,8 @@ from riskfit.posterior.psis import HIGH_K, leave_one_out
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
+# Parameters × chains × draws: 1.6 GB of doubles.
+MOST_VALUES = 210_000_000
 # The share of the job that is done when sampling ends, when LOO does, and when the checks do.
 _SAMPLED, _LEFT_OUT, _CHECKED = 0.9, 0.97, 0.98
 
@@ -37,6 +39,23 @@ _PRIOR_ONLY = Finding(
     detail="These draws come from the priors alone. The response was ignored.",
     advice="Use them to judge the priors, and fit again without `prior_only` to learn from the data.",
 )
+
+
+def sampling_result(
+    built: Built, sampled: Sampled, convergence: Convergence, findings: Sequence[Finding], threads: int = 1
+) -> Result:
+    """Returns what every fit by the engine stores: its draws, their summary and their diagnostics."""
+    draws, stats = sampled.draws, sampled.sample_stats
+    diagnostics = diagnose(draws, convergence, findings, int(stats["diverging"].sum()), sampled.retries)
+    classes, rows = built.design.layout.classes(), len(built.observations.rows)
+    summary = summarise(draws, classes, convergence, rows, diagnostics.findings, threads)
+    documents = {
+        "summary": summary.model_dump(mode="json"),
+        "diagnostics": diagnostics.model_dump(mode="json"),
+    }
+    statistics = Draws(tuple(stats), np.stack([*stats.values()], dtype=float))
+    frames = {"draws": draws.to_frame(), "sample_stats": statistics.to_frame()}
+    return Result(documents, frames, sampled.timings, failure(diagnostics))
 
 
 def regression_result(
@@ -70,17 +89,13 @@ def regression_result(
             findings += prior_findings(model, draws, seed)
 
         with stopwatch.stage("summary_s"), reporting(progress, "summary", _CHECKED, 1):
-            diagnostics = diagnose(draws, convergence, findings, divergences, sampled.retries)
-            classes, rows = design.layout.classes(), len(observations.rows)
-            summary = summarise(draws, classes, convergence, rows, diagnostics.findings, threads)
+            result = sampling_result(built, sampled, convergence, findings, threads)
 
-    records = {"design": design, "summary": summary, "diagnostics": diagnostics}
-    documents: dict[str, Any] = {name: record.model_dump(mode="json") for name, record in records.items()}
-    documents["suspicions"] = [each.model_dump(mode="json") for each in suspicions]
-    statistics = Draws(tuple(sampled.sample_stats), np.stack([*sampled.sample_stats.values()], dtype=float))
-    frames = {"draws": draws.to_frame(), "sample_stats": statistics.to_frame()}
-    timings = {**sampled.timings, **stopwatch.seconds}
-    return Result({**documents, **loo.documents}, {**frames, **loo.frames}, timings, failure(diagnostics))
+    documents = {
+        "design": design.model_dump(mode="json"),
+        "suspicions": [each.model_dump(mode="json") for each in suspicions],
+    }
+    return result | loo | Result(documents, timings=stopwatch.seconds)
 
 
 def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:

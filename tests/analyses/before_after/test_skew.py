@@ -4,10 +4,10 @@ import pytest
 from scipy import optimize, stats
 
 from riskfit.analyses.before_after.impact import read_impact
+from riskfit.analyses.before_after.job import BEFORE_AFTER
 from riskfit.analyses.before_after.skew import SKEWS, log_density
 from riskfit.analyses.before_after.spec import BeforeAfterSpec
 from riskfit.jobs import Sampler, Task
-from riskfit.kinds.before_after import KIND
 
 SITES, CHOSEN_FROM = 1000, 4
 SPEC = BeforeAfterSpec(formula="crashes ~ 1", site="site", time="year", treated="treated", family="poisson")
@@ -55,6 +55,6 @@ def test_the_worst_sites_fall_back_as_far_as_the_shape_of_their_population_says(
         "treated": (counts[:, :1] >= CHOSEN_FROM) * year,
     }
     table = pl.DataFrame({name: values.ravel() for name, values in columns.items()})
-    found = read_impact(KIND.run(Task(table, SPEC, Sampler(seed=1, chains=2)))).expected_without.mean
+    found = read_impact(BEFORE_AFTER.run(Task(table, SPEC, Sampler(seed=1, chains=2)))).expected_without.mean
     truth, mistaken = expected_without(counts, right), expected_without(counts, wrong)
     assert abs(found - truth) < abs(mistaken - truth) / 2

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from riskfit.analyses import all_kinds
 from riskfit.jobs import Sampler, Task
-from riskfit.kinds import all_kinds
 
 FEATURES = ["speed", "night", "road", "noise"]
 QUICK = {"n_estimators": 20, "max_iter": 15, "C": 1}

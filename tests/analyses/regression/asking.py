@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from riskfit.analyses import all_kinds
 from riskfit.jobs import Parent, Sampler
-from riskfit.kinds import all_kinds
 from tests.analyses.regression.invented import table
 
 

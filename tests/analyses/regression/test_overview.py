@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from riskfit.analyses.regression.effects.question import effect_sentences
 from riskfit.analyses.regression.overview import main_effects
 from riskfit.errors import InputError
-from riskfit.reports.answers import effect_sentences
 from tests.analyses.regression.asking import assert_describes, effect, job_of
 from tests.analyses.regression.invented import invent, table
 

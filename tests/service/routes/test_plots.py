@@ -15,8 +15,8 @@ import pytest
 from bs4 import BeautifulSoup
 from jsonschema_rs import Draft7Validator
 
+from riskfit.analyses import all_kinds
 from riskfit.examples import EXAMPLES
-from riskfit.kinds import all_kinds
 from tests.showing import FORMULA, GROUP, LEVELS, OUTCOME, SLOPE, drawn_text, hostile_table, records
 
 QUICK = {"sampler": {"seed": 1, "chains": 2, "draws": 500}}

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from riskfit.posterior.questions import MOST_CELLS_AT_ONCE
+from riskfit.analyses.questions import MOST_CELLS_AT_ONCE
 from tests.analyses.regression.invented import table
 
 MODEL = {"formula": "y ~ scale(x) + f + n + offset(log(t)) + (1 | g)", "family": "negbinomial"}

@@ -5,11 +5,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from riskfit.analyses import all_kinds
 from riskfit.analyses.before_after.impact import read_impact
 from riskfit.analyses.change_points.changes import read_changes
 from riskfit.analyses.regression.predictions.records import PredictionOptions
 from riskfit.examples import EXAMPLES
-from riskfit.kinds import all_kinds
 from riskfit.posterior.comparison import compare
 from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.loo import LooRow
@@ -35,7 +35,9 @@ def means(stored):
 
 
 def predicted(kind, stored, **row):
-    return all_kinds()[kind].predict(stored, pl.DataFrame([row]), PredictionOptions(), 1).data[0].mean
+    return (
+        all_kinds()[kind].predictor.predict(stored, pl.DataFrame([row]), PredictionOptions(), 1).data[0].mean
+    )
 
 
 def test_a_stored_regression_is_summarised_compared_and_predicts(sample):

@@ -4,9 +4,10 @@ import pytest
 from scipy.stats import nbinom, norm
 
 from riskfit.analyses.regression.cross_validation import refits
+from riskfit.analyses.regression.cross_validation.job import CROSS_VALIDATION
 from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
+from riskfit.analyses.regression.job import REGRESSION
 from riskfit.jobs import Parent, Sampler, Task
-from riskfit.kinds import cross_validation, regression
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.convergence import Convergence
@@ -20,12 +21,12 @@ RATE = RegressionSpec(
 
 
 def fitted(table, spec):
-    return Parent("", spec.model_dump(), SAMPLER, lambda: table, regression.run(Task(table, spec, SAMPLER)))
+    return Parent("", spec.model_dump(), SAMPLER, lambda: table, REGRESSION.run(Task(table, spec, SAMPLER)))
 
 
 def validated(parent, **options):
     spec = CrossValidationSpec(parent="", **options)
-    return cross_validation.KIND.run(Task(parent.table(), spec, SAMPLER, parent))
+    return CROSS_VALIDATION.run(Task(parent.table(), spec, SAMPLER, parent))
 
 
 @pytest.fixture(scope="module")

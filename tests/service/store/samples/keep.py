@@ -8,9 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
+from riskfit.analyses import all_kinds
 from riskfit.examples import EXAMPLES
 from riskfit.jobs import Sampler, Task
-from riskfit.kinds import all_kinds
 from service.store.results import pack_result
 
 JOBS = {

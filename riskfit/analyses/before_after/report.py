@@ -1,0 +1,71 @@
+"""The plots and the report of a before-and-after analysis."""
+
+from riskfit.analyses.before_after.impact import Effect, read_impact
+from riskfit.analyses.before_after.spec import BeforeAfterSpec
+from riskfit.analyses.before_after.study import build_study
+from riskfit.charts import chart as c
+from riskfit.charts.chart import short
+from riskfit.charts.figures import spread
+from riskfit.charts.intervals import MOST_NAMED, Span, highest_first, interval_chart
+from riskfit.charts.parameters import RANK, TRACE, design_plots, parameters_section, sampling_section
+from riskfit.charts.plot import Plot, PlotOptions
+from riskfit.charts.report import INTERVALS, Report, Section, table
+from riskfit.expressions.values import label
+from riskfit.jobs import Parent
+from riskfit.model.design import Design
+from riskfit.wording import chance
+
+
+def _design(job: Parent) -> Design:
+    return build_study(job.table(), BeforeAfterSpec.model_validate(job.model)).built.design
+
+
+def _impact_chart(job: Parent, options: PlotOptions) -> c.Chart:
+    found = read_impact(job.results)
+    sites = highest_first([Span.of(label(each.site), each.cmf) for each in found.sites])
+    spans = [Span.of("All treated sites", found.cmf), *sites] if len(sites) < MOST_NAMED else sites
+    is_positive = all((span.lower or 0) > 0 for span in spans)
+    scale: c.Part = {"type": "log", "nice": False, "padding": 10} if is_positive else {}
+    axis = c.number("centre", "Risk with the measure ÷ risk without", **scale)
+    notes = ["Medians and 95% intervals. Below 1 is safer. One site's figure is mostly chance."]
+    return interval_chart("What the measure did", notes, spans, axis, 1, "Treated sites")
+
+
+_IMPACT = Plot("impact", "What the measure did at each site", _impact_chart)
+_FOREST, _DENSITY = design_plots(_design)
+PLOTS = (_IMPACT, _FOREST, _DENSITY, TRACE, RANK)
+
+
+def impact_report(job: Parent) -> Report:
+    found = read_impact(job.results)
+
+    def row(name: str, effect: Effect) -> list[str]:
+        figures = (effect.expected_without, effect.prevented, effect.cmf)
+        return [name, f"{effect.observed:,}", *map(spread, figures), chance(effect.p_reduction)]
+
+    rows = [row("All treated sites", found), *(row(label(each.site), each) for each in found.sites)]
+    columns = ["Site", "Observed", "Expected without", "Prevented", "CMF", "Probability of a fall"]
+    counts = (
+        f"The {len(found.sites):,} treated sites had {found.observed:,} events under the measure, and would "
+        f"have had {spread(found.expected_without)} without it. The crash modification factor (CMF) is "
+        f"{spread(found.cmf)}, and the probability that the measure lowered the risk is "
+        f"{chance(found.p_reduction)}."
+    )
+    method = (
+        f"What would have happened was learnt from {found.reference_sites:,} reference sites and the "
+        "treated sites' own past."
+    )
+    return Report(
+        f"The effect of {short(job.model['treated'])}",
+        [found.verdict, counts],
+        [
+            Section("By site", [method, _IMPACT.chart(job), table(columns, rows, len(rows))]),
+            parameters_section(job, _DENSITY),
+            sampling_section(job),
+        ],
+        found.findings,
+        [
+            INTERVALS,
+            "This takes the treated sites to have otherwise followed the same trend as the reference sites.",
+        ],
+    )

@@ -1,0 +1,166 @@
+"""The change-point job, from its table to what it stores."""
+
+from time import process_time
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+from riskfit.analyses import Kind, Predictor
+from riskfit.analyses.change_points.changes import CountProbability, StoredChanges, Weights
+from riskfit.analyses.change_points.checks import check
+from riskfit.analyses.change_points.model import Model, build_model
+from riskfit.analyses.change_points.paths import Paths, draw_paths
+from riskfit.analyses.change_points.prediction import predict
+from riskfit.analyses.change_points.report import PLOTS, changes_report
+from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.change_points.weighing import CLEAR_TREND, Weighing, weigh
+from riskfit.analyses.regression.predictions.records import Predictions
+from riskfit.analyses.regression.predictions.report import predictions_report
+from riskfit.arrays import Floats
+from riskfit.draws import Draws
+from riskfit.expressions.values import type_of
+from riskfit.jobs import Input, Progress, Resolved, Result, Sampler, Task
+from riskfit.posterior.convergence import convergence
+from riskfit.posterior.diagnostics import diagnose
+from riskfit.posterior.summary import summarise
+from riskfit.tables.roles import in_years, positions
+from riskfit.wording import chance
+
+
+def _inputs(model: Model) -> list[Input]:
+    spec, times, sizes = model.spec, model.series.times, model.series.sizes
+    first, last = (str(end) if times.dtype == pl.Date else end for end in (times[0], times[-1]))
+    inputs = [Input(name=spec.time, type=type_of(times), minimum=first, maximum=last)]
+    if name := spec.trials or spec.exposure:
+        inputs.append(
+            Input(
+                name=name,
+                type="integer" if spec.trials else "number",
+                minimum=sizes.min(),
+                maximum=sizes.max(),
+            )
+        )
+    return inputs
+
+
+def _resolve(task: Task[ChangePointSpec]) -> Resolved[ChangePointSpec]:
+    model = build_model(task.table, task.spec)
+    return Resolved(model.spec, names_known_beforehand(model), _inputs(model), model.series.findings)
+
+
+def _dispersion_names(model: Model) -> list[str]:
+    return [extra.name for extra in model.family.extras]
+
+
+def _step_names(changes: int) -> list[str]:
+    counts = {"change": changes, "rate": changes + 1, "ratio": changes}
+    return [f"{name}[{number + 1}]" for name, count in counts.items() for number in range(count)]
+
+
+def names_known_beforehand(model: Model) -> list[str]:
+    """With `auto`, the rest depend on what is found."""
+    return ([] if model.spec.changes == "auto" else _step_names(model.most_changes)) + _dispersion_names(
+        model
+    )
+
+
+def named_draws(model: Model, weighing: Weighing, paths: Paths) -> dict[str, Floats]:
+    times, changes = positions(model.series.times), weighing.changes
+    to_rate = expit if model.series.has_trials else np.exp
+    if weighing.explanation == "trend":
+        first, last = to_rate(paths.eta(times[[0, -1]], (times[0], times[-1])))
+        draws = {"rate[first]": first, "rate[last]": last, "ratio[trend]": last / first}
+    else:
+        rates = np.maximum(to_rate(paths.levels[:, : changes + 1].T), 1e-200)
+        shown = in_years(times) if model.series.times.dtype == pl.Date else times
+        when = shown[np.searchsorted(times, paths.moments[:, :changes].T, side="right") - 1]
+        draws = dict(zip(_step_names(changes), [*when, *rates, *(rates[1:] / rates[:-1])], strict=True))
+    return draws | {name: np.exp(paths.log_dispersion[:, 0]) for name in _dispersion_names(model)}
+
+
+def _verdict(model: Model, weighing: Weighing) -> str:
+    counts, number = weighing.count_probabilities, weighing.changes
+    changes = f"{number} {'change' if number == 1 else 'changes'}"
+    trend, any_change = chance(weighing.trend_probability), chance(1 - counts[0])
+    if model.spec.changes != "auto":
+        return f"The estimates assume {changes}, as asked. Against that, a trend's probability is {trend}."
+    if weighing.explanation == "changes":
+        return (
+            f"The rate changed abruptly (probability {any_change}). "
+            f"The estimates are for {changes}, the most likely number ({chance(counts[number])})."
+        )
+    chances = (
+        f"the probability of a constant rate is {chance(weighing.constant_probability)}, "
+        f"of a steady trend {trend} and of abrupt changes {any_change}"
+    )
+    if weighing.explanation == "constant":
+        if weighing.constant_probability < 0.5:
+            return f"The data do not settle whether the rate changed: {chances}."
+        return f"The data do not show a change: {chances}."
+    if weighing.trend_probability < CLEAR_TREND:
+        return f"The rate seems to have moved, but the data do not settle how: {chances}."
+    return f"The rate follows a steady trend: {chances}."
+
+
+def _weights(model: Model, weighing: Weighing) -> Weights:
+    return Weights(
+        explanation=weighing.explanation,
+        verdict=_verdict(model, weighing),
+        counts=[
+            CountProbability(changes=changes, probability=probability)
+            for changes, probability in enumerate(weighing.count_probabilities)
+            if model.spec.changes in ("auto", changes)
+        ],
+        trend_probability=weighing.trend_probability,
+    )
+
+
+def fit_changes(model: Model, sampler: Sampler, progress: Progress) -> Result:
+    started, rng, count = process_time(), np.random.default_rng(sampler.seed), sampler.chains * sampler.draws
+    weighing = weigh(model, lambda: progress("weighing", 0.1))
+    # The summary describes one explanation, and predictions average over them all.
+    mixtures = (
+        [weighing.reported] if model.spec.changes != "auto" else [weighing.reported, weighing.posterior]
+    )
+    explanations = np.concatenate([rng.choice(len(shares), count, p=shares) for shares in mixtures])
+    paths, locations = draw_paths(model, weighing, explanations, rng, lambda: progress("sampling", 0.6))
+    timings = {"sampling_cpu_s": process_time() - started}
+
+    progress("summarising", 0.95)
+    named = named_draws(model, weighing, paths[:count])
+    draws = Draws(tuple(named), np.array(list(named.values())).reshape(-1, sampler.chains, sampler.draws))
+    quality, findings = convergence(draws), check(model, weighing, paths[:count])
+    # Independent draws have nothing to converge to, and a stray R-hat among few of them means nothing.
+    diagnostics = diagnose(draws, quality).model_copy(update={"converged": True, "findings": findings})
+    classes = {name: name.partition("[")[0] for name in named}
+    times = model.series.times.to_list()
+    documents = {
+        "summary": summarise(draws, classes, quality, model.series.periods, findings),
+        "diagnostics": diagnostics,
+        "changes": StoredChanges(
+            weights=_weights(model, weighing), times=times, locations=locations.tolist()
+        ),
+        "spec": model.spec,
+    }
+    frames = {"draws": draws.to_frame(), "paths": paths[-count:].to_frame()}
+    return Result(
+        {name: record.model_dump(mode="json") for name, record in documents.items()}, frames, timings
+    )
+
+
+def _run(task: Task[ChangePointSpec]) -> Result:
+    return fit_changes(build_model(task.table, task.spec), task.sampler, task.progress)
+
+
+CHANGE_POINT = Kind(
+    name="change_point",
+    spec=ChangePointSpec,
+    resolve=_resolve,
+    run=_run,
+    routes=("changes", "summary", "diagnostics", "draws", "predictions"),
+    plots=PLOTS,
+    report=changes_report,
+    predictor=Predictor(Predictions, predict, predictions_report),
+)
+KINDS = (CHANGE_POINT,)

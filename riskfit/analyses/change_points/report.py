@@ -1,0 +1,137 @@
+"""The plots and the report of a change-point job."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import expit, logit
+
+from riskfit.analyses.change_points.changes import Changes, read_changes
+from riskfit.analyses.change_points.model import Model, build_model
+from riskfit.analyses.change_points.paths import Paths
+from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.charts import chart as c
+from riskfit.charts.chart import short
+from riskfit.charts.figures import rate_name, spread
+from riskfit.charts.parameters import RANK, TRACE, density_plot, parameters_section
+from riskfit.charts.plot import Plot, PlotOptions
+from riskfit.charts.priors import Marginal
+from riskfit.charts.report import INTERVALS, Report, Section, Table, table
+from riskfit.expressions.values import label
+from riskfit.jobs import Parent
+from riskfit.tables.roles import positions
+from riskfit.wording import chance
+
+_BAND_DRAWS = 2000
+
+
+def _model(job: Parent) -> Model:
+    return build_model(job.table(), ChangePointSpec.model_validate(job.model))
+
+
+def change_point_priors(model: Model) -> dict[str, Marginal]:
+    """Converts the model's priors, which are densities of a log or a logit, to the parameters' own scales."""
+    rate = Marginal(lambda x: np.exp(model.rate_prior.log_density(np.log(x))) / x, (0, np.inf))
+    if model.series.has_trials:
+        rate = Marginal(lambda x: np.exp(model.rate_prior.log_density(logit(x))) / (x * (1 - x)), (0, 1))
+    priors = {f"rate[{number + 1}]": rate for number in range(model.most_changes + 1)}
+    if spread := model.dispersion_prior:
+        name = model.family.extras[0].name
+        priors[name] = Marginal(lambda x: np.exp(spread.log_density(np.log(x))) / x, (0, np.inf))
+    return priors
+
+
+def _changes_chart(job: Parent, options: PlotOptions) -> c.Chart:
+    model, found = _model(job), read_changes(job.results)
+    series, spec, colours = model.series, model.spec, {"Observed": c.BLACK, "Fitted, with 95% band": c.BLUE}
+    times, places, paths = series.times.to_list(), positions(series.times), job.results.frame("paths")
+    eta = Paths.from_frame(paths.head(_BAND_DRAWS)).eta(places, (places[0], places[-1]))
+    low, middle, high = (expit if series.has_trials else np.exp)(
+        np.quantile(eta, [0.025, 0.5, 0.975], axis=1)
+    )
+    x = c.along("x", spec.time, times)
+    y = c.number("y", rate_name(spec.count, spec.trials, spec.exposure), series.has_trials, zero=True)
+    observed, fitted = (c.colour_of(name) for name in colours)
+    data = c.columns(x=times, y=series.counts / series.sizes, low=low, middle=middle, high=high)
+    dots = {"size": 24 if len(times) <= 200 else 6, "opacity": 0.7}
+    views = [
+        data
+        | c.view(
+            c.legend(colours),
+            c.layer("circle", dots, x=x, y=y, color=observed),
+            c.layer(
+                "area", {"opacity": 0.25}, x=x, y=y | {"field": "low"}, y2={"field": "high"}, color=fitted
+            ),
+            c.layer("line", x=x, y=y | {"field": "middle"}, color=fitted),
+            height=240,
+        )
+    ]
+    notes = [found.verdict]
+    if found.data:
+        chances = np.sum(
+            [[each.probability for each in change.probabilities] for change in found.data], axis=0
+        )
+        up = c.number("y", "Probability", percent=True, ticks=3, zero=True)
+        style = {"color": c.VERMILLION, "strokeWidth": min(max(0.7 * c.WIDTH / len(times), 1), 12)}
+        bars = c.layer("rule", style, x=x, y=up, y2={"datum": 0})
+        views.append(c.columns(x=times[:-1], y=chances) | c.view(bars, height=80))
+        notes.append("The bars give each period's probability of being the last of an old rate.")
+    if spec.changes == "auto":
+        notes.append("The fitted line averages over all the explanations.")
+    return c.chart("Change points", notes, c.grid(views, 1, shared=["x"]))
+
+
+_CHANGES = Plot("changes", "The series, its fitted rate and when it changed", _changes_chart)
+_DENSITY = density_plot(lambda job: change_point_priors(_model(job)))
+PLOTS = (_CHANGES, _DENSITY, TRACE, RANK)
+
+
+def _change_sentences(found: Changes, rate: str, is_share: bool) -> Iterator[str]:
+    for each in found.data:
+        doubt = f" (or some time from {label(each.lower)} to {label(each.upper)})"
+        yield (
+            f"After {label(each.mode)}{doubt if each.lower != each.upper else ''}, "
+            f"{rate} went from {spread(each.before, is_share)} to {spread(each.after, is_share)}: "
+            f"{spread(each.ratio)} times as much."
+        )
+    if trend := found.trend:
+        yield (
+            f"From the first period to the last, {rate} went from {spread(trend.before, is_share)} to "
+            f"{spread(trend.after, is_share)}: {spread(trend.ratio)} times as much."
+        )
+    if found.rate:
+        yield f"Taken as constant, the rate of {rate} is {spread(found.rate, is_share)}."
+
+
+def _explanations(found: Changes) -> Table:
+    rows = [
+        ["A constant rate", chance(found.counts[0].probability - found.trend_probability)],
+        ["A steady trend", chance(found.trend_probability)],
+    ]
+    rows += [
+        [f"{each.changes} abrupt {'change' if each.changes == 1 else 'changes'}", chance(each.probability)]
+        for each in found.counts
+        if each.changes
+    ]
+    return table(["Explanation", "Probability"], rows, len(rows))
+
+
+def changes_report(job: Parent) -> Report:
+    found, model = read_changes(job.results), job.model
+    rate = rate_name(model["count"], model["trials"], model["exposure"])
+    if not model["trials"] and not model["exposure"]:
+        rate += " per period"
+    explanations = [_explanations(found)] if model["changes"] == "auto" else []
+    return Report(
+        f"Changes in {short(model['count'])}",
+        [found.verdict, *_change_sentences(found, rate, bool(model["trials"]))],
+        [
+            Section("The series", [_CHANGES.chart(job), *explanations]),
+            parameters_section(job, _DENSITY),
+        ],
+        found.findings,
+        [
+            INTERVALS,
+            "A change's date does not say what caused it. A change in how events are recorded looks the "
+            "same.",
+        ],
+    )

@@ -1,0 +1,135 @@
+"""Questions put to a finished job. A small one is answered at once, and a large one becomes a job of its own.
+
+An analysis declares its questions with `question`. Prediction is declared here, since it can be asked of any
+kind that has a `Predictor`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import polars as pl
+from pydantic import Field
+
+from riskfit.analyses import Kind, Predictor, all_kinds
+from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
+from riskfit.charts.report import Report
+from riskfit.errors import InputError
+from riskfit.jobs import Parent, Resolved, Result, Task
+from riskfit.posterior.chunks import reporting
+from riskfit.records import Record, Request
+
+# Rows × draws. A larger question becomes a job.
+MOST_CELLS_AT_ONCE = 20_000_000
+_TRIAL_ROWS = 100
+
+
+class QuestionSpec(Request):
+    """A question's spec adds `kind` and its options."""
+
+    parent: str = Field(description="The job that is asked.")
+
+
+Spec = TypeVar("Spec", bound=QuestionSpec)
+Answer = TypeVar("Answer", bound=Record)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question(Kind[Spec]):
+    answer: Callable[[Parent, pl.DataFrame, Spec], Record]
+    records: Callable[[], Sequence[type[Record]]]
+    cells: Callable[[Parent, pl.DataFrame, Spec], int]
+
+
+def rows_by_draws(parent: Parent, table: pl.DataFrame, spec: QuestionSpec) -> int:
+    return table.height * parent.sampler.chains * parent.sampler.draws
+
+
+def _parent(task: Task[Spec]) -> Parent:
+    assert task.parent is not None
+    return task.parent
+
+
+def question(
+    spec: type[Spec],
+    answer: Callable[[Parent, pl.DataFrame, Spec], Record],
+    records: Callable[[], Sequence[type[Record]]],
+    report: Callable[[Parent], Report],
+    check: Callable[[Parent, pl.DataFrame, Spec], object],
+    cells: Callable[[Parent, pl.DataFrame, Spec], int] = rows_by_draws,
+) -> Question[Spec]:
+    """Declares a question. `answer` returns one of `records`, and can be cancelled if it uses `map_pieces`.
+
+    `check` raises the InputError that `answer` would, without the work. `cells` is the size of the work.
+    """
+
+    def resolve(task: Task[Spec]) -> Resolved[Spec]:
+        check(_parent(task), task.table, task.spec)
+        return Resolved(task.spec)
+
+    def run(task: Task[Spec]) -> Result:
+        parent = _parent(task)
+        with reporting(task.progress, "answering", 0, 1):
+            record = answer(parent, task.table, task.spec)
+        return Result({"result": {"job": parent.id, **record.model_dump(mode="json")}})
+
+    name = spec.model_fields["kind"].default
+    return Question(
+        name, spec, resolve, run, ("result",), report=report, answer=answer, records=records, cells=cells
+    )
+
+
+def result_of(job: Parent, record: type[Answer], most: int | None = None) -> Answer:
+    """Reads the answer that a question's job stored. `most` keeps only the first rows of its data."""
+    document = {name: value for name, value in job.results.document("result").items() if name != "job"}
+    return record.model_validate(document | ({"data": document["data"][:most]} if most else {}))
+
+
+class PredictionSpec(QuestionSpec, PredictionOptions):
+    kind: Literal["prediction"] = "prediction"
+
+
+def _predictor(parent: Parent) -> Predictor:
+    kind = all_kinds()[parent.model["kind"]]
+    if kind.predictor is None:
+        raise InputError("no_predictions", f"A {kind.name} job makes no predictions.", "/parent")
+    return kind.predictor
+
+
+def _predictors() -> list[Predictor]:
+    return [kind.predictor for kind in all_kinds().values() if kind.predictor]
+
+
+def _predict(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> Record:
+    # Only what differs from the defaults counts as asked for, so that a kind can refuse options it lacks.
+    options = PredictionOptions(**spec.model_dump(exclude={"kind", "parent"}, exclude_defaults=True))
+    return _predictor(parent).answer(parent, table, options)
+
+
+def _prediction_records() -> list[type[Record]]:
+    return list(dict.fromkeys([Predictions, *(each.record for each in _predictors())]))
+
+
+def _prediction_report(job: Parent) -> Report:
+    # The job that predicted may have been deleted, so the result's own fields tell which record it is.
+    fields = job.results.document("result").keys()
+    return max(_predictors(), key=lambda each: len(fields & each.record.model_fields.keys())).report(job)
+
+
+def _check_prediction(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> None:
+    predictor = _predictor(parent)
+    if predictor.check:
+        predictor.check(parent.results, table, spec)
+    else:
+        _predict(parent, table.head(_TRIAL_ROWS), spec)
+    predictor.guard(parent, table, spec)
+
+
+def _prediction_cells(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> int:
+    return _predictor(parent).size(parent, table, spec) * parent.sampler.chains * parent.sampler.draws
+
+
+PREDICTION = question(
+    PredictionSpec, _predict, _prediction_records, _prediction_report, _check_prediction, _prediction_cells
+)
+KINDS = (PREDICTION,)

@@ -1,0 +1,78 @@
+"""The job that scores a regression on observations that it is refitted without, and its report."""
+
+from riskfit.analyses import Kind
+from riskfit.analyses.regression.cross_validation.folds import deal
+from riskfit.analyses.regression.cross_validation.refits import Refitter
+from riskfit.analyses.regression.cross_validation.result import Work, cross_validate
+from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
+from riskfit.analyses.regression.fitted import require_regression
+from riskfit.charts.chart import short
+from riskfit.charts.figures import fixed
+from riskfit.charts.loo import loo_sentence
+from riskfit.charts.report import Report, Section, table
+from riskfit.errors import InputError
+from riskfit.jobs import Parent, Resolved, Result, Task
+from riskfit.model.design import stored_design
+from riskfit.model.encoding import observe
+from riskfit.model.matrices import Observations
+from riskfit.posterior.loo import Loo
+
+
+def _parent_and_observations(task: Task[CrossValidationSpec]) -> tuple[Parent, Observations]:
+    parent = task.parent
+    assert parent is not None
+    require_regression(parent)
+    if parent.model["prior_only"]:
+        detail = (
+            f"Job {parent.id} is `prior_only`, so it has no observations to leave out. Fit it to the data."
+        )
+        raise InputError("no_loo", detail, "/parent")
+    if not task.table.equals(parent.table()):
+        detail = f"Job {parent.id} was fitted to another dataset. Name that one, or refit the job to this."
+        raise InputError("different_observations", detail, "/parent")
+    return parent, observe(stored_design(parent.results), task.table)
+
+
+def _resolve(task: Task[CrossValidationSpec]) -> Resolved[CrossValidationSpec]:
+    _, observations = _parent_and_observations(task)
+    deal(task.table, observations, task.spec)
+    return Resolved(
+        task.spec.model_copy(update={"max_refits": task.spec.refit_budget(len(observations.rows))})
+    )
+
+
+def _run(task: Task[CrossValidationSpec]) -> Result:
+    parent, observations = _parent_and_observations(task)
+    layout, budget = stored_design(parent.results).layout, task.spec.refit_budget(len(observations.rows))
+    refitter = Refitter(layout, observations, task.sampler, task.progress, budget)
+    return cross_validate(refitter, deal(task.table, observations, task.spec), parent.results)
+
+
+def _report(job: Parent) -> Report:
+    loo, work = (
+        Loo.model_validate(job.results.document("loo")),
+        Work.model_validate(job.results.document("work")),
+    )
+    folds, by = job.model["folds"], job.model["by"]
+    unit = f"each level of {short(by)}" if by else "each row"
+    method = f"Leaving out {unit} in turn" if folds == "loo" else f"{folds} folds, with {unit} left out once"
+    rows = [
+        ["Method", method],
+        ["Refits", f"{work.refits:,}, of which {work.unconverged:,} did not converge"],
+        ["Rows repaired", f"{work.repaired:,}"],
+        ["Rows still in doubt", f"{work.unrepaired:,}"],
+        ["Error in the score from sampling", fixed(work.mcse)],
+    ]
+    section = Section("The work", [table(["", f"Of {job.model['parent']}"], rows, len(rows), 2)])
+    answer = loo_sentence(loo, f"levels of {short(by)}" if by else "observations")
+    return Report("Cross-validation", [answer], [section], loo.findings)
+
+
+CROSS_VALIDATION = Kind(
+    name="cross_validation",
+    spec=CrossValidationSpec,
+    resolve=_resolve,
+    run=_run,
+    routes=("loo", "folds"),
+    report=_report,
+)

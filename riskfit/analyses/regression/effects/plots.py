@@ -1,0 +1,219 @@
+"""Plots of what a predictor does to the outcome: its average effects, and its fitted curve over the data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.regression.budget import Noted, affordable, few_rows
+from riskfit.analyses.regression.effects.curves import (
+    BAND_LEVELS,
+    Curve,
+    CurveOptions,
+    Curves,
+    curves,
+    curves_work,
+    plan_curves,
+)
+from riskfit.analyses.regression.effects.effects import Effects
+from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
+from riskfit.analyses.regression.effects.scenario import Scenario
+from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.groups.plots import level_positions
+from riskfit.analyses.regression.outcome import denominator, outcome_name
+from riskfit.analyses.regression.predictions.totals import group_rows
+from riskfit.charts import chart as c
+from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
+from riskfit.charts.figures import contrast_name, subgroup_name
+from riskfit.charts.intervals import Span, interval_chart
+from riskfit.charts.plot import PlotOptions
+from riskfit.errors import InputError, suggestion
+from riskfit.expressions.values import label
+from riskfit.jobs import Input, Parent
+from riskfit.model.design import Design
+from riskfit.model.levels import MISSING
+from riskfit.tables.roles import positions
+
+_MOST_ROWS, _MOST_DOTS = 20_000, 40
+_READING = (
+    "The line is the median of the average outcome, and the bands hold it with 50, 80 and 95% probability."
+)
+
+
+def _spans(effect: Effects, is_alone: bool) -> list[Span]:
+    name = contrast_name(effect.variable, effect.from_, effect.to)
+    # Two contrasts can be split into the same subgroups, and each row of the plot needs its own name.
+    prefix = "" if is_alone else f"{name}, "
+    subgroups = [Span.of(prefix + subgroup_name(each.by), each.difference) for each in effect.data]
+    return [Span.of(name, effect.difference), *subgroups]
+
+
+def effects_chart(
+    noted: Noted[Sequence[Effects]], design: Design | None = None, level: float = 0.95
+) -> c.Chart:
+    found = noted.answer
+    axis = c.number("centre", "Change in the outcome")
+    if found:
+        name, is_risk = outcome_name(found[0].outcome, design), found[0].outcome.is_risk
+        axis = c.number("centre", f"Change in {name}{' (points)' if is_risk else ''}", is_risk)
+    notes = [
+        f"The average change over the fitted rows, with all else as it was. Medians and {level * 100:g}% "
+        "intervals."
+    ]
+    alike = [effect for effect in found if effect.outcome == found[0].outcome]
+    spans = [span for effect in alike for span in _spans(effect, len(alike) == 1)]
+    return interval_chart("Effects", [*notes, *noted.notes], spans, axis, 0, "Subgroups")
+
+
+def numeric_predictors(design: Design) -> list[Input]:
+    """Those with a range to draw along: first any whose slope varies by group, and last sizes and flags."""
+    sloped = {name for each in design.recipes[0].groupings for term in each.terms for name in term.columns}
+    ranged = [each for each in predictors(design) if not each.levels and each.minimum != each.maximum]
+    sizes = {denominator(design, per) for per in ("trial", "exposure")}
+    flags = {each.name for each in ranged if (each.minimum, each.maximum) == (0, 1)}
+    return sorted(ranged, key=lambda each: (each.name in flags, each.name in sizes, each.name not in sloped))
+
+
+def _key_name(key: Mapping[str, Any]) -> str:
+    return ":".join(MISSING if value is None else label(value) for value in key.values())
+
+
+def _panel_name(key: Mapping[str, Any]) -> str:
+    """A bare number would not say what it is the number of."""
+    is_text = all(isinstance(value, str) for value in key.values())
+    return _key_name(key) if is_text else f"{c.short(':'.join(key), 20)} {_key_name(key)}"
+
+
+def _panel_columns(fitted: Fitted, group: str | None) -> list[str]:
+    known = {each.name: list(each.columns) for recipe in fitted.design.recipes for each in recipe.groupings}
+    if group is None:
+        return next((known[name] for name in compared_groups(fitted.design)), [])
+    if group not in known and group not in fitted.table:
+        hint = suggestion(group, [*known, *fitted.table.columns])
+        raise InputError("unknown_group", f"There is no group or column '{group[:80]}'.{hint}", "/group")
+    return known.get(group, [group])
+
+
+def _chosen_rows(fitted: Fitted, by: list[str], levels: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+    table = fitted.table[fitted.observations.rows]
+    grouping = group_rows(table, by)
+    if len(chosen := level_positions(levels, list(map(_key_name, grouping.keys)))) > MOST_PANELS:
+        raise InputError(
+            "too_many_levels", f"This plot shows at most {MOST_PANELS} levels. Name fewer.", "/levels"
+        )
+    notes = []
+    if not chosen:
+        chosen = np.argsort(-np.bincount(grouping.group), kind="stable")[:USUAL_PANELS].tolist()
+        if len(grouping.keys) > USUAL_PANELS:
+            notes = [
+                f"These {USUAL_PANELS} of {len(grouping.keys):,} have most rows; name others in `levels`."
+            ]
+    return table.filter(np.isin(grouping.group, chosen)), notes
+
+
+def _dots(asked: Scenario) -> list[list[dict[str, Any]]]:
+    """Each panel's observed rates, with the rows at one value, or in one stretch, pooled."""
+    seen, rows = asked.fitted.observations, asked.subgroups.rows
+    at, x = np.searchsorted(seen.rows, rows.positions), rows.table.get_column(asked.variable.name)
+    frame = pl.DataFrame(
+        {
+            "panel": asked.subgroups.grouping.group,
+            "x": positions(x),
+            "events": (seen.weights * asked.outcome.observed(seen.response))[at],
+            "size": (seen.weights * asked.outcome.sizes(seen.matrices))[at],
+        },
+        nan_to_null=True,
+    ).drop_nulls()
+    # A single yes or no says too little to draw.
+    most = _MOST_DOTS // 4 if asked.outcome.family.support in ("binary", "ordered") else _MOST_DOTS
+    place, size = pl.col("x").rank("dense").over("panel") - 1, pl.col("size").sum()
+    pooled = frame.group_by("panel", stretch=place * most // (place.max().over("panel") + 1)).agg(
+        x=(pl.col("x") * pl.col("size")).sum() / size, y=pl.col("events").sum() / size, size=size
+    )
+    if x.dtype == pl.Date:
+        pooled = pooled.with_columns(pl.col("x").round().cast(pl.Int32).cast(pl.Date))
+    panels = pooled.sort("x").partition_by("panel", as_dict=True)
+    return [
+        panels[(at,)].select("x", "y", "size").to_dicts() if (at,) in panels else []
+        for at in range(len(asked.subgroups.grouping.keys))
+    ]
+
+
+def _layers(curve: Curve, dots: Sequence[Mapping[str, Any]], x: c.Part, y: c.Part) -> list[c.Part]:
+    values = [point.value for point in curve.points]
+    layers = [
+        c.columns(
+            x=values,
+            y=[point.bands[at].lower for point in curve.points],
+            top=[point.bands[at].upper for point in curve.points],
+        )
+        | c.layer("area", {"color": c.BLUE, "opacity": 0.16, "clip": True}, x=x, y=y, y2={"field": "top"})
+        for at in range(len(BAND_LEVELS))
+    ]
+    line = c.layer("line", {"color": c.BLUE}, x=x, y=y)
+    layers.append(c.columns(x=values, y=[point.median for point in curve.points]) | line)
+    if dots:
+        size = {"field": "size", "type": "quantitative", "legend": None, "scale": {"range": [8, 70]}}
+        layers.append(
+            c.rows(dots) | c.layer("circle", {"color": c.BLACK, "opacity": 0.55}, x=x, y=y, size=size)
+        )
+    return layers
+
+
+def curves_chart(
+    found: Curves,
+    dots: Sequence[Sequence[Mapping[str, Any]]] = (),
+    notes: Sequence[str] = (),
+    design: Design | None = None,
+) -> c.Chart:
+    name, shown = outcome_name(found.outcome, design), found.data[:MOST_PANELS]
+    title, values = f"The {name}, by {found.variable}", [point.value for point in shown[0].points]
+    if len(shown) < len(found.data):
+        notes = [*notes, f"These are the first {len(shown)} of {len(found.data):,} curves."]
+    if shown[0].observed_range is None or not all(map(c.is_on_a_line, values)):
+        spans = [
+            Span.of(" ".join([_key_name(curve.by), label(point.value)]).strip(), point)
+            for curve in shown
+            for point in curve.points
+        ]
+        axis = c.number("centre", name, found.outcome.is_risk)
+        return interval_chart(title, ["Medians and 95% intervals.", *notes], spans, axis, noun="Values")
+    ticks = 7 if len(shown) == 1 else 4
+    x, y = c.along("x", found.variable, values, ticks), c.number("y", name, found.outcome.is_risk, ticks)
+    points = [point for curve in shown for point in curve.points]
+    heights = [*(point.median for point in points), *(dot["y"] for panel in dots for dot in panel)]
+    notes = [*notes, *c.capped(y, heights, [point.upper for point in points])]
+    if len(shown) == 1 and not shown[0].by:
+        return c.chart(title, [_READING, *notes], c.view(*_layers(shown[0], dots[0] if dots else (), x, y)))
+    y["title"] = c.wrapped(y["title"])
+    panels = [
+        c.panel(_panel_name(curve.by), *_layers(curve, dots[at] if dots else (), x, y), height=125)
+        for at, curve in enumerate(shown)
+    ]
+    return c.chart(title, [_READING, *notes], c.grid(panels, shared=("x", "y")))
+
+
+def ribbons(job: Parent, options: PlotOptions) -> c.Chart:
+    whole = fitted_to(job.results, job.table())
+    names = [each.name for each in numeric_predictors(whole.design)]
+    if (variable := options.variable or names[0]) not in names:
+        detail = f"'{variable[:80]}' is not a predictor of numbers or dates.{suggestion(variable, names)}"
+        raise InputError("unknown_variable", detail, "/variable")
+    by = _panel_columns(whole, options.group)
+    table, notes = _chosen_rows(whole, by, options.levels)
+    rows = few_rows(table, job.sampler.seed, _MOST_ROWS)
+    plan = plan_curves(
+        fitted_to(job.results, whole.table, rows.answer), CurveOptions(variable=variable, by=by)
+    )
+    fitted = affordable(plan.scenario.fitted, curves_work(plan))
+    found = curves(replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer)))
+    notes = [
+        "Dots are the data, unadjusted, and larger where they pool more.",
+        *notes,
+        *rows.notes,
+        *fitted.notes,
+        *(each.detail for each in plan.scenario.notices),
+    ]
+    return curves_chart(found, _dots(plan.scenario), notes, whole.design)

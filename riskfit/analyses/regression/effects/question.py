@@ -1,0 +1,184 @@
+"""The questions of average effects and of curves, and their parts of a report."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from riskfit.analyses.questions import QuestionSpec, result_of
+from riskfit.analyses.regression.budget import Noted
+from riskfit.analyses.regression.effects.curves import (
+    Curve,
+    CurveOptions,
+    Curves,
+    curves,
+    curves_work,
+    plan_curves,
+)
+from riskfit.analyses.regression.effects.effects import (
+    Effect,
+    EffectOptions,
+    Effects,
+    effects,
+    effects_work,
+    plan_effects,
+    qualifications,
+)
+from riskfit.analyses.regression.effects.interactions import disagreement
+from riskfit.analyses.regression.effects.plots import curves_chart, effects_chart
+from riskfit.analyses.regression.effects.stops import seasons_beside_trend
+from riskfit.analyses.regression.fitted import regression_question
+from riskfit.analyses.regression.outcome import outcome_name
+from riskfit.charts.chart import short
+from riskfit.charts.figures import band_name, beside, contrast_name, spread, subgroup_name, value_name
+from riskfit.charts.report import (
+    INTERVALS,
+    Report,
+    Section,
+    intervals_note,
+    priors_alone,
+    table,
+    weak_level_warning,
+)
+from riskfit.jobs import Parent
+from riskfit.model.design import Design
+from riskfit.wording import chance, listed
+
+_MOST_SENTENCES = 5
+_MOST_SUBGROUPS = 4
+
+
+class EffectSpec(QuestionSpec, EffectOptions):
+    kind: Literal["effects"] = "effects"
+
+
+class CurveSpec(QuestionSpec, CurveOptions):
+    kind: Literal["curves"] = "curves"
+
+
+def is_clear(effect: Effect) -> bool:
+    return (effect.difference.lower or 0) > 0 or (effect.difference.upper or 0) < 0
+
+
+def _change(effect: Effect, is_risk: bool) -> str:
+    direction = "higher" if effect.p_increase > 0.5 else "lower"
+    levels = " against ".join(
+        beside(each.median, effect.difference, is_risk) for each in (effect.at_to, effect.at_from)
+    )
+    size = (
+        f"a difference of {spread(effect.difference, is_risk, '')}{' percentage points' if is_risk else ''}"
+    )
+    ratio = f", or {spread(effect.ratio)} times as much" if effect.ratio else ""
+    return f"{direction if is_clear(effect) else 'not clearly different'}: {levels}, {size}{ratio}"
+
+
+def effect_sentence(effect: Effects, design: Design | None = None) -> str:
+    """Where the subgroups' effects differ materially, it gives those before their average."""
+    is_risk, name = effect.outcome.is_risk, outcome_name(effect.outcome, design)
+    setting = f"With {short(effect.variable)} at {value_name(effect.to)} and not {value_name(effect.from_)}"
+    if design and seasons_beside_trend(design, effect.variable):
+        setting += ", at the same season"
+    if not disagreement(effect.data):
+        return f"{setting}, the {name} is {_change(effect, is_risk)}."
+    shown, moderators = effect.data, listed(map(short, effect.data[0].by), quote=False)
+    opening = f"The effect of {short(effect.variable)} depends on {moderators}"
+    if len(shown) > _MOST_SUBGROUPS:
+        ordered = sorted(shown, key=lambda each: (each.difference.upper or 0, each.difference.lower or 0))
+        shown = [ordered[0], max(ordered[1:], key=lambda each: each.difference.lower or 0)]
+        opening += f", and these are the two clearest extremes of {len(ordered):,} subgroups"
+    sentences = [f"{opening}."]
+    for at, each in enumerate(shown):
+        where = listed(
+            (f"{short(key, 24)} is {band_name(value)}" for key, value in each.by.items()), quote=False
+        )
+        lead = f"Where {where}, it" if at else f"{setting}, where {where}, the {name}"
+        sentences.append(f"{lead} is {_change(each, is_risk)}.")
+    overall = f"{spread(effect.difference, is_risk, '')}{' points' if is_risk else ''}"
+    return " ".join([*sentences, f"The average over all the rows, {overall}, hides this."])
+
+
+def effect_sentences(found: Sequence[Effects], design: Design) -> Iterator[str]:
+    """Gives effects that differ by subgroup, then the largest clear ones, then the variables with none."""
+    clear = sorted(
+        (each for each in found if each.data or is_clear(each)),
+        key=lambda each: 0 if each.data else 1 / abs(each.difference.median or 1),
+    )
+    yield from (effect_sentence(each, design) for each in clear[:_MOST_SENTENCES])
+    if rest := clear[_MOST_SENTENCES:]:
+        yield (
+            "Other effects that are also clear, overall or in a subgroup: "
+            f"{listed(contrast_name(e.variable, e.from_, e.to) for e in rest)}."
+        )
+    unclear = {each.variable: None for each in found if each.variable not in {one.variable for one in clear}}
+    if unclear:
+        yield f"No clear average effect is shown for {listed(unclear)}. That does not rule one out."
+    narrowing = [text for each in found for text in qualifications(design, each.variable, each.outcome)]
+    narrowing += [one.detail for each in found for one in each.findings if one.code == "steps_held_fixed"]
+    yield from dict.fromkeys(narrowing)
+
+
+def effects_section(
+    noted: Noted[Sequence[Effects]], design: Design | None = None, level: float = 0.95
+) -> Section:
+    def row(name: str, effect: Effect, is_risk: bool) -> list[str]:
+        figures = [spread(effect.at_from, is_risk), spread(effect.at_to, is_risk)]
+        return [
+            name,
+            *figures,
+            spread(effect.difference, is_risk, ""),
+            spread(effect.ratio),
+            chance(effect.p_increase),
+        ]
+
+    rows = []
+    for effect in noted.answer:
+        rows.append(
+            row(contrast_name(effect.variable, effect.from_, effect.to), effect, effect.outcome.is_risk)
+        )
+        rows += [row(subgroup_name(each.by), each, effect.outcome.is_risk) for each in effect.data]
+    difference = "Difference, in points" if noted.answer[0].outcome.is_risk else "Difference"
+    columns = ["Change", "Before", "After", difference, "Ratio", "Probability of a rise"]
+    return Section("Effects", [effects_chart(noted, design, level), table(columns, rows, len(rows))])
+
+
+def _effects_report(job: Parent) -> Report:
+    found = result_of(job, Effects)
+    scope = (
+        [f"This is the average over the {found.rows:,} rows that match `where`."]
+        if job.model["where"]
+        else []
+    )
+    answer = [effect_sentence(found), *scope, *([found.nnt.detail] if found.nnt else [])]
+    answer += [*weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
+    section = effects_section(Noted([found]), level=job.model["level"])
+    title = f"The effect of {short(found.variable)}"
+    return Report(
+        title, answer, [section], found.findings, [intervals_note(job.model["level"]), found.caution]
+    )
+
+
+def _curve_sentence(found: Curves, curve: Curve) -> str:
+    """Gives the curve's ends, and any peak or trough between them."""
+    points = [point for point in curve.points if point.median is not None] or curve.points
+    heights = [point.median or 0 for point in points]
+    landmarks = sorted({0, heights.index(min(heights)), heights.index(max(heights)), len(heights) - 1})
+    figures = (
+        f"{spread(point, found.outcome.is_risk)} {'at' if at else f'with {short(found.variable)} at'} "
+        f"{value_name(point.value)}"
+        for at in landmarks
+        for point in [points[at]]
+    )
+    opening = f"For {subgroup_name(curve.by)}, the" if curve.by else "The"
+    return f"{opening} {outcome_name(found.outcome)} is {listed(figures, quote=False)}."
+
+
+def _curves_report(job: Parent) -> Report:
+    found = result_of(job, Curves)
+    answer = [_curve_sentence(found, curve) for curve in found.data[:3]]
+    if len(found.data) > 3:
+        answer.append(f"Those are the first 3 of {len(found.data):,} curves.")
+    answer += priors_alone(found.findings)
+    section = Section("The curves", [curves_chart(found)])
+    return Report(f"The outcome by {short(found.variable)}", answer, [section], found.findings, [INTERVALS])
+
+
+EFFECTS = regression_question(EffectSpec, Effects, plan_effects, effects_work, effects, _effects_report)
+CURVES = regression_question(CurveSpec, Curves, plan_curves, curves_work, curves, _curves_report)

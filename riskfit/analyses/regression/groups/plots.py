@@ -1,0 +1,275 @@
+"""Plots of a group's levels: the league table, shrinkage and the funnel."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.analyses.regression.budget import Noted
+from riskfit.analyses.regression.checks.sample import sample_of
+from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.fitted import fitted_to
+from riskfit.analyses.regression.groups.league import plan_groups, plan_outliers, verdicts
+from riskfit.analyses.regression.groups.level_likelihoods import shifted
+from riskfit.analyses.regression.groups.outliers import posterior_centres
+from riskfit.analyses.regression.groups.pages import sorted_levels
+from riskfit.analyses.regression.groups.records import GroupOptions, Groups, Verdict
+from riskfit.analyses.regression.outcome import outcome_name, size_name
+from riskfit.analyses.regression.predictions.totals import group_sums
+from riskfit.arrays import Floats, Ints
+from riskfit.charts import chart as c
+from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart
+from riskfit.errors import InputError, suggestion
+from riskfit.jobs import Parent
+from riskfit.model.design import Design
+from riskfit.model.distinct import select_rows
+from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.wording import listed
+
+_MOST_OBSERVATIONS, _CELLS = 100_000, 40_000_000
+_SIMULATIONS = 4000
+
+
+SIDES: dict[Verdict | None, str] = {
+    "high": "Stands out as high",
+    None: "Within the rest",
+    "low": "Stands out as low",
+}
+COLOURS = dict(zip(SIDES.values(), (c.VERMILLION, c.GREY, c.BLUE), strict=True))
+
+
+@dataclass(frozen=True)
+class _LevelSpan(Span):
+    verdict: Verdict | None
+
+    def side(self, reference: float) -> str:
+        return SIDES[self.verdict]
+
+
+def standing_out(levels: Iterable[tuple[str, Verdict | None, float | None]]) -> dict[Verdict, list[str]]:
+    """From each level's name, verdict and `p_outlier`, returns all that stand out, the furthest first."""
+    ordered = sorted((each for each in levels if each[1]), key=lambda each: each[2] or 0)
+    sides: tuple[Verdict, ...] = ("high", "low")
+    names = {side: [name for name, verdict, _ in ordered if verdict == side] for side in sides}
+    return {side: found for side, found in names.items() if found}
+
+
+def outliers_of(table: Groups) -> dict[Verdict, list[str]]:
+    return standing_out((each.level, each.outlier, each.p_outlier) for each in table.data)
+
+
+def outlier_notes(found: dict[Verdict, list[str]]) -> list[str]:
+    """An image has no tooltips, so its notes name every level that stands out."""
+    return [
+        f"{SIDES[side]}: {listed((c.short(name, 24) for name in names), most=len(names))}."
+        for side, names in found.items()
+    ]
+
+
+def level_positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    positions = {name: at for at, name in enumerate(names)}
+    for name in wanted:
+        if name not in positions:
+            detail = f"There is no level '{name[:80]}'.{suggestion(name, names[:2000])}"
+            raise InputError("unknown_level", detail, "/levels")
+    return [positions[name] for name in dict.fromkeys(wanted)]
+
+
+def evenly(verdicts: Sequence[Verdict | None], order: str = "size") -> tuple[Ints, list[str]]:
+    """Chooses the levels to draw: those that stand out, and as many of the others as there is room for."""
+    count, is_outlier = len(verdicts), np.array([each is not None for each in verdicts], dtype=bool)
+    if count <= MOST_DRAWN:
+        return np.arange(count), []
+    others = np.flatnonzero(~is_outlier)
+    room = max(MOST_DRAWN - count + len(others), 0)
+    chosen = np.union1d(np.flatnonzero(is_outlier), others[np.linspace(0, len(others) - 1, room).astype(int)])
+    note = f"{len(chosen):,} of the {count:,} levels are drawn: any that stand out, and others evenly spaced"
+    return chosen, [f"{note} in {order}."]
+
+
+def league_chart(
+    noted: Noted[Groups], design: Design | None = None, levels: Sequence[str] = (), level: float = 0.95
+) -> c.Chart:
+    table = noted.answer
+    data = [
+        table.data[at] for at in level_positions(levels, [each.level for each in table.data])
+    ] or table.data
+    ranked = [each for each in sorted_levels(data, "-estimate") if each.estimate]
+    chosen, left_out = evenly([each.outlier for each in ranked], "rank")
+    spans = [
+        _LevelSpan(each.level, each.estimate.median, each.estimate.lower, each.estimate.upper, each.outlier)
+        for each in (ranked[at] for at in chosen)
+        if each.estimate and each.estimate.median is not None
+    ]
+    notes = [
+        f"Medians and {level * 100:g}% intervals, adjusted for the model's other terms and shrunken towards "
+        "the rest.",
+        "The dashed line is the overall figure.",
+        *outlier_notes(outliers_of(table)),
+        *left_out,
+        *noted.notes,
+    ]
+    axis = c.number("centre", outcome_name(table.outcome, design), table.outcome.is_risk)
+    chart = interval_chart(f"Each {table.group}", notes, spans, axis, table.overall, c.short(table.group))
+    # The colours are the verdicts, and not the side of the line on which an interval lies.
+    for layer in chart["layer"]:
+        if "color" in layer["encoding"]:
+            layer["encoding"]["color"] = c.colour_by("side", COLOURS)
+    return chart
+
+
+def shrinkage_chart(noted: Noted[Groups], design: Design | None = None) -> c.Chart:
+    table, colours = noted.answer, {"Raw": c.ORANGE, "Model's estimate": c.BLUE}
+    levels = sorted((each for each in table.data if each.predicted), key=lambda each: each.size)
+    chosen, left_out = evenly([each.outlier for each in levels])
+    data = [
+        {"name": each.level, "size": each.size, "raw": each.raw, "fitted": each.predicted.median}
+        for each in (levels[at] for at in chosen)
+        if each.predicted
+    ]
+    size = 50 if len(data) <= 100 else 16
+    x = c.number(
+        "size", f"Size of each {c.short(table.group, 24)}: {size_name(table.outcome, design)}", type="log"
+    )
+    y = c.number("raw", outcome_name(table.outcome, design), table.outcome.is_risk)
+    x["scale"] |= {"nice": False, "padding": 12}
+    tips = c.tips(name="Level", size="Size", raw="Raw", fitted="Estimate")
+    if levels[-1].size < 2 * levels[0].size:
+        # Levels of one size would all fall on one line.
+        data = [
+            each | {"size": at + 1} for at, each in enumerate(sorted(data, key=lambda each: each["raw"] or 0))
+        ]
+        x, tips = (
+            c.along("size", f"{c.short(table.group, 12)}, in order of the raw figure", [1]),
+            [tips[0], *tips[2:]],
+        )
+    shared = {"x": x, "tooltip": tips}
+    body = c.view(
+        c.legend(colours),
+        c.layer(
+            "rule", {"color": c.GREY, "opacity": 0.5, "strokeWidth": 0.8}, x=x, y=y, y2={"field": "fitted"}
+        ),
+        c.layer("point", {"size": size, "strokeWidth": 1.2}, y=y, color=c.colour_of("Raw"), **shared),
+        c.layer(
+            "circle",
+            {"size": size, "opacity": 0.9},
+            y=y | {"field": "fitted"},
+            color=c.colour_of("Model's estimate"),
+            **shared,
+        ),
+        c.guide("y", table.overall),
+    )
+    notes = ["A small level's raw figure is mostly chance, so the model moves it furthest.", *left_out]
+    return c.chart(f"Shrinkage by {table.group}", [*notes, *noted.notes], c.rows(data) | body)
+
+
+@np.errstate(all="ignore")
+def funnel(job: Parent, group: str) -> c.Chart:
+    """The limits are simulated for each level's own rows, from the prediction that its verdict rests on."""
+    plan, seed = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group)), job.sampler.seed
+    fitted, outcome = plan.fitted, plan.outcome
+    sample = sample_of(fitted.observations, _MOST_OBSERVATIONS, seed)
+    member = plan.member[np.searchsorted(fitted.observations.rows, sample.rows)]
+    order, draws = np.argsort(member, kind="stable"), min(_SIMULATIONS, _CELLS // len(sample))
+    tested, layout = plan_outliers(plan), fitted.design.layout
+    # With too few levels to predict one from the others, the limits are those of chance alone.
+    without = () if tested.shifts else plan.names
+    centres = posterior_centres(layout, plan.read)
+    at_fit = distributions(layout, select_rows(sample.matrices, order), centres, 1, without)
+    rng, is_real = np.random.default_rng(seed), outcome.family.support == "real"
+    present, position = np.unique(member[order], return_inverse=True)
+    shifts = {"mu": np.zeros((len(present), draws))}
+    for parameter, (means, sds) in tested.shifts.items():
+        normal = np.ix_(present, rng.integers(means.shape[1], size=draws))
+        shifts[parameter] = rng.normal(means[normal], sds[normal])
+
+    def simulate(rows: slice) -> Floats:
+        predicted = at_fit.at(rows)
+        for parameter, values in shifts.items():
+            predicted = shifted(predicted, parameter, values[position[rows]])
+        return outcome.observed(outcome.family.sample(rng, predicted)).astype(float)
+
+    def summarise(totals: Floats) -> Floats:
+        centre = np.median(totals, axis=1) if is_real else totals.mean(axis=1)
+        # Each whole count is spread over its own unit, or the limits would jump from one to the next.
+        totals = totals + outcome.family.is_discrete * rng.uniform(-0.5, 0.5, totals.shape)
+        return np.vstack([centre, np.quantile(totals, [0.005, 0.025, 0.975, 0.995], axis=1)])
+
+    pieces = group_sums(map_pieces(simulate, chunks(len(sample), draws)), member[order])
+    expected, *limits = np.hstack([summarise(totals) for totals in pieces])
+    counts = np.bincount(member)[present].astype(float)
+    observed = np.bincount(member, outcome.observed(sample.response))[present]
+    response = c.short(outcome.label.response, 24)
+    if is_real:
+        x, figures, reference = counts, (np.array([observed, *limits]) - expected) / counts, 0
+        titles = "Observations", f"Mean {response} minus that expected"
+    else:
+        x, figures, reference = expected, (np.array([observed, *limits]) / expected).clip(0), 1
+        titles = f"Expected {response} from the other levels", "Observed ÷ expected"
+    sides = verdicts(plan, tested)
+    notes = [
+        f"With the same rows, a {c.short(group)} like the others falls within the dark band 95 times in 100, "
+        "and within the light one 99 times. A few lie outside by chance, so only those in colour stand out.",
+        *outlier_notes(standing_out(zip(plan.levels, sides, tested.p.tolist(), strict=True))),
+    ]
+    if len(sample) == _MOST_OBSERVATIONS:
+        notes.append(f"From a sample of {len(sample):,} observations.")
+    levels = [(plan.levels[at], sides[at]) for at in present]
+    return _funnel_chart(f"Funnel of {group}", notes, levels, x, figures, titles, reference)
+
+
+def _funnel_chart(
+    title: str,
+    notes: list[str],
+    levels: list[tuple[str, Verdict | None]],
+    x: Floats,
+    figures: Floats,
+    titles: tuple[str, str],
+    centre: int,
+) -> c.Chart:
+    """`figures` are, for each level, its own figure and then its four limits from the lowest."""
+    usable = np.flatnonzero((x > 0) & np.isfinite(figures).all(axis=0))
+    usable = usable[np.argsort(x[usable], kind="stable")]
+    chosen, left_out = evenly([levels[at][1] for at in usable])
+    kept = usable[chosen]
+    y, lowest, low, high, highest = figures[:, kept]
+    across = c.number("x", titles[0], type="log", nice=False, padding=12)
+    if len(np.unique(x[kept])) < max(len(kept) / 4, 2):
+        across, x = (
+            c.number("x", "Levels, from the smallest", nice=False, padding=12),
+            np.argsort(x, kind="stable").argsort().astype(float) + 1,
+        )
+    # A tiny level's limits reach far beyond any point.
+    margin = 0.25 * (np.ptp(y) if len(y) else 0) or 1
+    ends = [
+        min(y.min(initial=centre) - margin, np.median(lowest)),
+        max(y.max(initial=centre) + margin, np.median(highest)),
+    ]
+    up = c.number("y", titles[1], domain=[max(ends[0], 0) if centre else ends[0], ends[1]], nice=False)
+    if centre and ends[1] > 5:
+        up["scale"]["type"] = "sqrt"
+    data = c.columns(
+        name=[levels[at][0] for at in kept],
+        x=x[kept],
+        y=y,
+        side=[SIDES[levels[at][1]] for at in kept],
+        lowest=lowest,
+        low=low,
+        high=high,
+        highest=highest,
+    )
+    band = {"color": c.SKY, "opacity": 0.22, "clip": True}
+    body = c.view(
+        c.layer("area", band, x=across, y=up | {"field": "lowest"}, y2={"field": "highest"}),
+        c.layer("area", band, x=across, y=up | {"field": "low"}, y2={"field": "high"}),
+        c.layer(
+            "circle",
+            {"size": 50 if len(kept) <= 100 else 18, "opacity": 0.9},
+            x=across,
+            y=up,
+            color=c.colour_by("side", COLOURS),
+            tooltip=c.tips(name="Level", y="Figure"),
+        ),
+        c.guide("y", centre),
+    )
+    return c.chart(title, [*notes, *left_out], data | body)

@@ -1,0 +1,109 @@
+"""The list of a regression's plots."""
+
+from collections.abc import Callable
+
+from riskfit.analyses.regression import overview
+from riskfit.analyses.regression.budget import Noted
+from riskfit.analyses.regression.checks import plots as checks
+from riskfit.analyses.regression.checks.records import Checks
+from riskfit.analyses.regression.effects.plots import effects_chart, numeric_predictors, ribbons
+from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
+from riskfit.analyses.regression.groups.plots import funnel, league_chart, shrinkage_chart
+from riskfit.analyses.regression.outcome import response_name
+from riskfit.analyses.regression.sensitivity.question import sensitivity_chart
+from riskfit.charts.chart import Chart
+from riskfit.charts.loo import pareto_k_chart
+from riskfit.charts.parameters import RANK, TRACE, design_plots
+from riskfit.charts.plot import Draw, Plot, PlotOptions
+from riskfit.jobs import Parent
+from riskfit.model.design import Design, stored_design
+from riskfit.model.families import FAMILIES
+
+
+def _design(job: Parent) -> Design:
+    return stored_design(job.results)
+
+
+def _saw_data(job: Parent) -> bool:
+    return not job.model["prior_only"]
+
+
+def _has_probabilities(job: Parent) -> bool:
+    return FAMILIES[job.model["family"]].support in ("binary", "successes")
+
+
+def _groups(job: Parent) -> list[str]:
+    return compared_groups(_design(job)) if _saw_data(job) else []
+
+
+def _group(job: Parent, options: PlotOptions) -> str:
+    return _groups(job)[0] if options.group is None else options.group
+
+
+def _effects(job: Parent, options: PlotOptions) -> Chart:
+    return effects_chart(overview.main_effects(job), _design(job))
+
+
+def _league(job: Parent, options: PlotOptions) -> Chart:
+    return league_chart(overview.league(job, _group(job, options)), _design(job), options.levels)
+
+
+def _shrinkage(job: Parent, options: PlotOptions) -> Chart:
+    return shrinkage_chart(overview.league(job, _group(job, options)), _design(job))
+
+
+def _funnel(job: Parent, options: PlotOptions) -> Chart:
+    return funnel(job, _group(job, options))
+
+
+def _sensitivity(job: Parent, options: PlotOptions) -> Chart:
+    return sensitivity_chart(overview.prior_sensitivity(job))
+
+
+def _of_checks(draw: Callable[[Noted[Checks], str], Chart]) -> Draw:
+    return lambda job, _: draw(overview.checks(job), response_name(_design(job)))
+
+
+FOREST, DENSITY = design_plots(_design)
+RIBBONS = Plot(
+    "ribbons",
+    "The fitted curve over the data, by group",
+    ribbons,
+    ("variable", "group", "levels"),
+    lambda job: numeric_predictors(_design(job)),
+)
+PARETO_K = Plot(
+    "pareto_k", "Rows that sway the fit", lambda job, _: pareto_k_chart(job.results), applies=_saw_data
+)
+PLOTS = (
+    Plot(
+        "effects",
+        "What each predictor does to the outcome",
+        _effects,
+        applies=lambda job: predictors(_design(job)),
+    ),
+    RIBBONS,
+    FOREST,
+    Plot("league", "Each level of a group, ranked", _league, ("group", "levels"), _groups),
+    Plot("shrinkage", "Each level's raw figure and the model's", _shrinkage, ("group",), _groups),
+    Plot("funnel", "Each level against the limits of chance", _funnel, ("group",), _groups),
+    Plot("checks", "The outcome's distribution beside simulated ones", _of_checks(checks.distribution)),
+    Plot("statistics", "Its mean, spread and extremes beside simulated ones", _of_checks(checks.statistics)),
+    Plot(
+        "calibration",
+        "Predicted probabilities against what happened",
+        _of_checks(checks.calibration),
+        applies=_has_probabilities,
+    ),
+    Plot(
+        "loo_pit",
+        "Where outcomes fall in their predicted ranges",
+        _of_checks(checks.loo_pit),
+        applies=_saw_data,
+    ),
+    PARETO_K,
+    Plot("sensitivity", "How much the priors matter", _sensitivity, applies=_saw_data),
+    DENSITY,
+    TRACE,
+    RANK,
+)

@@ -1,0 +1,74 @@
+"""The report of predictions for new rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from riskfit.analyses.questions import result_of
+from riskfit.analyses.regression.predictions.records import Prediction, Predictions
+from riskfit.charts.chart import short
+from riskfit.charts.figures import figure, fixed, spread, subgroup_name, value_name
+from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, priors_alone, table
+from riskfit.jobs import Parent
+from riskfit.wording import chance
+
+_PREDICTED = {
+    "mean": "the expected outcome",
+    "rate": "the rate",
+    "outcome": "a new observation, chance included",
+    "linear": "the linear predictor",
+}
+
+
+def row_name(number: int, values: Mapping[str, Any] | None) -> str:
+    return subgroup_name(values or {}) or f"Row {number:,}"
+
+
+def _predicted(each: Prediction, job: Parent) -> dict[str, str]:
+    """Returns a row's cells by heading. An ordered response is shown as the figures of its levels."""
+    if each.counts:
+        cells = {f"Number '{short(name)}'": spread(count) for name, count in each.counts.items()}
+    elif each.probabilities:
+        is_one_draw = job.model["type"] == "outcome" and not job.model["aggregate"]
+        word = "Share" if job.model["aggregate"] else "Probability of"
+        cells = {
+            f"{word} '{short(name)}'": chance(share.mean or 0) if is_one_draw else spread(share, True)
+            for name, share in each.probabilities.items()
+        }
+    else:
+        cells = {"Prediction": spread(each)}
+    if asked := job.model["threshold"]:
+        heading = f"Probability of being {asked['direction'].replace('_', ' ')} {value_name(asked['value'])}"
+        cells[heading] = fixed(None) if each.p_threshold is None else chance(each.p_threshold)
+    return cells
+
+
+def _predictions_answer(found: Predictions, every: Sequence[Mapping[str, Any]], job: Parent) -> str:
+    what, how, first = _PREDICTED[found.type], job.model["aggregate"], found.data[0]
+    is_ordered = bool(first.counts or first.probabilities)
+    if how:
+        # Rates are not added up: their "sum" is all the events over all the trials or exposure.
+        joined = "averaged" if how == "mean" else "pooled" if found.type == "rate" else "summed"
+        what += f"{',' if found.type == 'outcome' else ''} {joined} over the rows"
+    if len(every) == 1:
+        cells = [f"{heading}: {cell}." for heading, cell in _predicted(first, job).items()]
+        return " ".join([f"This predicts {what}.", *cells])
+    answer = f"These predict {what}, for each of {len(every):,} {'subgroups' if how else 'rows'}."
+    medians = sorted(each["median"] for each in every if each["median"] is not None)
+    if is_ordered or not medians:
+        return answer
+    return f"{answer} Their medians run from {figure(medians[0])} to {figure(medians[-1])}."
+
+
+def predictions_report(job: Parent) -> Report:
+    found, every = result_of(job, Predictions, MOST_TABLE_ROWS), job.results.document("result")["data"]
+    answer = [_predictions_answer(found, every, job), *priors_alone(found.findings)]
+    rows = (
+        [
+            "All rows" if job.model["aggregate"] and not each.by else row_name(number, each.by or each.keep),
+            *_predicted(each, job).values(),
+        ]
+        for number, each in enumerate(found.data, 1)
+    )
+    interval = f"Figures are medians, and each range in brackets is a {job.model['level'] * 100:g}% interval."
+    section = Section("The predictions", [table(["For", *_predicted(found.data[0], job)], rows, len(every))])
+    return Report("Predictions", answer, [section], found.findings, [interval])

@@ -1,0 +1,71 @@
+"""The study job, which fits a series of regressions as child jobs, checks them and compares them."""
+
+from riskfit.analyses import Kind
+from riskfit.analyses.study.choice import choose, contenders
+from riskfit.analyses.study.fits import Children
+from riskfit.analyses.study.ladder import Ladder, build_ladder
+from riskfit.analyses.study.report import PLOTS, study_report
+from riskfit.analyses.study.result import study_record
+from riskfit.analyses.study.search import search
+from riskfit.analyses.study.spec import StudySpec, check_roles
+from riskfit.errors import InputError
+from riskfit.findings import Finding
+from riskfit.jobs import Failure, Parent, Resolved, Result, Task
+from riskfit.model.build import build_design
+from riskfit.model.design import stored_design
+from riskfit.model.spec import RegressionSpec
+from riskfit.posterior.chunks import reporting
+
+# Those of a design's findings that hold for every model, where the rest speak of one model's terms.
+_ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness")
+
+
+def _checked_ladder(task: Task[StudySpec]) -> tuple[Ladder, list[Finding]]:
+    """One model reads every column, so what is wrong with the table shows in its design."""
+    check_roles(task.table, task.spec)
+    ladder = build_ladder(task.table, task.spec)
+    try:
+        built = build_design(task.table, RegressionSpec(**ladder.base))
+    except InputError as error:
+        if error.pointer == "/formula":
+            raise InputError(
+                error.code, f"In the model '{ladder.base['formula'][:300]}': {error.detail}"
+            ) from None
+        raise
+    return ladder, [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *ladder.findings]
+
+
+def _resolve(task: Task[StudySpec]) -> Resolved[StudySpec]:
+    ladder, findings = _checked_ladder(task)
+    return Resolved(ladder.spec, findings=findings)
+
+
+def _run(task: Task[StudySpec]) -> Result:
+    children = Children(task.children, task.progress)
+    spec, found = task.spec, search(children, build_ladder(task.table, task.spec))
+    if not found.fits:
+        candidate, job = found.tried[0]
+        cause = f" The first, {job.id} ({candidate.label}), says: {job.error.detail}" if job.error else ""
+        detail = f"None of the study's {len(found.tried)} models gave a usable fit.{cause}"
+        return Result({}, failure=Failure(code="no_model_fitted", detail=detail))
+    choice = choose(children, contenders(found.fits))
+    job = choice.chosen.job
+    model = stored_design(job.results).spec.model_dump(mode="json")
+    recommended = Parent(job.id, model, task.sampler, lambda: task.table, job.results)
+    sizes = [name for name in (spec.trials, spec.exposure) if name is not None]
+    with reporting(task.progress, "answering", 0.92, 0.99):
+        study = study_record(found, choice, recommended, sizes, _checked_ladder(task)[1])
+    return Result({"study": study.model_dump(mode="json")})
+
+
+STUDY = Kind(
+    name="study",
+    spec=StudySpec,
+    resolve=_resolve,
+    run=_run,
+    routes=("study",),
+    plots=PLOTS,
+    report=study_report,
+    cited_jobs=lambda job: [job.results.document("study")["recommended"]],
+)
+KINDS = (STUDY,)

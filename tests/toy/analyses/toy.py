@@ -1,0 +1,87 @@
+"""A job kind that takes no time, and misbehaves on request."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses import Kind
+from riskfit.errors import InputError
+from riskfit.jobs import Failure, Input, Resolved, Result
+from riskfit.records import Request
+
+# Stands for a chain: it dies with its parent, holds `argv[1]` MB, and otherwise never ends.
+CHAIN = (
+    "import ctypes, sys, time; ctypes.CDLL(None).prctl(1, 9); "
+    "held = b'x' * (int(sys.argv[1]) << 20); time.sleep(600)"
+)
+
+
+class ToySpec(Request):
+    kind: Literal["toy"]
+    column: str = "x"
+    priors: dict[str, str] = {}  # noqa: RUF012
+    parent: str | None = None
+    seconds: float = 0
+    # It runs until this file exists.
+    until: str | None = None
+    # Each attempt adds a line here: its process, its chain's, and its scratch directory.
+    trace: str | None = None
+    chain_mb: int | None = None
+    fault: Literal["bad_input", "bug", "deaf", "killed", "not_converged"] | None = None
+
+
+def resolve(task):
+    if task.spec.column not in task.table.columns:
+        raise InputError("unknown_column", f"There is no column '{task.spec.column}'.", "/column")
+    spec = task.spec.model_copy(
+        update={"priors": {"mean": f"normal(0, {task.table.height})"} | task.spec.priors}
+    )
+    return Resolved(spec, ["mean"], [Input(name=spec.column, type="number")])
+
+
+def _linger(task, chain):
+    spec, started = task.spec, time.monotonic()
+    while time.monotonic() - started < spec.seconds or (spec.until and not Path(spec.until).exists()):
+        if chain and chain.poll() is not None:
+            raise RuntimeError("The chain died.")
+        if spec.fault != "deaf":
+            task.progress("sampling", min(0.9, (time.monotonic() - started) / 10))
+        time.sleep(0.02)
+
+
+def run(task):
+    spec, chain = task.spec, None
+    task.progress("preparing", 0)
+    scratch = tempfile.mkdtemp()
+    if spec.chain_mb is not None:
+        chain = subprocess.Popen([sys.executable, "-IS", "-c", CHAIN, str(spec.chain_mb)])
+    if spec.trace:
+        with Path(spec.trace).open("a") as trace:
+            print(os.getpid(), chain.pid if chain else 0, scratch, file=trace)
+    try:
+        _linger(task, chain)
+    finally:
+        if chain:
+            chain.kill()
+            chain.wait()
+    if spec.fault == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if spec.fault == "bug":
+        raise ZeroDivisionError("at /a/private/path")
+    if spec.fault == "bad_input":
+        raise InputError("bad_row", "Row 3 is no good.")
+    mean = task.parent.results.document("toy")["mean"] + 1 if task.parent else task.table[spec.column].mean()
+    draws = np.random.default_rng(task.sampler.seed).normal(mean, 1, task.sampler.chains * task.sampler.draws)
+    failure = Failure(code="not_converged", detail="R-hat is 2.") if spec.fault == "not_converged" else None
+    return Result({"toy": {"mean": mean}}, {"draws": pl.DataFrame({"mean": draws})}, {"toy_s": 0.0}, failure)
+
+
+KINDS = (Kind("toy", ToySpec, resolve, run, ("summary", "diagnostics", "draws")),)
