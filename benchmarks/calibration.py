@@ -122,7 +122,7 @@ def true_values(rng, layout):
         truth |= dict(zip((sd.name for sd in term.sds), sds, strict=True))
         truth |= dict(zip(term.correlations, correlation[np.tril_indices(len(sds), -1)], strict=True))
         truth |= dict(zip(np.ravel(term.effects), effects.T.ravel(), strict=True))
-    for smooth in predictor.smooths:
+    for smooth in predictor.penalised:
         sd = truth[smooth.sd.name] = from_prior(rng, smooth.sd, above=0)
         truth |= {name: rng.normal(0, sd) for name in smooth.weights}
     names = tuple(layout.classes())

@@ -29,6 +29,8 @@ data {
   int n_constants;
   int n_dfs;          // one for each Student group term
   int n_weights;      // one for each level of those terms
+  int n_structured;   // the terms whose levels are not independent
+  int n_rhos;
   int n_hyper;        // what `whiten` takes: a scale, a shift for each constant, the terms' precision matrices
 
   array[n_terms] int term_size;
@@ -37,8 +39,17 @@ data {
   array[n_terms] int term_weights; // how many weights come before a Student term's own; -1 for a normal term
   array[n_dfs] int df_levels;
 
-  // For the coefficients, the SDs, the constants, then the degrees of freedom.
-  array[n_coefficients + n_sds + n_constants + n_dfs] int prior_code;
+  // A structured term's precision is a sum of fixed sparse parts over its variance. Each part, and the determinant,
+  // is multiplied by powers of rho, 1 - rho and 1 + rho.
+  array[n_terms] int term_parts; // 0 where the levels are independent
+  array[n_structured] int structure_rank;
+  array[n_structured] int structure_has_rho;
+  matrix[n_structured, 3] determinant_powers;
+  matrix[sum(term_parts), 3] part_powers;
+  vector[n_rhos] rho_least;
+
+  // For the coefficients, the SDs, the constants, the degrees of freedom, then the rhos.
+  array[n_coefficients + n_sds + n_constants + n_dfs + n_rhos] int prior_code;
   matrix[size(prior_code), 3] prior_arguments;
   // An intercept's prior is on its value with the columns at their means: itself plus this times the coefficients.
   matrix[n_intercepts, n_coefficients] to_means;
@@ -60,6 +71,7 @@ parameters {
   vector[n_correlations] free_correlation;
   vector[n_constants] free_constant;
   vector[n_dfs] free_df;
+  vector[n_rhos] free_rho;
   vector[n_latent] e;
   vector[n_weights] free_weight;
 }
@@ -69,6 +81,7 @@ transformed parameters {
   vector[n_correlations] correlations;
   vector[n_constants] constants;
   vector[n_dfs] dfs;
+  vector[n_rhos] rhos;
   vector[n_latent - n_coefficients] effects;
   vector[n_weights] log_weights;
   real log_adjustment = 0; // the Jacobians, the group effects' density and the LKJ priors
@@ -112,9 +125,33 @@ transformed parameters {
     int s = 0;
     int c = 0;
     int h = 1 + n_constants;
+    int structure = 0;
+    int part = 0;
+    int r = 0;
     for (t in 1 : n_terms) {
       int size = term_size[t];
-      if (size == 1) {
+      if (term_parts[t]) {
+        vector[3] bases = rep_vector(1, 3);
+        structure += 1;
+        if (structure_has_rho[structure]) {
+          r += 1;
+          real below_one = (1 - rho_least[r]) * inv_logit(-free_rho[r]);
+          real above_least = (1 - rho_least[r]) * inv_logit(free_rho[r]);
+          rhos[r] = rho_least[r] + above_least;
+          bases = [rhos[r], below_one, 1 + rho_least[r] + above_least]';
+          log_adjustment += log(below_one) + log(above_least);
+        }
+        log_adjustment -= structure_rank[structure] * log(sds[s + 1]);
+        for (j in 1 : 3) {
+          if (determinant_powers[structure, j] != 0) log_adjustment += 0.5 * determinant_powers[structure, j] * log(bases[j]);
+        }
+        for (k in 1 : term_parts[t]) {
+          h += 1;
+          part += 1;
+          hyper[h] = inv_square(sds[s + 1]);
+          for (j in 1 : 3) if (part_powers[part, j] != 0) hyper[h] *= pow(bases[j], part_powers[part, j]);
+        }
+      } else if (size == 1) {
         h += 1;
         hyper[h] = inv_square(sds[s + 1]);
         log_adjustment -= term_levels[t] * log(sds[s + 1]);
@@ -184,7 +221,7 @@ model {
     else if (k <= n_coefficients) value = coefficients[k];
     else if (k <= n_coefficients + n_sds) value = sds[k - n_coefficients];
     else if (k <= n_coefficients + n_sds + n_constants) value = constants[k - n_coefficients - n_sds];
-    else value = dfs[k - n_coefficients - n_sds - n_constants];
+    else value = append_row(dfs, rhos)[k - n_coefficients - n_sds - n_constants];
     target += log_prior(value, prior_code[k], prior_arguments[k, 1], prior_arguments[k, 2], prior_arguments[k, 3]);
   }
 }

@@ -8,7 +8,10 @@ namespace {
 // One entry of the group effects' precision matrix, in the lower triangle.
 struct PrecisionEntry {
   int row, column, slot, hyper;
-  double share;  // of u[row] u[column] in u' precision u / 2
+  double share;       // of u[row] u[column] in u' precision u / 2
+  double multiplier;  // of its number in `hyper`
+
+  double value(const double* numbers) const { return multiplier * numbers[hyper]; }
 };
 
 struct Stage {
@@ -37,12 +40,14 @@ struct Stage {
         coupling_column(data.ints.at(prefix + "coupling_column")) {
     const auto &rows = data.ints.at(prefix + "row"), &columns = data.ints.at(prefix + "column");
     const auto& hypers = data.ints.at(prefix + "hyper");
+    const auto& multipliers = data.reals.at(prefix + "multiplier");
     const auto &given_fixed = data.reals.at(prefix + "fixed"), &given = data.reals.at(prefix + "information");
     for (size_t entry = 0; entry < rows.size(); ++entry) {
       const int row = rows[entry], column = columns[entry], slot = cholesky.slot(row, column);
       fixed[slot] += given_fixed[entry];
       information[slot] += given[entry];
-      if (hypers[entry]) precision.push_back({row, column, slot, hypers[entry], row == column ? 0.5 : 1.0});
+      if (hypers[entry])
+        precision.push_back({row, column, slot, hypers[entry], row == column ? 0.5 : 1.0, multipliers[entry]});
     }
     residual = solved = x = e_adjoint = linear_adjoint = std::vector<double>(size);
     if (is_static) factor(1, nullptr);
@@ -50,7 +55,7 @@ struct Stage {
 
   void factor(double scale, const double* hyper) {
     for (size_t slot = 0; slot < fixed.size(); ++slot) cholesky.value[slot] = fixed[slot] + scale * information[slot];
-    for (const PrecisionEntry& entry : precision) cholesky.value[entry.slot] += hyper[entry.hyper];
+    for (const PrecisionEntry& entry : precision) cholesky.value[entry.slot] += entry.value(hyper);
     log_determinant = cholesky.factor();
   }
 
@@ -71,7 +76,7 @@ struct Stage {
     for (int at = 0; at < size; ++at) known[position[at]] = x[at];
     double result = -log_determinant;
     for (const PrecisionEntry& entry : precision)
-      result -= entry.share * hyper[entry.hyper] * x[entry.row] * x[entry.column];
+      result -= entry.share * entry.value(hyper) * x[entry.row] * x[entry.column];
     return result;
   }
 
@@ -79,7 +84,7 @@ struct Stage {
     const double scale = is_static ? 1 : hyper[0];
     for (int at = 0; at < size; ++at) e_adjoint[at] = known_adjoint[position[at]];
     for (const PrecisionEntry& entry : precision) {
-      const double pressure = weight * entry.share * hyper[entry.hyper];
+      const double pressure = weight * entry.share * entry.value(hyper);
       e_adjoint[entry.row] -= pressure * x[entry.column];
       e_adjoint[entry.column] -= pressure * x[entry.row];
     }
@@ -104,7 +109,8 @@ struct Stage {
     for (size_t slot = 0; slot < information.size(); ++slot) scale_adjoint += adjoint[slot] * information[slot];
     hyper_adjoint[0] += scale_adjoint;
     for (const PrecisionEntry& entry : precision)
-      hyper_adjoint[entry.hyper] += adjoint[entry.slot] - weight * entry.share * x[entry.row] * x[entry.column];
+      hyper_adjoint[entry.hyper] +=
+          entry.multiplier * (adjoint[entry.slot] - weight * entry.share * x[entry.row] * x[entry.column]);
   }
 };
 

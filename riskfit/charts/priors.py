@@ -50,8 +50,6 @@ def layout_priors(layout: Layout, read: DrawReader) -> dict[str, Marginal]:
             shift = partial(_at_means, read, names, means) if any(means) else None
             priors[intercept.name] = _marginal(intercept.prior, _ANY, shift)
         priors |= {each.name: _marginal(each.prior, _ANY) for each in predictor.coefficients}
-        priors |= {
-            each.name: _marginal(each.prior, (least, np.inf)) for each, least in predictor.hyperparameters()
-        }
+        priors |= {each.name: _marginal(each.prior, within) for each, within in predictor.hyperparameters()}
         priors |= {name: _correlation(term) for term in predictor.groups for name in term.correlations}
     return priors

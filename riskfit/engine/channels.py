@@ -79,15 +79,19 @@ def _sparse_lookups(sparse: csr_array, positions: Ints, end: int) -> list[Lookup
 def _channel(predictor: Predictor, columns: PredictorColumns, latent: Latent, shifts: Floats) -> Channel:
     slopes, is_dense = latent.of(predictor.coefficients), _dense_columns(columns.population)
     lookups = _sparse_lookups(columns.population[:, ~is_dense], slopes[~is_dense], latent.end)
-    for term, group in zip(predictor.groups, columns.groups, strict=True):
-        for names, values in zip(term.effects, group.values.T, strict=True):
-            lookups.append(Lookup(np.array([latent.positions[name] for name in names])[group.level], values))
-    weights = [latent.positions[name] for smooth in predictor.smooths for name in smooth.weights]
+    bases, weights = [], []
+    for term, pooled in zip(predictor.pooled, columns.pooled, strict=True):
+        positions = np.array([[latent.positions[name] for name in names] for names in term.effects])
+        if positions.shape[1] == 1:
+            bases.append(pooled.values)
+            weights += positions[:, 0].tolist()
+        else:
+            lookups += map(Lookup, positions[:, pooled.level], pooled.values.T)
     centred = columns.population[:, is_dense].toarray() - shifts[slopes[is_dense]]
     return Channel(
         intercept=latent.positions[predictor.intercept.name] if predictor.intercept else latent.end,
         offset=columns.offset,
-        dense=np.column_stack([centred, *columns.smooths]),
+        dense=np.column_stack([centred, *bases]),
         dense_position=np.array([*slopes[is_dense], *weights], dtype=np.int64),
         lookups=tuple(lookups),
     )

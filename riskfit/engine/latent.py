@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+from scipy.sparse import csr_array, tril
 
 from riskfit.arrays import Floats, Ints
 from riskfit.model.families import FAMILIES
-from riskfit.model.layout import Layout, Parameter, Predictor
+from riskfit.model.layout import Layout, Parameter, Precision, Predictor
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Block:
     lkj: float = 1
     # A Student term has a weight on each level's precision. This is its first among all the terms' weights.
     first_weight: int | None = None
+    precision: Precision | None = None  # between its levels, where they are not independent
 
     @property
     def size(self) -> int:
@@ -37,16 +39,33 @@ class Block:
     @property
     def precision_size(self) -> int:
         """How many numbers the program works out for the prior's precision matrix."""
+        if self.precision:
+            return len(self.precision.parts)
         return self.size * (self.size + 1) // 2 * (1 if self.first_weight is None else self.levels)
 
-    def precision_entries(self) -> Ints:
-        """Its lower triangle, as 3 × entries: two positions, and which of those numbers stands there."""
+    def precision_entries(self) -> tuple[Ints, Ints, Ints, Floats]:
+        """Returns the lower triangle as rows, columns, positions among those numbers, and multipliers."""
+        if self.precision:
+            parts = self.precision.parts
+            return (
+                self.start + np.concatenate([part.rows for part in parts]),
+                self.start + np.concatenate([part.columns for part in parts]),
+                np.repeat(np.arange(len(parts)), [len(part.values) for part in parts]),
+                np.concatenate([part.values for part in parts]),
+            )
         levels, (rows, columns) = np.arange(self.levels), np.tril_indices(self.size)
         pair, firsts = np.arange(len(rows))[:, None], self.start + self.size * levels
         number = pair if self.first_weight is None else pair * self.levels + levels
-        return np.reshape(
-            np.broadcast_arrays(rows[:, None] + firsts, columns[:, None] + firsts, number), (3, -1)
-        )
+        entries = np.broadcast_arrays(rows[:, None] + firsts, columns[:, None] + firsts, number)
+        return entries[0].ravel(), entries[1].ravel(), entries[2].ravel(), np.ones(entries[0].size)
+
+    def starting_precision(self, end: int) -> csr_array:
+        """Returns `precision` over every position before `end`, with rho in the middle of its range."""
+        assert self.precision
+        rho, (rows, columns, number, values) = (self.precision.least_rho + 1) / 2, self.precision_entries()
+        factors = np.prod(np.power([rho, 1 - rho, 1 + rho], [p.powers for p in self.precision.parts]), axis=1)
+        lower = csr_array((values * factors[number], (rows, columns)), shape=(end, end))
+        return csr_array(lower + tril(lower, -1).T)
 
     def level_weights(self, weights: Floats) -> Floats:
         return (
@@ -82,6 +101,12 @@ class Latent:
         return [name for block in self.blocks for name in block.correlations]
 
     @property
+    def rhos(self) -> list[tuple[Parameter, float]]:
+        """Each comes with its lower limit."""
+        precisions = [block.precision for block in self.blocks if block.precision]
+        return [(each.rho, each.least_rho) for each in precisions if each.rho]
+
+    @property
     def weights(self) -> int:
         return sum(levels for _, levels in self.dfs)
 
@@ -106,8 +131,10 @@ def _blocks(predictors: tuple[Predictor, ...], start: int) -> list[Block]:
             else:
                 for names, sd in zip(term.effects, term.sds, strict=True):
                     blocks.append(Block(next_start(), names, (sd,), first_weight=first))
-        for smooth in predictor.smooths:
-            blocks.append(Block(next_start(), smooth.weights, (smooth.sd,)))
+        for penalised in predictor.penalised:
+            blocks.append(
+                Block(next_start(), penalised.weights, penalised.sds, precision=penalised.precision)
+            )
     return blocks
 
 

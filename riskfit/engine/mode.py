@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, tril
 
 from riskfit.arrays import Floats
 from riskfit.engine.bundle import DISPERSION, MU
@@ -38,13 +38,13 @@ class Mode:
     information: csr_array  # the likelihood's curvature
     prior_precision: csr_array  # of the coefficients and constants
     prior_gradient: Floats
-    effect_precision: Floats  # the diagonal, at `sds`
+    effect_precision: csr_array  # at `sds`
     dispersion_share: float
     factors: bool  # whether the precision matrix is sparse enough to factorise
 
     @cached_property
     def precision(self) -> csr_array:
-        return self.information + self.prior_precision + diags_array(self.effect_precision)
+        return self.information + self.prior_precision + self.effect_precision
 
 
 def dispersion_position(linear: Linear, latent: Latent) -> int | None:
@@ -57,19 +57,21 @@ def variance_slope(linear: Linear) -> float:
     return 2.0 if linear.cells.family.support == "real" else -1.0
 
 
-def _effect_precision(latent: Latent, sds: Floats, weights: Floats) -> Floats:
-    precision, remaining = np.zeros(latent.end), iter(sds)
+def _effect_precision(latent: Latent, sds: Floats, weights: Floats) -> csr_array:
+    diagonal, structured, remaining = np.zeros(latent.end), [], iter(sds)
     for block in latent.blocks:
-        precision[block.positions] = np.outer(
-            block.level_weights(weights), [next(remaining) ** -2 for _ in block.sds]
-        ).ravel()
-    return precision
+        scales = [next(remaining) ** -2 for _ in block.sds]
+        if block.precision:
+            structured.append(scales[0] * block.starting_precision(latent.end))
+        else:
+            diagonal[block.positions] = np.outer(block.level_weights(weights), scales).ravel()
+    return sum(structured, diags_array(diagonal, format="csr"))
 
 
 def _level_weights(latent: Latent, sds: Floats, point: Floats) -> Floats:
     """Reweighted least squares: a level that is far out is held less tightly."""
     spread = np.ones(latent.weights)
-    squares = point**2 * _effect_precision(latent, sds, spread)
+    squares = point**2 * _effect_precision(latent, sds, spread).diagonal()
     for block in latent.blocks:
         if block.first_weight is not None:
             by_level = squares[block.positions].reshape(-1, block.size).sum(axis=1)
@@ -106,7 +108,10 @@ def _updated_sds(
                 probes[positions] = rng.choice([-1, 1], (block.levels, _PROBES)) / np.sqrt(_PROBES)
             used = float(np.clip(np.sum(probes * solve(information @ probes)), 0, block.levels))
             log_sd = np.log(sds[len(updated)]) + _SD_MOVES
-            squares = np.sum(block.level_weights(weights) * point[positions] ** 2)
+            if block.precision:
+                squares = point @ block.starting_precision(latent.end) @ point
+            else:
+                squares = np.sum(block.level_weights(weights) * point[positions] ** 2)
             evidence = -0.5 * squares * np.exp(-2 * log_sd) - used * log_sd
             best = log_sd[np.nanargmax(evidence + log_prior_on_link(parameter, "log", log_sd))]
             # With under two degrees of freedom the update overshoots.
@@ -141,19 +146,20 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         if dispersion is not None:
             share = dispersion_share(cells, etas, curvatures[MU, MU])
             tilt[dispersion] = 0.5 * freedom * share * variance_slope(linear)
-        gradient = prior_gradient - penalty * point + tilt
+        gradient = prior_gradient - penalty @ point + tilt
         gradient += sum(slopes[channel] @ matrix for channel, matrix in linear.matrices.items())
 
         # A constant's curvature vanishes far from its mode. This keeps its step to about 1.5.
         damping = np.where(np.arange(latent.end) >= latent.size, np.abs(gradient) / 1.5, 0)
-        precision = information + prior_precision + diags_array(penalty + damping)
+        precision = information + prior_precision + (penalty + diags_array(damping))
         factors = can_factor(precision, latent.blocks, rest) if factors is None else factors
         solve = solver(precision, order, factors)
         step = solve(gradient[:, None])[:, 0]
 
-        def objective(at: Floats, penalty: Floats = penalty, tilt: Floats = tilt) -> float:
+        def objective(at: Floats, penalty: csr_array = penalty, tilt: Floats = tilt) -> float:
             likelihood = cells.weight @ log_density(cells, linear.at(at))
-            return float(likelihood + prior.terms(at)[0] - 0.5 * penalty @ at**2 + tilt @ at)
+            shrinkage = 0.5 * penalty.diagonal() @ at**2 + at @ (tril(penalty, -1) @ at)
+            return float(likelihood + prior.terms(at)[0] - shrinkage + tilt @ at)
 
         moves = [
             matrix @ step for c, matrix in linear.matrices.items() if c != MU or cells.link != "identity"

@@ -50,7 +50,7 @@ class Program:
             *(parameter.name for parameter in (*latent.coefficients, *latent.sds)),
             *latent.correlations,
             *(constant.name for constant in latent.constants),
-            *(df.name for df, _ in latent.dfs),
+            *(parameter.name for parameter, _ in (*latent.dfs, *latent.rhos)),
             *(name for block in latent.blocks for name in block.names),
             *(f"log_weight[{number}]" for number in range(latent.weights)),
         ]
@@ -107,7 +107,7 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
 
 def _prior_data(latent: Latent) -> Arrays:
     priors = [parameter.prior for parameter in (*latent.coefficients, *latent.sds, *latent.constants)]
-    priors += [df.prior for df, _ in latent.dfs]
+    priors += [parameter.prior for parameter, _ in (*latent.dfs, *latent.rhos)]
     firsts = [-1 if block.first_weight is None else block.first_weight for block in latent.blocks]
     return {
         "prior_code": np.array([PRIORS.index(prior.distribution) + 1 for prior in priors], dtype=np.int64),
@@ -117,6 +117,21 @@ def _prior_data(latent: Latent) -> Arrays:
         "term_lkj": np.array([block.lkj for block in latent.blocks], dtype=float),
         "term_weights": np.array(firsts, dtype=np.int64),
         "df_levels": np.array([levels for _, levels in latent.dfs], dtype=np.int64),
+    }
+
+
+def _precision_data(latent: Latent) -> Arrays:
+    given = [block.precision for block in latent.blocks if block.precision]
+    parts = [block.precision_size if block.precision else 0 for block in latent.blocks]
+    return {
+        "n_structured": len(given),
+        "n_rhos": len(latent.rhos),
+        "term_parts": np.array(parts, dtype=np.int64),
+        "structure_rank": np.array([each.rank for each in given], dtype=np.int64),
+        "structure_has_rho": np.array([each.rho is not None for each in given], dtype=np.int64),
+        "determinant_powers": np.reshape([each.determinant for each in given], (-1, 3)).astype(float),
+        "part_powers": np.reshape([p.powers for each in given for p in each.parts], (-1, 3)).astype(float),
+        "rho_least": np.array([least for _, least in latent.rhos], dtype=float),
     }
 
 
@@ -156,7 +171,8 @@ def prepare(
     headroom = np.array([1 + 20 / block.levels for block in latent.blocks for _ in block.sds])
     free_sds = np.log(np.expm1(1 / headroom))
     free_dfs = np.full(len(latent.dfs), np.log(STARTING_DF - 1))
-    leading = np.concatenate([free_sds, np.zeros(len(latent.correlations)), constants, free_dfs])
+    free_correlations, free_rhos = np.zeros(len(latent.correlations)), np.zeros(len(latent.rhos))
+    leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
     start = np.concatenate([leading, np.zeros(latent.size), _free_weights(mode.weights)])
     dense = min(len(leading) + len(latent.coefficients), _MOST_DENSE)
     data = {
@@ -187,7 +203,8 @@ def prepare(
             ridges(mode, stages[-1])[: latent.size], ((len(leading), latent.weights), (0, 0))
         ),
     }
-    packed = b"".join(map(pack, (data, _prior_data(latent), whitening, kernel_data(cells, latent.end))))
+    parts = (data, _prior_data(latent), _precision_data(latent), whitening, kernel_data(cells, latent.end))
+    packed = b"".join(map(pack, parts))
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
     starts[1:, len(leading) :][:, :1] += moves[:, None]
     return Program(layout, latent, centred, packed, starts, dense, len(cells.y))

@@ -50,7 +50,7 @@ def _last_conditional(mode: Mode, stage: Stage, earlier: Ints) -> _Conditional:
     if stage.is_split:
         # The coupling that, with the clusters taken apart, still gives the true regression on `earlier`.
         regression = solver(mode.precision, own, mode.factors)(mode.precision[:, earlier].toarray())[own]
-        coupling = csr_array((information + diags_array(mode.effect_precision[own])) @ regression)
+        coupling = csr_array((information + mode.effect_precision[own][:, own]) @ regression)
     return _Conditional(mode.prior_precision[own][:, own], information, coupling)
 
 
@@ -60,7 +60,7 @@ def _conditional(mode: Mode, stage: Stage, earlier: Ints, later: list[Stage]) ->
     explained = mode.precision @ solver(mode.precision, order, mode.factors)(mode.precision[:, own].toarray())
     reduced = (mode.information + mode.prior_precision)[own].toarray() - explained.T
     # A stage with no effects is static, so its parts need not be told apart.
-    fixed = mode.prior_precision[own][:, own] * bool(stage.blocks)
+    fixed = mode.prior_precision[own][:, own] if stage.blocks else csr_array((len(own), len(own)))
     information = _semi_definite(reduced[:, own] - fixed, np.sqrt(mode.precision.diagonal()[own]))
     return _Conditional(fixed, information, csr_array(reduced[:, earlier]))
 
@@ -72,11 +72,13 @@ def _matrix_entries(latent: Latent, stage: Stage, conditional: _Conditional) -> 
     local[stage.order] = np.arange(len(stage.order))
     rows, columns = [fixed.row, information.row], [fixed.col, information.col]
     places, place = [np.zeros(fixed.nnz + information.nnz, dtype=np.int64)], 1 + len(latent.constants)
+    multipliers = [np.zeros(len(places[0]))]
     for block in latent.blocks:
         if block in stage.blocks:
-            row, column, number = block.precision_entries()
+            row, column, number, multiplier = block.precision_entries()
             rows.append(local[row])
             columns.append(local[column])
+            multipliers.append(multiplier)
             places.append(place + number)
         place += block.precision_size
     count = sum(map(len, places))
@@ -84,6 +86,7 @@ def _matrix_entries(latent: Latent, stage: Stage, conditional: _Conditional) -> 
         "row": np.concatenate(rows),
         "column": np.concatenate(columns),
         "hyper": np.concatenate(places),
+        "multiplier": np.concatenate(multipliers),
         "fixed": np.pad(fixed.data.astype(float), (0, count - fixed.nnz)),
         "information": np.pad(information.data.astype(float), (fixed.nnz, count - len(places[0]))),
     }
@@ -94,7 +97,7 @@ def whitening_data(
 ) -> Arrays:
     """`shift_rates` holds the slope of each constant's shift at the mode, or zero where it has none."""
     # The program's x holds the effects, and the coefficients' distances from the mode.
-    at_mode = np.where(mode.effect_precision > 0, mode.point, 0)
+    at_mode = np.where(mode.effect_precision.diagonal() > 0, mode.point, 0)
     earlier = latent.size + np.flatnonzero(shift_rates)
     per_unit = np.concatenate([np.ones(latent.size), 1 / np.where(shift_rates, shift_rates, 1)])
     stages = [stage for stage in stages if len(stage.order)]
@@ -104,7 +107,7 @@ def whitening_data(
         given = (
             _conditional(mode, stage, earlier, later) if later else _last_conditional(mode, stage, earlier)
         )
-        precision = given.fixed + given.information + diags_array(mode.effect_precision[own])
+        precision = given.fixed + given.information + mode.effect_precision[own][:, own]
         coupling = csr_array(given.coupling @ diags_array(per_unit[earlier]))
         fields: Arrays = {
             **_matrix_entries(latent, stage, given),
@@ -132,7 +135,7 @@ def ridges(mode: Mode, stage: Stage) -> Floats:
         return np.empty((len(mode.point), 0))
     own = stage.order
     placed = csr_array((np.ones(len(own)), (own, np.arange(len(own)))), shape=(len(mode.point), len(own)))
-    factor = placed @ cholesky(_within_clusters(mode, stage) + diags_array(mode.effect_precision[own]))
+    factor = placed @ cholesky(_within_clusters(mode, stage) + mode.effect_precision[own][:, own])
     solve = solver(mode.precision, own, mode.factors)
     spread = np.random.default_rng(0).normal(size=(len(own), _MOST_RIDGES))
     for _ in range(4):

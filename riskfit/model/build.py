@@ -26,9 +26,9 @@ from riskfit.model.response import check_response_options, frequency_weights, le
 from riskfit.model.rows import Rows
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
-from riskfit.model.terms import cs, fixed, group, smooth
+from riskfit.model.terms import cs, fixed, group
 from riskfit.model.terms.term import Scope
-from riskfit.model.variables import learn_variables
+from riskfit.model.variables import KINDS, learn_variables, penalty_of
 
 
 @dataclass(frozen=True)
@@ -109,14 +109,16 @@ def _recipe(parameter: str, side: Side, offsets: tuple[str, ...], scope: Scope) 
         intercept=side.intercept,
         groupings=group.learn(side, scope),
         terms=fixed.code_terms(side.terms, side.intercept, scope.variables),
-        smooths=tuple(term[0].key for term in side.terms if term[0].form == "smooth"),
+        penalised=tuple(term[0].key for term in side.terms if KINDS[term[0].form].penalty),
         offsets=offsets,
     )
 
 
 def _check_totals(recipes: Sequence[Recipe], variables: Mapping[str, Variable]) -> None:
     coefficients = sum(len(term.coefficients) for recipe in recipes for term in recipe.terms)
-    weights = sum(smooth.size(variables[key]) for recipe in recipes for key in recipe.smooths)
-    check_size(coefficients + weights, MAX_COEFFICIENTS, "coefficients", "Use fewer terms.")
+    shapes = [penalty_of(variables[key]).shape(variables[key]) for each in recipes for key in each.penalised]
+    dense = sum(width for levels, width in shapes if levels == 1)
+    check_size(coefficients + dense, MAX_COEFFICIENTS, "coefficients", "Use fewer terms.")
     effects = sum(group.size(grouping) for recipe in recipes for grouping in recipe.groupings)
+    effects += sum(levels * width for levels, width in shapes if levels > 1)
     check_size(effects, MAX_EFFECTS, "group effects", "Use coarser groups or fewer varying coefficients.")

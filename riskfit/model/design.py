@@ -5,6 +5,8 @@ Expressions are kept as text, with training constants such as scale()'s written 
 
 from typing import Literal
 
+from pydantic import Field
+
 from riskfit.expressions.values import ValueType
 from riskfit.jobs import Input, Stored
 from riskfit.model.formula.terms import Distribution
@@ -80,7 +82,7 @@ class Recipe(Record):
     intercept: bool
     terms: tuple[Term, ...]
     groupings: tuple[Grouping, ...]
-    smooths: tuple[str, ...]  # keys of `Design.variables`
+    penalised: tuple[str, ...] = Field(alias="smooths")  # keys of `Design.variables`
     offsets: tuple[str, ...]  # expressions
 
 

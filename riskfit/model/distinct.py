@@ -1,7 +1,6 @@
 """Rows that a model cannot tell apart, found so that they are computed once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +28,9 @@ def _sparse_hashes(columns: PredictorColumns) -> Hashes:
 
 
 def equal_rows(columns: Sequence[Floats | Ints], hashes: Hashes | None = None) -> tuple[Ints, Ints]:
-    """The first row of each sort, and each row's position among those. `hashes` stands for further columns.
+    """Returns the first of each set of equal rows, and each row's position among those.
 
+    `hashes` stands for further columns.
     Rows are matched by a 64-bit hash: among a million different rows the chance of any clash is 3 in 10^8.
     """
     hashes = np.zeros(len(columns[0]), dtype=np.uint64) if hashes is None else hashes
@@ -49,7 +49,8 @@ def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
     dense: list[Floats | Ints] = [matrices.trials, *others]
     for columns in matrices.predictors:
         hashes = _mixed(hashes ^ _sparse_hashes(columns))
-        dense += [columns.offset, *(column for smooth in columns.smooths for column in smooth.T)]
+        dense += [columns.offset, *(column for term in columns.penalised for column in term.values.T)]
+        dense += [term.level for term in columns.penalised if term.level.any()]
         dense += [column for group in columns.groups for column in (group.level, *group.values.T)]
     return equal_rows(dense, hashes)
 
@@ -60,10 +61,8 @@ def select_rows(matrices: Matrices, rows: Ints) -> Matrices:
     predictors = tuple(
         PredictorColumns(
             columns.population[rows],
-            tuple(
-                replace(group, level=group.level[rows], values=group.values[rows]) for group in columns.groups
-            ),
-            tuple(smooth[rows] for smooth in columns.smooths),
+            tuple(term.take(rows) for term in columns.groups),
+            tuple(term.take(rows) for term in columns.penalised),
             columns.offset[rows],
         )
         for columns in matrices.predictors

@@ -20,8 +20,9 @@ from riskfit.model.missing import gaps_in, incomplete
 from riskfit.model.moments import Moments
 from riskfit.model.response import frequency_weights, response_values, trial_counts
 from riskfit.model.rows import Rows, rows_of
-from riskfit.model.terms import fixed, group, smooth
+from riskfit.model.terms import fixed, group
 from riskfit.model.terms.term import Scope
+from riskfit.model.variables import penalty_of
 
 
 def encode(
@@ -103,14 +104,17 @@ class Encoder:
 
     def _width(self, recipe: Recipe) -> int:
         varying = sum(1 + sum(len(term.coefficients) for term in g.terms) for g in recipe.groupings)
-        bends = sum(smooth.size(self.variables[key]) for key in recipe.smooths)
-        return fixed.stored_width(recipe.terms, self.variables) + varying + bends
+        weights = sum(penalty_of(each).shape(each)[1] for each in self._penalised(recipe))
+        return fixed.stored_width(recipe.terms, self.variables) + varying + weights
+
+    def _penalised(self, recipe: Recipe) -> list[Variable]:
+        return [self.variables[key] for key in recipe.penalised]
 
     def _predictor(self, recipe: Recipe, population: csr_array) -> PredictorColumns:
         return PredictorColumns(
             population=population,
             groups=tuple(group.columns(each, self.scope, self.allow_new_groups) for each in recipe.groupings),
-            smooths=tuple(smooth.columns(self.variables[key], self.scope) for key in recipe.smooths),
+            penalised=tuple(penalty_of(each).columns(each, self.scope) for each in self._penalised(recipe)),
             offset=offset_values(_parsed(recipe.offsets), recipe.parameter, self.family, self.rows),
         )
 

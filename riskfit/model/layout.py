@@ -3,11 +3,19 @@
 Every name is the one that users see, such as `b_zi_mined[yes]` or `r_site[R-1,Intercept]`.
 """
 
+from math import inf
+
+from pydantic import Field
+
 from riskfit.model.families.family import specific_name
 from riskfit.records import Record
 
-# Group effects and smooths' weights: they are many, and an SD governs them in place of a prior of their own.
-POOLED_CLASSES = ("r", "s")
+# The classes of pooled effects. They are many, and an SD governs them in place of a prior of their own.
+POOLED_CLASSES = ("r", "s", "u")
+
+Limits = tuple[float, float]
+# A function of rho, as the powers of rho, 1 - rho and 1 + rho in a product.
+Powers = tuple[float, float, float]
 
 
 class Prior(Record):
@@ -32,18 +40,56 @@ class GroupTerm(Record):
     effects: tuple[tuple[str, ...], ...]  # coefficients × levels
     df: Parameter | None = None
 
-    def hyperparameters(self) -> list[tuple[Parameter, float]]:
-        return [(sd, 0.0) for sd in self.sds] + ([(self.df, 1.0)] if self.df else [])
+    def hyperparameters(self) -> list[tuple[Parameter, Limits]]:
+        return [*((sd, (0, inf)) for sd in self.sds), *([(self.df, (1, inf))] if self.df else [])]
 
 
-class Smooth(Record):
-    """The penalised part of `s(x)`: independent normal weights. Its straight line is a coefficient."""
+class PrecisionPart(Record):
+    """The lower triangle of a sparse symmetric matrix, and the function of rho that multiplies it."""
 
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    values: tuple[float, ...]
+    powers: Powers = (0, 0, 0)
+
+
+class Precision(Record):
+    """The precision matrix of a term's weights when their SD is 1. It is the sum of its parts."""
+
+    parts: tuple[PrecisionPart, ...]
+    rank: int
+    determinant: Powers = (0, 0, 0)  # up to a constant factor
+    rho: Parameter | None = None
+    least_rho: float = 0  # its upper limit is 1
+
+
+class PenalisedTerm(Record):
+    """Normal weights with one SD, such as the bends of `s(x)`."""
+
+    form: str = "smooth"  # a key of `variables.KINDS`
     sd: Parameter
-    weights: tuple[str, ...]
+    weights: tuple[str, ...]  # level by level
+    levels: int = 1  # a row uses the weights of one level, so a dense basis has only one
+    precision: Precision | None = None  # None where the weights are independent
+    classes: tuple[str, str] = ("sds", "s")  # of the SD and of the weights
 
-    def hyperparameters(self) -> list[tuple[Parameter, float]]:
-        return [(self.sd, 0.0)]
+    @property
+    def sds(self) -> tuple[Parameter, ...]:
+        return (self.sd,)
+
+    @property
+    def effects(self) -> tuple[tuple[str, ...], ...]:
+        """The weights as columns × levels."""
+        width = len(self.weights) // self.levels
+        return tuple(self.weights[column::width] for column in range(width))
+
+    def hyperparameters(self) -> list[tuple[Parameter, Limits]]:
+        own = self.precision
+        return [(self.sd, (0, inf)), *([(own.rho, (own.least_rho, 1))] if own and own.rho else [])]
+
+
+# Generic code reads only `sds`, `effects` and `hyperparameters`, with the term's `PooledColumns`.
+PooledTerm = GroupTerm | PenalisedTerm
 
 
 class Predictor(Record):
@@ -55,12 +101,15 @@ class Predictor(Record):
     coefficients: tuple[Parameter, ...]
     column_means: tuple[float, ...]  # one for each coefficient
     groups: tuple[GroupTerm, ...]
-    smooths: tuple[Smooth, ...]
+    penalised: tuple[PenalisedTerm, ...] = Field(alias="smooths")
 
-    def hyperparameters(self) -> list[tuple[Parameter, float]]:
-        """Those of its pooled terms that have a prior of their own, each with its lower limit."""
-        terms: list[GroupTerm | Smooth] = [*self.groups, *self.smooths]
-        return [each for term in terms for each in term.hyperparameters()]
+    @property
+    def pooled(self) -> tuple[PooledTerm, ...]:
+        return (*self.groups, *self.penalised)
+
+    def hyperparameters(self) -> list[tuple[Parameter, Limits]]:
+        """Returns the parameters of its pooled terms that have a prior of their own, with their limits."""
+        return [each for term in self.pooled for each in term.hyperparameters()]
 
 
 class Layout(Record):
@@ -72,7 +121,7 @@ class Layout(Record):
     thresholds: tuple[Parameter, ...]
 
     def intercepts_of(self, predictor: Predictor) -> tuple[tuple[Parameter, ...], int]:
-        """Those whose priors hold with its columns at their means, and the sign with which it moves them."""
+        """Returns the intercepts that centring this predictor's columns moves, and the sign of the move."""
         if predictor.intercept:
             return (predictor.intercept,), 1
         # The linear predictor is taken away from a threshold.
@@ -84,7 +133,7 @@ class Layout(Record):
     def classes(self) -> dict[str, str]:
         """Every parameter's name and class, in the order of summaries and draws."""
         groups = [term for predictor in self.predictors for term in predictor.groups]
-        smooths = [smooth for predictor in self.predictors for smooth in predictor.smooths]
+        penalised = [term for predictor in self.predictors for term in predictor.penalised]
         intercepts = [*self.thresholds, *(p.intercept for p in self.predictors if p.intercept)]
         return {
             **{parameter.name: "b" for parameter in intercepts},
@@ -92,8 +141,9 @@ class Layout(Record):
             **{sd.name: "sd" for term in groups for sd in term.sds},
             **{name: "cor" for term in groups for name in term.correlations},
             **{term.df.name: "df" for term in groups if term.df},
-            **{smooth.sd.name: "sds" for smooth in smooths},
+            **{term.sd.name: term.classes[0] for term in penalised},
+            **{term.precision.rho.name: "rho" for term in penalised if term.precision and term.precision.rho},
             **{parameter.name: parameter.name for parameter in self.constants},
             **{name: "r" for term in groups for names in term.effects for name in names},
-            **{name: "s" for smooth in smooths for name in smooth.weights},
+            **{name: term.classes[1] for term in penalised for name in term.weights},
         }

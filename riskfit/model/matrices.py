@@ -9,19 +9,36 @@ from riskfit.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
-class GroupColumns:
-    # A position in the term's levels. New groups are numbered on from there, in the order of `new_levels`.
+class PooledColumns:
+    """Each row adds its values, multiplied by the effects of its level, to the linear predictor."""
+
+    # A position in the term's levels. New ones are numbered on from there, in the order of `new_levels`.
     level: Ints
-    values: Floats  # rows × varying coefficients
+    values: Floats  # rows × the effects of one level
     new_levels: tuple[str, ...] = ()
+
+    def take(self, rows: Ints) -> "PooledColumns":
+        return PooledColumns(self.level[rows], self.values[rows], self.new_levels)
+
+    def matrix(self, levels: int) -> csr_array:
+        """Returns rows × effects, with the effects level by level."""
+        height, width = self.values.shape
+        places = (self.level[:, None] * width + np.arange(width)).ravel()
+        return csr_array(
+            (self.values.ravel(), places, np.arange(height + 1) * width), (height, levels * width)
+        )
 
 
 @dataclass(frozen=True)
 class PredictorColumns:
     population: csr_array  # rows × coefficients: not centred, and with no column for the intercept
-    groups: tuple[GroupColumns, ...]
-    smooths: tuple[Floats, ...]  # rows × weights
+    groups: tuple[PooledColumns, ...]
+    penalised: tuple[PooledColumns, ...]
     offset: Floats  # minus infinity where the exposure is zero
+
+    @property
+    def pooled(self) -> tuple[PooledColumns, ...]:
+        return (*self.groups, *self.penalised)
 
 
 @dataclass(frozen=True)

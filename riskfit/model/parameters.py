@@ -13,7 +13,8 @@ from riskfit.model.layout import Layout, Parameter, Predictor, Prior
 from riskfit.model.matrices import PredictorColumns
 from riskfit.model.moments import Moments
 from riskfit.model.priors import Register, resolved_priors
-from riskfit.model.terms import cs, fixed, group, smooth
+from riskfit.model.terms import cs, fixed, group
+from riskfit.model.variables import penalty_of
 
 
 def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dict[str, str]]:
@@ -95,6 +96,7 @@ def _predictor(
     ]
     priors = fixed.coefficient_priors(recipe, register, scale, spread)
     groups = zip(recipe.groupings, seen.groups, strict=True)
+    penalised = [register.variables[key] for key in recipe.penalised]
     return Predictor(
         parameter=recipe.parameter,
         intercept=intercept,
@@ -103,9 +105,7 @@ def _predictor(
         ),
         column_means=tuple(spread.means),
         groups=tuple(group.lay_out(*pair, register, scale, tag) for pair in groups),
-        smooths=tuple(
-            smooth.lay_out(register.variables[key], register, scale, tag) for key in recipe.smooths
-        ),
+        penalised=tuple(penalty_of(each).lay_out(each, register, scale, tag) for each in penalised),
     )
 
 

@@ -46,7 +46,8 @@ def separation_findings(training: Training) -> Iterator[Finding]:
                 advice="The data bound the estimates on one side only, and the priors do the rest.",
             )
             continue
-        causes = [cause for term in recipe.terms for cause in _term_causes(training, term, outcome)]
+        terms = [term for term in recipe.terms if term.coefficients]
+        causes = [cause for term in terms for cause in _term_causes(training, term, outcome)]
         if causes := causes or _joint_causes(recipe, columns.population, spread, outcome):
             yield Finding(
                 code="separation",

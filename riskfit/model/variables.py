@@ -14,25 +14,31 @@ from riskfit.model.terms.factor import FACTOR
 from riskfit.model.terms.group_mean import GROUP_MEAN
 from riskfit.model.terms.poly import POLY
 from riskfit.model.terms.smooth import SMOOTH
-from riskfit.model.terms.term import NUMBER, Kind, Learning, Scope, Values, group_key
+from riskfit.model.terms.term import NUMBER, Learning, Penalty, Scope, TermKind, Values, group_key
 
 # By the form that the formula gives. A plain column is a factor or a number, as its type decides.
 KINDS = {"plain": FACTOR, "factor": FACTOR, "poly": POLY, "smooth": SMOOTH, "group_mean": GROUP_MEAN}
 
 
-def kind_of(variable: Variable) -> Kind:
+def kind_of(variable: Variable) -> TermKind:
     return next((kind for kind in KINDS.values() if kind.holds(variable)), NUMBER)
 
 
+def penalty_of(variable: Variable) -> Penalty:
+    penalty = kind_of(variable).penalty
+    assert penalty
+    return penalty
+
+
 def variable_values(variable: Variable, rows: Rows) -> Values:
-    """Of one variable by itself."""
+    """Works out one variable without the others."""
     return kind_of(variable).values(variable, Scope({}, rows))
 
 
 def learn_variables(
     sides: Mapping[str, Side], rows: Rows, weights: Floats, missing_level: bool
 ) -> dict[str, Variable]:
-    """Those of every formula, by key."""
+    """Returns the variables of every formula, by key."""
     variables: dict[str, Variable] = {}
     scope = Scope(variables, rows)
     for parameter, side in sides.items():

@@ -51,8 +51,8 @@ def _linear_parts(layout, observations, place):
         for term, group in zip(predictor.groups, columns.groups, strict=True):
             for names, values in zip(term.effects, group.values.T, strict=True):
                 matrix[np.arange(rows), [place[names[level]] for level in group.level]] = values
-        for smooth, basis in zip(predictor.smooths, columns.smooths, strict=True):
-            matrix[:, [place[name] for name in smooth.weights]] = basis
+        for smooth, basis in zip(predictor.penalised, columns.penalised, strict=True):
+            matrix[:, [place[name] for name in smooth.weights]] = basis.values
     for constant in layout.constants:
         design[channel[constant.name], :, place[constant.name]] = 1
         is_linked[channel[constant.name]] = 0
@@ -66,7 +66,7 @@ def _prior_parts(layout, place):
             for p in layout.predictors
             for g in p.groups
         ),
-        *(((s.sd,), (), [(name,) for name in s.weights], 1) for p in layout.predictors for s in p.smooths),
+        *(((s.sd,), (), [(name,) for name in s.weights], 1) for p in layout.predictors for s in p.penalised),
     ]
     slopes = [slope for predictor in layout.predictors for slope in predictor.coefficients]
     unit, groups = np.eye(len(place)), [g for p in layout.predictors for g in p.groups]

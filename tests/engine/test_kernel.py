@@ -27,7 +27,7 @@ def one_row(name, link, y, n):
         return Parameter(name=name, prior=Prior(distribution="normal", arguments=(0, 1)))
 
     names = ["mu", *(extra.name for extra in FAMILIES[name].extras)]
-    shared = {"intercept": None, "column_means": (0,), "groups": (), "smooths": ()}
+    shared = {"intercept": None, "column_means": (0,), "groups": (), "penalised": ()}
     layout = Layout(
         family=name,
         link=link,

@@ -139,7 +139,9 @@ def test_a_weighted_table_equals_the_expanded_one():
     repeat = np.repeat(np.arange(len(weighted.observations.rows)), weighted.observations.weights.astype(int))
     one, other = (built.observations.matrices for built in (weighted, expanded))
     assert population(one)[repeat] == pytest.approx(population(other))
-    assert one.predictors[0].smooths[0][repeat] == pytest.approx(other.predictors[0].smooths[0], abs=1e-8)
+    assert one.predictors[0].penalised[0].values[repeat] == pytest.approx(
+        other.predictors[0].penalised[0].values, abs=1e-8
+    )
     assert weighted.design.spec.priors == expanded.design.spec.priors
     means = [built.design.layout.predictors[0].column_means for built in (weighted, expanded)]
     assert means[0] == pytest.approx(means[1], abs=1e-12)

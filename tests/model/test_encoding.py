@@ -14,7 +14,15 @@ RICH = "count ~ scale(x)*a + poly(t, 2) + s(year) + I(n - mean(n)) + flag + day 
 def numbers(matrices):
     mu = matrices.predictors[0]
     groups = [part for group in mu.groups for part in (group.level, group.values)]
-    return np.column_stack([mu.population.toarray(), *mu.smooths, *groups, mu.offset, matrices.trials])
+    return np.column_stack(
+        [
+            mu.population.toarray(),
+            *(each.values for each in mu.penalised),
+            *groups,
+            mu.offset,
+            matrices.trials,
+        ]
+    )
 
 
 def test_the_stored_design_alone_gives_a_row_the_same_values_alone_or_in_a_batch():

@@ -13,7 +13,7 @@ def priors_by_name(built):
     layout = built.design.layout
     parameters = [*layout.thresholds, *layout.constants]
     for p in layout.predictors:
-        parameters += [*filter(None, [p.intercept]), *p.coefficients, *(s.sd for s in p.smooths)]
+        parameters += [*filter(None, [p.intercept]), *p.coefficients, *(s.sd for s in p.penalised)]
         parameters += [sd for group in p.groups for sd in group.sds]
     return {parameter.name: parameter.prior for parameter in parameters}
 

@@ -92,7 +92,12 @@ def test_a_smooth_is_a_natural_spline_whose_weights_measure_its_bending():
     spline = design.variables["s(t)"].spline
     z = np.linspace(spline.knots[0], spline.knots[-1], 20_001)
     curves = CubicSpline(spline.knots, spline.values, bc_type="natural")
-    basis = encode(design, pl.DataFrame({"t": spline.centre + spline.spread * z})).predictors[0].smooths[0]
+    basis = (
+        encode(design, pl.DataFrame({"t": spline.centre + spline.spread * z}))
+        .predictors[0]
+        .penalised[0]
+        .values
+    )
     assert basis == pytest.approx(curves(z), abs=1e-9)
     penalty = curves(z, 2).T @ curves(z, 2)
     assert penalty / penalty[0, 0] == pytest.approx(np.eye(8), abs=1e-3)
@@ -100,7 +105,8 @@ def test_a_smooth_is_a_natural_spline_whose_weights_measure_its_bending():
 
 def test_a_smooth_is_apart_from_its_line_and_alike_in_any_units():
     basis, other = (
-        build(f"y ~ s({t})").observations.matrices.predictors[0].smooths[0] for t in ("t", "t * 1e6 + 5")
+        build(f"y ~ s({t})").observations.matrices.predictors[0].penalised[0].values
+        for t in ("t", "t * 1e6 + 5")
     )
     assert basis == pytest.approx(other, abs=1e-6)
     assert np.vander(TABLE["t"], 2).T @ basis == pytest.approx(0, abs=1e-8)
@@ -110,7 +116,7 @@ def test_a_smooth_is_apart_from_its_line_and_alike_in_any_units():
 @pytest.mark.parametrize(("edge", "outwards"), [(TABLE["t"].min(), -1), (TABLE["t"].max(), 1)])
 def test_a_smooth_carries_on_along_its_tangent(edge, outwards):
     t = edge + outwards * np.array([-1e-4, 0, 1, 100])
-    basis = encode(build("y ~ s(t)").design, pl.DataFrame({"t": t})).predictors[0].smooths[0]
+    basis = encode(build("y ~ s(t)").design, pl.DataFrame({"t": t})).predictors[0].penalised[0].values
     slopes = np.diff(basis, axis=0) / np.diff(t)[:, None]
     assert slopes == pytest.approx(np.tile(slopes[0], (3, 1)), abs=1e-6)
 

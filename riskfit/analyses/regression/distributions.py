@@ -1,6 +1,6 @@
 """From a layout, its draws and some rows to each row's distribution under each draw, a chunk at a time."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, Protocol
@@ -14,9 +14,11 @@ from riskfit.model.distinct import select_rows
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.families.links import LINKS
-from riskfit.model.layout import GroupTerm, Layout, Predictor
-from riskfit.model.matrices import GroupColumns, Matrices, PredictorColumns
+from riskfit.model.layout import GroupTerm, Layout, PooledTerm, Predictor
+from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns
 from riskfit.model.terms.group import new_level_effects
+from riskfit.model.terms.term import NewEffects
+from riskfit.model.variables import KINDS
 from riskfit.posterior.chunks import chunks
 
 # A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
@@ -28,13 +30,13 @@ class _LinearPredictor:
     columns: sparse.csr_array  # rows × parameters
     draws: Floats  # parameters × draws
     offset: Floats
-    new_groups: tuple[Callable[[slice], Floats], ...]
+    new_levels: tuple[NewEffects, ...]
 
     def at(self, rows: slice) -> Floats:
         # A sparse product sums each row alone, so a row's value is the same to the last bit in any batch.
         is_whole = rows == slice(0, len(self.offset))
         eta = (self.columns if is_whole else self.columns[rows]) @ self.draws
-        for effects in self.new_groups:
+        for effects in self.new_levels:
             eta += effects(rows)
         if self.offset[rows].any():
             eta += self.offset[rows, None]
@@ -72,11 +74,6 @@ class _Block(NamedTuple):
     values: Floats
 
 
-def _dense(names: Sequence[str], values: Floats) -> _Block:
-    rows, columns = np.indices(values.shape).reshape(2, -1)
-    return _Block(names, rows, columns, values.ravel())
-
-
 def _population(predictor: Predictor, matrix: sparse.csr_array) -> _Block:
     used = np.flatnonzero(np.bincount(matrix.indices))
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
@@ -84,11 +81,12 @@ def _population(predictor: Predictor, matrix: sparse.csr_array) -> _Block:
     return _Block(names, rows, np.searchsorted(used, matrix.indices), matrix.data)
 
 
-def _fitted_effects(term: GroupTerm, columns: GroupColumns) -> _Block:
-    rows = np.flatnonzero(columns.level < len(term.levels))
+def _fitted_effects(term: PooledTerm, columns: PooledColumns) -> _Block:
+    effects = term.effects
+    rows = np.flatnonzero(columns.level < len(effects[0]))
     used, position = np.unique(columns.level[rows], return_inverse=True)
-    width = len(term.effects)
-    names = [effects[level] for level in used for effects in term.effects]
+    width = len(effects)
+    names = [by_level[level] for level in used for by_level in effects]
     places = (position[:, None] * width + np.arange(width)).ravel()
     return _Block(names, np.repeat(rows, width), places, columns.values[rows].ravel())
 
@@ -104,6 +102,17 @@ def _side_by_side(blocks: Sequence[_Block], height: int) -> sparse.csr_array:
     return matrix
 
 
+def _new_effects(
+    term: PooledTerm, columns: PooledColumns, read: DrawReader, seed: int | None
+) -> NewEffects | None:
+    if isinstance(term, GroupTerm):
+        return None if seed is None else new_level_effects(term, columns, read, seed)
+    penalty = KINDS[term.form].penalty
+    assert penalty
+    assert penalty.new_effects
+    return penalty.new_effects(term, columns, read, seed)
+
+
 def _linear_predictor(
     predictor: Predictor,
     columns: PredictorColumns,
@@ -113,22 +122,22 @@ def _linear_predictor(
     seed: int | None,
 ) -> _LinearPredictor:
     terms = [
-        pair for pair in zip(predictor.groups, columns.groups, strict=True) if pair[0].group not in without
+        (term, pooled)
+        for term, pooled in zip(predictor.pooled, columns.pooled, strict=True)
+        if not (isinstance(term, GroupTerm) and term.group in without)
     ]
+    height = len(columns.offset)
     blocks = [_population(predictor, columns.population), *(_fitted_effects(*pair) for pair in terms)]
-    blocks += map(_dense, (smooth.weights for smooth in predictor.smooths), columns.smooths)
     if predictor.intercept:
-        blocks.append(_dense([predictor.intercept.name], np.ones((len(columns.offset), 1))))
+        first = np.zeros(height, dtype=np.int64)
+        blocks.append(_Block([predictor.intercept.name], np.arange(height), first, np.ones(height)))
     names = [name for block in blocks for name in block.names]
+    new = (_new_effects(term, pooled, read, seed) for term, pooled in terms if pooled.new_levels)
     return _LinearPredictor(
-        _side_by_side(blocks, len(columns.offset)),
+        _side_by_side(blocks, height),
         np.ascontiguousarray(read(names)) if names else np.empty((0, draws)),
         columns.offset,
-        tuple(
-            new_level_effects(term, group, read, seed)
-            for term, group in terms
-            if group.new_levels and seed is not None
-        ),
+        tuple(filter(None, new)),
     )
 
 

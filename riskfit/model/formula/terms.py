@@ -17,7 +17,7 @@ from riskfit.expressions.tree import (
     fault,
     source,
 )
-from riskfit.model.formula.variables import Variable, variable
+from riskfit.model.formula.variables import ADDITIVE_FORMS, Variable, variable
 
 MAX_TERMS = 1000
 MAX_ORDER = 8
@@ -41,7 +41,7 @@ class Varying:
 @dataclass(frozen=True)
 class Side:
     intercept: bool
-    terms: tuple[Term, ...]  # smooths and those in cs() among them
+    terms: tuple[Term, ...]  # penalised ones and those in cs() among them
     offsets: tuple[Variable, ...]
     varying: tuple[Varying, ...]
     specific: tuple[Term, ...] = ()  # those in cs(), which have an effect for each threshold
@@ -71,7 +71,7 @@ def right_side(node: Node) -> Side:
     # Main effects come first; within a term, variables keep the order in which the formula first names them.
     terms = [tuple(sorted(product, key=seen.__getitem__)) for product in sorted(total.products, key=len)]
     for term in terms:
-        if len(term) > 1 and any(part.form in ("offset", "smooth") for part in term):
+        if len(term) > 1 and any(part.form in ADDITIVE_FORMS for part in term):
             raise InputError(
                 "bad_term", f"'{term_label(term)}' puts offset() or s() in an interaction. Add it with +."
             )
@@ -121,7 +121,7 @@ def _specific(node: Call, seen: dict[Variable, int]) -> _Sum:
     if len(node.operands) != 1 or isinstance(node.operands[0], Keyword):
         raise fault("wrong_arguments", node, "takes terms joined by +, as in cs(age + sex).")
     inner = _Sum() if _is_bar(node.operands[0]) else _expand(node.operands[0], seen)
-    is_plain = all(part.form not in ("offset", "smooth") for product in inner.products for part in product)
+    is_plain = all(part.form not in ADDITIVE_FORMS for product in inner.products for part in product)
     if not (inner.products and is_plain) or inner.varying or inner.intercept is False:
         advice = "Write offset(), s() and group terms beside it. For a curve at each threshold, use poly()."
         raise fault("bad_term", node, f"takes only numbers, factors and their interactions. {advice}")
@@ -192,7 +192,7 @@ def _varying(node: Chain) -> tuple[Varying, ...]:
     effects, groups = right_side(node.operands[0]), right_side(group)
     if effects.specific or groups.specific:
         raise fault("unsupported", node, "has cs() inside a group term. Write cs(x) + (1 + x | group).")
-    if effects.offsets or effects.varying or any(part.form == "smooth" for part in effects.variables()):
+    if effects.offsets or effects.varying or any(part.form in ADDITIVE_FORMS for part in effects.variables()):
         raise fault("bad_term", node, "has offset(), s() or another group term inside a group term.")
     if not (effects.intercept or effects.terms):
         raise fault("bad_term", node, "has nothing that varies. For an intercept, write (1 | group).")

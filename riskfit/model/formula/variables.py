@@ -22,6 +22,8 @@ MAX_DEGREE = 10
 MAX_KNOTS = 50
 
 Form = Literal["plain", "factor", "poly", "smooth", "group_mean", "offset"]
+# These are added with + alone: they cannot interact, vary by group or stand in cs().
+ADDITIVE_FORMS = ("offset", "smooth")
 
 _ON_THE_LEFT = "belongs on the left, as in 'y | trials(n) + weights(w) ~ x'."
 _UNSUPPORTED = {

@@ -36,7 +36,7 @@ def split(recipe: Recipe, side: Side, thresholds: int) -> list[Recipe]:
     shared = recipe.model_copy(update={"terms": tuple(term for term in recipe.terms if term not in specific)})
     return [shared] + [
         Recipe(
-            parameter=specific_name(k), intercept=True, terms=specific, groupings=(), smooths=(), offsets=()
+            parameter=specific_name(k), intercept=True, terms=specific, groupings=(), penalised=(), offsets=()
         )
         for k in range(thresholds)
     ]

@@ -10,7 +10,7 @@ from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.levels import Levels, levels_of, position_of
 from riskfit.model.limits import MAX_COEFFICIENTS, check_size
 from riskfit.model.rows import Rows, others
-from riskfit.model.terms.term import Kind, Learning, Scope, Values, level_positions
+from riskfit.model.terms.term import Learning, Scope, TermKind, Values, level_positions
 
 _DATE = r"^\d{1,4}[-/]\d{1,2}[-/]\d{1,4}$"
 _CODE = r"^0\d+$"
@@ -94,4 +94,4 @@ def _suffixes(variable: Variable) -> list[str]:
     return [f"[{name}]" for name in variable.levels.names]
 
 
-FACTOR = Kind(lambda variable: variable.levels is not None, _learn, _values, _suffixes)
+FACTOR = TermKind(lambda variable: variable.levels is not None, _learn, _values, _suffixes)

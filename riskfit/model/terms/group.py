@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
 from riskfit.errors import InputError, suggestion
 from riskfit.model import defaults
 from riskfit.model.defaults import Scale
@@ -15,18 +16,17 @@ from riskfit.model.design import Grouping
 from riskfit.model.formula.terms import Side, Varying, term_label
 from riskfit.model.layout import GroupTerm
 from riskfit.model.limits import MAX_GROUP_TERMS, MAX_VARYING, check_size
-from riskfit.model.matrices import GroupColumns
+from riskfit.model.matrices import PooledColumns
 from riskfit.model.moments import moments
 from riskfit.model.priors import Register
 from riskfit.model.rows import others
 from riskfit.model.terms import fixed
-from riskfit.model.terms.term import Scope, group_key
+from riskfit.model.terms.term import NewEffects, Scope, group_key
 
 
 def varying_names(grouping: Grouping) -> list[str]:
-    return ["Intercept"] * grouping.intercept + [
-        name for term in grouping.terms for name in term.coefficients
-    ]
+    slopes = [name for term in grouping.terms for name in term.coefficients]
+    return ["Intercept", *slopes] if grouping.intercept else slopes
 
 
 def size(grouping: Grouping) -> int:
@@ -78,7 +78,7 @@ def _refuse_repeats(groupings: Sequence[Grouping]) -> None:
             seen.add((frozenset(grouping.variables), variables))
 
 
-def columns(grouping: Grouping, scope: Scope, allow_new: bool) -> GroupColumns:
+def columns(grouping: Grouping, scope: Scope, allow_new: bool) -> PooledColumns:
     """New levels are numbered on from the trained ones."""
     (group, names), rows = scope.members(grouping.variables), scope.rows
     known = {name: position for position, name in enumerate(grouping.levels)}
@@ -98,10 +98,10 @@ def columns(grouping: Grouping, scope: Scope, allow_new: bool) -> GroupColumns:
     values = np.ones((len(level), int(grouping.intercept)))
     if grouping.terms:
         values = np.hstack([values, fixed.columns(grouping.terms, scope).toarray()])
-    return GroupColumns(level, values, new)
+    return PooledColumns(level, values, new)
 
 
-def lay_out(grouping: Grouping, seen: GroupColumns, register: Register, scale: Scale, tag: str) -> GroupTerm:
+def lay_out(grouping: Grouping, seen: PooledColumns, register: Register, scale: Scale, tag: str) -> GroupTerm:
     spread = moments(csr_array(seen.values[:, int(grouping.intercept) :]), register.weights)
     steps = defaults.column_steps(grouping.terms, register.variables, register.steps, spread)
     carriers = fixed.intercept_columns(grouping.terms, grouping.intercept)
@@ -117,7 +117,7 @@ def lay_out(grouping: Grouping, seen: GroupColumns, register: Register, scale: S
     pairs = [(a, b) for j, b in enumerate(tagged) for a in tagged[:j]] if grouping.correlated else []
     correlations = [register.name(f"cor_{group}__{a}__{b}") for a, b in pairs]
     # One prior covers a whole matrix, so a correlation's own name is a key only where it is alone.
-    keys = [*correlations[: len(correlations) == 1], f"cor_{owner}", f"cor{tag}", "cor"]
+    keys = [*(correlations if len(correlations) == 1 else []), f"cor_{owner}", f"cor{tag}", "cor"]
     is_student = grouping.distribution == "student"
     return GroupTerm(
         group=group,
@@ -133,7 +133,7 @@ def lay_out(grouping: Grouping, seen: GroupColumns, register: Register, scale: S
     )
 
 
-def _covariance_roots(term: GroupTerm, read: Callable[[Sequence[str]], Floats]) -> Floats:
+def _covariance_roots(term: GroupTerm, read: DrawReader) -> Floats:
     """coefficients × coefficients × draws: for each draw, a matrix A whose A A' is the scale matrix."""
     sds = read([sd.name for sd in term.sds])
     if not term.correlations:
@@ -145,9 +145,7 @@ def _covariance_roots(term: GroupTerm, read: Callable[[Sequence[str]], Floats]) 
     return sds[:, None] * (vectors * np.sqrt(values.clip(0))[:, None]).transpose(1, 2, 0)
 
 
-def new_level_effects(
-    term: GroupTerm, given: GroupColumns, read: Callable[[Sequence[str]], Floats], seed: int
-) -> Callable[[slice], Floats]:
+def new_level_effects(term: GroupTerm, given: PooledColumns, read: DrawReader, seed: int) -> NewEffects:
     """For a chunk of rows, what their new groups add to the linear predictor: rows × draws.
 
     A group's effects follow from the seed, the term and its label alone. So they are the same in any batch,

@@ -13,7 +13,7 @@ from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.limits import MAX_CELLS, check_size
 from riskfit.model.terms.factor import FACTOR
-from riskfit.model.terms.term import NUMBER, Kind, Learning, Scope, group_key
+from riskfit.model.terms.term import NUMBER, Learning, Scope, TermKind, group_key
 
 
 def _columns(variable: Variable, scope: Scope) -> Floats:
@@ -78,4 +78,4 @@ def _suffixes(variable: Variable) -> list[str]:
     return FACTOR.suffixes(variable.means.of)[1:] if variable.means.of.levels else [""]
 
 
-GROUP_MEAN = Kind(lambda variable: variable.means is not None, _learn, _values, _suffixes)
+GROUP_MEAN = TermKind(lambda variable: variable.means is not None, _learn, _values, _suffixes)

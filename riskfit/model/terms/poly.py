@@ -6,7 +6,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.summaries import mean
 from riskfit.model.design import Polynomial, Variable
 from riskfit.model.formula.variables import Variable as Written
-from riskfit.model.terms.term import Kind, Learning, Scope, Values
+from riskfit.model.terms.term import Learning, Scope, TermKind, Values
 
 
 def _learn(written: Written, learning: Learning) -> Variable:
@@ -38,4 +38,4 @@ def _suffixes(variable: Variable) -> list[str]:
     return [f"[{power + 1}]" for power in range(len(variable.polynomial.centres))]
 
 
-POLY = Kind(lambda variable: variable.polynomial is not None, _learn, _values, _suffixes)
+POLY = TermKind(lambda variable: variable.polynomial is not None, _learn, _values, _suffixes)

@@ -9,9 +9,10 @@ from riskfit.model import defaults
 from riskfit.model.defaults import Scale
 from riskfit.model.design import Spline, Variable
 from riskfit.model.formula.variables import Variable as Written
-from riskfit.model.layout import Smooth
+from riskfit.model.layout import PenalisedTerm
+from riskfit.model.matrices import PooledColumns
 from riskfit.model.priors import Register
-from riskfit.model.terms.term import Kind, Learning, Scope, distinct_values
+from riskfit.model.terms.term import Learning, Penalty, Scope, TermKind, distinct_values
 
 DEFAULT_KNOTS = 10
 
@@ -27,29 +28,32 @@ def _line(variable: Variable, scope: Scope) -> Floats:
     return (scope.rows.numbers(parse(variable.expression)) - variable.spline.centre) / variable.spline.spread
 
 
-SMOOTH = Kind(lambda variable: variable.spline is not None, _learn, lambda *given: _line(*given)[:, None])
-
-
-def size(variable: Variable) -> int:
-    """The number of its weights."""
+def _shape(variable: Variable) -> tuple[int, int]:
     assert variable.spline
-    return len(variable.spline.knots) - 2
+    return 1, len(variable.spline.knots) - 2
 
 
-def columns(variable: Variable, scope: Scope) -> Floats:
-    """rows × weights."""
+def _columns(variable: Variable, scope: Scope) -> PooledColumns:
     assert variable.spline
-    return _interpolate(
-        np.array(variable.spline.knots), np.array(variable.spline.values), _line(variable, scope)
-    )
+    knots, values = np.array(variable.spline.knots), np.array(variable.spline.values)
+    basis = _interpolate(knots, values, _line(variable, scope))
+    return PooledColumns(np.zeros(len(basis), dtype=np.int64), basis)
 
 
-def lay_out(variable: Variable, register: Register, scale: Scale, tag: str) -> Smooth:
-    name = f"{tag}_{variable.label}"
-    return Smooth(
+def _lay_out(variable: Variable, register: Register, scale: Scale, tag: str) -> PenalisedTerm:
+    name, (_, width) = f"{tag}_{variable.label}", _shape(variable)
+    return PenalisedTerm(
         sd=register.add(f"sds{name}", [f"sds{tag}"], "positive", defaults.smooth_prior(scale)),
-        weights=tuple(register.name(f"s{name}[{k + 1}]") for k in range(size(variable))),
+        weights=tuple(register.name(f"s{name}[{k + 1}]") for k in range(width)),
     )
+
+
+SMOOTH = TermKind(
+    holds=lambda variable: variable.spline is not None,
+    learn=_learn,
+    values=lambda variable, scope: _line(variable, scope)[:, None],
+    penalty=Penalty(_shape, _columns, _lay_out),
+)
 
 
 def _spline(x: Floats, weights: Floats, count: int) -> Spline:

@@ -1,4 +1,4 @@
-"""The record that each kind of variable fills in, and the rows that it is learnt from and worked out in."""
+"""The record that each kind of term fills in, and the rows that a term is learnt from and worked out in."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -7,13 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
+from riskfit.draws import DrawReader
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, names_in, source
+from riskfit.model.defaults import Scale
 from riskfit.model.design import Variable
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import Variable as Written
+from riskfit.model.layout import PenalisedTerm
 from riskfit.model.levels import MISSING, positions
+from riskfit.model.matrices import PooledColumns
+from riskfit.model.priors import Register
 from riskfit.model.rows import Rows
 
 # A factor's value is the position of its level; any other's is rows × columns.
@@ -63,18 +68,35 @@ class Learning:
         return x, self.weights[self.weights > 0]
 
 
+# From a chunk of rows to what their new levels add to the linear predictor, as rows × draws.
+NewEffects = Callable[[slice], Floats]
+
+
 @dataclass(frozen=True)
-class Kind:
-    """A kind of variable. Main effects, interactions, varying slopes and cs() are all made from these."""
+class Penalty:
+    """The pooled weights that a term has beside its coefficients."""
+
+    shape: Callable[[Variable], tuple[int, int]]  # its levels, and the weights of each
+    columns: Callable[[Variable, Scope], PooledColumns]
+    # Names its parameters and gives their priors. The last argument is a tag such as "_zi", or empty.
+    lay_out: Callable[[Variable, Register, Scale, str], PenalisedTerm]
+    # Its rule for levels or times that training never saw. With no seed it gives their expected effects.
+    new_effects: Callable[[PenalisedTerm, PooledColumns, DrawReader, int | None], NewEffects] | None = None
+
+
+@dataclass(frozen=True)
+class TermKind:
+    """A kind of term. Main effects, interactions, varying slopes and cs() are all made from these."""
 
     holds: Callable[[Variable], bool]  # whether a stored variable is of this kind
     learn: Callable[[Written, Learning], Variable]
     values: Callable[[Variable, Scope], Values]
     # What follows the label in each column's name. A factor's first is its reference level's.
     suffixes: Callable[[Variable], list[str]] = lambda variable: [""]
+    penalty: Penalty | None = None
 
 
-NUMBER = Kind(
+NUMBER = TermKind(
     holds=lambda variable: True,
     learn=lambda written, learning: learning.number(written),
     values=lambda variable, scope: scope.rows.numbers(parse(variable.expression))[:, None],

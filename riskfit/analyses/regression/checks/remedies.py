@@ -356,7 +356,7 @@ def by_threshold(model: Model, uneven: Sequence[Predictor]) -> Remedy:
         if each.key and design.variables[each.key].spline
     }
     lines = [] if design.spec.family == "sratio" else model.lines(most)
-    terms = [each for each in lines if each not in design.recipes[0].smooths]
+    terms = [each for each in lines if each not in design.recipes[0].penalised]
     terms += [curves.get(each.key or "", each.key or each.term) for each in uneven]
     formula = editing.with_variables(design.spec.formula, curves)
     formula = editing.with_terms(formula, [f"cs({' + '.join(dict.fromkeys(terms))})"])

@@ -254,18 +254,10 @@ def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int,
     scores, few, count = row_scores(layout, sample, read, draws, seed), thinned(read, draws), len(sample)
     pooled, free = [], []
     for predictor, columns in zip(layout.predictors, sample.matrices.predictors, strict=True):
-        for term, group in zip(predictor.groups, columns.groups, strict=True):
-            width, levels = len(term.effects), len(term.levels)
-            places = (group.level[:, None] * width + np.arange(width)).ravel()
-            matrix = sparse.csr_array(
-                (group.values.ravel(), places, np.arange(count + 1) * width), (count, levels * width)
-            )
+        for term, each in zip(predictor.pooled, columns.pooled, strict=True):
             effects = np.stack([few(names) for names in term.effects], axis=1)
-            pooled.append(_pooled_block(predictor.parameter, matrix, effects))
-        for smooth, basis in zip(predictor.smooths, columns.smooths, strict=True):
-            pooled.append(
-                _pooled_block(predictor.parameter, sparse.csr_array(basis), few(smooth.weights)[:, None])
-            )
+            by_sd = effects.reshape(-1, len(term.sds), effects.shape[2])
+            pooled.append(_pooled_block(predictor.parameter, each.matrix(len(effects)), by_sd))
         free.append(free_block(predictor.parameter, _centred(columns.population)))
     pooled.sort(key=lambda each: -len(each.pull))
     pooled[1:] = [each for each in pooled[1:] if len(each.pull) <= _MOST_CROSSED_EFFECTS]

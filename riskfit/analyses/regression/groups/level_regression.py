@@ -17,7 +17,7 @@ from riskfit.analyses.regression.groups.level_likelihoods import LevelRows
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
-from riskfit.model.matrices import GroupColumns, PredictorColumns
+from riskfit.model.matrices import PooledColumns, PredictorColumns
 from riskfit.model.terms.group import _covariance_roots
 
 # Shared effects beyond these limits keep their fitted values, and their doubt counts as noise.
@@ -69,13 +69,10 @@ def _effects(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
 
 def _by_level(values: Floats, level: Ints, levels: int) -> sparse.csc_array:
     """Gives each level its own copy of the columns of `values`."""
-    height, width = values.shape
-    places = (level[:, None] * width + np.arange(width)).ravel()
-    starts = np.arange(height + 1) * width
-    return sparse.csr_array((values.ravel(), places, starts), (height, levels * width)).tocsc()
+    return PooledColumns(level, values).matrix(levels).tocsc()
 
 
-def _group_block(term: GroupTerm, columns: GroupColumns, centres: DrawReader) -> _Block:
+def _group_block(term: GroupTerm, columns: PooledColumns, centres: DrawReader) -> _Block:
     root = _root([term], centres)
     fitted = _effects([term], centres) @ np.linalg.pinv(root).T
     return _Block(_by_level(columns.values @ root, columns.level, len(term.levels)), fitted.ravel())
@@ -95,7 +92,7 @@ def _population_blocks(
 
 
 def _parent(
-    others: list[tuple[GroupTerm, GroupColumns]], rows: LevelRows, centres: DrawReader
+    others: list[tuple[GroupTerm, PooledColumns]], rows: LevelRows, centres: DrawReader
 ) -> tuple[Ints, float, Floats]:
     """Takes from `others` the largest term that the levels are nested in. It is solved for exactly.
 
@@ -148,9 +145,9 @@ def level_regression(
     is_ordered = predictor.parameter == "mu" and layout.thresholds
     intercepts = layout.thresholds[:1] if is_ordered else [predictor.intercept] if predictor.intercept else []
     blocks = _population_blocks(predictor, columns, intercepts, read)
-    for smooth, basis in zip(predictor.smooths, columns.smooths, strict=True):
-        scale = centres([smooth.sd.name]).item()
-        blocks.append(_Block(sparse.csc_array(basis * scale), centres(smooth.weights)[:, 0] / scale))
+    for term, each in zip(predictor.penalised, columns.penalised, strict=True):
+        scale = centres([term.sd.name]).item()
+        blocks.append(_Block(each.matrix(term.levels).tocsc() * scale, centres(term.weights)[:, 0] / scale))
     blocks += [_group_block(*pair, centres) for pair in others]
     matrix = sparse.hstack([block.columns for block in blocks], "csc")
     fitted = np.concatenate([block.fitted for block in blocks])
