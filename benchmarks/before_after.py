@@ -13,7 +13,7 @@ import polars as pl
 
 from riskfit.analyses.before_after.impact import read_impact
 from riskfit.analyses.before_after.job import BEFORE_AFTER
-from riskfit.analyses.before_after.spec import BeforeAfterSpec
+from riskfit.analyses.before_after.panel import BeforeAfterSpec
 from riskfit.engine.cores import core_count
 from riskfit.jobs import Sampler, Task
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.rates.answer import rates
-from riskfit.analyses.rates.records import RatesQuestion
+from riskfit.analyses.rates.question import RatesQuestion
 
 GROUPS, PERIODS = 12, 30
 

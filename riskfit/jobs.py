@@ -40,18 +40,18 @@ class Stored(Protocol):
     """A finished job's results, read on demand."""
 
     def document(self, name: str) -> Any:
-        """Parsed JSON. Raises KeyError where the job has none of that name."""
+        """Returns parsed JSON, or raises KeyError if the job has no document of that name."""
 
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """Raises KeyError where the job has none of that name."""
+        """Returns a table, or raises KeyError if the job has no frame of that name."""
 
     def remember(self, name: str, build: Callable[[], tuple[Value, float]]) -> Value:
-        """May cache something worked out from the results. `build` gives it, and its rough size in bytes."""
+        """Returns a value that may be cached. `build` returns the value and its rough size in bytes."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """Plain data only, so that it outlives any library version."""
+    """What a job stores. It is plain data, so that it outlives any library version."""
 
     documents: Mapping[str, Any]
     frames: Mapping[str, pl.DataFrame] = field(default_factory=dict)
@@ -116,7 +116,7 @@ Progress = Callable[[str, float], None]
 
 
 def ignore_progress(stage: str, fraction: float) -> None:
-    """For callers with nobody to tell."""
+    """Stands in for a `Progress` where nobody is watching."""
 
 
 Spec = TypeVar("Spec", bound=Request)

@@ -21,7 +21,7 @@ from riskfit.records import Record
 
 
 @dataclass(frozen=True)
-class Predictor:
+class PredictionMethod:
     """How a finished job predicts for new rows. Each function's third argument is a `PredictionOptions`."""
 
     record: type[Record]
@@ -61,7 +61,7 @@ class Kind(Generic[Spec]):
     # Takes the job, and then those of the jobs in `cited_jobs` that have not been deleted.
     report: Callable[..., Report] | None = None
     cited_jobs: Callable[[Parent], Sequence[str]] = lambda job: ()
-    predictor: Predictor | None = None
+    prediction: PredictionMethod | None = None
 
     @property
     def links(self) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Questions put to a finished job. A small one is answered at once, and a large one becomes a job of its own.
 
 An analysis declares its questions with `question`. Prediction is declared here, since it can be asked of any
-kind that has a `Predictor`.
+kind that has a `PredictionMethod`.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses import Kind, Predictor, all_kinds
+from riskfit.analyses import Kind, PredictionMethod, all_kinds
 from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
 from riskfit.charts.report import Report
 from riskfit.errors import InputError
@@ -89,44 +89,45 @@ class PredictionSpec(QuestionSpec, PredictionOptions):
     kind: Literal["prediction"] = "prediction"
 
 
-def _predictor(parent: Parent) -> Predictor:
+def _prediction_method(parent: Parent) -> PredictionMethod:
     kind = all_kinds()[parent.model["kind"]]
-    if kind.predictor is None:
+    if kind.prediction is None:
         raise InputError("no_predictions", f"A {kind.name} job makes no predictions.", "/parent")
-    return kind.predictor
+    return kind.prediction
 
 
-def _predictors() -> list[Predictor]:
-    return [kind.predictor for kind in all_kinds().values() if kind.predictor]
+def _prediction_methods() -> list[PredictionMethod]:
+    return [kind.prediction for kind in all_kinds().values() if kind.prediction]
 
 
 def _predict(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> Record:
     # Only what differs from the defaults counts as asked for, so that a kind can refuse options it lacks.
     options = PredictionOptions(**spec.model_dump(exclude={"kind", "parent"}, exclude_defaults=True))
-    return _predictor(parent).answer(parent, table, options)
+    return _prediction_method(parent).answer(parent, table, options)
 
 
 def _prediction_records() -> list[type[Record]]:
-    return list(dict.fromkeys([Predictions, *(each.record for each in _predictors())]))
+    return list(dict.fromkeys([Predictions, *(each.record for each in _prediction_methods())]))
 
 
 def _prediction_report(job: Parent) -> Report:
     # The job that predicted may have been deleted, so the result's own fields tell which record it is.
     fields = job.results.document("result").keys()
-    return max(_predictors(), key=lambda each: len(fields & each.record.model_fields.keys())).report(job)
+    method = max(_prediction_methods(), key=lambda each: len(fields & each.record.model_fields.keys()))
+    return method.report(job)
 
 
 def _check_prediction(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> None:
-    predictor = _predictor(parent)
-    if predictor.check:
-        predictor.check(parent.results, table, spec)
+    method = _prediction_method(parent)
+    if method.check:
+        method.check(parent.results, table, spec)
     else:
         _predict(parent, table.head(_TRIAL_ROWS), spec)
-    predictor.guard(parent, table, spec)
+    method.guard(parent, table, spec)
 
 
 def _prediction_cells(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> int:
-    return _predictor(parent).size(parent, table, spec) * parent.sampler.chains * parent.sampler.draws
+    return _prediction_method(parent).size(parent, table, spec) * parent.sampler.chains * parent.sampler.draws
 
 
 PREDICTION = question(

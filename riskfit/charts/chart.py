@@ -60,12 +60,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     if isinstance(value, str | date):
-        return _UNPRINTABLE.sub(" ", str(value)) + _HAIR_SPACE * bool(_INHERITED.fullmatch(str(value)))
+        text = _UNPRINTABLE.sub(" ", str(value))
+        return text + _HAIR_SPACE if _INHERITED.fullmatch(str(value)) else text
     return None if isinstance(value, float) and not isfinite(value) else value
 
 
 def chart(title: str, notes: Sequence[str], body: Part) -> Chart:
-    """`notes` say how to read it."""
+    """Completes a chart. `notes` go under the title, and say how to read it."""
     heading = {"text": short(title, 80), "subtitle": textwrap.wrap(" ".join(notes), 110)}
     description = " ".join([f"{short(title, 80)}.", *notes])
     return _plain(
@@ -79,17 +80,17 @@ def prefaced(drawn: Chart, note: str) -> Chart:
 
 
 def short(text: str, most: int = 40) -> str:
-    """Cut in the middle, since names that start alike differ at the end."""
+    """Shortens text by cutting its middle, since names that start alike differ at the end."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def wrapped(title: str) -> list[str]:
-    """For the side of a panel."""
+    """Breaks a title into lines that fit the side of a panel."""
     return textwrap.wrap(title, 22)
 
 
 def distinct_names(names: Sequence[str], most: int = 40) -> list[str]:
-    """Short labels, which end in hair spaces so that none is the same as another."""
+    """Shortens names, and pads them with hair spaces so that no two are the same."""
     taken: dict[str, int] = {}
     labels = []
     for name in (_UNPRINTABLE.sub(" ", short(name, most)) for name in names):
@@ -103,12 +104,12 @@ def _is_date(value: object) -> bool:
 
 
 def is_on_a_line(value: object) -> bool:
-    """A number or a date, and not a factor's level."""
+    """Tells whether the value is a number or a date, as opposed to a factor's level."""
     return not isinstance(value, str) or _is_date(value)
 
 
 def columns(**values: Any) -> Part:
-    """Data as one array for each field, which is far smaller than an object for each row."""
+    """Holds data as one array for each field, which is far smaller than an object for each row."""
     # Vega parses dates before it flattens, and so would draw nothing.
     if any(_is_date(value) for each in values.values() for value in each[:1]):
         return rows([dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)])
@@ -120,7 +121,7 @@ def rows(values: Sequence[Mapping[str, Any]]) -> Part:
 
 
 def number(field: str, title: str | None = None, percent: bool = False, ticks: int = 7, **scale: Any) -> Part:
-    """A position. Years get no thousands separator, and tiny rates no run of zeros."""
+    """Returns a numeric axis. Years get no thousands separator, and tiny rates no run of zeros."""
     axis = {"format": ".4~%" if percent else ".7~g", "tickCount": ticks}
     title = title and short(title, 60)
     return {
@@ -133,7 +134,7 @@ def number(field: str, title: str | None = None, percent: bool = False, ticks: i
 
 
 def long_tailed(field: str, title: str, end: float) -> Part:
-    """A position from zero to `end`, of either sign, that is logarithmic away from zero."""
+    """Returns an axis from zero to `end`, of either sign, that is logarithmic away from zero."""
     channel, decades = (
         number(field, title, type="symlog", nice=False, padding=10),
         int(np.log10(abs(end) + 1)),
@@ -144,7 +145,7 @@ def long_tailed(field: str, title: str, end: float) -> Part:
 
 
 def along(field: str, title: str, values: Sequence[Any], ticks: int = 7) -> Part:
-    """A position that may be a date."""
+    """Returns an axis for values that are either numbers or dates."""
     if any(isinstance(value, date | str) for value in values[:1]):
         axis: Part = {"tickCount": ticks}
         # Left to itself, Vega names months and days without their year.
@@ -165,7 +166,7 @@ def along(field: str, title: str, values: Sequence[Any], ticks: int = 7) -> Part
 
 
 def capped(channel: Part, shown: Sequence[float | None], bands: Sequence[float | None]) -> list[str]:
-    """Ends the axis where a band's top would squeeze all that is `shown` flat. Clip the band's marks."""
+    """Cuts the axis short if a band would flatten the `shown` values. Clip the band's marks."""
     kept, tops = ([each for each in values if each is not None] for values in (shown, bands))
     if not kept or not tops:
         return []
@@ -177,7 +178,7 @@ def capped(channel: Part, shown: Sequence[float | None], bands: Sequence[float |
 
 
 def named(field: str, title: str | None = None, **axis: Any) -> Part:
-    """A position for each name, in the order of the data."""
+    """Returns an axis with a place for each name, in the order of the data."""
     return {
         "field": field,
         "type": "nominal",
@@ -188,7 +189,7 @@ def named(field: str, title: str | None = None, **axis: Any) -> Part:
 
 
 def same(field: str) -> Part:
-    """A further layer's position, on the axis that the first has titled."""
+    """Puts another layer's field on the axis that the first layer has titled."""
     return {"field": field, "type": "quantitative"}
 
 
@@ -198,12 +199,12 @@ def colour_by(field: str, colours: Mapping[str, str], title: str | None = None) 
 
 
 def colour_of(name: str) -> Part:
-    """For a layer that is one entry of a `legend`."""
+    """Gives a whole layer the colour of one entry of a `legend`."""
     return {"datum": name, "type": "nominal"}
 
 
 def legend(colours: Mapping[str, str]) -> Part:
-    """A layer that draws nothing, since `colour_of` cannot set the colours itself."""
+    """Returns an empty layer that defines the colours, which `colour_of` cannot do itself."""
     return rows([]) | layer("circle", color=colour_by("name", colours))
 
 
@@ -216,7 +217,7 @@ def layer(mark: str, style: Mapping[str, Any] | None = None, **encoding: Any) ->
 
 
 def guide(channel: str, value: float) -> Part:
-    """A dashed line across the chart, at a value of `x` or `y`."""
+    """Returns a dashed line across the chart, at a value of `x` or `y`."""
     line = layer("rule", {"color": BLACK, "strokeDash": [4, 3], "opacity": 0.7}, **{channel: same("at")})
     return rows([{"at": value}]) | line
 
@@ -227,7 +228,7 @@ def diagonal() -> Part:
 
 
 def tips(**titles: str) -> list[Part]:
-    """Shown on hovering, where a page draws the chart itself. By field; the first is a name."""
+    """Returns a tooltip from each field's title. The first field holds a name."""
     name, *figures = ({"field": field, "title": title} for field, title in titles.items())
     return [name, *(each | {"type": "quantitative", "format": ".4~g"} for each in figures)]
 
@@ -248,6 +249,6 @@ def panel(title: str, *layers: Part, width: int = PANEL_WIDTH, height: int = PAN
 
 
 def grid(panels: Sequence[Part], across: int = PANEL_COLUMNS, shared: Sequence[str] = ()) -> Part:
-    """`shared` names the channels whose scale is the same in all."""
+    """Lays out panels. `shared` names the channels whose scale is the same in all of them."""
     resolve = {"resolve": {"scale": dict.fromkeys(shared, "shared")}} if shared else {}
     return {"concat": list(panels), "columns": across, "spacing": 18, **resolve}

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from math import floor, log10
 
-from riskfit.charts import chart as c
 from riskfit.charts.chart import short
 from riskfit.model.levels import MISSING
 from riskfit.posterior.estimates import Estimate
@@ -17,21 +16,20 @@ def _decimals(size: float, digits: int) -> int:
 
 def _written(value: float, decimals: int) -> str:
     if value and (decimals > 7 or abs(value) >= 1e12):
-        return f"{value:.{min(max(decimals + floor(log10(abs(value))), 1), 15)}e}".replace(
-            "-", "−", value < 0
-        )
+        digits = min(max(decimals + floor(log10(abs(value))), 1), 15)
+        return f"{'−' if value < 0 else ''}{abs(value):.{digits}e}"
     return f"{value:z,.{min(max(decimals, 0), 7)}f}".replace("-", "−")
 
 
 def figure(value: float | None, digits: int = 3, percent: bool = False) -> str:
     if value is None:
         return UNKNOWN
-    value *= 100**percent
-    return _written(value, _decimals(value, digits)) + "%" * percent
+    value, unit = (100 * value, "%") if percent else (value, "")
+    return _written(value, _decimals(value, digits)) + unit
 
 
 def beside(value: float | None, other: Estimate, percent: bool = False) -> str:
-    """With the digits needed to see what `other` tells apart, or else 100.2 and 100.4 would both be 100."""
+    """Writes a value with enough digits to show a difference as small as `other`'s interval."""
     if not value or other.lower is None or other.upper is None or other.lower == other.upper:
         return figure(value, percent=percent)
     digits = _decimals(other.upper - other.lower, 1) - _decimals(value, 1) + 1
@@ -43,8 +41,9 @@ def fixed(value: float | None, decimals: int = 1) -> str:
 
 
 def ends(estimate: Estimate, percent: bool = False, unit: str = "%") -> tuple[str, str, str]:
-    """The median and the limits, to two digits of the interval's width, and never rounded to a false zero."""
-    values = [each and each * 100**percent for each in (estimate.median, estimate.lower, estimate.upper)]
+    """Writes the median and limits to two digits of the interval's width, but never as a false zero."""
+    scale, unit = (100, unit) if percent else (1, "")
+    values = [each and each * scale for each in (estimate.median, estimate.lower, estimate.upper)]
     _, lower, upper = values
     width = 0 if lower is None or upper is None else upper - lower
     one_sign = bool(lower and upper and (lower > 0) == (upper > 0))
@@ -53,14 +52,14 @@ def ends(estimate: Estimate, percent: bool = False, unit: str = "%") -> tuple[st
         if value is None:
             return UNKNOWN
         decimals = _decimals(width, 2) if width else _decimals(value, 3)
-        return _written(value, max(decimals, _decimals(value, 1)) if one_sign else decimals) + unit * percent
+        return _written(value, max(decimals, _decimals(value, 1)) if one_sign else decimals) + unit
 
     median, low, high = map(text, values)
     return median, low, high
 
 
 def spread(estimate: Estimate | None, percent: bool = False, unit: str = "%") -> str:
-    """Such as "0.67 (0.57 to 0.78)"."""
+    """Writes an estimate with its interval, such as "0.67 (0.57 to 0.78)"."""
     return UNKNOWN if estimate is None else "{} ({} to {})".format(*ends(estimate, percent, unit))
 
 
@@ -83,7 +82,7 @@ def contrast_name(variable: str, start: object, end: object) -> str:
 
 
 def rate_name(events: str | None, trials: str | None, exposure: str | None, scale: float = 1) -> str:
-    events, size = c.short(events or "rows", 28), c.short(trials or exposure or "", 28)
+    events, size = short(events or "rows", 28), short(trials or exposure or "", 28)
     if not size:
         return events if scale == 1 else f"{events} × {scale:,g}"
     if scale != 1:

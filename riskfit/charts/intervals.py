@@ -50,7 +50,7 @@ def interval_chart(
     reference: float | None = None,
     noun: str = "Parameters",
 ) -> c.Chart:
-    """`axis` is a position of the field `centre`. Colours say which side of `reference` an interval lies."""
+    """Draws intervals along `axis`, whose field is `centre`, coloured by their side of `reference`."""
     is_named, places = len(spans) <= MOST_NAMED, np.arange(len(spans))
     if is_named:
         value, size, place = "x", 55, {"y": c.named("name")}

@@ -47,7 +47,7 @@ def pareto_k_chart(stored: Stored) -> c.Chart:
 
 
 def comparison_chart(found: Comparison, labels: Mapping[str, str]) -> c.Chart:
-    """`labels` name the jobs."""
+    """Draws each model's score minus the highest. `labels` maps job IDs to names."""
     colours, names = (
         {"Sound score": c.BLUE, "Score in doubt": c.ORANGE},
         [labels[each.job] for each in found.data],

@@ -33,7 +33,7 @@ _LINK_SCALES = {
 
 
 def _summaries(job: Parent, wanted: Sequence[str]) -> list[dict[str, Any]]:
-    """Those asked for, or else all but group effects and smooths' weights."""
+    """Returns the summaries asked for, or by default all but group effects and smooths' weights."""
     by_name = {each["name"]: each for each in job.results.document("summary")["parameters"]}
     if wanted:
         return [by_name[name] for name in chosen_parameters(wanted, list(by_name))]
@@ -43,7 +43,7 @@ def _summaries(job: Parent, wanted: Sequence[str]) -> list[dict[str, Any]]:
 def _panels(
     job: Parent, options: PlotOptions, draw: Callable[[str, Floats], c.Part]
 ) -> tuple[list[c.Part], list[str]]:
-    """`draw` takes a name and chains × draws."""
+    """Returns a panel for each parameter, and notes. `draw` takes a name and chains × draws."""
     notes = []
     if job.results.document("diagnostics")["converged"] or options.parameters:
         chosen = _summaries(job, options.parameters)

@@ -33,7 +33,7 @@ class Table:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: int, labels: int = 1) -> Table:
-    """The first rows of `total`."""
+    """Makes a table of the first rows, out of `total` in all."""
     return Table(columns, list(islice(rows, MOST_TABLE_ROWS)), labels, total)
 
 

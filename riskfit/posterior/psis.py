@@ -6,7 +6,7 @@ where the largest ratios are all alike, which is harmless, and infinite where th
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, log_sum_exp
 
 HIGH_K = 0.7
 # Log ratios closer than this differ by rounding alone.
@@ -15,12 +15,6 @@ _FLAT = 1e-9
 
 def _tail_length(draws: int) -> int:
     return int(min(draws / 5, 3 * np.sqrt(draws)))
-
-
-def _log_sum_exp(values: Floats) -> Floats:
-    largest = values.max(axis=1)
-    shifted = values - largest[:, None]
-    return largest + np.log(np.exp(shifted, out=shifted).sum(axis=1))
 
 
 def _fit_pareto(excess: Floats) -> tuple[Floats, Floats]:
@@ -32,7 +26,7 @@ def _fit_pareto(excess: Floats) -> tuple[Floats, Floats]:
     terms = np.einsum("rp,rt->rpt", -thetas, excess)
     shapes = np.log1p(terms, out=terms).mean(axis=2)
     profile = length * (np.log(-thetas / shapes) - shapes - 1)
-    theta = (thetas * np.exp(profile - _log_sum_exp(profile)[:, None])).sum(axis=1)
+    theta = (thetas * np.exp(profile - log_sum_exp(profile, axis=1)[:, None])).sum(axis=1)
     shape = np.log1p(-theta[:, None] * excess).mean(axis=1)
     # The paper's weak prior: ten more observations with a shape of one half.
     return (length * shape + 5) / (length + 10), -shape / theta
@@ -59,7 +53,7 @@ def smoothed_log_weights(log_ratios: Floats) -> tuple[Floats, Floats]:
     largest = np.argpartition(shifted, -kept, axis=1)[:, -kept:]
     largest = largest[rows, np.argsort(shifted[rows, largest], axis=1)]
     shifted[rows, largest[:, 1:]], k = _smoothed_tail(shifted[rows, largest])
-    return shifted - _log_sum_exp(shifted)[:, None], k
+    return shifted - log_sum_exp(shifted, axis=1)[:, None], k
 
 
 @np.errstate(all="ignore")
@@ -78,6 +72,6 @@ def leave_one_out(log_likelihood: Floats) -> Floats:
 
     body = np.subtract(least, parted[:, length:], out=parted[:, length:])
     total_weight = np.exp(body, out=body).sum(axis=1) + np.exp(smoothed).sum(axis=1)
-    weighted = np.logaddexp(np.log(draws - length), _log_sum_exp(smoothed - raw[:, 1:]))
+    weighted = np.logaddexp(np.log(draws - length), log_sum_exp(smoothed - raw[:, 1:], axis=1))
     elpd = least[:, 0] + weighted - np.log(total_weight)
-    return np.stack([elpd, _log_sum_exp(log_likelihood) - np.log(draws) - elpd, k])
+    return np.stack([elpd, log_sum_exp(log_likelihood, axis=1) - np.log(draws) - elpd, k])

@@ -8,7 +8,7 @@ from pydantic import Field
 from riskfit.analyses.classifiers.evaluation import Evaluation, Scores, Trials
 from riskfit.analyses.classifiers.job import QUERIES
 from riskfit.analyses.classifiers.learning_curve import METRICS, LearningCurve
-from riskfit.analyses.classifiers.queries import Queries, QueryOptions
+from riskfit.analyses.classifiers.predictions import Queries, QueryOptions
 from service.api.answers import DEFERRED, answer, ask, named
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job

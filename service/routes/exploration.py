@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 
 from riskfit.analyses.rates.answer import rates
 from riskfit.analyses.rates.plot import rates_chart
-from riskfit.analyses.rates.records import Rates, RatesQuestion
+from riskfit.analyses.rates.question import Rates, RatesQuestion
 from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile

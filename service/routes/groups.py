@@ -7,9 +7,16 @@ from pydantic import Field
 
 from riskfit.analyses.questions import MOST_CELLS_AT_ONCE
 from riskfit.analyses.regression.groups.league import group_names
-from riskfit.analyses.regression.groups.pages import SORT_KEYS, as_columns, check_page, page_of
 from riskfit.analyses.regression.groups.question import GROUPS
-from riskfit.analyses.regression.groups.records import GroupNames, Groups, RankBy
+from riskfit.analyses.regression.groups.table import (
+    SORT_KEYS,
+    GroupNames,
+    Groups,
+    RankBy,
+    as_columns,
+    check_page,
+    page_of,
+)
 from riskfit.model.design import stored_design
 from riskfit.tables.export import MEDIA_TYPES, exported
 from service.api.answers import DEFERRED, answer, ask, named

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Response
 
-from riskfit.analyses.classifiers.hfacs.report import HfacsQuestion, HfacsReport, hfacs_report
-from riskfit.analyses.classifiers.hfacs.taxonomy import Taxonomy, taxonomy
+from riskfit.analyses.classifiers.hfacs import HfacsQuestion, HfacsReport, Taxonomy, hfacs_report, taxonomy
 from service.api.answers import answer, named
 from service.api.dependencies import Caller, FinishedJob, finished_job, load_table
 from service.api.openapi import JOB_ID, example

@@ -46,8 +46,8 @@ class PredictionRequest(PredictionOptions):
 
 
 def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
-    predictor = job.kind.predictor
-    return predictor is not None and predictor.is_batchable and are_few(body.rows) and not body.aggregate
+    method = job.kind.prediction
+    return method is not None and method.is_batchable and are_few(body.rows) and not body.aggregate
 
 
 def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> Response:
@@ -58,9 +58,9 @@ def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> R
 
 def _predict_batch(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
     """Predicts several callers' rows. If there is an error or a finding, each row must be redone alone."""
-    assert job.kind.predictor is not None
+    assert job.kind.prediction is not None
     try:
-        found = cast(Predictions, job.kind.predictor.answer(job.as_parent(), table_for(job, rows), options))
+        found = cast(Predictions, job.kind.prediction.answer(job.as_parent(), table_for(job, rows), options))
     except InputError:
         return [None] * len(rows)
     if len(rows) > 1 and found.findings != fit_findings(job.results):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body
 
-from riskfit.analyses.proportions.posterior import Proportion, ProportionQuestion, proportion
+from riskfit.analyses.proportions import Proportion, ProportionQuestion, proportion
 from service.api.openapi import example
 
 router = APIRouter(tags=["calculators"])

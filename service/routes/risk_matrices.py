@@ -6,10 +6,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Response
 
 from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
-from riskfit.analyses.risk_matrix.hazards import RiskMatrixQuestion
-from riskfit.analyses.risk_matrix.placement import RiskMatrix, place_hazards
-from riskfit.analyses.risk_matrix.plot import matrix_chart
-from riskfit.analyses.risk_matrix.probability import FittedJob
+from riskfit.analyses.risk_matrix.hazards import FittedJob, RiskMatrixQuestion
+from riskfit.analyses.risk_matrix.placement import RiskMatrix, matrix_chart, place_hazards
 from riskfit.errors import InputError
 from riskfit.records import Record
 from service.api.auth import Identity
@@ -44,15 +42,15 @@ _ANSWER = {"data": [_PLACEMENT], "thresholds": [1e-9, 1e-7, 1e-5, 1e-3], "matrix
 
 def _fitted_job(caller: Identity, reference: str) -> FittedJob:
     job = load_finished(caller, reference)
-    predictor = job.kind.predictor
-    if predictor is None:
+    method = job.kind.prediction
+    if method is None:
         detail = f"Job {job.id} is a {job.kind.name} job, which makes no predictions. Name a fitted model."
         raise InputError("no_predictions", detail, "/job")
 
     def predict_row(row: dict[str, Any], options: PredictionOptions) -> Record:
-        return predictor.predict(job.results, table_for(job, [row]), options, job.record.sampler.seed)
+        return method.predict(job.results, table_for(job, [row]), options, job.record.sampler.seed)
 
-    return FittedJob(job.id, predictor.record is Predictions, predict_row)
+    return FittedJob(job.id, method.record is Predictions, predict_row)
 
 
 @router.post("/risk-matrices", responses=example(_ANSWER))

@@ -5,7 +5,7 @@ from scipy.integrate import quad
 
 from riskfit.analyses.change_points.model import build_model
 from riskfit.analyses.change_points.report import change_point_priors
-from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.charts.priors import layout_priors
 from riskfit.examples import EXAMPLES
 from riskfit.model.build import build_design

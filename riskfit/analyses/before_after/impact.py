@@ -1,18 +1,92 @@
-"""The answer of a study: stored as draws, and read with any interval."""
+"""The measure's impact: what the treated sites would have had without it, stored as draws and summarised."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.random import Generator
 from pydantic import Field
 
-from riskfit.analyses.before_after.counterfactual import Counterfactual
-from riskfit.analyses.before_after.study import Study
+from riskfit.analyses.before_after.experiment import Experiment
+from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.predictions.totals import group_sums
+from riskfit.arrays import Floats, Ints
+from riskfit.draws import Draws
 from riskfit.findings import Finding
 from riskfit.jobs import Result, Stored
+from riskfit.model.distinct import select_rows
+from riskfit.model.families.counts import draw_gamma, draw_poisson
+from riskfit.model.families.family import Predicted
+from riskfit.model.matrices import informative
+from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
+
+# Half an event, as in Jeffreys's prior, so that a site with no events still has an interval.
+_PRIOR_EVENTS = 0.5
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    """The outcome without the measure. Each array starts with the total, followed by each treated site."""
+
+    first_rows: Ints  # in the table, of each site alone
+    periods: Ints
+    observed: Floats
+    without: Floats  # places × draws of a count
+    cmf: Floats  # places × draws
+
+
+def _risks_and_counts(random: Generator, predicted: Predicted, has_trials: bool) -> Floats:
+    """Returns 2 × rows × draws: each row's mean with its overdispersion, and a count drawn from it."""
+    if not has_trials:
+        risk = draw_gamma(random, predicted) if "shape" in predicted.extras else predicted.mu
+        return np.stack([risk, draw_poisson(random, risk)])
+    chance = predicted.mu
+    if "phi" in predicted.extras:
+        phi = np.exp(predicted.extras["phi"])
+        chance = random.beta(np.maximum(phi * chance, _TINY), np.maximum(phi * (1 - chance), _TINY))
+    return np.stack([predicted.trials * chance, random.binomial(predicted.trials.astype(np.int64), chance)])
+
+
+@np.errstate(all="ignore")
+def counterfactual(experiment: Experiment, draws: Draws, seed: int) -> Counterfactual:
+    treated, random = experiment.treated, np.random.default_rng(seed)
+    rows = np.flatnonzero(informative(treated))
+    rows = rows[np.argsort(experiment.panel.site[treated.rows[rows]], kind="stable")]
+    _, first, site = np.unique(
+        experiment.panel.site[treated.rows[rows]], return_index=True, return_inverse=True
+    )
+    matrices = select_rows(treated.matrices, rows)
+    fitted = distributions(
+        experiment.built.design.layout, matrices, draws.of, draws.count, new_group_seed=seed
+    )
+    has_trials = fitted.family.support == "successes"
+
+    pieces = map_pieces(lambda part: _risks_and_counts(random, fitted.at(part), has_trials), fitted.chunks())
+    risk, without = map(_with_total, np.concatenate(list(group_sums(pieces, site)), axis=1))
+    periods, observed, trials = (
+        _with_total(np.bincount(site, values).astype(float))
+        for values in (np.ones(len(rows)), treated.response[rows], matrices.trials)
+    )
+    # The observed count is as noisy as any other, so the risk behind it is drawn too.
+    events = observed[:, None] + _PRIOR_EVENTS
+    if has_trials:
+        actual = trials[:, None] * random.beta(
+            events, (trials - observed)[:, None] + _PRIOR_EVENTS, risk.shape
+        )
+    else:
+        actual = random.gamma(events, size=risk.shape)
+    return Counterfactual(
+        treated.rows[rows[first]], periods.astype(np.int64), observed, without, actual / risk
+    )
+
+
+def _with_total(by_site: Floats) -> Floats:
+    return np.concatenate([by_site.sum(axis=0, keepdims=True), by_site])
 
 
 class Effect(Record):
@@ -35,10 +109,10 @@ class Impact(Effect):
     findings: list[Finding]
 
 
-def impact_result(study: Study, found: Counterfactual) -> Result:
-    panel = study.panel
-    sites = panel.table.get_column(study.spec.site).gather(found.first_rows)
-    fitted = study.built.observations.rows
+def impact_result(experiment: Experiment, found: Counterfactual) -> Result:
+    panel = experiment.panel
+    sites = panel.table.get_column(experiment.spec.site).gather(found.first_rows)
+    fitted = experiment.built.observations.rows
     document = {
         "sites": (sites.cast(pl.String) if sites.dtype == pl.Date else sites).to_list(),
         "periods": found.periods.tolist(),

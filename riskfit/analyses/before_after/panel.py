@@ -1,23 +1,45 @@
-"""Sites over time and when they were treated, checked for whatever would leave the effect unknowable."""
+"""The spec of a before-and-after job, and its panel of sites over time, checked for comparability."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
-from riskfit.analyses.before_after.spec import BeforeAfterSpec
 from riskfit.arrays import Bools, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.values import TRUTHS, as_text
+from riskfit.records import Request
 from riskfit.tables.roles import any_column, refuse_rows, times
 from riskfit.wording import listed
 
 _STAGES = {"before": 0, "pre": 0, "after": 1, "post": 1}
 
 
+class BeforeAfterSpec(Request):
+    kind: Literal["before_after"] = "before_after"
+    formula: str = Field(
+        description="The count and its predictors, without the treatment. Site and period effects are added.",
+        examples=["crashes ~ speed_limit + offset(log(traffic))"],
+    )
+    site: str = Field(description="The column that names the site.")
+    time: str = Field(description="The column of periods: numbers, dates, months, or `before` and `after`.")
+    treated: str = Field(
+        description="The column that is 1 or true in the periods when a site had the measure."
+    )
+    family: Literal["negbinomial", "poisson", "beta_binomial", "binomial"] | None = Field(
+        default=None, description="By default negbinomial, or beta_binomial where the formula has trials()."
+    )
+    priors: dict[str, str] = Field(default_factory=dict, max_length=5000, description="As for a regression.")
+    missing: Literal["error", "level", "drop"] = Field(
+        default="error", description="As for a regression, for the formula's columns."
+    )
+
+
 @dataclass(frozen=True)
 class Panel:
-    """Each array has a place for each of the table's rows."""
+    """The table's sites, periods and treatment. Each array has a value for each row."""
 
     spec: BeforeAfterSpec
     table: pl.DataFrame
@@ -27,11 +49,11 @@ class Panel:
 
     @property
     def is_reference(self) -> Bools:
-        """Whether the row's site is never treated."""
+        """Tells for each row whether its site is never treated."""
         return ~np.isin(self.site, self.site[self.treated])
 
     def named(self, name: str, rows: Ints) -> str:
-        """A column's values in these rows, for a message."""
+        """Lists a column's values in these rows, for a message."""
         return listed(as_text(self.table.get_column(name).gather(rows)).unique(maintain_order=True))
 
 
@@ -67,7 +89,7 @@ def read_panel(table: pl.DataFrame, spec: BeforeAfterSpec) -> Panel:
 
 
 def check_comparable(panel: Panel, untreated: Ints, treated: Ints) -> None:
-    """Takes the rows that count: those that are complete and have some exposure."""
+    """Refuses data that cannot show the effect. Give it the rows that are complete and have exposure."""
     spec, reference = panel.spec, untreated[panel.is_reference[untreated]]
     if not treated.size:
         detail = (

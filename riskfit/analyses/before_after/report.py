@@ -1,8 +1,8 @@
 """The plots and the report of a before-and-after analysis."""
 
+from riskfit.analyses.before_after.experiment import build_experiment
 from riskfit.analyses.before_after.impact import Effect, read_impact
-from riskfit.analyses.before_after.spec import BeforeAfterSpec
-from riskfit.analyses.before_after.study import build_study
+from riskfit.analyses.before_after.panel import BeforeAfterSpec
 from riskfit.charts import chart as c
 from riskfit.charts.chart import short
 from riskfit.charts.figures import spread
@@ -17,7 +17,7 @@ from riskfit.wording import chance
 
 
 def _design(job: Parent) -> Design:
-    return build_study(job.table(), BeforeAfterSpec.model_validate(job.model)).built.design
+    return build_experiment(job.table(), BeforeAfterSpec.model_validate(job.model)).built.design
 
 
 def _impact_chart(job: Parent, options: PlotOptions) -> c.Chart:

@@ -6,18 +6,89 @@ coefficient of variation for gamma ones. The skew is unknown, and each draw gets
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import digamma, gammaln, polygamma, softmax
 
-from riskfit.analyses.before_after.quadrature import Grid, SiteModel, grids
-from riskfit.analyses.before_after.study import Study
-from riskfit.arrays import Floats, Ints
+from riskfit.analyses.before_after.experiment import Experiment
+from riskfit.analyses.regression.distributions import likelihood
+from riskfit.arrays import Floats, Ints, log_sum_exp
 from riskfit.draws import Draws
+from riskfit.model.layout import Layout
+from riskfit.model.matrices import Observations, informative
+from riskfit.posterior.chunks import chunks, map_pieces
 
+# In SDs from the mode: close together near it, and reaching far down, where a gamma's log has a long tail.
+_STEPS = np.linspace(-3, 2, 21)[:, None, None]
 # The density has no closed form at a skew of 0, but this is as near to it as matters.
 _NORMAL = 1e-4
+
+
+_NODES, _WIDTHS = 2 * np.sinh(_STEPS), 2 * np.cosh(_STEPS) * (_STEPS[1] - _STEPS[0])
+_NEWTON_STEPS = 3
+_NUDGE = 0.01
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The sites' effects and likelihoods at the nodes. The arrays are nodes × sites × draws."""
+
+    levels: Ints
+    effects: Floats  # in units of the sites' SD
+    log_weights: Floats  # the likelihood times the node's width
+
+
+@dataclass(frozen=True)
+class SiteModel:
+    layout: Layout
+    observations: Observations
+    position: int  # among the mean's group terms, of the one whose first effect is the site's intercept
+
+    @property
+    def sd(self) -> str:
+        return self.layout.predictors[0].groups[self.position].sds[0].name
+
+    def effects(self, levels: Ints) -> list[str]:
+        names = self.layout.predictors[0].groups[self.position].effects[0]
+        return [names[level] for level in levels]
+
+    def levels(self, observations: Observations) -> Ints:
+        """Returns each row's site, or -1 for a row that carries no information."""
+        level = observations.matrices.predictors[0].groups[self.position].level
+        return np.where(informative(observations), level, -1)
+
+
+def grids(model: SiteModel, draws: Draws, levels: Ints) -> Iterator[Grid]:
+    """Yields grids for a few sites at a time. `levels` must be sorted, and each must have rows."""
+    level = model.levels(model.observations)
+    rows = np.flatnonzero(np.isin(level, levels))
+    rows = rows[np.argsort(level[rows], kind="stable")]
+    edges = np.append(np.searchsorted(level[rows], levels), len(rows))
+    pointwise = likelihood(model.layout, model.observations, rows, draws.of, draws.count)
+    sd = draws.of([model.sd])
+
+    def grid(sites: slice) -> Grid:
+        span, sizes = slice(edges[sites.start], edges[sites.stop]), np.diff(edges)[sites]
+        predicted = pointwise.fitted.at(span)
+        drawn = draws.of(model.effects(levels[sites]))
+
+        def log_likelihood(effects: Floats) -> Floats:
+            moved = replace(predicted, eta=predicted.eta + np.repeat(effects - drawn, sizes, axis=1))
+            return np.add.reduceat(pointwise.at(span, moved), sizes.cumsum() - sizes, axis=1)
+
+        mode = drawn
+        for _ in range(_NEWTON_STEPS):
+            below, at, above = log_likelihood(np.stack([mode - _NUDGE, mode, mode + _NUDGE]))
+            precision = np.maximum(2 * at - below - above, 0) / _NUDGE**2 + sd**-2
+            mode = mode + (((above - below) / (2 * _NUDGE) - mode / sd**2) / precision).clip(-1, 1)
+        spread = precision**-0.5
+        effects = mode + spread * _NODES
+        return Grid(levels[sites], effects / sd, log_likelihood(effects) + np.log(_WIDTHS * spread / sd))
+
+    return map_pieces(grid, chunks(len(levels), draws.count * len(_NODES) * len(rows) // len(levels)))
+
+
 SKEWS = np.array([_NORMAL, -0.8, -0.6, -0.4, -0.2, 0.2, 0.4, 0.6, 0.8, 1.0, 1.2, 1.4, 1.6])
 _PRIOR_SD = 0.5
 # The draws under which every site is integrated out. They serve only for means and covariances.
@@ -25,7 +96,7 @@ _PROBES = 200
 
 
 def log_density(effects: Floats, skew: Floats, centre: Floats, log_scale: Floats) -> Floats:
-    """The effects have a mean of `centre` and an SD of exp(`log_scale`)."""
+    """Returns the log density of skewed effects whose mean is `centre` and SD is exp(`log_scale`)."""
     shape = skew**-2
     stretch = np.sign(skew) * np.sqrt(polygamma(1, shape)) * np.exp(-log_scale)
     logs = (effects - centre) * stretch + (digamma(shape) - np.log(shape))
@@ -33,19 +104,13 @@ def log_density(effects: Floats, skew: Floats, centre: Floats, log_scale: Floats
     return np.asarray(constant - shape * (np.expm1(np.minimum(logs, 500)) - logs))
 
 
-def _log_sum(values: Floats) -> Floats:
-    """Over the first axis. scipy's logsumexp takes several times as long."""
-    largest = values.max(axis=0)
-    return np.asarray(largest + np.log(np.exp(values - largest).sum(axis=0)))
-
-
 def _log_evidence(grid: Grid, form: Floats) -> Floats:
-    """For each draw. A form is a skew, a centre and a log scale."""
-    return np.asarray(_log_sum(grid.log_weights + log_density(grid.effects, *form)).sum(axis=0))
+    """Returns each draw's log marginal likelihood. A form is a skew, a centre and a log scale."""
+    return np.asarray(log_sum_exp(grid.log_weights + log_density(grid.effects, *form)).sum(axis=0))
 
 
 def _forms(typical: list[Grid]) -> Floats:
-    """skews × 3: each with the centre and scale at which it fits as the normal does at the fit's own.
+    """Returns skews × 3: each skew with the centre and scale that match the fitted normal.
 
     Without these the other models' posteriors would lie far from the draws.
     """
@@ -63,7 +128,7 @@ def _forms(typical: list[Grid]) -> Floats:
 
 
 def _weigh(model: SiteModel, probes: Draws, levels: Ints) -> tuple[Floats, Floats]:
-    """The forms, and for each form × probe its log likelihood ratio to the normal."""
+    """Returns the forms, and their log likelihood ratios to the normal as forms × probes."""
     typical = Draws(probes.names, np.median(probes.values, axis=2, keepdims=True))
     forms = _forms(list(grids(model, typical, levels)))
     evidence = np.zeros((len(forms), probes.count))
@@ -73,7 +138,7 @@ def _weigh(model: SiteModel, probes: Draws, levels: Ints) -> tuple[Floats, Float
 
 
 def _redrawn(model: SiteModel, draws: Draws, levels: Ints, forms: Floats, seed: int) -> Iterator[Floats]:
-    """Chunks of sites × draws: effects given each draw's other parameters and its own form."""
+    """Yields chunks of sites × draws: new effects, given each draw's form and other parameters."""
     random = np.random.default_rng((seed, 2))
     for grid in grids(model, draws, levels):
         below = softmax(grid.log_weights + log_density(grid.effects, *forms.T), axis=0).cumsum(axis=0)
@@ -82,12 +147,15 @@ def _redrawn(model: SiteModel, draws: Draws, levels: Ints, forms: Floats, seed: 
 
 
 @np.errstate(all="ignore")
-def with_unknown_skew(study: Study, draws: Draws, seed: int) -> Draws:
-    """Fit for predicting the treated sites alone: the others' effects are not drawn again."""
-    if study.site_term is None:
+def with_unknown_skew(experiment: Experiment, draws: Draws, seed: int) -> Draws:
+    """Redraws the treated sites' effects with the skew unknown.
+
+    The other sites' effects are not redrawn, so use the result only for the treated ones.
+    """
+    if experiment.site_term is None:
         return draws
-    layout = study.built.design.layout
-    model = SiteModel(layout, study.built.observations, study.site_term)
+    layout = experiment.built.design.layout
+    model = SiteModel(layout, experiment.built.observations, experiment.site_term)
     levels = np.setdiff1d(model.levels(model.observations), -1)
     values = draws.of(draws.names)
     picked = np.linspace(0, draws.count - 1, _PROBES).astype(np.int64)
@@ -96,7 +164,7 @@ def with_unknown_skew(study: Study, draws: Draws, seed: int) -> Draws:
 
     # The prior is centred half way between lognormal and gamma risks.
     log_prior = -0.5 * ((SKEWS - min(np.median(probes.of([model.sd])), 1.5) / 2) / _PRIOR_SD) ** 2
-    chances = softmax(log_prior + _log_sum(ratios.T))
+    chances = softmax(log_prior + log_sum_exp(ratios.T))
     form = np.random.default_rng((seed, 1)).choice(len(forms), draws.count, p=chances)
 
     # Tilting a normal posterior by a log ratio moves each parameter by its covariance with that ratio.
@@ -111,7 +179,7 @@ def with_unknown_skew(study: Study, draws: Draws, seed: int) -> Draws:
     values[positive] = np.exp(values[positive])
 
     moved = replace(draws, values=values.reshape(draws.values.shape))
-    treated = np.intersect1d(model.levels(study.treated), levels)
+    treated = np.intersect1d(model.levels(experiment.treated), levels)
     if treated.size:
         position = {name: place for place, name in enumerate(draws.names)}
         effects = np.concatenate(list(_redrawn(model, moved, treated, forms[form], seed)))

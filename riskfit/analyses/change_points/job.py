@@ -6,15 +6,13 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from riskfit.analyses import Kind, Predictor
-from riskfit.analyses.change_points.changes import CountProbability, StoredChanges, Weights
-from riskfit.analyses.change_points.checks import check
-from riskfit.analyses.change_points.model import Model, build_model
-from riskfit.analyses.change_points.paths import Paths, draw_paths
+from riskfit.analyses import Kind, PredictionMethod
+from riskfit.analyses.change_points.changes import CountProbability, StoredChanges, Weights, check
+from riskfit.analyses.change_points.explanations import CLEAR_TREND, Paths, Weighing, draw_paths, weigh
+from riskfit.analyses.change_points.model import ChangeModel, build_model
 from riskfit.analyses.change_points.prediction import predict
 from riskfit.analyses.change_points.report import PLOTS, changes_report
-from riskfit.analyses.change_points.spec import ChangePointSpec
-from riskfit.analyses.change_points.weighing import CLEAR_TREND, Weighing, weigh
+from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.analyses.regression.predictions.records import Predictions
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.arrays import Floats
@@ -28,7 +26,7 @@ from riskfit.tables.roles import in_years, positions
 from riskfit.wording import chance
 
 
-def _inputs(model: Model) -> list[Input]:
+def _inputs(model: ChangeModel) -> list[Input]:
     spec, times, sizes = model.spec, model.series.times, model.series.sizes
     first, last = (str(end) if times.dtype == pl.Date else end for end in (times[0], times[-1]))
     inputs = [Input(name=spec.time, type=type_of(times), minimum=first, maximum=last)]
@@ -49,7 +47,7 @@ def _resolve(task: Task[ChangePointSpec]) -> Resolved[ChangePointSpec]:
     return Resolved(model.spec, names_known_beforehand(model), _inputs(model), model.series.findings)
 
 
-def _dispersion_names(model: Model) -> list[str]:
+def _dispersion_names(model: ChangeModel) -> list[str]:
     return [extra.name for extra in model.family.extras]
 
 
@@ -58,14 +56,14 @@ def _step_names(changes: int) -> list[str]:
     return [f"{name}[{number + 1}]" for name, count in counts.items() for number in range(count)]
 
 
-def names_known_beforehand(model: Model) -> list[str]:
-    """With `auto`, the rest depend on what is found."""
+def names_known_beforehand(model: ChangeModel) -> list[str]:
+    """Lists the parameters known before the fit. With `auto`, the rest depend on the changes found."""
     return ([] if model.spec.changes == "auto" else _step_names(model.most_changes)) + _dispersion_names(
         model
     )
 
 
-def named_draws(model: Model, weighing: Weighing, paths: Paths) -> dict[str, Floats]:
+def named_draws(model: ChangeModel, weighing: Weighing, paths: Paths) -> dict[str, Floats]:
     times, changes = positions(model.series.times), weighing.changes
     to_rate = expit if model.series.has_trials else np.exp
     if weighing.explanation == "trend":
@@ -79,7 +77,7 @@ def named_draws(model: Model, weighing: Weighing, paths: Paths) -> dict[str, Flo
     return draws | {name: np.exp(paths.log_dispersion[:, 0]) for name in _dispersion_names(model)}
 
 
-def _verdict(model: Model, weighing: Weighing) -> str:
+def _verdict(model: ChangeModel, weighing: Weighing) -> str:
     counts, number = weighing.count_probabilities, weighing.changes
     changes = f"{number} {'change' if number == 1 else 'changes'}"
     trend, any_change = chance(weighing.trend_probability), chance(1 - counts[0])
@@ -103,7 +101,7 @@ def _verdict(model: Model, weighing: Weighing) -> str:
     return f"The rate follows a steady trend: {chances}."
 
 
-def _weights(model: Model, weighing: Weighing) -> Weights:
+def _weights(model: ChangeModel, weighing: Weighing) -> Weights:
     return Weights(
         explanation=weighing.explanation,
         verdict=_verdict(model, weighing),
@@ -116,7 +114,7 @@ def _weights(model: Model, weighing: Weighing) -> Weights:
     )
 
 
-def fit_changes(model: Model, sampler: Sampler, progress: Progress) -> Result:
+def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Result:
     started, rng, count = process_time(), np.random.default_rng(sampler.seed), sampler.chains * sampler.draws
     weighing = weigh(model, lambda: progress("weighing", 0.1))
     # The summary describes one explanation, and predictions average over them all.
@@ -161,6 +159,6 @@ CHANGE_POINT = Kind(
     routes=("changes", "summary", "diagnostics", "draws", "predictions"),
     plots=PLOTS,
     report=changes_report,
-    predictor=Predictor(Predictions, predict, predictions_report),
+    prediction=PredictionMethod(Predictions, predict, predictions_report),
 )
 KINDS = (CHANGE_POINT,)

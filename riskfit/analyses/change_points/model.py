@@ -6,8 +6,13 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.change_points.priors import Prior, rate_distribution, read_prior, with_defaults
-from riskfit.analyses.change_points.series import Series, read_series
-from riskfit.analyses.change_points.spec import MAX_CHANGES, ChangePointSpec, FamilyName
+from riskfit.analyses.change_points.series import (
+    MAX_CHANGES,
+    ChangePointSpec,
+    FamilyName,
+    Series,
+    read_series,
+)
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.model.families import FAMILIES
@@ -17,7 +22,7 @@ DEFAULT_MAX_CHANGES = 5
 
 
 def predicted(family: Family, eta: Floats, sizes: Floats, log_dispersion: Floats | float) -> Predicted:
-    """From the log or logit of the rate, and the trials or exposure."""
+    """Returns the counts' distribution, from the log or logit of the rate and the trials or exposure."""
     extras = {extra.name: np.asarray(log_dispersion) for extra in family.extras}
     if family.support == "successes":
         return Predicted("logit", eta, extras, sizes)
@@ -26,7 +31,7 @@ def predicted(family: Family, eta: Floats, sizes: Floats, log_dispersion: Floats
 
 
 @dataclass(frozen=True)
-class Model:
+class ChangeModel:
     spec: ChangePointSpec  # resolved
     series: Series
     family: Family
@@ -36,7 +41,7 @@ class Model:
     dispersion_prior: Prior | None
 
     def log_likelihood(self, eta: Floats, log_dispersion: float) -> Floats:
-        """periods × points, for `eta` of that shape or one value a point."""
+        """Returns periods × points. `eta` has that shape, or one value for each point."""
         distribution = predicted(self.family, eta, self.series.sizes[:, None], log_dispersion)
         with np.errstate(all="ignore"):
             return self.family.log_density(self.series.counts[:, None], distribution)
@@ -68,7 +73,7 @@ def _most_changes(spec: ChangePointSpec, periods: int) -> int:
     return most
 
 
-def build_model(table: pl.DataFrame, spec: ChangePointSpec) -> Model:
+def build_model(table: pl.DataFrame, spec: ChangePointSpec) -> ChangeModel:
     name = _family_name(spec)
     series = read_series(table, spec)
     most = _most_changes(spec, series.periods)
@@ -76,7 +81,7 @@ def build_model(table: pl.DataFrame, spec: ChangePointSpec) -> Model:
     priors = with_defaults(spec.priors, family, series)
     defaults = {"family": name, "priors": priors, "max_changes": most if spec.changes == "auto" else None}
     # Defaults are read back from their text, so that the resolved spec gives the very same draws.
-    return Model(
+    return ChangeModel(
         spec=spec.model_copy(update=defaults),
         series=series,
         family=family,

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.change_points.changes import StoredChanges
+from riskfit.analyses.change_points.explanations import Paths
 from riskfit.analyses.change_points.model import predicted
-from riskfit.analyses.change_points.paths import Paths
-from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES
 from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions, described
 from riskfit.analyses.regression.predictions.totals import group_rows, group_sums, labels
@@ -40,7 +40,7 @@ def _row_times(table: pl.DataFrame, name: str, fitted: pl.Series) -> Floats:
 
 
 def _row_sizes(table: pl.DataFrame, spec: ChangePointSpec, options: PredictionOptions) -> Floats:
-    """Trials or exposure, or ones where they would cancel."""
+    """Returns each row's trials or exposure, or ones if the prediction does not depend on them."""
     name = spec.trials or spec.exposure
     if name is None and options.type == "rate":
         detail = 'This model has no exposure to give a rate per unit of. Ask for the type "mean".'

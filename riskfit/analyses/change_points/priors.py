@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.special import expit, log_expit, logit
 
-from riskfit.analyses.change_points.series import Series
-from riskfit.analyses.change_points.spec import ChangePriors
+from riskfit.analyses.change_points.series import ChangePriors, Series
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.model import layout

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from riskfit.analyses.change_points.changes import Changes, read_changes
-from riskfit.analyses.change_points.model import Model, build_model
-from riskfit.analyses.change_points.paths import Paths
-from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.change_points.explanations import Paths
+from riskfit.analyses.change_points.model import ChangeModel, build_model
+from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.charts import chart as c
 from riskfit.charts.chart import short
 from riskfit.charts.figures import rate_name, spread
@@ -24,11 +24,11 @@ from riskfit.wording import chance
 _BAND_DRAWS = 2000
 
 
-def _model(job: Parent) -> Model:
+def _model(job: Parent) -> ChangeModel:
     return build_model(job.table(), ChangePointSpec.model_validate(job.model))
 
 
-def change_point_priors(model: Model) -> dict[str, Marginal]:
+def change_point_priors(model: ChangeModel) -> dict[str, Marginal]:
     """Converts the model's priors, which are densities of a log or a logit, to the parameters' own scales."""
     rate = Marginal(lambda x: np.exp(model.rate_prior.log_density(np.log(x))) / x, (0, np.inf))
     if model.series.has_trials:

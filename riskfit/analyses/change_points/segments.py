@@ -1,8 +1,12 @@
-"""The likelihood of any run of periods that share a rate, with that rate integrated out.
+"""The likelihood of any run of periods that share a rate, and sums over every placing of the changes.
 
 Boundaries count periods from 0 to n, and the segment (i, j) holds the periods i to j - 1.
+
+The recursions are those of Fearnhead (2006), "Exact and efficient Bayesian inference for multiple changepoint
+problems". Given their number, all placings are equally likely beforehand.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,14 +16,16 @@ from scipy.special import betaln, gammaln, logit
 
 from riskfit.analyses.change_points.lattice import (
     SPACING,
+    Dispersions,
     Lattice,
     batches,
     choose,
     draw_indices,
+    integrate,
     log_sum,
-    march,
+    spaced_lattice,
 )
-from riskfit.analyses.change_points.model import Model
+from riskfit.analyses.change_points.model import ChangeModel
 from riskfit.analyses.change_points.priors import Prior
 from riskfit.arrays import Floats, Ints
 from riskfit.model.families.special import log_choose
@@ -34,13 +40,16 @@ def _from_the_end(running: Floats) -> Floats:
 
 
 def _draw_log_gamma(shape: Floats, rng: Generator) -> Floats:
-    """A gamma variable of small shape underflows; its log does not."""
+    """Draws the log of a gamma variable, since the variable itself underflows at a small shape."""
     return np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
 
 
 @dataclass(frozen=True)
 class ConjugateSegments:
-    """Poisson counts with a gamma prior, or binomial ones with a beta prior. Arrays are running totals."""
+    """Segments of Poisson counts with a gamma prior, or of binomial counts with a beta prior.
+
+    The arrays are running totals.
+    """
 
     prior: Prior
     counts: Floats
@@ -66,15 +75,15 @@ class ConjugateSegments:
         return [self._log_marginal(slice(end), end) for end in range(len(self.counts))]
 
     def mirrored(self) -> "ConjugateSegments":
-        """The same, with time running backwards."""
+        """Returns the same segments with time running backwards."""
         return ConjugateSegments(self.prior, *map(_from_the_end, (self.counts, self.others, self.constants)))
 
     def opening(self) -> Floats:
-        """By boundary, the log likelihood of one segment from the start up to it."""
+        """Returns, for each boundary, the log likelihood of one segment from the start up to it."""
         return np.append(-np.inf, self._log_marginal(0, slice(1, None)))
 
     def extend(self, before: Floats) -> Floats:
-        """From the log likelihood up to each boundary, the same with one segment more."""
+        """Takes the log likelihood up to each boundary, and returns it with one segment more."""
         sums = [log_sum(before[:end] + self._ending_at[end]) for end in range(1, len(before))]
         return np.append(-np.inf, sums)
 
@@ -86,7 +95,7 @@ class ConjugateSegments:
         return starts
 
     def draw_rates(self, starts: Ints, ends: Ints, rng: Generator) -> Floats:
-        """On the scale of the link."""
+        """Draws each segment's rate on the link scale."""
         a = self.prior.a + (self.counts[ends] - self.counts[starts])
         b = self.prior.b + (self.others[ends] - self.others[starts])
         return _draw_log_gamma(a, rng) - (
@@ -96,7 +105,7 @@ class ConjugateSegments:
 
 @dataclass(frozen=True)
 class LatticeSegments:
-    """Any family at one dispersion, with the methods of `ConjugateSegments`.
+    """Segments of any family at one dispersion. It has the same methods as `ConjugateSegments`.
 
     Summing over starts for each rate in turn makes `extend` linear in the number of periods.
     """
@@ -138,8 +147,8 @@ class LatticeSegments:
 Segments = ConjugateSegments | LatticeSegments
 
 
-def _rate_lattice(model: Model, dispersion: float) -> Lattice:
-    """Dense where many precise periods agree, for only there can a segment's posterior be narrow."""
+def _rate_lattice(model: ChangeModel, dispersion: float) -> Lattice:
+    """Spaces rates closely where many precise periods agree, since only there is a posterior narrow."""
     events, sizes, prior = model.series.counts + 0.5, model.series.sizes, model.rate_prior
     if model.series.has_trials:
         share = events / (sizes + 1)
@@ -156,10 +165,10 @@ def _rate_lattice(model: Model, dispersion: float) -> Lattice:
         return (1.5 + information / SPACING**2 + 9 * nearness.max()) ** -0.5
 
     margin = np.log(len(centres)) + 10 * max(prior.b, 1)
-    return march(centres.min() - margin, centres.max() + margin, spacing, prior.log_density)
+    return spaced_lattice(centres.min() - margin, centres.max() + margin, spacing, prior.log_density)
 
 
-def segments_of(model: Model, log_dispersion: float) -> Segments:
+def segments_of(model: ChangeModel, log_dispersion: float) -> Segments:
     counts, sizes = model.series.counts, model.series.sizes
     if model.dispersion_prior:
         rates = _rate_lattice(model, np.exp(log_dispersion))
@@ -169,3 +178,69 @@ def segments_of(model: Model, log_dispersion: float) -> Segments:
     else:
         others, constants = sizes, counts * np.log(sizes) - gammaln(counts + 1)
     return ConjugateSegments(model.rate_prior, *map(_running, (counts, others, constants)))
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The log likelihoods up to and from each boundary, at one dispersion."""
+
+    leading: list[Floats]  # of the periods before it, summed over the ways to make 1, 2, … segments of them
+    closing: Floats  # of the periods after it, as one segment
+
+
+@dataclass(frozen=True)
+class Steps:
+    dispersions: Dispersions  # the explanations are 0, 1, 2, … changes
+    sums: dict[float, Sums]
+
+
+def _leading(segments: Segments, most: int) -> list[Floats]:
+    sums = [segments.opening()]
+    while len(sums) < most:
+        sums.append(segments.extend(sums[-1]))
+    return sums[:most]
+
+
+def weigh_steps(model: ChangeModel, log_priors: Floats, tick: Callable[[], None]) -> Steps:
+    """Computes the evidence for each number of changes. `log_priors` are those of 0, 1, 2, … changes."""
+    most = len(log_priors) - 1
+    placings = log_choose(np.array(model.series.periods - 1.0), np.arange(most + 1.0))
+    sums: dict[float, Sums] = {}
+
+    def log_likelihood(log_dispersion: float) -> Floats:
+        tick()
+        segments = segments_of(model, log_dispersion)
+        found = sums[log_dispersion] = Sums(_leading(segments, most), segments.mirrored().opening()[::-1])
+        return (
+            np.array([found.closing[0], *(log_sum(lead + found.closing) for lead in found.leading)])
+            - placings
+        )
+
+    return Steps(integrate(model, log_likelihood, log_priors), sums)
+
+
+def locate(segments: Segments, sums: Sums, changes: int) -> Floats:
+    """Returns the probability that each period is the last before each change, as changes × periods."""
+    trailing = _leading(segments.mirrored(), changes)
+    mass = np.array([sums.leading[change] + trailing[-1 - change][::-1] for change in range(changes)])[:, 1:]
+    return np.exp(mass - log_sum(mass)[:, None])
+
+
+def draw_steps(segments: Segments, sums: Sums, changes: Ints, rng: Generator) -> tuple[Ints, Floats]:
+    """Draws each segment's end and its rate on the link scale, given each draw's number of changes.
+
+    Both are draws × segments. Segments that a draw does not use end with the series and have no rate.
+    """
+    periods, most = len(sums.closing) - 1, len(sums.leading)
+    bounds = np.full((len(changes), most + 2), periods)
+    bounds[:, 0] = 0
+    for change in range(int(changes.max()), 0, -1):
+        before, is_last, is_earlier = sums.leading[change - 1], changes == change, changes > change
+        bounds[is_last, change] = draw_indices(before + sums.closing, int(is_last.sum()), rng)
+        if is_earlier.any():
+            bounds[is_earlier, change] = segments.draw_starts(before, bounds[is_earlier, change + 1], rng)
+    rates = np.full((len(changes), most + 1), np.nan)
+    for segment in range(most + 1):
+        used = changes >= segment
+        rates[used, segment] = segments.draw_rates(bounds[used, segment], bounds[used, segment + 1], rng)
+    return bounds[:, 1:], rates

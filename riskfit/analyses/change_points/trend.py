@@ -10,9 +10,8 @@ from numpy.polynomial.hermite_e import hermegauss
 from numpy.random import Generator
 from scipy.special import logit
 
-from riskfit.analyses.change_points.dispersion import Dispersions, integrate
-from riskfit.analyses.change_points.lattice import log_sum
-from riskfit.analyses.change_points.model import Model
+from riskfit.analyses.change_points.lattice import Dispersions, integrate, log_sum
+from riskfit.analyses.change_points.model import ChangeModel
 from riskfit.arrays import Floats
 from riskfit.tables.roles import positions
 
@@ -27,7 +26,7 @@ _PROPOSAL_DF = 5
 
 
 def trend_terms(times: Floats, first: float, last: float) -> Floats:
-    """times × (level, rise, bend). Outside the observed span the curve goes on along its tangent."""
+    """Returns times × (level, rise, bend). Outside the observed span the curve follows its tangent."""
     x = (times - first) / (last - first) - 0.5
     inside = np.clip(x, -0.5, 0.5)
     return np.column_stack([np.ones_like(x), x, 2 * inside * (2 * x - inside) - 1 / 6])
@@ -35,17 +34,17 @@ def trend_terms(times: Floats, first: float, last: float) -> Floats:
 
 @cache
 def _hermite_rule(dimensions: int) -> tuple[Floats, Floats]:
-    """dimensions × nodes, and log weights for a plain integral of something near a standard Gaussian."""
+    """Returns dimensions × nodes and log weights, to integrate a function near a standard Gaussian."""
     nodes, weights = hermegauss(9 if dimensions == 2 else 5)
     picks = np.array(list(product(range(len(nodes)), repeat=dimensions))).T
     return nodes[picks], (np.log(weights) + nodes**2 / 2)[picks].sum(axis=0)
 
 
 @dataclass(frozen=True)
-class Curve:
+class TrendPosterior:
     """The posterior of a trend's coefficients at one dispersion."""
 
-    model: Model
+    model: ChangeModel
     terms: Floats
     log_dispersion: float
 
@@ -54,7 +53,7 @@ class Curve:
         return np.vstack([level, self.model.trend_prior.log_density(coefficients[1:])])
 
     def log_density(self, coefficients: Floats) -> Floats:
-        """For coefficients × points."""
+        """Returns the unnormalised log posterior at each column of coefficients × points."""
         likelihood = self.model.log_likelihood(self.terms @ coefficients, self.log_dispersion)
         return likelihood.sum(axis=0) + self._log_prior(coefficients).sum(axis=0)
 
@@ -67,7 +66,7 @@ class Curve:
         return root.T @ (self.terms.T @ slope + prior_slope), root
 
     def peak(self) -> tuple[Floats, Floats]:
-        """The mode, and a square root of the covariance of the Gaussian that fits there."""
+        """Returns the mode, and a square root of the covariance of the Gaussian that fits there."""
         series = self.model.series
         mode = np.zeros(self.terms.shape[1])
         mode[0] = logit(series.overall_rate) if series.has_trials else np.log(series.overall_rate)
@@ -84,7 +83,7 @@ class Curve:
         return mode, root
 
     def log_evidence(self) -> float:
-        """By Gauss-Hermite quadrature about the peak."""
+        """Integrates the posterior by Gauss-Hermite quadrature about its mode."""
         mode, root = self.peak()
         nodes, log_weights = _hermite_rule(len(mode))
         return (
@@ -92,7 +91,7 @@ class Curve:
         )
 
     def draw(self, count: int, rng: Generator, tick: Callable[[], None]) -> Floats:
-        """draws × coefficients, by rejection from a Student t, whose tails are the heavier."""
+        """Returns draws × coefficients, by rejection from a Student t, which has heavier tails."""
         mode, root = self.peak()
         proposals, margins, ceiling = [], np.empty(0), -np.inf
         while (margins > ceiling).sum() < count:
@@ -109,16 +108,16 @@ class Curve:
         return np.hstack(proposals).T[margins > ceiling][:count]
 
 
-def curves(model: Model, log_dispersion: float) -> list[Curve]:
-    """The straight trend and the bent one."""
+def trend_posteriors(model: ChangeModel, log_dispersion: float) -> list[TrendPosterior]:
+    """Returns the posteriors of the linear trend and of the quadratic one."""
     times = positions(model.series.times)
     terms = trend_terms(times, times[0], times[-1])
-    return [Curve(model, terms[:, :size], log_dispersion) for size in (2, 3)]
+    return [TrendPosterior(model, terms[:, :size], log_dispersion) for size in (2, 3)]
 
 
-def weigh_trends(model: Model, tick: Callable[[], None]) -> Dispersions:
+def weigh_trends(model: ChangeModel, tick: Callable[[], None]) -> Dispersions:
     def log_likelihood(log_dispersion: float) -> Floats:
         tick()
-        return np.array([curve.log_evidence() for curve in curves(model, log_dispersion)])
+        return np.array([curve.log_evidence() for curve in trend_posteriors(model, log_dispersion)])
 
     return integrate(model, log_likelihood, np.log(TREND_SHARES))

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.classifiers.columns import as_numbers, levels_of
-from riskfit.analyses.classifiers.encoding import Feature, is_category
+from riskfit.analyses.classifiers.encoding import Feature, as_numbers, is_category, levels_of
 from riskfit.analyses.classifiers.labelled_table import LabelledTable, copy_sets, labelled_table
 from riskfit.analyses.classifiers.spec import LabelledSpec
 from riskfit.analyses.classifiers.splits import Split, learn_encoding, split_rows

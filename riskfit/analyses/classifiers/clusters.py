@@ -13,7 +13,7 @@ from heapq import nlargest
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.classifiers.columns import holds_years
+from riskfit.analyses.classifiers.encoding import holds_years
 from riskfit.arrays import Floats, Ints
 
 _MIN_CLUSTERS = 20

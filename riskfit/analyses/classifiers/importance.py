@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses.classifiers.classifier import Classifier
+from riskfit.analyses.classifiers.classifier import Classifier, Predictor
 from riskfit.analyses.classifiers.clusters import standard_error
 from riskfit.analyses.classifiers.encoding import Category, Feature, encode, spans
 from riskfit.analyses.classifiers.labelled_table import class_codes
 from riskfit.analyses.classifiers.metrics import row_losses
-from riskfit.analyses.classifiers.models import Predictor
 from riskfit.analyses.classifiers.splits import EncodedRows
 from riskfit.arrays import Floats, Ints
 from riskfit.records import Record

@@ -4,14 +4,20 @@ from typing import Literal
 
 import polars as pl
 
-from riskfit.analyses import Kind, Predictor
+from riskfit.analyses import Kind, PredictionMethod
 from riskfit.analyses.classifiers.checks import check
 from riskfit.analyses.classifiers.classifier import Classifier, load_classifier
 from riskfit.analyses.classifiers.labelled_table import check_parameters, resolve_split
 from riskfit.analyses.classifiers.learning_curve import plan_replay
 from riskfit.analyses.classifiers.plots import LEARNING_CURVE, PLOTS
-from riskfit.analyses.classifiers.predictions import ClassPredictions, check_rows, predict
-from riskfit.analyses.classifiers.queries import Queries, QueryOptions, rank_queries
+from riskfit.analyses.classifiers.predictions import (
+    ClassPredictions,
+    Queries,
+    QueryOptions,
+    check_rows,
+    predict,
+    rank_queries,
+)
 from riskfit.analyses.classifiers.report import (
     class_predictions_report,
     classifier_report,
@@ -91,7 +97,7 @@ CLASSIFIER = Kind(
     routes=("evaluation", "trials", "predictions", "queries", "hfacs"),
     plots=PLOTS,
     report=classifier_report,
-    predictor=Predictor(ClassPredictions, predict, class_predictions_report),
+    prediction=PredictionMethod(ClassPredictions, predict, class_predictions_report),
 )
 ACTIVE_LEARNING = Kind(
     name="active_learning",

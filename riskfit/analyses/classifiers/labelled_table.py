@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.classifiers.clusters import Clusters, find_clusters, numbered, rank_codes
-from riskfit.analyses.classifiers.columns import (
+from riskfit.analyses.classifiers.encoding import (
+    MAX_LEVELS,
     as_labels,
     first_row,
     holds_years,
+    is_category,
     levels_of,
     refuse_stray_text,
 )
-from riskfit.analyses.classifiers.encoding import MAX_LEVELS, is_category
 from riskfit.analyses.classifiers.spec import PARAMETER_NAMES, Algorithm, ByGroup, ByTime, LabelledSpec
 from riskfit.arrays import Ints
 from riskfit.errors import InputError

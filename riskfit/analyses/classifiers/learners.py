@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
+from riskfit.analyses.classifiers.classifier import Callback, Forest, Model, Network, Predictor
 from riskfit.analyses.classifiers.evaluation import LossCurves
 from riskfit.analyses.classifiers.importance import MAX_FOLD_ROWS
 from riskfit.analyses.classifiers.metrics import row_losses
-from riskfit.analyses.classifiers.models import Callback, Forest, Model, Network, Predictor
 from riskfit.analyses.classifiers.spec import Algorithm, Settings
 from riskfit.analyses.classifiers.splits import EncodedRows
 from riskfit.arrays import Floats, Ints

@@ -21,7 +21,7 @@ def row_losses(probabilities: Floats, labels: Ints) -> Floats:
 
 
 @dataclass(frozen=True)
-class Predicted:
+class Classification:
     """The true labels of some rows, with their predicted labels and probabilities."""
 
     labels: Ints
@@ -30,10 +30,10 @@ class Predicted:
     ranks: list[Ints]  # for each class, the rank of each row's probability, from the highest
 
     @staticmethod
-    def of(labels: Ints, chosen: Ints, probabilities: Floats) -> "Predicted":
+    def of(labels: Ints, chosen: Ints, probabilities: Floats) -> "Classification":
         # Rounded, so that equal rows tie whatever order their sums were taken in.
         ranks = [np.unique(-column.round(12), return_inverse=True)[1] for column in probabilities.T]
-        return Predicted(labels, chosen, probabilities, ranks)
+        return Classification(labels, chosen, probabilities, ranks)
 
     def confusion(self, weights: Floats) -> Floats:
         """Returns the weighted confusion matrix, actual × predicted."""
@@ -57,7 +57,7 @@ def _areas(members: Floats, others: Floats) -> tuple[float, float]:
     return area, gained @ (members / (members + others)) / members[-1]
 
 
-def class_scores(predicted: Predicted, weights: Floats, beta: float) -> dict[str, Floats]:
+def class_scores(predicted: Classification, weights: Floats, beta: float) -> dict[str, Floats]:
     """Scores each class against the rest."""
     confusion = predicted.confusion(weights)
     hits, chosen, actual = np.diag(confusion), confusion.sum(axis=0), confusion.sum(axis=1)
@@ -72,7 +72,9 @@ def class_scores(predicted: Predicted, weights: Floats, beta: float) -> dict[str
     }
 
 
-def overall_scores(predicted: Predicted, weights: Floats, by_class: dict[str, Floats]) -> dict[str, float]:
+def overall_scores(
+    predicted: Classification, weights: Floats, by_class: dict[str, Floats]
+) -> dict[str, float]:
     shares = weights / weights.sum()
     class_shares = np.bincount(predicted.labels, shares)
     squares = np.sum((predicted.probabilities - np.eye(len(class_shares))[predicted.labels]) ** 2, axis=1)
@@ -88,6 +90,6 @@ def overall_scores(predicted: Predicted, weights: Floats, by_class: dict[str, Fl
     }
 
 
-def unweighted_scores(predicted: Predicted, beta: float = 1) -> dict[str, float]:
+def unweighted_scores(predicted: Classification, beta: float = 1) -> dict[str, float]:
     ones = np.ones(len(predicted.labels))
     return overall_scores(predicted, ones, class_scores(predicted, ones, beta))

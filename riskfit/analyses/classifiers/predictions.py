@@ -1,4 +1,4 @@
-"""A stored classifier's labels and probabilities for new rows, with findings about unusual values."""
+"""A stored classifier's predictions for new rows, and the rows that it would learn most from."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,16 +8,24 @@ from pydantic import Field
 
 from riskfit.analyses.classifiers.calibration import decide
 from riskfit.analyses.classifiers.classifier import Classifier, Recipe, load_classifier
-from riskfit.analyses.classifiers.columns import as_labels, as_numbers, first_row
-from riskfit.analyses.classifiers.encoding import Category, Number, check_column, encode
+from riskfit.analyses.classifiers.encoding import (
+    Category,
+    Number,
+    as_labels,
+    as_numbers,
+    check_column,
+    encode,
+    first_row,
+)
+from riskfit.analyses.classifiers.spec import Strategy
 from riskfit.analyses.regression.predictions.records import Cell, PredictionOptions
 from riskfit.analyses.regression.predictions.totals import labels
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.jobs import Input, Stored
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.records import Record
+from riskfit.records import Record, Request
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed
 
@@ -166,4 +174,71 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         data=labelled_rows(recipe, class_probabilities(classifier, table), table, options.keep),
         decision_weights=dict(zip(recipe.classes, recipe.decision_weights, strict=True)),
         findings=[*recipe.findings, *row_findings(recipe, table)],
+    )
+
+
+def uncertainty(probabilities: Floats, strategy: Strategy) -> Floats:
+    """Scores each row's uncertainty. With two classes, all three strategies give the same order."""
+    if strategy == "entropy":
+        return -np.sum(probabilities * np.log(np.maximum(probabilities, 1e-300)), axis=1)
+    ordered = np.sort(probabilities, axis=1)
+    return 1 - ordered[:, -1] + (ordered[:, -2] if strategy == "margin" else 0)
+
+
+def most_uncertain(scores: Floats, count: int) -> Ints:
+    return np.argsort(-scores.round(12), kind="stable")[:count]
+
+
+class QueryOptions(Request):
+    count: int = Field(10, ge=1, le=10_000)
+    strategy: Strategy = "entropy"
+    keep: list[str] = Field(
+        [], max_length=100, description="Columns to repeat beside each row, such as an ID."
+    )
+
+
+class Query(ClassPrediction):
+    row: int = Field(description="Its place in the dataset, counting from 1.")
+    score: float = Field(description="Higher is less sure.")
+
+
+class Queries(Record):
+    strategy: Strategy
+    candidates: int = Field(description="How many rows were ranked.")
+    data: list[Query] = Field(description="The most worth labelling first.")
+    findings: list[Finding]
+
+
+def _unlabelled(table: pl.DataFrame, target: str) -> tuple[Ints, list[Finding]]:
+    if target not in table.columns:
+        return np.arange(table.height), []
+    if table.get_column(target).has_nulls():
+        return np.flatnonzero(table.get_column(target).is_null().to_numpy()), []
+    finding = Finding(
+        code="already_labelled",
+        severity="info",
+        detail=f"Every row already has a value of '{target}', so all were ranked.",
+        advice="Leave it empty in the rows that await a label, and only those will be ranked.",
+    )
+    return np.arange(table.height), [finding]
+
+
+def rank_queries(classifier: Classifier, table: pl.DataFrame, options: QueryOptions) -> Queries:
+    """Ranks the unlabelled rows. New levels are accepted, since unfamiliar rows are worth labelling."""
+    recipe = classifier.recipe
+    check_rows(recipe, table, options.keep)
+    rows, findings = _unlabelled(table, recipe.target)
+    candidates = table[rows]
+    probabilities = class_probabilities(classifier, candidates)
+    scores = uncertainty(probabilities, options.strategy)
+    best = most_uncertain(scores, options.count)
+    predictions = labelled_rows(recipe, probabilities[best], candidates[best], options.keep)
+    return Queries(
+        strategy=options.strategy,
+        candidates=len(rows),
+        data=[
+            Query(row=rows[place] + 1, score=scores[place], **dict(prediction))
+            for place, prediction in zip(best, predictions, strict=True)
+        ],
+        findings=[*recipe.findings, *findings, *row_findings(recipe, candidates)],
     )

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from riskfit.analyses.classifiers.calibration import decide, fit_calibration, tune_weights
+from riskfit.analyses.classifiers.classifier import Callback
 from riskfit.analyses.classifiers.clusters import numbered
 from riskfit.analyses.classifiers.learners import cross_validate, default_settings, fit_once
 from riskfit.analyses.classifiers.learning_curve import (
@@ -15,9 +16,8 @@ from riskfit.analyses.classifiers.learning_curve import (
     learning_curve,
     plan_replay,
 )
-from riskfit.analyses.classifiers.metrics import Predicted, unweighted_scores
-from riskfit.analyses.classifiers.models import Callback
-from riskfit.analyses.classifiers.queries import most_uncertain, uncertainty
+from riskfit.analyses.classifiers.metrics import Classification, unweighted_scores
+from riskfit.analyses.classifiers.predictions import most_uncertain, uncertainty
 from riskfit.analyses.classifiers.scoring import baseline
 from riskfit.analyses.classifiers.spec import ActiveLearningSpec
 from riskfit.analyses.classifiers.splits import (
@@ -58,7 +58,9 @@ def _learn(
         candidate = cross_validate(spec.algorithm, known, folds, settings, seed, callback)
         calibration, fit = fit_calibration(candidate.out_of_fold, known.labels), candidate.refit(callback)
         of_pool, of_test = (calibration.apply(fit.probabilities(rows.matrix)) for rows in (pool, test))
-    scores = unweighted_scores(Predicted.of(test.labels, decide(of_test, tune_weights(of_pool, 1)), of_test))
+    scores = unweighted_scores(
+        Classification.of(test.labels, decide(of_test, tune_weights(of_pool, 1)), of_test)
+    )
     return of_pool, [scores[name] for name in METRICS]
 
 

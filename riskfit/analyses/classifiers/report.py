@@ -6,8 +6,7 @@ from itertools import takewhile
 from riskfit.analyses.classifiers.evaluation import Evaluation, FeatureImportance, Limits
 from riskfit.analyses.classifiers.learning_curve import Average, LearningCurve
 from riskfit.analyses.classifiers.plots import LEARNING_CURVE, PLOTS
-from riskfit.analyses.classifiers.predictions import ClassPrediction, ClassPredictions
-from riskfit.analyses.classifiers.queries import Queries
+from riskfit.analyses.classifiers.predictions import ClassPrediction, ClassPredictions, Queries
 from riskfit.analyses.questions import result_of
 from riskfit.analyses.regression.predictions.report import row_name
 from riskfit.charts.chart import short

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from riskfit.analyses.classifiers.classifier import Callback
 from riskfit.analyses.classifiers.clusters import cluster_totals, standard_error
 from riskfit.analyses.classifiers.evaluation import (
     Baseline,
@@ -19,8 +20,12 @@ from riskfit.analyses.classifiers.evaluation import (
     PrecisionRecallCurve,
     RocCurve,
 )
-from riskfit.analyses.classifiers.metrics import Predicted, class_scores, overall_scores, unweighted_scores
-from riskfit.analyses.classifiers.models import Callback
+from riskfit.analyses.classifiers.metrics import (
+    Classification,
+    class_scores,
+    overall_scores,
+    unweighted_scores,
+)
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.findings import Finding
 
@@ -56,7 +61,7 @@ def _limits(resampled: list[float], at_least: Limits | None) -> Limits:
     return Limits(lower=min(lower, at_least.lower), upper=max(upper, at_least.upper))
 
 
-def _by_class(predicted: Predicted, classes: list[str], beta: float) -> list[dict[str, Any]]:
+def _by_class(predicted: Classification, classes: list[str], beta: float) -> list[dict[str, Any]]:
     scores = class_scores(predicted, np.ones(len(predicted.labels)), beta)
     support = np.bincount(predicted.labels)
     return [
@@ -66,7 +71,7 @@ def _by_class(predicted: Predicted, classes: list[str], beta: float) -> list[dic
 
 
 def bootstrap(
-    predicted: Predicted, classes: list[str], clusters: Ints, beta: float, seed: int, callback: Callback
+    predicted: Classification, classes: list[str], clusters: Ints, beta: float, seed: int, callback: Callback
 ) -> tuple[dict[str, Limits], list[ClassReport]]:
     """Gives intervals by Rubin's Bayesian bootstrap over clusters, in which a rare class never drops out.
 
@@ -98,7 +103,7 @@ def baseline(training_labels: Ints, test_labels: Ints, classes: list[str], beta:
     shares = np.bincount(training_labels) / len(training_labels)
     commonest = int(np.argmax(shares))
     count = len(test_labels)
-    predicted = Predicted.of(test_labels, np.full(count, commonest), np.tile(shares, (count, 1)))
+    predicted = Classification.of(test_labels, np.full(count, commonest), np.tile(shares, (count, 1)))
     by_class = [ClassScores(**scores) for scores in _by_class(predicted, classes, beta)]
     return Baseline(label=classes[commonest], classes=by_class, **unweighted_scores(predicted, beta))
 
@@ -119,7 +124,7 @@ def _calibration_curve(label: str, predicted: Floats, member: Bools, clusters: I
     return CalibrationCurve(label=label, bins=bins)
 
 
-def curves(predicted: Predicted, classes: list[str], clusters: Ints, loss: LossCurves | None) -> Curves:
+def curves(predicted: Classification, classes: list[str], clusters: Ints, loss: LossCurves | None) -> Curves:
     roc, precision_recall, calibration = [], [], []
     for place, label in enumerate(classes):
         chances = predicted.probabilities[:, place].round(12)
@@ -143,7 +148,7 @@ def curves(predicted: Predicted, classes: list[str], clusters: Ints, loss: LossC
     return Curves(roc=roc, precision_recall=precision_recall, calibration=calibration, loss=loss)
 
 
-def _calibration_findings(predicted: Predicted, clusters: Ints, classes: list[str]) -> Iterator[Finding]:
+def _calibration_findings(predicted: Classification, clusters: Ints, classes: list[str]) -> Iterator[Finding]:
     expected, observed = predicted.probabilities.sum(axis=0), np.bincount(predicted.labels)
     spread = np.sqrt(np.sum(predicted.probabilities * (1 - predicted.probabilities), axis=0))
     errors = np.eye(len(classes))[predicted.labels] - predicted.probabilities
@@ -161,7 +166,7 @@ def _calibration_findings(predicted: Predicted, clusters: Ints, classes: list[st
         )
 
 
-def score_findings(evaluation: Evaluation, predicted: Predicted, clusters: Ints) -> Iterator[Finding]:
+def score_findings(evaluation: Evaluation, predicted: Classification, clusters: Ints) -> Iterator[Finding]:
     has_skill = evaluation.intervals["roc_auc"].lower > 0.5
     if not has_skill:
         yield Finding(

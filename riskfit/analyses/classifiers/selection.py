@@ -13,7 +13,7 @@ from riskfit.analyses.classifiers.calibration import calibrated, decide, tune_we
 from riskfit.analyses.classifiers.clusters import standard_error
 from riskfit.analyses.classifiers.evaluation import LossCurves, Trial, Trials
 from riskfit.analyses.classifiers.learners import Candidate, cross_validate, default_settings
-from riskfit.analyses.classifiers.metrics import Predicted, row_losses, unweighted_scores
+from riskfit.analyses.classifiers.metrics import Classification, row_losses, unweighted_scores
 from riskfit.analyses.classifiers.spec import Algorithm, ClassifierSpec, Search, Settings
 from riskfit.analyses.classifiers.splits import EncodedRows
 from riskfit.arrays import Floats, Ints
@@ -111,7 +111,7 @@ def _choose_blend(candidates: dict[Algorithm, Candidate], sample: EncodedRows) -
 def _scores(candidate: Candidate, labels: Ints) -> dict[str, float]:
     probabilities = calibrated(candidate.out_of_fold, labels)
     chosen = decide(probabilities, tune_weights(probabilities, 1))
-    scores = unweighted_scores(Predicted.of(labels, chosen, probabilities))
+    scores = unweighted_scores(Classification.of(labels, chosen, probabilities))
     return {name: scores[name] for name in ("log_loss", "macro_f1", "roc_auc")}
 
 

@@ -9,11 +9,10 @@ import polars as pl
 from riskfit.analyses.classifiers import importance, scoring
 from riskfit.analyses.classifiers.calibration import decide, fit_calibration, tune_weights
 from riskfit.analyses.classifiers.checks import Prepared, check
-from riskfit.analyses.classifiers.classifier import Classifier, Recipe, dump_classifier
+from riskfit.analyses.classifiers.classifier import Classifier, Predictor, Recipe, dump_classifier
 from riskfit.analyses.classifiers.encoding import spans
 from riskfit.analyses.classifiers.evaluation import Confusion, Evaluation, FeatureImportance, SplitReport
-from riskfit.analyses.classifiers.metrics import Predicted, unweighted_scores
-from riskfit.analyses.classifiers.models import Predictor
+from riskfit.analyses.classifiers.metrics import Classification, unweighted_scores
 from riskfit.analyses.classifiers.selection import Selection, blended, select
 from riskfit.analyses.classifiers.spec import ClassifierSpec
 from riskfit.analyses.classifiers.splits import EncodedRows, encoded
@@ -90,7 +89,7 @@ def _evaluate(task: Task[ClassifierSpec], prepared: Prepared, trained: _Trained,
     test = encoded(data, prepared.features, split.test)
     weights = trained.classifier.recipe.decision_weights
     probabilities = trained.probabilities(test.matrix)
-    predicted = Predicted.of(test.labels, decide(probabilities, np.array(weights)), probabilities)
+    predicted = Classification.of(test.labels, decide(probabilities, np.array(weights)), probabilities)
     clusters, columns = test.clusters, data.clusters.columns
     callback = partial(task.progress, "evaluating", 0.85)
     intervals, classes = scoring.bootstrap(predicted, data.classes, clusters, spec.beta, seed, callback)

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.rates.inputs import Inputs, inputs
-from riskfit.analyses.rates.intervals import Counts, Dispersion, dispersion, limits
-from riskfit.analyses.rates.records import Band, Change, Rate, Rates, RatesQuestion
-from riskfit.analyses.rates.trend import FEWEST_PERIODS, trend
+from riskfit.analyses.rates.estimation import FEWEST_PERIODS, Counts, Dispersion, dispersion, limits, trend
+from riskfit.analyses.rates.question import Band, Change, Inputs, Rate, Rates, RatesQuestion, inputs
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.tables.periods import calendar_of
@@ -41,7 +39,7 @@ def _change(before: Rate, after: Rate) -> Change:
 
 
 def _runs(rows: pl.DataFrame, keys: list[str]) -> Ints:
-    """Numbers the groups of sorted rows from 0, and gives each row's number."""
+    """Numbers the groups of sorted rows from 0, and returns each row's number."""
     if not keys:
         return np.zeros(rows.height, np.int64)
     return rows.select(pl.struct(keys).rle_id()).to_series().to_numpy().astype(np.int64)
@@ -49,7 +47,7 @@ def _runs(rows: pl.DataFrame, keys: list[str]) -> Ints:
 
 @dataclass(frozen=True)
 class Totals:
-    """The totals of each group, in the order of the keys."""
+    """The sums of each group, in the order of the keys."""
 
     keys: pl.DataFrame
     rows: Ints
@@ -78,8 +76,8 @@ def _totals(given: Inputs, counts_rows: bool) -> Totals:
 
 
 @dataclass(frozen=True)
-class Course:
-    """The parts of an answer that need a time. Without one, the dispersion is that of chance alone."""
+class Trends:
+    """The trends over time. Without a time there are none, and the dispersion is that of chance."""
 
     about_trend: Dispersion
     bands: dict[int, Band] = field(default_factory=dict)  # by group
@@ -87,11 +85,11 @@ class Course:
     notes: list[str] = field(default_factory=list)
 
 
-def _course(totals: Totals, given: Inputs, question: RatesQuestion) -> Course:
+def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     count = len(totals.events)
     spread = Dispersion(np.ones(count), np.full(count, np.inf), np.ones(count))
     if given.time is None:
-        return Course(spread)
+        return Trends(spread)
     *keys, time = totals.keys.columns[:-2]
     calendar = calendar_of(given.time, totals.keys[time], question.every)
     times, continues = calendar.numbers(totals.keys[time]), np.diff(_runs(totals.keys, keys)) == 0
@@ -104,7 +102,7 @@ def _course(totals: Totals, given: Inputs, question: RatesQuestion) -> Course:
         )
     series = np.split(np.arange(count), np.flatnonzero(~continues) + 1)
     if len(series) > MOST_TRENDS:
-        return Course(
+        return Trends(
             spread, {}, successors, [*notes, f"No trends are fitted for over {MOST_TRENDS:,} groups."]
         )
     for groups in series:
@@ -121,15 +119,15 @@ def _course(totals: Totals, given: Inputs, question: RatesQuestion) -> Course:
         notes.append(
             f"The trend is null where there are under {FEWEST_PERIODS} periods, or events in under 2."
         )
-    return Course(spread, bands, successors, notes)
+    return Trends(spread, bands, successors, notes)
 
 
 def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
     given = inputs(table, question)
     totals = _totals(given, counts_rows=question.events is None)
-    course = _course(totals, given, question)
-    spread, notes = totals.within or course.about_trend, given.notes + course.notes
-    if totals.within is None and len(course.bands) < len(totals.events):
+    trends = _trends(totals, given, question)
+    spread, notes = totals.within or trends.about_trend, given.notes + trends.notes
+    if totals.within is None and len(trends.bands) < len(totals.events):
         notes.append(
             "With no scatter between rows or about a trend to judge overdispersion by, intervals allow for "
             f"{'binomial' if given.binomial else 'Poisson'} chance alone, and may be too narrow."
@@ -147,9 +145,9 @@ def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
             upper=question.scale * upper[at],
             mean_row_rate=question.scale * totals.row_rates[at],
             dispersion=spread.effect[at],
-            trend=course.bands.get(at),
+            trend=trends.bands.get(at),
         )
         data.append(
-            rate.model_copy(update={"change": _change(data[-1], rate)}) if at in course.successors else rate
+            rate.model_copy(update={"change": _change(data[-1], rate)}) if at in trends.successors else rate
         )
     return Rates(data=data, time=given.time, scale=question.scale, level=question.level, notes=notes)

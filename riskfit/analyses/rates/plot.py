@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from riskfit.analyses.rates.records import Rate, Rates, RatesQuestion
+from riskfit.analyses.rates.question import Rate, Rates, RatesQuestion
 from riskfit.charts import chart as c
 from riskfit.charts.chart import USUAL_PANELS
 from riskfit.charts.figures import rate_name

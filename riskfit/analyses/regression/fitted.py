@@ -1,27 +1,41 @@
-"""A finished regression, with the rows that it was fitted to."""
+"""A finished regression with the rows that it was fitted to.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+Plots and reports bound their cost by working from fewer draws or rows, and say so where they do.
+"""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Generic, TypeVar
+
+import numpy as np
 import polars as pl
+from pydantic import Field
 
 from riskfit.analyses.questions import Question, Spec, question
 from riskfit.charts.report import Report
-from riskfit.errors import InputError
+from riskfit.draws import thinning
+from riskfit.errors import InputError, suggestion
+from riskfit.expressions.values import label
 from riskfit.jobs import Parent, Stored
 from riskfit.model.design import Design, stored_design
 from riskfit.model.encoding import observe
+from riskfit.model.levels import Levels, position_of
 from riskfit.model.matrices import Observations
 from riskfit.posterior.stored import draw_count
 from riskfit.records import Record
 
 # Summing a cell is far quicker than summarising it, as a prediction does, so this many count as one.
 _SUMMED_PER_CELL = 12
+MOST_ROWS = 50_000
+FEWEST_DRAWS = 400
+# In summed cells, about three seconds.
+MOST_WORK = 400_000_000
+_BYTES_PER_CHARACTER = 8
+EQUALITIES = ("==", "!=", "in", "not in", "%in%")
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModel:
     stored: Stored
     design: Design
     draws: int
@@ -29,18 +43,18 @@ class Fitted:
     observations: Observations
     whole: pl.DataFrame | None = None  # the dataset, where `table` holds only some of its rows
 
-    def with_all_rows(self) -> "Fitted":
+    def with_all_rows(self) -> "FittedModel":
         return self if self.whole is None else fitted_to(self.stored, self.whole)
 
 
 Prepared = TypeVar("Prepared")
 
 
-def fitted_to(stored: Stored, table: pl.DataFrame, part: pl.DataFrame | None = None) -> Fitted:
-    """`part` holds some of the table's rows, for an answer that is to be averaged over those alone."""
+def fitted_to(stored: Stored, table: pl.DataFrame, part: pl.DataFrame | None = None) -> FittedModel:
+    """Joins a fit to its table. `part` holds some of the rows, for an answer averaged over those alone."""
     design = stored_design(stored)
     rows, whole = (table, None) if part is None or part is table else (part, table)
-    return Fitted(stored, design, draw_count(stored), rows, observe(design, rows), whole)
+    return FittedModel(stored, design, draw_count(stored), rows, observe(design, rows), whole)
 
 
 def require_regression(parent: Parent) -> None:
@@ -61,12 +75,12 @@ def training_design(parent: Parent, table: pl.DataFrame) -> Design:
 def regression_question(
     spec: type[Spec],
     record: type[Record],
-    prepare: Callable[[Fitted, Any], Prepared],
+    prepare: Callable[[FittedModel, Any], Prepared],
     work: Callable[[Prepared], int],
     answer: Callable[[Prepared], Record],
     report: Callable[[Parent], Report],
 ) -> Question[Spec]:
-    """A question about the fit's own rows. `prepare` makes the checks, and `work` counts summed cells."""
+    """Declares a question about a fit's own rows. `prepare` checks it, and `work` counts summed cells."""
 
     def prepared(parent: Parent, table: pl.DataFrame, options: Spec) -> Prepared:
         require_regression(parent)
@@ -80,3 +94,80 @@ def regression_question(
         prepared,
         lambda *asked: work(prepared(*asked)) // _SUMMED_PER_CELL,
     )
+
+
+Answer = TypeVar("Answer")
+Shown = TypeVar("Shown", covariant=True)
+# A value of a column, as a question gives it.
+Value = bool | Annotated[int, Field(gt=-(2**63), lt=2**63)] | float | Annotated[str, Field(max_length=2000)]
+
+
+@dataclass(frozen=True)
+class Abridged(Generic[Shown]):
+    """An answer, with sentences that say what was left out of it."""
+
+    answer: Shown
+    notes: Sequence[str] = ()
+    omission: str | None = None  # a note that must also go with any summary in words
+
+
+@dataclass(frozen=True)
+class _Thinned:
+    """A job's results as if it had kept only `count` draws, spread evenly."""
+
+    whole: Stored
+    count: int
+
+    def document(self, name: str) -> Any:
+        document = self.whole.document(name)
+        return document | {"draws": self.count} if name == "diagnostics" else document
+
+    def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        frame = self.whole.frame(name, columns)
+        if name != "draws" or not frame.width:
+            return frame
+        return frame[thinning(frame.height, self.count)]
+
+    def remember(self, name: str, build: Callable[[], tuple[Answer, float]]) -> Answer:
+        return self.whole.remember(name, build) if name == "design" else build()[0]
+
+
+def thinned(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> Abridged[Stored]:
+    """Keeps this share of the draws, but never fewer than `fewest`."""
+    available = draw_count(stored)
+    if (count := max(int(available * share), fewest)) >= available:
+        return Abridged(stored)
+    return Abridged(_Thinned(stored, count), [f"From {count:,} of the {available:,} draws."])
+
+
+def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
+    """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
+    fewer = thinned(fitted.stored, MOST_WORK / max(work, 1))
+    return Abridged(replace(fitted, stored=fewer.answer, draws=draw_count(fewer.answer)), fewer.notes)
+
+
+def few_rows(table: pl.DataFrame, seed: int, most: int = MOST_ROWS) -> Abridged[pl.DataFrame]:
+    """Takes a random sample of the rows, if there are more than `most`."""
+    if table.height <= most:
+        return Abridged(table)
+    chosen = np.sort(np.random.default_rng(seed).choice(table.height, most, replace=False))
+    return Abridged(table[chosen], [f"From {most:,} of the {table.height:,} rows, taken at random."])
+
+
+def cached(job: Parent, name: str, work_out: Callable[[], Abridged[Answer]]) -> Abridged[Answer]:
+    """Works the answer out once for each job, where the job's store has a cache."""
+
+    def build() -> tuple[Abridged[Answer], int]:
+        abridged = work_out()
+        return abridged, _BYTES_PER_CHARACTER * len(repr(abridged))
+
+    return job.results.remember(f"overview of {name}", build)
+
+
+def level_position(name: str, levels: Levels, value: Value, pointer: str) -> int:
+    """Finds a level that a caller named. The level of missing values cannot be named."""
+    if (position := position_of(levels, value)) is None:
+        detail = f"'{name}' has no level '{label(value)[:80]}' among the fitted rows."
+        known = [each for each in levels.labels[:2000] if each is not None]
+        raise InputError("unknown_level", detail + suggestion(label(value), known), pointer)
+    return position

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses.regression.effects.values import EQUALITIES
+from riskfit.analyses.regression.fitted import EQUALITIES
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.evaluation import evaluate_as

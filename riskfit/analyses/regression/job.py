@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from riskfit.analyses import Kind, Predictor
+from riskfit.analyses import Kind, PredictionMethod
 from riskfit.analyses.regression.checks.question import CHECKS
 from riskfit.analyses.regression.cross_validation.job import CROSS_VALIDATION
 from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
@@ -65,7 +65,7 @@ REGRESSION = Kind(
     ),
     plots=PLOTS,
     report=regression_report,
-    predictor=Predictor(
+    prediction=PredictionMethod(
         Predictions,
         predict,
         predictions_report,

@@ -3,18 +3,9 @@
 from dataclasses import replace
 from itertools import product
 
-from riskfit.analyses.regression.budget import (
-    MOST_ROWS,
-    MOST_WORK,
-    Noted,
-    affordable,
-    cached,
-    few_rows,
-    thinned,
-)
 from riskfit.analyses.regression.checks.records import Checks
 from riskfit.analyses.regression.checks.report import run_checks
-from riskfit.analyses.regression.effects.averages import averages_by
+from riskfit.analyses.regression.effects.comparisons import contrasts_of, disagreement, splits
 from riskfit.analyses.regression.effects.effects import (
     EffectOptions,
     EffectPlan,
@@ -23,19 +14,26 @@ from riskfit.analyses.regression.effects.effects import (
     effects_work,
     plan_effects,
 )
-from riskfit.analyses.regression.effects.interactions import disagreement, splits
 from riskfit.analyses.regression.effects.predictors import predictors
-from riskfit.analyses.regression.effects.stops import contrasts_of
-from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.fitted import (
+    MOST_ROWS,
+    MOST_WORK,
+    Abridged,
+    FittedModel,
+    affordable,
+    cached,
+    few_rows,
+    fitted_to,
+    thinned,
+)
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
-from riskfit.analyses.regression.groups.records import GroupOptions, Groups
+from riskfit.analyses.regression.groups.table import GroupOptions, Groups
 from riskfit.analyses.regression.sensitivity.records import Sensitivity
 from riskfit.analyses.regression.sensitivity.report import sensitivity, sensitivity_cells
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
 from riskfit.model.layout import POOLED_CLASSES
-from riskfit.posterior.estimates import Estimate
 from riskfit.wording import listed
 
 MOST_CONTRASTS = 24
@@ -44,19 +42,19 @@ _MOST_CONTRASTS_EACH = 6
 _MOST_TRIES = 5
 
 
-def league(job: Parent, group: str) -> Noted[Groups]:
-    def work_out() -> Noted[Groups]:
+def league(job: Parent, group: str) -> Abridged[Groups]:
+    def work_out() -> Abridged[Groups]:
         plan = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group))
         fitted = affordable(plan.fitted, groups_work(plan))
-        return Noted(groups(replace(plan, fitted=fitted.answer)), fitted.notes)
+        return Abridged(groups(replace(plan, fitted=fitted.answer)), fitted.notes)
 
     return cached(job, f"group {group}", work_out)
 
 
-def checks(job: Parent) -> Noted[Checks]:
-    def work_out() -> Noted[Checks]:
+def checks(job: Parent) -> Abridged[Checks]:
+    def work_out() -> Abridged[Checks]:
         table = few_rows(job.table(), job.sampler.seed)
-        return Noted(run_checks(job.results, table.answer, None, job.sampler.seed), table.notes)
+        return Abridged(run_checks(job.results, table.answer, None, job.sampler.seed), table.notes)
 
     return cached(job, "checks", work_out)
 
@@ -65,25 +63,18 @@ def top_level_classes(design: Design) -> list[str]:
     return sorted(set(design.layout.classes().values()) - set(POOLED_CLASSES))
 
 
-def prior_sensitivity(job: Parent) -> Noted[Sensitivity]:
-    def work_out() -> Noted[Sensitivity]:
+def prior_sensitivity(job: Parent) -> Abridged[Sensitivity]:
+    def work_out() -> Abridged[Sensitivity]:
         classes, table = top_level_classes(stored_design(job.results)), job.table()
         share = MOST_WORK / 12 / max(sensitivity_cells(job.results, table, classes), 1)
         # With fewer, chance alone takes a sensitivity past the threshold.
         stored = thinned(job.results, share, 2000)
-        return Noted(sensitivity(stored.answer, table, classes), stored.notes)
+        return Abridged(sensitivity(stored.answer, table, classes), stored.notes)
 
     return cached(job, "sensitivity", work_out)
 
 
-def average(job: Parent) -> Noted[tuple[int, float, Estimate]]:
-    """Returns the number of observations, the data's own average outcome, and the model's."""
-    found = averages_by(job, ())
-    [overall] = found.answer
-    return Noted((overall.observations, overall.observed.value, overall.modelled), found.notes)
-
-
-def _main_plans(fitted: Fitted) -> tuple[list[EffectPlan], list[str]]:
+def _main_plans(fitted: FittedModel) -> tuple[list[EffectPlan], list[str]]:
     """Plans a contrast for every predictor, then more while there is room. It also says what it left out."""
     waiting = {each.name: contrasts_of(fitted, each) for each in predictors(fitted.design)}
     plans: dict[str, list[EffectPlan]] = {name: [] for name in waiting}
@@ -121,10 +112,10 @@ def _place(plan: EffectPlan) -> int:
     return levels.index(end) if end in levels else 0
 
 
-def main_effects(job: Parent) -> Noted[list[Effects]]:
+def main_effects(job: Parent) -> Abridged[list[Effects]]:
     """Gives each predictor's effect, with subgroups in `data` where an interaction makes them differ."""
 
-    def work_out() -> Noted[list[Effects]]:
+    def work_out() -> Abridged[list[Effects]]:
         count = max(len(predictors(stored_design(job.results))), MOST_CONTRASTS)
         table = few_rows(whole := job.table(), job.sampler.seed, MOST_ROWS * MOST_CONTRASTS // count)
         fitted = fitted_to(job.results, whole, table.answer)
@@ -138,6 +129,6 @@ def main_effects(job: Parent) -> Noted[list[Effects]]:
             )
             best = max(answers, key=lambda answer: disagreement(answer.data))
             found.append(best if disagreement(best.data) else best.model_copy(update={"data": []}))
-        return Noted(found, [*table.notes, *fewer.notes, *omissions], " ".join(omissions) or None)
+        return Abridged(found, [*table.notes, *fewer.notes, *omissions], " ".join(omissions) or None)
 
     return cached(job, "effects", work_out)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from riskfit.analyses.regression import overview
-from riskfit.analyses.regression.budget import Noted
 from riskfit.analyses.regression.checks import plots as checks
 from riskfit.analyses.regression.checks.records import Checks
 from riskfit.analyses.regression.effects.plots import effects_chart, numeric_predictors, ribbons
 from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
+from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.groups.plots import funnel, league_chart, shrinkage_chart
 from riskfit.analyses.regression.outcome import response_name
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart
@@ -60,7 +60,7 @@ def _sensitivity(job: Parent, options: PlotOptions) -> Chart:
     return sensitivity_chart(overview.prior_sensitivity(job))
 
 
-def _of_checks(draw: Callable[[Noted[Checks], str], Chart]) -> Draw:
+def _of_checks(draw: Callable[[Abridged[Checks], str], Chart]) -> Draw:
     return lambda job, _: draw(overview.checks(job), response_name(_design(job)))
 
 

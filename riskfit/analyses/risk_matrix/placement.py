@@ -1,20 +1,27 @@
-"""The placement of hazards on the matrix, as the probability of each cell and zone."""
+"""The placement of hazards on the matrix, as the probability of each cell and zone, and its plot."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from pydantic import Field
 
-from riskfit.analyses.risk_matrix.hazards import PROBABILITIES, SEVERITIES, Hazard, RiskMatrixQuestion
-from riskfit.analyses.risk_matrix.probability import Exceedance, FittedJob, exceedance
+from riskfit.analyses.risk_matrix.hazards import (
+    PROBABILITIES,
+    SEVERITIES,
+    Exceedance,
+    FittedJob,
+    Hazard,
+    RiskMatrixQuestion,
+    exceedance,
+)
+from riskfit.charts import chart as c
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.posterior.estimates import Estimate
 from riskfit.records import Record
 
 CELLS = [f"{level}{severity}" for level in reversed(PROBABILITIES) for severity in SEVERITIES]
-
 # ICAO defines the levels in words only. These rates per flight hour are a convention of aircraft safety.
 DEFAULT_THRESHOLDS = [1e-9, 1e-7, 1e-5, 1e-3]
 DEFAULT_ZONES = {
@@ -34,6 +41,8 @@ _DEFAULT_UNIT = Finding(
     "0.001 or more is frequent, and each level below spans a factor of 100.",
     advice="For any other unit, such as per year or per patient, give your own `thresholds`.",
 )
+_ZONES = {"intolerable": c.VERMILLION, "tolerable": c.YELLOW, "acceptable": c.SKY}
+_LINES = 4
 
 
 def zones_by_cell(given: Mapping[str, Sequence[str]]) -> dict[str, str]:
@@ -134,3 +143,46 @@ def place_hazards(question: RiskMatrixQuestion, find_job: Callable[[str], Fitted
     return RiskMatrix(
         data=data, thresholds=thresholds, matrix=matrix, findings=[_DEFAULT_UNIT] if assumes_unit else []
     )
+
+
+def _lines(hazards: list[tuple[int, Placement]]) -> list[str]:
+    lines = []
+    for number, hazard in hazards:
+        chance = hazard.cells[hazard.cell]
+        name = hazard.name or f"Hazard {number}"
+        lines.append(c.short(name, 20) if chance >= 0.995 else f"{c.short(name, 15)} {chance:.0%}")
+    return lines if len(lines) <= _LINES else [*lines[: _LINES - 1], f"and {len(lines) - _LINES + 1} more"]
+
+
+def matrix_chart(found: RiskMatrix) -> c.Chart:
+    hazards = defaultdict(list)
+    for number, hazard in enumerate(found.data, 1):
+        hazards[hazard.cell].append((number, hazard))
+    zones = list(dict.fromkeys(cell.zone for cell in found.matrix))
+    names = dict(zip(zones, c.distinct_names(zones), strict=True))
+    colours = (
+        {names[zone]: _ZONES[zone] for zone in zones}
+        if set(zones) <= set(_ZONES)
+        else c.cycled([*names.values()])
+    )
+    data = [
+        {
+            "x": f"{cell.cell[1]}: {cell.severity}",
+            "y": f"{cell.cell[0]}: {cell.probability}",
+            "zone": names[cell.zone],
+            "hazards": _lines(hazards[cell.cell]),
+        }
+        for cell in found.matrix
+    ]
+    place = {"x": c.named("x", "Severity", labelAngle=0, orient="top"), "y": c.named("y", "Probability")}
+    fill = c.colour_by("zone", colours) | {"legend": {"symbolOpacity": 0.6}}
+    body = c.view(
+        c.layer("rect", {"stroke": "white", "strokeWidth": 3, "fillOpacity": 0.6}, **place, fill=fill),
+        c.layer("text", {"fontSize": 11, "dy": -18}, **place, text={"field": "hazards"}),
+        width=620,
+        height=340,
+    )
+    notes = [
+        "Each hazard is in the cell of its median rate, with the probability of that cell where it is unsure."
+    ]
+    return c.chart("Risk matrix", notes, c.rows(data) | body)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from riskfit.analyses.regression.budget import Noted
+from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.report import regression_report
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart, sensitivity_section
 from riskfit.analyses.study.result import Study
@@ -25,7 +25,7 @@ def _comparison(job: Parent, options: PlotOptions) -> Chart:
 
 
 def _sensitivity(job: Parent, options: PlotOptions) -> Chart:
-    return sensitivity_chart(Noted(_study(job).sensitivity))
+    return sensitivity_chart(Abridged(_study(job).sensitivity))
 
 
 _COMPARISON = Plot("comparison", "How the models compare", _comparison)
@@ -70,7 +70,9 @@ def study_report(job: Parent, recommended: Parent | None = None) -> Report:
             found.verdict,
             "That model's job has been deleted, so its estimates are not in this report.",
         ]
-        return Report(title, answer, [choice, sensitivity_section(Noted(found.sensitivity))], found.findings)
+        return Report(
+            title, answer, [choice, sensitivity_section(Abridged(found.sensitivity))], found.findings
+        )
     is_rescored = any(each.cross_validation for each in found.models if each.job == found.recommended)
     chosen = regression_report(recommended, is_rescored and scores[found.recommended].reliable)
     of_fit = fit_findings(recommended.results)

@@ -5,8 +5,8 @@ from scipy import optimize, stats
 
 from riskfit.analyses.before_after.impact import read_impact
 from riskfit.analyses.before_after.job import BEFORE_AFTER
+from riskfit.analyses.before_after.panel import BeforeAfterSpec
 from riskfit.analyses.before_after.skew import SKEWS, log_density
-from riskfit.analyses.before_after.spec import BeforeAfterSpec
 from riskfit.jobs import Sampler, Task
 
 SITES, CHOSEN_FROM = 1000, 4

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.change_points.model import Model, build_model, predicted
-from riskfit.analyses.change_points.spec import ChangePointSpec, FamilyName
-from riskfit.analyses.change_points.weighing import weigh
+from riskfit.analyses.change_points.explanations import weigh
+from riskfit.analyses.change_points.model import ChangeModel, build_model, predicted
+from riskfit.analyses.change_points.series import ChangePointSpec, FamilyName
 from riskfit.arrays import Floats
 from riskfit.model.families import FAMILIES
 
@@ -20,7 +20,7 @@ class Scenario:
     family: FamilyName = "negbinomial"
     shape: float | None = None
 
-    def simulate(self, rng: np.random.Generator) -> Model:
+    def simulate(self, rng: np.random.Generator) -> ChangeModel:
         sizes = rng.uniform(0.7, 1.3, len(self.means))
         if FAMILIES[self.family].support == "successes":
             trials = 5 * self.means.max()

@@ -6,7 +6,7 @@ import pytest
 
 from riskfit.analyses.change_points.changes import read_changes
 from riskfit.analyses.change_points.job import CHANGE_POINT
-from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.analyses.regression.predictions.records import PredictionOptions
 from riskfit.jobs import Sampler, Task
 from riskfit.posterior.estimates import Interval
@@ -82,7 +82,7 @@ def test_an_extreme_series_gives_finite_answers(counts, sizes, spec):
     result = fit(counts, sizes, **spec)
     json.dumps(result.documents, allow_nan=False)
     assert np.isfinite(result.frames["draws"].to_numpy()).all()
-    (outcome,) = CHANGE_POINT.predictor.predict(
+    (outcome,) = CHANGE_POINT.prediction.predict(
         result, pl.DataFrame({"t": [9], "n": [3]}), PredictionOptions(type="outcome"), 1
     ).data
     assert 0 <= outcome.lower <= outcome.upper

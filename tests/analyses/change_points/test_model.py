@@ -4,8 +4,7 @@ import polars as pl
 import pytest
 
 from riskfit.analyses.change_points.model import build_model
-from riskfit.analyses.change_points.series import MAX_PERIODS
-from riskfit.analyses.change_points.spec import ChangePointSpec
+from riskfit.analyses.change_points.series import MAX_PERIODS, ChangePointSpec
 from riskfit.errors import InputError
 
 COLUMNS = {"year": [2001, 2002, 2003, 2004, 2005], "y": [4, 0, 7, 2, 3], "n": [10, 10, 10, 10, 10]}

@@ -6,7 +6,7 @@ from sklearn import metrics as oracle
 
 from riskfit.analyses.classifiers import scoring
 from riskfit.analyses.classifiers.calibration import decide, fit_calibration, tune_weights
-from riskfit.analyses.classifiers.metrics import Predicted, class_scores, overall_scores
+from riskfit.analyses.classifiers.metrics import Classification, class_scores, overall_scores
 
 
 def calibrated(class_count, rows, seed=0):
@@ -20,7 +20,7 @@ def calibrated(class_count, rows, seed=0):
 
 def answers(class_count, rows=400):
     probabilities, labels = calibrated(class_count, rows)
-    return Predicted.of(labels, probabilities.argmax(axis=1), probabilities.round(12))
+    return Classification.of(labels, probabilities.argmax(axis=1), probabilities.round(12))
 
 
 @pytest.mark.parametrize("class_count", [2, 4])
@@ -70,7 +70,7 @@ def test_the_bootstrap_has_the_binomial_width_and_copies_within_a_group_add_noth
     said = answers(2)
     accuracy = np.mean(said.labels == said.chosen)
     rows = np.repeat(np.arange(400), 4)
-    copied = Predicted.of(said.labels[rows], said.chosen[rows], said.probabilities[rows])
+    copied = Classification.of(said.labels[rows], said.chosen[rows], said.probabilities[rows])
     limits = scoring.bootstrap(copied, ["a", "b"], rows, 1, 0, lambda: None)[0]["accuracy"]
     assert limits.upper - limits.lower == pytest.approx(
         3.92 * np.sqrt(accuracy * (1 - accuracy) / 400), rel=0.12
@@ -86,7 +86,7 @@ def test_copies_within_clusters_do_not_narrow_the_interval_of_a_share(hits):
 
 def test_a_few_rows_with_no_mistake_do_not_give_certainty():
     labels = np.array([0] * 8 + [1] * 3)
-    perfect = Predicted.of(labels, labels, np.eye(2)[labels])
+    perfect = Classification.of(labels, labels, np.eye(2)[labels])
     _, classes = scoring.bootstrap(perfect, ["a", "b"], np.arange(11), 1, 0, lambda: None)
     assert classes[1].intervals["recall"].lower < 0.5
 

@@ -9,8 +9,7 @@ import polars as pl
 import pytest
 
 from riskfit.analyses.classifiers.classifier import load_classifier
-from riskfit.analyses.classifiers.predictions import predict
-from riskfit.analyses.classifiers.queries import QueryOptions, rank_queries, uncertainty
+from riskfit.analyses.classifiers.predictions import QueryOptions, predict, rank_queries, uncertainty
 from riskfit.analyses.regression.predictions.records import PredictionOptions
 from riskfit.errors import InputError
 from tests.analyses.classifiers.generated import FEATURES, QUICK, codes, crashes, run

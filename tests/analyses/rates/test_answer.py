@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from riskfit.analyses.rates.answer import rates
-from riskfit.analyses.rates.records import RatesQuestion
+from riskfit.analyses.rates.question import RatesQuestion
 from riskfit.errors import InputError
 
 

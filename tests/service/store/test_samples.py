@@ -36,7 +36,7 @@ def means(stored):
 
 def predicted(kind, stored, **row):
     return (
-        all_kinds()[kind].predictor.predict(stored, pl.DataFrame([row]), PredictionOptions(), 1).data[0].mean
+        all_kinds()[kind].prediction.predict(stored, pl.DataFrame([row]), PredictionOptions(), 1).data[0].mean
     )
 
 

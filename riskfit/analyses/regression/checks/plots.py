@@ -1,7 +1,7 @@
 """Plots of the data beside datasets simulated from the model."""
 
-from riskfit.analyses.regression.budget import Noted
 from riskfit.analyses.regression.checks.records import CheckedStatistic, Checks
+from riskfit.analyses.regression.fitted import Abridged
 from riskfit.charts import chart as c
 
 _COLOURS = {"Data": c.BLACK, "Simulated, 95% range": c.SKY}
@@ -13,8 +13,8 @@ def _source(checks: Checks) -> str:
     return f"{checks.replicates:,} datasets simulated from the {'priors' if checks.prior_only else 'fit'}"
 
 
-def distribution(noted: Noted[Checks], response: str) -> c.Chart:
-    points = noted.answer.ecdf
+def distribution(abridged: Abridged[Checks], response: str) -> c.Chart:
+    points = abridged.answer.ecdf
     data = c.columns(
         x=[point.value for point in points],
         level=c.distinct_names([point.level or "" for point in points]),
@@ -40,8 +40,8 @@ def distribution(noted: Noted[Checks], response: str) -> c.Chart:
             c.layer("line", steps | {"strokeWidth": 1.5}, x=x, y=y, color=_DATA),
         ]
     notes = [
-        f"Where the model suits the data, they keep within the range of {_source(noted.answer)}.",
-        *noted.notes,
+        f"Where the model suits the data, they keep within the range of {_source(abridged.answer)}.",
+        *abridged.notes,
     ]
     return c.chart("The outcome's distribution", notes, data | c.view(c.legend(_COLOURS), *layers))
 
@@ -67,14 +67,14 @@ def _statistic(each: CheckedStatistic, response: str) -> c.Part:
     )
 
 
-def statistics(noted: Noted[Checks], response: str) -> c.Chart:
-    panels = [_statistic(each, response) for each in noted.answer.statistics]
-    reading = f"p is the share of {_source(noted.answer)} that are above the data. Near 0 or 1 is bad."
-    return c.chart("Statistics of the outcome", [reading, *noted.notes], c.grid(panels))
+def statistics(abridged: Abridged[Checks], response: str) -> c.Chart:
+    panels = [_statistic(each, response) for each in abridged.answer.statistics]
+    reading = f"p is the share of {_source(abridged.answer)} that are above the data. Near 0 or 1 is bad."
+    return c.chart("Statistics of the outcome", [reading, *abridged.notes], c.grid(panels))
 
 
-def calibration(noted: Noted[Checks], response: str) -> c.Chart:
-    bins = noted.answer.calibration or []
+def calibration(abridged: Abridged[Checks], response: str) -> c.Chart:
+    bins = abridged.answer.calibration or []
     data = [{"x": each.predicted, "y": each.observed, **each.replicated.model_dump()} for each in bins]
     x = c.number("x", "Predicted probability", percent=True, padding=10)
     y = c.number("y", f"Observed share: {c.short(response)}", percent=True)
@@ -87,11 +87,11 @@ def calibration(noted: Noted[Checks], response: str) -> c.Chart:
         c.layer("circle", {"size": 40, "opacity": 1}, x=x, y=y, color=_DATA),
     )
     notes = ["Rows are pooled by their predicted probability. Sound predictions follow the dashed line."]
-    return c.chart("Calibration", [*notes, *noted.notes], c.rows(data) | body)
+    return c.chart("Calibration", [*notes, *abridged.notes], c.rows(data) | body)
 
 
-def loo_pit(noted: Noted[Checks], response: str) -> c.Chart:
-    pit = noted.answer.loo_pit
+def loo_pit(abridged: Abridged[Checks], response: str) -> c.Chart:
+    pit = abridged.answer.loo_pit
     assert pit is not None
     x = c.number("value", f"Predicted percentile of {c.short(response)}", percent=True, domain=[0, 1])
     y = c.number("observed", "Share of outcomes below it", percent=True, domain=[0, 1])
@@ -106,4 +106,4 @@ def loo_pit(noted: Noted[Checks], response: str) -> c.Chart:
     notes = ["Each outcome is predicted without itself. A sound model stays in the band 19 times in 20."]
     doubt = [] if pit.reliable else ["Too many rows could not be left out for this to be trusted."]
     data = c.rows([point.model_dump() for point in pit.ecdf])
-    return c.chart("Leave-one-out percentiles", [*notes, *doubt, *noted.notes], data | body)
+    return c.chart("Leave-one-out percentiles", [*notes, *doubt, *abridged.notes], data | body)

@@ -6,7 +6,6 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.analyses.questions import QuestionSpec, question, result_of
-from riskfit.analyses.regression.budget import Noted
 from riskfit.analyses.regression.checks.groups import choose_division
 from riskfit.analyses.regression.checks.plots import (
     calibration,
@@ -17,7 +16,7 @@ from riskfit.analyses.regression.checks.plots import (
 )
 from riskfit.analyses.regression.checks.records import Checks
 from riskfit.analyses.regression.checks.report import check_cells, run_checks
-from riskfit.analyses.regression.fitted import training_design
+from riskfit.analyses.regression.fitted import Abridged, training_design
 from riskfit.charts.report import Report, Section
 from riskfit.jobs import Parent
 from riskfit.wording import listed
@@ -42,15 +41,15 @@ def misfits(found: Checks) -> list[str]:
     return [f"The data differ from nearly all simulations in: {listed(names, quote=False)}."] if names else []
 
 
-def checks_section(noted: Noted[Checks], response: str) -> Section:
-    found = noted.answer
+def checks_section(abridged: Abridged[Checks], response: str) -> Section:
+    found = abridged.answer
     drawn = [distribution, statistics]
     if found.calibration:
         drawn.append(calibration)
     if found.loo_pit:
         drawn.append(loo_pit)
     return Section(
-        "Does the model suit the data?", [*misfits(found), *(draw(noted, response) for draw in drawn)]
+        "Does the model suit the data?", [*misfits(found), *(draw(abridged, response) for draw in drawn)]
     )
 
 
@@ -62,7 +61,7 @@ def _report(job: Parent) -> Report:
     if found.prior_only:
         answer.append("This fit ignored the data, so the checks show only whether its priors allow for them.")
     answer = answer or ["The data look like those that the model simulates."]
-    section = checks_section(Noted(found), "Outcome")
+    section = checks_section(Abridged(found), "Outcome")
     return Report("Checks of a model", answer, [section], found.findings)
 
 

@@ -7,11 +7,9 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
-from riskfit.analyses.regression.budget import Noted, affordable, cached
-from riskfit.analyses.regression.effects.bands import Bands, bands
-from riskfit.analyses.regression.effects.predictors import predictors
+from riskfit.analyses.regression.effects.predictors import Bands, bands, predictors
 from riskfit.analyses.regression.effects.sums import plan_sum, sums, work_of
-from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, cached, fitted_to
 from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_of
 from riskfit.analyses.regression.predictions.records import Cell
 from riskfit.arrays import Floats, Ints
@@ -56,7 +54,7 @@ def averages(job: Parent, columns: Sequence[str] = ()) -> list[Average]:
     return averages_by(job, list(dict.fromkeys([*names, *columns]))).answer
 
 
-def averages_by(job: Parent, columns: Sequence[str]) -> Noted[list[Average]]:
+def averages_by(job: Parent, columns: Sequence[str]) -> Abridged[list[Average]]:
     """Gives the overall average, and then those by these columns alone."""
     return cached(
         job, f"averages by {columns}", lambda: _averages(fitted_to(job.results, job.table()), columns)
@@ -64,7 +62,7 @@ def averages_by(job: Parent, columns: Sequence[str]) -> Noted[list[Average]]:
 
 
 @np.errstate(all="ignore")
-def _averages(fitted: Fitted, columns: Sequence[str]) -> Noted[list[Average]]:
+def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Average]]:
     outcome, seen = outcome_of(fitted.design, None), fitted.observations
     weights, label, restored = seen.weights * informative(seen), outcome.label, None
     if label.statistic == "median":
@@ -103,7 +101,7 @@ def _averages(fitted: Fitted, columns: Sequence[str]) -> Noted[list[Average]]:
         )
         if count
     ]
-    return Noted(found, fewer.notes)
+    return Abridged(found, fewer.notes)
 
 
 def _on_log_scale(outcome: Outcome, seen: Observations) -> tuple[Outcome, Observations]:

@@ -10,8 +10,7 @@ from pydantic import Field, model_validator
 from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging
 from riskfit.analyses.regression.effects.sums import Sum, sums, work_of
-from riskfit.analyses.regression.effects.values import Value
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel, Value
 from riskfit.analyses.regression.outcome import OutcomeLabel
 from riskfit.analyses.regression.predictions.records import Cell
 from riskfit.arrays import Bools, Floats
@@ -107,7 +106,7 @@ def _grid(asked: Scenario, options: CurveOptions) -> list[Value]:
     return list(dict.fromkeys(steps))
 
 
-def plan_curves(fitted: Fitted, options: CurveOptions) -> CurvePlan:
+def plan_curves(fitted: FittedModel, options: CurveOptions) -> CurvePlan:
     asked = scenario(fitted, options)
     values = options.values or _grid(asked, options)
     if (count := len(values) * len(asked.subgroups.grouping.keys)) > MOST_POINTS_IN_ALL:
@@ -127,7 +126,7 @@ def curves_work(plan: CurvePlan) -> int:
 
 
 def _points(value: Value, averages: Floats) -> list[Point]:
-    """From subgroups × draws."""
+    """Summarises subgroups × draws as a point on each subgroup's curve."""
     ordered = np.sort(averages, axis=1)
     limits = [[sorted_quantile(ordered, (1 + side * level) / 2) for side in (-1, 1)] for level in BAND_LEVELS]
     return [

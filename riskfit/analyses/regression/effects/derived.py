@@ -13,7 +13,7 @@ from numpy.polynomial import Polynomial
 
 from riskfit.analyses.regression.effects.predictors import predictors, variables_reading
 from riskfit.analyses.regression.effects.unobserved import is_collinear
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.arrays import Floats
 from riskfit.expressions.tree import quoted_name
 from riskfit.model.levels import Levels, levels_of, positions
@@ -41,7 +41,7 @@ class Derivation:
     values: Callable[..., pl.Series]  # takes a Series for each source
 
 
-def derivations(fitted: Fitted) -> list[Derivation]:
+def derivations(fitted: FittedModel) -> list[Derivation]:
     """Returns those that hold in every fitted row. The ones with a single source come first."""
 
     def build() -> tuple[list[Derivation], int]:
@@ -74,7 +74,7 @@ def sources_of(found: Sequence[Derivation], variable: str) -> tuple[str, ...]:
     return next(fixing, ())
 
 
-def steps_of(fitted: Fitted, variable: str) -> list[str]:
+def steps_of(fitted: FittedModel, variable: str) -> list[str]:
     """Names the predictors that cut the variable into bands, as `elderly` does `age`, or `law` does `year`.
 
     Such a column may be the same thing or another cause, and the data cannot tell which.
@@ -101,7 +101,7 @@ def steps_of(fitted: Fitted, variable: str) -> list[str]:
     return fitted.stored.remember(f"steps of {variable}", build)
 
 
-def _numbers(fitted: Fitted, columns: Mapping[str, pl.Series]) -> dict[str, Floats]:
+def _numbers(fitted: FittedModel, columns: Mapping[str, pl.Series]) -> dict[str, Floats]:
     """Returns the numeric columns that vary, and that name no level or group."""
     names = [
         each.name
@@ -182,7 +182,7 @@ def _looked_up(levels: Levels, by_level: pl.Series, source: pl.Series) -> pl.Ser
     return by_level.gather(positions(levels, source)[0])
 
 
-def _lookups(fitted: Fitted, columns: Mapping[str, pl.Series]) -> Iterator[Derivation]:
+def _lookups(fitted: FittedModel, columns: Mapping[str, pl.Series]) -> Iterator[Derivation]:
     """Finds predictors that have one value in each level of a factor, as a region has for each site."""
     if not is_collinear(fitted.stored):
         return

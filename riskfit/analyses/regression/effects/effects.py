@@ -8,8 +8,7 @@ from pydantic import Field
 from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups
 from riskfit.analyses.regression.effects.sums import Sum, sums, work_of
-from riskfit.analyses.regression.effects.values import Value
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel, Value
 from riskfit.analyses.regression.outcome import OutcomeLabel
 from riskfit.analyses.regression.predictions.records import Cell
 from riskfit.arrays import Floats
@@ -62,7 +61,7 @@ class EffectPlan:
     ends: tuple[Sum, Sum]
 
 
-def plan_effects(fitted: Fitted, options: EffectOptions) -> EffectPlan:
+def plan_effects(fitted: FittedModel, options: EffectOptions) -> EffectPlan:
     asked = scenario(fitted, options)
     # Refuses a threshold that the outcome cannot have, before any work is done.
     trial = np.full(2, 0.5)
@@ -105,7 +104,7 @@ def effects_work(plan: EffectPlan) -> int:
 
 
 def _effect(totals: Floats, averages: Floats, rows: int, measure: Measure, options: EffectOptions) -> Effect:
-    """From 2 × draws: at `from`, then at `to`."""
+    """Summarises one effect. The arrays are 2 × draws: at `from`, and then at `to`."""
     baseline, changed = averages.clip(0, 1) if measure == "risk" else averages
     at_from, at_to, total = estimates(np.stack([baseline, changed, totals[1] - totals[0]]), options)
     compared = contrast(baseline, changed, measure, options.threshold, options)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.budget import Noted, affordable, few_rows
 from riskfit.analyses.regression.effects.curves import (
     BAND_LEVELS,
     Curve,
@@ -20,7 +19,7 @@ from riskfit.analyses.regression.effects.curves import (
 from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
 from riskfit.analyses.regression.effects.scenario import Scenario
-from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, few_rows, fitted_to
 from riskfit.analyses.regression.groups.plots import level_positions
 from riskfit.analyses.regression.outcome import denominator, outcome_name
 from riskfit.analyses.regression.predictions.totals import group_rows
@@ -51,9 +50,9 @@ def _spans(effect: Effects, is_alone: bool) -> list[Span]:
 
 
 def effects_chart(
-    noted: Noted[Sequence[Effects]], design: Design | None = None, level: float = 0.95
+    abridged: Abridged[Sequence[Effects]], design: Design | None = None, level: float = 0.95
 ) -> c.Chart:
-    found = noted.answer
+    found = abridged.answer
     axis = c.number("centre", "Change in the outcome")
     if found:
         name, is_risk = outcome_name(found[0].outcome, design), found[0].outcome.is_risk
@@ -64,11 +63,14 @@ def effects_chart(
     ]
     alike = [effect for effect in found if effect.outcome == found[0].outcome]
     spans = [span for effect in alike for span in _spans(effect, len(alike) == 1)]
-    return interval_chart("Effects", [*notes, *noted.notes], spans, axis, 0, "Subgroups")
+    return interval_chart("Effects", [*notes, *abridged.notes], spans, axis, 0, "Subgroups")
 
 
 def numeric_predictors(design: Design) -> list[Input]:
-    """Those with a range to draw along: first any whose slope varies by group, and last sizes and flags."""
+    """Lists the predictors with a range to draw along.
+
+    Those whose slope varies by group come first, and sizes and flags come last.
+    """
     sloped = {name for each in design.recipes[0].groupings for term in each.terms for name in term.columns}
     ranged = [each for each in predictors(design) if not each.levels and each.minimum != each.maximum]
     sizes = {denominator(design, per) for per in ("trial", "exposure")}
@@ -81,12 +83,12 @@ def _key_name(key: Mapping[str, Any]) -> str:
 
 
 def _panel_name(key: Mapping[str, Any]) -> str:
-    """A bare number would not say what it is the number of."""
+    """Names a panel by its level, and adds the column's name where the level is a bare number."""
     is_text = all(isinstance(value, str) for value in key.values())
     return _key_name(key) if is_text else f"{c.short(':'.join(key), 20)} {_key_name(key)}"
 
 
-def _panel_columns(fitted: Fitted, group: str | None) -> list[str]:
+def _panel_columns(fitted: FittedModel, group: str | None) -> list[str]:
     known = {each.name: list(each.columns) for recipe in fitted.design.recipes for each in recipe.groupings}
     if group is None:
         return next((known[name] for name in compared_groups(fitted.design)), [])
@@ -96,7 +98,7 @@ def _panel_columns(fitted: Fitted, group: str | None) -> list[str]:
     return known.get(group, [group])
 
 
-def _chosen_rows(fitted: Fitted, by: list[str], levels: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+def _chosen_rows(fitted: FittedModel, by: list[str], levels: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
     table = fitted.table[fitted.observations.rows]
     grouping = group_rows(table, by)
     if len(chosen := level_positions(levels, list(map(_key_name, grouping.keys)))) > MOST_PANELS:
@@ -114,7 +116,7 @@ def _chosen_rows(fitted: Fitted, by: list[str], levels: Sequence[str]) -> tuple[
 
 
 def _dots(asked: Scenario) -> list[list[dict[str, Any]]]:
-    """Each panel's observed rates, with the rows at one value, or in one stretch, pooled."""
+    """Returns each panel's observed rates, pooling the rows at one value or in one stretch."""
     seen, rows = asked.fitted.observations, asked.subgroups.rows
     at, x = np.searchsorted(seen.rows, rows.positions), rows.table.get_column(asked.variable.name)
     frame = pl.DataFrame(

@@ -1,13 +1,22 @@
-"""Which of a model's columns and groups can move its average outcome, and which of them interact."""
+"""The columns and groups that can move a model's average outcome, and the bands that a column splits into."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
 
 from riskfit.analyses.regression.outcome import outcome_of
+from riskfit.analyses.regression.predictions.records import Cell
+from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
-from riskfit.expressions.tree import names_in
+from riskfit.expressions.tree import names_in, quoted_name
 from riskfit.jobs import Input
 from riskfit.model.design import Design, Recipe, Variable
 
 # The other families' means are the same whatever their spread.
 _SPREAD_MOVES_MEAN = ("lognormal", "hurdle_negbinomial")
+MOST_LEVELS = 20
+OTHERS = "(all others)"
 
 
 def recipes_of_mean(design: Design) -> list[Recipe]:
@@ -63,3 +72,50 @@ def moderators(design: Design, column: str) -> list[tuple[str, ...]]:
         tuple(dict.fromkeys(name for name in term if name != column)) for term in terms if column in term
     )
     return [names for names in dict.fromkeys(others) if names]
+
+
+@dataclass(frozen=True)
+class Bands:
+    # A level as its own value, and a range as text such as "18 to 35". Missing values come last, as None.
+    names: list[Cell]
+    member: Ints  # each row's position in `names`
+
+
+def bands(design: Design, column: pl.Series, weights: Floats, most_ranges: int) -> Bands:
+    """A number that the model takes as a factor is split by level. Rare levels past the limit are pooled."""
+    values = column.alias("")
+    distinct = values.drop_nulls().unique().sort()
+    rank = values.rank("dense").fill_null(len(distinct) + 1).to_numpy().astype(np.int64) - 1
+    sizes = np.bincount(rank, weights)[: len(distinct)].astype(float)
+    is_factor = any(
+        each.levels and each.expression == quoted_name(column.name) for each in design.variables.values()
+    )
+    if values.dtype in (pl.String, pl.Boolean) or len(distinct) <= (
+        MOST_LEVELS if is_factor else most_ranges
+    ):
+        names, band = _levels(distinct, sizes)
+    else:
+        names, band = _ranges(distinct, sizes, most_ranges)
+    member = np.append(band, len(names))[rank]
+    return Bands([*names, None] if values.has_nulls() else names, member)
+
+
+def _levels(distinct: pl.Series, sizes: Floats) -> tuple[list[Cell], Ints]:
+    if len(distinct) <= MOST_LEVELS:
+        return distinct.to_list(), np.arange(len(distinct))
+    commonest = np.sort(np.argsort(-sizes, kind="stable")[: MOST_LEVELS - 1])
+    band = np.full(len(distinct), len(commonest))
+    band[commonest] = np.arange(len(commonest))
+    return [*distinct.gather(commonest), OTHERS], band
+
+
+def _ranges(distinct: pl.Series, sizes: Floats, most: int) -> tuple[list[Cell], Ints]:
+    """Equal values stay together, so a very common one leaves fewer ranges."""
+    midpoints = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+    _, firsts, band = np.unique((midpoints * most).astype(np.int64), return_index=True, return_inverse=True)
+    ends = zip(distinct.gather(firsts), distinct.gather(np.append(firsts[1:], len(band)) - 1), strict=True)
+    return [low if low == high else f"{_written(low)} to {_written(high)}" for low, high in ends], band
+
+
+def _written(value: object) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else str(value)

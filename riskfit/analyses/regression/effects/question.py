@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from riskfit.analyses.questions import QuestionSpec, result_of
-from riskfit.analyses.regression.budget import Noted
+from riskfit.analyses.regression.effects.comparisons import disagreement, seasons_beside_trend
 from riskfit.analyses.regression.effects.curves import (
     Curve,
     CurveOptions,
@@ -22,10 +22,8 @@ from riskfit.analyses.regression.effects.effects import (
     plan_effects,
     qualifications,
 )
-from riskfit.analyses.regression.effects.interactions import disagreement
 from riskfit.analyses.regression.effects.plots import curves_chart, effects_chart
-from riskfit.analyses.regression.effects.stops import seasons_beside_trend
-from riskfit.analyses.regression.fitted import regression_question
+from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.outcome import outcome_name
 from riskfit.charts.chart import short
 from riskfit.charts.figures import band_name, beside, contrast_name, spread, subgroup_name, value_name
@@ -116,7 +114,7 @@ def effect_sentences(found: Sequence[Effects], design: Design) -> Iterator[str]:
 
 
 def effects_section(
-    noted: Noted[Sequence[Effects]], design: Design | None = None, level: float = 0.95
+    abridged: Abridged[Sequence[Effects]], design: Design | None = None, level: float = 0.95
 ) -> Section:
     def row(name: str, effect: Effect, is_risk: bool) -> list[str]:
         figures = [spread(effect.at_from, is_risk), spread(effect.at_to, is_risk)]
@@ -129,14 +127,14 @@ def effects_section(
         ]
 
     rows = []
-    for effect in noted.answer:
+    for effect in abridged.answer:
         rows.append(
             row(contrast_name(effect.variable, effect.from_, effect.to), effect, effect.outcome.is_risk)
         )
         rows += [row(subgroup_name(each.by), each, effect.outcome.is_risk) for each in effect.data]
-    difference = "Difference, in points" if noted.answer[0].outcome.is_risk else "Difference"
+    difference = "Difference, in points" if abridged.answer[0].outcome.is_risk else "Difference"
     columns = ["Change", "Before", "After", difference, "Ratio", "Probability of a rise"]
-    return Section("Effects", [effects_chart(noted, design, level), table(columns, rows, len(rows))])
+    return Section("Effects", [effects_chart(abridged, design, level), table(columns, rows, len(rows))])
 
 
 def _effects_report(job: Parent) -> Report:
@@ -148,7 +146,7 @@ def _effects_report(job: Parent) -> Report:
     )
     answer = [effect_sentence(found), *scope, *([found.nnt.detail] if found.nnt else [])]
     answer += [*weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
-    section = effects_section(Noted([found]), level=job.model["level"])
+    section = effects_section(Abridged([found]), level=job.model["level"])
     title = f"The effect of {short(found.variable)}"
     return Report(
         title, answer, [section], found.findings, [intervals_note(job.model["level"]), found.caution]

@@ -17,8 +17,7 @@ from riskfit.analyses.regression.effects.derived import (
 from riskfit.analyses.regression.effects.predictors import moves_mean, variables_reading
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups, subgroups
 from riskfit.analyses.regression.effects.sums import Sum, plan_sum
-from riskfit.analyses.regression.effects.values import Value, level_position
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel, Value, level_position
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
 from riskfit.arrays import Bools
 from riskfit.errors import InputError, suggestion
@@ -40,7 +39,7 @@ _WANTED = {"date": "a date written as 2020-12-31", "boolean": "true or false"}
 
 @dataclass(frozen=True)
 class Scenario:
-    fitted: Fitted
+    fitted: FittedModel
     outcome: Outcome
     variable: Input
     subgroups: Subgroups
@@ -170,7 +169,7 @@ def _require_level(factor: Variable, value: Value, pointer: str) -> None:
     level_position(name, levels, value, pointer)
 
 
-def _notices(fitted: Fitted, variable: Input, followers: Sequence[Derivation]) -> Iterator[Finding]:
+def _notices(fitted: FittedModel, variable: Input, followers: Sequence[Derivation]) -> Iterator[Finding]:
     design, name, moved = fitted.design, variable.name, [each.column for each in followers]
     is_ordered = variable.minimum is not None and variables_reading(design, name)
     if is_ordered and (steps := [each for each in steps_of(fitted, name) if each not in moved]):
@@ -200,7 +199,7 @@ def _notices(fitted: Fitted, variable: Input, followers: Sequence[Derivation]) -
         )
 
 
-def scenario(fitted: Fitted, options: Averaging) -> Scenario:
+def scenario(fitted: FittedModel, options: Averaging) -> Scenario:
     variable = _input(fitted.design, options.variable, fitted.table)
     outcome = outcome_of(fitted.design, options.event, options.type, variable.name)
     # An exposure or a number of trials can be changed alone, however it was worked out.

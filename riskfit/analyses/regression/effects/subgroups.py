@@ -1,4 +1,4 @@
-"""Which of the fitted rows an answer is averaged over, and how they are split."""
+"""The fitted rows that an answer is averaged over, and how they are split into subgroups."""
 
 from dataclasses import dataclass
 from itertools import permutations
@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from riskfit.analyses.regression.effects.values import EQUALITIES, Value, level_position
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel, Value, level_position
 from riskfit.analyses.regression.outcome import Event, OutcomeType
 from riskfit.analyses.regression.predictions.totals import Grouping, group_rows
 from riskfit.arrays import Bools, Floats
@@ -25,11 +24,12 @@ from riskfit.records import Request
 
 MOST_SUBGROUPS = 2000
 
+
 Conditions = Annotated[dict[str, Value | Annotated[list[Value], Field(max_length=500)]], Field(max_length=20)]
 
 
 class Averaging(Request):
-    """What effects and curves share."""
+    """The options that effects and curves share."""
 
     variable: str = Field(description="A column that the model reads: one of the job's `inputs`.")
     where: str | Conditions | None = Field(
@@ -63,7 +63,7 @@ class Subgroups:
         return Subgroups(self.rows.where(kept), self.weights[kept], grouping)
 
 
-def subgroups(fitted: Fitted, options: Averaging) -> Subgroups:
+def subgroups(fitted: FittedModel, options: Averaging) -> Subgroups:
     seen = fitted.observations
     # As in the fit, rows with no trials or no exposure add nothing.
     counts = informative(seen)

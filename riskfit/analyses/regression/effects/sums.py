@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from riskfit.analyses.regression.distributions import distributions
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats, Ints
 from riskfit.model.distinct import distinct_rows, select_rows
@@ -28,14 +28,14 @@ class Sum:
     rows: int
 
     def as_averages(self) -> "Sum":
-        """With each set's sum divided by its size."""
+        """Returns the plan with each set's sum divided by its size."""
         shares = self.factors.copy()
         shares.data /= self.sizes[shares.indices]
         return replace(self, factors=shares)
 
 
 def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints, sets: int) -> Sum:
-    """`member` gives each row's set, or is splits × rows where the rows are split in several ways."""
+    """Plans a sum. `member` gives each row's set, or is splits × rows for several ways of splitting."""
     splits, factors = np.atleast_2d(member), weights
     sizes = np.bincount(splits.ravel(), np.tile(weights * outcome.sizes(matrices), len(splits)), sets)
     mean, *extras = matrices.predictors
@@ -53,8 +53,8 @@ def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints
     return Sum(select_rows(matrices, first[order]), by_set, np.asarray(sizes, float), len(weights))
 
 
-def work_of(fitted: Fitted, outcome: Outcome, plan: Sum, summaries: int) -> int:
-    """In cells of the simplest model, where each set has so many quantities to summarise."""
+def work_of(fitted: FittedModel, outcome: Outcome, plan: Sum, summaries: int) -> int:
+    """Estimates the work in cells of the simplest model. Each set has `summaries` quantities."""
     layout = fitted.design.layout
     effort = len(layout.predictors) + len(layout.thresholds) + 3 * (outcome.family.zeros == "hurdle")
     sets, distinct = plan.factors.shape
@@ -63,8 +63,8 @@ def work_of(fitted: Fitted, outcome: Outcome, plan: Sum, summaries: int) -> int:
     return int(per_draw * fitted.draws + plan.rows * _ENCODING)
 
 
-def sums(fitted: Fitted, outcome: Outcome, plans: Iterable[Sum], count: int) -> Iterator[Floats]:
-    """sets × draws for each of `count` plans."""
+def sums(fitted: FittedModel, outcome: Outcome, plans: Iterable[Sum], count: int) -> Iterator[Floats]:
+    """Yields sets × draws for each of `count` plans."""
     # One run of progress over all the plans, which are made only as they are needed.
     progress = map_pieces(int, range(count * _STEPS))
     for plan in plans:

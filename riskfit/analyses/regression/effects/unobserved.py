@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.effects.predictors import recipes_of_mean
-from riskfit.analyses.regression.fitted import Fitted, fitted_to
+from riskfit.analyses.regression.fitted import FittedModel, fitted_to
 from riskfit.analyses.regression.predictions.predict import prepare
 from riskfit.analyses.regression.predictions.records import PredictionOptions
 from riskfit.arrays import Bools, Floats
@@ -50,8 +50,8 @@ def is_collinear(stored: Stored) -> bool:
     return any(each.code in _COLLINEAR for each in fit_findings(stored))
 
 
-def relations(fitted: Fitted, of_mean: bool = True) -> list[Relations]:
-    """With `of_mean`, the formulas that only set the spread are left out."""
+def relations(fitted: FittedModel, of_mean: bool = True) -> list[Relations]:
+    """Returns the training rows' linear relations. `of_mean` skips formulas that only set the spread."""
     if not is_collinear(fitted.stored):
         return []
 
@@ -64,7 +64,7 @@ def relations(fitted: Fitted, of_mean: bool = True) -> list[Relations]:
     return [each for each in found if fitted.design.recipes[each.predictor] in wanted]
 
 
-def _relations(fitted: Fitted) -> list[Relations]:
+def _relations(fitted: FittedModel) -> list[Relations]:
     seen, found = fitted.observations, []
     for at, (recipe, columns) in enumerate(zip(fitted.design.recipes, seen.matrices.predictors, strict=True)):
         spread = moments(columns.population, seen.weights * informative(seen))

@@ -11,7 +11,7 @@ import numpy as np
 
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.effects.sums import Sum, _add
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats
@@ -29,7 +29,7 @@ _WIDEST = (0.33, 0.7, 1.1, 1.5, 1.9, 2.3)
 
 
 @dataclass(frozen=True)
-class Spread:
+class EffectDistribution:
     """How one linear predictor's effects vary over the levels, in each draw."""
 
     means: Floats  # coefficients × draws
@@ -77,7 +77,9 @@ def _quadrature(values: Floats, count: int) -> Floats:
     return np.stack([points.T, vectors[:, 0].T ** 2])
 
 
-def _spread(terms: Sequence[GroupTerm], values: Floats, read: DrawReader, is_linear: bool) -> Spread:
+def _spread(
+    terms: Sequence[GroupTerm], values: Floats, read: DrawReader, is_linear: bool
+) -> EffectDistribution:
     effects, average = level_effects(terms, read), values.mean(axis=0)
     average = average if average.any() else np.ones_like(average)
     moments = covariances(effects)
@@ -89,7 +91,7 @@ def _spread(terms: Sequence[GroupTerm], values: Floats, read: DrawReader, is_lin
     count = 1 if is_linear else 2 + int(np.searchsorted(_WIDEST, width))
     parts = chunks(*on_average.shape[::-1])
     points, weights = np.concatenate([_quadrature(on_average[:, part], count) for part in parts], axis=2)
-    return Spread(effects.mean(axis=1), moments, points, weights, average)
+    return EffectDistribution(effects.mean(axis=1), moments, points, weights, average)
 
 
 def _with_average_means(design: Design, group: Collection[str]) -> Design:
@@ -102,7 +104,7 @@ def _with_average_means(design: Design, group: Collection[str]) -> Design:
     return design.model_copy(update={"variables": design.variables | changed}) if changed else design
 
 
-def anonymous_rows(fitted: Fitted, names: Collection[str]) -> Matrices:
+def anonymous_rows(fitted: FittedModel, names: Collection[str]) -> Matrices:
     """Returns the fitted rows without what tells the group's levels apart, so that more of them are alike."""
     recipes = fitted.design.recipes
     group = next(each.variables for recipe in recipes for each in recipe.groupings if each.name in names)
@@ -131,7 +133,7 @@ def _averaged(outcome: Outcome, predicted: Predicted, rules: Sequence[tuple[str,
     return first + sum(weight * (other - first) for weight, other in zip(weights[1:], others, strict=True))
 
 
-def average_sums(fitted: Fitted, outcome: Outcome, plan: Sum, names: Collection[str]) -> Floats:
+def average_sums(fitted: FittedModel, outcome: Outcome, plan: Sum, names: Collection[str]) -> Floats:
     """Returns sets × draws for a plan of `anonymous_rows`."""
     layout, read, spreads = fitted.design.layout, stored_draws(fitted.stored), []
     for predictor, columns in zip(layout.predictors, plan.matrices.predictors, strict=True):

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import polygamma
 
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.average_level import covariances, level_effects
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
@@ -35,7 +35,10 @@ class Icc:
 
 
 def _variance(term: GroupTerm, values: Floats, weights: Floats, read: DrawReader) -> Floats:
-    """Of the term's part of the linear predictor, averaged over rows: Johnson (2014), on random slopes."""
+    """Returns the variance of the term's part of the linear predictor, averaged over rows.
+
+    This is the extension to random slopes of Johnson (2014).
+    """
     moments = (values * weights[:, None]).T @ values / weights.sum()
     if term.df:
         # The variance of a Student t can be infinite, but that of the fitted levels cannot.
@@ -49,7 +52,7 @@ def _variance(term: GroupTerm, values: Floats, weights: Floats, read: DrawReader
     return variance
 
 
-def _why_none(fitted: Fitted, groups: Collection[str]) -> str | None:
+def _why_none(fitted: FittedModel, groups: Collection[str]) -> str | None:
     layout, family = fitted.design.layout, FAMILIES[fitted.design.layout.family]
     if not any(term.group in groups for term in layout.predictors[0].groups):
         return "the group is not in the formula of the mean"
@@ -66,7 +69,7 @@ def _why_none(fitted: Fitted, groups: Collection[str]) -> str | None:
     return None
 
 
-def _on_its_scale(fitted: Fitted, own: Floats, total: Floats, weights: Floats) -> Icc:
+def _on_its_scale(fitted: FittedModel, own: Floats, total: Floats, weights: Floats) -> Icc:
     layout, read = fitted.design.layout, stored_draws(fitted.stored)
     if layout.link in _LATENT:
         scale, within, written = _LATENT[layout.link]
@@ -96,8 +99,8 @@ def _on_its_scale(fitted: Fitted, own: Floats, total: Floats, weights: Floats) -
     return Icc(detail, -np.expm1(-own) * np.exp(own - total) / spread, "count")
 
 
-def icc(fitted: Fitted, groups: Collection[str]) -> Icc:
-    """`groups` holds the names that the one group has in the model's terms."""
+def icc(fitted: FittedModel, groups: Collection[str]) -> Icc:
+    """Computes a group's ICC. `groups` holds the names that the group has in the model's terms."""
     if reason := _why_none(fitted, groups):
         return Icc(f"There is no intraclass correlation: {reason}.")
     seen, terms = fitted.observations, fitted.design.layout.predictors[0].groups

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from riskfit.analyses.regression.effects.sums import Sum, plan_sum, sums, work_of
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.average_level import anonymous_rows, average_sums
 from riskfit.analyses.regression.groups.icc import icc
 from riskfit.analyses.regression.groups.outliers import Outliers, outliers, same_group
-from riskfit.analyses.regression.groups.records import (
+from riskfit.analyses.regression.groups.table import (
     GroupName,
     GroupNames,
     GroupOptions,
@@ -43,7 +43,7 @@ _ABOVE_ONE = Finding(
 
 @dataclass(frozen=True)
 class GroupPlan:
-    fitted: Fitted
+    fitted: FittedModel
     options: GroupOptions
     outcome: Outcome
     names: set[str]  # `a:b` in one term and `b:a` in another are one group
@@ -67,7 +67,7 @@ def _rank_by(options: GroupOptions, has_ratio: bool) -> RankBy:
     return options.rank_by or ("ratio" if has_ratio else "excess")
 
 
-def plan_groups(fitted: Fitted, options: GroupOptions) -> GroupPlan:
+def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
     design, seen = fitted.design, fitted.observations
     terms = {
         term.name: (term, each.level)
@@ -100,7 +100,7 @@ def plan_outliers(plan: GroupPlan) -> Outliers:
 
 
 def verdicts(plan: GroupPlan, found: Outliers) -> list[Verdict | None]:
-    """High means a high outcome, even where the model's own scale runs the other way."""
+    """Marks each outlier as high or low in its outcome, even where the model's scale is reversed."""
     outcome = plan.outcome
     is_reversed = bool(outcome.logarithm and outcome.logarithm.slope < 0)
     if outcome.event:
@@ -117,7 +117,7 @@ def groups_work(plan: GroupPlan) -> int:
 
 
 def _ranks(scores: Floats) -> Floats:
-    """Overwrites levels × draws. 1 is the highest, and ties share the average of their places."""
+    """Replaces levels × draws by ranks. 1 is the highest, and ties share the average of their places."""
     for draw in scores.T:
         _, position, counts = np.unique(-draw, return_inverse=True, return_counts=True)
         draw[:] = (np.cumsum(counts) - (counts - 1) / 2)[position]
@@ -131,7 +131,7 @@ def _ratio(predicted: Floats, expected: Floats) -> Floats:
 def _figures(
     predicted: Floats, expected: Floats, others: dict[str, Floats], overall: float, interval: Interval
 ) -> list[dict[str, Any]]:
-    """From levels × draws, each level's fields. Without a ratio, `estimate` adds the difference instead."""
+    """Returns each level's fields from levels × draws. Without a ratio, `estimate` uses the difference."""
     ratio = others.get("standardised_ratio")
     adjusted = overall + predicted - expected if ratio is None else overall * ratio
     quantities = {"predicted": predicted, "expected": expected, "estimate": adjusted, **others}

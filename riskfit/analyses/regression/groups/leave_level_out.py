@@ -15,7 +15,7 @@ from scipy.special import log_ndtr
 
 from riskfit.analyses.regression.groups.level_likelihoods import LevelLikelihoods
 from riskfit.analyses.regression.groups.level_regression import LevelRegression
-from riskfit.arrays import Bools, Floats, Ints
+from riskfit.arrays import Bools, Floats, Ints, log_sum_exp
 from riskfit.model.distributions import log_prior
 from riskfit.posterior.chunks import chunks
 
@@ -27,7 +27,7 @@ _NEGLIGIBLE = 12.0
 
 
 @dataclass(frozen=True)
-class Prediction:
+class LevelPrediction:
     """What the reference levels predict of each level's effect. Arrays are nodes of the SD × levels."""
 
     is_reference: Bools
@@ -42,17 +42,15 @@ class Prediction:
     sites: tuple[Floats, Floats]
 
 
-def _log_sum(values: Floats) -> Floats:
-    top = values.max(axis=0)
-    return top + np.log(np.exp(values - top).sum(axis=0))
-
-
 def _log_normal(x: Floats, mean: Floats, variance: Floats) -> Floats:
     return -0.5 * ((x - mean) ** 2 / variance + np.log(2 * np.pi * variance))
 
 
 class LeaveLevelOut:
-    """Its methods may overflow on the way to a right answer: call them in `np.errstate(all="ignore")`."""
+    """Predicts each level from the others.
+
+    Its methods may overflow on the way to a right answer, so call them in `np.errstate(all="ignore")`.
+    """
 
     def __init__(self, regression: LevelRegression, likelihoods: LevelLikelihoods) -> None:
         self.regression, self.likelihoods = regression, likelihoods
@@ -113,7 +111,7 @@ class LeaveLevelOut:
                 break
         points = mode + sd * _POINTS[:, None, None]
         terms = curves.at(points, levels) + _log_normal(points, mean, variance) + _LOG_WEIGHTS
-        log_total = _log_sum(terms)
+        log_total = log_sum_exp(terms)
         first, second = np.tensordot([_POINTS, _POINTS**2], np.exp(terms - log_total), 1)
         spread = np.sqrt(np.maximum(second - first**2, 0.1))
         return np.stack([log_total + np.log(sd), mode + sd * first, sd * spread])
@@ -122,7 +120,7 @@ class LeaveLevelOut:
         pieces = chunks(count, 4 * len(_POINTS) * len(self.nodes))
         return np.concatenate([work(piece) for piece in pieces], axis=-1)
 
-    def predict(self, is_reference: Bools, previous: Prediction | None = None) -> Prediction:
+    def predict(self, is_reference: Bools, previous: LevelPrediction | None = None) -> LevelPrediction:
         """Makes one pass of expectation propagation. Given a `previous` one, it goes on from there."""
         precision, pull = (
             each * is_reference for each in (previous.sites if previous else self._first_sites())
@@ -142,7 +140,7 @@ class LeaveLevelOut:
         )
         slope, curvature = (centre - mean) / variance, np.maximum(1 - sd**2 / variance, 0) / variance
         scale = 1 / np.maximum(1 - curvature * shared, 1e-12)
-        return Prediction(
+        return LevelPrediction(
             is_reference,
             mean,
             variance,
@@ -153,7 +151,7 @@ class LeaveLevelOut:
             (curvature * scale, (slope + curvature * mean) * scale),
         )
 
-    def has_settled(self, previous: Prediction, latest: Prediction) -> bool:
+    def has_settled(self, previous: LevelPrediction, latest: LevelPrediction) -> bool:
         matters = latest.log_evidence >= latest.log_evidence.max() - _NEGLIGIBLE
         noise = latest.variance + self.likelihoods.log_likelihood.width**2
         return bool((((latest.mean - previous.mean) ** 2 / noise)[matters] < 0.02**2).all())
@@ -163,7 +161,7 @@ class LeaveLevelOut:
         top = values.max(axis=0)
         return top - softness * np.expm1(self.spline(points) @ np.log1p((top - values) / softness))
 
-    def _log_tails(self, found: Prediction, levels: Ints, is_high: Bools) -> Floats:
+    def _log_tails(self, found: LevelPrediction, levels: Ints, is_high: Bools) -> Floats:
         """Returns nodes × levels. The quadrature follows whichever of the two densities is the narrower."""
         own = self.likelihoods
         mean, variance, sd = (each[:, levels] for each in (found.mean, found.variance, found.posterior_sd))
@@ -175,14 +173,14 @@ class LeaveLevelOut:
             own.log_likelihood.at(points, levels) - own.log_area[levels] + beyond,
             tails + _log_normal(points, mean, variance),
         )
-        log_tail, log_density = _log_sum(terms + _LOG_WEIGHTS) + np.log(sd), found.log_density[:, levels]
+        log_tail, log_density = log_sum_exp(terms + _LOG_WEIGHTS) + np.log(sd), found.log_density[:, levels]
         ties = np.where(is_high, own.ties_high[levels], own.ties_low[levels])
         corrected = log_tail + np.log1p(
             np.maximum(ties * np.exp(np.minimum(log_density - log_tail, 50)), -0.6)
         )
         return np.where(own.is_at_edge[levels], log_density - np.log(2), corrected)
 
-    def _fine_grid(self, found: Prediction) -> tuple[Floats, Floats]:
+    def _fine_grid(self, found: LevelPrediction) -> tuple[Floats, Floats]:
         """Returns points that are dense where the SD is likely, and the logarithms of their prior masses."""
         dense = (np.arange(_DENSE) + 0.01) * self.nodes[-1] / _DENSE
         posterior = self._refined(found.log_evidence, dense, self.softness) + self._log_prior(dense)
@@ -196,18 +194,18 @@ class LeaveLevelOut:
     def _log_prior(self, points: Floats) -> Floats:
         return log_prior(self.regression.prior, self.regression.prior_ratio * self.scale * np.sinh(points))
 
-    def shifts(self, found: Prediction) -> tuple[Floats, Floats]:
+    def shifts(self, found: LevelPrediction) -> tuple[Floats, Floats]:
         """Returns the means and SDs of equally likely normals: levels × normals.
 
         Together they are the prediction of each level's effect, less its effect in the fit.
         """
         points, log_masses = self._fine_grid(found)
         log_weights = self._refined(found.log_evidence, points, self.softness) + log_masses
-        shares = np.exp(log_weights - _log_sum(log_weights)).cumsum()
+        shares = np.exp(log_weights - log_sum_exp(log_weights)).cumsum()
         basis = self.spline(points[np.searchsorted(shares, (np.arange(_NORMALS) + 0.5) / _NORMALS)])
         return (basis @ found.mean - self.regression.effects).T, np.exp(basis @ np.log(found.variance) / 2).T
 
-    def tails(self, found: Prediction, levels: Ints) -> tuple[Floats, Bools]:
+    def tails(self, found: LevelPrediction, levels: Ints) -> tuple[Floats, Bools]:
         """Returns the logarithm of each level's two-sided probability, and whether the level is high."""
         points, log_masses = self._fine_grid(found)
 
@@ -215,11 +213,11 @@ class LeaveLevelOut:
             chosen = levels[at]
             without = found.log_evidence[:, None] - found.log_density[:, chosen] * found.is_reference[chosen]
             log_weights = self._refined(without, points, self.softness) + log_masses[:, None]
-            log_weights -= _log_sum(log_weights)
+            log_weights -= log_sum_exp(log_weights)
             pulls = (found.posterior_mean[:, chosen] - found.mean[:, chosen]) / found.variance[:, chosen]
             is_high = (np.exp(without - without.max(axis=0)) * pulls).sum(axis=0) > 0
             log_tails = self._refined(self._log_tails(found, chosen, is_high), points, 3.0)
-            return np.stack([np.minimum(_log_sum(log_weights + log_tails) + np.log(2), 0), is_high])
+            return np.stack([np.minimum(log_sum_exp(log_weights + log_tails) + np.log(2), 0), is_high])
 
         log_p, is_high = self._by_chunks(of_chunk, len(levels))
         return log_p, is_high > 0

@@ -43,7 +43,7 @@ class LevelRows:
 
     @property
     def unit(self) -> float:
-        """This is a change in the linear predictor that one row could just notice."""
+        """The change in the linear predictor that one row could just detect."""
         if self.parameter == "mu" and self.predicted.link == "identity":
             log_sigma = self.predicted.extras.get("sigma")
             return float(self.response.std() if log_sigma is None else np.exp(np.median(log_sigma))) or 1.0
@@ -67,7 +67,7 @@ class LevelRows:
         return score, np.maximum(information, 1e-9 / self.unit**2)
 
     def log_likelihoods(self, shifts: Floats) -> Floats:
-        """Returns levels × shifts, given the same."""
+        """Returns the log likelihood at each of levels × shifts, in the same shape."""
         totals = np.zeros_like(shifts)
         for rows in chunks(len(self.member), shifts.shape[1]):
             levels, local = np.unique(self.member[rows], return_inverse=True)
@@ -85,7 +85,7 @@ def _differences(below: Floats, middle: Floats, above: Floats, step: Floats | fl
 
 
 @dataclass(frozen=True)
-class Curves:
+class TabulatedFunctions:
     """Each level has a function that is at most zero, tabulated at `centre + width × sinh(even steps)`."""
 
     centre: Floats
@@ -94,7 +94,7 @@ class Curves:
     depths: Floats  # levels × nodes, as logarithms, which a cubic follows well even far out
 
     def at(self, points: Floats, levels: Ints) -> Floats:
-        """The last axis of `points` runs over `levels`."""
+        """Evaluates the functions. The last axis of `points` runs over `levels`."""
         place = np.arcsinh((points - self.centre[levels]) / self.width[levels]) / self.step[levels]
         place = (place + _NODES // 2).clip(1, _NODES - 2.001)
         node = place.astype(np.int64)
@@ -115,9 +115,9 @@ class LevelLikelihoods:
     That is exact for a measurement, and for a count it lacks only a part of the chance of a tie.
     """
 
-    log_likelihood: Curves  # zero at its peak
-    log_high: Curves  # of a total at least as high as the level's own, given the shift
-    log_low: Curves
+    log_likelihood: TabulatedFunctions  # zero at its peak
+    log_high: TabulatedFunctions  # of a total at least as high as the level's own, given the shift
+    log_low: TabulatedFunctions
     peak: Floats
     log_area: Floats  # under the likelihood
     # Times the likelihood, these are what each tail lacks if it is to count half of the chance of a tie.
@@ -181,8 +181,8 @@ def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     # The area beyond the grid is unknown, so each tail ends level.
     rising[:, 0], falling[:, -1] = rising[:, 1], falling[:, -2]
 
-    def curves(log_values: Floats) -> Curves:
-        return Curves(centre + effects, width, step, np.log1p(-log_values / _SOFTNESS))
+    def curves(log_values: Floats) -> TabulatedFunctions:
+        return TabulatedFunctions(centre + effects, width, step, np.log1p(-log_values / _SOFTNESS))
 
     return LevelLikelihoods(
         curves(values),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.analyses.regression.distributions import distributions
-from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, Prediction
+from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, LevelPrediction
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, level_likelihoods
 from riskfit.analyses.regression.groups.level_regression import level_regression
 from riskfit.arrays import Bools, Floats, Ints
@@ -28,7 +28,7 @@ _FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
 
 @dataclass(frozen=True)
 class Outliers:
-    """Each array has a value for each level."""
+    """The result of testing a group. Each array has a value for each level."""
 
     p: Floats  # two-sided, and NaN for a level whose rows say nothing
     is_high: Bools
@@ -65,7 +65,7 @@ def posterior_centres(layout: Layout, read: DrawReader) -> DrawReader:
     return centres
 
 
-def _unmasked(model: LeaveLevelOut, levels: Ints) -> Prediction:
+def _unmasked(model: LeaveLevelOut, levels: Ints) -> LevelPrediction:
     """Returns what the levels that are no outliers predict of each.
 
     Several bad levels widen the spread that each is held against. So the most extreme are set aside

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.analyses.regression.budget import Noted
 from riskfit.analyses.regression.checks.sample import sample_of
 from riskfit.analyses.regression.distributions import distributions
-from riskfit.analyses.regression.fitted import fitted_to
+from riskfit.analyses.regression.fitted import Abridged, fitted_to
 from riskfit.analyses.regression.groups.league import plan_groups, plan_outliers, verdicts
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.groups.outliers import posterior_centres
-from riskfit.analyses.regression.groups.pages import sorted_levels
-from riskfit.analyses.regression.groups.records import GroupOptions, Groups, Verdict
+from riskfit.analyses.regression.groups.table import GroupOptions, Groups, Verdict, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.analyses.regression.predictions.totals import group_sums
 from riskfit.arrays import Floats, Ints
@@ -88,9 +86,9 @@ def evenly(verdicts: Sequence[Verdict | None], order: str = "size") -> tuple[Int
 
 
 def league_chart(
-    noted: Noted[Groups], design: Design | None = None, levels: Sequence[str] = (), level: float = 0.95
+    abridged: Abridged[Groups], design: Design | None = None, levels: Sequence[str] = (), level: float = 0.95
 ) -> c.Chart:
-    table = noted.answer
+    table = abridged.answer
     data = [
         table.data[at] for at in level_positions(levels, [each.level for each in table.data])
     ] or table.data
@@ -107,7 +105,7 @@ def league_chart(
         "The dashed line is the overall figure.",
         *outlier_notes(outliers_of(table)),
         *left_out,
-        *noted.notes,
+        *abridged.notes,
     ]
     axis = c.number("centre", outcome_name(table.outcome, design), table.outcome.is_risk)
     chart = interval_chart(f"Each {table.group}", notes, spans, axis, table.overall, c.short(table.group))
@@ -118,8 +116,8 @@ def league_chart(
     return chart
 
 
-def shrinkage_chart(noted: Noted[Groups], design: Design | None = None) -> c.Chart:
-    table, colours = noted.answer, {"Raw": c.ORANGE, "Model's estimate": c.BLUE}
+def shrinkage_chart(abridged: Abridged[Groups], design: Design | None = None) -> c.Chart:
+    table, colours = abridged.answer, {"Raw": c.ORANGE, "Model's estimate": c.BLUE}
     levels = sorted((each for each in table.data if each.predicted), key=lambda each: each.size)
     chosen, left_out = evenly([each.outlier for each in levels])
     data = [
@@ -160,12 +158,12 @@ def shrinkage_chart(noted: Noted[Groups], design: Design | None = None) -> c.Cha
         c.guide("y", table.overall),
     )
     notes = ["A small level's raw figure is mostly chance, so the model moves it furthest.", *left_out]
-    return c.chart(f"Shrinkage by {table.group}", [*notes, *noted.notes], c.rows(data) | body)
+    return c.chart(f"Shrinkage by {table.group}", [*notes, *abridged.notes], c.rows(data) | body)
 
 
 @np.errstate(all="ignore")
 def funnel(job: Parent, group: str) -> c.Chart:
-    """The limits are simulated for each level's own rows, from the prediction that its verdict rests on."""
+    """Draws each level against limits simulated for its own rows, from the prediction behind its verdict."""
     plan, seed = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group)), job.sampler.seed
     fitted, outcome = plan.fitted, plan.outcome
     sample = sample_of(fitted.observations, _MOST_OBSERVATIONS, seed)

@@ -3,12 +3,10 @@
 from typing import Literal
 
 from riskfit.analyses.questions import QuestionSpec, result_of
-from riskfit.analyses.regression.budget import Noted
-from riskfit.analyses.regression.fitted import regression_question
+from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
-from riskfit.analyses.regression.groups.pages import sorted_levels
 from riskfit.analyses.regression.groups.plots import league_chart, outliers_of, shrinkage_chart
-from riskfit.analyses.regression.groups.records import GroupOptions, Groups, Level
+from riskfit.analyses.regression.groups.table import GroupOptions, Groups, Level, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.charts.chart import Chart, short
 from riskfit.charts.figures import figure, fixed, spread
@@ -55,8 +53,8 @@ def league_sentence(found: Groups) -> str:
     return f"{opening} {' and '.join(sides)}, beyond chance and the usual differences between them."
 
 
-def league_section(noted: Noted[Groups], design: Design | None = None, level: float = 0.95) -> Section:
-    found, ranked = noted.answer, _ranked(noted.answer)
+def league_section(abridged: Abridged[Groups], design: Design | None = None, level: float = 0.95) -> Section:
+    found, ranked = abridged.answer, _ranked(abridged.answer)
     is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * _ENDS_LISTED
     middle = range(_ENDS_LISTED, len(ranked) - _ENDS_LISTED) if is_long else ()
     shown = [each for at, each in enumerate(ranked) if each.outlier or at not in middle]
@@ -86,17 +84,17 @@ def league_section(noted: Noted[Groups], design: Design | None = None, level: fl
     text += ends if is_long else "."
     icc = [f"The intraclass correlation is {spread(found.icc)}. {found.icc_detail}"] if found.icc else []
     parts: list[str | Table | Chart] = [
-        league_chart(noted, design, level=level),
+        league_chart(abridged, design, level=level),
         text,
         Table(columns, rows, 1, len(ranked)),
         *icc,
     ]
-    return Section(f"Differences by {short(found.group)}", [*parts, shrinkage_chart(noted, design)])
+    return Section(f"Differences by {short(found.group)}", [*parts, shrinkage_chart(abridged, design)])
 
 
 def _report(job: Parent) -> Report:
     found = result_of(job, Groups)
-    section = league_section(Noted(found), level=job.model["level"])
+    section = league_section(Abridged(found), level=job.model["level"])
     answer = [league_sentence(found), *weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
     return Report(section.heading, answer, [section], found.findings, [intervals_note(job.model["level"])])
 

@@ -7,8 +7,7 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.analyses.questions import QuestionSpec, question, result_of
-from riskfit.analyses.regression.budget import Noted
-from riskfit.analyses.regression.fitted import training_design
+from riskfit.analyses.regression.fitted import Abridged, training_design
 from riskfit.analyses.regression.sensitivity.records import Baseline, Sensitivity
 from riskfit.analyses.regression.sensitivity.report import sensitivity, sensitivity_cells
 from riskfit.charts import chart as c
@@ -41,8 +40,8 @@ def _cells(parent: Parent, table: pl.DataFrame, spec: SensitivitySpec) -> int:
     return sensitivity_cells(parent.results, table, spec.classes)
 
 
-def sensitivity_chart(noted: Noted[Sensitivity]) -> c.Chart:
-    found, colours = noted.answer, {"To the priors": c.ORANGE, "To the data": c.BLUE}
+def sensitivity_chart(abridged: Abridged[Sensitivity]) -> c.Chart:
+    found, colours = abridged.answer, {"To the priors": c.ORANGE, "To the data": c.BLUE}
     shown = sorted(found.parameters, key=lambda each: -(each.prior or 0))[:_MOST_PARAMETERS]
     data = [
         {"name": name, "to": to, "x": value}
@@ -67,7 +66,7 @@ def sensitivity_chart(noted: Noted[Sensitivity]) -> c.Chart:
     if not found.reliable:
         notes.append("The draws do not allow a reliable figure.")
     body = c.view(dots, c.guide("x", found.threshold), width=420, height=20 * max(len(shown), 2))
-    return c.chart("Sensitivity", [*notes, *noted.notes], c.rows(data) | body)
+    return c.chart("Sensitivity", [*notes, *abridged.notes], c.rows(data) | body)
 
 
 def sensitivity_sentence(found: Sensitivity) -> str:
@@ -80,17 +79,17 @@ def sensitivity_sentence(found: Sensitivity) -> str:
     return "Making the priors a little stronger or weaker hardly moves any of these parameters."
 
 
-def sensitivity_section(noted: Noted[Sensitivity], explanations: Iterable[Finding] = ()) -> Section:
+def sensitivity_section(abridged: Abridged[Sensitivity], explanations: Iterable[Finding] = ()) -> Section:
     sentences = [
-        sensitivity_sentence(noted.answer),
+        sensitivity_sentence(abridged.answer),
         *(f"{each.detail} {each.advice}" for each in explanations),
     ]
-    return Section("Do the priors matter?", [*sentences, sensitivity_chart(noted)])
+    return Section("Do the priors matter?", [*sentences, sensitivity_chart(abridged)])
 
 
 def _report(job: Parent) -> Report:
     found = result_of(job, Sensitivity)
-    section = sensitivity_section(Noted(found))
+    section = sensitivity_section(Abridged(found))
     return Report("Sensitivity to the priors", [sensitivity_sentence(found)], [section], found.findings)
 
 

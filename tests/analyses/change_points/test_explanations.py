@@ -9,10 +9,9 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
+from riskfit.analyses.change_points.explanations import draw_paths, weigh
 from riskfit.analyses.change_points.model import build_model
-from riskfit.analyses.change_points.paths import draw_paths
-from riskfit.analyses.change_points.spec import ChangePointSpec
-from riskfit.analyses.change_points.weighing import weigh
+from riskfit.analyses.change_points.series import ChangePointSpec
 from tests.analyses.change_points.scenarios import Scenario
 
 SERIES = {

@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import expit
 
-from riskfit.analyses.proportions.posterior import ProportionQuestion, proportion
+from riskfit.analyses.proportions import ProportionQuestion, proportion
 
 FLAT = "beta(1, 1)"
 

@@ -5,8 +5,13 @@ import polars as pl
 import pytest
 from scipy.stats import beta
 
-from riskfit.analyses.classifiers.hfacs.report import HfacsQuestion, hfacs_report
-from riskfit.analyses.classifiers.hfacs.taxonomy import columns_by_node, node_paths, taxonomy
+from riskfit.analyses.classifiers.hfacs import (
+    HfacsQuestion,
+    columns_by_node,
+    hfacs_report,
+    node_paths,
+    taxonomy,
+)
 from riskfit.errors import InputError
 from riskfit.examples import EXAMPLES, FACTORS
 from tests.analyses.classifiers.generated import codes, run

@@ -1,15 +1,18 @@
-"""Chooses the values of a predictor that a report compares, when nobody has named any."""
+"""The comparisons that a report makes by default: which values of a predictor, and in which subgroups."""
 
-from collections.abc import Iterator
-from itertools import pairwise, product
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, pairwise, product
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtri
 
 from riskfit.analyses.regression.effects.derived import derivations
-from riskfit.analyses.regression.effects.predictors import variables_reading
-from riskfit.analyses.regression.effects.values import Value
-from riskfit.analyses.regression.fitted import Fitted
+from riskfit.analyses.regression.effects.effects import Effect, EffectPlan, split_effects
+from riskfit.analyses.regression.effects.predictors import bands, moderators, variables_reading
+from riskfit.analyses.regression.fitted import FittedModel, Value
+from riskfit.analyses.regression.predictions.totals import Grouping
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Chain, quoted_name, walk
@@ -18,12 +21,16 @@ from riskfit.model.design import Design, Variable
 from riskfit.model.levels import Levels, positions
 from riskfit.model.rows import rows_of
 from riskfit.model.variables import variable_values
+from riskfit.posterior.estimates import Estimate
 
 _BENDS = ("^", "*", "abs(", "sin(", "cos(", "else(")
 _CYCLES = ("quarter", "month", "day", "weekday", "day_of_year", "hour", "sin", "cos")
 # In standard deviations of a seasonal term, tried in turn. The last is about three days of a yearly wave.
 _SEASON_TOLERANCES = (1e-6, 0.02, 0.07)
 _STARTS_TRIED = 20
+_MOST_SPLITS, _MOST_SUBGROUPS = 3, 24
+# Two effects differ materially if one is less than this share of the other, or has the opposite sign.
+_MATERIAL_SHARE = 2 / 3
 
 
 def _is_seasonal(variable: Variable) -> bool:
@@ -44,7 +51,7 @@ def seasons_beside_trend(design: Design, column: str) -> list[Variable]:
     return seasons if len(seasons) < len(readers) else []
 
 
-def contrasts_of(fitted: Fitted, column: Input) -> list[tuple[Value, Value]]:
+def contrasts_of(fitted: FittedModel, column: Input) -> list[tuple[Value, Value]]:
     """Sets other levels against the reference, or a number's higher quantiles against its lower.
 
     The most telling contrasts come first, so that a caller who has room for only some can take those.
@@ -74,19 +81,19 @@ def contrasts_of(fitted: Fitted, column: Input) -> list[tuple[Value, Value]]:
         return [(first, each) for each in others]
     running = np.cumsum(np.bincount(values.rank("dense").to_numpy() - 1, weights))
     shares = np.array([0.1, 0.5, 0.9] if _can_bend(fitted, column.name, readers) else [0.25, 0.75])
-    stops = np.unique(np.searchsorted(running, shares * running[-1]))
-    # A threshold or a hinge can lie beyond all the stops, where it would seem to have no effect.
+    cut_points = np.unique(np.searchsorted(running, shares * running[-1]))
+    # A threshold or a hinge can lie beyond all the cut points, where it would seem to have no effect.
     own = [each for each in readers if each.columns == (column.name,)]
-    if len(stops) == 1 or not all(
-        np.ptp(each, axis=0).any() for each in _values(fitted.design, own, distinct[stops])
+    if len(cut_points) == 1 or not all(
+        np.ptp(each, axis=0).any() for each in _values(fitted.design, own, distinct[cut_points])
     ):
-        stops = np.unique([0, *stops[1:-1], len(distinct) - 1])
+        cut_points = np.unique([0, *cut_points[1:-1], len(distinct) - 1])
     if seasons:
-        stops = _in_one_season(fitted.design, seasons, distinct, stops)
-    return list(pairwise(written.gather(stops)))
+        cut_points = _in_one_season(fitted.design, seasons, distinct, cut_points)
+    return list(pairwise(written.gather(cut_points)))
 
 
-def _can_bend(fitted: Fitted, column: str, readers: list[Variable]) -> bool:
+def _can_bend(fitted: FittedModel, column: str, readers: list[Variable]) -> bool:
     """Tells whether the effect may have a peak or a step, which the quartiles alone could miss."""
     has_curve = any(each.sources == (column,) for each in derivations(fitted))
     return (
@@ -114,8 +121,8 @@ def _of_levels(levels: Levels, values: pl.Series, weights: Floats) -> list[tuple
     return [(levels.names[reference], levels.names[at]) for at in sorted(others, key=lambda at: -sizes[at])]
 
 
-def _in_one_season(design: Design, seasons: list[Variable], distinct: pl.Series, stops: Ints) -> Ints:
-    """Moves the stops to the nearest fitted values at which every seasonal term is the same.
+def _in_one_season(design: Design, seasons: list[Variable], distinct: pl.Series, cut_points: Ints) -> Ints:
+    """Moves the cut points to the nearest fitted values at which every seasonal term is the same.
 
     It returns none where no season comes twice, since the trend cannot then be told from the cycle.
     """
@@ -125,9 +132,73 @@ def _in_one_season(design: Design, seasons: list[Variable], distinct: pl.Series,
         1 if each.levels else term.std(axis=0) + 1e-300 for each, term in zip(seasons, terms, strict=True)
     ]
     scaled = np.hstack([term / unit for term, unit in zip(terms, units, strict=True)])
-    for tolerance, start in product(_SEASON_TOLERANCES, np.linspace(stops[0], 0, _STARTS_TRIED).astype(int)):
+    for tolerance, start in product(
+        _SEASON_TOLERANCES, np.linspace(cut_points[0], 0, _STARTS_TRIED).astype(int)
+    ):
         alike = np.flatnonzero((np.abs(scaled - scaled[start]) <= tolerance).all(axis=1))
-        nearest = np.unique(alike[np.abs(alike - stops[:, None]).argmin(axis=1)])
-        if len(nearest) > 1 and np.ptp(nearest) >= np.ptp(stops) / 2:
+        nearest = np.unique(alike[np.abs(alike - cut_points[:, None]).argmin(axis=1)])
+        if len(nearest) > 1 and np.ptp(nearest) >= np.ptp(cut_points) / 2:
             return nearest
-    return stops[:0]
+    return cut_points[:0]
+
+
+def splits(plan: EffectPlan) -> list[EffectPlan]:
+    """Returns the plan split by the other columns of each interaction, with a number cut into thirds."""
+    asked = plan.scenario
+    design, chosen = asked.fitted.design, asked.subgroups
+    products = [each.sources for each in asked.followers if len(each.sources) > 1]
+    moved = {asked.variable.name, *(each.column for each in asked.followers)}
+    candidates = (
+        tuple(name for name in names if name not in moved)
+        for names in (*moderators(design, asked.variable.name), *products)
+    )
+    found: list[EffectPlan] = []
+    for names in filter(None, dict.fromkeys(candidates)):
+        most_ranges = 3 if len(names) == 1 else 2
+        parts = [
+            bands(design, chosen.rows.table.get_column(name), chosen.weights, most_ranges) for name in names
+        ]
+        cells, group = np.unique(
+            np.column_stack([each.member for each in parts]), axis=0, return_inverse=True
+        )
+        if 1 < len(cells) <= _MOST_SUBGROUPS and len(found) < _MOST_SPLITS:
+            keys = [
+                {name: part.names[at] for name, part, at in zip(names, parts, cell, strict=True)}
+                for cell in cells
+            ]
+            found.append(split_effects(plan, replace(chosen, grouping=Grouping(keys, group.ravel()))))
+    return found
+
+
+@np.errstate(all="ignore")
+def _gap(one: Estimate | None, other: Estimate | None, is_ratio: bool) -> tuple[float, bool] | None:
+    """Returns how many SDs apart two effects are, taken as independent, and whether that is material."""
+    if one is None or other is None:
+        return None
+    centres, sds = np.array([[one.median, other.median], [one.sd, other.sd]], dtype=float)
+    if is_ratio:
+        centres, sds = np.log(centres), sds / centres
+    gap, sd = np.ptp(centres), np.hypot(*sds)
+    if not sd > 0:
+        return None
+    return float(gap / sd), bool(gap > (1 - _MATERIAL_SHARE) * np.abs(centres).max())
+
+
+def disagreement(subgroups: Sequence[Effect]) -> float:
+    """Returns the clearest material gap between two subgroups' effects in SDs, or zero if there is none.
+
+    A gap must be clear as a difference and as a ratio, since one of those figures fits all where it is not.
+    """
+    ordered = sorted(subgroups, key=lambda each: each.difference.median or 0)
+    half, count = _MOST_SUBGROUPS // 2, len(subgroups)
+    needed, largest = -ndtri(0.05 / max(count * (count - 1), 2)), 0.0
+    for one, other in combinations(ordered if count <= 2 * half else ordered[:half] + ordered[-half:], 2):
+        both = _gap(one.difference, other.difference, False), _gap(one.ratio, other.ratio, True)
+        gaps = list(filter(None, both))
+        if (
+            gaps
+            and any(is_material for _, is_material in gaps)
+            and (sds := min(sds for sds, _ in gaps)) > needed
+        ):
+            largest = max(largest, sds)
+    return largest

@@ -24,6 +24,7 @@ _DEGREES, _SCALE = 3, 2.5
 # The quadrature's nodes, and how far below its peak a log density is followed.
 _CONTRASTS, _BASELINES, _DEPTH = 501, 201, 18
 
+
 Count = Annotated[int, Field(ge=0, le=MAX_TRIALS)]
 Shape = Annotated[float, Field(ge=0.01, le=MAX_TRIALS)]
 
@@ -91,7 +92,7 @@ class Proportion(ArmPosterior):
 
 
 def exact_limits(quantile: Callable[[Floats], Floats], interval: Interval) -> Floats:
-    """The interval of a distribution, from its quantile function."""
+    """Returns the interval of a distribution, from its quantile function."""
     outside = 1 - interval.level
     if interval.interval == "eti":
         return quantile(np.array([outside / 2, 1 - outside / 2]))
@@ -143,7 +144,10 @@ def _beta_posterior(arm: Arm, prior: BetaPrior, cut: float | None, interval: Int
 
 
 def _lattice() -> tuple[Floats, Floats]:
-    """Points that cover the unit square evenly. They stand in for draws, with no random error and no seed."""
+    """Returns points that cover the unit square evenly.
+
+    They stand in for draws, with no random error and no seed.
+    """
     steps = np.arange(_POINTS)
     return (steps + 0.5) / _POINTS, (steps * _STRIDE % _POINTS + 0.5) / _POINTS
 
@@ -158,7 +162,7 @@ def _with_moments(effects: Contrast, **moments: tuple[float, float]) -> Contrast
 
 
 def _product_moments(*factors: tuple[float, float]) -> tuple[float, float]:
-    """The mean and SD of a product of independent factors."""
+    """Returns the mean and SD of a product of independent factors."""
     mean = float(np.prod([mean for mean, _ in factors]))
     return mean, mean * float(np.sqrt(np.expm1(sum(np.log1p(spread) for _, spread in factors))))
 
@@ -169,7 +173,7 @@ def _independent_effects(
     threshold: EffectThreshold | None,
     interval: Interval,
 ) -> Contrast:
-    """The effects between two Beta posteriors, each given by its shapes."""
+    """Returns the effects between two Beta posteriors, each given by its shapes."""
     across, up = _lattice()
     changed, baseline = beta_quantile(*first, across), beta_quantile(*second, up)
     effects = contrast(baseline, changed, "risk", threshold, interval)
@@ -183,7 +187,7 @@ def _independent_effects(
 
 
 def _bisect(is_short: Callable[[Floats], Bools], start: Floats, step: Floats | float) -> Floats:
-    """For each element, the point between `start` and `start + step` at which `is_short` turns false."""
+    """Finds, for each element, the point between `start` and `start + step` where `is_short` turns false."""
     for _ in range(34):
         step = step / 2
         start = start + step * is_short(start + step)
@@ -191,7 +195,7 @@ def _bisect(is_short: Callable[[Floats], Bools], start: Floats, step: Floats | f
 
 
 def _cumulative(density: Floats) -> Floats:
-    """The distribution function along a last axis of evenly spaced nodes, by the trapezoid rule."""
+    """Integrates a density along a last axis of evenly spaced nodes, by the trapezoid rule."""
     areas = np.cumsum(density, axis=-1) - (density + density[..., :1]) / 2
     return areas / areas[..., -1:]
 
@@ -206,7 +210,7 @@ class _Grid:
     marginal: Floats  # the probability of each contrast
 
     def quantiles(self, across: Floats, up: Floats) -> tuple[Floats, Floats]:
-        """The contrast's quantiles at `across`, and given each of those, the baseline's at `up`."""
+        """Returns the contrast's quantiles at `across`, and given each, the baseline's at `up`."""
         rows = np.arange(_CONTRASTS)
         places = np.interp(across, _cumulative(self.marginal), rows)
         # Adding its number to each row lays the distribution functions end to end, for one search of all.
@@ -218,7 +222,7 @@ class _Grid:
         return np.interp(places, rows, self.contrasts), below + places % 1 * (above - below)
 
     def moments(self, logs: Floats, events: float) -> tuple[float, float]:
-        """The mean and SD of a ratio, from its logs at the nodes. Each needs more `events` than its power."""
+        """Returns a ratio's mean and SD from its logs. A moment needs more `events` than its order."""
         weights, values = self.marginal[:, None] * self.conditional, np.exp(np.minimum(logs, 300))
         mean = np.sum(weights * values)
         sd = np.sqrt(np.sum(weights * (values - mean) ** 2))
@@ -238,7 +242,7 @@ class _SharedBaseline:
         return baselines + (1 - self.weight) * contrasts, baselines - self.weight * contrasts
 
     def _binomials(self, contrasts: Floats, baselines: Floats) -> list[tuple[float, float, Floats]]:
-        """The events, non-events and log odds of each arm, and of the prior, which has the same form."""
+        """Returns the events, non-events and log odds of each arm, and of the prior likewise."""
         arms = zip((self.first, self.second), self.log_odds(contrasts, baselines), strict=True)
         prior = (self.prior.alpha, self.prior.beta, baselines)
         return [prior, *((arm.events, arm.trials - arm.events, odds) for arm, odds in arms)]
@@ -309,7 +313,7 @@ def _shared_baseline(
 
 
 def _thresholds(question: ProportionQuestion) -> tuple[float | None, EffectThreshold | None]:
-    """The threshold, as one on each proportion or as one on the effect."""
+    """Returns the threshold either as one on each proportion or as one on the effect."""
     given = question.threshold
     if given is None:
         return None, None

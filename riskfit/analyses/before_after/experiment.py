@@ -1,4 +1,4 @@
-"""A study as a regression on the untreated site-periods, and the treated ones that it has to predict.
+"""The untreated site-periods as a regression, and the treated ones that it has to predict.
 
 Choosing sites by their earlier counts does no harm to such a fit, since those counts are in it: each site's
 effect is drawn towards the population of sites, which is the correction for regression to the mean.
@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.before_after.panel import Panel, check_comparable, read_panel
-from riskfit.analyses.before_after.spec import BeforeAfterSpec
+from riskfit.analyses.before_after.panel import BeforeAfterSpec, Panel, check_comparable, read_panel
 from riskfit.arrays import Bools, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
@@ -29,7 +28,7 @@ from riskfit.model.spec import RegressionSpec, pointing
 
 
 @dataclass(frozen=True)
-class Study:
+class Experiment:
     spec: BeforeAfterSpec  # resolved
     panel: Panel
     built: Built
@@ -38,7 +37,7 @@ class Study:
     findings: tuple[Finding, ...]
 
 
-def build_study(table: pl.DataFrame, spec: BeforeAfterSpec) -> Study:
+def build_experiment(table: pl.DataFrame, spec: BeforeAfterSpec) -> Experiment:
     """Raises InputError for anything wrong with the spec, or with the table for this spec."""
     panel = read_panel(table, spec)
     with pointing("formula"):
@@ -69,7 +68,7 @@ def build_study(table: pl.DataFrame, spec: BeforeAfterSpec) -> Study:
         *_cautions(panel, family, site_term),
     )
     resolved = spec.model_copy(update={"family": family, "priors": built.design.spec.priors})
-    return Study(resolved, panel, built, treated, site_term, findings)
+    return Experiment(resolved, panel, built, treated, site_term, findings)
 
 
 def _is_factor_of(term: Term, name: str, table: pl.DataFrame) -> bool:
@@ -96,7 +95,7 @@ def _check_formula(formula: Formula, spec: BeforeAfterSpec, table: pl.DataFrame)
 
 
 def _with_effects(formula: Formula, spec: BeforeAfterSpec, table: pl.DataFrame) -> str:
-    """The formula with whichever of the site and period effects it lacks."""
+    """Returns the formula with whichever of the site and period effects it lacks."""
     site, time, side = quoted_name(spec.site), quoted_name(spec.time), formula.side
     groups = [_columns(varying.group) for varying in side.varying if varying.intercept]
     terms = [source(children(parse(spec.formula))[1])]

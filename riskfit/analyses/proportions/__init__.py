@@ -1,1 +1,0 @@
-"""One proportion, or the contrast between two."""
