@@ -147,7 +147,7 @@ def test_a_job_that_breaks_fails_with_a_code(project, fault, code, attempts):
 
 def test_a_fit_that_did_not_converge_keeps_its_diagnostics_and_draws_alone(project):
     job = project.wait(project.submit(fault="not_converged"))
-    assert set(job["links"]) == {"self", "events", "diagnostics", "draws"}
+    assert set(job["links"]) == {"self", "events", "diagnostics", "draws", "plots"}
     assert len(project.get(job["links"]["draws"], params={"format": "json"}).json()["data"]["mean"]) == 4000
     assert project.get(f"/v1/jobs/{job['id']}/summary").json()["code"] == "job_failed"
     assert project.get(f"/v1/jobs/{job['id']}/loo").json()["code"] == "no_such_result"
@@ -224,3 +224,14 @@ def test_jobs_are_filtered_by_status_dataset_and_metadata(project, deployment):
     assert listed(metadata="run:7") == {number, text}
     assert listed(metadata=["run:7", "team:a"]) == {number}
     assert listed(metadata="run:NaN") == listed(metadata=r'run:"\ud800"') == set()
+
+
+def test_an_analysis_that_no_other_file_names_has_its_plots_report_and_question(project):
+    job = project.wait(project.submit())
+    [plot] = project.get(job["links"]["plots"]).json()["data"]
+    assert project.get(plot["path"]).json()["title"]["text"] == "The mean"
+    assert "It has a mean." in project.get(job["links"]["report"]).text
+
+    asked = project.wait(project.submit(kind="toy_scaled", parent=job["id"], factor=0))
+    assert project.get(asked["links"]["result"]).json() == {"kind": "toy_scaled", "job": job["id"], "mean": 0}
+    assert "It is 0." in project.get(asked["links"]["report"]).text

@@ -1,4 +1,4 @@
-"""A job kind that takes no time, and misbehaves on request."""
+"""An analysis that takes no time, and misbehaves on request. Nothing outside this file names it."""
 
 import os
 import signal
@@ -13,9 +13,13 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses import Kind
+from riskfit.analyses.questions import QuestionSpec, question, result_of
+from riskfit.charts import chart as c
+from riskfit.charts.plot import Plot
+from riskfit.charts.report import Report, Section
 from riskfit.errors import InputError
 from riskfit.jobs import Failure, Input, Resolved, Result
-from riskfit.records import Request
+from riskfit.records import Record, Request
 
 # Stands for a chain: it dies with its parent, holds `argv[1]` MB, and otherwise never ends.
 CHAIN = (
@@ -84,4 +88,36 @@ def run(task):
     return Result({"toy": {"mean": mean}}, {"draws": pl.DataFrame({"mean": draws})}, {"toy_s": 0.0}, failure)
 
 
-KINDS = (Kind("toy", ToySpec, resolve, run, ("summary", "diagnostics", "draws")),)
+class ScaledSpec(QuestionSpec):
+    kind: Literal["toy_scaled"] = "toy_scaled"
+    factor: float
+
+
+class Scaled(Record):
+    mean: float
+
+
+def _scaled(parent, table, spec):
+    return Scaled(mean=spec.factor * parent.results.document("toy")["mean"])
+
+
+def _scaled_report(job):
+    return Report("A scaled mean", [f"It is {result_of(job, Scaled).mean:g}."], [], [])
+
+
+def _chart(job, options):
+    data = c.rows([job.results.document("toy")])
+    return c.chart("The mean", [], data | c.view(c.layer("circle", x=c.number("mean", "Mean"))))
+
+
+MEAN = Plot("mean", "The column's mean", _chart)
+
+
+def report(job):
+    return Report("A toy", ["It has a mean."], [Section("The mean", [MEAN.chart(job)])], [])
+
+
+KINDS = (
+    Kind("toy", ToySpec, resolve, run, ("summary", "diagnostics", "draws"), [MEAN], report),
+    question(ScaledSpec, _scaled, lambda: [Scaled], _scaled_report, _scaled),
+)
