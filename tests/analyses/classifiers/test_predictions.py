@@ -36,9 +36,9 @@ import json, sys
 sys.modules.update(sklearn=None, optuna=None)
 import polars as pl
 import service.routes.classifiers, service.routes.hfacs, service.routes.predictions
-from riskfit.classifiers.predictions import predict
+from riskfit.analyses.classifiers.predictions import predict
 from riskfit.jobs import Result
-from riskfit.posterior.prediction_records import PredictionOptions
+from riskfit.analyses.regression.predictions.records import PredictionOptions
 
 sample = json.load(sys.stdin)
 frames = {name: pl.DataFrame(columns) for name, columns in sample["frames"].items()}
