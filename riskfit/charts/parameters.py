@@ -165,7 +165,7 @@ def _forest(job: Parent, options: PlotOptions, layout: Layout, response: str) ->
         return interval_chart(
             "Parameters", ["Medians and 95% intervals."], spans, c.number("centre", "Value")
         )
-    scale = _LINK_SCALES.get("log" if layout.family == "lognormal" else layout.link, "")
+    scale = _LINK_SCALES.get("log" if layout.is_multiplicative else layout.link, "")
     if layout.predictors[0].intercept is None and FAMILIES[layout.family].support != "ordered":
         note = "Medians and 95% intervals. With no intercept, a factor's may be levels and not changes."
         axis = c.number("centre", " ".join(filter(None, ["On the scale of", scale, c.short(response, 24)])))

@@ -56,7 +56,7 @@ def extrapolation(design: Design, table: pl.DataFrame, per_unit: bool = False) -
 
 def _oversized(design: Design, table: pl.DataFrame) -> Iterator[Finding]:
     offsets = design.recipes[0].offsets
-    is_exposure = design.layout.link in ("log", "cloglog") or design.layout.family == "lognormal"
+    is_exposure = design.layout.is_multiplicative or design.layout.link == "cloglog"
     sizes = {
         "number of trials": design.response.trials and f"log({design.response.trials})",
         "exposure": "+".join(f"({text})" for text in offsets if is_exposure or text.startswith("log(")),

@@ -7,6 +7,7 @@ from math import inf
 
 from pydantic import Field
 
+from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import specific_name
 from riskfit.records import Record
 
@@ -119,6 +120,11 @@ class Layout(Record):
     constants: tuple[Parameter, ...]  # the extras that have none, on their natural scale
     # An ordered response has these in place of mu's intercept, with priors and draws meant in the same way.
     thresholds: tuple[Parameter, ...]
+
+    @property
+    def is_multiplicative(self) -> bool:
+        """Whether the mean's linear predictor is on the log scale, so that an offset is an exposure."""
+        return self.link == "log" or FAMILIES[self.family].support == "positive"
 
     def intercepts_of(self, predictor: Predictor) -> tuple[tuple[Parameter, ...], int]:
         """Returns the intercepts that centring this predictor's columns moves, and the sign of the move."""

@@ -19,6 +19,7 @@ from riskfit.findings import Finding
 from riskfit.model.build import Built, build_design
 from riskfit.model.design import Design
 from riskfit.model.encoding import observe
+from riskfit.model.families import FAMILIES
 from riskfit.model.formula.formula import Formula, parse_formula
 from riskfit.model.formula.terms import Term
 from riskfit.model.matrices import Observations, informative
@@ -155,7 +156,7 @@ def _cautions(panel: Panel, family: str, site_term: int | None) -> Iterator[Find
             "were the worst of a larger network, regression to the mean is only partly allowed for.",
             advice="Include all the sites from which the treated ones were chosen.",
         )
-    if family in ("poisson", "binomial"):
+    if not FAMILIES[family].extras:
         yield Finding(
             code="no_overdispersion",
             severity="warning",

@@ -220,11 +220,7 @@ def outcome_of(
     has_trials = family.support == "successes"
     response = parse(design.response.expression)
     logged = logarithm(response) if family.support == "real" else None
-    is_on_log_scale = (
-        design.layout.link == "identity"
-        if logged
-        else design.layout.link == "log" or family.name == "lognormal"
-    )
+    is_on_log_scale = design.layout.link == "identity" if logged else design.layout.is_multiplicative
     has_exposure = design.has_offset and is_on_log_scale
     is_one_trial = family.support in ("binary", "ordered")
     if type == "rate" and not (has_trials or has_exposure or is_one_trial):
@@ -241,7 +237,7 @@ def outcome_of(
         per=per,
         is_risk=is_one_trial or per == "trial",
         event=[levels.names[position] for position in positions or (1,)] if levels else None,
-        statistic="median" if logged and family.name != "gaussian" else "mean",
+        statistic="median" if logged and family.errors and family.errors.is_heavy_tailed else "mean",
         fitted_as=design.response.label if logged else None,
     )
     is_transformed = not (family.is_discrete or logged or is_amount(response))
@@ -312,6 +308,6 @@ def size_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
 def response_name(design: Design) -> str:
     """Names the response, and says which label is 1, since the checks count a yes or no as 1 or 0."""
     response = design.response
-    if response.levels and design.layout.family == "bernoulli":
+    if response.levels and FAMILIES[design.layout.family].support == "binary":
         return f"{short(response.label, 12)} (1 is {short(response.levels.names[1], 8)})"
     return response.label

@@ -215,5 +215,6 @@ COM_POISSON = Family(
     variance=_variance,
     sample=_sample,
     kernel="com_poisson",
+    density_cost=2,
     fitting=Fitting(resolution=lambda p: np.minimum(np.exp(-(p.eta + p.extras["shape"]) / 2), 1)),
 )

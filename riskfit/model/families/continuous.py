@@ -1,12 +1,15 @@
 """Families for measurements."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 from numpy.random import Generator
-from scipy.special import gammainc, gammaln, ndtr, stdtr
+from scipy.special import gammainc, gammaln, ndtr, polygamma, stdtr
 
 from riskfit.arrays import Floats
 from riskfit.model.families.counts import PRECISION_PRIOR, draw_gamma
-from riskfit.model.families.family import Extra, Family, Fitting, Predicted
+from riskfit.model.families.family import Errors, Extra, Family, Fitting, Predicted
 
 _SIGMA = Extra("sigma", "log", None)
 
@@ -28,6 +31,8 @@ def _draw_normal(rng: Generator, p: Predicted) -> Floats:
     return rng.normal(p.mu, np.exp(p.extras["sigma"]))
 
 
+_NORMAL_ERRORS = Errors(_standardised, lambda constants: constants["sigma"] ** 2, "sigma²")
+
 GAUSSIAN = Family(
     name="gaussian",
     description="Measurements with normal errors.",
@@ -40,6 +45,7 @@ GAUSSIAN = Family(
     variance=lambda p: np.exp(2 * p.extras["sigma"]) + np.zeros_like(p.eta),
     sample=_draw_normal,
     kernel="gaussian",
+    errors=_NORMAL_ERRORS,
     fitting=Fitting(sufficient="moments", resolution=_resolution),
 )
 
@@ -60,6 +66,17 @@ def _draw_student(rng: Generator, p: Predicted) -> Floats:
     return mu + np.exp(p.extras["sigma"]) * rng.standard_t(nu)
 
 
+def _student_scores(y: Floats, p: Predicted) -> Floats:
+    """Uses Wallace's (1959) approximation to the normal score of a t variable."""
+    nu, scaled = 1 + np.exp(p.extras["nu"]), _standardised(y, p)
+    return np.sign(scaled) * (8 * nu + 1) / (8 * nu + 3) * np.sqrt(nu * np.log1p(scaled**2 / nu))
+
+
+def _student_error_variance(constants: Mapping[str, Floats]) -> Floats:
+    nu = constants["nu"]
+    return np.where(nu > 2, constants["sigma"] ** 2 * nu / (nu - 2), np.inf)
+
+
 STUDENT = Family(
     name="student",
     description="Measurements with heavy-tailed errors, so that outliers count for less.",
@@ -72,6 +89,7 @@ STUDENT = Family(
     variance=_student_variance,
     sample=_draw_student,
     kernel="student",
+    errors=Errors(_student_scores, _student_error_variance, "sigma² nu / (nu - 2)", is_heavy_tailed=True),
     fitting=Fitting(has_rival_modes=True, resolution=_resolution),
 )
 
@@ -92,6 +110,8 @@ LOGNORMAL = Family(
     variance=lambda p: np.expm1(np.exp(2 * p.extras["sigma"])) * _lognormal_mean(p) ** 2,
     sample=lambda rng, p: np.exp(_draw_normal(rng, p)),
     kernel="gaussian",
+    spread_moves_mean=True,
+    errors=replace(_NORMAL_ERRORS, normal_scores=lambda y, p: _standardised(np.log(y), p)),
     fitting=Fitting(of_log=GAUSSIAN),
 )
 
@@ -103,6 +123,12 @@ def _gamma_log_density(y: Floats, p: Predicted) -> Floats:
     stirling = 0.5 * (log_shape - np.log(2 * np.pi)) - 1 / (12 * shape)
     constant = np.where(shape > 1e4, stirling, shape * (log_shape - 1) - gammaln(shape))
     return constant + shape * (log_ratio - np.expm1(log_ratio)) - np.log(y)
+
+
+def _gamma_scores(y: Floats, p: Predicted) -> Floats:
+    """The cube root of a gamma variable is nearly normal (Wilson and Hilferty 1931)."""
+    variance = np.exp(-p.extras["shape"]) / 9
+    return (np.cbrt(y / p.mu) - 1 + variance) / np.sqrt(variance)
 
 
 GAMMA = Family(
@@ -119,5 +145,6 @@ GAMMA = Family(
     variance=lambda p: np.exp(2 * p.eta - p.extras["shape"]),
     sample=draw_gamma,
     kernel="gamma",
+    errors=Errors(_gamma_scores, lambda constants: polygamma(1, constants["shape"]), "trigamma(shape)"),
     fitting=Fitting(takes_log=True),
 )

@@ -122,6 +122,7 @@ BETA_BINOMIAL = Family(
     variance=lambda p: BINOMIAL.variance(p) * (1 + (p.trials - 1) / (1 + np.exp(p.extras["phi"]))),
     sample=lambda rng, p: _draw_binomial(rng, p.trials, rng.beta(*_beta_shapes(p))),
     kernel="beta_binomial",
+    density_cost=1 / 2,
     fitting=Fitting(is_orthogonal=False),
 )
 

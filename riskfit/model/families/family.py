@@ -34,6 +34,7 @@ class Extra:
     takes_formula: bool = True
     # A family has at most one of each: one that sets its spread, and one that mixes in zeros or outliers.
     role: Literal["dispersion", "mixing"] = "dispersion"
+    direction: Literal[-1, 0, 1] = 0  # in which it moves the outcome; 0 where it sets the spread or the tails
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,17 @@ class Ordinal:
     threshold_shares: Callable[[Floats], Floats]
     # Whether each threshold is a yes or no step of its own. They then need no order, and can take cs().
     is_sequential: bool = False
+
+
+@dataclass(frozen=True)
+class Errors:
+    """How a measurement scatters about its linear predictor."""
+
+    normal_scores: Callable[[Floats, Predicted], Floats]  # residuals that are about standard normal
+    # Their variance, from the constants by name, and in words. A positive response's is of its logarithm.
+    variance: Callable[[Mapping[str, Floats]], Floats]
+    variance_text: str
+    is_heavy_tailed: bool = False  # whether their exponential has no mean
 
 
 @dataclass(frozen=True)
@@ -95,7 +107,10 @@ class Family:
     kernel: str
     zeros: Literal["plain", "inflated", "hurdle"] = "plain"
     piles_at_trials: bool = False  # whether the inflated outcome is all of the trials, in place of zero
+    spread_moves_mean: bool = False
+    density_cost: float = 1 / 8  # the time that `log_density` takes for a row, in rows of a prediction
     ordinal: Ordinal | None = None
+    errors: Errors | None = None  # of a measurement
     base: "Family | None" = None  # of the counts, where zeros have a second source
     fitting: Fitting = Fitting()
 
@@ -113,13 +128,13 @@ class Family:
         """The parameters that a formula can be given for, the mean first."""
         return ("mu", *(extra.name for extra in self.extras if extra.takes_formula))
 
+    def direction(self, parameter: str) -> int:
+        """Returns 1 if the parameter raises the outcome, -1 if it lowers it, and otherwise 0."""
+        return {"mu": 1, **{extra.name: extra.direction for extra in self.extras}}.get(parameter, 0)
+
     def pile(self, trials: Floats) -> Floats:
         """The outcome that inflation or a hurdle gives a source of its own."""
         return trials if self.piles_at_trials else np.zeros(())
-
-    def is_multiplicative(self, link: str) -> bool:
-        """Whether eta is on the log scale of the response, so that an offset is an exposure."""
-        return link == "log" or self.support == "positive"
 
     def probabilities(self, predicted: Predicted) -> Floats:
         """Of each level of an ordered response: levels × the shape of eta."""

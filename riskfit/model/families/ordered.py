@@ -86,6 +86,7 @@ def _ordered(
         variance=lambda p: moment(p, 2) - moment(p, 1) ** 2,
         sample=sample,
         kernel=name,
+        density_cost=1 / 3,
         fitting=Fitting(is_orthogonal=False),
         ordinal=ordinal,
     )

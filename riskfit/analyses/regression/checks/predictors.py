@@ -91,7 +91,7 @@ def _as_term(node: Node) -> str:
 
 def row_sizes(design: Design, sample: Sample) -> Floats:
     """Each observation's trials or exposure, or else one."""
-    if design.layout.link == "log" or design.layout.family == "lognormal":
+    if design.layout.is_multiplicative:
         offset = sample.matrices.predictors[0].offset
         return np.exp(offset - offset.max())
     return sample.matrices.trials

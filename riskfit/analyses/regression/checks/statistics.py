@@ -14,17 +14,8 @@ CLIP = 3.0
 
 def residuals(batch: Batch, y: Floats) -> Floats:
     """Of measurements, on a scale where they are about standard normal."""
-    p = batch.predicted
-    if batch.family.kernel == "gamma":
-        # Wilson and Hilferty (1931): the cube root of a gamma variable is nearly normal.
-        variance = np.exp(-p.extras["shape"]) / 9
-        return (np.cbrt(y / batch.mean) - 1 + variance) / np.sqrt(variance)
-    scaled = ((np.log(y) if batch.family.support == "positive" else y) - p.mu) * np.exp(-p.extras["sigma"])
-    if batch.family.kernel != "student":
-        return scaled
-    # Wallace's (1959) approximation to the normal score of a t variable.
-    nu = 1 + np.exp(p.extras["nu"])
-    return np.sign(scaled) * (8 * nu + 1) / (8 * nu + 3) * np.sqrt(nu * np.log1p(scaled**2 / nu))
+    assert batch.family.errors
+    return batch.family.errors.normal_scores(y, batch.predicted)
 
 
 def dispersion(batch: Batch, y: Floats) -> Floats:

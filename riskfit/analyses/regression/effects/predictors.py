@@ -12,18 +12,18 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, quoted_name
 from riskfit.jobs import Input
 from riskfit.model.design import Design, Recipe, Variable
+from riskfit.model.families import FAMILIES
 
-# The other families' means are the same whatever their spread.
-_SPREAD_MOVES_MEAN = ("lognormal", "hurdle_negbinomial")
 MOST_LEVELS = 20
 OTHERS = "(all others)"
 
 
 def recipes_of_mean(design: Design) -> list[Recipe]:
     """Returns the formulas that the average outcome depends on. The others only set the spread."""
-    label = outcome_of(design, None).label
-    moves = design.layout.family in _SPREAD_MOVES_MEAN or (label.fitted_as and label.statistic == "mean")
-    return [each for each in design.recipes if moves or each.parameter not in ("sigma", "shape", "phi")]
+    label, family = outcome_of(design, None).label, FAMILIES[design.layout.family]
+    spreads = [extra.name for extra in family.extras if extra.role == "dispersion"]
+    moves = family.spread_moves_mean or (label.fitted_as and label.statistic == "mean")
+    return [each for each in design.recipes if moves or each.parameter not in spreads]
 
 
 def compared_groups(design: Design) -> list[str]:

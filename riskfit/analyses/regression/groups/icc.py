@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import polygamma
 
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.average_level import covariances, level_effects
@@ -76,19 +75,13 @@ def _on_its_scale(fitted: FittedModel, own: Floats, total: Floats, weights: Floa
         detail = f"On the latent {scale} scale, where the variance within a group is {written}."
         return Icc(detail, own / (total + within), scale)
     constants = {constant.name: read([constant.name])[0] for constant in layout.constants}
-    if layout.family == "gamma":
-        detail = "On the log scale, where the variance within a group is trigamma(shape)."
-        return Icc(detail, own / (total + polygamma(1, constants["shape"])), "log")
-    if "sigma" in constants:
-        variance, written = constants["sigma"] ** 2, "sigma²"
-        if (nu := constants.get("nu")) is not None:
-            variance, written = np.where(nu > 2, variance * nu / (nu - 2), np.inf), "sigma² nu / (nu - 2)"
-        scale = "log" if layout.family == "lognormal" else "response"
-        detail = f"On the {scale} scale, where the variance within a group is {written}."
-        return Icc(detail, own / (total + variance), scale)
+    family = FAMILIES[layout.family]
+    if errors := family.errors:
+        scale = "log" if layout.is_multiplicative else "response"
+        detail = f"On the {scale} scale, where the variance within a group is {errors.variance_text}."
+        return Icc(detail, own / (total + errors.variance(constants)), scale)
     # The moments of a count whose log mean is normal, over its squared mean and over exp(total).
     mean = np.average(fitted.observations.response, weights=weights)
-    family = FAMILIES[layout.family]
     extras = {extra.name: LINKS[extra.link].forward(constants[extra.name]) for extra in family.extras}
     with np.errstate(all="ignore"):
         noise = family.variance(Predicted("log", np.log(mean) + total, extras))

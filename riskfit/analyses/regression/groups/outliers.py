@@ -13,14 +13,13 @@ from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader, Draws
 from riskfit.model.design import Design
 from riskfit.model.distinct import distinct_rows, select_rows
+from riskfit.model.families import FAMILIES
 from riskfit.model.layout import POOLED_CLASSES, Layout
 from riskfit.model.matrices import Observations
 from riskfit.posterior.chunks import chunks
 
 FALSE_DISCOVERY_RATE = 0.05
 FEWEST_LEVELS = 3
-# The parameters whose effects make a level high or low, and the direction in which each moves the outcome.
-_DIRECTIONS = {"mu": 1, "zi": -1, "hu": -1, "oi": 1}
 _MOST_PASSES = 20
 # A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
 _FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
@@ -114,7 +113,7 @@ def _outliers(
     predicted, shifts = fitted.at(slice(0, len(first))), {}
     p, is_high, shrinkage, tests = np.ones(count), np.zeros(count, bool), np.zeros(count), np.zeros(count)
     for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True):
-        direction = _DIRECTIONS.get(predictor.parameter)
+        direction = fitted.family.direction(predictor.parameter)
         if not direction or not any(each.group in names for each in predictor.groups):
             continue
         rows = LevelRows(
@@ -154,7 +153,9 @@ def far_levels(design: Design, observations: Observations, draws: Draws) -> dict
         term.group: term
         for predictor in design.layout.predictors
         for term in predictor.groups
-        if predictor.parameter in _DIRECTIONS and len(term.levels) >= FEWEST_LEVELS and not term.df
+        if FAMILIES[design.layout.family].direction(predictor.parameter)
+        and len(term.levels) >= FEWEST_LEVELS
+        and not term.df
     }
     if design.spec.prior_only or not terms:
         return {}

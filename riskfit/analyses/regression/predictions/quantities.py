@@ -17,7 +17,7 @@ from riskfit.model.matrices import Matrices
 
 
 def _require_rate(design: Design, family: Family) -> None:
-    is_multiplicative = family.is_multiplicative(design.layout.link)
+    is_multiplicative = design.layout.is_multiplicative
     if family.has_trials or (is_multiplicative and design.has_offset):
         return
     cause = (

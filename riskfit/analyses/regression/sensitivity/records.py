@@ -20,7 +20,7 @@ class Baseline(Request):
     )
 
 
-class Shift(Record):
+class ParentShift(Record):
     parent_mean: float
     parent_sd: float
     difference: float = Field(description="This job's mean minus the parent's.")
@@ -38,7 +38,7 @@ class ParameterSensitivity(Record):
     diagnosis: Diagnosis | None = Field(
         description="Null where the priors matter little, a default does only its job, or nothing is known."
     )
-    shift: Shift | None = Field(description="For a refit, where its parent has this parameter too.")
+    shift: ParentShift | None = Field(description="For a refit, where its parent has this parameter too.")
 
 
 class Reweighting(Record):

@@ -13,8 +13,8 @@ from riskfit.analyses.regression.sensitivity.records import (
     Baseline,
     Diagnosis,
     ParameterSensitivity,
+    ParentShift,
     Sensitivity,
-    Shift,
 )
 from riskfit.analyses.regression.sensitivity.suspects import Suspects, suspect_priors
 from riskfit.jobs import Stored
@@ -25,16 +25,14 @@ from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.posterior.summary import ParameterSummary, read_summary
 
-# Costs, in rows of a prediction: of a parameter, and of a row's likelihood, which is only summed.
-_PARAMETER, _ROW = 3, 1 / 8
-_SLOW_ROWS = {"beta_binomial": 1 / 2, "cumulative": 1 / 3, "sratio": 1 / 3, "com_poisson": 2}
+_PARAMETER_COST = 3  # in rows of a prediction
 
 
 def sensitivity_cells(stored: Stored, table: pl.DataFrame, classes: Sequence[str]) -> int:
     design = stored_design(stored)
     parameters = sum(not classes or each in classes for each in design.layout.classes().values())
-    row = 0 if design.spec.prior_only else _SLOW_ROWS.get(FAMILIES[design.layout.family].kernel, _ROW)
-    return int((row * table.height + _PARAMETER * parameters) * draw_count(stored))
+    row = 0 if design.spec.prior_only else FAMILIES[design.layout.family].density_cost
+    return int((row * table.height + _PARAMETER_COST * parameters) * draw_count(stored))
 
 
 def baseline_of(job: str, stored: Stored, same_data: bool) -> Baseline:
@@ -46,12 +44,14 @@ def baseline_of(job: str, stored: Stored, same_data: bool) -> Baseline:
     return Baseline(job=job, same_data=same_data, parameters=figures)
 
 
-def _shift(parameter: ParameterSummary, baseline: Baseline | None) -> Shift | None:
+def _shift(parameter: ParameterSummary, baseline: Baseline | None) -> ParentShift | None:
     if baseline is None or parameter.name not in baseline.parameters or parameter.mean is None:
         return None
     mean, sd, mcse = baseline.parameters[parameter.name]
     difference, noise = parameter.mean - mean, hypot(mcse, parameter.mcse_mean or 0)
-    return Shift(parent_mean=mean, parent_sd=sd, difference=difference, mcse=noise, in_sds=difference / sd)
+    return ParentShift(
+        parent_mean=mean, parent_sd=sd, difference=difference, mcse=noise, in_sds=difference / sd
+    )
 
 
 def _diagnosis(suspected: float | None, likelihood: float | None, is_decided: bool) -> Diagnosis | None:

@@ -18,7 +18,7 @@ def linear(fit):
 
 def by_hand(name, fit):
     eta = linear(fit)
-    base = name.removeprefix("zero_inflated_").removeprefix("hurdle_")
+    base = name.removeprefix("zero_inflated_").removeprefix("one_inflated_").removeprefix("hurdle_")
     if base in ("bernoulli", "binomial", "beta_binomial"):
         mean = expit(eta) * (1 if base == "bernoulli" else 10)
     elif base in ("poisson", "negbinomial", "com_poisson"):
@@ -30,6 +30,8 @@ def by_hand(name, fit):
     if name.startswith("hurdle"):
         zero = np.exp(-mean) if base == "poisson" else (1 + mean / fit["shape"]) ** -fit["shape"]
         return (1 - fit["hu"]) * mean / (1 - zero)
+    if name.startswith("one"):
+        return mean * (1 - fit["oi"]) + 10 * fit["oi"]
     return mean * (1 - fit["zi"]) if name.startswith("zero") else mean
 
 
