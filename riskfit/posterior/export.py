@@ -38,7 +38,7 @@ def chosen_parameters(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
                 if (candidate := ",".join(pieces[:taken]).strip()) in meanings:
                     break
             else:
-                unknown = ",".join(pieces[: 1 + (candidate.count("[") > candidate.count("]"))]).strip()
+                unknown = ",".join(pieces[: 2 if candidate.count("[") > candidate.count("]") else 1]).strip()
                 detail = f"There is no parameter '{unknown}'.{suggestion(unknown, names)}"
                 raise InputError("unknown_parameter", detail, "/parameters")
             chosen += meanings[candidate]
@@ -46,43 +46,36 @@ def chosen_parameters(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _write_group(group: Any, draws: Draws) -> None:
-    """A group's effects are one variable, whose labels ArviZ puts back in brackets: `r_site[A,Intercept]`."""
-    for dimension, size in zip(INDEX_COLUMNS, draws.values.shape[1:], strict=True):
-        group.dimensions[dimension] = size
-        group.create_variable(dimension, (dimension,), data=np.arange(1, size + 1))
+def _dataset(draws: Draws) -> Any:
+    """A term's effects are one variable, whose labels ArviZ puts back in brackets: `r_site[A,Intercept]`."""
+    from arviz_base import dict_to_dataset  # takes a second to import
+
+    variables: dict[str, Any] = {}
     effects: dict[str, dict[str, int]] = defaultdict(dict)
-    for position, name in enumerate(draws.names):
+    for position, (name, values) in enumerate(zip(draws.names, draws.values, strict=True)):
         stem, bracket, label = name.partition("[")
         if name.startswith("r_") and bracket:
             effects[stem.translate(_NETCDF_ESCAPES)][label[:-1].replace("\0", "%00")] = position
         else:
-            values = draws.values[position].astype(bool if name == "diverging" else float)
-            flag = values.dtype == bool
-            variable = group.create_variable(
-                name.translate(_NETCDF_ESCAPES), INDEX_COLUMNS, data=values.view(np.int8) if flag else values
-            )
-            if flag:
-                variable.attrs["dtype"] = "bool"  # how xarray stores a boolean
-    for stem, positions in effects.items():
-        dimension = f"labels_of_{stem}"
-        group.dimensions[dimension] = len(positions)
-        group.create_variable(dimension, (dimension,), data=np.array(list(positions), dtype="T"))
-        values = np.moveaxis(draws.values[list(positions.values())], 0, -1)
-        group.create_variable(stem, (*INDEX_COLUMNS, dimension), data=values)
+            variables[name.translate(_NETCDF_ESCAPES)] = values.astype(bool if name == "diverging" else float)
+    variables |= {stem: np.moveaxis(draws.values[list(at.values())], 0, -1) for stem, at in effects.items()}
+    return dict_to_dataset(
+        variables,
+        coords={f"labels_of_{stem}": np.array(list(at), dtype=object) for stem, at in effects.items()},
+        dims={stem: [f"labels_of_{stem}"] for stem in effects},
+        index_origin=1,
+        check_conventions=False,
+    ).drop_attrs()  # they hold the time, and one job should always give one file
 
 
 def _netcdf(frame: pl.DataFrame, stored: Stored) -> bytes:
-    import h5netcdf  # slow to import, and seldom wanted
+    from xarray import DataTree
 
     groups = {"posterior": frame}
     with suppress(KeyError):  # exact samplers have no statistics
         groups["sample_stats"] = stored.frame("sample_stats")
-    buffer = io.BytesIO()
-    with h5netcdf.File(buffer, "w") as file:
-        for name, columns in groups.items():
-            _write_group(file.create_group(name), Draws.from_frame(columns))
-    return buffer.getvalue()
+    tree = DataTree.from_dict({name: _dataset(Draws.from_frame(each)) for name, each in groups.items()})
+    return bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
 def _json(frame: pl.DataFrame, job: str) -> Iterator[bytes]:

@@ -29,24 +29,13 @@ def reweigh(log_density: Floats) -> tuple[Floats, Reweighting]:
     )
 
 
-def _distance(widths: Floats, plain: Floats, weighted: Floats) -> Floats:
-    """The cumulative Jensen-Shannon distance (Nguyen and Vreeken 2015) of two CDFs, over its upper bound."""
-    both = plain + weighted
-    divergence = plain * np.log2(2 * plain / both) + weighted * np.log2(2 * weighted / both)
-    return np.sqrt(np.maximum((widths * divergence).sum(axis=1), 0) / (widths * both).sum(axis=1))
-
-
 @np.errstate(all="ignore")
 def sensitivities(draws: Floats, weights: Floats) -> Floats:
-    """From parameters × draws and densities × powers × draws to parameters × densities."""
-    order, count = np.argsort(draws, axis=1), draws.shape[1]
-    widths, plain = np.diff(np.take_along_axis(draws, order, axis=1), axis=1), np.arange(1, count) / count
+    """Takes parameters × draws and densities × powers × draws, and returns parameters × densities."""
+    from arviz_stats.base import array_stats  # takes a second to import
 
-    def slope(power: float, weight: Floats) -> Floats:
-        # The distance heeds one tail more than the other, so it is taken from both ends.
-        ranked = np.maximum(weight, 1e-300)[order]
-        rising = _distance(widths, plain, np.cumsum(ranked[:, :-1], axis=1))
-        falling = _distance(widths[:, ::-1], plain, np.cumsum(ranked[:, :0:-1], axis=1))
-        return np.maximum(rising, falling) / abs(np.log2(power))
+    def by_density(lower: Floats, upper: Floats) -> Floats:
+        one_chain = np.broadcast_arrays(draws[:, None], lower, upper)
+        return array_stats.power_scale_sense(*one_chain, *POWERS)
 
-    return np.column_stack([np.mean(list(map(slope, POWERS, each)), axis=0) for each in weights])
+    return np.column_stack([by_density(*each) for each in weights])
