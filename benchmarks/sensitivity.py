@@ -10,7 +10,7 @@ import numpy as np
 from simulation import predictors, spec_for, with_response
 
 from riskfit.analyses.regression.result import regression_result
-from riskfit.analyses.regression.sensitivity.report import sensitivity
+from riskfit.analyses.regression.sensitivity.assessment import sensitivity
 from riskfit.engine.fit import fit
 from riskfit.jobs import Sampler, ignore_progress
 from riskfit.model.build import build_design

@@ -12,7 +12,7 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.analyses import Kind, PredictionMethod, all_kinds
-from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
+from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.charts.report import Report
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Resolved, Result, Task

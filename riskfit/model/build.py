@@ -10,14 +10,13 @@ from riskfit.errors import InputError
 from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
-from riskfit.model.checks import design_findings
-from riskfit.model.design import Design, Recipe, Variable
+from riskfit.model.design import MAX_COEFFICIENTS, MAX_EFFECTS, Design, Recipe, Variable, check_size
 from riskfit.model.encoding import Encoder, Training, offset_values, optional
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import Formula, parse_formula
 from riskfit.model.formula.terms import Side
+from riskfit.model.identifiability import design_findings
 from riskfit.model.inputs import describe_inputs
-from riskfit.model.limits import MAX_COEFFICIENTS, MAX_EFFECTS, check_size
 from riskfit.model.matrices import Observations
 from riskfit.model.moments import moments
 from riskfit.model.parameters import lay_out
@@ -27,8 +26,8 @@ from riskfit.model.rows import Rows
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
 from riskfit.model.terms import cs, fixed, group
+from riskfit.model.terms.kinds import KINDS, learn_variables, penalty_of
 from riskfit.model.terms.term import Scope
-from riskfit.model.variables import KINDS, learn_variables, penalty_of
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,17 @@ from scipy.sparse import csr_array
 from riskfit.arrays import Floats
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, names_in
-from riskfit.model.design import Design, Recipe, Response, Variable
+from riskfit.model.design import MAX_CELLS, Design, Recipe, Response, Variable, check_size
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
-from riskfit.model.limits import MAX_CELLS, check_size
 from riskfit.model.matrices import Matrices, Observations, PredictorColumns
 from riskfit.model.missing import gaps_in, incomplete
 from riskfit.model.moments import Moments
 from riskfit.model.response import frequency_weights, response_values, trial_counts
 from riskfit.model.rows import Rows, rows_of
 from riskfit.model.terms import fixed, group
+from riskfit.model.terms.kinds import penalty_of
 from riskfit.model.terms.term import Scope
-from riskfit.model.variables import penalty_of
 
 
 def encode(

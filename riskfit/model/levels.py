@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
 from riskfit.arrays import Ints
+from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import TRUTHS, ValueType, label, type_of
 from riskfit.records import Record
 
@@ -77,3 +80,16 @@ def _plain_number(name: str) -> str:
     if not (number := _NUMBER.fullmatch(name)):
         return name
     return label(float(name) if number[2] or number[3] else int(name))
+
+
+# A value of a column, as a question gives it.
+Value = bool | Annotated[int, Field(gt=-(2**63), lt=2**63)] | float | Annotated[str, Field(max_length=2000)]
+
+
+def level_position(name: str, levels: Levels, value: Value, pointer: str) -> int:
+    """Finds a level that a caller named. The level of missing values cannot be named."""
+    if (position := position_of(levels, value)) is None:
+        detail = f"'{name}' has no level '{label(value)[:80]}' among the fitted rows."
+        known = [each for each in levels.labels[:2000] if each is not None]
+        raise InputError("unknown_level", detail + suggestion(label(value), known), pointer)
+    return position

@@ -14,7 +14,7 @@ from riskfit.model.matrices import PredictorColumns
 from riskfit.model.moments import Moments
 from riskfit.model.priors import Register, resolved_priors
 from riskfit.model.terms import cs, fixed, group
-from riskfit.model.variables import penalty_of
+from riskfit.model.terms.kinds import penalty_of
 
 
 def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dict[str, str]]:

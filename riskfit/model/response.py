@@ -8,11 +8,10 @@ from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Constant, Node, names_in, shown, source
 from riskfit.expressions.values import label
-from riskfit.model.design import Response
+from riskfit.model.design import MAX_RESPONSE_LEVELS, Response
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import Formula
 from riskfit.model.levels import Levels, labels_of, levels_of, position_of, positions
-from riskfit.model.limits import MAX_RESPONSE_LEVELS
 from riskfit.model.rows import Rows, others
 from riskfit.model.spec import RegressionSpec
 from riskfit.model.terms.factor import refuse_mistyped_numbers

@@ -11,8 +11,34 @@ from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
 from riskfit.jobs import Stored
 from riskfit.posterior.loo import Fingerprint, Loo, total_and_se
-from riskfit.posterior.stacking import stacking_weights
 from riskfit.records import Record
+
+_LEAST_BARRIER = 1e-12
+
+
+def stacking_weights(elpd: Floats, frequencies: Floats) -> Floats:
+    """For models × rows. Models that predict alike share their weight equally.
+
+    Maximises mean(log(w · density)) - sum(w), whose best w sums to one by itself, by Newton's method.
+    A shrinking barrier, log(w) times a small number, keeps the weights positive.
+    """
+    # Only ratios within a row matter, and these do not underflow together.
+    density = np.exp(elpd - elpd.max(axis=0))
+    shares = frequencies / frequencies.sum()
+    weights, barrier = np.full(len(elpd), 1 / len(elpd)), 0.1
+    for _ in range(200):
+        credit = weights[:, None] * density
+        credit /= credit.sum(axis=0)
+        curvature = (credit * shares) @ credit.T + barrier * np.eye(len(elpd))
+        relative_step = np.linalg.solve(curvature, credit @ shares - weights + barrier)
+        step = weights * relative_step / max(1, -relative_step.min() / 0.9)
+        weights = weights + step
+        if np.abs(relative_step).max() < 0.5:
+            if barrier == _LEAST_BARRIER:
+                break
+            barrier = max(barrier / 5, _LEAST_BARRIER)
+    return weights / weights.sum()
+
 
 CLEAR_LEAD = 4
 CLEAR_STANDARD_ERRORS = 2

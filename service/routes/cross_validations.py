@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from riskfit.analyses.regression.cross_validation.folds import CrossValidationOptions, CrossValidationSpec
 from riskfit.analyses.regression.cross_validation.result import FoldRow, Work
-from riskfit.analyses.regression.cross_validation.spec import CrossValidationOptions, CrossValidationSpec
 from riskfit.jobs import Sampler
 from service.api.answers import answer, named
 from service.api.creation import Creator

@@ -10,8 +10,8 @@ from pydantic import Field, create_model, model_validator
 from starlette.concurrency import run_in_threadpool
 
 from riskfit.analyses import all_kinds
+from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.analyses.questions import PREDICTION, Question
-from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
 from riskfit.errors import InputError
 from riskfit.posterior.stored import fit_findings
 from service.api.answers import DEFERRED, answer, ask, json_response, named

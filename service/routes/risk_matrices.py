@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
 
-from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions
+from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.analyses.risk_matrix.hazards import FittedJob, RiskMatrixQuestion
 from riskfit.analyses.risk_matrix.placement import RiskMatrix, matrix_chart, place_hazards
 from riskfit.errors import InputError

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from riskfit.analyses.regression.sensitivity import question
-from riskfit.analyses.regression.sensitivity.records import Baseline, Sensitivity
-from riskfit.analyses.regression.sensitivity.report import baseline_of
+from riskfit.analyses.regression.sensitivity.assessment import baseline_of
+from riskfit.analyses.regression.sensitivity.result import Baseline, Sensitivity
 from service.api.answers import DEFERRED, ask, named
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, find_job, finished_job, load_finished, read_job

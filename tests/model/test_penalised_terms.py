@@ -14,8 +14,8 @@ from riskfit.model.distributions import log_prior, parse_prior
 from riskfit.model.encoding import encode
 from riskfit.model.layout import PenalisedTerm, Precision, PrecisionPart
 from riskfit.model.matrices import PooledColumns
+from riskfit.model.terms.kinds import KINDS
 from riskfit.model.terms.term import Penalty, TermKind
-from riskfit.model.variables import KINDS
 from tests.engine.oracle import our_density
 from tests.model.designs import TABLE, build
 

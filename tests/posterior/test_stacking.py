@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from riskfit.posterior.stacking import stacking_weights
+from riskfit.posterior.comparison import stacking_weights
 
 
 @pytest.mark.parametrize("seed", range(40))

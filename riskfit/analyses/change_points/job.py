@@ -13,7 +13,7 @@ from riskfit.analyses.change_points.model import ChangeModel, build_model
 from riskfit.analyses.change_points.prediction import predict
 from riskfit.analyses.change_points.report import PLOTS, changes_report
 from riskfit.analyses.change_points.series import ChangePointSpec
-from riskfit.analyses.regression.predictions.records import Predictions
+from riskfit.analyses.predictions import Predictions
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.arrays import Floats
 from riskfit.draws import Draws

@@ -18,7 +18,7 @@ from riskfit.analyses.classifiers.encoding import (
     first_row,
 )
 from riskfit.analyses.classifiers.spec import Strategy
-from riskfit.analyses.regression.predictions.records import Cell, PredictionOptions
+from riskfit.analyses.predictions import Cell, PredictionOptions
 from riskfit.analyses.regression.predictions.totals import labels
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion

@@ -17,8 +17,8 @@ from riskfit.model.families.links import LINKS
 from riskfit.model.layout import GroupTerm, Layout, PooledTerm, Predictor
 from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns
 from riskfit.model.terms.group import new_level_effects
+from riskfit.model.terms.kinds import KINDS
 from riskfit.model.terms.term import NewEffects
-from riskfit.model.variables import KINDS
 from riskfit.posterior.chunks import chunks
 
 # A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.

@@ -5,21 +5,18 @@ Plots and reports bound their cost by working from fewer draws or rows, and say 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
-from pydantic import Field
 
 from riskfit.analyses.questions import Question, Spec, question
 from riskfit.charts.report import Report
 from riskfit.draws import thinning
-from riskfit.errors import InputError, suggestion
-from riskfit.expressions.values import label
+from riskfit.errors import InputError
 from riskfit.jobs import Parent, Stored
 from riskfit.model.design import Design, stored_design
 from riskfit.model.encoding import observe
-from riskfit.model.levels import Levels, position_of
 from riskfit.model.matrices import Observations
 from riskfit.posterior.stored import draw_count
 from riskfit.records import Record
@@ -98,8 +95,6 @@ def regression_question(
 
 Answer = TypeVar("Answer")
 Shown = TypeVar("Shown", covariant=True)
-# A value of a column, as a question gives it.
-Value = bool | Annotated[int, Field(gt=-(2**63), lt=2**63)] | float | Annotated[str, Field(max_length=2000)]
 
 
 @dataclass(frozen=True)
@@ -162,12 +157,3 @@ def cached(job: Parent, name: str, work_out: Callable[[], Abridged[Answer]]) -> 
         return abridged, _BYTES_PER_CHARACTER * len(repr(abridged))
 
     return job.results.remember(f"overview of {name}", build)
-
-
-def level_position(name: str, levels: Levels, value: Value, pointer: str) -> int:
-    """Finds a level that a caller named. The level of missing values cannot be named."""
-    if (position := position_of(levels, value)) is None:
-        detail = f"'{name}' has no level '{label(value)[:80]}' among the fitted rows."
-        known = [each for each in levels.labels[:2000] if each is not None]
-        raise InputError("unknown_level", detail + suggestion(label(value), known), pointer)
-    return position

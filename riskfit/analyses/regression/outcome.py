@@ -14,7 +14,6 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses.regression.fitted import Value, level_position
 from riskfit.arrays import Floats
 from riskfit.charts.chart import short
 from riskfit.errors import InputError
@@ -36,6 +35,7 @@ from riskfit.expressions.tree import (
 from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
+from riskfit.model.levels import Value, level_position
 from riskfit.model.matrices import Matrices
 from riskfit.posterior.contrasts import Measure
 from riskfit.records import Record

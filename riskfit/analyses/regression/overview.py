@@ -28,8 +28,8 @@ from riskfit.analyses.regression.fitted import (
 )
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups
-from riskfit.analyses.regression.sensitivity.records import Sensitivity
-from riskfit.analyses.regression.sensitivity.report import sensitivity, sensitivity_cells
+from riskfit.analyses.regression.sensitivity.assessment import sensitivity, sensitivity_cells
+from riskfit.analyses.regression.sensitivity.result import Sensitivity
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design

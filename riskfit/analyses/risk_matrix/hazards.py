@@ -10,8 +10,8 @@ from pydantic import Field, field_validator, model_validator
 from scipy.special import betaincc, gammaincc, gammaincinv
 
 from riskfit.analyses.classifiers.encoding import label_of
+from riskfit.analyses.predictions import PredictionOptions, Predictions, Threshold
 from riskfit.analyses.proportions import beta_estimate, exact_limits
-from riskfit.analyses.regression.predictions.records import PredictionOptions, Predictions, Threshold
 from riskfit.arrays import Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding

@@ -8,8 +8,8 @@ from pydantic import Field
 from riskfit.analyses.regression.effects.averages import Average, averages
 from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.overview import main_effects, top_level_classes
-from riskfit.analyses.regression.sensitivity.records import Sensitivity
-from riskfit.analyses.regression.sensitivity.report import sensitivity
+from riskfit.analyses.regression.sensitivity.assessment import sensitivity
+from riskfit.analyses.regression.sensitivity.result import Sensitivity
 from riskfit.analyses.study.choice import FOLDS, Choice, leader, unbeaten
 from riskfit.analyses.study.fits import Candidate, Fit
 from riskfit.analyses.study.ladder import Pooling, Structure

@@ -5,10 +5,9 @@ import polars as pl
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.tree import Name, Node, quoted_name, source, unwrapped
 from riskfit.expressions.values import looks_numeric
-from riskfit.model.design import Variable
+from riskfit.model.design import MAX_COEFFICIENTS, Variable, check_size
 from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.levels import Levels, levels_of, position_of
-from riskfit.model.limits import MAX_COEFFICIENTS, check_size
 from riskfit.model.rows import Rows, others
 from riskfit.model.terms.term import Learning, Scope, TermKind, Values, level_positions
 

@@ -10,16 +10,15 @@ from scipy.sparse import csr_array
 from riskfit.errors import InputError
 from riskfit.model import defaults
 from riskfit.model.defaults import Scale
-from riskfit.model.design import Recipe, Term, Variable
+from riskfit.model.design import MAX_COEFFICIENTS, Recipe, Term, Variable, check_size
 from riskfit.model.formula.terms import Term as WrittenTerm
 from riskfit.model.formula.terms import term_label
 from riskfit.model.layout import Prior
-from riskfit.model.limits import MAX_COEFFICIENTS, check_size
 from riskfit.model.moments import Moments
 from riskfit.model.priors import Register
 from riskfit.model.rows import LARGEST
+from riskfit.model.terms.kinds import kind_of
 from riskfit.model.terms.term import Scope
-from riskfit.model.variables import kind_of
 
 
 def code_terms(

@@ -12,10 +12,9 @@ from riskfit.draws import DrawReader
 from riskfit.errors import InputError, suggestion
 from riskfit.model import defaults
 from riskfit.model.defaults import Scale
-from riskfit.model.design import Grouping
+from riskfit.model.design import MAX_GROUP_TERMS, MAX_VARYING, Grouping, check_size
 from riskfit.model.formula.terms import Side, Varying, term_label
 from riskfit.model.layout import GroupTerm
-from riskfit.model.limits import MAX_GROUP_TERMS, MAX_VARYING, check_size
 from riskfit.model.matrices import PooledColumns
 from riskfit.model.moments import moments
 from riskfit.model.priors import Register

@@ -8,10 +8,9 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
-from riskfit.model.design import GroupMeans, Variable
+from riskfit.model.design import MAX_CELLS, GroupMeans, Variable, check_size
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import Variable as Written
-from riskfit.model.limits import MAX_CELLS, check_size
 from riskfit.model.terms.factor import FACTOR
 from riskfit.model.terms.term import NUMBER, Learning, Scope, TermKind, group_key
 

@@ -7,7 +7,7 @@ import pytest
 from riskfit.analyses.change_points.changes import read_changes
 from riskfit.analyses.change_points.job import CHANGE_POINT
 from riskfit.analyses.change_points.series import ChangePointSpec
-from riskfit.analyses.regression.predictions.records import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.jobs import Sampler, Task
 from riskfit.posterior.estimates import Interval
 

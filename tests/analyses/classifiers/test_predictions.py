@@ -10,7 +10,7 @@ import pytest
 
 from riskfit.analyses.classifiers.classifier import load_classifier
 from riskfit.analyses.classifiers.predictions import QueryOptions, predict, rank_queries, uncertainty
-from riskfit.analyses.regression.predictions.records import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.errors import InputError
 from tests.analyses.classifiers.generated import FEATURES, QUICK, codes, crashes, run
 

@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from riskfit.analyses.classifiers.predictions import predict
-from riskfit.analyses.regression.predictions.records import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.errors import InputError
 from tests.analyses.classifiers.generated import QUICK, codes, crashes, run
 

@@ -6,7 +6,7 @@ import pytest
 
 from riskfit.analyses.classifiers.evaluation import Evaluation
 from riskfit.analyses.classifiers.predictions import predict
-from riskfit.analyses.regression.predictions.records import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions
 from tests.analyses.classifiers.generated import FEATURES, QUICK, codes, crashes, occupants, run
 
 TABLE = crashes()

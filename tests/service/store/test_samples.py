@@ -8,7 +8,7 @@ import pytest
 from riskfit.analyses import all_kinds
 from riskfit.analyses.before_after.impact import read_impact
 from riskfit.analyses.change_points.changes import read_changes
-from riskfit.analyses.regression.predictions.records import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.examples import EXAMPLES
 from riskfit.posterior.comparison import compare
 from riskfit.posterior.diagnostics import Diagnostics

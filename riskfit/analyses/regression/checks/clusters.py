@@ -9,15 +9,15 @@ from scipy.special import chdtrc
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.predictors import Predictor
 from riskfit.analyses.regression.checks.remedies import Model, finding
-from riskfit.analyses.regression.checks.sample import Sample
 from riskfit.analyses.regression.checks.scores import Fitted
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
+from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
 from riskfit.findings import Finding
+from riskfit.model.design import MAX_EFFECTS
 from riskfit.model.families import FAMILIES
-from riskfit.model.limits import MAX_EFFECTS
 from riskfit.wording import listed
 
 _MOST_COLUMNS = 50

@@ -7,7 +7,7 @@ import polars as pl
 
 from riskfit.analyses.regression.checks.patterns import membership
 from riskfit.analyses.regression.checks.replication import Batch, Statistic
-from riskfit.analyses.regression.checks.sample import Sample
+from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.model.design import Design

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import smirnov, smirnovi
 
 from riskfit.analyses.regression.checks.records import LooPit, PitPoint
-from riskfit.analyses.regression.checks.sample import Sample, thinned
 from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.sample import Sample, thinned
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.layout import Layout

@@ -10,13 +10,13 @@ from riskfit.analyses.regression.checks.missing_codes import MissingCodes, missi
 from riskfit.analyses.regression.checks.predictors import predictors, row_sizes
 from riskfit.analyses.regression.checks.remedies import Model, Remedy, finding, heavy_tailed
 from riskfit.analyses.regression.checks.replication import compare
-from riskfit.analyses.regression.checks.sample import sample_of
 from riskfit.analyses.regression.checks.scores import fitted_columns
 from riskfit.analyses.regression.checks.shapes import TAIL, pit_findings, shape_findings
 from riskfit.analyses.regression.checks.statistics import plain_statistics
 from riskfit.analyses.regression.checks.structure import structure_findings
 from riskfit.analyses.regression.groups.outliers import far_levels
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
+from riskfit.analyses.regression.sample import sample_of
 from riskfit.draws import Draws
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.checks.sample import Sample
+from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Name, Node, names_in, source
@@ -15,7 +15,7 @@ from riskfit.model.design import Design, Term
 from riskfit.model.formula.formula import parse_formula
 from riskfit.model.formula.variables import variable as written_variable
 from riskfit.model.rows import rows_of
-from riskfit.model.variables import variable_values
+from riskfit.model.terms.kinds import variable_values
 
 # The formula that holds the terms of cs(), which are the same at every threshold.
 BY_THRESHOLD = "cs1"

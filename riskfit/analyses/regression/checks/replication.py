@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from riskfit.analyses.regression.checks.sample import Sample, thinned
 from riskfit.analyses.regression.distributions import Distributions, distributions
+from riskfit.analyses.regression.sample import Sample, thinned
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.model.families.family import Family, Predicted

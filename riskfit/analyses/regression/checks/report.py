@@ -17,10 +17,10 @@ from riskfit.analyses.regression.checks.records import (
 )
 from riskfit.analyses.regression.checks.remedies import Model, finding
 from riskfit.analyses.regression.checks.replication import Batch, Compared, Statistic, compare
-from riskfit.analyses.regression.checks.sample import frequencies, sample_of
 from riskfit.analyses.regression.checks.shapes import TAIL, is_shifted
 from riskfit.analyses.regression.checks.statistics import at_upper_bound, plain_statistics, shape_statistics
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
+from riskfit.analyses.regression.sample import frequencies, sample_of
 from riskfit.arrays import Floats
 from riskfit.jobs import Stored
 from riskfit.model.design import stored_design

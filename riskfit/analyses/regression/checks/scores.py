@@ -16,8 +16,8 @@ from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 from scipy.special import chdtrc
 
-from riskfit.analyses.regression.checks.sample import Sample, thinned
 from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.sample import Sample, thinned
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.families.family import Family, Predicted

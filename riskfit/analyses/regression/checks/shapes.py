@@ -12,8 +12,8 @@ from scipy.special import smirnov
 from riskfit.analyses.regression.checks import patterns, remedies
 from riskfit.analyses.regression.checks.remedies import Model, finding
 from riskfit.analyses.regression.checks.replication import Compared, compare
-from riskfit.analyses.regression.checks.sample import Sample, sample_of
 from riskfit.analyses.regression.checks.statistics import pit_distance, shape_statistics
+from riskfit.analyses.regression.sample import Sample, sample_of
 from riskfit.draws import Draws
 from riskfit.findings import Finding
 from riskfit.model.families import FAMILIES

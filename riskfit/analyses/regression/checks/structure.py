@@ -15,8 +15,8 @@ import numpy as np
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Predictor, terms_in
 from riskfit.analyses.regression.checks.remedies import Model, finding
-from riskfit.analyses.regression.checks.sample import Sample
 from riskfit.analyses.regression.checks.scores import Fitted, Test
+from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.model.design import Design

@@ -1,10 +1,9 @@
 """The job that scores a regression on observations that it is refitted without, and its report."""
 
 from riskfit.analyses import Kind
-from riskfit.analyses.regression.cross_validation.folds import deal
+from riskfit.analyses.regression.cross_validation.folds import CrossValidationSpec, deal
 from riskfit.analyses.regression.cross_validation.refits import Refitter
 from riskfit.analyses.regression.cross_validation.result import Work, cross_validate
-from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
 from riskfit.analyses.regression.fitted import require_regression
 from riskfit.charts.chart import short
 from riskfit.charts.figures import fixed

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
+from riskfit.analyses.predictions import Cell
 from riskfit.analyses.regression.effects.predictors import Bands, bands, predictors
-from riskfit.analyses.regression.effects.sums import plan_sum, sums, work_of
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, cached, fitted_to
 from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_of
-from riskfit.analyses.regression.predictions.records import Cell
+from riskfit.analyses.regression.sums import plan_sum, sums, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Parent
 from riskfit.model.design import stored_design

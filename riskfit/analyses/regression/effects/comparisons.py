@@ -11,16 +11,16 @@ from scipy.special import ndtri
 from riskfit.analyses.regression.effects.derived import derivations
 from riskfit.analyses.regression.effects.effects import Effect, EffectPlan, split_effects
 from riskfit.analyses.regression.effects.predictors import bands, moderators, variables_reading
-from riskfit.analyses.regression.fitted import FittedModel, Value
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.predictions.totals import Grouping
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Chain, quoted_name, walk
 from riskfit.jobs import Input
 from riskfit.model.design import Design, Variable
-from riskfit.model.levels import Levels, positions
+from riskfit.model.levels import Levels, Value, positions
 from riskfit.model.rows import rows_of
-from riskfit.model.variables import variable_values
+from riskfit.model.terms.kinds import variable_values
 from riskfit.posterior.estimates import Estimate
 
 _BENDS = ("^", "*", "abs(", "sin(", "cos(", "else(")

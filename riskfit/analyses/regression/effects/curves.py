@@ -7,16 +7,17 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
+from riskfit.analyses.predictions import Cell
 from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging
-from riskfit.analyses.regression.effects.sums import Sum, sums, work_of
-from riskfit.analyses.regression.fitted import FittedModel, Value
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import OutcomeLabel
-from riskfit.analyses.regression.predictions.records import Cell
+from riskfit.analyses.regression.sums import Sum, sums, work_of
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
 from riskfit.expressions.tree import Name
 from riskfit.findings import Finding
+from riskfit.model.levels import Value
 from riskfit.model.rows import rows_of
 from riskfit.posterior.estimates import Estimate, estimates, sorted_quantile
 from riskfit.records import Record

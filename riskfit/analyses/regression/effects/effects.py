@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import Field
 
+from riskfit.analyses.predictions import Cell
 from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups
-from riskfit.analyses.regression.effects.sums import Sum, sums, work_of
-from riskfit.analyses.regression.fitted import FittedModel, Value
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import OutcomeLabel
-from riskfit.analyses.regression.predictions.records import Cell
+from riskfit.analyses.regression.sums import Sum, sums, work_of
 from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.model.design import Design
 from riskfit.model.inputs import size_columns
+from riskfit.model.levels import Value
 from riskfit.posterior.contrasts import Contrast, EffectThreshold, Measure, contrast
 from riskfit.posterior.estimates import Estimate, Interval, estimates
 from riskfit.wording import listed

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.predictions import Cell
 from riskfit.analyses.regression.outcome import outcome_of
-from riskfit.analyses.regression.predictions.records import Cell
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, quoted_name

@@ -16,9 +16,9 @@ from riskfit.analyses.regression.effects.derived import (
 )
 from riskfit.analyses.regression.effects.predictors import moves_mean, variables_reading
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups, subgroups
-from riskfit.analyses.regression.effects.sums import Sum, plan_sum
-from riskfit.analyses.regression.fitted import FittedModel, Value, level_position
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
+from riskfit.analyses.regression.sums import Sum, plan_sum
 from riskfit.arrays import Bools
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.tree import Name, quoted_name
@@ -28,7 +28,7 @@ from riskfit.jobs import Input
 from riskfit.model.design import Design, Variable
 from riskfit.model.encoding import Encoder
 from riskfit.model.inputs import extrapolation
-from riskfit.model.levels import position_of
+from riskfit.model.levels import Value, level_position, position_of
 from riskfit.model.matrices import Matrices
 from riskfit.model.rows import Rows, rows_of
 from riskfit.posterior.stored import fit_findings

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel, Value, level_position
+from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel
 from riskfit.analyses.regression.outcome import Event, OutcomeType
 from riskfit.analyses.regression.predictions.totals import Grouping, group_rows
 from riskfit.arrays import Bools, Floats
@@ -16,7 +16,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, children, unwrapped, walk
-from riskfit.model.levels import levels_of, positions
+from riskfit.model.levels import Value, level_position, levels_of, positions
 from riskfit.model.matrices import informative
 from riskfit.model.rows import Rows
 from riskfit.model.spec import pointing

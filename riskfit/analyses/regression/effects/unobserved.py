@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.analyses.regression.effects.predictors import recipes_of_mean
 from riskfit.analyses.regression.fitted import FittedModel, fitted_to
 from riskfit.analyses.regression.predictions.predict import prepare
-from riskfit.analyses.regression.predictions.records import PredictionOptions
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
 from riskfit.expressions.values import label

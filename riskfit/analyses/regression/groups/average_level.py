@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskfit.analyses.regression.distributions import distributions
-from riskfit.analyses.regression.effects.sums import Sum, _add
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.outcome import Outcome
+from riskfit.analyses.regression.sums import Sum, _add
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.design import Design

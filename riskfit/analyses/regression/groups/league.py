@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from riskfit.analyses.regression.effects.sums import Sum, plan_sum, sums, work_of
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.average_level import anonymous_rows, average_sums
 from riskfit.analyses.regression.groups.icc import icc
@@ -20,6 +19,7 @@ from riskfit.analyses.regression.groups.table import (
     Verdict,
 )
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
+from riskfit.analyses.regression.sums import Sum, plan_sum, sums, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.errors import InputError, suggestion

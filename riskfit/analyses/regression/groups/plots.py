@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.analyses.regression.checks.sample import sample_of
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.fitted import Abridged, fitted_to
 from riskfit.analyses.regression.groups.league import plan_groups, plan_outliers, verdicts
@@ -14,6 +13,7 @@ from riskfit.analyses.regression.groups.outliers import posterior_centres
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups, Verdict, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.analyses.regression.predictions.totals import group_sums
+from riskfit.analyses.regression.sample import sample_of
 from riskfit.arrays import Floats, Ints
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart

@@ -6,18 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.predictions import Prediction, PredictionOptions, Predictions, described
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.predictions.quantities import (
     denominators,
     encode_for,
     ordered_levels,
     quantity,
-)
-from riskfit.analyses.regression.predictions.records import (
-    Prediction,
-    PredictionOptions,
-    Predictions,
-    described,
 )
 from riskfit.analyses.regression.predictions.totals import Grouping, group_rows, group_sums, labels
 from riskfit.arrays import Floats, Ints

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.predictions import PredictionOptions, PredictionType
 from riskfit.analyses.regression.distributions import Distributions
-from riskfit.analyses.regression.predictions.records import PredictionOptions, PredictionType
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.model.design import Design

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from riskfit.analyses.predictions import Prediction, Predictions
 from riskfit.analyses.questions import result_of
-from riskfit.analyses.regression.predictions.records import Prediction, Predictions
 from riskfit.charts.chart import short
 from riskfit.charts.figures import figure, fixed, spread, subgroup_name, value_name
 from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, priors_alone, table

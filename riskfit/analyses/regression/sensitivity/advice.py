@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from riskfit.analyses.regression.checks.remedies import changed
-from riskfit.analyses.regression.sensitivity.densities import PriorTerm
-from riskfit.analyses.regression.sensitivity.records import Baseline, ParameterSensitivity
+from riskfit.analyses.regression.sensitivity.power_scaling import PriorTerm
+from riskfit.analyses.regression.sensitivity.result import Baseline, ParameterSensitivity
 from riskfit.analyses.regression.sensitivity.suspects import Suspects
 from riskfit.draws import DrawReader
 from riskfit.findings import Finding

@@ -4,12 +4,21 @@ Kallioinen, Paananen, Bürkner and Vehtari (2024), "Detecting and diagnosing pri
 with power-scaling".
 """
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import isfinite
 
 import numpy as np
 
-from riskfit.analyses.regression.sensitivity.records import Reweighting
+from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.sensitivity.result import Reweighting
 from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
+from riskfit.model.distinct import distinct_rows
+from riskfit.model.distributions import log_prior
+from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
+from riskfit.model.matrices import Observations, informative
+from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
 
 POWERS = np.array([0.99, 1.01])
@@ -39,3 +48,67 @@ def sensitivities(draws: Floats, weights: Floats) -> Floats:
         return array_stats.power_scale_sense(*one_chain, *POWERS)
 
     return np.column_stack([by_density(*each) for each in weights])
+
+
+@dataclass(frozen=True)
+class PriorTerm:
+    key: str  # in a spec's `priors`, the one that reaches this prior alone
+    prior: Prior
+    log_density: Floats
+
+
+def _terms(
+    parameters: Sequence[Parameter], read: DrawReader, shift: Floats | float = 0
+) -> Iterator[PriorTerm]:
+    for parameter in parameters:
+        values = read([parameter.name])[0] + shift
+        yield PriorTerm(parameter.name, parameter.prior, log_prior(parameter.prior, values))
+
+
+def _lkj(predictor: Predictor, term: GroupTerm, read: DrawReader) -> PriorTerm:
+    """The density of the correlation matrix itself, which is its determinant to the power eta - 1."""
+    pairs = read(term.correlations).T
+    matrices = np.tile(np.eye(len(term.sds)), (len(pairs), 1, 1))
+    below, above = np.tril_indices(len(term.sds), -1)
+    matrices[:, below, above] = matrices[:, above, below] = pairs
+    log_density = (
+        (term.lkj - 1) * np.linalg.slogdet(matrices).logabsdet if term.lkj != 1 else np.zeros(len(pairs))
+    )
+    owner = term.group if predictor.parameter == "mu" else f"{term.group}__{predictor.parameter}"
+    key = term.correlations[0] if len(term.correlations) == 1 else f"cor_{owner}"
+    return PriorTerm(key, Prior(distribution="lkj", arguments=(term.lkj,)), log_density)
+
+
+def intercept_shifts(layout: Layout, read: DrawReader) -> dict[str, Floats | float]:
+    """What each intercept and threshold gains with the columns at their means, where its prior holds."""
+    shifts: dict[str, Floats | float] = {}
+    for predictor in layout.predictors:
+        names = [coefficient.name for coefficient in predictor.coefficients]
+        at_means = np.einsum("c,cd->d", predictor.column_means, read(names)) if names else 0.0
+        intercepts, sign = layout.intercepts_of(predictor)
+        shifts |= {each.name: shifts.get(each.name, 0) + sign * at_means for each in intercepts}
+    return shifts
+
+
+@np.errstate(all="ignore")
+def prior_terms(layout: Layout, read: DrawReader) -> list[PriorTerm]:
+    terms, shifts = list(_terms(layout.constants, read)), intercept_shifts(layout, read)
+    for predictor in layout.predictors:
+        for intercept in layout.intercepts_of(predictor)[0]:
+            if intercept.name in shifts:
+                terms += _terms([intercept], read, shifts.pop(intercept.name))
+        terms += _terms([*predictor.coefficients, *(each for each, _ in predictor.hyperparameters())], read)
+        terms += [_lkj(predictor, term, read) for term in predictor.groups if term.correlations]
+    return terms
+
+
+def log_likelihood(layout: Layout, observations: Observations, read: DrawReader, draws: int) -> Floats:
+    first, position = distinct_rows(observations.matrices, observations.response)
+    weights = np.bincount(position, observations.weights * informative(observations))
+    first, weights = first[weights > 0], weights[weights > 0]
+    pointwise = likelihood(layout, observations, first, read, draws)
+
+    def of_chunk(rows: slice) -> Floats:
+        return np.einsum("r,rd->d", weights[rows], pointwise.at(rows))
+
+    return sum(map_pieces(of_chunk, pointwise.fitted.chunks()), np.zeros(draws))

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from riskfit.analyses.questions import QuestionSpec, question, result_of
 from riskfit.analyses.regression.fitted import Abridged, training_design
-from riskfit.analyses.regression.sensitivity.records import Baseline, Sensitivity
-from riskfit.analyses.regression.sensitivity.report import sensitivity, sensitivity_cells
+from riskfit.analyses.regression.sensitivity.assessment import sensitivity, sensitivity_cells
+from riskfit.analyses.regression.sensitivity.result import Baseline, Sensitivity
 from riskfit.charts import chart as c
 from riskfit.charts.plot import PRIORS_ALONE
 from riskfit.charts.report import Report, Section

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.sensitivity.densities import PriorTerm, prior_terms
+from riskfit.analyses.regression.sensitivity.power_scaling import PriorTerm, prior_terms
 from riskfit.draws import DrawReader
 from riskfit.model.build import build_design
 from riskfit.model.design import Design

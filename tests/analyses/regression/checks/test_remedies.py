@@ -3,7 +3,7 @@ import pytest
 
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.predictors import predictors
-from riskfit.analyses.regression.checks.sample import sample_of
+from riskfit.analyses.regression.sample import sample_of
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import RegressionSpec

@@ -8,7 +8,7 @@ from scipy import stats
 
 from riskfit.analyses.regression.checks.loo_pit import loo_pit, pit_values
 from riskfit.analyses.regression.checks.report import run_checks
-from riskfit.analyses.regression.checks.sample import sample_of
+from riskfit.analyses.regression.sample import sample_of
 from riskfit.errors import InputError
 from riskfit.model.families import FAMILIES
 from tests.analyses.regression.checks.truths import at, rng

@@ -3,8 +3,7 @@ import polars as pl
 import pytest
 from scipy.stats import hypergeom
 
-from riskfit.analyses.regression.cross_validation.folds import deal
-from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
+from riskfit.analyses.regression.cross_validation.folds import CrossValidationSpec, deal
 from riskfit.model.build import build_design
 from riskfit.model.spec import RegressionSpec
 

@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import nbinom, norm
 
 from riskfit.analyses.regression.cross_validation import refits
+from riskfit.analyses.regression.cross_validation.folds import CrossValidationSpec
 from riskfit.analyses.regression.cross_validation.job import CROSS_VALIDATION
-from riskfit.analyses.regression.cross_validation.spec import CrossValidationSpec
 from riskfit.analyses.regression.job import REGRESSION
 from riskfit.jobs import Parent, Sampler, Task
 from riskfit.model.families import FAMILIES

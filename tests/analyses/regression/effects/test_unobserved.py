@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.analyses.regression.effects.unobserved import require_observed
 from riskfit.analyses.regression.overview import main_effects
-from riskfit.analyses.regression.predictions.records import PredictionOptions
 from riskfit.errors import InputError
 from tests.analyses.regression.asking import ask, assert_describes, effect, job_of
 from tests.analyses.regression.invented import invent, table

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from riskfit.analyses.regression.sensitivity.densities import log_likelihood, prior_terms
+from riskfit.analyses.regression.sensitivity.power_scaling import log_likelihood, prior_terms
 from riskfit.model.build import build_design
 from tests.analyses.regression.invented import invent, table
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from riskfit.analyses.regression.sensitivity.report import sensitivity
+from riskfit.analyses.regression.sensitivity.assessment import sensitivity
 from riskfit.engine.fit import fit as sample
 from riskfit.jobs import Result, Sampler
 from riskfit.model.build import build_design

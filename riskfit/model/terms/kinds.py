@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 from riskfit.arrays import Floats
-from riskfit.model.design import Variable
+from riskfit.model.design import MAX_EFFECTS, Variable, check_size
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.levels import levels_of
-from riskfit.model.limits import MAX_EFFECTS, check_size
 from riskfit.model.rows import Rows
 from riskfit.model.spec import formula_path, pointing
 from riskfit.model.terms.factor import FACTOR

@@ -7,9 +7,14 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.sensitivity.advice import UNRELIABLE, scaling_findings, shift_findings
-from riskfit.analyses.regression.sensitivity.densities import log_likelihood, prior_terms
-from riskfit.analyses.regression.sensitivity.power_scaling import THRESHOLD, reweigh, sensitivities
-from riskfit.analyses.regression.sensitivity.records import (
+from riskfit.analyses.regression.sensitivity.power_scaling import (
+    THRESHOLD,
+    log_likelihood,
+    prior_terms,
+    reweigh,
+    sensitivities,
+)
+from riskfit.analyses.regression.sensitivity.result import (
     Baseline,
     Diagnosis,
     ParameterSensitivity,
