@@ -40,7 +40,7 @@ def is_compiled() -> bool:
 
 @cache
 def sampler_program(source: Path = SOURCE) -> Path:
-    """The executable, cached by source, tools and CPU."""
+    """Returns the executable, which is compiled once for each source, set of tools and CPU."""
     toolchain.tools()
     program = _program_path(source)
     if program.exists():

@@ -1,30 +1,28 @@
 """What Python and the compiled program send each other: named arrays as bytes, and codes by position.
 
-`tests/engine/test_bundle.py` holds the codes to the sources in `stan/`.
+The enums are read from the sources in `stan/`, and a test holds the other codes to them.
 """
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from riskfit.engine.build import SOURCE
+
 Arrays = Mapping[str, ArrayLike]
 END = b"\n"
 
-# The enums of stan/families.hpp and stan/special.hpp.
-KERNELS = (
-    "binomial",
-    "beta_binomial",
-    "poisson",
-    "negbinomial",
-    "gaussian",
-    "student",
-    "gamma",
-    "cumulative",
-    "com_poisson",
-)
-ZEROS = ("plain", "inflated", "hurdle")
-LINKS = ("identity", "log", "logit", "probit", "cloglog")
+
+def _members(file: str, enum: str) -> tuple[str, ...]:
+    (members,) = re.findall(rf"enum class {enum} {{([^}}]*)}}", (SOURCE / file).read_text())
+    return tuple(re.findall(r"\w+", members))
+
+
+KERNELS = _members("families.hpp", "Kernel")
+ZEROS = _members("families.hpp", "Zeros")
+LINKS = _members("special.hpp", "Link")
 # The kernel's linear predictors. An ordered response has thresholds in the last two.
 MU, DISPERSION, MIXING = range(3)
 # The most cells that the kernel takes at a time.
@@ -46,7 +44,7 @@ STATS = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acc
 
 
 def pack(arrays: Arrays) -> bytes:
-    """Packs may be joined, and the last is followed by `END`."""
+    """Writes named arrays as bytes. Packs may be joined, and the last is followed by `END`."""
     parts = []
     for name, values in arrays.items():
         array = np.asarray(values)

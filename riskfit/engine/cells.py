@@ -34,7 +34,7 @@ class Cells:
 def informative_rows(
     layout: Layout, observations: Observations, latent: Latent, shifts: Floats, prior_only: bool
 ) -> Cells:
-    """A cell for each row, less those that add nothing to the likelihood."""
+    """Makes a cell of each row, but leaves out those that add nothing to the likelihood."""
     family, y, n = FAMILIES[layout.family], observations.response, observations.matrices.trials
     offset, weights = observations.matrices.predictors[0].offset, observations.weights
     adds = (n > 0) & (weights > 0) & ~np.isneginf(offset) & (not prior_only)
@@ -61,7 +61,7 @@ def informative_rows(
 
 
 def collapse(rows: Cells) -> Cells:
-    """Sufficient statistics where the family has them, and otherwise one weighted cell for equal rows."""
+    """Merges equal rows, into sufficient statistics where the family has them and otherwise by weight."""
     summed = rows.family.fitting.sufficient
     keys = [column for channel in rows.channels.values() for column in channel.columns()]
     keys += (

@@ -49,7 +49,7 @@ class Channel:
         return [*self.dense.T, *(part for one in self.lookups for part in (one.position, one.values))]
 
     def matrix(self, end: int) -> csr_array:
-        """rows × every position before `end`."""
+        """Returns the design matrix, with a column for every position before `end`."""
         count = len(self.offset)
         shared = np.tile([self.intercept, *self.dense_position], (count, 1))
         positions = np.column_stack([shared, *(lookup.position for lookup in self.lookups)])
@@ -65,7 +65,7 @@ def _dense_columns(population: csr_array) -> Bools:
 
 
 def _sparse_lookups(sparse: csr_array, positions: Ints, end: int) -> list[Lookup]:
-    """Each row's first entry, each row's second, and so on."""
+    """Makes one lookup of every row's first entry, one of every row's second, and so on."""
     counts = np.diff(sparse.indptr)
     lookups = []
     for slot in range(counts.max(initial=0)):
@@ -144,7 +144,7 @@ def channels(
 def step_channel(
     layout: Layout, observations: Observations, latent: Latent, shifts: Floats, rows: Ints, step: Ints
 ) -> Channel:
-    """Threshold less eta, at these steps of these rows of a sequential model."""
+    """Returns a sequential model's linear predictor, the threshold less eta, at these rows' steps."""
     pairs = list(zip(layout.predictors, observations.matrices.predictors, strict=True))
     shared, *specific = (_channel(*pair, latent, shifts).take(rows) for pair in pairs[:2])
     lookups = list(shared.lookups)

@@ -52,7 +52,7 @@ def _predicted(cells: Cells, etas: Etas) -> Predicted:
 
 
 def log_density(cells: Cells, etas: Etas) -> Floats:
-    """Of one row of each cell."""
+    """Returns the log density of one row of each cell."""
     if cells.family.ordinal:
         between = Predicted(cells.link, np.zeros(len(cells.y)), thresholds=np.stack([*etas.values()]))
         return cells.family.log_density(np.ones(()), between)

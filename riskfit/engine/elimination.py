@@ -14,7 +14,7 @@ _MOST_FOR_A_FACTOR = 3e8
 
 
 def largest_first(blocks: Sequence[Block]) -> list[Block]:
-    """Children come before their parents this way, so nested terms fill nothing in."""
+    """Puts children before their parents, so that nested terms fill nothing in."""
     return sorted(blocks, key=lambda block: -block.levels)
 
 

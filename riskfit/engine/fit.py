@@ -41,7 +41,7 @@ class Sampled:
 
 
 def _extended(values: Floats, more: Floats) -> Floats:
-    """Every second draw of the two runs end to end, so that longer chains take no more room."""
+    """Joins two runs and keeps every second draw, so that longer chains take no more room."""
     joined = np.concatenate([values, more], axis=2)
     joined[_DIVERGING, :, 1::2] = np.maximum(joined[_DIVERGING, :, ::2], joined[_DIVERGING, :, 1::2])
     return joined[:, :, 1::2]

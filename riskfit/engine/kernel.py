@@ -12,7 +12,7 @@ from riskfit.engine.channels import Channel
 
 
 def _batched(cells: Cells, chosen: Bools) -> Ints:
-    """The chosen cells in the order that the kernel is fastest on.
+    """Puts the chosen cells in the order that the kernel is fastest on.
 
     A run of cells with the same coefficients fills whole batches, which need no gathering. The rest is
     shuffled, since adding to the same gradient entry twice running makes the processor wait.

@@ -102,7 +102,7 @@ class Latent:
 
     @property
     def rhos(self) -> list[tuple[Parameter, float]]:
-        """Each comes with its lower limit."""
+        """Returns the rho of each term that has one, with its lower limit."""
         precisions = [block.precision for block in self.blocks if block.precision]
         return [(each.rho, each.least_rho) for each in precisions if each.rho]
 

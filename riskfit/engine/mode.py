@@ -53,7 +53,7 @@ def dispersion_position(linear: Linear, latent: Latent) -> int | None:
 
 
 def variance_slope(linear: Linear) -> float:
-    """The slope, in the dispersion's link, of the log of the variance that is due to it."""
+    """Returns how fast the log of the variance due to the dispersion grows with the dispersion's link."""
     return 2.0 if linear.cells.family.support == "real" else -1.0
 
 

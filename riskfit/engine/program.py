@@ -67,7 +67,7 @@ class Program:
 
 
 def _shifts(predictors: Linear, latent: Latent, mode: Mode) -> tuple[Floats, Floats]:
-    """The slope and knee of the softplus of each constant that the coefficients' mean moves with."""
+    """Returns the slope and knee of the softplus by which each constant moves the coefficients' mean."""
     cells = predictors.cells
     inflation = cells.channels[MIXING].intercept if cells.family.zeros == "inflated" else None
     slopes = (np.arange(latent.size, latent.end) == inflation).astype(float)

@@ -43,7 +43,7 @@ def budget(latent: Latent, cells: int) -> float:
 
 
 def _anchors(latent: Latent, mode: Mode) -> Ints:
-    """The intercepts, and the slopes that the group effects could stand in for."""
+    """Finds the intercepts, and the slopes that the group effects could stand in for."""
     slopes = np.arange(latent.intercepts, len(latent.coefficients))
     if not len(slopes):
         return np.arange(latent.intercepts)

@@ -21,7 +21,7 @@ def _spread(cells: Cells) -> float:
 
 
 def _flat_predictors(cells: Cells) -> dict[int, Floats]:
-    """For each channel, about what its linear predictor would be with no columns."""
+    """Estimates what each channel's linear predictor would be if it had no columns."""
     family, offset, total = cells.family, cells.channels[MU].offset, cells.weight @ cells.y
     if family.has_trials:
         level = LINKS[cells.link].forward((total + 0.5) / (cells.weight @ cells.n + 1)) - offset.mean()
@@ -57,7 +57,7 @@ def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
 
 
 def starting_sds(linear: Linear, latent: Latent) -> Floats:
-    """Each makes its term about half a unit of the linear predictor, unless its prior is far from that."""
+    """Picks SDs that make each term about half a unit of the linear predictor, if their priors allow."""
     cells = linear.cells
     squares = np.zeros(latent.end)
     for number, matrix in linear.matrices.items():

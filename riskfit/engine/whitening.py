@@ -127,7 +127,7 @@ def whitening_data(
 
 
 def ridges(mode: Mode, stage: Stage) -> Floats:
-    """The long directions of e that a split stage leaves, as when one term rises and a crossed one falls.
+    """Finds the long directions that a split stage leaves, as when one term rises and another falls.
 
     They are the columns of R, where I + RR' stretches a unit normal to fit. Found by subspace iteration.
     """

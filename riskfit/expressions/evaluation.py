@@ -26,7 +26,7 @@ _TIME_OF_DAY = "a time of day such as 18:30"
 def evaluate(
     node: Node, table: pl.DataFrame, *, rows: Ints | None = None, infinite: bool = False
 ) -> pl.Series:
-    """One value a row, null where a value that it needs is missing.
+    """Returns a value for each row, which is null where a value that it needs is missing.
 
     NaN is an InputError that names the row, and so is infinity unless `infinite`. Where the table is part of
     a larger one, `rows` holds the positions there, from 0.
@@ -176,7 +176,7 @@ def _if_else(node: Call, scope: Scope) -> pl.Series:
 
 
 def _date(node: Call, scope: Scope) -> pl.Series:
-    """Only here is a month, such as 2020-03, its first day: beside `<=` it could as well mean its last."""
+    """Reads a date. Only here is 2020-03 that month's first day: beside `<=` it could mean its last."""
     if len(node.operands) == 3:
         return _date_from_parts(node, scope)
     if len(node.operands) != 1:

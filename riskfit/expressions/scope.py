@@ -85,7 +85,7 @@ class Scope:
         )
 
     def expect(self, wanted: ValueType, node: Node, values: pl.Series) -> pl.Series:
-        """True and false serve as 1 and 0, and quoted text as a date."""
+        """Checks a value's type. True and false serve as 1 and 0, and quoted text as a date."""
         found = type_of(values)
         if _NOUNS[found] == _NOUNS[wanted]:
             return values
@@ -111,7 +111,7 @@ class Scope:
         raise fault("wrong_type", node, f"must be {wanted}{where}.")
 
     def alike(self, operands: Sequence[Operand]) -> list[pl.Series]:
-        """The values in one type. Columns settle it before constants do, so that the constant is blamed."""
+        """Brings the values to one type. Columns decide it, so that a constant that differs is blamed."""
         # A column with no values is read as text, but could be anything.
         known = [(n, v) for n, v in operands if v.dtype != pl.String or v.count()] or operands
         types = [type_of(values) for _, values in sorted(known, key=lambda o: isinstance(o[0], Constant))]

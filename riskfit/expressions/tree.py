@@ -77,7 +77,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 def names_in(node: Node) -> tuple[str, ...]:
-    """The columns or parameters that it reads, in order of appearance."""
+    """Lists the columns or parameters that an expression reads, in order of appearance."""
     return tuple(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Name)))
 
 
@@ -94,7 +94,7 @@ def quoted_name(name: str) -> str:
 
 
 def source(node: Node, backticks: bool = True) -> str:
-    """Without needless spaces. With backticks, it parses to the same tree."""
+    """Writes an expression without needless spaces. With backticks, it parses to the same tree."""
     parts = [source(child, backticks) for child in children(node)]
     match node:
         case Constant(value=bool(value)):
@@ -116,7 +116,7 @@ def source(node: Node, backticks: bool = True) -> str:
 
 
 def shown(node: Node) -> str:
-    """For a message."""
+    """Writes an expression as a message shows it."""
     text = source(node, backticks=False)
     return f"'{text[:80]}…'" if len(text) > 80 else f"'{text}'"
 

@@ -28,7 +28,7 @@ def type_of(values: pl.Series) -> ValueType:
 
 
 def as_type(values: pl.Series, wanted: ValueType) -> pl.Series:
-    """A cast lets go of the interpreter even where it has nothing to do, and getting it back is slow."""
+    """Casts only if the type differs, since any cast releases the interpreter's lock, which is slow."""
     return values if values.dtype == DTYPES[wanted] else values.cast(DTYPES[wanted])
 
 
@@ -50,7 +50,7 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def as_dates(text: pl.Series) -> pl.Series:
-    """Null where it is not a date written as 2020-12-31."""
+    """Reads dates written as 2020-12-31, and gives null for anything else."""
     is_iso = text.str.contains(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$")
     return text.set(~is_iso.fill_null(False), None).str.to_date("%Y-%m-%d", strict=False)
 

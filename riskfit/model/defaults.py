@@ -58,13 +58,13 @@ def mean_scale(family: Family, link: str, observations: Observations, weights: F
 
 
 def residual_scale(family: Family, link: str, observations: Observations, weights: Floats) -> float:
-    """Roughly the largest that sigma could be."""
+    """Returns roughly the largest value that sigma could have."""
     y = np.log(observations.response) if family.support == "positive" else observations.response
     return sd(y - observations.matrices.predictors[0].offset if link == "identity" else y, weights) or 1.0
 
 
 def extra_scale(extra: Extra, residual: float) -> Scale:
-    """Its intercept's prior is narrower than the mean's, since the data often bound it on one side only."""
+    """Narrows the prior of an extra's intercept, since the data often bound it on one side only."""
     if extra.link == "logit":
         return Scale(0.0, intercept=Prior(distribution="logistic", arguments=(0.0, 1.0)))
     centre = math.log(residual) if extra.default_prior is None else 0.0
@@ -113,11 +113,11 @@ def sd_priors(
     at_zero = scale.variation * float(_doublings(math.hypot(1, *distances)))
     if carriers is not None:
         widths[carriers] = at_zero
-    return [_student(3, 0, width) for width in [at_zero] * intercept + list(widths)]
+    return [_student(3, 0, width) for width in ([at_zero, *widths] if intercept else widths)]
 
 
 def variable_steps(values: Floats | Ints, weights: Floats) -> Floats:
-    """For each of a number's columns, a large but ordinary change: from one value to the other, or 2 SDs."""
+    """Returns a large but ordinary change in each column: between its two values, or else 2 SDs."""
     steps = []
     for x in values[weights > 0].T:
         low, high, w = x.min(), x.max(), weights[weights > 0]
@@ -166,12 +166,12 @@ def _is_category(variable: Variable, moments: Moments, span: slice) -> bool:
 
 
 def _doublings(ratio: Floats | float) -> Floats:
-    """A power of two near it, at least 1, so that most terms keep one prior. No round ratio is on a cut."""
+    """Rounds to a power of two, at least 1, so that most terms share a prior. Cuts avoid round ratios."""
     return 2 ** np.floor(np.log2(np.clip(ratio, 1, LARGEST)) + 0.3)
 
 
 def _student(freedom: float, centre: float, scale: float) -> Prior:
-    """Rounded to be read: three digits of the scale, and the centre to the same place."""
+    """Makes a Student t prior whose scale has three digits, with its centre rounded to the same place."""
     scale = float(f"{min(max(scale, SMALLEST), LARGEST):.3g}")
     centre = round(float(centre), 2 - math.floor(math.log10(scale)))
     return Prior(distribution="student_t", arguments=(freedom, centre + 0.0, scale))

@@ -16,6 +16,15 @@ from riskfit.model.levels import Levels
 from riskfit.model.spec import RegressionSpec
 from riskfit.records import Record
 
+MAX_COEFFICIENTS = 1000
+MAX_EFFECTS = 50_000
+MAX_VARYING = 10
+MAX_GROUP_TERMS = 20
+MAX_RESPONSE_LEVELS = 50
+# Rows × stored columns. A factor stores one column, however many levels it has.
+MAX_CELLS = 100_000_000
+_DESIGN_BYTES_PER_PARAMETER = 2000
+
 
 class Polynomial(Record):
     """The three-term recurrence p[j+1] = ((x - centres[j]) p[j] - norms[j] p[j-1]) / norms[j+1]."""
@@ -112,26 +121,14 @@ class Design(Record):
         return bool(self.recipes[0].offsets)
 
 
-_DESIGN_BYTES_PER_PARAMETER = 2000
-
-
 def stored_design(stored: Stored) -> Design:
-    """Parsed once, where the store has a cache: with many groups that takes longer than a prediction."""
+    """Reads a job's design through the store's cache, since parsing can take longer than predicting."""
 
     def parse() -> tuple[Design, int]:
         design = Design.model_validate(stored.document("design"))
         return design, _DESIGN_BYTES_PER_PARAMETER * len(design.layout.classes())
 
     return stored.remember("design", parse)
-
-
-MAX_COEFFICIENTS = 1000
-MAX_EFFECTS = 50_000
-MAX_VARYING = 10
-MAX_GROUP_TERMS = 20
-MAX_RESPONSE_LEVELS = 50
-# Rows × stored columns. A factor stores one column, however many levels it has.
-MAX_CELLS = 100_000_000
 
 
 def check_size(size: int, limit: int, what: str, advice: str) -> None:

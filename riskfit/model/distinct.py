@@ -30,8 +30,8 @@ def _sparse_hashes(columns: PredictorColumns) -> Hashes:
 def equal_rows(columns: Sequence[Floats | Ints], hashes: Hashes | None = None) -> tuple[Ints, Ints]:
     """Returns the first of each set of equal rows, and each row's position among those.
 
-    `hashes` stands for further columns.
     Rows are matched by a 64-bit hash: among a million different rows the chance of any clash is 3 in 10^8.
+    `hashes` stands for further columns.
     """
     hashes = np.zeros(len(columns[0]), dtype=np.uint64) if hashes is None else hashes
     for column in columns:
@@ -42,7 +42,7 @@ def equal_rows(columns: Sequence[Floats | Ints], hashes: Hashes | None = None) -
 
 
 def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
-    """`equal_rows` of a model's matrices. `others` are further columns to match on."""
+    """Finds the equal rows of a model's matrices. `others` are further columns to match on."""
     if len(matrices.trials) == 1:
         return np.arange(1), np.arange(1)
     hashes = np.zeros(len(matrices.trials), dtype=np.uint64)

@@ -116,14 +116,14 @@ ALLOWED: dict[Domain, list[str]] = {
 
 @np.errstate(all="ignore")
 def log_prior(prior: Prior, values: Floats | Point) -> Floats:
-    """Up to a constant, which `log_normaliser` gives."""
+    """Returns the log density up to a constant, which `log_normaliser` gives."""
     at = values if isinstance(values, Point) else Point(values, np.log(values), np.log1p(-values))
     return DISTRIBUTIONS[prior.distribution].log_kernel(at, *prior.arguments)
 
 
 @np.errstate(all="ignore")
 def log_normaliser(prior: Prior, limits: tuple[float, float] | None = None) -> float:
-    """What makes `log_prior` a density, within any limits to which it is truncated."""
+    """Returns the constant that makes `log_prior` a density within the limits that truncate it."""
     own = DISTRIBUTIONS[prior.distribution]
     mass = (
         own.survival(limits[0], *prior.arguments) - own.survival(limits[1], *prior.arguments) if limits else 1
@@ -156,7 +156,7 @@ def parse_prior(text: str) -> Prior:
 
 
 def prior_text(prior: Prior) -> str:
-    """Parses back to exactly the same numbers."""
+    """Writes a prior as text that parses back to exactly the same numbers."""
     arguments = (repr(value + 0.0).removesuffix(".0") for value in prior.arguments)
     return f"{prior.distribution}({', '.join(arguments)})"
 

@@ -27,7 +27,7 @@ from riskfit.model.terms.term import Scope
 def encode(
     design: Design, table: pl.DataFrame, allow_new_groups: bool = False, *, per_unit: bool = False
 ) -> Matrices:
-    """One row for each of the table's.
+    """Turns every row of the table into a row of the design's matrices.
 
     With `per_unit`, each row has one trial and the mean has no offset, and their columns are not needed.
     """
@@ -61,7 +61,7 @@ def optional(expression: str | None) -> Node | None:
 
 
 def offset_values(offsets: Iterable[Node], parameter: str, family: Family, rows: Rows) -> Floats:
-    """Minus infinity, the log of zero exposure, is allowed where it means that nothing can happen."""
+    """Sums the offsets. Minus infinity, the log of zero exposure, is allowed for events and counts."""
     infinite = parameter == "mu" and family.support in ("binary", "successes", "count")
     return sum((rows.numbers(node, infinite) for node in offsets), np.zeros(len(rows)))
 

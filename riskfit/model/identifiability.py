@@ -78,7 +78,7 @@ def _response_findings(training: Training) -> Iterator[Finding]:
 
 
 def _is_exposure(offset: Floats, y: Floats, weights: Floats, family: Family) -> bool:
-    """Whether it is too large for a logarithm, or counts follow it far better than its exponential."""
+    """Tells whether an offset is a raw exposure: too large for a logarithm, or a far better fit as one."""
     if offset.max() > _WIDEST_OFFSET:
         return True
     if family.support != "count" or not offset.any():

@@ -29,7 +29,7 @@ class Levels(Record):
 
 
 def distinct(values: pl.Series) -> pl.Series:
-    """Text by code point, numbers and dates in their order, and null last."""
+    """Returns the distinct values in order: text by code point, numbers and dates by size, null last."""
     return values if len(values) == 1 else values.unique().sort(nulls_last=True)
 
 
@@ -62,7 +62,7 @@ def position_of(levels: Levels, value: object) -> int | None:
 
 
 def _respelled(labels: list[str | None], given: ValueType, levels: Levels) -> list[str | None]:
-    """Labels as training spelt them, where the two columns differ in type: 7, 7.0 and "7" are one level."""
+    """Spells labels as training did, where the columns differ in type: 7, 7.0 and "7" are one level."""
     plain = _plain_truth if "boolean" in (given, levels.type) else _plain_number
     spellings: dict[str, str | None] = {}
     for name in filter(None, levels.labels):

@@ -56,6 +56,6 @@ class Observations:
 
 
 def informative(observations: Observations) -> Bools:
-    """Rows with no trials, no exposure or no weight say nothing."""
+    """Marks the rows that add to the likelihood, which are those with trials, exposure and weight."""
     matrices = observations.matrices
     return (matrices.trials > 0) & (matrices.predictors[0].offset > -np.inf) & (observations.weights > 0)

@@ -84,7 +84,7 @@ def loss_findings(
 
 
 def outcome_bands(values: pl.Series) -> pl.Series:
-    """An outcome as a few categories."""
+    """Cuts an outcome into a few categories."""
     if not values.dtype.is_numeric() or values.drop_nulls().n_unique() <= 5:
         return values
     middle = float(np.nanmedian(values.cast(pl.Float64).to_numpy()))

@@ -23,7 +23,7 @@ class Moments:
 
     @property
     def distances(self) -> Floats:
-        """From zero. Their squares sum, over a term's columns, to that of a typical row."""
+        """The columns' distances from zero. Their squares sum, over a term, to that of a typical row."""
         return self.means / np.sqrt(np.where(self.shares > 0, self.shares, 1))
 
     @property

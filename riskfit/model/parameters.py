@@ -18,7 +18,7 @@ from riskfit.model.terms.kinds import penalty_of
 
 
 def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dict[str, str]]:
-    """The layout, and priors by key that give the same layout again."""
+    """Returns the layout, and the priors by key with which a spec would give that layout again."""
     family, link, observations, weights = (
         training.family,
         training.link,

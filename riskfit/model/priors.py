@@ -71,7 +71,7 @@ def _choose(given: Mapping[str, Prior], keys: tuple[str, ...], domain: Domain, d
 
 
 def resolved_priors(given: Mapping[str, Prior], slots: Sequence[Slot]) -> dict[str, str]:
-    """The caller's keys, and each default under the broadest key whose parameters all share it."""
+    """Returns the caller's priors, and each default under the broadest key whose parameters share it."""
     known = dict.fromkeys(key for slot in slots for key in reversed(slot.keys))
     for key in given:
         if key not in known:

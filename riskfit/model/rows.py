@@ -52,12 +52,12 @@ class Rows:
         return freeze(node, self.table, weights, self.positions)
 
     def labels(self, node: Node) -> pl.Series:
-        """A bare column comes as it is, since levels are matched across types. Nulls are left in."""
+        """Evaluates a category, nulls included. A bare column keeps its type: levels match across types."""
         table = self.table if isinstance(unwrapped(node), Name) else self._typed(node)
         return evaluate(node, table, rows=self.positions)
 
     def numbers(self, node: Node, infinite: bool = False) -> Floats:
-        """Dates count as days since 1970."""
+        """Evaluates a number for each row. Dates count as days since 1970."""
         if (values := self._numeric_column(node)) is None:
             table = self._typed(node)
             values = evaluate(node, table, rows=self.positions, infinite=infinite)
@@ -124,7 +124,7 @@ class Rows:
 
 
 def rows_of(table: pl.DataFrame, columns: Iterable[str], types: Mapping[str, ValueType]) -> Rows:
-    """Only these columns are kept, so that a wide table is not copied when rows are left out."""
+    """Keeps only these columns, so that a wide table is not copied when rows are left out."""
     names = list(dict.fromkeys(columns))
     if absent := [name for name in names if name not in table]:
         listed = ", ".join(f"'{name}'" for name in absent[:12])

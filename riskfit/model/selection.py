@@ -78,7 +78,7 @@ def _check_columns(expressions: list[Node], table: pl.DataFrame) -> None:
 
 
 def _refuse_leaks(response: Node, side: Side, table: pl.DataFrame) -> None:
-    """A model that is told its response fits well, and would win any comparison.
+    """Refuses a model whose predictors hold its response, since it would win any comparison.
 
     A response worked out from a date, a text or several columns may share a column with an honest predictor.
     """

@@ -102,7 +102,7 @@ def _term_causes(training: Training, term: Term, outcome: _Outcome) -> Iterator[
 
 
 def _categories(training: Training, key: str, used: Bools) -> tuple[Ints, list[str]] | None:
-    """Of a factor, or of a number that takes two values."""
+    """Returns the categories of a factor, or of a number that takes two values."""
     values = training.scope.values[key] if used.all() else training.scope.values[key][used]
     if levels := training.scope.variables[key].levels:
         return values.astype(np.int64, copy=False), levels.names
@@ -134,7 +134,7 @@ def _joint_causes(recipe: Recipe, matrix: csr_array, spread: Moments, outcome: _
 
 
 def _escape(x: Floats, outcome: _Outcome) -> Floats | None:
-    """A direction in which the likelihood rises for ever. Newton's method heads along one if there is any.
+    """Looks for a direction in which the likelihood rises for ever, by following Newton's method.
 
     Only which rows are at an extreme matters, so a plain logistic or Poisson fit serves for every family.
     """

@@ -54,7 +54,7 @@ def _reuse_memory() -> None:
 
 
 def map_pieces(work: Callable[[Piece], Done], pieces: Sequence[Piece], threads: int = 1) -> Iterator[Done]:
-    """`map`, running only a little ahead of its reader, so that memory is bounded and stopping is quick."""
+    """Maps `work`, running only a little ahead of its reader, so memory is bounded and stopping is quick."""
     _reuse_memory()
     results = _in_threads(work, pieces, threads) if min(threads, len(pieces)) > 1 else map(work, pieces)
     for finished, result in enumerate(results, 1):

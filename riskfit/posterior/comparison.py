@@ -17,7 +17,7 @@ _LEAST_BARRIER = 1e-12
 
 
 def stacking_weights(elpd: Floats, frequencies: Floats) -> Floats:
-    """For models × rows. Models that predict alike share their weight equally.
+    """Stacks models × rows (Yao, Vehtari, Simpson and Gelman 2018). Equal models get equal weights.
 
     Maximises mean(log(w · density)) - sum(w), whose best w sums to one by itself, by Newton's method.
     A shrinking barrier, log(w) times a small number, keeps the weights positive.
@@ -111,7 +111,7 @@ def _is_clear(lead: float, se: float) -> bool:
 
 
 def lead_of(one: Scored, other: Scored, sound_rows_only: bool = False) -> tuple[float, float]:
-    """How far `one` is ahead, and the standard error. Its own doubtful rows can be left out."""
+    """Returns how far `one` is ahead, and the standard error. Its doubtful rows can be left out."""
     weights = np.maximum(one.weight, other.weight).astype(float)
     return total_and_se(one.elpd - other.elpd, weights * ~(one.high_k & sound_rows_only))
 
@@ -121,7 +121,7 @@ def clearly_leads(one: Scored, other: Scored, sound_rows_only: bool = False) -> 
 
 
 def _doubt(leader: Scored, rivals: Sequence[Scored]) -> str | None:
-    """Why the leader cannot be named best, and what would settle it."""
+    """Says why the leader cannot be named best, and what would settle it."""
     repair = 'Cross-validation with `folds: "loo"`, or by K folds, of each job would settle it.'
     if not leader.loo.reliable:
         return (

@@ -62,7 +62,7 @@ class Convergence:
         return min(self.min_ess_bulk, self.min_ess_tail)
 
     def with_constants_stuck(self) -> "Convergence":
-        """For continuous parameters, where draws that never vary mean that the sampler could not move."""
+        """Treats draws that never vary as a sampler that could not move, as suits continuous parameters."""
         bulk, tail = np.nan_to_num(self.ess_bulk), np.nan_to_num(self.ess_tail)
         return Convergence(self.rhat, bulk, tail, self.mcse_mean)
 
@@ -81,7 +81,7 @@ def _scores_by_half_rank(count: int) -> Singles:
 
 
 def _flat(positions: Ints) -> Ints:
-    """From positions within each row to positions in the whole array."""
+    """Turns positions within each row into positions in the whole array."""
     return positions + np.arange(len(positions))[:, None] * positions.shape[1]
 
 

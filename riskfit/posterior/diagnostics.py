@@ -103,7 +103,7 @@ def diagnose(
 
 
 def failure(diagnostics: Diagnostics) -> Failure | None:
-    """For `Result.failure`."""
+    """Returns the reason why a job with these diagnostics fails, if it does."""
     if diagnostics.converged:
         return None
     causes = [f for f in diagnostics.findings if f.code in _SAMPLING_CODES and f.severity == "critical"]

@@ -78,7 +78,7 @@ def _unreliable(high_k: int, observations: int) -> Finding:
 
 
 def loo_result(pointwise: pl.DataFrame, fingerprint: Fingerprint) -> Result:
-    """What a job stores so that `/loo` and comparisons work on it. `pointwise` has the columns of LooRow."""
+    """Returns what a job stores for `/loo` and comparisons. `pointwise` has the columns of LooRow."""
     weights = pointwise["weight"].to_numpy().astype(float)
     totals = (
         *total_and_se(pointwise["elpd"].to_numpy(), weights),

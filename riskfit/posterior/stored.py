@@ -11,7 +11,7 @@ from riskfit.jobs import Stored
 
 
 def stored_draws(stored: Stored) -> DrawReader:
-    """Loads only the columns that are asked for."""
+    """Returns a reader of a job's draws that loads only the columns asked for."""
 
     def read(names: Sequence[str]) -> Floats:
         # A frame's own `to_numpy` wakes polars' threads, which takes longer than copying a few columns.

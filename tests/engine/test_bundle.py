@@ -2,28 +2,22 @@
 
 import re
 
-import pytest
-
 from riskfit.engine import bundle
 from riskfit.engine.build import SOURCE
 from riskfit.model.distributions import DISTRIBUTIONS
+from riskfit.model.families import FAMILIES
 
 
 def found(file, pattern):
     return re.findall(pattern, (SOURCE / file).read_text())
 
 
-@pytest.mark.parametrize(
-    ("file", "enum", "codes"),
-    [
-        ("families.hpp", "Kernel", bundle.KERNELS),
-        ("families.hpp", "Zeros", bundle.ZEROS),
-        ("special.hpp", "Link", bundle.LINKS),
-    ],
-)
-def test_each_enum_is_in_pythons_order(file, enum, codes):
-    (members,) = found(file, rf"enum class {enum} {{([^}}]*)}}")
-    assert tuple(re.findall(r"\w+", members)) == codes
+def test_every_family_has_its_kernel_and_links_in_the_program():
+    # A sequential family is fitted as a binomial.
+    fitted = [each for each in FAMILIES.values() if not (each.ordinal and each.ordinal.is_sequential)]
+    assert {each.kernel for each in fitted} == set(bundle.KERNELS)
+    assert {each.zeros for each in fitted} == set(bundle.ZEROS)
+    assert {link for each in fitted for link in each.links} == set(bundle.LINKS)
 
 
 def test_the_channels_are_in_pythons_order():

@@ -149,7 +149,7 @@ def distributions(
     without: Collection[str] = (),
     new_group_seed: int | None = None,
 ) -> Distributions:
-    """The groups named in `without` have effects of zero. So do new groups, unless given a seed."""
+    """Prepares the rows. Groups in `without` have effects of zero, as do new ones unless given a seed."""
     family = FAMILIES[layout.family]
     links = {extra.name: LINKS[extra.link] for extra in family.extras}
     with np.errstate(divide="ignore"):
@@ -190,6 +190,6 @@ class Likelihood:
 
 
 def likelihood(layout: Layout, observed: Observed, rows: Ints, read: DrawReader, draws: int) -> Likelihood:
-    """Of the chosen rows, in their order."""
+    """Prepares the log-likelihood of the chosen rows, in their order."""
     fitted = distributions(layout, select_rows(observed.matrices, rows), read, draws)
     return Likelihood(fitted, observed.response[rows])

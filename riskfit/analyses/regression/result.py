@@ -66,7 +66,7 @@ def regression_result(
     seed: int,
     progress: Progress,
 ) -> Result:
-    """Takes cores of its own, so call it holding none."""
+    """Scores, checks and summarises a fit. It takes cores of its own, so the caller must hold none."""
     design, observations, draws = built.design, built.observations, sampled.draws
     divergences = int(sampled.sample_stats["diverging"].sum())
     convergence = convergence.with_constants_stuck()

@@ -1,4 +1,4 @@
-"""The response distributions. To add one, write its record, list it here and see docs/engine.md."""
+"""The response distributions. docs/architecture.md says how to add one."""
 
 from riskfit.model.families.com_poisson import COM_POISSON
 from riskfit.model.families.continuous import GAMMA, GAUSSIAN, LOGNORMAL, STUDENT

@@ -87,9 +87,10 @@ def _reach(mu: Floats, shape: Floats) -> Floats:
 
 
 def _by_sum(mu: Floats, shape: Floats) -> list[Floats]:
-    """For means with one floor. The pull of the counts above must balance that of the rest.
+    """Solves for the rate by summing the series, for means that share a whole part.
 
-    The log of the ratio of those pulls is nearly linear in the tilt, so Newton steps take it from anywhere.
+    The pull of the counts above the mean must balance that of the rest. The log of the ratio of those pulls
+    is nearly linear in the tilt, so Newton steps take it from anywhere.
     """
     floor, count = np.floor(mu[0]), int(_reach(mu, shape).max())
     centre, part = floor + 1, np.maximum(mu - floor, 1e-16 * (floor > 0))

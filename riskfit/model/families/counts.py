@@ -32,7 +32,7 @@ def _binomial_log_density(y: Floats, p: Predicted) -> Floats:
 
 
 def _within(y: Floats, trials: Floats | float, cdf: Floats) -> Floats:
-    """A CDF, given its values from zero to one less than the trials."""
+    """Extends a CDF, given from zero to one less than the trials, to every whole number."""
     return np.where(y < 0, 0.0, np.where(y >= trials, 1.0, cdf))
 
 
@@ -77,7 +77,7 @@ def _beta_shapes(p: Predicted) -> tuple[Floats, Floats]:
 
 
 def _summed_cdf(y: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
-    """Each probability follows from the one before."""
+    """Sums the probabilities up to y, working out each from the one before."""
     log_none = log_rising_ratio(np.log(b), n) - log_rising_ratio(np.log(a + b), n) - n * np.log1p(a / b)
     total = mass = np.exp(log_none)
     for k in range(int(y.max(initial=0))):
@@ -149,7 +149,7 @@ def _negbinomial_log_density(y: Floats, p: Predicted) -> Floats:
 
 
 def draw_gamma(rng: Generator, p: Predicted) -> Floats:
-    """With mean mu and the predicted shape."""
+    """Draws gamma variables with mean mu and the predicted shape."""
     mu, shape = np.broadcast_arrays(np.minimum(p.mu, 1e300), np.exp(np.clip(p.extras["shape"], -700, 700)))
     return mu * (rng.standard_gamma(shape) / shape)
 

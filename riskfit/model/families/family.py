@@ -14,7 +14,7 @@ Support = Literal["binary", "successes", "count", "real", "positive", "ordered"]
 
 
 def specific_name(threshold: int) -> str:
-    """Of the linear predictor that holds the `cs()` terms of a threshold, counted from 0."""
+    """Names the linear predictor that holds the `cs()` terms of a threshold, counted from 0."""
     return f"cs{threshold + 1}"
 
 
@@ -137,7 +137,7 @@ class Family:
         return trials if self.piles_at_trials else np.zeros(())
 
     def probabilities(self, predicted: Predicted) -> Floats:
-        """Of each level of an ordered response: levels × the shape of eta."""
+        """Returns the probability of each level of an ordered response, as levels × the shape of eta."""
         assert self.ordinal
         return self.ordinal.probabilities(predicted)
 

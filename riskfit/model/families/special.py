@@ -38,7 +38,7 @@ def log_choose(n: Floats, k: Floats) -> Floats:
 
 
 def beta_cdf(alpha: Floats, beta: Floats, log_odds: Floats) -> Floats:
-    """At the share with these log odds. One near 1 is taken from the other end, where it does not round."""
+    """Returns the CDF at these log odds. A share near 1 is taken from the other end, so as not to round."""
     is_low = log_odds < 0
     near = betainc(np.where(is_low, alpha, beta), np.where(is_low, beta, alpha), expit(-np.abs(log_odds)))
     return np.where(is_low, near, 1 - near)

@@ -7,7 +7,7 @@ from riskfit.expressions.tree import Brackets, Call, Chain, Node, children, sour
 
 
 def _written(node: Node, replace: Callable[[Node], str | None] = lambda node: None) -> str:
-    """With the usual spaces. `replace` may give other text for any term or variable."""
+    """Writes a formula with the usual spaces. `replace` may give other text for any term or variable."""
     if (text := replace(node)) is not None:
         return text
     if isinstance(node, Brackets) and len(node.operands) == 1:
@@ -31,7 +31,7 @@ def _joined(formula: str, right: str) -> str:
 
 
 def with_terms(formula: str, terms: Iterable[str]) -> str:
-    """Also for a parameter's formula, which has nothing on its left."""
+    """Adds terms to a formula, or to a parameter's formula, which has nothing on its left."""
     right = _written(children(parse(formula))[-1])
     return _joined(formula, " + ".join([*([] if right == "1" else [right]), *terms]))
 

@@ -47,7 +47,7 @@ class Side:
     specific: tuple[Term, ...] = ()  # those in cs(), which have an effect for each threshold
 
     def variables(self) -> tuple[Variable, ...]:
-        """All but the offsets and the groups."""
+        """Returns every variable but the offsets and the groups."""
         terms = [*self.terms, *(term for varying in self.varying for term in varying.terms)]
         return tuple(dict.fromkeys(part for term in terms for part in term))
 

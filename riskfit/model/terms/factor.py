@@ -54,7 +54,9 @@ def _learn(written: Written, learning: Learning) -> Variable:
     check_size(values.n_unique() - 1, MAX_COEFFICIENTS, f"coefficients for '{written.label}'", advice)
     levels = levels_of(values)
     if levels.type == "boolean":
-        levels = Levels(type="boolean", labels=("false", "true", *[None][: values.has_nulls()]))
+        levels = Levels(
+            type="boolean", labels=("false", "true", None) if values.has_nulls() else ("false", "true")
+        )
     if len(levels.labels) < 2:
         detail = f"'{written.label}' is '{levels.names[0]}' in every row, so it has no effect to estimate."
         raise InputError("constant_predictor", f"{detail} Remove it from the formula.")

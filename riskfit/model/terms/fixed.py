@@ -53,7 +53,7 @@ def code_terms(
 
 
 def stored_width(terms: Sequence[Term], variables: Mapping[str, Variable]) -> int:
-    """The most values that one row can have."""
+    """Counts the most values that one row can have."""
     return sum(math.prod(_degree(variables[key]) for key in term.variables) for term in terms)
 
 
@@ -102,7 +102,7 @@ def coefficient_priors(recipe: Recipe, register: Register, scale: Scale, spread:
 
 
 def intercept_columns(terms: Sequence[Term], intercept: bool) -> slice | None:
-    """With no intercept, the columns that sum to one in every row and so stand in for it."""
+    """Finds the columns that sum to one in every row, and so stand in for a missing intercept."""
     if intercept:
         return None
     first = 0

@@ -29,7 +29,7 @@ def varying_names(grouping: Grouping) -> list[str]:
 
 
 def size(grouping: Grouping) -> int:
-    """The number of its effects."""
+    """Counts the term's effects."""
     return len(grouping.levels) * len(varying_names(grouping))
 
 
@@ -78,7 +78,7 @@ def _refuse_repeats(groupings: Sequence[Grouping]) -> None:
 
 
 def columns(grouping: Grouping, scope: Scope, allow_new: bool) -> PooledColumns:
-    """New levels are numbered on from the trained ones."""
+    """Finds each row's level and values. New levels are numbered on from the trained ones."""
     (group, names), rows = scope.members(grouping.variables), scope.rows
     known = {name: position for position, name in enumerate(grouping.levels)}
     new = tuple(name for name in names if name not in known)

@@ -104,12 +104,12 @@ NUMBER = TermKind(
 
 
 def group_key(written: Written) -> str:
-    """Apart from the predictors' keys, since one column can be both a number and a group."""
+    """Returns a key that no predictor has, since one column can be both a number and a group."""
     return f"|{written.key}"
 
 
 def distinct_values(x: Floats) -> Floats:
-    """In order. Those that differ only by rounding, such as 0.3 and 0.1 + 0.2, count as one."""
+    """Sorts the distinct values. Those that differ only by rounding, as 0.3 and 0.1 + 0.2, count as one."""
     ordered = np.unique(x)
     return ordered[np.diff(ordered, prepend=-np.inf) > max(1e-9 * np.ptp(ordered), 1e-100)]
 
@@ -134,7 +134,7 @@ def _memberships(parts: Sequence[Variable], rows: Rows) -> tuple[Ints, list[str]
         has_missing = None in part.levels.labels
         names = [
             names[pair // len(labels)]
-            + ":" * (depth > 0)
+            + (":" if depth else "")
             + _written(labels[pair % len(labels)], len(parts) > 1, has_missing)
             for pair in pairs.tolist()
         ]
@@ -150,7 +150,7 @@ def _renumbered(codes: Ints, bound: int) -> tuple[Ints, Ints]:
 
 
 def _written(name: str | None, is_nested: bool, has_missing: bool) -> str:
-    """Quoted wherever it could be taken for another: ("a:b", "c") and ("a", "b:c") are two groups."""
+    """Quotes a label that could be taken for another: ("a:b", "c") and ("a", "b:c") are two groups."""
     if name is None:
         return MISSING
     is_unclear = (is_nested and (":" in name or '"' in name)) or (has_missing and MISSING in name)

@@ -32,7 +32,10 @@ class Bridged:
 
 
 def log_ratio(lighter: Floats, heavier: Floats) -> Bridged | None:
-    """Takes the log of heavier over lighter density at each one's draws. None if they barely overlap."""
+    """Estimates the log ratio of two posteriors' normalisers, or gives None if they barely overlap.
+
+    Each argument is the log of the heavier density over the lighter, at that posterior's draws.
+    """
     balance = np.log(len(heavier) / len(lighter))
     low, high = heavier.min() - _REACH, heavier.max() + _REACH
     for _ in range(_BISECTIONS):

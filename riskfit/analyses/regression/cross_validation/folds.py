@@ -101,7 +101,7 @@ class Folds:
 
 
 def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationSpec) -> Folds | None:
-    """None where each observation is left out alone, for which the parent has done most of the work."""
+    """Deals the folds. Returns None where each observation is left out alone, as in the parent's LOO."""
     weights, random = observations.weights, np.random.default_rng(spec.seed)
     if spec.by is None:
         if spec.folds == "loo":

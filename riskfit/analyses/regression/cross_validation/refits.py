@@ -35,7 +35,7 @@ class Refitter:
     cpu_s: float = 0
 
     def draws(self, weights: Floats, stage: str, done: float, sampler: Sampler | None = None) -> Draws | None:
-        """None where the refit did not converge."""
+        """Fits the model again and returns its draws, or None if it did not converge."""
         self.refits += 1
         seed = int(np.random.SeedSequence([self.sampler.seed, self.refits]).generate_state(1)[0])
         sampled, convergence = fit(

@@ -86,7 +86,7 @@ def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> R
 
 
 def _pointwise(before: pl.DataFrame, scores: Scores, folds: Folds | None) -> pl.DataFrame:
-    """Its rows are the units of the standard errors, so groups that were left out whole have one each."""
+    """Makes a row for each unit of the standard errors, so a group that was left out whole has one."""
     is_kept = pl.Series(~scores.repaired & (folds is None))
     rows = before.with_columns(
         p_loo=pl.col("p_loo") + pl.col("elpd") - pl.Series(scores.elpd),

@@ -47,7 +47,7 @@ class _Score:
 
 
 def _sorts(observations: Observations) -> Ints:
-    """Equal rows have the same number, and share their work."""
+    """Numbers the rows so that equal ones have the same number and can share their work."""
     return distinct_rows(observations.matrices, observations.response)[1]
 
 

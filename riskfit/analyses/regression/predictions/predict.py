@@ -72,7 +72,7 @@ def observation_count(stored: Stored, table: pl.DataFrame, options: PredictionOp
 
 
 def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> Prepared:
-    """All that `predict` checks. It needs no draws."""
+    """Makes all the checks that `predict` does, without reading any draws."""
     for field, names in (("keep", options.keep), ("by", options.by)):
         for name in names:
             if name not in table.columns:
@@ -107,7 +107,7 @@ def _pieces(
 
 
 def _divisors(prepared: Prepared, options: PredictionOptions) -> Floats:
-    """What turns each row's mean into its rate."""
+    """Returns the figure by which each row's mean is divided to give its rate."""
     if options.type != "rate":
         return np.ones_like(prepared.weights)
     return denominators(FAMILIES[prepared.design.layout.family], prepared.matrices)

@@ -29,7 +29,7 @@ def _require_rate(design: Design, family: Family) -> None:
 
 
 def encode_for(design: Design, table: pl.DataFrame, options: PredictionOptions) -> Matrices:
-    """A rate needs no trials or exposure where they cancel: everywhere but in a pooled rate or a hurdle."""
+    """Encodes the rows. A rate needs no trials or exposure, unless it is pooled or has a hurdle."""
     family, allow_new_groups = FAMILIES[design.layout.family], options.new_groups != "error"
     if options.type == "rate":
         _require_rate(design, family)

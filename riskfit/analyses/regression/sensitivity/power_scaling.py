@@ -1,7 +1,7 @@
 """How fast each posterior changes as the prior or the likelihood is raised to a power near one.
 
 Kallioinen, Paananen, Bürkner and Vehtari (2024), "Detecting and diagnosing prior and likelihood sensitivity
-with power-scaling".
+with power-scaling". Only the top-level priors are scaled: those of pooled effects are the model's structure.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ _LEAST_EFFECTIVE_SHARE = 0.1
 
 
 def reweigh(log_density: Floats) -> tuple[Floats, Reweighting]:
-    """The draws' weights under each power, and whether they can be trusted."""
+    """Returns the draws' weights under each power, and whether they can be trusted."""
     log_weights, k = smoothed_log_weights(np.outer(POWERS - 1, log_density))
     weights = np.exp(log_weights)
     share, worst = float(1 / (weights**2).sum(axis=1).max() / len(log_density)), float(np.fmax(*k))

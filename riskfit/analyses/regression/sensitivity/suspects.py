@@ -42,7 +42,7 @@ def _is_strained(term: PriorTerm, read: DrawReader) -> bool:
 def suspect_priors(
     design: Design, table: pl.DataFrame, terms: Sequence[PriorTerm], read: DrawReader
 ) -> Suspects:
-    """A stored spec spells out the defaults too, so they are known by working them out again."""
+    """Finds the priors that may be blamed. A stored spec includes the defaults, so they are remade."""
     if sum(term.log_density.std() for term in terms) < _IDLE:
         return Suspects()
     plain = build_design(table, design.spec.model_copy(update={"priors": {}})).design.layout
