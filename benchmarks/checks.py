@@ -54,9 +54,9 @@ def fitted(built, seed):
 
 
 def findings(table, built, draws, seed):
-    return [
-        each.code for each in misfit_findings(Model(built.design, table, built.observations), draws, seed)[0]
-    ]
+    """The codes of the warnings."""
+    faults, _ = misfit_findings(Model(built.design, table, built.observations), draws, seed)
+    return [each.code for each in (*built.findings, *faults) if each.severity != "info"]
 
 
 def sound_tables(repeats):

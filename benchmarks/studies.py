@@ -1,4 +1,4 @@
-"""How often a study recommends the model that made the data, over HTTP.
+"""How often a study recommends the model that made the data, and how often it warns, over HTTP.
 
 python -m benchmarks.studies [RUNS]
 """
@@ -16,8 +16,8 @@ from tests.serving import serving
 GROUPS, ROWS_EACH = 20, 20
 # Each takes the generator, a predictor, and a standard normal effect for each row's group.
 TRUTHS = {
-    "poisson with complete pooling": lambda r, x, a: r.poisson(np.exp(1 + x / 3)),
-    "bernoulli with complete pooling": lambda r, x, a: (r.logistic(size=len(x)) < x).astype(int),
+    "poisson with partial pooling": lambda r, x, a: r.poisson(np.exp(1 + x / 3)),
+    "bernoulli with partial pooling": lambda r, x, a: (r.logistic(size=len(x)) < x).astype(int),
     "gaussian with partial pooling": lambda r, x, a: r.normal(x + a),
     "negbinomial with partial pooling": lambda r, x, a: r.poisson(r.gamma(3, np.exp(x / 3 + a / 2))),
 }
@@ -29,7 +29,8 @@ def recommendation(api, outcome, seed):
     table = pl.DataFrame({"y": outcome(random, x, random.normal(size=GROUPS)[group]), "x": x, "g": group})
     model = {"kind": "study", "outcome": "y", "group": "g", "predictors": ["x"]}
     found = api.get(api.fit(api.upload(table), model, sampler={"seed": seed})["links"]["study"]).json()
-    return next(each["label"] for each in found["models"] if each["job"] == found["recommended"])
+    label = next(each["label"] for each in found["models"] if each["job"] == found["recommended"])
+    return label, tuple(each["code"] for each in found["findings"] if each["severity"] != "info")
 
 
 def main(runs=20):
@@ -39,8 +40,12 @@ def main(runs=20):
         service.client() as api,
     ):
         for truth, outcome in TRUTHS.items():
-            counts = Counter(recommendation(api, outcome, seed) for seed in range(int(runs)))
-            print(f"{truth}: {counts.pop(truth, 0)} of {runs}", dict(counts) or "", flush=True)
+            labels, warnings = zip(
+                *(recommendation(api, outcome, seed) for seed in range(int(runs))), strict=True
+            )
+            counts, warned = Counter(labels), [each for each in warnings if each]
+            print(f"{truth}: {counts.pop(truth, 0)} of {runs}", dict(counts) or "")
+            print(f"  warnings in {len(warned)}", warned or "", flush=True)
 
 
 if __name__ == "__main__":

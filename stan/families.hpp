@@ -43,7 +43,9 @@ inline void prepare(const Family& family, const Batch& dispersion, const Batch& 
   extras.log_dispersion = dispersion;
   extras.mixing = mixing;
   if (family.kernel == Kernel::cumulative) return;
-  extras.dispersion = exp(is_scale ? -dispersion : dispersion);  // 1 / sigma, for a scale
+  // Far below this the counts are a Poisson's. Above it exp saturates, which would make a false mode.
+  if (family.kernel == Kernel::negbinomial) extras.log_dispersion = min(dispersion, 600.0);
+  extras.dispersion = exp(is_scale ? -dispersion : extras.log_dispersion);  // 1 / sigma, for a scale
   if (family.zeros != Zeros::plain) extras.zero = logistic(mixing);
   if (family.kernel == Kernel::gamma) extras.normaliser = gamma_normaliser(extras.dispersion, dispersion);
   if (family.kernel == Kernel::student) {

@@ -69,6 +69,12 @@ def test_the_kernel_and_its_gradient_are_exact_far_into_the_tails(name, link):
         np.testing.assert_allclose(gradients, thresholds_first(name, slopes), rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.parametrize(("name", "link", "n"), [("negbinomial", "log", 1), ("beta_binomial", "logit", 9)])
+def test_a_precision_too_large_to_hold_is_no_better_than_a_large_one(name, link, n):
+    values, _ = kernel(*one_row(name, link, 3, n), [(5, 50), (5, 800), (5, 5000)])
+    assert values == pytest.approx(values[0])
+
+
 @pytest.mark.parametrize(("name", "link"), FAMILY_LINKS)
 def test_the_kernel_and_its_gradient_agree_with_the_plain_stan_expression(name, link):
     grid = points(name, link, far=False)

@@ -51,19 +51,20 @@ def _cures(fit: Fit) -> Iterator[Candidate]:
         cured = Candidate(
             old.structure, {"kind": "regression", **new}, (*old.cures, finding.code), fit.job.id
         )
-        # Extra zeros alone look like overdispersion too, so the plainer cure is tried beside the full one.
-        if (
-            finding.code == "excess_zeros"
-            and (plainer := f"zero_inflated_{old.model['family']}") in FAMILIES
-            and new["family"].startswith("zero_inflated_")
-        ):
-            yield replace(cured, model={**cured.model, "family": plainer})
+        # A pile of zeros alone looks like overdispersion too, so the plainer cure is tried beside the full one.
+        base, family = FAMILIES[old.model["family"]], FAMILIES[new["family"]]
+        for plainer in FAMILIES.values():
+            if plainer.base is base and family.zeros != "plain" and plainer.extras[-1] == family.extras[-1]:
+                yield replace(cured, model={**cured.model, "family": plainer.name})
         yield cured
 
 
 def _cures_of_best(fits: Sequence[Fit]) -> Iterator[Candidate]:
     yield from _cures(unbeaten(contenders(fits))[0])
     yield from _cures(leader(current(fits)))
+    # A cure that does not help by itself may be a step towards one that does.
+    if not any(fit.reproduces_means for fit in contenders(fits)):
+        yield from _cures(max(fits, key=lambda fit: len(fit.candidate.cures)))
 
 
 def _other_structures(ladder: Ladder, plain: Fit, fits: Sequence[Fit]) -> Iterator[Candidate]:

@@ -143,7 +143,7 @@ POISSON = Family(
 
 
 def _negbinomial_log_density(y: Floats, p: Predicted) -> Floats:
-    log_shape = p.extras["shape"]
+    log_shape = np.minimum(p.extras["shape"], 600)  # as in stan/families.hpp
     thinning = (np.exp(log_shape) + y) * softplus(p.eta - log_shape)
     return log_rising_ratio(log_shape, y) - gammaln(y + 1) + y * np.maximum(p.eta, _LOG_ZERO) - thinning
 

@@ -58,8 +58,7 @@ def _finding(model: Model, gap: _Gap, predictors: Sequence[Predictor]) -> Findin
         code, suspects = "total_is_off", [each for each in predictors if each.is_size]
         detail = f"The model's total over these rows is {by}, so its overall rates and predictions are off."
     freed = [(each, each.may_be_codes and len(each.distinct) <= 5) for each in suspects]
-    remedy = remedies.curved(model, freed, everywhere=True) or remedies.by_the_mean(model)
-    if remedy:
+    if remedy := remedies.for_the_means(model, freed):
         return finding(code, detail, remedy)
     advice = (
         "Read its effects as those on a typical row. For the data's own figures, use the dataset's `/rates`."
@@ -73,11 +72,10 @@ def mean_findings(
     """At most one finding, or else at most one suspicion."""
     gaps = [_gap(fitted, np.zeros(len(sizes), dtype=np.int64), None, 2)]
     gaps += [_gap(fitted, each.bins(sizes), each, 2 * len(predictors)) for each in predictors]
+    tiers = [(FALSE_ALARMS, _LEAST_GAP)]
     # Without further parameters, only a bend can put the means off, and that has its own check.
-    tiers = [
-        (FALSE_ALARMS, _LEAST_GAP),
-        *[(_SUSPICION, _LEAST_SUSPECTED_GAP)] * bool(FAMILIES[model.design.layout.family].extras),
-    ]
+    if FAMILIES[model.design.layout.family].extras:
+        tiers.append((_SUSPICION, _LEAST_SUSPECTED_GAP))
     findings: tuple[list[Finding], list[Finding]] = [], []
     for tier, (chance, least) in enumerate(tiers):
         if found := [each for each in gaps if each.chance <= chance and abs(each.share) >= least]:

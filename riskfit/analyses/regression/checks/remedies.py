@@ -39,6 +39,7 @@ _MOST_COEFFICIENTS = 20
 _ROWS_PER_COEFFICIENT = 10
 _MOST_BY_THRESHOLD = 150
 _DEGREE = 4
+_PILE = 0.05  # as a share of the rows
 
 
 @dataclass(frozen=True)
@@ -334,12 +335,17 @@ def curved(model: Model, bent: Sequence[tuple[Predictor, bool]], everywhere: boo
     )
 
 
-def by_the_mean(model: Model) -> Remedy | None:
-    family, seen = _BY_THE_MEAN.get(model.design.spec.family), model.observations
+def for_the_means(model: Model, suspects: Sequence[tuple[Predictor, bool]]) -> Remedy | None:
+    """For a model whose averages are off. `suspects` is as for `curved`."""
+    family, seen = model.design.spec.family, model.observations
     # A beta-binomial bends its mean to reach a pile at the upper bound.
-    if model.design.spec.family == "beta_binomial" and (seen.response == seen.matrices.trials).any():
-        family = "one_inflated_beta_binomial"
-    return _in_family(model, family) if family else None
+    is_piled = (seen.response == seen.matrices.trials) & (seen.response > 1)
+    if family == "beta_binomial" and np.average(is_piled, weights=seen.weights) >= _PILE:
+        return _in_family(model, "one_inflated_beta_binomial")
+    by_the_mean = _BY_THE_MEAN.get(family)
+    return curved(model, suspects, everywhere=True) or (
+        _in_family(model, by_the_mean) if by_the_mean else None
+    )
 
 
 def with_terms(model: Model, terms: Sequence[str]) -> Remedy:

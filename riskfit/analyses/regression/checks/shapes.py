@@ -102,6 +102,16 @@ def _of_extremes(evidence: _Evidence, is_over: bool) -> Iterator[Finding]:
 def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
     """Each of these faults can pass for the later ones."""
     model, family = evidence.model, evidence.model.design.spec.family
+    y, weights = model.observations.response, model.observations.weights
+    if y.min() == 0 and (share := np.average(y == 0, weights=weights)) >= _PILE:
+        yield Finding(
+            code="piled_at_zero",
+            severity="warning",
+            detail=f"{share:.0%} of the outcomes are zero and none is below it, which a {family} model "
+            "cannot produce. Its predictions of single outcomes are wrong, and can be negative.",
+            advice="Fit two models: a bernoulli of whether it is above zero, and a gamma of the rows where "
+            "it is. For counts, use a count's family.",
+        )
     observed, replicated = _typical(evidence.figures["skewness"])
     is_skewed = evidence.is_high("skewness") or evidence.is_low("skewness")
     # Heavy tails on both sides make skewness vary far more than the replicates' does.
@@ -118,16 +128,6 @@ def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
         detail = f"Some outcomes lie further from the fit than this {family} model allows, and may sway it."
         note = "Check the extreme rows for errors too."
         yield finding("heavy_tails", detail, remedies.heavier_tails(model), note)
-    y, weights = model.observations.response, model.observations.weights
-    if y.min() == 0 and (share := np.average(y == 0, weights=weights)) >= _PILE:
-        yield Finding(
-            code="piled_at_zero",
-            severity="warning",
-            detail=f"{share:.0%} of the outcomes are zero and none is below it, which a {family} model "
-            "cannot produce. Its predictions of single outcomes are wrong, and can be negative.",
-            advice="Fit two models: a bernoulli of whether it is above zero, and a gamma of the rows where "
-            "it is. For counts, use a count's family.",
-        )
 
 
 def _findings(evidence: _Evidence) -> list[Finding]:

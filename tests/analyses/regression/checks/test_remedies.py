@@ -16,7 +16,7 @@ def proposals(model):
     numbers = [each for each in columns if each.key and not each.levels]
     yield from (remedies.curved(model, [(each, False)], flag) for each in numbers for flag in (True, False))
     yield from (remedies.heavy_tailed(model, each) for each in design.recipes[0].groupings)
-    yield from (remedies.looser(model), remedies.by_the_mean(model))
+    yield from (remedies.looser(model), remedies.for_the_means(model, []))
     yield remedies.grouped(model, "grade" if family.support != "ordered" else "f")
     if family.ordinal:
         yield remedies.by_threshold(model, numbers)
