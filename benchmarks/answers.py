@@ -1,6 +1,6 @@
 """CPU seconds for effects, a league table and curves, on a registry of 20,000 patients at 450 hospitals.
 
-python benchmarks/answers.py
+python -m benchmarks.answers
 """
 
 import time

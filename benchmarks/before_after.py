@@ -1,6 +1,6 @@
 """How often the 95% intervals of a before-and-after study hold the truth, on simulated sites.
 
-python benchmarks/before_after.py [REPEATS [SCENARIO...]]
+python -m benchmarks.before_after [REPEATS [SCENARIO...]]
 """
 
 import multiprocessing

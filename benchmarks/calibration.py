@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
+from harness.simulation import predictors, spec_for, with_response
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.draws import Draws
 from riskfit.engine.build import SOURCE, sampler_program
@@ -29,7 +30,6 @@ from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import specific_name
 from riskfit.model.families.links import LINKS
-from tests.simulation import predictors, spec_for, with_response
 
 LEVEL = 0.01
 THIN = 20

@@ -9,10 +9,10 @@ from time import process_time
 
 import numpy as np
 
+from harness.series import Scenario
 from riskfit.analyses.change_points.job import fit_changes
 from riskfit.analyses.change_points.series import FamilyName
 from riskfit.jobs import Sampler, ignore_progress
-from tests.analyses.change_points.scenarios import Scenario
 
 
 def nulls() -> dict[str, Scenario]:

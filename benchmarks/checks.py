@@ -1,6 +1,6 @@
 """How often the checks speak up: on data from the fitted family, and on data from another.
 
-python benchmarks/checks.py [--repeats N] [--only sound|known|unsound|speed]
+python -m benchmarks.checks [--repeats N] [--only sound|known|unsound|speed]
 """
 
 import argparse
@@ -11,8 +11,8 @@ from itertools import product, starmap
 
 import numpy as np
 import polars as pl
-from simulation import EXTRAS, THRESHOLDS, predictors, spec_for, with_response
 
+from harness.simulation import EXTRAS, THRESHOLDS, predictors, spec_for, with_response
 from riskfit.analyses.regression.checks.misfit import misfit_findings
 from riskfit.analyses.regression.checks.remedies import Model
 from riskfit.analyses.regression.distributions import distributions

@@ -1,6 +1,6 @@
 """The default classifier and active learning on Brazilian air occurrences, in CPU seconds on one thread.
 
-python benchmarks/classifiers.py cenipa_factors.csv [scores] [shuffled] [importance] [time] [active]
+python -m benchmarks.classifiers cenipa_factors.csv [scores] [shuffled] [importance] [time] [active]
 """
 
 import argparse

@@ -19,9 +19,9 @@ from pathlib import Path
 import httpx
 from redis import Redis
 
+from harness.deployment import deployed, descendants, is_running, stan_processes, until
 from riskfit.examples import EXAMPLES
 from service.stack import processes
-from tests.deployment import deployed, descendants, is_running, stan_processes, until
 
 EXAMPLE = EXAMPLES["yearly"]
 DISTINCT_SEEDS = 10

@@ -21,11 +21,11 @@ import polars as pl
 from fastapi import FastAPI
 from sqlalchemy import create_engine, text
 
+from harness.deployment import cpu_seconds, deployed, until
 from riskfit.examples import EXAMPLES
 from riskfit.jobs import Result
 from service.store.results import insert_result, pack_result
 from service.store.schema import jobs
-from tests.deployment import cpu_seconds, deployed, until
 
 EXAMPLE = "crashes"
 CONNECTIONS = 8

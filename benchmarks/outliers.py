@@ -1,14 +1,14 @@
 """How often a league table names an outlier: in sound tables, and in tables with levels that truly stand out.
 
-python benchmarks/outliers.py [--repeats N] [--only plain|fitted]
+python -m benchmarks.outliers [--repeats N] [--only plain|fitted]
 """
 
 import argparse
 
 import numpy as np
 import polars as pl
-from simulation import predictors, spec_for, with_response
 
+from harness.simulation import predictors, spec_for, with_response
 from riskfit.analyses.regression.groups.outliers import far_levels, outliers
 from riskfit.draws import Draws
 from riskfit.engine.fit import fit

@@ -17,9 +17,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.real_data import SHARED
+from harness.serving import serving
 from riskfit.engine.cores import core_count
-from tests.real_data import SHARED
-from tests.serving import serving
 
 HERE = Path(__file__).parent
 NUTPIE_CASES = ("air_partial", "sea_zinb", "stroke", "salamanders_crossed")

@@ -1,4 +1,4 @@
-"""Times what follows sampling, at 4 chains of 1,000 invented draws: python benchmarks/posterior.py"""
+"""Times what follows sampling, at 4 chains of 1,000 invented draws: python -m benchmarks.posterior"""
 
 import resource
 import time

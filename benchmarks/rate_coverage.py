@@ -1,6 +1,6 @@
 """How often the 95% intervals of `rates` hold the true value, in simulated data.
 
-python benchmarks/rate_coverage.py [REPEATS]
+python -m benchmarks.rate_coverage [REPEATS]
 """
 
 import sys

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from harness.serving import serving
 from riskfit.tables.reading.formats import read_table
 from service.store.database import connect, new_id
 from service.store.datasets import insert_dataset, pack_table
-from tests.serving import serving
 
 REPEATS = 5
 

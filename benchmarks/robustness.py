@@ -12,14 +12,14 @@ import zlib
 import numpy as np
 import polars as pl
 
+from harness.real_data import SHARED
+from harness.simulation import predictors, spec_for, with_response
 from riskfit.engine.fit import fit
 from riskfit.jobs import Sampler
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import RegressionSpec
 from riskfit.tables.reading.formats import read_table
-from tests.real_data import SHARED
-from tests.simulation import predictors, spec_for, with_response
 
 AIR = "fatalities | trials(aboard) ~ "
 ROADS = "Total_crashes ~ log(AADT) + offset(log(Length)) + "

@@ -15,13 +15,13 @@ import numpy as np
 import polars as pl
 import psutil
 
+from harness.serving import serving
+from harness.simulation import predictors, spec_for, with_response
 from riskfit import toolchain
 from riskfit.engine.build import SOURCE, sampler_program
 from riskfit.engine.bundle import END, pack
 from riskfit.engine.program import prepare
 from riskfit.model.build import build_design
-from tests.serving import serving
-from tests.simulation import predictors, spec_for, with_response
 
 RNG = np.random.default_rng(1)
 GROUPED = spec_for("bernoulli", "x + z + (1 | g)")

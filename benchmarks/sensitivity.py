@@ -1,14 +1,14 @@
 """How often /sensitivity has a concern about the default priors, where the model is the true one.
 
-python benchmarks/sensitivity.py [--repeats N]
+python -m benchmarks.sensitivity [--repeats N]
 """
 
 import argparse
 from collections import Counter
 
 import numpy as np
-from simulation import predictors, spec_for, with_response
 
+from harness.simulation import predictors, spec_for, with_response
 from riskfit.analyses.regression.result import regression_result
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity
 from riskfit.engine.fit import fit

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tests.serving import serving
+from harness.serving import serving
 
 GROUPS, ROWS_EACH = 20, 20
 # Each takes the generator, a predictor, and a standard normal effect for each row's group.

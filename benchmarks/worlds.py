@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from tests.serving import serving
+from harness.serving import serving
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 WORLDS = {}

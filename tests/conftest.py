@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.serving import serving
+from harness.serving import serving
 
 # A developer's own settings must not point the tests at a real database or service.
 for name in [name for name in os.environ if name.startswith("RISKFIT_")]:

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 
+from harness.serving import serving
 from service.stack.servers import Postgres, Redis
-from tests.serving import serving
 
 ROOT = Path(__file__).parents[1]
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from harness.serving import scripted_server
 from riskfit_client import Client, JobError, RiskfitError
-from tests.serving import scripted_server
 
 BUSY = (503, {"Retry-After": "0"}, json.dumps({"code": "unavailable", "detail": "Try later."}).encode())
 

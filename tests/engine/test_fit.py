@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from harness.simulation import predictors, spec_for, with_response
 from riskfit.engine import chains
 from riskfit.engine.fit import fit
 from riskfit.engine.program import prepare
@@ -13,7 +14,6 @@ from riskfit.jobs import Sampler
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import RegressionSpec
-from tests.simulation import predictors, spec_for, with_response
 
 
 def fitted(table, spec, seed=1, **options):

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.simulation import predictors, spec_for, with_response
 from riskfit.engine.program import prepare
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
 from tests.engine.oracle import our_density, plain_data, plain_density
-from tests.simulation import predictors, spec_for, with_response
 
 STEP = 1e-5
 

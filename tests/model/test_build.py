@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.real_data import shared_file
 from riskfit.errors import InputError
 from riskfit.model.build import build_design
 from riskfit.model.design import Design
@@ -14,7 +15,6 @@ from riskfit.model.encoding import observe
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import RegressionSpec
 from tests.model.designs import TABLE, build, findings, names, population, refusal, with_cell
-from tests.real_data import shared_file
 
 OUTCOMES = TABLE.with_columns(fate=pl.Series(["died", "survived", "survived"] * 40))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.deployment import deployed
+from harness.deployment import deployed
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from redis import Redis
 
+from harness.deployment import PATIENCE_S, deployed, is_running, stan_processes, until
 from service.stack import processes
-from tests.deployment import PATIENCE_S, deployed, is_running, stan_processes, until
 
 LEASE_S = 2
 SHORT_TIME = {"job_time_limit_s": 1, "lease_s": 20}

@@ -9,10 +9,10 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
+from harness.series import Scenario
 from riskfit.analyses.change_points.explanations import draw_paths, weigh
 from riskfit.analyses.change_points.model import build_model
 from riskfit.analyses.change_points.series import ChangePointSpec
-from tests.analyses.change_points.scenarios import Scenario
 
 SERIES = {
     "small": ([3, 0, 5, 2, 14, 9, 17, 6], [40, 25, 50, 30, 45, 35, 60, 55]),

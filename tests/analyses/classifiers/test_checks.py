@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.real_data import shared_file
 from riskfit.analyses.classifiers.checks import check
 from riskfit.analyses.classifiers.spec import ByGroup, ByTime
 from riskfit.errors import InputError
 from riskfit.tables.reading.formats import read_table
 from tests.analyses.classifiers.generated import FEATURES, codes, crashes, resolve
-from tests.real_data import shared_file
 
 TABLE = crashes()
 FATAL = TABLE["fatal"].to_numpy()

@@ -3,12 +3,12 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
+from harness.real_data import shared_file
 from riskfit.analyses.classifiers import replay
 from riskfit.analyses.classifiers.checks import check
 from riskfit.errors import InputError
 from riskfit.tables.reading.formats import read_table
 from tests.analyses.classifiers.generated import QUICK, codes, occupants, resolve, run
-from tests.real_data import shared_file
 
 TABLE = occupants()
 WEATHER = ["temperature", "altitude", "wind", "age"]

@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
+from harness.real_data import shared_file
+from harness.simulation import predictors, spec_for, with_response
 from riskfit.model.families import FAMILIES
-from tests.real_data import shared_file
-from tests.simulation import predictors, spec_for, with_response
 
 REFERENCE_CASES = [
     *(

@@ -5,10 +5,10 @@ import time
 import httpx
 import pytest
 
+from harness.deployment import bearer, until
+from harness.serving import riskfit
 from service.api.auth import is_pass_for, sign_in_link
 from service.store import keys
-from tests.deployment import bearer, until
-from tests.serving import riskfit
 
 
 @pytest.fixture

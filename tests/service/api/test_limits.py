@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.deployment import bearer, deployed, until
+from harness.deployment import bearer, deployed, until
 
 ORIGIN = "http://console.test"
 

@@ -8,9 +8,9 @@ import polars as pl
 import psutil
 import pytest
 
+from harness.deployment import PATIENCE_S, cpu_seconds
 from service.settings import MB
 from service.stack import processes
-from tests.deployment import PATIENCE_S, cpu_seconds
 
 ROWS = np.arange(60_000)
 TABLE = pl.DataFrame({"y": ROWS % 3, "a": ROWS, "b": ROWS % 20_000, "x": ROWS / 7})

@@ -3,10 +3,10 @@ import stat
 import psycopg
 import pytest
 
+from harness.serving import riskfit, serving
 from service.stack import StackError, backups
 from service.stack.database import migrate_or_explain
 from service.stack.servers import Postgres
-from tests.serving import riskfit, serving
 
 
 def projects(postgres):

@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
+from harness.serving import riskfit, scripted_server
 from riskfit.examples import EXAMPLES
 from service.cli.summary import figure
 from service.stack.data_directory import DataDirectory
-from tests.serving import riskfit, scripted_server
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-from tests.serving import riskfit
+from harness.serving import riskfit
 
 
 def test_a_key_made_beside_a_running_service_works_until_it_is_revoked(service):

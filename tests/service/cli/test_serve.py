@@ -5,10 +5,10 @@ import stat
 
 import psutil
 
+from harness.serving import riskfit, serving
 from service.stack.data_directory import DataDirectory
 from service.stack.processes import eventually
 from service.stack.servers import Postgres
-from tests.serving import riskfit, serving
 
 
 def living():

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 MODEL = {"kind": "change_point", "time": "year", "count": "crashes"}
 

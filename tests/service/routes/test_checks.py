@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.real_data import shared_file
 from riskfit.examples import EXAMPLES
-from tests.real_data import shared_file
 
 QUICK = {"sampler": {"seed": 1, "chains": 2, "draws": 500}}
 POISSON = {"formula": "crashes ~ treated + offset(log(traffic))", "family": "poisson"}

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 _X = np.random.default_rng(0).normal(size=200)
 TABLE = pl.DataFrame(

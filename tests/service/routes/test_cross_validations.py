@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, logsumexp
 from scipy.stats import binom, norm
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 _RANDOM = np.random.default_rng(0)
 _SITE = np.repeat(np.arange(12), 10)

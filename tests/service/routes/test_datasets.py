@@ -4,7 +4,7 @@ import io
 import polars as pl
 import pytest
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 from tests.tables.files import parquet, workbook
 
 CSV = "site,crashes\n=SUM(A1),3\nZürich,\n".encode()

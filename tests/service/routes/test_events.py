@@ -1,7 +1,7 @@
 import json
 from contextlib import ExitStack
 
-from tests.deployment import until
+from harness.deployment import until
 
 
 def events_of(lines):

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 
 def ask(api, dataset, route, **body):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 SAMPLER = {"sampler": {"seed": 1, "chains": 2, "draws": 500}}
 HIGH = ["=SUM(A1)", *(f"Bad{at}" for at in range(9))]

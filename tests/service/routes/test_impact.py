@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 MODEL = {
     "kind": "before_after",

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.deployment import until
+from harness.deployment import until
 
 
 def test_a_job_comes_back_resolved_and_its_result_is_stored(project, deployment):

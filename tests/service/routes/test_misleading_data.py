@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 
 def fitted(api, data, formula, family):

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.real_data import shared_file
+from harness.real_data import shared_file
 
 SAMPLER = {"sampler": {"seed": 1, "chains": 2, "draws": 1000}}
 # Nine values that average 3, with sigma held at 1: the likelihood has a precision of 9.

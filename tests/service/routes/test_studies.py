@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
+from harness.deployment import until
+from harness.real_data import shared_file
 from riskfit.examples import EXAMPLES
-from tests.deployment import until
-from tests.real_data import shared_file
 
 QUICK = {"sampler": {"seed": 1, "chains": 2, "draws": 500}}
 GROUP = np.repeat(np.arange(20), 20)

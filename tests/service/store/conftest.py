@@ -1,10 +1,10 @@
 import polars as pl
 import pytest
 
+from harness.deployment import deployed
 from riskfit.jobs import Sampler
 from service.store import datasets, jobs
 from service.store.database import new_id
-from tests.deployment import deployed
 
 
 @pytest.fixture(scope="session")

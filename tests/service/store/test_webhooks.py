@@ -4,9 +4,9 @@ import pytest
 from pydantic import HttpUrl
 from standardwebhooks import Webhook
 
+from harness.deployment import until
+from harness.serving import scripted_server
 from service.store.webhooks import is_allowed
-from tests.deployment import until
-from tests.serving import scripted_server
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 

@@ -4,9 +4,9 @@ from datetime import date
 
 import pytest
 
+from harness.real_data import shared_file
 from riskfit.expressions.evaluation import evaluate
 from riskfit.expressions.parser import parse
-from tests.real_data import shared_file
 from tests.tables.files import columns, read, refusal
 
 

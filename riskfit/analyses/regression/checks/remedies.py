@@ -327,9 +327,9 @@ def curved(model: Model, bent: Sequence[tuple[Predictor, bool]], everywhere: boo
         priors |= _per_sd(model, predictor)
     if not actions:
         return None
-    action = (
-        f"uses {listed(actions, quote=False)}{' in each of its parameters' * (everywhere and bool(extras))}"
-    )
+    action = f"uses {listed(actions, quote=False)}"
+    if everywhere and extras:
+        action += " in each of its parameters"
     return Remedy(
         action, model.changed(formula=formulas.pop("mu"), parameter_formulas=formulas, priors=priors)
     )
