@@ -51,7 +51,7 @@ def _cures(fit: Fit) -> Iterator[Candidate]:
         cured = Candidate(
             old.structure, {"kind": "regression", **new}, (*old.cures, finding.code), fit.job.id
         )
-        # A pile of zeros alone looks like overdispersion too, so the plainer cure is tried beside the full one.
+        # A pile of zeros looks like overdispersion too, so the plainer cure is tried beside the full one.
         base, family = FAMILIES[old.model["family"]], FAMILIES[new["family"]]
         for plainer in FAMILIES.values():
             if plainer.base is base and family.zeros != "plain" and plainer.extras[-1] == family.extras[-1]:
