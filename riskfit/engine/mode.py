@@ -8,16 +8,23 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, tril
+from scipy.sparse import csr_array, diags_array, eye_array, tril, vstack
+from scipy.sparse.linalg import lsmr
 
 from riskfit.arrays import Floats
-from riskfit.engine.bundle import DISPERSION, MU
+from riskfit.engine.bundle import DISPERSION, MIXING, MU
+from riskfit.engine.cells import Cells
 from riskfit.engine.curvature import Linear, derivatives, dispersion_share, log_density
 from riskfit.engine.elimination import can_factor, elimination_order, solver
 from riskfit.engine.latent import Latent
-from riskfit.engine.mode_prior import ModePrior, log_prior_on_link
-from riskfit.engine.start import starting_point, starting_sds
+from riskfit.model.distributions import log_prior
+from riskfit.model.families.family import Family
+from riskfit.model.families.links import LINKS
+from riskfit.model.families.special import softplus
+from riskfit.model.layout import Parameter, Prior
 
+_STEP = 1e-3
+_WIDE_GRID = np.arange(-40, 40, 0.25)
 _MOST_STEPS = 80
 _MOST_SD_UPDATES = 25
 _PROBES = 6
@@ -26,6 +33,127 @@ _SD_MOVES = np.linspace(-1, 1, 101)
 _RIDGE = 1e-12
 # The search takes every Student term to have these degrees of freedom, and chains start from them.
 STARTING_DF = 3
+
+
+def log_prior_on_link(parameter: Parameter, link: str, free: Floats) -> Floats:
+    jacobian = free - 2 * softplus(free) if link == "logit" else free
+    return log_prior(parameter.prior, LINKS[link].inverse(free)) + jacobian
+
+
+@dataclass(frozen=True)
+class ModePrior:
+    """Of the coefficients and constants. The effects' prior changes with their SDs, and is kept apart."""
+
+    # Each row gives a quantity that has a prior: the coefficients, the thresholds' gaps, then the constants.
+    quantities: csr_array
+    student_t: Floats  # degrees of freedom, centres and scales × coefficients
+    constants: tuple[tuple[Parameter, str], ...]  # with their links
+
+    def terms(self, point: Floats) -> tuple[float, Floats, Floats]:
+        """The log density, and its slope and curvature in each quantity."""
+        nu, centre, scale = self.student_t
+        values = self.quantities @ point
+        coefficients, gaps, constants = np.split(values, [len(nu), len(values) - len(self.constants)])
+        distance = coefficients - centre
+        weight = (nu + 1) / (nu * scale**2 + distance**2)
+        around = np.array([-_STEP, 0, _STEP])
+        pairs = zip(self.constants, constants, strict=True)
+        near = [log_prior_on_link(parameter, link, free + around) for (parameter, link), free in pairs]
+        below, here, above = np.reshape(near, (-1, 3)).T
+        # The log of each gap is a barrier that keeps the thresholds apart.
+        value = np.log(gaps).sum() + here.sum() - 0.5 * (nu + 1) @ np.log1p((distance / scale) ** 2 / nu)
+        slopes = [-weight * distance, 1 / gaps, (above - below) / (2 * _STEP)]
+        curvatures = [weight, 1 / gaps**2, np.maximum((2 * here - above - below) / _STEP**2, 0.1)]
+        return float(value), np.concatenate(slopes), np.concatenate(curvatures)
+
+    def derivatives(self, point: Floats) -> tuple[Floats, csr_array]:
+        _, slopes, curvatures = self.terms(point)
+        return slopes @ self.quantities, (
+            self.quantities.T @ diags_array(curvatures) @ self.quantities
+        ).tocsr()
+
+
+def _as_student_t(prior: Prior) -> tuple[float, float, float]:
+    """The degrees of freedom, centre and scale of a Student t close to a coefficient's prior."""
+    *_, centre, scale = prior.arguments
+    if prior.distribution == "logistic":
+        return 7, centre, 1.55 * scale
+    return {"normal": 1e8, "cauchy": 1}.get(prior.distribution, prior.arguments[0]), centre, scale
+
+
+def mode_prior(latent: Latent, family: Family, to_means: Floats) -> ModePrior:
+    identity = eye_array(latent.end, format="csr")
+    count, gaps = len(latent.coefficients), max(latent.thresholds - 1, 0)
+    lever = csr_array(to_means)
+    lever.resize(count, latent.end)
+    rows = [identity[:count] + lever, identity[1 : gaps + 1] - identity[:gaps], identity[latent.size :]]
+    links = {extra.name: extra.link for extra in family.extras}
+    return ModePrior(
+        vstack(rows, format="csr"),
+        np.reshape([_as_student_t(coefficient.prior) for coefficient in latent.coefficients], (-1, 3)).T,
+        tuple((constant, links[constant.name]) for constant in latent.constants),
+    )
+
+
+def _spread(cells: Cells) -> float:
+    centre = np.average(cells.y, weights=cells.weight)
+    within = cells.n if cells.family.fitting.sufficient == "moments" else 0
+    return float(np.sqrt(np.average((cells.y - centre) ** 2 + within, weights=cells.weight))) or 1.0
+
+
+def _flat_predictors(cells: Cells) -> dict[int, Floats]:
+    """Estimates what each channel's linear predictor would be if it had no columns."""
+    family, offset, total = cells.family, cells.channels[MU].offset, cells.weight @ cells.y
+    if family.has_trials:
+        level = LINKS[cells.link].forward((total + 0.5) / (cells.weight @ cells.n + 1)) - offset.mean()
+    elif cells.link == "log":
+        amount = cells.weight @ np.abs(cells.y) + 0.5 * family.is_discrete
+        level = np.log(max(amount, 1e-300) / (cells.weight @ np.exp(offset - offset.max()))) - offset.max()
+    else:
+        level = np.average(cells.y - offset, weights=cells.weight)
+    dispersion, mixing = (np.log(_spread(cells)), 2.0) if family.support == "real" else (0.5, -1.0)
+    ones = np.ones(len(offset))
+    return {MU: level + offset, DISPERSION: dispersion * ones, MIXING: mixing * ones}
+
+
+def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
+    cells, point, count = linear.cells, np.zeros(latent.end), len(latent.coefficients)
+    if cells.family.ordinal:
+        rows = np.bincount(cells.y.astype(np.int64), cells.weight, latent.thresholds + 1).astype(float) + 0.5
+        point[: latent.thresholds] = LINKS[cells.link].forward(cells.family.ordinal.threshold_shares(rows))
+        point[: latent.thresholds] += cells.channels[MU].offset.mean() if len(cells.y) else 0
+    if not len(cells.y):
+        point[latent.thresholds : count] = prior.student_t[1, latent.thresholds :]
+        for position, (constant, link) in enumerate(prior.constants, latent.size):
+            point[position] = _WIDE_GRID[np.nanargmax(log_prior_on_link(constant, link, _WIDE_GRID))]
+    elif not latent.thresholds:
+        flat = _flat_predictors(cells)
+        for number, channel in cells.channels.items():
+            wanted = flat[number] - channel.offset
+            if channel.intercept != latent.end:
+                point[channel.intercept] = wanted.mean()
+            elif count:
+                point[:count] += lsmr(linear.matrices[number][:, :count], wanted)[0]
+    return point
+
+
+def starting_sds(linear: Linear, latent: Latent) -> Floats:
+    """Picks SDs that make each term about half a unit of the linear predictor, if their priors allow."""
+    cells = linear.cells
+    squares = np.zeros(latent.end)
+    for number, matrix in linear.matrices.items():
+        has_units = number == MU and cells.link == "identity" and len(cells.y)
+        squares += (
+            matrix.power(2).sum(axis=0) / (_spread(cells) if has_units else 1) ** 2 / max(len(cells.y), 1)
+        )
+    sds = []
+    for block in latent.blocks:
+        for sd, square in zip(
+            block.sds, squares[block.positions].reshape(-1, block.size).sum(axis=0), strict=True
+        ):
+            near_data = -np.abs(_WIDE_GRID - np.log(0.5 / np.sqrt(square))) * 3 if square else 0
+            sds.append(np.exp(_WIDE_GRID[np.nanargmax(log_prior_on_link(sd, "log", _WIDE_GRID) + near_data)]))
+    return np.array(sds)
 
 
 @dataclass(frozen=True)

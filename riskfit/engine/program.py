@@ -9,16 +9,13 @@ from scipy.special import expit, logit
 from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.engine.bundle import DISPERSION, MIXING, MU, PRIORS, Arrays, pack
-from riskfit.engine.cells import collapse, informative_rows
+from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.channels import Centring, centring
 from riskfit.engine.curvature import Linear, linear
 from riskfit.engine.elimination import elimination_order, solver
-from riskfit.engine.kernel import kernel_data
 from riskfit.engine.latent import Latent, arrange
-from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mode, variance_slope
-from riskfit.engine.mode_prior import mode_prior
-from riskfit.engine.stages import budget, plan_stages
-from riskfit.engine.whitening import ridges, whitening_data
+from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mode, mode_prior, variance_slope
+from riskfit.engine.whitening import budget, plan_stages, ridges, whitening_data
 from riskfit.model.families.links import LINKS
 from riskfit.model.families.special import softplus
 from riskfit.model.layout import Layout

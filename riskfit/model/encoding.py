@@ -15,10 +15,10 @@ from riskfit.model.design import MAX_CELLS, Design, Recipe, Response, Variable, 
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
 from riskfit.model.matrices import Matrices, Observations, PredictorColumns
-from riskfit.model.missing import gaps_in, incomplete
 from riskfit.model.moments import Moments
 from riskfit.model.response import frequency_weights, response_values, trial_counts
 from riskfit.model.rows import Rows, rows_of
+from riskfit.model.selection import gaps_in, incomplete
 from riskfit.model.terms import fixed, group
 from riskfit.model.terms.kinds import penalty_of
 from riskfit.model.terms.term import Scope

@@ -19,12 +19,8 @@ from riskfit.model.terms.kinds import penalty_of
 
 def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dict[str, str]]:
     """Returns the layout, and the priors by key with which a spec would give that layout again."""
-    family, link, observations, weights = (
-        training.family,
-        training.link,
-        training.observations,
-        training.weights,
-    )
+    family, link = training.family, training.link
+    observations, weights = training.observations, training.weights
     residual = 1.0 if family.is_discrete else defaults.residual_scale(family, link, observations, weights)
     scales = {extra.name: defaults.extra_scale(extra, residual) for extra in family.extras}
     scales["mu"] = defaults.mean_scale(family, link, observations, weights)

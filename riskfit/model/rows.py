@@ -21,6 +21,7 @@ from riskfit.expressions.values import (
     label,
     type_of,
 )
+from riskfit.wording import listed
 
 LARGEST = 1e100
 
@@ -127,10 +128,10 @@ def rows_of(table: pl.DataFrame, columns: Iterable[str], types: Mapping[str, Val
     """Keeps only these columns, so that a wide table is not copied when rows are left out."""
     names = list(dict.fromkeys(columns))
     if absent := [name for name in names if name not in table]:
-        listed = ", ".join(f"'{name}'" for name in absent[:12])
         spare = [name for name in table.columns if name not in names]
         raise InputError(
-            "unknown_column", f"The rows lack {listed}, which the model needs." + _near(absent[0], spare)
+            "unknown_column",
+            f"The rows lack {listed(absent, 12)}, which the model needs." + _near(absent[0], spare),
         )
     kept = [table.get_column(name) for name in names] or [pl.Series("row", np.arange(table.height))]
     return Rows(pl.DataFrame(kept), np.arange(table.height), types)

@@ -3,8 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from riskfit.engine.bundle import pack
-from riskfit.engine.cells import collapse, informative_rows
-from riskfit.engine.kernel import kernel_data
+from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.latent import arrange
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout, Parameter, Predictor, Prior

@@ -10,15 +10,14 @@ from pydantic import Field
 
 from riskfit.analyses.before_after.experiment import Experiment
 from riskfit.analyses.regression.distributions import distributions
-from riskfit.analyses.regression.predictions.totals import group_sums
+from riskfit.analyses.regression.predictions.predict import group_sums
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.findings import Finding
 from riskfit.jobs import Result, Stored
-from riskfit.model.distinct import select_rows
 from riskfit.model.families.counts import draw_gamma, draw_poisson
 from riskfit.model.families.family import Predicted
-from riskfit.model.matrices import informative
+from riskfit.model.matrices import informative, select_rows
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.posterior.stored import fit_findings

@@ -10,8 +10,7 @@ from riskfit.analyses.change_points.explanations import Paths
 from riskfit.analyses.change_points.model import predicted
 from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.analyses.predictions import PredictionOptions, Predictions, described
-from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES
-from riskfit.analyses.regression.predictions.totals import group_rows, group_sums, labels
+from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES, group_rows, group_sums, labels
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.findings import Finding

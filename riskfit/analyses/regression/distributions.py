@@ -10,12 +10,11 @@ from scipy import sparse
 
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
-from riskfit.model.distinct import select_rows
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.families.links import LINKS
 from riskfit.model.layout import GroupTerm, Layout, PooledTerm, Predictor
-from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns
+from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns, select_rows
 from riskfit.model.terms.group import new_level_effects
 from riskfit.model.terms.kinds import KINDS
 from riskfit.model.terms.term import NewEffects

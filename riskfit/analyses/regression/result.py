@@ -15,11 +15,10 @@ from riskfit.engine.fit import Sampled
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Result
 from riskfit.model.build import Built
-from riskfit.model.distinct import distinct_rows
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
 from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations, informative
+from riskfit.model.matrices import Observations, distinct_rows, informative
 from riskfit.posterior.chunks import map_pieces, reporting
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.diagnostics import diagnose, failure

@@ -6,8 +6,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader, thinning
-from riskfit.model.distinct import select_rows
-from riskfit.model.matrices import Matrices, Observations, informative
+from riskfit.model.matrices import Matrices, Observations, informative, select_rows
 from riskfit.posterior.chunks import chunks
 
 _NAMES_AT_ONCE = 256

@@ -10,8 +10,7 @@ from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats, Ints
-from riskfit.model.distinct import distinct_rows, select_rows
-from riskfit.model.matrices import Matrices
+from riskfit.model.matrices import Matrices, distinct_rows, select_rows
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.stored import stored_draws
 

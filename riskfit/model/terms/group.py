@@ -132,15 +132,21 @@ def lay_out(grouping: Grouping, seen: PooledColumns, register: Register, scale: 
     )
 
 
-def _covariance_roots(term: GroupTerm, read: DrawReader) -> Floats:
+def correlation_matrices(term: GroupTerm, read: DrawReader) -> Floats:
+    """Returns draws × coefficients × coefficients, for a term that has correlations."""
+    pairs, (below, above) = read(term.correlations).T, np.tril_indices(len(term.sds), -1)
+    matrices = np.tile(np.eye(len(term.sds)), (len(pairs), 1, 1))
+    matrices[:, below, above] = matrices[:, above, below] = pairs
+    return matrices
+
+
+def covariance_roots(term: GroupTerm, read: DrawReader) -> Floats:
     """coefficients × coefficients × draws: for each draw, a matrix A whose A A' is the scale matrix."""
     sds = read([sd.name for sd in term.sds])
     if not term.correlations:
         return np.eye(len(sds))[:, :, None] * sds
-    correlation = np.tile(np.eye(len(sds)), (sds.shape[1], 1, 1))
-    correlation[:, *np.tril_indices(len(sds), -1)] = read(term.correlations).T
     # Unlike a Cholesky factor, this survives a correlation that rounds to 1.
-    values, vectors = np.linalg.eigh(correlation, UPLO="L")
+    values, vectors = np.linalg.eigh(correlation_matrices(term, read))
     return sds[:, None] * (vectors * np.sqrt(values.clip(0))[:, None]).transpose(1, 2, 0)
 
 
@@ -150,7 +156,7 @@ def new_level_effects(term: GroupTerm, given: PooledColumns, read: DrawReader, s
     A group's effects follow from the seed, the term and its label alone. So they are the same in any batch,
     and can be drawn again for each chunk and not kept.
     """
-    roots, df = _covariance_roots(term, read), read([term.df.name])[0] if term.df else None
+    roots, df = covariance_roots(term, read), read([term.df.name])[0] if term.df else None
 
     def of_group(label: str) -> Floats:
         key = hashlib.sha256(json.dumps([seed, term.sds[0].name, label]).encode()).digest()

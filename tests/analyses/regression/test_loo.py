@@ -5,8 +5,8 @@ from arviz_stats.base import array_stats
 from scipy import stats
 from scipy.special import expit
 
-from riskfit.model.distinct import distinct_rows
 from riskfit.model.families import FAMILIES
+from riskfit.model.matrices import distinct_rows
 from tests.analyses.regression.invented import Fit, invent, of_family, table
 
 TOTALS = ("elpd", "se", "p_loo", "observations", "high_k")

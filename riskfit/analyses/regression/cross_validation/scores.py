@@ -7,13 +7,11 @@ import numpy as np
 import polars as pl
 from scipy.special import logsumexp
 
-from riskfit.analyses.regression.cross_validation.bridge import LEAST_EFFECTIVE_DRAWS
 from riskfit.analyses.regression.cross_validation.folds import Folds
-from riskfit.analyses.regression.cross_validation.refits import Refitter
+from riskfit.analyses.regression.cross_validation.refits import LEAST_EFFECTIVE_DRAWS, Refitter
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.jobs import Stored
-from riskfit.model.distinct import distinct_rows
-from riskfit.model.matrices import Observations, informative
+from riskfit.model.matrices import Observations, distinct_rows, informative
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.stored import draw_count, stored_draws
 

@@ -22,7 +22,7 @@ from riskfit.analyses.regression.effects.scenario import Scenario
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, few_rows, fitted_to
 from riskfit.analyses.regression.groups.plots import level_positions
 from riskfit.analyses.regression.outcome import denominator, outcome_name
-from riskfit.analyses.regression.predictions.totals import group_rows
+from riskfit.analyses.regression.predictions.predict import group_rows
 from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
 from riskfit.charts.figures import contrast_name, subgroup_name

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel
 from riskfit.analyses.regression.outcome import Event, OutcomeType
-from riskfit.analyses.regression.predictions.totals import Grouping, group_rows
+from riskfit.analyses.regression.predictions.predict import Grouping, group_rows
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.evaluation import evaluate_as

@@ -18,7 +18,7 @@ from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
 from riskfit.model.matrices import PooledColumns, PredictorColumns
-from riskfit.model.terms.group import _covariance_roots
+from riskfit.model.terms.group import covariance_roots
 
 # Shared effects beyond these limits keep their fitted values, and their doubt counts as noise.
 _MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_CELLS = 150, 12, 300_000
@@ -59,7 +59,7 @@ class _Block:
 
 def _root(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
     """Returns a matrix A whose A A' is the covariance of a level's effects."""
-    return block_diag(*(_covariance_roots(term, centres)[:, :, 0] for term in terms))
+    return block_diag(*(covariance_roots(term, centres)[:, :, 0] for term in terms))
 
 
 def _effects(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:

@@ -12,10 +12,9 @@ from riskfit.analyses.regression.groups.level_regression import level_regression
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader, Draws
 from riskfit.model.design import Design
-from riskfit.model.distinct import distinct_rows, select_rows
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import POOLED_CLASSES, Layout
-from riskfit.model.matrices import Observations
+from riskfit.model.matrices import Observations, distinct_rows, select_rows
 from riskfit.posterior.chunks import chunks
 
 FALSE_DISCOVERY_RATE = 0.05

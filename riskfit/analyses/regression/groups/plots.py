@@ -12,7 +12,7 @@ from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.groups.outliers import posterior_centres
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups, Verdict, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
-from riskfit.analyses.regression.predictions.totals import group_sums
+from riskfit.analyses.regression.predictions.predict import group_sums
 from riskfit.analyses.regression.sample import sample_of
 from riskfit.arrays import Floats, Ints
 from riskfit.charts import chart as c
@@ -20,7 +20,7 @@ from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart
 from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
-from riskfit.model.distinct import select_rows
+from riskfit.model.matrices import select_rows
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.wording import listed
 

@@ -1,7 +1,8 @@
 """A regression's predictions for new rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,6 @@ from riskfit.analyses.regression.predictions.quantities import (
     ordered_levels,
     quantity,
 )
-from riskfit.analyses.regression.predictions.totals import Grouping, group_rows, group_sums, labels
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
@@ -22,28 +22,65 @@ from riskfit.expressions.tree import Call, names_in, walk
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
 from riskfit.model.design import Design, stored_design
-from riskfit.model.distinct import distinct_rows, select_rows
 from riskfit.model.families import FAMILIES
 from riskfit.model.inputs import extrapolation
-from riskfit.model.matrices import Matrices
+from riskfit.model.matrices import Matrices, distinct_rows, select_rows
 from riskfit.model.response import frequency_weights
 from riskfit.model.rows import rows_of
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 
 __all__ = ["PredictionOptions", "Predictions", "observation_count", "predict", "prepare"]
-
 MOST_ESTIMATES = 250_000
 MOST_SIMULATED_OBSERVATIONS = 5_000_000
 # An SD this many times the mean leaves that of 4,000 independent draws with an error of a sixth.
 _UNSTABLE_SPREAD = 10
-
 _WEIGHTED = Finding(
     code="weighted_totals",
     severity="info",
     detail="Each row counts in these totals as many times as its frequency weight says.",
     advice="To count each row once, leave the column of weights out of the rows.",
 )
+
+
+@dataclass(frozen=True)
+class Grouping:
+    keys: list[dict[str, Any]]  # sorted, with missing values last
+    group: Ints  # each row's position in `keys`
+
+
+def group_rows(table: pl.DataFrame, by: Sequence[str]) -> Grouping:
+    """With no columns, all rows are one group."""
+    group = np.zeros(table.height, dtype=np.int64)
+    first = group[:1]
+    for name in by:
+        rank = table.get_column(name).alias("key").rank("dense").fill_null(table.height + 1).to_numpy()
+        _, first, group = np.unique(group * (table.height + 2) + rank, return_index=True, return_inverse=True)
+    return Grouping(labels(table[first], by), group)
+
+
+def labels(table: pl.DataFrame, names: Sequence[str]) -> list[dict[str, Any]]:
+    columns = {name: table.get_column(name).to_list() for name in names}
+    return [{name: values[row] for name, values in columns.items()} for row in range(table.height)]
+
+
+def group_sums(pieces: Iterable[Floats], group: Ints) -> Iterator[Floats]:
+    """From chunks of … × rows × draws, with each group's rows together, to chunks of … × groups × draws.
+
+    A group is handed on as soon as it is whole, so memory does not grow with the number of groups.
+    """
+    start, unfinished = 0, None
+    for piece in pieces:
+        end = start + piece.shape[-2]
+        edges = np.flatnonzero(np.diff(group[start:end])) + 1
+        sums = np.stack([part.sum(axis=-2) for part in np.split(piece, edges, axis=-2)], axis=-2)
+        if unfinished is not None:
+            sums[..., 0, :] += unfinished
+        goes_on = end < len(group) and group[end] == group[end - 1]
+        unfinished = sums[..., -1, :] if goes_on else None
+        if whole := sums.shape[-2] - goes_on:
+            yield sums[..., :whole, :]
+        start = end
 
 
 @dataclass(frozen=True)

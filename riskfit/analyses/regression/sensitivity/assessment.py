@@ -6,7 +6,13 @@ from math import hypot, isfinite
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.sensitivity.advice import UNRELIABLE, scaling_findings, shift_findings
+from riskfit.analyses.regression.sensitivity.advice import (
+    UNRELIABLE,
+    Suspects,
+    scaling_findings,
+    shift_findings,
+    suspect_priors,
+)
 from riskfit.analyses.regression.sensitivity.power_scaling import (
     THRESHOLD,
     log_likelihood,
@@ -21,7 +27,6 @@ from riskfit.analyses.regression.sensitivity.result import (
     ParentShift,
     Sensitivity,
 )
-from riskfit.analyses.regression.sensitivity.suspects import Suspects, suspect_priors
 from riskfit.jobs import Stored
 from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
@@ -87,11 +92,8 @@ def sensitivity(
 
     parameters = []
     for summary, figures in zip(summaries, np.concatenate(list(pieces)).tolist(), strict=True):
-        prior, likelihood, suspected, *_ = (
-            *(each if isfinite(each) else None for each in figures),
-            None,
-            None,
-        )
+        known = [each if isfinite(each) else None for each in figures]
+        prior, likelihood, suspected = [*known, None, None][:3]
         parameters.append(
             ParameterSensitivity(
                 **summary.model_dump(include={"name", "class_", "mean", "sd"}),

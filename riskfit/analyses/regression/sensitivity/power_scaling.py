@@ -14,10 +14,10 @@ from riskfit.analyses.regression.distributions import likelihood
 from riskfit.analyses.regression.sensitivity.result import Reweighting
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
-from riskfit.model.distinct import distinct_rows
 from riskfit.model.distributions import log_prior
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
-from riskfit.model.matrices import Observations, informative
+from riskfit.model.matrices import Observations, distinct_rows, informative
+from riskfit.model.terms.group import correlation_matrices
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
 
@@ -67,12 +67,9 @@ def _terms(
 
 def _lkj(predictor: Predictor, term: GroupTerm, read: DrawReader) -> PriorTerm:
     """The density of the correlation matrix itself, which is its determinant to the power eta - 1."""
-    pairs = read(term.correlations).T
-    matrices = np.tile(np.eye(len(term.sds)), (len(pairs), 1, 1))
-    below, above = np.tril_indices(len(term.sds), -1)
-    matrices[:, below, above] = matrices[:, above, below] = pairs
+    matrices = correlation_matrices(term, read)
     log_density = (
-        (term.lkj - 1) * np.linalg.slogdet(matrices).logabsdet if term.lkj != 1 else np.zeros(len(pairs))
+        (term.lkj - 1) * np.linalg.slogdet(matrices).logabsdet if term.lkj != 1 else np.zeros(len(matrices))
     )
     owner = term.group if predictor.parameter == "mu" else f"{term.group}__{predictor.parameter}"
     key = term.correlations[0] if len(term.correlations) == 1 else f"cor_{owner}"

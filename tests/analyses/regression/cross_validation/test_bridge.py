@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from riskfit.analyses.regression.cross_validation.bridge import bridge
+from riskfit.analyses.regression.cross_validation.refits import bridge
 
 
 def tempered_normal(y, noise, asked):
