@@ -286,7 +286,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
 
         def objective(at: Floats, penalty: csr_array = penalty, tilt: Floats = tilt) -> float:
             likelihood = cells.weight @ log_density(cells, linear.at(at))
-            shrinkage = 0.5 * penalty.diagonal() @ at**2 + at @ (tril(penalty, -1) @ at)
+            shrinkage = 0.5 * penalty.diagonal() @ at**2 + at @ (tril(penalty, -1, "csr") @ at)
             return float(likelihood + prior.terms(at)[0] - shrinkage + tilt @ at)
 
         moves = [
