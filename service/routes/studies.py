@@ -24,7 +24,10 @@ _MODEL = {
 _EXAMPLE = {
     "job": "job_90d4b7a1e6c3582f0a7d19c4",
     "recommended": JOB_ID,
-    "verdict": "The recommended model is the poisson with partial pooling. It predicts unseen rows best.",
+    "verdict": "The recommended model is the poisson with partial pooling.",
+    "effects": [],
+    "reproduces_data": True,
+    "averages": [],
     "models": [_MODEL],
     "method": "loo",
     "comparison": COMPARISON,
@@ -35,5 +38,5 @@ _EXAMPLE = {
 
 @router.get("/jobs/{job_id}/study", response_model=named(Study), responses=example(_EXAMPLE))
 def get_study(job: Annotated[FinishedJob, finished_job("study")]) -> Response:
-    """The models that were fitted, how they compare, and the one to use."""
+    """Each predictor's effect, the model to use, and how the models that were fitted compare."""
     return answer(job, job.results.document("study"))

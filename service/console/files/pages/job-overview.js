@@ -45,8 +45,14 @@ async function regression(job) {
 async function study(job) {
   const found = await get(job.links.study);
   const names = new Map(found.models.map((each) => [each.job, each.label]));
+  const effects = (found.effects ?? []).map((each) => [
+    `${each.variable}, from ${figure(each.from)} to ${figure(each.to)}`,
+    estimate(each.difference),
+    each.ratio ? estimate(each.ratio) : "–",
+  ]);
   return [
     lead(found.verdict),
+    effects.length > 0 && table("Effects", ["Change", "Difference in the outcome", "Ratio"], effects),
     h(
       "p",
       {},
