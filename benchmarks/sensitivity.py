@@ -15,6 +15,7 @@ from riskfit.engine.fit import fit
 from riskfit.jobs import Sampler, ignore_progress
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
+from riskfit.posterior.stored import fit_findings
 
 # Rows, groups, terms, and the true linear predictor from the table and standard normal group effects.
 STRUCTURES = {
@@ -34,7 +35,7 @@ EXTRAS = {
 
 
 def concerns(rng, family, rows, groups, terms, truth):
-    """Returns the concerns, and whether any figure passes the threshold."""
+    """Returns the findings about the priors, and whether any figure passes the threshold."""
     table = predictors(rng, rows, groups)
     eta = np.asarray(truth(table, rng.normal(size=groups)))
     extras = {name: float(rng.choice(values)) for name, values in EXTRAS.items()}
@@ -43,8 +44,11 @@ def concerns(rng, family, rows, groups, terms, truth):
     table = with_response(rng, table, family, eta, **extras)
     built = build_design(table, spec_for(family, terms))
     sampled, convergence = fit(built.design.layout, built.observations, Sampler(seed=1, chains=2))
-    found = sensitivity(regression_result(built, sampled, convergence, 1, ignore_progress), table)
-    return found.concerns, any((each.prior or 0) >= found.threshold for each in found.parameters)
+    result = regression_result(built, table, sampled, convergence, 1, ignore_progress)
+    found = sensitivity(result, table)
+    return found.findings[len(fit_findings(result)) :], any(
+        (each.prior or 0) >= found.threshold for each in found.parameters
+    )
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def sensitivity(api, job, **params):
         response = api.get(f"/v1/jobs/{api.wait(response.json())['id']}/result")
     assert response.status_code == 200, response.text
     answer = response.json()
-    parameters, findings = answer["parameters"], answer["concerns"]
+    parameters, findings = answer["parameters"], answer["findings"]
     return answer, {each["name"]: each for each in parameters}, {each["code"]: each for each in findings}
 
 
@@ -37,7 +37,7 @@ def test_a_prior_far_from_the_data_is_named_and_a_wider_one_proposed(api, job):
     answer, parameters, findings = sensitivity(api, job, **{"class": "b"})
     assert (answer["parent"], answer["reliable"], list(parameters)) == (None, True, ["b_Intercept"])
     assert parameters["b_Intercept"]["diagnosis"] == "prior_data_conflict"
-    assert answer["findings"] == api.get(f"/v1/jobs/{job['id']}/diagnostics").json()["findings"]
+    assert answer["findings"][:-1] == api.get(f"/v1/jobs/{job['id']}/diagnostics").json()["findings"]
     model = findings["prior_data_conflict"]["next_model"]
     assert model["priors"] == PRIORS | {"b_Intercept": "normal(0, 1.5)"}
     assert api.post("/v1/jobs/validate", json={"dataset": job["dataset"], "model": model}).status_code == 200

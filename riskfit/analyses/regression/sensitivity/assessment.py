@@ -110,10 +110,10 @@ def sensitivity(
         likelihood_weights=None if design.spec.prior_only else qualities[1],
         parent=baseline.job if baseline else None,
         parameters=parameters,
-        concerns=[
+        findings=[
+            *fit_findings(stored),
             *scaling_findings(design, parameters, suspects, read),
             *([UNRELIABLE] if suspects.scaled and not reliable else []),
             *(shift_findings(parameters, baseline) if baseline else []),
         ],
-        findings=fit_findings(stored),
     )

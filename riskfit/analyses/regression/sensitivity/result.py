@@ -56,7 +56,6 @@ class Sensitivity(Record):
     likelihood_weights: Reweighting | None
     parent: str | None = Field(description="The job that shifts are measured from.")
     parameters: list[ParameterSensitivity]
-    concerns: list[Finding] = Field(
-        default=[], description="What this analysis found about the priors. None of it is in `findings`."
+    findings: list[Finding] = Field(
+        description="The fit's, and then what this analysis found about the priors."
     )
-    findings: list[Finding] = Field(description="The fit's own, as in every other route.")

@@ -37,7 +37,7 @@ def test_a_parameter_that_the_data_cannot_see_is_put_down_to_its_prior():
     spread = np.random.default_rng(0).gamma(40, 1 / 40, (4, 1000))
     priors = {"sd": "gamma(40, 40)"}
     report = report_of(invent("y ~ (1 | g)", "poisson", fixed={"sd_g__Intercept": spread}, priors=priors))
-    [found] = report.concerns
+    [found] = report.findings
     assert (found.code, "'sd_g__Intercept'" in found.detail) == ("weak_likelihood", True)
     layout = build_design(table(), RegressionSpec(**found.next_model)).design.layout
     assert layout.predictors[0].groups[0].sds[0].prior.arguments == (13.3, 13.3)
@@ -45,7 +45,7 @@ def test_a_parameter_that_the_data_cannot_see_is_put_down_to_its_prior():
 
 def test_unreliable_weights_give_a_finding_and_no_diagnosis():
     report = report_of(invent("y ~ x", "poisson", priors={"b": "normal(5, 0.001)"}))
-    assert [each.code for each in report.concerns] == ["unreliable_sensitivity"]
+    assert [each.code for each in report.findings] == ["unreliable_sensitivity"]
     assert not report.reliable
     assert not any(each.diagnosis for each in report.parameters)
 
@@ -78,7 +78,7 @@ def counts(shape, rows=150):
 def test_default_priors_raise_no_concern_in_a_sound_fit(formula, family, shape):
     report = fitted_report(counts(shape), formula, family)
     assert any(each.prior >= report.threshold for each in report.parameters)
-    assert (report.concerns, [each.name for each in report.parameters if each.diagnosis]) == ([], [])
+    assert (report.findings, [each.name for each in report.parameters if each.diagnosis]) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -87,21 +87,22 @@ def test_default_priors_raise_no_concern_in_a_sound_fit(formula, family, shape):
 )
 def test_a_callers_prior_is_blamed_only_for_what_it_does_itself(priors, blamed):
     report = fitted_report(counts(50), "y ~ x", "negbinomial", priors=priors)
-    assert [(each.code, each.severity) for each in report.concerns] == [
+    assert [(each.code, each.severity) for each in report.findings] == [
         ("prior_data_conflict", "warning")
     ] * bool(blamed)
-    assert all(f"the prior of '{blamed}'," in each.advice for each in report.concerns)
-    assert report.findings == []
+    assert all(f"the prior of '{blamed}'," in each.advice for each in report.findings)
 
 
 def test_a_default_that_the_data_contradict_is_blamed():
     report = fitted_report(counts(0.01, 600), "y ~ 1", "negbinomial")
-    assert [(each.code, "'shape'" in each.detail) for each in report.concerns] == [
+    assert [(each.code, "'shape'" in each.detail) for each in report.findings] == [
         ("prior_data_conflict", True)
     ]
 
 
 def test_a_coefficient_that_a_default_decides_gets_a_note():
     report = fitted_report({"x": [0, 1] * 20, "y": [3, 0, 5, 0] * 10}, "y ~ x", "poisson")
-    assert [(each.code, each.severity) for each in report.concerns] == [("weak_likelihood", "info")]
-    assert [each.severity for each in report.findings] == ["warning"]
+    assert [(each.code, each.severity) for each in report.findings] == [
+        ("separation", "warning"),
+        ("weak_likelihood", "info"),
+    ]
