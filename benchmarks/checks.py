@@ -14,7 +14,7 @@ import polars as pl
 
 from harness.simulation import EXTRAS, THRESHOLDS, predictors, spec_for, with_response
 from riskfit.analyses.regression.checks.misfit import misfit_findings
-from riskfit.analyses.regression.checks.remedies import Model
+from riskfit.analyses.regression.checks.remedies import CheckedModel
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.draws import Draws
 from riskfit.engine.fit import fit
@@ -55,7 +55,7 @@ def fitted(built, seed):
 
 def findings(table, built, draws, seed):
     """The codes of the warnings."""
-    faults, _ = misfit_findings(Model(built.design, table, built.observations), draws, seed)
+    faults, _ = misfit_findings(CheckedModel(built.design, table, built.observations), draws, seed)
     return [each.code for each in (*built.findings, *faults) if each.severity != "info"]
 
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from itertools import product
 
+from riskfit.analyses.regression.checks.assessment import run_checks
 from riskfit.analyses.regression.checks.records import Checks
-from riskfit.analyses.regression.checks.report import run_checks
 from riskfit.analyses.regression.effects.comparisons import contrasts_of, disagreement, splits
 from riskfit.analyses.regression.effects.effects import (
     EffectOptions,

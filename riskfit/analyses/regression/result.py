@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.checks.misfit import misfit_findings, prior_findings
-from riskfit.analyses.regression.checks.remedies import Model
+from riskfit.analyses.regression.checks.remedies import CheckedModel
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats
 from riskfit.draws import Draws
@@ -70,7 +70,7 @@ def regression_result(
     divergences = int(sampled.sample_stats["diverging"].sum())
     convergence = convergence.with_constants_stuck()
     loo, stopwatch = Result({}), Stopwatch()
-    model, suspicions = Model(design, table, observations), list[Finding]()
+    model, suspicions = CheckedModel(design, table, observations), list[Finding]()
     # These show in the diagnostics, the summary and every answer.
     findings = [*built.findings, *([_PRIOR_ONLY] if design.spec.prior_only else [])]
 

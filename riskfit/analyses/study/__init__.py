@@ -1,1 +1,1 @@
-"""From an outcome and a few columns to a ladder of models, compared, and one recommended."""
+"""A study fits a series of regressions for an outcome, compares them and recommends one."""

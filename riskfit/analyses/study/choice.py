@@ -1,10 +1,10 @@
-"""Choosing, of the models that are fit to recommend, the simplest that no other clearly beats."""
+"""Chooses the simplest sound model that no other clearly beats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from riskfit.analyses.study.fits import DESIGN_FAULTS, Children, Fit, score_of
+from riskfit.analyses.study.fits import DESIGN_FAULTS, Children, ScoredFit, score_of
 from riskfit.posterior.comparison import clearly_leads, lead_of
 
 FOLDS = 10
@@ -14,14 +14,14 @@ _REFITS_PER_CONTENDER = 2 * FOLDS
 
 @dataclass(frozen=True)
 class Choice:
-    chosen: Fit
-    compared: list[Fit]  # the contenders, on the scores that decided it
+    chosen: ScoredFit
+    compared: list[ScoredFit]  # the contenders, on the scores that decided it
     by_folds: bool
     is_sound: bool
 
 
-def _replaces(later: Fit, earlier: Fit, code: str) -> bool:
-    """`later` comes from following the finding `code` of `earlier`, and perhaps others after it."""
+def _replaces(later: ScoredFit, earlier: ScoredFit, code: str) -> bool:
+    """Whether `later`, which descends from the finding `code` of `earlier`, takes that model's place."""
     if code in DESIGN_FAULTS:
         return True
     # An overdispersed Poisson gives the means back too, but with intervals that are worthless.
@@ -31,8 +31,8 @@ def _replaces(later: Fit, earlier: Fit, code: str) -> bool:
     return is_better or (code not in later.codes and not clearly_leads(earlier.score, later.score))
 
 
-def current(fits: Sequence[Fit]) -> list[Fit]:
-    """Those that keep the design, and that no cure of their own faults has replaced."""
+def current(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
+    """Returns the fits that keep the group structure and that no remedy has replaced."""
     by_job, replaced = {fit.job.id: fit for fit in fits}, set[str]()
     for fit in fits:
         step = fit
@@ -47,14 +47,17 @@ def current(fits: Sequence[Fit]) -> list[Fit]:
     return [fit for fit in kept if len(DESIGN_FAULTS.intersection(fit.candidate.cures)) == most]
 
 
-def contenders(fits: Sequence[Fit]) -> list[Fit]:
+def contenders(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
     """The current models that give back the data's means, where any does."""
     kept = current(fits)
     return [fit for fit in kept if fit.reproduces_means and "overdispersion" not in fit.codes] or kept
 
 
-def _beaters(fit: Fit, fits: Sequence[Fit], soundly: bool) -> list[Fit]:
-    """A doubtful score tends to flatter, so only the leader's doubts matter."""
+def _better_fits(fit: ScoredFit, fits: Sequence[ScoredFit], soundly: bool) -> list[ScoredFit]:
+    """Returns the fits that clearly beat this one.
+
+    An unreliable score tends to be too high, so `soundly` asks only that the rival's be reliable.
+    """
     ahead = [rival for rival in fits if clearly_leads(rival.score, fit.score)]
     if not soundly:
         return ahead
@@ -63,28 +66,33 @@ def _beaters(fit: Fit, fits: Sequence[Fit], soundly: bool) -> list[Fit]:
     ]
 
 
-def unbeaten(fits: Sequence[Fit], soundly: bool = False) -> list[Fit]:
-    """Fewest faults first, since too narrow a family scores nearly as well yet is too sure; then simplest."""
+def unbeaten(fits: Sequence[ScoredFit], soundly: bool = False) -> list[ScoredFit]:
+    """Returns the fits that none clearly beats, those with the fewest faults and then the simplest first.
+
+    Faults come first because too narrow a family scores nearly as well, yet has intervals that are too short.
+    """
     return sorted(
-        (fit for fit in fits if not _beaters(fit, fits, soundly)),
+        (fit for fit in fits if not _better_fits(fit, fits, soundly)),
         key=lambda fit: (len(fit.faults), fit.parameters),
     )
 
 
-def leader(fits: Sequence[Fit]) -> Fit:
+def leader(fits: Sequence[ScoredFit]) -> ScoredFit:
     return max(fits, key=lambda fit: fit.score.loo.elpd or 0)
 
 
-def _doubted(fits: Sequence[Fit]) -> list[Fit]:
-    """Those whose true score could change the choice."""
+def _doubted(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
+    """Returns the fits with unreliable scores whose true score could change the choice."""
     contenders, chosen = unbeaten(fits, soundly=True), unbeaten(fits)[0]
     doubted = [chosen] if len(fits) > 1 and not chosen.score.loo.reliable else []
     if contenders[0] is not chosen:
-        doubted.append(leader(_beaters(contenders[0], fits, soundly=False)))
+        doubted.append(leader(_better_fits(contenders[0], fits, soundly=False)))
     return list({fit.job.id: fit for fit in doubted}.values())
 
 
-def _cross_validated(children: Children, fits: Sequence[Fit], what: str, **options: Any) -> list[Fit | None]:
+def _cross_validated(
+    children: Children, fits: Sequence[ScoredFit], what: str, **options: Any
+) -> list[ScoredFit | None]:
     models = [
         (f"{what} of {fit.candidate.label}", {"kind": "cross_validation", "parent": fit.job.id, **options})
         for fit in fits
@@ -95,8 +103,8 @@ def _cross_validated(children: Children, fits: Sequence[Fit], what: str, **optio
     ]
 
 
-def choose(children: Children, fits: Sequence[Fit]) -> Choice:
-    """From the contenders. Where a doubtful score could change the choice, it is cross-validated first."""
+def choose(children: Children, fits: Sequence[ScoredFit]) -> Choice:
+    """Chooses among the contenders, first cross-validating any doubtful score that could matter."""
     latest, tried = {fit.job.id: fit for fit in fits}, set[str]()
     while doubted := [fit for fit in _doubted(fits) if fit.job.id not in tried]:
         rivals = {fit.job.id: fit for fit in (*unbeaten(fits, soundly=True), *doubted)}

@@ -1,10 +1,10 @@
-"""A study's child jobs, asked for as if they ran on the spot."""
+"""A study's candidate models, and the child jobs that fit them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from riskfit.analyses.study.ladder import Structure
+from riskfit.analyses.study.plan import Structure
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Child, NeedsChildren, Progress
@@ -54,7 +54,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Fit:
+class ScoredFit:
     candidate: Candidate
     job: Child
     score: Scored
@@ -73,7 +73,10 @@ class Fit:
 
 
 class Children:
-    """A study is run from the start after each round, and takes the same steps up to where it had got."""
+    """Runs child jobs as if they ended at once.
+
+    The study is run from the start after each round, and finds the jobs that it asked for among those ended.
+    """
 
     def __init__(self, ended: Sequence[Child], progress: Progress) -> None:
         self._ended, self._progress, self._rounds = ended, progress, 0
@@ -91,7 +94,7 @@ class Children:
 
 
 def score_of(fit_id: str, job: Child) -> Scored | None:
-    """From a fit or its cross-validation, under the fit's ID. None where it has no finite score."""
+    """Reads the score of a fit or its cross-validation under the fit's ID, or None if it is not finite."""
     if job.error is not None:
         return None
     try:
@@ -100,7 +103,7 @@ def score_of(fit_id: str, job: Child) -> Scored | None:
         return None
 
 
-def fit_of(candidate: Candidate, job: Child) -> Fit | None:
+def fit_of(candidate: Candidate, job: Child) -> ScoredFit | None:
     if (score := score_of(job.id, job)) is None:
         return None
     classes = stored_design(job.results).layout.classes().values()
@@ -113,4 +116,6 @@ def fit_of(candidate: Candidate, job: Child) -> Fit | None:
         suspicions = [Finding.model_validate(each) for each in job.results.document("suspicions")]
     except KeyError:  # a study that was under way when the service was upgraded
         suspicions = []
-    return Fit(candidate, job, score, sum(each not in POOLED_CLASSES for each in classes), faults, suspicions)
+    return ScoredFit(
+        candidate, job, score, sum(each not in POOLED_CLASSES for each in classes), faults, suspicions
+    )

@@ -3,7 +3,7 @@
 from riskfit.analyses import Kind
 from riskfit.analyses.study.choice import choose, contenders
 from riskfit.analyses.study.fits import Children
-from riskfit.analyses.study.ladder import Ladder, build_ladder
+from riskfit.analyses.study.plan import Plan, build_plan
 from riskfit.analyses.study.report import PLOTS, study_report
 from riskfit.analyses.study.result import study_record
 from riskfit.analyses.study.search import search
@@ -20,29 +20,29 @@ from riskfit.posterior.chunks import reporting
 _ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness")
 
 
-def _checked_ladder(task: Task[StudySpec]) -> tuple[Ladder, list[Finding]]:
-    """One model reads every column, so what is wrong with the table shows in its design."""
+def _checked_plan(task: Task[StudySpec]) -> tuple[Plan, list[Finding]]:
+    """Plans the study and builds its first design, which reads every column and so checks the table."""
     check_roles(task.table, task.spec)
-    ladder = build_ladder(task.table, task.spec)
+    plan = build_plan(task.table, task.spec)
     try:
-        built = build_design(task.table, RegressionSpec(**ladder.base))
+        built = build_design(task.table, RegressionSpec(**plan.base))
     except InputError as error:
         if error.pointer == "/formula":
             raise InputError(
-                error.code, f"In the model '{ladder.base['formula'][:300]}': {error.detail}"
+                error.code, f"In the model '{plan.base['formula'][:300]}': {error.detail}"
             ) from None
         raise
-    return ladder, [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *ladder.findings]
+    return plan, [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *plan.findings]
 
 
 def _resolve(task: Task[StudySpec]) -> Resolved[StudySpec]:
-    ladder, findings = _checked_ladder(task)
-    return Resolved(ladder.spec, findings=findings)
+    plan, findings = _checked_plan(task)
+    return Resolved(plan.spec, findings=findings)
 
 
 def _run(task: Task[StudySpec]) -> Result:
     children = Children(task.children, task.progress)
-    spec, found = task.spec, search(children, build_ladder(task.table, task.spec))
+    spec, found = task.spec, search(children, build_plan(task.table, task.spec))
     if not found.fits:
         candidate, job = found.tried[0]
         cause = f" The first, {job.id} ({candidate.label}), says: {job.error.detail}" if job.error else ""
@@ -54,7 +54,7 @@ def _run(task: Task[StudySpec]) -> Result:
     recommended = Parent(job.id, model, task.sampler, lambda: task.table, job.results)
     sizes = [name for name in (spec.trials, spec.exposure) if name is not None]
     with reporting(task.progress, "answering", 0.92, 0.99):
-        study = study_record(found, choice, recommended, sizes, _checked_ladder(task)[1])
+        study = study_record(found, choice, recommended, sizes, _checked_plan(task)[1])
     return Result({"study": study.model_dump(mode="json")})
 
 

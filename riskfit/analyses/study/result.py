@@ -11,9 +11,9 @@ from riskfit.analyses.regression.overview import main_effects, top_level_classes
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity
 from riskfit.analyses.regression.sensitivity.result import Sensitivity
 from riskfit.analyses.study.choice import FOLDS, Choice, leader, unbeaten
-from riskfit.analyses.study.fits import Candidate, Fit
-from riskfit.analyses.study.ladder import Pooling, Structure
-from riskfit.analyses.study.search import Search
+from riskfit.analyses.study.fits import Candidate, ScoredFit
+from riskfit.analyses.study.plan import Pooling, Structure
+from riskfit.analyses.study.search import SearchHistory
 from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Child, Failure, Parent
 from riskfit.model.design import stored_design
@@ -51,7 +51,7 @@ class Study(Record):
 
 
 def _own_figures(averages: Sequence[Average]) -> str:
-    """For a study that found no model to give them back."""
+    """States the data's own averages, for a study in which no model reproduced them."""
 
     def both(each: Average) -> str:
         form = ".1%" if each.outcome.is_risk else ",.4g"
@@ -68,7 +68,7 @@ def _own_figures(averages: Sequence[Average]) -> str:
     return f"{text} No sound model reproduced the data's averages, so rely on the data's own, in `averages`."
 
 
-def _reasons(choice: Choice, fits: Sequence[Fit]) -> Iterator[str]:
+def _reasons(choice: Choice, fits: Sequence[ScoredFit]) -> Iterator[str]:
     chosen, best = choice.chosen, leader(choice.compared)
     yield f"The recommended model is the {chosen.candidate.label}."
     if chosen.candidate.cures:
@@ -120,7 +120,7 @@ def _own_findings(choice: Choice, unscored: Sequence[Candidate]) -> Iterator[Fin
         )
 
 
-def _model(candidate: Candidate, job: Child, fit: Fit | None) -> StudyModel:
+def _model(candidate: Candidate, job: Child, fit: ScoredFit | None) -> StudyModel:
     no_score = Failure(code="no_loo", detail="It gives some observation no chance at all.")
     return StudyModel(
         job=job.id,
@@ -136,9 +136,9 @@ def _model(candidate: Candidate, job: Child, fit: Fit | None) -> StudyModel:
 
 
 def study_record(
-    search: Search, choice: Choice, recommended: Parent, sizes: Sequence[str], known: Sequence[Finding]
+    search: SearchHistory, choice: Choice, recommended: Parent, sizes: Sequence[str], known: Sequence[Finding]
 ) -> Study:
-    """`sizes` names the trials or exposure, and `known` holds the findings about the data and the ladder."""
+    """`sizes` names the trials or exposure, and `known` holds the findings about the data and the plan."""
     by_job = {fit.job.id: fit for fit in (*search.fits, *choice.compared)}
     unscored = [candidate for candidate, job in search.tried if job.id not in by_job]
     stored, own = recommended.results, averages(recommended, sizes)

@@ -1,11 +1,11 @@
-"""Fitting the ladder, and then whatever the checks of its best models call for."""
+"""Fits a study's first models, and then the remedies that the checks of its best models call for."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from riskfit.analyses.study.choice import contenders, current, leader, unbeaten
-from riskfit.analyses.study.fits import DESIGN_FAULTS, Candidate, Children, Fit, fit_of
-from riskfit.analyses.study.ladder import Ladder, Pooling, Structure
+from riskfit.analyses.study.fits import DESIGN_FAULTS, Candidate, Children, ScoredFit, fit_of
+from riskfit.analyses.study.plan import Plan, Pooling, Structure
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children
 from riskfit.jobs import Child
@@ -17,25 +17,25 @@ MOST_MODELS = 40
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchHistory:
     tried: list[tuple[Candidate, Child]] = field(default_factory=list)
-    fits: list[Fit] = field(default_factory=list)  # those that have a score
+    fits: list[ScoredFit] = field(default_factory=list)  # those that have a score
 
     def untried(self, candidates: Iterator[Candidate]) -> list[Candidate]:
-        known = [_essence(each) for each, _ in self.tried]
-        new = {_essence(each): each for each in candidates if _essence(each) not in known}
+        known = [_model_key(each) for each, _ in self.tried]
+        new = {_model_key(each): each for each in candidates if _model_key(each) not in known}
         return list(new.values())[: MOST_MODELS - len(self.tried)]
 
 
-def _essence(candidate: Candidate) -> object:
-    """What tells models apart, leaving out defaults that a finding's model spells out."""
+def _model_key(candidate: Candidate) -> object:
+    """Returns a key that tells models apart, and ignores defaults that a finding's model spells out."""
     model = candidate.model
     formulas = {"mu": model["formula"], **model.get("parameter_formulas", {})}
     link = model.get("link") or FAMILIES[model["family"]].links[0]
     return model["family"], link, frozenset((name, parse(text)) for name, text in formulas.items())
 
 
-def _cures(fit: Fit) -> Iterator[Candidate]:
+def _cures(fit: ScoredFit) -> Iterator[Candidate]:
     old = fit.candidate
     # Weak evidence is weighed again once the plain faults are cured.
     for finding in [each for each in fit.faults if each.next_model] or fit.suspicions:
@@ -59,7 +59,7 @@ def _cures(fit: Fit) -> Iterator[Candidate]:
         yield cured
 
 
-def _cures_of_best(fits: Sequence[Fit]) -> Iterator[Candidate]:
+def _cures_of_best(fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
     yield from _cures(unbeaten(contenders(fits))[0])
     yield from _cures(leader(current(fits)))
     # A cure that does not help by itself may be a step towards one that does.
@@ -67,12 +67,12 @@ def _cures_of_best(fits: Sequence[Fit]) -> Iterator[Candidate]:
         yield from _cures(max(fits, key=lambda fit: len(fit.candidate.cures)))
 
 
-def _other_structures(ladder: Ladder, plain: Fit, fits: Sequence[Fit]) -> Iterator[Candidate]:
-    """The ladder again from a cured model: with too narrow a family, the most flexible one always wins."""
+def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
+    """Tries the structures again from a remedied model, since a narrow family favours flexible ones."""
 
     def restructured(structure: Structure) -> Candidate:
         return Candidate(
-            structure, ladder.restructured(plain.candidate.model, structure), plain.candidate.cures
+            structure, plan.restructured(plain.candidate.model, structure), plain.candidate.cures
         )
 
     needs_groups = DESIGN_FAULTS.intersection(plain.candidate.cures) or any(
@@ -80,40 +80,40 @@ def _other_structures(ladder: Ladder, plain: Fit, fits: Sequence[Fit]) -> Iterat
     )
     structures = [
         each
-        for each in ladder.structures
+        for each in plan.structures
         if each.slopes or (each.pooling == Pooling.COMPLETE and not needs_groups)
     ]
     yield from map(restructured, structures)
-    by_model = {_essence(fit.candidate): fit for fit in fits}
+    by_model = {_model_key(fit.candidate): fit for fit in fits}
     helpful = [
         each.slopes[0]
         for each in structures
         if each.slopes
-        and (fit := by_model.get(_essence(restructured(each))))
+        and (fit := by_model.get(_model_key(restructured(each))))
         and clearly_leads(fit.score, plain.score)
     ]
     if len(helpful) > 1:
         yield restructured(Structure(Pooling.PARTIAL, tuple(helpful)))
 
 
-def _next_candidates(ladder: Ladder, found: Search) -> list[Candidate]:
-    """The plain structure is cured first, since it is the quickest to fit and hides the least."""
+def _next_candidates(plan: Plan, found: SearchHistory) -> list[Candidate]:
+    """Picks the next models. Varying intercepts come first, since they fit quickest and hide least."""
     if plain := [fit for fit in found.fits if fit.candidate.structure == Structure(Pooling.PARTIAL)]:
         best = unbeaten(contenders(plain))[0]
         if candidates := found.untried(_cures_of_best(plain)) or found.untried(
-            _other_structures(ladder, best, found.fits)
+            _other_structures(plan, best, found.fits)
         ):
             return candidates
     return found.untried(_cures_of_best(found.fits)) if found.fits else []
 
 
-def search(jobs: Children, ladder: Ladder) -> Search:
-    candidates = [Candidate(each, ladder.restructured(ladder.base, each)) for each in ladder.structures]
-    found = Search()
+def search(jobs: Children, plan: Plan) -> SearchHistory:
+    candidates = [Candidate(each, plan.restructured(plan.base, each)) for each in plan.structures]
+    found = SearchHistory()
     for _ in range(MOST_ROUNDS):
         ended = jobs.run("fitting", [(each.label, each.model) for each in candidates])
         found.tried.extend(zip(candidates, ended, strict=True))
         found.fits.extend(filter(None, map(fit_of, candidates, ended)))
-        if not (candidates := _next_candidates(ladder, found)):
+        if not (candidates := _next_candidates(plan, found)):
             break
     return found

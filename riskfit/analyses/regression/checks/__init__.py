@@ -1,1 +1,1 @@
-"""Whether the data look like data that the model would make."""
+"""Posterior predictive checks and score tests of a regression, and the models that would remedy a fault."""

@@ -1,4 +1,4 @@
-"""Rows that belong together, where the model takes them to be independent."""
+"""Checks for clusters of rows that the model treats as independent or as equally spread."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,9 +7,9 @@ import polars as pl
 from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks import remedies
-from riskfit.analyses.regression.checks.predictors import Predictor
-from riskfit.analyses.regression.checks.remedies import Model, finding
-from riskfit.analyses.regression.checks.scores import Fitted
+from riskfit.analyses.regression.checks.predictors import Covariate
+from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.scores import FittedColumns
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
@@ -33,7 +33,7 @@ _LEAST_SD = 0.3
 
 
 def _between(levels: Ints, scores: Floats, information: Floats) -> tuple[float, float]:
-    """The chance that scores would agree so well within levels, and the variance between levels implied."""
+    """Returns the p-value of the scores' agreement within levels, and the variance between levels."""
 
     def over_pairs(values: Floats) -> Floats:
         return (np.bincount(levels, values) ** 2 - np.bincount(levels, values**2)).astype(float)
@@ -47,7 +47,7 @@ def _between(levels: Ints, scores: Floats, information: Floats) -> tuple[float, 
     return float(chance), float(agreement / over_pairs(information).sum())
 
 
-def _unread_columns(model: Model, sample: Sample) -> Iterator[tuple[pl.Series, Ints]]:
+def _unread_columns(model: CheckedModel, sample: Sample) -> Iterator[tuple[pl.Series, Ints]]:
     design, response = model.design, model.design.response
     read = {each.name for each in design.inputs} | set(response.columns)
     read |= set(names_in(parse(response.weights))) if response.weights else set()
@@ -64,7 +64,7 @@ def _unread_columns(model: Model, sample: Sample) -> Iterator[tuple[pl.Series, I
 
 
 def _missing_group(
-    model: Model, sample: Sample, predictors: Sequence[Predictor], fitted: Fitted
+    model: CheckedModel, sample: Sample, predictors: Sequence[Covariate], fitted: FittedColumns
 ) -> Iterator[Finding]:
     scores, information = fitted.scores.observed["mu"], fitted.scores.information["mu", "mu"]
     columns, found = list(_unread_columns(model, sample)), []
@@ -94,7 +94,7 @@ def _missing_group(
         yield finding("group_differences", detail, remedies.grouped(model, name))
 
 
-def _uneven_groups(model: Model, sample: Sample, fitted: Fitted) -> Iterator[Finding]:
+def _uneven_groups(model: CheckedModel, sample: Sample, fitted: FittedColumns) -> Iterator[Finding]:
     design = model.design
     extras = [each for each in FAMILIES[design.layout.family].extras if each.takes_formula]
     groups = list(zip(design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True))
@@ -126,6 +126,6 @@ def _uneven_groups(model: Model, sample: Sample, fitted: Fitted) -> Iterator[Fin
 
 
 def cluster_findings(
-    model: Model, sample: Sample, predictors: Sequence[Predictor], fitted: Fitted
+    model: CheckedModel, sample: Sample, predictors: Sequence[Covariate], fitted: FittedColumns
 ) -> list[Finding]:
     return [*_missing_group(model, sample, predictors, fitted), *_uneven_groups(model, sample, fitted)]

@@ -1,4 +1,4 @@
-"""The same checks within each level of a group or a column."""
+"""Predictive checks within each level of a group or a column."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ def _model_groups(design: Design) -> dict[str, int]:
 
 
 def choose_division(design: Design, table: pl.DataFrame, by: str | None) -> str | None:
-    """`by` if it can be used, and by default the model's first group that has few enough levels."""
+    """Divides the rows by `by` or, by default, by the first group that has few enough levels."""
     sizes = {term.group: len(term.levels) for term in design.layout.predictors[0].groups}
     if by is None:
         return next((name for name, size in sizes.items() if size <= MOST_LEVELS), None)
@@ -67,7 +67,7 @@ def could_be_added(design: Design, table: pl.DataFrame, by: str) -> bool:
 
 
 def group_statistics(division: Division, scores: Floats) -> Statistic:
-    """draws × levels × GROUP_STATISTICS."""
+    """Returns an array of draws × levels × GROUP_STATISTICS."""
     members, sizes = membership(division.labels, len(division.levels)), np.bincount(division.labels)
 
     def totals(values: Floats) -> Floats:

@@ -17,7 +17,7 @@ _GRID = np.arange(1, 20) / 20
 
 
 def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> Floats:
-    """Each observation's PIT, then its Pareto k. A count takes a random place within its own probability."""
+    """Returns each observation's PIT and Pareto k. A count's PIT is randomised within its own probability."""
     pointwise = likelihood(layout, sample, np.arange(len(sample)), thinned(read, draws), draws)
     fitted = pointwise.fitted
 
@@ -37,7 +37,7 @@ def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
 
 
 def loo_pit(values: Floats, k: Floats) -> LooPit:
-    """Kolmogorov's test, taking twice the exact one-sided tail."""
+    """Tests the PITs for uniformity by Kolmogorov's test, taking twice the exact one-sided tail."""
     count, high_k = len(values), int(((k > HIGH_K) | np.isnan(values)).sum())
     ordered = np.sort(np.nan_to_num(values, nan=0.5))
     gaps = np.arange(1, count + 1) / count - ordered

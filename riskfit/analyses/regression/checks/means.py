@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.analyses.regression.checks import remedies
-from riskfit.analyses.regression.checks.predictors import Predictor
-from riskfit.analyses.regression.checks.remedies import Model, finding
-from riskfit.analyses.regression.checks.scores import ERROR, Fitted
+from riskfit.analyses.regression.checks.predictors import Covariate
+from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.scores import ERROR, FittedColumns
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.arrays import Floats, Ints
 from riskfit.findings import Finding
@@ -30,10 +30,10 @@ _SDS = 2
 class _Gap:
     chance: float
     share: float  # by which the model is above the data, where it is most clearly off
-    predictor: Predictor | None
+    predictor: Covariate | None
 
 
-def _gap(fitted: Fitted, bins: Ints, predictor: Predictor | None, tries: int) -> _Gap:
+def _gap(fitted: FittedColumns, bins: Ints, predictor: Covariate | None, tries: int) -> _Gap:
     scores = fitted.scores
     test = fitted.test((ERROR,), (bins[:, None] == np.arange(bins.max() + 1)).astype(float))
     errors, variances, totals, counts = (
@@ -46,7 +46,7 @@ def _gap(fitted: Fitted, bins: Ints, predictor: Predictor | None, tries: int) ->
     return _Gap(test.p * tries, -errors[worst] / max(totals[worst], abs(errors[worst]), 1e-300), predictor)
 
 
-def _finding(model: Model, gap: _Gap, predictors: Sequence[Predictor]) -> Finding:
+def _finding(model: CheckedModel, gap: _Gap, predictors: Sequence[Covariate]) -> Finding:
     by = f"{abs(gap.share):.0%} {'above' if gap.share > 0 else 'below'} the data's"
     if gap.predictor:
         code, suspects = "means_are_off", [gap.predictor]
@@ -67,9 +67,9 @@ def _finding(model: Model, gap: _Gap, predictors: Sequence[Predictor]) -> Findin
 
 
 def mean_findings(
-    model: Model, predictors: Sequence[Predictor], sizes: Floats, fitted: Fitted
+    model: CheckedModel, predictors: Sequence[Covariate], sizes: Floats, fitted: FittedColumns
 ) -> tuple[list[Finding], list[Finding]]:
-    """At most one finding, or else at most one suspicion."""
+    """Returns the findings and the suspicions, which hold at most one fault between them."""
     gaps = [_gap(fitted, np.zeros(len(sizes), dtype=np.int64), None, 2)]
     gaps += [_gap(fitted, each.bins(sizes), each, 2 * len(predictors)) for each in predictors]
     tiers = [(FALSE_ALARMS, _LEAST_GAP)]

@@ -8,7 +8,7 @@ from riskfit.analyses.regression.checks.clusters import cluster_findings
 from riskfit.analyses.regression.checks.means import mean_findings
 from riskfit.analyses.regression.checks.missing_codes import MissingCodes, missing_codes
 from riskfit.analyses.regression.checks.predictors import predictors, row_sizes
-from riskfit.analyses.regression.checks.remedies import Model, Remedy, finding, heavy_tailed
+from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding, heavy_tailed
 from riskfit.analyses.regression.checks.replication import compare
 from riskfit.analyses.regression.checks.scores import fitted_columns
 from riskfit.analyses.regression.checks.shapes import TAIL, pit_findings, shape_findings
@@ -40,7 +40,7 @@ _OF_THE_MEAN = {
 }
 
 
-def _missing_code_findings(model: Model) -> Iterator[Finding]:
+def _missing_code_findings(model: CheckedModel) -> Iterator[Finding]:
     design = model.design
     # A code that the formula deals with, as a category or by naming it, does no harm.
     numbers = [each.expression for each in design.variables.values() if not each.levels]
@@ -57,8 +57,8 @@ def _missing_code_findings(model: Model) -> Iterator[Finding]:
     yield finding("missing_code", " ".join(each.detail for each in found), remedy, note)
 
 
-def _levels_without(model: Model, found: list[MissingCodes]) -> list[Label] | None:
-    """An ordered response's levels, less its own codes."""
+def _levels_without(model: CheckedModel, found: list[MissingCodes]) -> list[Label] | None:
+    """Returns an ordered response's levels without those that are codes for a missing value."""
     codes = {
         label(code) for each in found if each.column in model.design.response.columns for code in each.codes
     }
@@ -66,7 +66,7 @@ def _levels_without(model: Model, found: list[MissingCodes]) -> list[Label] | No
     return levels and [level for level in levels if label(level) not in codes]
 
 
-def _outlier_findings(model: Model, draws: Draws) -> Iterator[Finding]:
+def _outlier_findings(model: CheckedModel, draws: Draws) -> Iterator[Finding]:
     groupings = {each.name: each for recipe in model.design.recipes for each in recipe.groupings}
     for group, levels in far_levels(model.design, model.observations, draws).items():
         detail = (
@@ -77,8 +77,8 @@ def _outlier_findings(model: Model, draws: Draws) -> Iterator[Finding]:
             yield finding("outlying_group", detail, remedy)
 
 
-def misfit_findings(model: Model, draws: Draws, seed: int) -> tuple[list[Finding], list[Finding]]:
-    """The findings, and then the suspicions: faults on weaker evidence, which only a study acts on."""
+def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[Finding], list[Finding]]:
+    """Returns the findings, and the suspicions: faults on weaker evidence, which only a study acts on."""
     # A false value would be blamed on a bend, an outlier or anything else.
     if coded := list(_missing_code_findings(model)):
         return coded, []
@@ -102,8 +102,8 @@ def misfit_findings(model: Model, draws: Draws, seed: int) -> tuple[list[Finding
     return findings or list(pit_findings(model, draws, seed)), suspicions
 
 
-def prior_findings(model: Model, draws: Draws, seed: int) -> Iterator[Finding]:
-    """Of draws from the priors alone."""
+def prior_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Finding]:
+    """Warns if draws from the priors alone put the mean outcome far from the data's."""
     scores = np.array([*ordered_levels(model.design).values()], dtype=float)
     sample, statistics = sample_of(model.observations, _PRIOR_OBSERVATIONS, seed), plain_statistics(scores)
     count = min(_PRIOR_DRAWS, draws.count)

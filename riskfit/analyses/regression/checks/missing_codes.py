@@ -26,7 +26,7 @@ class MissingCodes:
 
     @property
     def condition(self) -> str:
-        """True of the other rows."""
+        """An expression that is true of the rows that hold none of the codes."""
         return " and ".join(f"{quoted_name(self.column)} != {label(code)}" for code in self.codes)
 
     @property
@@ -75,7 +75,7 @@ def _codes_at_the_top(values: Floats, counts: Ints, sign: int) -> Floats:
 def missing_codes(
     table: pl.DataFrame, columns: Iterable[str], rows: Ints | None = None
 ) -> Iterator[MissingCodes]:
-    """Among these rows of the table, or all of them."""
+    """Finds such codes in the columns, among the given rows or else in the whole table."""
     rows = np.arange(table.height) if rows is None else rows
     for name in dict.fromkeys(columns):
         if not (column := table.get_column(name)).dtype.is_numeric():

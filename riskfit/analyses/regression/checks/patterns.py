@@ -1,4 +1,4 @@
-"""Errors that follow something: a group, or the prediction itself."""
+"""Statistics that show whether residuals follow a group or the predicted rate."""
 
 from collections.abc import Sequence
 
@@ -13,12 +13,12 @@ _TINY = 1e-300
 
 
 def membership(labels: Ints, count: int) -> sparse.csr_array:
-    """labels × observations."""
+    """Returns an indicator matrix of labels × observations."""
     return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (count, len(labels)))
 
 
 def _scores(batch: Batch, y: Floats) -> tuple[Floats, Floats]:
-    """Roughly each observation's score and information for a shift on the link's scale, or else in SDs."""
+    """Approximates each observation's score and information for a shift on the link's scale, or in SDs."""
     if not batch.family.is_discrete:
         return residuals(batch, y).clip(-CLIP, CLIP), np.ones_like(batch.predicted.eta)
     if batch.family.support == "ordered":
@@ -32,13 +32,13 @@ def _scores(batch: Batch, y: Floats) -> tuple[Floats, Floats]:
 
 
 def _mean_square(scores: Floats, information: Floats) -> Floats:
-    """From each bin's totals, along the last axis, to the mean square of the shifts that the bins ask for."""
+    """Returns the mean square of the bins' estimated shifts, from their totals along the last axis."""
     # The one keeps a bin where next to nothing is expected from outweighing the rest.
     return (scores**2 / (information + 1)).sum(axis=-1) / (information.sum(axis=-1) + 1)
 
 
 def shifts_by(labellings: Sequence[Ints]) -> Statistic:
-    """For each way of dividing the observations, how far the parts lie from the fit: draws × labellings."""
+    """Measures how far the parts of each labelling lie from the fit, as draws × labellings."""
     count = 1 + max(int(labels.max()) for labels in labellings)
     members = sparse.vstack([membership(labels, count) for labels in labellings], format="csr")
 

@@ -1,4 +1,4 @@
-"""A model's predictors as the checks see them: each one's values, and columns that would let it do more."""
+"""A model's covariates: each one's values, and the columns that would let its effect bend."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _MOST_CODES, _LARGEST_CODE = 20, 200
 
 
 @dataclass(frozen=True)
-class Predictor:
+class Covariate:
     key: str | None  # as the mean's formula has it. None if it is not there
     term: str  # as a straight line or a factor, ready for any formula
     label: str
@@ -42,7 +42,7 @@ class Predictor:
 
     @cached_property
     def line(self) -> Floats:
-        """observations × columns, centred."""
+        """The centred columns of its linear effect, as observations × columns."""
         x = self.values[:, None]
         x = (x == self.distinct[1:]).astype(float) if self.levels else x
         return x - x.mean(axis=0)
@@ -61,7 +61,7 @@ class Predictor:
         return (self.values[:, None] == self.distinct).astype(float)
 
     def curve(self) -> Floats:
-        """Columns that span the lines that bend only at a few quantiles."""
+        """A basis for the piecewise linear functions with knots at a few quantiles."""
         if len(self.distinct) <= _KNOTS:
             return self.categories()
         inner = np.quantile(self.values, np.linspace(0, 1, _KNOTS)[1:-1])
@@ -69,7 +69,7 @@ class Predictor:
         return np.column_stack([np.interp(self.values, knots, peak) for peak in np.eye(len(knots))])
 
     def bins(self, sizes: Floats) -> Ints:
-        """Levels, or ranges that hold about equal shares of `sizes`, with equal values together."""
+        """Bins it by level, or into ranges with about equal shares of `sizes`, keeping ties together."""
         position = np.searchsorted(self.distinct, self.values)
         if self.levels or len(self.distinct) <= _BINS:
             return position
@@ -80,7 +80,7 @@ class Predictor:
 
 
 def terms_in(design: Design, parameter: str) -> list[Term]:
-    """Those that go by threshold count as the mean's too."""
+    """Returns a parameter's terms. Category-specific terms count as the mean's too."""
     wanted = (parameter, BY_THRESHOLD) if parameter == "mu" else (parameter,)
     return [term for recipe in design.recipes if recipe.parameter in wanted for term in recipe.terms]
 
@@ -97,7 +97,7 @@ def row_sizes(design: Design, sample: Sample) -> Floats:
     return sample.matrices.trials
 
 
-def _size(design: Design, table: pl.DataFrame, sample: Sample) -> Iterator[Predictor]:
+def _size(design: Design, table: pl.DataFrame, sample: Sample) -> Iterator[Covariate]:
     formula, sizes = parse_formula(design.spec.formula), row_sizes(design, sample)
     if formula.trials is None and len(formula.side.offsets) != 1:
         return
@@ -112,7 +112,7 @@ def _size(design: Design, table: pl.DataFrame, sample: Sample) -> Iterator[Predi
             return
         name = source(Name(columns[0]))
         term = f"log(max({name},{np.format_float_positional(_least_positive(table, columns[0]))}))"
-    yield Predictor(None, term, columns[0], columns, np.log(np.maximum(sizes, 1e-300)), is_size=True)
+    yield Covariate(None, term, columns[0], columns, np.log(np.maximum(sizes, 1e-300)), is_size=True)
 
 
 def _least_positive(table: pl.DataFrame, column: str) -> float:
@@ -120,8 +120,8 @@ def _least_positive(table: pl.DataFrame, column: str) -> float:
     return float(values[values > 0].min(initial=np.inf) if (values > 0).any() else 1)
 
 
-def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Predictor]:
-    """Those of every formula, each once, and then the rows' size if it is not among them."""
+def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Covariate]:
+    """Lists the covariates of every formula once each, and the rows' size if it is not among them."""
     read = [each.name for each in design.inputs]
     rows = rows_of(table[read][sample.rows] if read else table, read, design.types)
     sized_by = {
@@ -130,7 +130,7 @@ def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Pred
         if text
         for name in names_in(parse(text))
     }
-    found: dict[str, Predictor] = {}
+    found: dict[str, Covariate] = {}
     for recipe in design.recipes:
         for key in (key for term in recipe.terms for key in term.variables):
             variable = design.variables[key]
@@ -144,7 +144,7 @@ def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Pred
                 continue
             node = written_variable(parse(key)).expression
             values = variable_values(variable, rows) if levels else rows.numbers(parse(variable.expression))
-            found[variable.expression] = Predictor(
+            found[variable.expression] = Covariate(
                 key if recipe.parameter in ("mu", BY_THRESHOLD) else None,
                 key if levels else _as_term(node),
                 variable.columns[0] if len(variable.columns) == 1 else variable.label,

@@ -6,6 +6,7 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.analyses.questions import QuestionSpec, question, result_of
+from riskfit.analyses.regression.checks.assessment import check_cells, run_checks
 from riskfit.analyses.regression.checks.groups import choose_division
 from riskfit.analyses.regression.checks.plots import (
     calibration,
@@ -15,7 +16,6 @@ from riskfit.analyses.regression.checks.plots import (
     statistics,
 )
 from riskfit.analyses.regression.checks.records import Checks
-from riskfit.analyses.regression.checks.report import check_cells, run_checks
 from riskfit.analyses.regression.fitted import Abridged, training_design
 from riskfit.charts.report import Report, Section
 from riskfit.jobs import Parent

@@ -1,4 +1,4 @@
-"""What `/checks` takes and gives."""
+"""The request and the answer of `/checks`."""
 
 from pydantic import Field
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Predictor, terms_in
+from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariate, terms_in
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children, quoted_name, source
@@ -71,7 +71,7 @@ def changed(design: Design, **changes: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Model:
+class CheckedModel:
     """A fitted model, from which the next one is made."""
 
     design: Design
@@ -83,7 +83,7 @@ class Model:
 
     @cached_property
     def priors(self) -> dict[str, str]:
-        """Those that the caller stated. A default is in its own term's units, and would not suit another."""
+        """The priors that the caller stated. Defaults are left out, since each is in its own term's units."""
         spec, plain = self.design.spec, self._built(self.design.spec.model_copy(update={"priors": {}}))
         if plain.layout == self.design.layout:
             return {}
@@ -93,7 +93,7 @@ class Model:
 
     @property
     def priors_by_term(self) -> dict[str, str]:
-        """So that a prior for a whole class of coefficients does not reach new terms, in other units."""
+        """The stated priors, with a class's prior given term by term so that new terms do not get it."""
         priors = dict(self.priors)
         for recipe in self.design.recipes:
             key = "b" if recipe.parameter == "mu" else f"b_{recipe.parameter}"
@@ -106,7 +106,7 @@ class Model:
         return {key: prior for key, prior in self.priors.items() if prior.startswith("lkj")}
 
     def changed(self, **changes: Any) -> dict[str, Any]:
-        """Priors of parameters that the new model lacks are dropped."""
+        """Returns the spec with these changes, without the priors of parameters that it then lacks."""
         spec = self.design.spec.model_copy(update={"priors": self.priors} | changes)
         while spec.priors:
             try:
@@ -126,7 +126,7 @@ class Model:
         )
 
     def lines(self, most: int = _MOST_COEFFICIENTS) -> list[str]:
-        """The mean's first terms that have this many coefficients in all."""
+        """Returns the mean's first terms, up to `most` coefficients in all."""
         terms, variables = [], self.design.variables
         for term in self.design.recipes[0].terms:
             if len(term.coefficients) <= most and not any(variables[key].means for key in term.variables):
@@ -139,8 +139,8 @@ def group_text(grouping: Grouping) -> str:
     return ":".join(key.removeprefix("|") for key in grouping.variables)
 
 
-def _in_family(model: Model, name: str, same_scale: bool = True, **changes: Any) -> Remedy:
-    """Where the coefficients change their scale, only the priors of correlations still apply."""
+def _in_family(model: CheckedModel, name: str, same_scale: bool = True, **changes: Any) -> Remedy:
+    """Switches family. If the coefficients change scale, only the priors of correlations are kept."""
     spec, old, new = model.design.spec, FAMILIES[model.design.spec.family], FAMILIES[name]
     # A spread's formula passes to the new spread, and that of the extra zeros to the new zeros.
     heirs = {extra.role: extra.name for extra in new.extras if extra.takes_formula}
@@ -167,7 +167,7 @@ def _in_family(model: Model, name: str, same_scale: bool = True, **changes: Any)
     return Remedy(action, model.changed(**update | changes))
 
 
-def in_parameters(model: Model, terms: Mapping[str, Sequence[str]]) -> Remedy:
+def in_parameters(model: CheckedModel, terms: Mapping[str, Sequence[str]]) -> Remedy:
     """Adds terms to the formulas of the family's other parameters."""
     formulas = dict(model.design.spec.parameter_formulas)
     formulas |= {name: editing.with_terms(formulas.get(name, "~ 1"), added) for name, added in terms.items()}
@@ -176,7 +176,7 @@ def in_parameters(model: Model, terms: Mapping[str, Sequence[str]]) -> Remedy:
     return Remedy(action, model.changed(parameter_formulas=formulas, priors=priors))
 
 
-def varying_spread(model: Model) -> Remedy | None:
+def varying_spread(model: CheckedModel) -> Remedy | None:
     """Gives the family's spread a formula: the mean's terms or, failing those, its first group."""
     design, constants = model.design, {constant.name for constant in model.design.layout.constants}
     spreads = [
@@ -188,46 +188,46 @@ def varying_spread(model: Model) -> Remedy | None:
     return in_parameters(model, {spreads[0]: terms}) if spreads and terms else None
 
 
-def more_spread(model: Model) -> Remedy | None:
+def more_spread(model: CheckedModel) -> Remedy | None:
     family = model.design.spec.family
     if wider := _WIDER.get(family):
         return _in_family(model, wider)
     return varying_spread(model) or more_zeros(model, False)
 
 
-def less_spread(model: Model) -> Remedy | None:
+def less_spread(model: CheckedModel) -> Remedy | None:
     if model.design.spec.family not in ("poisson", "negbinomial"):
         return None
     priors = {key: prior for key, prior in model.priors.items() if "shape" not in key}
     return _in_family(model, "com_poisson", priors=priors)
 
 
-def _with_pile(model: Model, prefix: str, is_overdispersed: bool) -> Remedy | None:
+def _with_pile(model: CheckedModel, prefix: str, is_overdispersed: bool) -> Remedy | None:
     family = model.design.spec.family
     family = _WIDER.get(family, family) if is_overdispersed else family
     name = prefix + (family.removeprefix("zero_inflated_") if prefix == "hurdle_" else family)
     return _in_family(model, name) if name in FAMILIES else None
 
 
-def more_zeros(model: Model, is_overdispersed: bool) -> Remedy | None:
+def more_zeros(model: CheckedModel, is_overdispersed: bool) -> Remedy | None:
     # A beta-binomial fills both ends, and as often as not leaves no zeros to explain.
     if is_overdispersed and model.design.response.trials and model.design.spec.family in _WIDER:
         return more_spread(model)
     return _with_pile(model, "zero_inflated_", is_overdispersed)
 
 
-def fewer_zeros(model: Model, is_overdispersed: bool) -> Remedy | None:
+def fewer_zeros(model: CheckedModel, is_overdispersed: bool) -> Remedy | None:
     # A pile at the upper bound bends a beta-binomial into a U, which puts too much at zero.
     if model.design.spec.family == "beta_binomial":
         return more_at_bound(model, is_overdispersed)
     return _with_pile(model, "hurdle_", is_overdispersed)
 
 
-def more_at_bound(model: Model, is_overdispersed: bool) -> Remedy | None:
+def more_at_bound(model: CheckedModel, is_overdispersed: bool) -> Remedy | None:
     return (not is_overdispersed and _with_pile(model, "one_inflated_", False)) or more_spread(model)
 
 
-def heavier_tails(model: Model) -> Remedy | None:
+def heavier_tails(model: CheckedModel) -> Remedy | None:
     spec = model.design.spec
     if spec.family == "gaussian":
         return _in_family(model, "student")
@@ -240,8 +240,8 @@ def heavier_tails(model: Model) -> Remedy | None:
     return replace(remedy, action=f"{remedy.action} on the logarithms")
 
 
-def other_skew(model: Model, to_the_right: bool) -> Remedy | None:
-    """Never `student`, which would put the centre of lopsided outcomes in the place of their mean."""
+def other_skew(model: CheckedModel, to_the_right: bool) -> Remedy | None:
+    """Picks a family with another skew. `student` is never picked, since it would not estimate the mean."""
     design, y = model.design, model.observations.response
     family, is_log = design.spec.family, design.spec.link == "log"
     if family == "gamma":
@@ -257,13 +257,13 @@ def other_skew(model: Model, to_the_right: bool) -> Remedy | None:
     return None
 
 
-def other_link(model: Model) -> Remedy:
+def other_link(model: CheckedModel) -> Remedy:
     link = "logit" if model.design.spec.link != "logit" else "cloglog"
     return Remedy(f"uses the {link} link", model.changed(link=link, priors=model.unitless_priors))
 
 
-def looser(model: Model) -> Remedy | None:
-    """For a misfit of no particular kind."""
+def looser(model: CheckedModel) -> Remedy | None:
+    """Picks a more flexible model, for a misfit of no particular kind."""
     family = FAMILIES[model.design.spec.family]
     if family.support in ("binary", "ordered"):
         return other_link(model)
@@ -271,9 +271,9 @@ def looser(model: Model) -> Remedy | None:
 
 
 def _freed(
-    design: Design, parameter: str, predictor: Predictor, as_codes: bool
+    design: Design, parameter: str, predictor: Covariate, as_codes: bool
 ) -> tuple[str | None, str | None]:
-    """The predictor's straight line in this parameter's formula, if any, and what would take its place."""
+    """Returns the predictor's linear term in this parameter's formula, if any, and its replacement."""
     terms = terms_in(design, parameter)
     keys = {key: design.variables[key] for term in terms for key in term.variables}
     own = {key: each for key, each in keys.items() if each.columns == predictor.columns and not each.means}
@@ -292,7 +292,7 @@ def _freed(
     return (None, None) if key and keys[key].polynomial else (key, f"poly({predictor.term}, {degree})")
 
 
-def _per_sd(model: Model, predictor: Predictor) -> dict[str, str]:
+def _per_sd(model: CheckedModel, predictor: Covariate) -> dict[str, str]:
     """A smooth's slope is per SD, so a stated prior on the line is restated in those units."""
     label = model.design.variables[predictor.key].label if predictor.key else None
     slopes = [each for each in model.design.layout.predictors[0].coefficients if each.name == f"b_{label}"]
@@ -305,7 +305,9 @@ def _per_sd(model: Model, predictor: Predictor) -> dict[str, str]:
     return {f"b_s({label})": prior_text(prior)}
 
 
-def curved(model: Model, bent: Sequence[tuple[Predictor, bool]], everywhere: bool = False) -> Remedy | None:
+def curved(
+    model: CheckedModel, bent: Sequence[tuple[Covariate, bool]], everywhere: bool = False
+) -> Remedy | None:
     """Each predictor becomes a curve or, where it is paired with True, categories.
 
     That is in the mean and in any other formula that has it or, with `everywhere`, in every parameter.
@@ -335,8 +337,8 @@ def curved(model: Model, bent: Sequence[tuple[Predictor, bool]], everywhere: boo
     )
 
 
-def for_the_means(model: Model, suspects: Sequence[tuple[Predictor, bool]]) -> Remedy | None:
-    """For a model whose averages are off. `suspects` is as for `curved`."""
+def for_the_means(model: CheckedModel, suspects: Sequence[tuple[Covariate, bool]]) -> Remedy | None:
+    """Picks a model for a fit whose averages miss the data's. `suspects` is as for `curved`."""
     family, seen = model.design.spec.family, model.observations
     # A beta-binomial bends its mean to reach a pile at the upper bound.
     is_piled = (seen.response == seen.matrices.trials) & (seen.response > 1)
@@ -348,12 +350,15 @@ def for_the_means(model: Model, suspects: Sequence[tuple[Predictor, bool]]) -> R
     )
 
 
-def with_terms(model: Model, terms: Sequence[str]) -> Remedy:
+def with_terms(model: CheckedModel, terms: Sequence[str]) -> Remedy:
     return Remedy(f"adds {listed(terms, quote=False)}", model.adding(terms))
 
 
-def by_threshold(model: Model, uneven: Sequence[Predictor]) -> Remedy:
-    """All the terms go by threshold where they are few, since equal effects mean something else in sratio."""
+def by_threshold(model: CheckedModel, uneven: Sequence[Covariate]) -> Remedy:
+    """Switches to sratio with category-specific effects.
+
+    Every term gets them if the terms are few, since equal effects mean something else in sratio.
+    """
     design, most = model.design, _MOST_BY_THRESHOLD // len(model.design.layout.thresholds)
     # A smooth cannot go by threshold, and a polynomial can.
     curves = {
@@ -370,12 +375,12 @@ def by_threshold(model: Model, uneven: Sequence[Predictor]) -> Remedy:
     return Remedy("gives each step from one level to the next its own effects", spec)
 
 
-def grouped(model: Model, column: str) -> Remedy:
+def grouped(model: CheckedModel, column: str) -> Remedy:
     formula = editing.with_terms(model.design.spec.formula, [f"(1 | {quoted_name(column)})"])
     return Remedy(f"gives each '{column}' an effect of its own", model.changed(formula=formula))
 
 
-def heavy_tailed(model: Model, grouping: Grouping) -> Remedy | None:
+def heavy_tailed(model: CheckedModel, grouping: Grouping) -> Remedy | None:
     group, old = group_text(grouping), model.design.spec.formula
     formula = editing.with_group(old, group, f'gr({group}, dist="student")')
     if parse(formula) == parse(old):

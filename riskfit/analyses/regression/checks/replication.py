@@ -39,7 +39,7 @@ class Batch:
 
     @cached_property
     def by_rate(self) -> Ints:
-        """For each draw, the observations from the lowest expected rate to the highest."""
+        """Orders the observations from the lowest expected rate to the highest, for each draw."""
         return np.argsort(self.mean / self.predicted.trials, axis=1)
 
 
@@ -48,8 +48,11 @@ Statistic = Callable[[Batch, Floats], Floats]
 
 
 @dataclass(frozen=True)
-class Compared:
-    """Draws come first. `observed` varies by draw where the statistic depends on the parameters."""
+class Replicated:
+    """A statistic of the data and of each replicate, with draws on the first axis.
+
+    `observed` varies by draw if the statistic depends on the parameters.
+    """
 
     observed: Floats
     replicated: Floats
@@ -87,7 +90,7 @@ def compare(
     draws: int,
     statistics: Mapping[str, Statistic],
     seed: int,
-) -> dict[str, Compared]:
+) -> dict[str, Replicated]:
     """Simulates the sample's outcomes once for each of `draws` draws, keeping the fitted group effects."""
     fitted = distributions(layout, sample.matrices, thinned(read, draws), draws)
 
@@ -104,6 +107,6 @@ def compare(
     # NaN comes of overflow under a very wide distribution, so it ranks as too large to hold.
     joined = (np.concatenate(each, axis=1) for each in pieces)
     return {
-        name: Compared(*np.where(np.isnan(both), np.inf, both))
+        name: Replicated(*np.where(np.isnan(both), np.inf, both))
         for name, both in zip(statistics, joined, strict=True)
     }

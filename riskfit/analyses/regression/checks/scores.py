@@ -37,8 +37,8 @@ _ABSORBED = 2e-3
 
 
 @dataclass(frozen=True)
-class Scores:
-    """Each array has a figure for each observation, averaged over draws."""
+class RowScores:
+    """Each observation's score and information, averaged over draws."""
 
     observed: Mapping[str, Floats]  # by parameter
     # By pairs of parameters: the product of their scores in simulated data, and in the real data.
@@ -53,7 +53,7 @@ class Scores:
 
 
 def _nudged(family: Family, predicted: Predicted) -> Iterator[tuple[str, Predicted, Floats | float]]:
-    """The distributions with each parameter moved a little, and by how much."""
+    """Returns the distributions with each parameter moved by a small step, and the steps."""
     is_in_units = predicted.link == "identity"
     step = _STEP * np.exp(predicted.extras["sigma"]) if is_in_units else _STEP
     eta = predicted.eta + np.maximum(step, 1e-13 * np.abs(predicted.eta))
@@ -71,7 +71,7 @@ def _nudged(family: Family, predicted: Predicted) -> Iterator[tuple[str, Predict
             )
 
 
-def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> Scores:
+def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> RowScores:
     fitted = distributions(layout, sample.matrices, thinned(read, draws), draws)
     family, top = fitted.family, len(layout.thresholds)
 
@@ -107,11 +107,11 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
         for _ in range(2)
     )
     thresholds = tuple(name for name in names if top and name not in ("mu", ERROR))
-    return Scores(observed, information, products, thresholds, outcome(sample.response))
+    return RowScores(observed, information, products, thresholds, outcome(sample.response))
 
 
 @dataclass(frozen=True)
-class Block:
+class ColumnBlock:
     """Columns of one parameter's linear predictor."""
 
     parameter: str
@@ -120,21 +120,26 @@ class Block:
     pull: Floats  # the prior's: the precision times the posterior mean
 
 
-def free_block(parameter: str, columns: Floats | sparse.csr_array) -> Block:
+def free_block(parameter: str, columns: Floats | sparse.csr_array) -> ColumnBlock:
     width = columns.shape[1]
-    return Block(parameter, sparse.csr_array(columns), sparse.csr_array((width, width)), np.zeros(width))
+    return ColumnBlock(
+        parameter, sparse.csr_array(columns), sparse.csr_array((width, width)), np.zeros(width)
+    )
 
 
-def _pooled_block(parameter: str, columns: sparse.csr_array, effects: Floats) -> Block:
-    """`effects` is levels × coefficients × draws. Their own spread stands in for that of their prior."""
+def _pooled_block(parameter: str, columns: sparse.csr_array, effects: Floats) -> ColumnBlock:
+    """Builds the block of pooled `effects` (levels × coefficients × draws).
+
+    Their own spread stands in for that of their prior.
+    """
     covariance = np.einsum("lad,lbd->ab", effects, effects) / (effects.shape[0] * effects.shape[2])
     precision = np.linalg.inv(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-200))
     whole = sparse.kron(sparse.eye_array(len(effects)), precision, format="csr")
-    return Block(parameter, columns, whole, (effects.mean(axis=2) @ precision).ravel())
+    return ColumnBlock(parameter, columns, whole, (effects.mean(axis=2) @ precision).ravel())
 
 
 def _centred(columns: sparse.csr_array) -> sparse.csr_array:
-    """Numbers far from zero, such as years, would be lost beside the intercept. Factors stay sparse."""
+    """Centres numbers such as years, which would be collinear with the intercept. Factors stay sparse."""
     counts = np.bincount(columns.indices, minlength=columns.shape[1])
     means = np.where(counts == columns.shape[0], columns.sum(axis=0) / columns.shape[0], 0)
     return sparse.csr_array(
@@ -151,19 +156,19 @@ class Test:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedColumns:
     """All the columns that a model has. The last block holds the mean's coefficients."""
 
-    scores: Scores
-    blocks: Sequence[Block]
+    scores: RowScores
+    blocks: Sequence[ColumnBlock]
 
-    def including(self, parameters: Sequence[str], columns: Floats) -> "Fitted":
+    def including(self, parameters: Sequence[str], columns: Floats) -> "FittedColumns":
         added = [free_block(parameter, columns) for parameter in parameters]
         return replace(self, blocks=[*self.blocks[:-1], *added, self.blocks[-1]])
 
     @cached_property
     def _columns(self) -> dict[str, sparse.csr_array]:
-        """By parameter, with zeros in the place of the other parameters' columns."""
+        """Returns the columns by parameter, with zeros in the place of the other parameters' columns."""
         return {
             parameter: sparse.hstack(
                 [
@@ -177,7 +182,7 @@ class Fitted:
 
     @cached_property
     def _weighted(self) -> dict[str, sparse.csr_array]:
-        """coefficients × observations: the covariance of each coefficient's score with a parameter's."""
+        """The covariance of each coefficient's score with a parameter's, as coefficients × observations."""
         information = self.scores.information
         return {
             a: reduce(
@@ -214,7 +219,7 @@ class Fitted:
         return np.sqrt([(unit.T @ self._solve(unit)).item() for unit in units])
 
     def test(self, parameters: Sequence[str], columns: Floats, sway: bool = False) -> Test:
-        """Of adding the columns to each of the parameters, with coefficients of their own in each."""
+        """Tests adding the columns to each of the parameters, with separate coefficients in each."""
         scores = self.scores
         shared = np.hstack([self._weighted[a] @ columns for a in parameters])
         absorbed = self._solve(shared)
@@ -250,7 +255,7 @@ class Fitted:
         )
 
 
-def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> Fitted:
+def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> FittedColumns:
     scores, few, count = row_scores(layout, sample, read, draws, seed), thinned(read, draws), len(sample)
     pooled, free = [], []
     for predictor, columns in zip(layout.predictors, sample.matrices.predictors, strict=True):
@@ -262,4 +267,4 @@ def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int,
     pooled.sort(key=lambda each: -len(each.pull))
     pooled[1:] = [each for each in pooled[1:] if len(each.pull) <= _MOST_CROSSED_EFFECTS]
     intercepts = [free_block(name, np.ones((count, 1))) for name in scores.observed if name != ERROR]
-    return Fitted(scores, [*pooled, *intercepts, *free[::-1]])
+    return FittedColumns(scores, [*pooled, *intercepts, *free[::-1]])

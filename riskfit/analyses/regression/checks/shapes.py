@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import smirnov
 
 from riskfit.analyses.regression.checks import patterns, remedies
-from riskfit.analyses.regression.checks.remedies import Model, finding
-from riskfit.analyses.regression.checks.replication import Compared, compare
+from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.replication import Replicated, compare
 from riskfit.analyses.regression.checks.statistics import pit_distance, shape_statistics
 from riskfit.analyses.regression.sample import Sample, sample_of
 from riskfit.draws import Draws
@@ -34,11 +34,11 @@ _PILE, _PIT_DISTANCE = 0.1, 0.05
 _SDS_OF_SKEWNESS = 5
 
 
-def _typical(figures: Compared) -> tuple[float, float]:
+def _typical(figures: Replicated) -> tuple[float, float]:
     return float(np.median(figures.observed)), float(np.median(figures.replicated))
 
 
-def is_shifted(mean_squares: Compared, tail: float) -> bool:
+def is_shifted(mean_squares: Replicated, tail: float) -> bool:
     observed, replicated = _typical(mean_squares)
     return bool(mean_squares.as_high <= tail) and observed - replicated >= _SHIFT**2
 
@@ -49,8 +49,8 @@ def _exceeds(share: float, other: float) -> bool:
 
 @dataclass(frozen=True)
 class _Evidence:
-    model: Model
-    figures: Mapping[str, Compared]
+    model: CheckedModel
+    figures: Mapping[str, Replicated]
     tail: float
 
     def is_high(self, name: str) -> bool:
@@ -100,7 +100,7 @@ def _of_extremes(evidence: _Evidence, is_over: bool) -> Iterator[Finding]:
 
 
 def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
-    """Each of these faults can pass for the later ones."""
+    """Checks a continuous outcome's faults in order, since each can pass for the later ones."""
     model, family = evidence.model, evidence.model.design.spec.family
     y, weights = model.observations.response, model.observations.weights
     if y.min() == 0 and (share := np.average(y == 0, weights=weights)) >= _PILE:
@@ -147,8 +147,8 @@ def _findings(evidence: _Evidence) -> list[Finding]:
     return []
 
 
-def pit_findings(model: Model, draws: Draws, seed: int) -> Iterator[Finding]:
-    """For a misfit of any other kind. Under each draw of a sound fit the PITs are uniform (Johnson 2007)."""
+def pit_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Finding]:
+    """Looks for any other misfit. Under each draw of a sound fit the PITs are uniform (Johnson 2007)."""
     sample, statistics = sample_of(model.observations, _PIT_OBSERVATIONS, seed), {"pit": pit_distance(seed)}
     figures = compare(model.design.layout, sample, draws.of, _PIT_DRAWS, statistics, seed)
     distance = min(_typical(figures["pit"])[0], 1)
@@ -160,8 +160,10 @@ def pit_findings(model: Model, draws: Draws, seed: int) -> Iterator[Finding]:
         yield finding("poor_predictive_fit", detail, remedies.looser(model))
 
 
-def shape_findings(model: Model, sample: Sample, draws: Draws, seed: int, has_faults: bool) -> list[Finding]:
-    """Where the model `has_faults` already, miscalibration is put down to those."""
+def shape_findings(
+    model: CheckedModel, sample: Sample, draws: Draws, seed: int, has_faults: bool
+) -> list[Finding]:
+    """Checks the family's shape. If the model `has_faults` already, miscalibration is put down to those."""
     layout, family = model.design.layout, FAMILIES[model.design.layout.family]
     statistics = shape_statistics(family, sample.matrices.trials)
     if family.support in ("binary", "successes") and not has_faults:

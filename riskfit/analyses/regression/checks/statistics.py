@@ -1,4 +1,4 @@
-"""Single figures that describe a set of outcomes."""
+"""Test statistics of a set of outcomes."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ CLIP = 3.0
 
 
 def residuals(batch: Batch, y: Floats) -> Floats:
-    """Of measurements, on a scale where they are about standard normal."""
+    """Returns the residuals of a continuous outcome, on a scale where they are about standard normal."""
     assert batch.family.errors
     return batch.family.errors.normal_scores(y, batch.predicted)
 
@@ -75,7 +75,7 @@ def pit_distance(seed: int) -> Statistic:
 
 
 def shape_statistics(family: Family, trials: Floats) -> dict[str, Statistic]:
-    """Those that test what the family assumes, and that these rows can speak to."""
+    """Returns the statistics that test the family's assumptions and that these rows can inform."""
     if not family.is_discrete:
         return {"dispersion": dispersion, "skewness": skewness, "kurtosis": kurtosis}
     if family.support == "count":
@@ -86,7 +86,7 @@ def shape_statistics(family: Family, trials: Floats) -> dict[str, Statistic]:
 
 
 def plain_statistics(scores: Floats) -> dict[str, Statistic]:
-    """Of the outcomes alone. An ordered response counts by its levels' `scores`, which others lack."""
+    """Returns the statistics of the outcomes alone. `scores` holds an ordered response's level values."""
 
     def scored(y: Floats) -> Floats:
         return scores[y.astype(np.int64)] if scores.size else y

@@ -13,9 +13,9 @@ from itertools import combinations
 import numpy as np
 
 from riskfit.analyses.regression.checks import remedies
-from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Predictor, terms_in
-from riskfit.analyses.regression.checks.remedies import Model, finding
-from riskfit.analyses.regression.checks.scores import Fitted, Test
+from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariate, terms_in
+from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.scores import FittedColumns, Test
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats
 from riskfit.findings import Finding
@@ -52,14 +52,14 @@ class Addition:
     """Columns that a model might lack."""
 
     code: str
-    predictors: tuple[Predictor, ...]
+    predictors: tuple[Covariate, ...]
     parameters: tuple[str, ...]
     columns: Callable[[], Floats]  # made when needed, since all of them together would be large
     term: str = ""
     as_codes: bool = False
 
 
-def _has(design: Design, parameter: str, *predictors: Predictor) -> bool:
+def _has(design: Design, parameter: str, *predictors: Covariate) -> bool:
     """Whether some term of this parameter's formula has all the predictors."""
     wanted = {column for each in predictors for column in each.columns}
     return any(
@@ -68,7 +68,7 @@ def _has(design: Design, parameter: str, *predictors: Predictor) -> bool:
     )
 
 
-def _bends(design: Design, predictors: Sequence[Predictor]) -> Iterator[Addition]:
+def _bends(design: Design, predictors: Sequence[Covariate]) -> Iterator[Addition]:
     for each in predictors:
         if each.key is None:
             if each.is_size and not _has(design, "mu", each):
@@ -88,11 +88,11 @@ def _bends(design: Design, predictors: Sequence[Predictor]) -> Iterator[Addition
                 yield Addition("nonlinearity", (each,), ("mu",), each.categories, as_codes=True)
 
 
-def _products(one: Predictor, other: Predictor) -> Floats:
+def _products(one: Covariate, other: Covariate) -> Floats:
     return (one.line[:, :, None] * other.line[:, None, :]).reshape(len(one.line), -1)
 
 
-def _interactions(design: Design, predictors: Sequence[Predictor]) -> Iterator[Addition]:
+def _interactions(design: Design, predictors: Sequence[Covariate]) -> Iterator[Addition]:
     for one, other in combinations([each for each in predictors if each.key][:_MOST_PAIRED], 2):
         is_small = one.line.shape[1] * other.line.shape[1] <= _MOST_PAIR_COLUMNS
         if is_small and not _has(design, "mu", one, other):
@@ -106,7 +106,7 @@ def _interactions(design: Design, predictors: Sequence[Predictor]) -> Iterator[A
 
 
 def _in_other_parameters(
-    design: Design, predictors: Sequence[Predictor], fitted: Fitted
+    design: Design, predictors: Sequence[Covariate], fitted: FittedColumns
 ) -> Iterator[Addition]:
     for each in predictors:
         line = partial(getattr, each, "line")
@@ -118,7 +118,7 @@ def _in_other_parameters(
             yield Addition("non_proportional_odds", (each,), fitted.scores.thresholds, line)
 
 
-def _group_means(design: Design, predictors: Sequence[Predictor], sample: Sample) -> Iterator[Addition]:
+def _group_means(design: Design, predictors: Sequence[Covariate], sample: Sample) -> Iterator[Addition]:
     taken = {
         (each.means.of.columns, frozenset(each.means.group))
         for each in design.variables.values()
@@ -144,7 +144,7 @@ def _group_means(design: Design, predictors: Sequence[Predictor], sample: Sample
                 )
 
 
-def _matters(design: Design, fitted: Fitted, addition: Addition, test: Test) -> bool:
+def _matters(design: Design, fitted: FittedColumns, addition: Addition, test: Test) -> bool:
     if addition.code == "group_confounding":
         columns = [
             set(term.columns) == set(addition.predictors[0].columns)
@@ -161,8 +161,10 @@ def _matters(design: Design, fitted: Fitted, addition: Addition, test: Test) -> 
     return bool(test.gain >= _LEAST_SHIFTS[addition.code] ** 2 * total)
 
 
-def _faults(design: Design, fitted: Fitted, additions: Sequence[Addition]) -> Iterator[tuple[Addition, bool]]:
-    """Each with whether it is certain enough for a finding."""
+def _faults(
+    design: Design, fitted: FittedColumns, additions: Sequence[Addition]
+) -> Iterator[tuple[Addition, bool]]:
+    """Yields each fault, with whether it is certain enough for a finding."""
     tries = Counter(each.code for each in additions)
     for _ in range(_MOST_FAULTS):
         chances = []
@@ -179,7 +181,7 @@ def _faults(design: Design, fitted: Fitted, additions: Sequence[Addition]) -> It
         fitted = fitted.including(clearest.parameters, clearest.columns())
 
 
-def _finding(model: Model, code: str, found: Sequence[Addition]) -> Finding:
+def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Finding:
     predictors = {each.predictors[0].label: each.predictors[0] for each in found}
     names, terms = listed(predictors), list(dict.fromkeys(each.term for each in found))
     if code == "nonlinearity":
@@ -234,9 +236,9 @@ def _finding(model: Model, code: str, found: Sequence[Addition]) -> Finding:
 
 
 def structure_findings(
-    model: Model, sample: Sample, predictors: Sequence[Predictor], fitted: Fitted
+    model: CheckedModel, sample: Sample, predictors: Sequence[Covariate], fitted: FittedColumns
 ) -> tuple[list[Finding], list[Finding]]:
-    """The findings, and then the suspicions: faults on evidence too weak to trouble a reader with."""
+    """Returns the findings, and the suspicions: faults on evidence too weak to show a reader."""
     design = model.design
     additions = [
         *_bends(design, predictors),

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.checks.misfit import misfit_findings
-from riskfit.analyses.regression.checks.remedies import Model
+from riskfit.analyses.regression.checks.remedies import CheckedModel
 from riskfit.model.build import build_design
 from riskfit.model.spec import RegressionSpec
 from tests.analyses.regression.invented import invent
@@ -18,7 +18,7 @@ def at(formula, family, columns, values, **spec):
 def findings(formula, family, columns, values, **spec):
     """By code. Every model that they propose must build."""
     table, fit = at(formula, family, columns, values, **spec)
-    found, _ = misfit_findings(Model(fit.built.design, table, fit.built.observations), fit.draws, 1)
+    found, _ = misfit_findings(CheckedModel(fit.built.design, table, fit.built.observations), fit.draws, 1)
     for each in found:
         if each.next_model:
             build_design(table, RegressionSpec(**each.next_model))

@@ -6,8 +6,8 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import stats
 
+from riskfit.analyses.regression.checks.assessment import run_checks
 from riskfit.analyses.regression.checks.loo_pit import loo_pit, pit_values
-from riskfit.analyses.regression.checks.report import run_checks
 from riskfit.analyses.regression.sample import sample_of
 from riskfit.errors import InputError
 from riskfit.model.families import FAMILIES

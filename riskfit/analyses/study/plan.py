@@ -26,7 +26,7 @@ _LEAST_WITHIN = 0.05
 
 
 class Pooling(IntEnum):
-    """In the order that a study prefers to recommend them."""
+    """How groups share information, in the order that a study prefers to recommend."""
 
     PARTIAL = 1
     NONE = 2
@@ -48,7 +48,7 @@ class Structure:
 
 
 @dataclass(frozen=True)
-class Ladder:
+class Plan:
     spec: StudySpec  # with its family
     terms: dict[str, str]  # by column, for the time and the predictors
     base: dict[str, Any]  # the plainest model that keeps the design
@@ -58,7 +58,7 @@ class Ladder:
     slope_terms: dict[str, str] = field(default_factory=dict)  # by column, as they stand before the bar
 
     def restructured(self, model: Mapping[str, Any], structure: Structure) -> dict[str, Any]:
-        """From a model with partial pooling."""
+        """Gives a model that has partial pooling another group structure."""
         if self.spec.group is None:
             return dict(model)
         group, formula = quoted_name(self.spec.group), model["formula"]
@@ -77,7 +77,7 @@ class Ladder:
 
 
 def _time_term(values: pl.Series) -> str:
-    """Scaled, so that a group's intercept is its level in the middle of the period and not in the year 0."""
+    """Scales the time, so that a group's intercept is its level in mid-period and not in the year 0."""
     times(values, "/time")
     name = quoted_name(values.name)
     return f"scale(date({name}))" if values.dtype == pl.String else f"scale({name})"
@@ -100,7 +100,7 @@ def _varies_within(table: pl.DataFrame, group: str, column: str) -> bool:
 
 
 def _slope_term(values: pl.Series, term: str) -> str:
-    """Scaled, since with a number far from zero a group's slope and intercept are all but one thing."""
+    """Scales a number, since far from zero a group's slope and intercept are nearly collinear."""
     is_plain_number = values.dtype.is_numeric() and term == quoted_name(values.name)
     return f"scale({term})" if is_plain_number and values.drop_nulls().n_unique() > 2 else term
 
@@ -149,7 +149,7 @@ def _group_structures(
     return structures, findings
 
 
-def build_ladder(table: pl.DataFrame, spec: StudySpec) -> Ladder:
+def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     is_named = spec.levels is not None or spec.event is not None
     coded = list(missing_codes(table, [*spec.predictors, *([] if is_named else [spec.outcome])]))
     known = (
@@ -178,8 +178,8 @@ def build_ladder(table: pl.DataFrame, spec: StudySpec) -> Ladder:
         Finding(code="missing_code", severity="warning", detail=each.detail, advice=advice) for each in coded
     ]
     if spec.group is None:
-        return Ladder(spec, terms, base, [Structure(Pooling.COMPLETE)], findings)
+        return Plan(spec, terms, base, [Structure(Pooling.COMPLETE)], findings)
     structures, left_out = _group_structures(known, spec, spec.group, list(terms))
     has_gaps = spec.missing == "drop" and table.get_column(spec.group).has_nulls()
     slopes = {column: _slope_term(table.get_column(column), term) for column, term in terms.items()}
-    return Ladder(spec, terms, base, structures, findings + left_out, has_gaps, slopes)
+    return Plan(spec, terms, base, structures, findings + left_out, has_gaps, slopes)

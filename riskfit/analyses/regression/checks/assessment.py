@@ -1,4 +1,4 @@
-"""Every check of a finished fit, in full."""
+"""Runs every predictive check of a finished fit, for the answer of `/checks`."""
 
 from collections.abc import Mapping, Sequence
 from math import isfinite
@@ -15,8 +15,8 @@ from riskfit.analyses.regression.checks.records import (
     EcdfPoint,
     GroupCheck,
 )
-from riskfit.analyses.regression.checks.remedies import Model, finding
-from riskfit.analyses.regression.checks.replication import Batch, Compared, Statistic, compare
+from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.replication import Batch, Replicated, Statistic, compare
 from riskfit.analyses.regression.checks.shapes import TAIL, is_shifted
 from riskfit.analyses.regression.checks.statistics import at_upper_bound, plain_statistics, shape_statistics
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
@@ -41,7 +41,7 @@ def _replicates(observations: int, available: int) -> int:
 
 
 def check_cells(stored: Stored, table: pl.DataFrame) -> int:
-    """The work of `run_checks`, at most."""
+    """Returns an upper bound on the work of `run_checks`, in cells."""
     rows = max(table.height, _MOST_EXPANDED) if stored_design(stored).response.weights else table.height
     return rows * _replicates(rows, draw_count(stored))
 
@@ -61,7 +61,7 @@ def _rates_by_rate(batch: Batch, y: Floats) -> Floats:
     return patterns.totals_by_rate(batch, y) / patterns.totals_by_rate(batch, batch.predicted.trials)
 
 
-def _checked(names: Sequence[str], figures: Compared) -> list[CheckedStatistic]:
+def _checked(names: Sequence[str], figures: Replicated) -> list[CheckedStatistic]:
     observed, p = np.median(figures.observed, axis=0).ravel().tolist(), figures.p.ravel()
     replicated = estimates(figures.replicated.reshape(-1, len(names)).T)
     return [
@@ -70,7 +70,7 @@ def _checked(names: Sequence[str], figures: Compared) -> list[CheckedStatistic]:
     ]
 
 
-def _ecdf_points(grid: Floats, levels: Mapping[str, float], shares: Compared) -> list[EcdfPoint]:
+def _ecdf_points(grid: Floats, levels: Mapping[str, float], shares: Replicated) -> list[EcdfPoint]:
     places = levels.items() or [(None, value) for value in grid]
     return [
         EcdfPoint(value=value, level=level, observed=observed, replicated=replicated)
@@ -80,7 +80,7 @@ def _ecdf_points(grid: Floats, levels: Mapping[str, float], shares: Compared) ->
     ]
 
 
-def _calibration(rates: Compared, expected: Compared) -> list[CalibrationBin]:
+def _calibration(rates: Replicated, expected: Replicated) -> list[CalibrationBin]:
     columns = (expected.observed.mean(axis=0), rates.observed.mean(axis=0), estimates(rates.replicated.T))
     return [
         CalibrationBin(predicted=predicted, observed=observed, replicated=replicated)
@@ -88,7 +88,7 @@ def _calibration(rates: Compared, expected: Compared) -> list[CalibrationBin]:
     ]
 
 
-def _group_checks(division: groups.Division, figures: Compared) -> list[GroupCheck]:
+def _group_checks(division: groups.Division, figures: Replicated) -> list[GroupCheck]:
     width = len(groups.GROUP_STATISTICS)
     checked = _checked(groups.GROUP_STATISTICS * len(division.levels), figures)
     return [
@@ -97,15 +97,15 @@ def _group_checks(division: groups.Division, figures: Compared) -> list[GroupChe
     ]
 
 
-def _differs_by_group(figures: Mapping[str, Compared]) -> bool:
+def _differs_by_group(figures: Mapping[str, Replicated]) -> bool:
     """Overdispersed rows make any groups differ, so the replicates' differences are scaled up to match."""
     excess = max(np.median(figures["dispersion"].observed), 1.0) if "dispersion" in figures else 1.0
     shifts = figures["shifts"]
-    return is_shifted(Compared(shifts.observed[:, 0], excess * shifts.replicated[:, 0]), TAIL)
+    return is_shifted(Replicated(shifts.observed[:, 0], excess * shifts.replicated[:, 0]), TAIL)
 
 
 def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -> Checks:
-    """`table` is the one that the job was fitted to."""
+    """Runs the checks. `table` is the one that the job was fitted to."""
     design, read, available = stored_design(stored), stored_draws(stored), draw_count(stored)
     by, family = groups.choose_division(design, table, by), FAMILIES[design.layout.family]
     observations, levels = observe(design, table), ordered_levels(design)
@@ -132,7 +132,7 @@ def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -
         is_known = any(each.code == "group_differences" and f"'{by}'" in each.detail for each in findings)
         if by and "shifts" in figures and not is_known and _differs_by_group(figures):
             detail = f"The outcomes differ by '{by}' more than the model explains."
-            remedy = remedies.grouped(Model(design, table, observations), by)
+            remedy = remedies.grouped(CheckedModel(design, table, observations), by)
             findings.append(finding("group_differences", detail, remedy))
     return Checks(
         prior_only=design.spec.prior_only,
