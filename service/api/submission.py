@@ -24,7 +24,7 @@ from service.api.creation import Creation, table_digest
 from service.api.dependencies import load_finished, load_table, merged_spellings
 from service.api.validation import invalid_record
 from service.logs import add_to_log_context
-from service.store import datasets, jobs
+from service.store import aliases, datasets, jobs
 from service.store.admission import check_queue, check_storage
 from service.store.database import new_id
 from service.store.datasets import PackedTable
@@ -52,6 +52,9 @@ class JobOptions(Request):
     name: str | None = Field(None, max_length=200)
     metadata: dict[str, JsonValue] = Field({}, description="Your own labels, by which jobs can be listed.")
     webhook: Webhook | None = Field(None, description="Called when the job ends.")
+    alias: str | None = Field(
+        None, pattern=aliases.NAME_PATTERN, description="A name that moves to the job once it has succeeded."
+    )
 
     @field_validator("metadata")
     @classmethod
@@ -127,6 +130,8 @@ def check(
     kind, spec = _parse(model, pointer)
     sampler, parent = sampler or Sampler(), None
     _check_options(caller, sampler, options.webhook)
+    if options.alias is not None:
+        aliases.check_name(options.alias, "/alias")
     if (reference := getattr(spec, "parent", None)) is not None:
         parent = load_finished(caller, reference).as_parent()
         # An alias may move before the job runs.
@@ -196,6 +201,8 @@ def submit(
             jobs.insert_job(connection, job_id, {**columns, "dataset_id": _admit(connection, caller, stored)})
             if options.webhook is not None:
                 add_webhook(connection, job_id, str(options.webhook.url), options.webhook.secret)
+            if options.alias is not None:
+                aliases.point_alias(connection, caller.project, options.alias, job_id)
         job = jobs.get_job(connection, caller.project, job_id)
     add_to_log_context(job_id=job_id)
     caller.backend.waker.wake()

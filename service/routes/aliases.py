@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 from pydantic import Field
 
-from riskfit.errors import InputError
 from riskfit.records import Request
 from service.api.dependencies import After, Caller, Limit, Writer, find_job
 from service.api.openapi import JOB_ID, example
@@ -25,13 +24,11 @@ class AliasRequest(Request):
 @router.put("/{name}", responses=example(_SAMPLE))
 def put_alias(
     caller: Writer,
-    name: Annotated[str, Path(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")],
+    name: Annotated[str, Path(pattern=aliases.NAME_PATTERN)],
     body: AliasRequest,
 ) -> Alias:
     """The name moves to the job once that has succeeded, and works wherever a job's ID does."""
-    if name.startswith("job_") or name == "validate":
-        detail = "An alias cannot start with 'job_' or be 'validate', which already mean something in a path."
-        raise InputError("reserved_name", detail, "/name")
+    aliases.check_name(name, "/name")
     state = find_job(caller, body.job)
     with caller.database.write() as connection:
         return aliases.point_alias(connection, caller.project, name, state.id)

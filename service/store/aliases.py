@@ -5,10 +5,19 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from riskfit.errors import InputError
 from service.store.database import ConflictError, NotFoundError
 from service.store.pages import Page, read_page
 from service.store.records import Alias
 from service.store.schema import aliases, jobs
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+
+
+def check_name(name: str, pointer: str) -> None:
+    if name.startswith("job_") or name == "validate":
+        detail = "An alias cannot start with 'job_' or be 'validate', which already mean something in a path."
+        raise InputError("reserved_name", detail, pointer)
 
 
 def _record(row: Row[Any]) -> Alias:

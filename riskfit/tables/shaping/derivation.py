@@ -10,7 +10,7 @@ import polars as pl
 from riskfit.errors import InputError
 from riskfit.tables.keys import MergedSpellings
 from riskfit.tables.limits import DEFAULT_LIMITS, Limits
-from riskfit.tables.shaping import completion, groups, joining, rowwise, steps, unpivoting
+from riskfit.tables.shaping import appending, completion, groups, joining, rowwise, steps, unpivoting
 from riskfit.tables.shaping.working_table import WorkingTable
 from riskfit.wording import counted
 
@@ -30,6 +30,7 @@ _APPLY: dict[type, Callable[[WorkingTable, Any], WorkingTable]] = {
     steps.Flags: groups.flags,
     steps.Complete: completion.complete,
     steps.Join: joining.join,
+    steps.Append: appending.append,
     steps.Unpivot: unpivoting.unpivot,
 }
 
@@ -37,7 +38,7 @@ _APPLY: dict[type, Callable[[WorkingTable, Any], WorkingTable]] = {
 @dataclass(frozen=True)
 class Derivation:
     table: pl.DataFrame
-    steps: list[dict[str, Any]]  # each as it was given, with its counts of rows
+    steps: list[dict[str, Any]]  # each as it was given, with counts in place of any rows
     notes: list[str]
     merged_spellings: MergedSpellings
 
@@ -59,7 +60,7 @@ def derive(
     limits: Limits = DEFAULT_LIMITS,
     merged: MergedSpellings | None = None,
 ) -> Derivation:
-    """Applies the steps. `load` gives a dataset to join; `merged` is that of `table`."""
+    """Applies the steps. `load` gives a dataset to join or append; `merged` is that of `table`."""
     working, records, notes = (
         WorkingTable(table, np.arange(table.height), limits, load, merged or {}),
         [],
@@ -77,7 +78,7 @@ def derive(
             "removed": working.removed,
             "added": working.added,
         }
-        given = step.model_dump(mode="json", exclude_unset=True)
+        given = step.model_dump(mode="json", exclude_unset=True, exclude={"rows"})
         records.append(given | {f"rows_{name}": count for name, count in counts.items()})
         notes += [f"{heading}: {note}" for note in working.notes]
     return Derivation(working.table, records, notes, working.merged)

@@ -134,6 +134,17 @@ class Join(Request):
     multiply: bool = Field(False, description="Whether a row may be repeated for each of several matches.")
 
 
+class Append(Request):
+    """Give one of `dataset` and `rows`."""
+
+    op: Literal["append"]
+    dataset: str | None = None
+    rows: list[dict[str, Cell]] | None = Field(
+        None, min_length=1, max_length=10_000, description="Objects keyed by column."
+    )
+    unmatched: Literal["error", "missing"] = Field("error", description="For columns that only one side has.")
+
+
 class Flags(Request):
     """Give `by` where each row holds one factor, `separator` where a cell lists several."""
 
@@ -173,6 +184,7 @@ Step = Annotated[
     | Aggregate
     | Complete
     | Join
+    | Append
     | Flags
     | Unpivot,
     Field(discriminator="op"),

@@ -20,6 +20,15 @@ def test_an_alias_moves_only_once_its_new_job_has_succeeded(project, gate):
     assert project.job("live")["id"] == new
 
 
+def test_a_refit_can_take_over_its_parents_name(project):
+    point(project, project.finished())
+    new = project.post("/v1/jobs/live/refits", json={"alias": "live"}).json()["id"]
+    project.wait(new)
+    assert project.job("live")["id"] == new
+    refused = project.post("/v1/jobs/live/refits", json={"alias": "validate"})
+    assert (refused.status_code, refused.json()["code"]) == (422, "reserved_name")
+
+
 def test_an_alias_stays_where_it_was_when_its_new_job_fails(project, gate):
     old, new = project.finished(), project.submit(until=str(gate), fault="not_converged")
     point(project, old)
