@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.latent import Latent
+from riskfit.engine.zero_sums import run_of, total_positions
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
 from riskfit.model.layout import Layout, Predictor
@@ -81,6 +82,11 @@ def _channel(predictor: Predictor, columns: PredictorColumns, latent: Latent, sh
     lookups = _sparse_lookups(columns.population[:, ~is_dense], slopes[~is_dense], latent.end)
     bases, weights = [], []
     for term, pooled in zip(predictor.pooled, columns.pooled, strict=True):
+        if run_of(term):
+            own, before = total_positions(term, latent.positions, latent.end)
+            values = pooled.values[:, 0]
+            lookups += [Lookup(own[pooled.level], values), Lookup(before[pooled.level], -values)]
+            continue
         positions = np.array([[latent.positions[name] for name in names] for names in term.effects])
         if positions.shape[1] == 1:
             bases.append(pooled.values)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, tril
 
 from riskfit.arrays import Floats, Ints
+from riskfit.engine.zero_sums import of_totals
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout, Parameter, Precision, Predictor
 
@@ -131,7 +132,7 @@ def _blocks(predictors: tuple[Predictor, ...], start: int) -> list[Block]:
             else:
                 for names, sd in zip(term.effects, term.sds, strict=True):
                     blocks.append(Block(next_start(), names, (sd,), first_weight=first))
-        for penalised in predictor.penalised:
+        for penalised in map(of_totals, predictor.penalised):
             blocks.append(
                 Block(next_start(), penalised.weights, penalised.sds, precision=penalised.precision)
             )

@@ -16,6 +16,7 @@ from riskfit.engine.elimination import elimination_order, solver
 from riskfit.engine.latent import Latent, arrange
 from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mode, mode_prior, variance_slope
 from riskfit.engine.whitening import budget, plan_stages, ridges, whitening_data
+from riskfit.engine.zero_sums import run_of, to_weights
 from riskfit.model.families.links import LINKS
 from riskfit.model.families.special import softplus
 from riskfit.model.layout import Layout
@@ -56,7 +57,10 @@ class Program:
         """`outputs` is outputs × chains × draws."""
         names = tuple(self.layout.classes())
         places = {name: place for place, name in enumerate(self.outputs)}
-        values = np.ascontiguousarray(outputs[[places[name] for name in names]])
+        values = np.ascontiguousarray(outputs[[places.get(name, 0) for name in names]])
+        for term in (term for predictor in self.layout.predictors for term in predictor.penalised):
+            if run := run_of(term):
+                to_weights(values[names.index(term.weights[0]) :][: len(term.weights)], run)
         # Both orders begin with the intercepts. einsum rounds alike on any number of threads.
         slopes = outputs[: len(self.latent.coefficients)]
         values[: self.latent.intercepts] += np.einsum("ij,jcd->icd", self.centring.to_zero, slopes)

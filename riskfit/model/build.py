@@ -15,6 +15,7 @@ from riskfit.model.encoding import Encoder, Training, offset_values, optional
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import Formula, parse_formula
 from riskfit.model.formula.terms import Side
+from riskfit.model.formula.variables import TIME_FORMS
 from riskfit.model.identifiability import design_findings
 from riskfit.model.inputs import describe_inputs
 from riskfit.model.matrices import Observations
@@ -103,11 +104,12 @@ def _recipe(parameter: str, side: Side, offsets: tuple[str, ...], scope: Scope) 
         raise InputError(
             "bad_term", "The formula has nothing to estimate. For an intercept alone, write '~ 1'."
         )
+    with_coefficients = [term for term in side.terms if term[0].form not in TIME_FORMS]
     return Recipe(
         parameter=parameter,
         intercept=side.intercept,
         groupings=group.learn(side, scope),
-        terms=fixed.code_terms(side.terms, side.intercept, scope.variables),
+        terms=fixed.code_terms(with_coefficients, side.intercept, scope.variables),
         penalised=tuple(term[0].key for term in side.terms if KINDS[term[0].form].penalty),
         offsets=offsets,
     )

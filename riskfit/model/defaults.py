@@ -20,6 +20,8 @@ from riskfit.model.moments import Moments
 LKJ = Prior(distribution="lkj", arguments=(1.0,))
 # Of a Student group term. Half of it is below 5, where a level that is far out is left there.
 DF = Prior(distribution="lognormal", arguments=(1.5, 1.0))
+# Of ar1(), cut to lie between -1 and 1. Shocks to accident rates linger more often than they reverse.
+RHO = Prior(distribution="normal", arguments=(0.5, 0.5))
 # Of intercepts, thresholds and coefficients, in units of the linear predictor.
 _WIDTH = 5.0
 
@@ -86,6 +88,11 @@ def threshold_priors(ordinal: Ordinal, link: str, scale: Scale, rows_by_level: F
 
 def smooth_prior(scale: Scale) -> Prior:
     return _student(3, 0, scale.variation)
+
+
+def time_prior(scale: Scale) -> Prior:
+    """Is narrower than a group's, since a level that lingers is hard to tell from the intercept."""
+    return _student(3, 0, scale.unit)
 
 
 def coefficient_priors(scale: Scale, steps: Floats, moments: Moments, carriers: slice | None) -> list[Prior]:

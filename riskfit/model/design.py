@@ -15,6 +15,7 @@ from riskfit.model.layout import Layout
 from riskfit.model.levels import Levels
 from riskfit.model.spec import RegressionSpec
 from riskfit.records import Record
+from riskfit.tables.timeline import Timeline
 
 MAX_COEFFICIENTS = 1000
 MAX_EFFECTS = 50_000
@@ -42,8 +43,26 @@ class Spline(Record):
     values: tuple[tuple[float, ...], ...]  # knots × weights
 
 
+class Series(Record):
+    """The periods of `ar1()` or `rw1()`. Every series has all of them."""
+
+    form: str
+    timeline: Timeline
+    by: tuple[str, ...]  # keys of `Design.variables`
+    names: tuple[str, ...]  # of the series; one empty name where there is no `by`
+
+
+class Cycle(Record):
+    """The harmonics of `season()`, over plain numbers or over days or months since 1970."""
+
+    unit: Literal["own", "day", "month"]
+    length: float | None  # in units; None for the calendar year, whose days vary in number
+    origin: float
+    width: int
+
+
 class Variable(Record):
-    """A factor if it has levels, and otherwise a number, a basis in one or a group's means."""
+    """A factor if it has levels, and otherwise a number, a basis in one, a group's means or a time."""
 
     label: str
     expression: str
@@ -52,6 +71,13 @@ class Variable(Record):
     polynomial: Polynomial | None = None
     spline: Spline | None = None
     means: "GroupMeans | None" = None
+    series: Series | None = None
+    cycle: Cycle | None = None
+
+    @property
+    def is_over_time(self) -> bool:
+        """Whether it is `ar1()`, `rw1()` or `season()`. These have no coefficient, and so no `Term`."""
+        return bool(self.series or self.cycle)
 
 
 class GroupMeans(Record):

@@ -74,10 +74,11 @@ class Encoder:
     variables: Mapping[str, Variable]
     rows: Rows
     allow_new_groups: bool = False
+    unchanged: Rows | None = None  # see `Scope`
 
     @cached_property
     def scope(self) -> Scope:
-        return Scope(self.variables, self.rows)
+        return Scope(self.variables, self.rows, self.unchanged)
 
     def matrices(self, recipes: Sequence[Recipe], trials: str | None) -> Matrices:
         cells = len(self.rows) * sum(self._width(recipe) for recipe in recipes)
@@ -113,7 +114,10 @@ class Encoder:
         return PredictorColumns(
             population=population,
             groups=tuple(group.columns(each, self.scope, self.allow_new_groups) for each in recipe.groupings),
-            penalised=tuple(penalty_of(each).columns(each, self.scope) for each in self._penalised(recipe)),
+            penalised=tuple(
+                penalty_of(each).columns(each, self.scope, self.allow_new_groups)
+                for each in self._penalised(recipe)
+            ),
             offset=offset_values(_parsed(recipe.offsets), recipe.parameter, self.family, self.rows),
         )
 

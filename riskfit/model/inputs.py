@@ -26,11 +26,13 @@ _FAR_ABOVE = 5
 
 def describe_inputs(names: Iterable[str], variables: Mapping[str, Variable], rows: Rows) -> tuple[Input, ...]:
     factors = {variable.expression: variable.levels for variable in variables.values() if variable.levels}
+    times = {variable.expression for variable in variables.values() if variable.is_over_time}
     inputs = []
     for name in dict.fromkeys(names):
         values, levels = rows.labels(Name(name)), factors.get(quoted_name(name))
         kind = type_of(values)
-        if levels is None and kind in ("text", "boolean") and values.n_unique() <= _MOST_LISTED:
+        is_category = kind in ("text", "boolean") and quoted_name(name) not in times
+        if levels is None and is_category and values.n_unique() <= _MOST_LISTED:
             levels = levels_of(values)
         ends = (None, None) if kind in ("text", "boolean") else (values.min(), values.max())
         low, high = (str(end) if isinstance(end, datetime.date) else end for end in ends)
@@ -104,7 +106,9 @@ def _times_the_largest(design: Design, table: pl.DataFrame, logarithm: Node) -> 
 
 
 def _outside_range(design: Design, table: pl.DataFrame) -> list[Finding]:
-    numbers = [variable for variable in design.variables.values() if not variable.levels]
+    numbers = [
+        variable for variable in design.variables.values() if not (variable.levels or variable.is_over_time)
+    ]
     findings = []
     for column in design.inputs:
         users = [variable for variable in numbers if column.name in variable.columns]

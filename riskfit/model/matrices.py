@@ -1,7 +1,7 @@
 """Rows of a table as the numbers that a layout's parameters multiply, and which of those rows are equal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ class PooledColumns:
     new_levels: tuple[str, ...] = ()
 
     def take(self, rows: Ints) -> "PooledColumns":
-        return PooledColumns(self.level[rows], self.values[rows], self.new_levels)
+        return replace(self, level=self.level[rows], values=self.values[rows])
 
     def matrix(self, levels: int) -> csr_array:
         """Returns rows × effects, with the effects level by level."""

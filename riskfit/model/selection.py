@@ -12,6 +12,7 @@ from riskfit.expressions.tree import Call, Name, Node, fault, names_in, unwrappe
 from riskfit.findings import Finding
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
+from riskfit.model.formula.variables import TIME_FORMS
 from riskfit.model.levels import levels_of, positions
 from riskfit.model.response import frequency_weights
 from riskfit.model.rows import Rows, others, rows_of
@@ -45,7 +46,8 @@ def select_rows(
             *(
                 part.expression
                 for part in numbers
-                if part.form != "factor" and not _is_label(part.expression, table)
+                if part.form in TIME_FORMS
+                or (part.form != "factor" and not _is_label(part.expression, table))
             ),
         ]
     findings = []
@@ -109,7 +111,9 @@ def _categories(sides: Mapping[str, Side], table: pl.DataFrame) -> list[str]:
     parts = [part for side in sides.values() for part in side.groups()]
     for side in sides.values():
         parts += [
-            part for part in side.variables() if part.form == "factor" or _is_label(part.expression, table)
+            part
+            for part in side.variables()
+            if part.form == "factor" or (part.form not in TIME_FORMS and _is_label(part.expression, table))
         ]
     return [part.expression.name for part in parts if isinstance(part.expression, Name)]
 

@@ -17,7 +17,7 @@ from riskfit.model.layout import GroupTerm, Layout, PooledTerm, Predictor
 from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns, select_rows
 from riskfit.model.terms.group import new_level_effects
 from riskfit.model.terms.kinds import KINDS
-from riskfit.model.terms.term import NewEffects
+from riskfit.model.terms.term import NewEffects, Seeds
 from riskfit.posterior.chunks import chunks
 
 # A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
@@ -102,14 +102,14 @@ def _side_by_side(blocks: Sequence[_Block], height: int) -> sparse.csr_array:
 
 
 def _new_effects(
-    term: PooledTerm, columns: PooledColumns, read: DrawReader, seed: int | None
+    term: PooledTerm, columns: PooledColumns, read: DrawReader, seeds: Seeds
 ) -> NewEffects | None:
     if isinstance(term, GroupTerm):
-        return None if seed is None else new_level_effects(term, columns, read, seed)
+        return None if seeds.groups is None else new_level_effects(term, columns, read, seeds.groups)
     penalty = KINDS[term.form].penalty
     assert penalty
     assert penalty.new_effects
-    return penalty.new_effects(term, columns, read, seed)
+    return penalty.new_effects(term, columns, read, seeds)
 
 
 def _linear_predictor(
@@ -118,7 +118,7 @@ def _linear_predictor(
     read: DrawReader,
     draws: int,
     without: Collection[str],
-    seed: int | None,
+    seeds: Seeds,
 ) -> _LinearPredictor:
     terms = [
         (term, pooled)
@@ -131,7 +131,7 @@ def _linear_predictor(
         first = np.zeros(height, dtype=np.int64)
         blocks.append(_Block([predictor.intercept.name], np.arange(height), first, np.ones(height)))
     names = [name for block in blocks for name in block.names]
-    new = (_new_effects(term, pooled, read, seed) for term, pooled in terms if pooled.new_levels)
+    new = (_new_effects(term, pooled, read, seeds) for term, pooled in terms if pooled.new_levels)
     return _LinearPredictor(
         _side_by_side(blocks, height),
         np.ascontiguousarray(read(names)) if names else np.empty((0, draws)),
@@ -147,9 +147,14 @@ def distributions(
     draws: int,
     without: Collection[str] = (),
     new_group_seed: int | None = None,
+    new_period_seed: int | None = None,
 ) -> Distributions:
-    """Prepares the rows. Groups in `without` have effects of zero, as do new ones unless given a seed."""
+    """Prepares the rows. Groups in `without` have effects of zero, as do new ones unless given a seed.
+
+    New periods are drawn from their own seed, or else the groups'. With neither, they have no shocks.
+    """
     family = FAMILIES[layout.family]
+    seeds = Seeds(new_group_seed, new_group_seed if new_period_seed is None else new_period_seed)
     links = {extra.name: LINKS[extra.link] for extra in family.extras}
     with np.errstate(divide="ignore"):
         constants = {
@@ -159,7 +164,7 @@ def distributions(
             for constant in layout.constants
         }
     predictors = {
-        predictor.parameter: _linear_predictor(predictor, columns, read, draws, without, new_group_seed)
+        predictor.parameter: _linear_predictor(predictor, columns, read, draws, without, seeds)
         for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True)
     }
     thresholds = read([each.name for each in layout.thresholds]) if layout.thresholds else np.empty(0)

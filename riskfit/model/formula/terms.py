@@ -17,7 +17,7 @@ from riskfit.expressions.tree import (
     fault,
     source,
 )
-from riskfit.model.formula.variables import ADDITIVE_FORMS, Variable, variable
+from riskfit.model.formula.variables import ADDITIVE_FORMS, TIME_FORMS, Variable, variable
 
 MAX_TERMS = 1000
 MAX_ORDER = 8
@@ -52,7 +52,9 @@ class Side:
         return tuple(dict.fromkeys(part for term in terms for part in term))
 
     def groups(self) -> tuple[Variable, ...]:
-        return tuple(dict.fromkeys(part for varying in self.varying for part in varying.group))
+        """Returns the variables that name the levels of a group term or the series of a term over time."""
+        terms = [*(varying.group for varying in self.varying), *(term[0].group for term in self.terms)]
+        return tuple(dict.fromkeys(part for term in terms for part in term))
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ def right_side(node: Node) -> Side:
     # Main effects come first; within a term, variables keep the order in which the formula first names them.
     terms = [tuple(sorted(product, key=seen.__getitem__)) for product in sorted(total.products, key=len)]
     for term in terms:
+        if len(term) > 1 and any(part.form in TIME_FORMS for part in term):
+            advice = "Add it with +. For a series in each level of g, write ar1(t, by=g) or rw1(t, by=g)."
+            raise InputError("bad_term", f"'{term_label(term)}' interacts with a term over time. {advice}")
         if len(term) > 1 and any(part.form in ADDITIVE_FORMS for part in term):
             raise InputError(
                 "bad_term", f"'{term_label(term)}' puts offset() or s() in an interaction. Add it with +."
@@ -123,7 +128,7 @@ def _specific(node: Call, seen: dict[Variable, int]) -> _Sum:
     inner = _Sum() if _is_bar(node.operands[0]) else _expand(node.operands[0], seen)
     is_plain = all(part.form not in ADDITIVE_FORMS for product in inner.products for part in product)
     if not (inner.products and is_plain) or inner.varying or inner.intercept is False:
-        advice = "Write offset(), s() and group terms beside it. For a curve at each threshold, use poly()."
+        advice = "Write any other term beside it. For a curve at each threshold, use poly()."
         raise fault("bad_term", node, f"takes only numbers, factors and their interactions. {advice}")
     return _Sum(inner.products, specific=frozenset(inner.products))
 
@@ -193,7 +198,7 @@ def _varying(node: Chain) -> tuple[Varying, ...]:
     if effects.specific or groups.specific:
         raise fault("unsupported", node, "has cs() inside a group term. Write cs(x) + (1 + x | group).")
     if effects.offsets or effects.varying or any(part.form in ADDITIVE_FORMS for part in effects.variables()):
-        raise fault("bad_term", node, "has offset(), s() or another group term inside a group term.")
+        raise fault("bad_term", node, "has offset(), s(), a term over time or another group term inside it.")
     if not (effects.intercept or effects.terms):
         raise fault("bad_term", node, "has nothing that varies. For an intercept, write (1 | group).")
     is_plain = all(part.form in ("plain", "factor") for part in groups.variables())

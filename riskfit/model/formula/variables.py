@@ -21,9 +21,10 @@ from riskfit.expressions.values import label
 MAX_DEGREE = 10
 MAX_KNOTS = 50
 
-Form = Literal["plain", "factor", "poly", "smooth", "group_mean", "offset"]
+Form = Literal["plain", "factor", "poly", "smooth", "group_mean", "offset", "ar1", "rw1", "season"]
+TIME_FORMS = ("ar1", "rw1", "season")
 # These are added with + alone: they cannot interact, vary by group or stand in cs().
-ADDITIVE_FORMS = ("offset", "smooth")
+ADDITIVE_FORMS = ("offset", "smooth", *TIME_FORMS)
 
 _ON_THE_LEFT = "belongs on the left, as in 'y | trials(n) + weights(w) ~ x'."
 _UNSUPPORTED = {
@@ -40,7 +41,10 @@ _UNSUPPORTED = {
     **dict.fromkeys(
         ("mo", "ordered"), "is not supported. Use factor(x) for a separate effect at each level."
     ),
-    **dict.fromkeys(("mi", "me", "mm", "ar", "ma", "arma", "car", "mvbind"), "is not supported."),
+    **dict.fromkeys(
+        ("ar", "ma", "arma"), "is not supported. For periods that depend on the last, use ar1(t)."
+    ),
+    **dict.fromkeys(("mi", "me", "mm", "car", "mvbind"), "is not supported."),
 }
 
 
@@ -52,7 +56,8 @@ class Variable:
     form: Form = field(default="plain", compare=False)
     reference: str | None = field(default=None, compare=False)
     size: int | None = field(default=None, compare=False)  # a polynomial's degree or a smooth's knots
-    # Of `group_mean(x, a:b)`: x, and then a and b.
+    period: str | float | None = field(default=None, compare=False)  # of a season
+    # Of `group_mean(x, a:b)`: x, and then a and b. The group is also the `by` of a term over time.
     averaged: "Variable | None" = field(default=None, compare=False)
     group: tuple["Variable", ...] = field(default=(), compare=False)
 
@@ -78,6 +83,10 @@ def variable(node: Node) -> Variable:
         return Variable(key, f"s({source(inner, backticks=False)})", inner, "smooth", size=knots)
     if node.function == "group_mean":
         return _group_mean(node, key, written)
+    if node.function in ("ar1", "rw1"):
+        return _series(node, key, "ar1" if node.function == "ar1" else "rw1")
+    if node.function == "season":
+        return _season(node, key)
     if node.function == "offset":
         if len(node.operands) != 1:
             raise fault("wrong_arguments", node, "takes one argument, as in offset(log(exposure)).")
@@ -92,11 +101,35 @@ def refuse_unsupported(node: Node) -> None:
         raise fault("unsupported", node, _UNSUPPORTED[node.function])
 
 
+def _group_parts(group: Node) -> tuple[Variable, ...]:
+    is_nested = isinstance(group, Chain) and set(group.operators) == {":"}
+    return tuple(map(variable, children(group) if is_nested else (group,)))
+
+
+def _series(node: Call, key: str, form: Form) -> Variable:
+    time, by = _arguments(node, "by")
+    group = _group_parts(by) if by else ()
+    is_bar = isinstance(time, Chain) and time.operators[0] == "|"
+    if is_bar or any(each.form not in ("plain", "factor") for each in (variable(time), *group)):
+        raise fault("wrong_arguments", node, f"takes a time and perhaps a group: {form}(year, by=site).")
+    options = f",by={':'.join(each.label for each in group)}" if group else ""
+    return Variable(key, f"{form}({source(time, backticks=False)}{options})", time, form, group=group)
+
+
+def _season(node: Call, key: str) -> Variable:
+    time, given = _arguments(node, "period")
+    period = given.value if isinstance(given, Constant) else None
+    is_length = isinstance(period, int | float) and not isinstance(period, bool) and 0 < period < 1e15
+    if given and not (is_length or period in ("year", "week")):
+        raise fault("wrong_arguments", node, 'needs a period that is "year", "week" or a number above zero.')
+    options = f",period={label(period)}" if given else ""
+    return Variable(key, f"season({source(time, backticks=False)}{options})", time, "season", period=period)
+
+
 def _group_mean(node: Call, key: str, written: str) -> Variable:
     if len(node.operands) == 2 and not any(isinstance(each, Keyword) for each in node.operands):
         inner, group = node.operands
-        is_nested = isinstance(group, Chain) and set(group.operators) == {":"}
-        averaged, *parts = map(variable, (inner, *(children(group) if is_nested else (group,))))
+        averaged, *parts = variable(inner), *_group_parts(group)
         if all(each.form in ("plain", "factor") for each in (averaged, *parts)):
             return Variable(
                 key, written, averaged.expression, "group_mean", averaged=averaged, group=tuple(parts)

@@ -28,9 +28,8 @@ def split(recipe: Recipe, side: Side, thresholds: int) -> list[Recipe]:
 
     The terms were coded together, so in `cs(a) + a:b` the interaction leaves out what `a` spans.
     """
-    specific = tuple(
-        term for written, term in zip(side.terms, recipe.terms, strict=True) if written in side.specific
-    )
+    keys = {tuple(part.key for part in written) for written in side.specific}
+    specific = tuple(term for term in recipe.terms if term.variables in keys)
     if not specific:
         return [recipe]
     shared = recipe.model_copy(update={"terms": tuple(term for term in recipe.terms if term not in specific)})

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError
 from riskfit.model import defaults
 from riskfit.model.defaults import Scale
 from riskfit.model.design import MAX_GROUP_TERMS, MAX_VARYING, Grouping, check_size
@@ -18,7 +18,6 @@ from riskfit.model.layout import GroupTerm
 from riskfit.model.matrices import PooledColumns
 from riskfit.model.moments import moments
 from riskfit.model.priors import Register
-from riskfit.model.rows import others
 from riskfit.model.terms import fixed
 from riskfit.model.terms.term import NewEffects, Scope, group_key
 
@@ -79,21 +78,7 @@ def _refuse_repeats(groupings: Sequence[Grouping]) -> None:
 
 def columns(grouping: Grouping, scope: Scope, allow_new: bool) -> PooledColumns:
     """Finds each row's level and values. New levels are numbered on from the trained ones."""
-    (group, names), rows = scope.members(grouping.variables), scope.rows
-    known = {name: position for position, name in enumerate(grouping.levels)}
-    new = tuple(name for name in names if name not in known)
-    known.update({name: position for position, name in enumerate(new, len(known))})
-    level = np.array([known[name] for name in names], dtype=np.int64)[group]
-    if new and not allow_new:
-        unseen = level >= len(grouping.levels)
-        name = names[group[unseen.argmax()]]
-        raise InputError(
-            "new_group",
-            f"'{grouping.name}' is '{name[:80]}' in row {rows.number(unseen.argmax())}"
-            f"{others(int(unseen.sum()))}, a group that training never saw. "
-            'If it is new, set new_groups to "sample" or "typical".'
-            + suggestion(name, grouping.levels[:2000]),
-        )
+    level, new = scope.levels(grouping.variables, grouping.levels, allow_new)
     values = np.ones((len(level), int(grouping.intercept)))
     if grouping.terms:
         values = np.hstack([values, fixed.columns(grouping.terms, scope).toarray()])

@@ -9,14 +9,26 @@ from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.levels import levels_of
 from riskfit.model.rows import Rows
 from riskfit.model.spec import formula_path, pointing
+from riskfit.model.terms.ar1 import AR1
 from riskfit.model.terms.factor import FACTOR
 from riskfit.model.terms.group_mean import GROUP_MEAN
 from riskfit.model.terms.poly import POLY
+from riskfit.model.terms.rw1 import RW1
+from riskfit.model.terms.season import SEASON
 from riskfit.model.terms.smooth import SMOOTH
 from riskfit.model.terms.term import NUMBER, Learning, Penalty, Scope, TermKind, Values, group_key
 
 # By the form that the formula gives. A plain column is a factor or a number, as its type decides.
-KINDS = {"plain": FACTOR, "factor": FACTOR, "poly": POLY, "smooth": SMOOTH, "group_mean": GROUP_MEAN}
+KINDS = {
+    "plain": FACTOR,
+    "factor": FACTOR,
+    "poly": POLY,
+    "smooth": SMOOTH,
+    "group_mean": GROUP_MEAN,
+    "ar1": AR1,
+    "rw1": RW1,
+    "season": SEASON,
+}
 
 
 def kind_of(variable: Variable) -> TermKind:

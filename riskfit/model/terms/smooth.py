@@ -33,7 +33,7 @@ def _shape(variable: Variable) -> tuple[int, int]:
     return 1, len(variable.spline.knots) - 2
 
 
-def _columns(variable: Variable, scope: Scope) -> PooledColumns:
+def _columns(variable: Variable, scope: Scope, allow_new_groups: bool) -> PooledColumns:
     assert variable.spline
     knots, values = np.array(variable.spline.knots), np.array(variable.spline.values)
     basis = _interpolate(knots, values, _line(variable, scope))

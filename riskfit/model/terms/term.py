@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
-from riskfit.errors import InputError
+from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, names_in, source
 from riskfit.model.defaults import Scale
@@ -19,7 +20,7 @@ from riskfit.model.layout import PenalisedTerm
 from riskfit.model.levels import MISSING, positions
 from riskfit.model.matrices import PooledColumns
 from riskfit.model.priors import Register
-from riskfit.model.rows import Rows
+from riskfit.model.rows import Rows, others
 
 # A factor's value is the position of its level; any other's is rows × columns.
 Values = Ints | Floats
@@ -31,14 +32,40 @@ class Scope:
 
     variables: Mapping[str, Variable]
     rows: Rows
+    # The same rows before a question changed them. Periods and seasons are read from these, and so stay put.
+    unchanged: Rows | None = None
     values: dict[str, Values] = field(default_factory=dict)
     _members: dict[tuple[str, ...], tuple[Ints, list[str]]] = field(default_factory=dict)
+
+    @property
+    def timed_rows(self) -> Rows:
+        return self.rows if self.unchanged is None else self.unchanged
 
     def members(self, keys: tuple[str, ...]) -> tuple[Ints, list[str]]:
         """Each row's position among the groups that these variables make here, and the groups' names."""
         if keys not in self._members:
             self._members[keys] = _memberships([self.variables[key] for key in keys], self.rows)
         return self._members[keys]
+
+    def levels(
+        self, keys: tuple[str, ...], fitted: tuple[str, ...], allow_new: bool
+    ) -> tuple[Ints, tuple[str, ...]]:
+        """Finds each row's group among the fitted ones. New ones are numbered on, and their names follow."""
+        group, names = self.members(keys)
+        known = {name: position for position, name in enumerate(fitted)}
+        new = tuple(name for name in names if name not in known)
+        known.update({name: position for position, name in enumerate(new, len(known))})
+        level = np.array([known[name] for name in names], dtype=np.int64)[group]
+        if new and not allow_new:
+            unseen = level >= len(fitted)
+            label, name = ":".join(self.variables[key].label for key in keys), names[group[unseen.argmax()]]
+            raise InputError(
+                "new_group",
+                f"'{label}' is '{name[:80]}' in row {self.rows.number(unseen.argmax())}"
+                f"{others(int(unseen.sum()))}, a group that training never saw. "
+                'If it is new, set new_groups to "sample" or "typical".' + suggestion(name, fitted[:2000]),
+            )
+        return level, new
 
 
 @dataclass(frozen=True)
@@ -72,16 +99,23 @@ class Learning:
 NewEffects = Callable[[slice], Floats]
 
 
+class Seeds(NamedTuple):
+    """From which the effects of new groups and of new periods are drawn. None gives their expected values."""
+
+    groups: int | None
+    periods: int | None
+
+
 @dataclass(frozen=True)
 class Penalty:
     """The pooled weights that a term has beside its coefficients."""
 
     shape: Callable[[Variable], tuple[int, int]]  # its levels, and the weights of each
-    columns: Callable[[Variable, Scope], PooledColumns]
+    columns: Callable[[Variable, Scope, bool], PooledColumns]  # the last argument allows new groups
     # Names its parameters and gives their priors. The last argument is a tag such as "_zi", or empty.
     lay_out: Callable[[Variable, Register, Scale, str], PenalisedTerm]
-    # Its rule for levels or times that training never saw. With no seed it gives their expected effects.
-    new_effects: Callable[[PenalisedTerm, PooledColumns, DrawReader, int | None], NewEffects] | None = None
+    # Its rule for levels or times that training never saw.
+    new_effects: Callable[[PenalisedTerm, PooledColumns, DrawReader, Seeds], NewEffects] | None = None
 
 
 @dataclass(frozen=True)

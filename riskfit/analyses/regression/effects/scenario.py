@@ -77,7 +77,7 @@ class Scenario:
         design, changed = self.fitted.design, self._rows_at(value)
         setting = self._setting(value)
         try:
-            encoder = Encoder(self.outcome.family, design.variables, changed, allow_new_groups=True)
+            encoder = Encoder(self.outcome.family, design.variables, changed, True, self.subgroups.rows)
             matrices = encoder.matrices(design.recipes, design.response.trials)
         except InputError as error:
             raise InputError(error.code, f"{setting}: {error.detail}", pointer) from None

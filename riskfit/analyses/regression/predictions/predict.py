@@ -138,7 +138,9 @@ def _pieces(
     """Chunks of layers × rows × draws for these rows, each multiplied by its factor."""
     design, matrices = prepared.design, select_rows(prepared.matrices, rows)
     group_seed = seed if options.new_groups == "sample" else None
-    fitted = distributions(design.layout, matrices, stored_draws(stored), draw_count(stored), (), group_seed)
+    fitted = distributions(
+        design.layout, matrices, stored_draws(stored), draw_count(stored), (), group_seed, seed
+    )
     of_chunk = quantity(fitted, options.type, ordered_levels(design), seed)
     return map_pieces(lambda chunk: of_chunk(chunk) * factors[rows[chunk], None], fitted.chunks())
 
