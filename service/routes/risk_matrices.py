@@ -48,7 +48,7 @@ def _fitted_job(caller: Identity, reference: str) -> FittedJob:
         raise InputError("no_predictions", detail, "/job")
 
     def predict_row(row: dict[str, Any], options: PredictionOptions) -> Record:
-        return method.predict(job.results, table_for(job, [row]), options, job.record.sampler.seed)
+        return method.answer(job.as_parent(), table_for(job, [row]), options)
 
     return FittedJob(job.id, method.record is Predictions, predict_row)
 

@@ -92,6 +92,20 @@ def test_a_row_that_the_job_cannot_use_names_its_hazard(api, fitted):
     assert "night" in problem["detail"]
 
 
+def test_a_combination_that_the_job_never_saw_is_refused(api):
+    seen = [("urban", "lit"), ("urban", "dark"), ("rural", "dark")]
+    rows = [{"road": road, "light": light, "crashes": n % 4} for road, light in seen for n in range(20)]
+    job = api.fit(api.upload(rows), {"formula": "crashes ~ road * light", "family": "poisson"})
+    hazard = {"severity": "C", "job": job["id"], "type": "mean"}
+    place(api, hazard | {"row": {"road": "rural", "light": "dark"}})
+    unseen = hazard | {"row": {"road": "rural", "light": "lit"}}
+    problem = api.post("/v1/risk-matrices", json={"hazards": [unseen]}).json()
+    assert (problem.get("code"), problem["errors"][0]["pointer"]) == (
+        "unobserved_combination",
+        "/hazards/0/row",
+    )
+
+
 def test_another_projects_job_is_not_found(service, fitted):
     with service.client(service.new_key("rival")) as rival:
         hazard = {"severity": "C", "job": fitted, "row": {"night": 0}}
