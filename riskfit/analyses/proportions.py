@@ -62,7 +62,7 @@ class Arm(Request):
         return self
 
 
-class Threshold(Request):
+class ProportionThreshold(Request):
     direction: Literal["above", "below"] = "above"
     value: float
     scale: Literal["proportion", "difference", "ratio", "odds_ratio"] | None = Field(
@@ -71,11 +71,11 @@ class Threshold(Request):
 
 
 class ProportionQuestion(Arm, Interval):
-    threshold: float | Threshold | None = Field(None, description="A plain number is a proportion.")
+    threshold: float | ProportionThreshold | None = Field(None, description="A plain number is a proportion.")
     versus: Arm | None = Field(None, description="The arm to compare with, such as the controls.")
 
 
-class ArmPosterior(Record):
+class BetaPosterior(Record):
     """`prior`, `alpha` and `beta` are null where the arm shares a baseline, since it is then no Beta."""
 
     prior: BetaPrior | None = None
@@ -86,8 +86,8 @@ class ArmPosterior(Record):
     p_below_threshold: float | None
 
 
-class Proportion(ArmPosterior):
-    versus: ArmPosterior | None
+class Proportion(BetaPosterior):
+    versus: BetaPosterior | None
     effects: Contrast | None = Field(description="The first arm against `versus`.")
 
 
@@ -131,9 +131,9 @@ def _shapes(arm: Arm, prior: BetaPrior) -> tuple[float, float]:
     return prior.alpha + arm.events, prior.beta + (arm.trials - arm.events)
 
 
-def _beta_posterior(arm: Arm, prior: BetaPrior, cut: float | None, interval: Interval) -> ArmPosterior:
+def _beta_posterior(arm: Arm, prior: BetaPrior, cut: float | None, interval: Interval) -> BetaPosterior:
     alpha, beta = _shapes(arm, prior)
-    return ArmPosterior(
+    return BetaPosterior(
         prior=prior,
         alpha=alpha,
         beta=beta,
@@ -280,8 +280,8 @@ class _SharedBaseline:
         return self._grid(median, high - low)
 
 
-def _arm_posterior(risks: Floats, cut: float | None, interval: Interval) -> ArmPosterior:
-    return ArmPosterior(
+def _arm_posterior(risks: Floats, cut: float | None, interval: Interval) -> BetaPosterior:
+    return BetaPosterior(
         estimate=estimate(risks, interval),
         p_above_threshold=None if cut is None else np.mean(risks > cut),
         p_below_threshold=None if cut is None else np.mean(risks <= cut),
@@ -317,8 +317,8 @@ def _thresholds(question: ProportionQuestion) -> tuple[float | None, EffectThres
     given = question.threshold
     if given is None:
         return None, None
-    if not isinstance(given, Threshold):
-        given = Threshold(value=given, scale="proportion")
+    if not isinstance(given, ProportionThreshold):
+        given = ProportionThreshold(value=given, scale="proportion")
     scale = given.scale or ("difference" if question.versus else "proportion")
     if scale != "proportion":
         if question.versus is None:

@@ -69,7 +69,7 @@ def priors_alone(findings: Sequence[Finding]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     job: Parent
     name: str | None
     finished_at: datetime
@@ -89,7 +89,7 @@ def _template() -> "Template":
     return environment.get_template("page.html")
 
 
-def page(report: Report, origin: Origin, to_svg: Callable[[Chart], bytes]) -> str:
+def page(report: Report, origin: Provenance, to_svg: Callable[[Chart], bytes]) -> str:
     request = {
         "dataset": origin.dataset,
         "model": origin.job.model,

@@ -15,7 +15,7 @@ _QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 Value = int | float | date
 
 
-class Bin(Record):
+class HistogramBin(Record):
     """From `lower` up to but not including `upper`, except that the last includes it."""
 
     lower: Value
@@ -23,7 +23,7 @@ class Bin(Record):
     count: int
 
 
-class Level(Record):
+class LevelCount(Record):
     value: bool | str
     count: int
 
@@ -43,8 +43,8 @@ class ColumnProfile(Record):
     minimum: Value | None = None
     maximum: Value | None = None
     quantiles: dict[str, Value] | None = Field(None, description="By probability.")
-    histogram: list[Bin] | None = None
-    top_levels: list[Level] | None = Field(None, description="The commonest first.")
+    histogram: list[HistogramBin] | None = None
+    top_levels: list[LevelCount] | None = Field(None, description="The commonest first.")
 
 
 class Profile(Record):
@@ -92,7 +92,7 @@ def _column_profile(column: pl.Series, bins: int, top: int) -> ColumnProfile:
         return known
     if kind in ("text", "boolean"):
         counts = present.value_counts().sort("count", "value", descending=[True, False]).head(top)
-        levels = [Level(value=value, count=count) for value, count in counts.rows()]
+        levels = [LevelCount(value=value, count=count) for value, count in counts.rows()]
         return known.model_copy(
             update={"top_levels": levels, "mean": present.mean() if kind == "boolean" else None}
         )
@@ -113,7 +113,8 @@ def _column_profile(column: pl.Series, bins: int, top: int) -> ColumnProfile:
             zip(map(str, _QUANTILES), shown(2 * np.quantile(values / 2, _QUANTILES)), strict=True)
         ),
         "histogram": [
-            Bin(lower=bounds[at], upper=bounds[at + 1], count=count) for at, count in enumerate(heights)
+            HistogramBin(lower=bounds[at], upper=bounds[at + 1], count=count)
+            for at, count in enumerate(heights)
         ],
     }
     moments = {} if kind == "date" else _moments(values) | {"zeros": int((values == 0).sum())}

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
-from riskfit.charts.report import POLICY, Origin, page
+from riskfit.charts.report import POLICY, Provenance, page
 from riskfit.jobs import Parent
 from service.api.auth import Identity
 from service.api.dependencies import FinishedJob, finished_job
@@ -29,12 +29,12 @@ def _cited(caller: Identity, job_id: str) -> Parent | None:
     ).as_parent()
 
 
-def _origin(job: FinishedJob) -> Origin:
+def _origin(job: FinishedJob) -> Provenance:
     record = job.record
     with job.caller.database.read() as connection:
         dataset = datasets.get_dataset(connection, job.caller.project, record.dataset)
     assert record.finished_at is not None
-    return Origin(
+    return Provenance(
         job=job.as_parent(),
         name=record.name,
         finished_at=record.finished_at,

@@ -147,7 +147,7 @@ def split_findings(data: LabelledTable, spec: LabelledSpec, split: Split) -> Ite
 
 
 @dataclass(frozen=True)
-class Prepared:
+class CheckedTable:
     data: LabelledTable
     split: Split
     features: list[Feature]
@@ -167,10 +167,10 @@ def _input(column: pl.Series, spec: LabelledSpec) -> Input:
     )
 
 
-def check(table: pl.DataFrame, spec: LabelledSpec, seed: int) -> Prepared:
+def check(table: pl.DataFrame, spec: LabelledSpec, seed: int) -> CheckedTable:
     data = labelled_table(table, spec)
     split = split_rows(data, spec, seed)
-    return Prepared(
+    return CheckedTable(
         data=data,
         split=split,
         features=learn_encoding(data, spec, split),

@@ -75,14 +75,14 @@ class Forest:
         return leaves.reshape(len(roots), len(rows))
 
 
-Model = Network | Forest
+Member = Network | Forest
 # A predictor takes a feature matrix and gives the class probabilities, rows × classes.
-Predictor = Callable[[Floats], Floats]
+ProbabilityFunction = Callable[[Floats], Floats]
 # Long work calls this often, and it raises when the job must stop.
 Callback = Callable[[], None]
 
 
-class Recipe(Record):
+class ClassifierRecipe(Record):
     """The encoding, calibration and decision weights that surround a classifier's fitted models."""
 
     target: str
@@ -96,8 +96,8 @@ class Recipe(Record):
 
 @dataclass(frozen=True)
 class Classifier:
-    recipe: Recipe
-    members: list[tuple[float, Model]]  # with their weights in the average
+    recipe: ClassifierRecipe
+    members: list[tuple[float, Member]]  # with their weights in the average
 
     def probabilities(self, matrix: Floats) -> Floats:
         raw = np.sum([weight * model.probabilities(matrix) for weight, model in self.members], axis=0)
@@ -120,7 +120,7 @@ class _StoredForest(Record):
 
 class _Document(Record):
     format: Literal[1] = 1
-    recipe: Recipe
+    recipe: ClassifierRecipe
     networks: list[_StoredNetwork]
     forest: _StoredForest | None
 
@@ -166,7 +166,7 @@ def _load_forest(roots: list[int], nodes: pl.DataFrame, class_count: int) -> For
 
 def load_classifier(stored: Stored) -> Classifier:
     document = _Document.model_validate(stored.document("classifier"))
-    members: list[tuple[float, Model]] = []
+    members: list[tuple[float, Member]] = []
     values = stored.frame("layers")["value"].to_numpy() if document.networks else np.empty(0)
     for network in document.networks:
         layers = []

@@ -47,7 +47,7 @@ class ClassReport(ClassScores):
     intervals: dict[str, Limits]
 
 
-class Baseline(Scores):
+class MajorityBaseline(Scores):
     """Always choosing the commonest class of the training rows, with their shares as probabilities."""
 
     label: str
@@ -73,7 +73,7 @@ class PrecisionRecallCurve(Record):
     recall: list[float]
 
 
-class CalibrationBin(Limits):
+class ClassCalibrationBin(Limits):
     rows: int
     predicted: float
     observed: float
@@ -81,7 +81,7 @@ class CalibrationBin(Limits):
 
 class CalibrationCurve(Record):
     label: str
-    bins: list[CalibrationBin]
+    bins: list[ClassCalibrationBin]
 
 
 class LossCurves(Record):
@@ -134,7 +134,7 @@ class Evaluation(Scores):
 
     beta: float
     intervals: dict[str, Limits]
-    baseline: Baseline
+    baseline: MajorityBaseline
     classes: list[ClassReport]
     confusion: Confusion
     curves: Curves

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses.classifiers.classifier import Classifier, Predictor
+from riskfit.analyses.classifiers.classifier import Classifier, ProbabilityFunction
 from riskfit.analyses.classifiers.clusters import standard_error
 from riskfit.analyses.classifiers.encoding import Category, Feature, encode, spans
 from riskfit.analyses.classifiers.labelled_table import class_codes
@@ -54,7 +54,7 @@ class Shuffle:
 
 
 def shuffles(
-    parts: Sequence[tuple[Predictor, EncodedRows]], column_sets: Sequence[Sequence[int]], seed: int
+    parts: Sequence[tuple[ProbabilityFunction, EncodedRows]], column_sets: Sequence[Sequence[int]], seed: int
 ) -> Iterator[Shuffle]:
     """Shuffles each set of columns together. Each part pairs some rows with a model that never saw them."""
     rng = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
-from riskfit.analyses.classifiers.classifier import Callback, Forest, Model, Network, Predictor
+from riskfit.analyses.classifiers.classifier import Callback, Forest, Member, Network, ProbabilityFunction
 from riskfit.analyses.classifiers.evaluation import LossCurves
 from riskfit.analyses.classifiers.importance import MAX_FOLD_ROWS
 from riskfit.analyses.classifiers.metrics import row_losses
@@ -34,19 +34,19 @@ _TREES_PER_FOLD = 100
 
 
 @dataclass(frozen=True)
-class Fit:
-    models: list[Model]  # to be averaged
+class FittedLearner:
+    models: list[Member]  # to be averaged
     # This computes the models' average, which for a forest is quicker in scikit-learn's compiled code.
-    probabilities: Predictor
+    probabilities: ProbabilityFunction
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ValidatedLearner:
     """An algorithm with its settings, after cross-validation on the training rows."""
 
     out_of_fold: Floats  # training rows × classes
-    fold_predictors: list[Predictor]  # each trained without its fold; not kept for a large table
-    refit: Callable[[Callback], Fit]  # gives the model to keep
+    fold_predictors: list[ProbabilityFunction]  # each trained without its fold; not kept for a large table
+    refit: Callable[[Callback], FittedLearner]  # gives the model to keep
     curves: LossCurves | None = None
 
 
@@ -78,8 +78,8 @@ def default_settings(algorithm: Algorithm, rows: int, given: Settings) -> Settin
     } | given
 
 
-def _ensemble(networks: list[Network]) -> Fit:
-    return Fit(
+def _ensemble(networks: list[Network]) -> FittedLearner:
+    return FittedLearner(
         list(networks), lambda matrix: np.mean([one.probabilities(matrix) for one in networks], axis=0)
     )
 
@@ -88,7 +88,7 @@ def network_from(weights: list[Floats], biases: list[Floats]) -> Network:
     return Network([np.vstack(layer) for layer in zip(weights, biases, strict=True)])
 
 
-def fit_logistic(sample: EncodedRows, settings: Settings) -> Fit:
+def fit_logistic(sample: EncodedRows, settings: Settings) -> FittedLearner:
     with warnings.catch_warnings():
         # A fit stopped short is still scored, like any other, on rows that it did not see.
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -144,9 +144,9 @@ def _forest_probabilities(fitted: RandomForestClassifier, matrix: Floats) -> Flo
     return total / len(fitted.estimators_)
 
 
-def fit_forest(sample: EncodedRows, settings: Settings, seed: int, callback: Callback) -> Fit:
+def fit_forest(sample: EncodedRows, settings: Settings, seed: int, callback: Callback) -> FittedLearner:
     fitted = grow_forest(sample, settings, seed, callback)
-    return Fit([_copy_forest(fitted)], partial(_forest_probabilities, fitted))
+    return FittedLearner([_copy_forest(fitted)], partial(_forest_probabilities, fitted))
 
 
 def _epochs(
@@ -170,7 +170,7 @@ def _epochs(
         yield network_from(estimator.coefs_, estimator.intercepts_)
 
 
-def _fit_network(sample: EncodedRows, settings: Settings, seed: int, callback: Callback) -> Fit:
+def _fit_network(sample: EncodedRows, settings: Settings, seed: int, callback: Callback) -> FittedLearner:
     """Trains for a fixed number of epochs, where there are too few labels to validate on."""
     epochs = _epochs(sample, np.arange(len(sample.labels)), settings, seed, callback)
     *_, last = islice(epochs, _UNVALIDATED_EPOCHS)
@@ -179,7 +179,7 @@ def _fit_network(sample: EncodedRows, settings: Settings, seed: int, callback: C
 
 def _cross_validate_networks(
     sample: EncodedRows, folds: Ints, settings: Settings, seed: int, callback: Callback
-) -> Candidate:
+) -> ValidatedLearner:
     """Trains a network for each fold, and stops all at one epoch so that none is tuned to its own fold."""
     held = [folds == fold for fold in np.unique(folds)]
     runs = [
@@ -204,12 +204,14 @@ def _cross_validate_networks(
     curves = LossCurves(training=training, validation=validation, best_epoch=best_epoch + 1)
     # The folds' networks, averaged, are steadier than one more network trained on every row.
     fit = _ensemble(best_networks)
-    return Candidate(best_out_of_fold, [each.probabilities for each in best_networks], lambda _: fit, curves)
+    return ValidatedLearner(
+        best_out_of_fold, [each.probabilities for each in best_networks], lambda _: fit, curves
+    )
 
 
 def fit_once(
     algorithm: Algorithm, sample: EncodedRows, settings: Settings, seed: int, callback: Callback
-) -> Fit:
+) -> FittedLearner:
     callback()
     if algorithm == "logistic":
         return fit_logistic(sample, settings)
@@ -218,16 +220,16 @@ def fit_once(
 
 def cross_validate(
     algorithm: Algorithm, sample: EncodedRows, folds: Ints, settings: Settings, seed: int, callback: Callback
-) -> Candidate:
+) -> ValidatedLearner:
     if algorithm == "mlp":
         return _cross_validate_networks(sample, folds, settings, seed, callback)
     out_of_fold = np.empty((len(folds), sample.class_count))
-    predictors: list[Predictor] = []
+    predictors: list[ProbabilityFunction] = []
     for fold in np.unique(folds):
         held, rest = folds == fold, sample.take(folds != fold)
         if algorithm == "random_forest":
             fewer = settings | {"n_estimators": min(settings["n_estimators"], _TREES_PER_FOLD)}
-            predict: Predictor = partial(
+            predict: ProbabilityFunction = partial(
                 _forest_probabilities, grow_forest(rest, fewer, seed + fold, callback)
             )
         else:
@@ -235,4 +237,4 @@ def cross_validate(
         out_of_fold[held] = predict(sample.matrix[held])
         if len(folds) <= MAX_FOLD_ROWS:
             predictors.append(predict)
-    return Candidate(out_of_fold, predictors, partial(fit_once, algorithm, sample, settings, seed))
+    return ValidatedLearner(out_of_fold, predictors, partial(fit_once, algorithm, sample, settings, seed))

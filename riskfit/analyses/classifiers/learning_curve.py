@@ -19,7 +19,7 @@ from riskfit.records import Record
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     data: LabelledTable
     splits: list[Split]
     pool_rows: int  # of the smallest pool, since splits by group differ in size
@@ -27,7 +27,7 @@ class Plan:
     findings: list[Finding]
 
 
-def plan_replay(table: pl.DataFrame, spec: ActiveLearningSpec, seed: int) -> Plan:
+def plan_replay(table: pl.DataFrame, spec: ActiveLearningSpec, seed: int) -> ReplayPlan:
     seeds = np.random.default_rng(seed).integers(2**53, size=spec.repeats).tolist()
     prepared = check(table, spec, seeds[0])
     splits = [split_rows(prepared.data, spec, each) for each in seeds]
@@ -42,7 +42,7 @@ def plan_replay(table: pl.DataFrame, spec: ActiveLearningSpec, seed: int) -> Pla
             "/final_share",
         )
     counts = np.unique(np.linspace(first, last, spec.rounds + 1).round().astype(int))
-    return Plan(prepared.data, splits, pool_rows, counts.tolist(), prepared.findings)
+    return ReplayPlan(prepared.data, splits, pool_rows, counts.tolist(), prepared.findings)
 
 
 class Average(Limits):
@@ -61,7 +61,7 @@ class Averages(Record):
 METRICS = tuple(Averages.model_fields)
 
 
-class Point(Record):
+class LearningPoint(Record):
     labels: int
     share: float
     active: Averages
@@ -76,7 +76,7 @@ class LearningCurve(Record):
     algorithm: Algorithm
     repeats: int
     pool_rows: int
-    data: list[Point]
+    data: list[LearningPoint]
     gain: Averages = Field(description="Active minus random, averaged over the rounds.")
     all_labels: Averages = Field(description="With the whole pool labelled.")
     baseline: Averages = Field(description="Always choosing the commonest class.")
@@ -108,7 +108,7 @@ def _verdict(gain: Average, strategy: Strategy) -> Finding:
 
 
 def learning_curve(
-    spec: ActiveLearningSpec, plan: Plan, rounds: Floats, all_labels: Floats, majority: Floats
+    spec: ActiveLearningSpec, plan: ReplayPlan, rounds: Floats, all_labels: Floats, majority: Floats
 ) -> LearningCurve:
     """`rounds` is repeats × counts × (active, random) × metrics; the others are repeats × metrics."""
     active, random = rounds[:, :, 0], rounds[:, :, 1]
@@ -120,7 +120,7 @@ def learning_curve(
         repeats=spec.repeats,
         pool_rows=plan.pool_rows,
         data=[
-            Point(
+            LearningPoint(
                 labels=count,
                 share=count / plan.pool_rows,
                 active=_averages(active[:, step]),

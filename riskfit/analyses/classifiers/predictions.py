@@ -7,7 +7,7 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.analyses.classifiers.calibration import decide
-from riskfit.analyses.classifiers.classifier import Classifier, Recipe, load_classifier
+from riskfit.analyses.classifiers.classifier import Classifier, ClassifierRecipe, load_classifier
 from riskfit.analyses.classifiers.encoding import (
     Category,
     Number,
@@ -40,7 +40,7 @@ def _unseen(column: pl.Series, known: Input) -> pl.Series:
     return ~as_labels(column).is_in(known.levels).fill_null(True)
 
 
-def refuse_unseen_levels(recipe: Recipe, table: pl.DataFrame) -> None:
+def refuse_unseen_levels(recipe: ClassifierRecipe, table: pl.DataFrame) -> None:
     for known in recipe.inputs:
         column = table.get_column(known.name)
         if (unseen := _unseen(column, known)).any():
@@ -69,7 +69,7 @@ def _listed(counts: dict[str, int]) -> str:
     )
 
 
-def row_findings(recipe: Recipe, table: pl.DataFrame) -> Iterator[Finding]:
+def row_findings(recipe: ClassifierRecipe, table: pl.DataFrame) -> Iterator[Finding]:
     outside, filled, averaged = {}, {}, {}
     for known, feature in zip(recipe.inputs, recipe.features, strict=True):
         column = table.get_column(known.name)
@@ -101,7 +101,7 @@ def row_findings(recipe: Recipe, table: pl.DataFrame) -> Iterator[Finding]:
         )
 
 
-def check_rows(recipe: Recipe, table: pl.DataFrame, keep: Sequence[str]) -> None:
+def check_rows(recipe: ClassifierRecipe, table: pl.DataFrame, keep: Sequence[str]) -> None:
     if not table.height:
         raise InputError("no_rows", "There are no rows to answer for.")
     for name in keep:
@@ -137,7 +137,7 @@ class ClassPredictions(Record):
 
 
 def labelled_rows(
-    recipe: Recipe, probabilities: Floats, table: pl.DataFrame, keep: Sequence[str]
+    recipe: ClassifierRecipe, probabilities: Floats, table: pl.DataFrame, keep: Sequence[str]
 ) -> list[ClassPrediction]:
     chosen = decide(probabilities, np.array(recipe.decision_weights))
     return [

@@ -12,7 +12,7 @@ from riskfit.analyses.classifiers.learners import cross_validate, default_settin
 from riskfit.analyses.classifiers.learning_curve import (
     METRICS,
     LearningCurve,
-    Plan,
+    ReplayPlan,
     learning_curve,
     plan_replay,
 )
@@ -94,7 +94,7 @@ def _rounds(
 
 
 def _repeat(
-    task: Task[ActiveLearningSpec], plan: Plan, number: int
+    task: Task[ActiveLearningSpec], plan: ReplayPlan, number: int
 ) -> tuple[Floats, list[float], list[float]]:
     spec, data, split = task.spec, plan.data, plan.splits[number]
     rng = np.random.default_rng([task.sampler.seed, number, 1])

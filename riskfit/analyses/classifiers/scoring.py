@@ -8,15 +8,15 @@ import numpy as np
 from riskfit.analyses.classifiers.classifier import Callback
 from riskfit.analyses.classifiers.clusters import cluster_totals, standard_error
 from riskfit.analyses.classifiers.evaluation import (
-    Baseline,
-    CalibrationBin,
     CalibrationCurve,
+    ClassCalibrationBin,
     ClassReport,
     ClassScores,
     Curves,
     Evaluation,
     Limits,
     LossCurves,
+    MajorityBaseline,
     PrecisionRecallCurve,
     RocCurve,
 )
@@ -99,13 +99,13 @@ def bootstrap(
     return intervals, reports
 
 
-def baseline(training_labels: Ints, test_labels: Ints, classes: list[str], beta: float) -> Baseline:
+def baseline(training_labels: Ints, test_labels: Ints, classes: list[str], beta: float) -> MajorityBaseline:
     shares = np.bincount(training_labels) / len(training_labels)
     commonest = int(np.argmax(shares))
     count = len(test_labels)
     predicted = Classification.of(test_labels, np.full(count, commonest), np.tile(shares, (count, 1)))
     by_class = [ClassScores(**scores) for scores in _by_class(predicted, classes, beta)]
-    return Baseline(label=classes[commonest], classes=by_class, **unweighted_scores(predicted, beta))
+    return MajorityBaseline(label=classes[commonest], classes=by_class, **unweighted_scores(predicted, beta))
 
 
 def _calibration_curve(label: str, predicted: Floats, member: Bools, clusters: Ints) -> CalibrationCurve:
@@ -113,7 +113,7 @@ def _calibration_curve(label: str, predicted: Floats, member: Bools, clusters: I
     count = int(np.clip(len(predicted) // 20, 2, _CALIBRATION_BINS))
     places = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
     bins = [
-        CalibrationBin(
+        ClassCalibrationBin(
             rows=rows.sum(),
             predicted=predicted[rows].mean(),
             observed=member[rows].mean(),

@@ -12,7 +12,7 @@ import optuna
 from riskfit.analyses.classifiers.calibration import calibrated, decide, tune_weights
 from riskfit.analyses.classifiers.clusters import standard_error
 from riskfit.analyses.classifiers.evaluation import LossCurves, Trial, Trials
-from riskfit.analyses.classifiers.learners import Candidate, cross_validate, default_settings
+from riskfit.analyses.classifiers.learners import ValidatedLearner, cross_validate, default_settings
 from riskfit.analyses.classifiers.metrics import Classification, row_losses, unweighted_scores
 from riskfit.analyses.classifiers.spec import Algorithm, ClassifierSpec, Search, Settings
 from riskfit.analyses.classifiers.splits import EncodedRows
@@ -86,16 +86,16 @@ def run_trials(spec: ClassifierSpec, seed: int, objective: Objective) -> None:
 
 @dataclass(frozen=True)
 class Selection:
-    members: list[Candidate]
+    members: list[ValidatedLearner]
     trials: Trials
     loss_curves: LossCurves | None  # of the best network, chosen or not
 
 
-def blended(members: list[Candidate]) -> Floats:
+def blended(members: list[ValidatedLearner]) -> Floats:
     return np.mean([member.out_of_fold for member in members], axis=0)
 
 
-def _choose_blend(candidates: dict[Algorithm, Candidate], sample: EncodedRows) -> list[Algorithm]:
+def _choose_blend(candidates: dict[Algorithm, ValidatedLearner], sample: EncodedRows) -> list[Algorithm]:
     """Keeps every algorithm unless a subset is clearly better, since a close choice would follow noise."""
     blends = [list(some) for size in range(len(candidates), 0, -1) for some in combinations(candidates, size)]
     # Blends are judged as they would be served, so none loses for a fault that calibration mends.
@@ -108,7 +108,7 @@ def _choose_blend(candidates: dict[Algorithm, Candidate], sample: EncodedRows) -
     return blends[int(np.argmax(np.where(is_clear, gains.mean(axis=1), 0)))]
 
 
-def _scores(candidate: Candidate, labels: Ints) -> dict[str, float]:
+def _scores(candidate: ValidatedLearner, labels: Ints) -> dict[str, float]:
     probabilities = calibrated(candidate.out_of_fold, labels)
     chosen = decide(probabilities, tune_weights(probabilities, 1))
     scores = unweighted_scores(Classification.of(labels, chosen, probabilities))
@@ -120,7 +120,7 @@ def select(
 ) -> Selection:
     """Runs the trials and chooses the blend. `progress` is told the share of the trials that are done."""
     history: list[Trial] = []
-    best: dict[Algorithm, tuple[Trial, Candidate]] = {}
+    best: dict[Algorithm, tuple[Trial, ValidatedLearner]] = {}
     stage = "searching" if spec.search else "cross_validating"
 
     def objective(algorithm: Algorithm, given: Settings) -> float:

@@ -8,8 +8,13 @@ import polars as pl
 
 from riskfit.analyses.classifiers import importance, scoring
 from riskfit.analyses.classifiers.calibration import decide, fit_calibration, tune_weights
-from riskfit.analyses.classifiers.checks import Prepared, check
-from riskfit.analyses.classifiers.classifier import Classifier, Predictor, Recipe, dump_classifier
+from riskfit.analyses.classifiers.checks import CheckedTable, check
+from riskfit.analyses.classifiers.classifier import (
+    Classifier,
+    ClassifierRecipe,
+    ProbabilityFunction,
+    dump_classifier,
+)
 from riskfit.analyses.classifiers.encoding import spans
 from riskfit.analyses.classifiers.evaluation import Confusion, Evaluation, FeatureImportance, SplitReport
 from riskfit.analyses.classifiers.metrics import Classification, unweighted_scores
@@ -24,11 +29,11 @@ from riskfit.jobs import Result, Task
 class _Trained:
     classifier: Classifier
     selection: Selection
-    probabilities: Predictor  # as the classifier's own, but quicker
-    folds: list[tuple[Predictor, EncodedRows]]  # each with the blend that was trained without it
+    probabilities: ProbabilityFunction  # as the classifier's own, but quicker
+    folds: list[tuple[ProbabilityFunction, EncodedRows]]  # each with the blend that was trained without it
 
 
-def _train(task: Task[ClassifierSpec], prepared: Prepared, seed: int) -> _Trained:
+def _train(task: Task[ClassifierSpec], prepared: CheckedTable, seed: int) -> _Trained:
     spec, data = task.spec, prepared.data
     sample = encoded(data, prepared.features, prepared.split.training)
     selection = select(
@@ -39,7 +44,7 @@ def _train(task: Task[ClassifierSpec], prepared: Prepared, seed: int) -> _Traine
     weights = np.full(sample.class_count, 1 / sample.class_count)
     if spec.decision == "f_beta":
         weights = tune_weights(calibration.apply(out_of_fold), spec.beta)
-    recipe = Recipe(
+    recipe = ClassifierRecipe(
         target=spec.target,
         classes=data.classes,
         inputs=prepared.inputs,
@@ -51,11 +56,11 @@ def _train(task: Task[ClassifierSpec], prepared: Prepared, seed: int) -> _Traine
     parts = [member.refit(partial(task.progress, "training", 0.7)) for member in selection.members]
     members = [(1 / len(parts) / len(part.models), model) for part in parts for model in part.models]
 
-    def blend(predictors: list[Predictor], matrix: Floats) -> Floats:
+    def blend(predictors: list[ProbabilityFunction], matrix: Floats) -> Floats:
         task.progress("evaluating", 0.85)
         return calibration.apply(np.mean([predict(matrix) for predict in predictors], axis=0))
 
-    folds: list[tuple[Predictor, EncodedRows]] = [
+    folds: list[tuple[ProbabilityFunction, EncodedRows]] = [
         (
             partial(blend, [member.fold_predictors[place] for member in selection.members]),
             sample.take(prepared.split.folds == fold),
@@ -84,7 +89,7 @@ def _importances(trained: _Trained, test: EncodedRows, seed: int) -> list[Featur
     return sorted(named, key=lambda one: -one.importance)
 
 
-def _evaluate(task: Task[ClassifierSpec], prepared: Prepared, trained: _Trained, seed: int) -> Evaluation:
+def _evaluate(task: Task[ClassifierSpec], prepared: CheckedTable, trained: _Trained, seed: int) -> Evaluation:
     spec, data, split = task.spec, prepared.data, prepared.split
     test = encoded(data, prepared.features, split.test)
     weights = trained.classifier.recipe.decision_weights

@@ -7,7 +7,15 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.rates.estimation import FEWEST_PERIODS, Counts, Dispersion, dispersion, limits, trend
-from riskfit.analyses.rates.question import Band, Change, Inputs, Rate, Rates, RatesQuestion, inputs
+from riskfit.analyses.rates.question import (
+    Inputs,
+    PeriodChange,
+    Rate,
+    Rates,
+    RatesQuestion,
+    TrendBand,
+    inputs,
+)
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.tables.periods import calendar_of
@@ -17,7 +25,7 @@ MOST_GROUPS = 50_000
 MOST_TRENDS = 1_000
 
 
-def _change(before: Rate, after: Rate) -> Change:
+def _change(before: Rate, after: Rate) -> PeriodChange:
     """The ratio's interval is recovered from those of the two rates (MOVER-R, Donner and Zou 2012)."""
 
     def lower_limit(top: float, top_low: float, bottom: float, bottom_high: float) -> float:
@@ -29,7 +37,7 @@ def _change(before: Rate, after: Rate) -> Change:
     old, new = ([figure / unit for figure in (each.rate, each.lower, each.upper)] for each in (before, after))
     inverse_upper = lower_limit(old[0], old[1], new[0], new[2])
     ratio = after.rate / before.rate if before.rate else None
-    return Change(
+    return PeriodChange(
         difference=after.rate - before.rate,
         percent=None if ratio is None else 100 * (ratio - 1),
         ratio=ratio,
@@ -80,7 +88,7 @@ class Trends:
     """The trends over time. Without a time there are none, and the dispersion is that of chance."""
 
     about_trend: Dispersion
-    bands: dict[int, Band] = field(default_factory=dict)  # by group
+    bands: dict[int, TrendBand] = field(default_factory=dict)  # by group
     successors: frozenset[int] = frozenset()  # the groups that are one period after the group before
     notes: list[str] = field(default_factory=list)
 
@@ -114,7 +122,7 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
             spread.effect[groups], spread.degrees[groups] = found.dispersion, found.degrees
             figures = question.scale * np.column_stack([found.rate, found.lower, found.upper])
             for group, (rate, lower, upper) in zip(groups.tolist(), figures.tolist(), strict=True):
-                bands[group] = Band(rate=rate, lower=lower, upper=upper)
+                bands[group] = TrendBand(rate=rate, lower=lower, upper=upper)
     if len(bands) < count:
         notes.append(
             f"The trend is null where there are under {FEWEST_PERIODS} periods, or events in under 2."

@@ -41,13 +41,13 @@ class RatesQuestion(Request):
     missing: Literal["error", "drop"] = "error"
 
 
-class Band(Record):
+class TrendBand(Record):
     rate: float
     lower: float
     upper: float
 
 
-class Change(Record):
+class PeriodChange(Record):
     """The change on the period before, with the ratio's interval. A division by zero gives null."""
 
     difference: float
@@ -71,8 +71,8 @@ class Rate(Record):
     dispersion: float = Field(
         description="How many times the binomial or Poisson variance the interval allows."
     )
-    trend: Band | None = None
-    change: Change | None = Field(None, description="Null where the period before has no rows.")
+    trend: TrendBand | None = None
+    change: PeriodChange | None = Field(None, description="Null where the period before has no rows.")
 
 
 class Rates(Record):

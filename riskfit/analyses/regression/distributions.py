@@ -171,7 +171,7 @@ def distributions(
     return Distributions(family, layout.link, draws, matrices.trials, predictors, constants, thresholds)
 
 
-class Observed(Protocol):
+class ObservedRows(Protocol):
     """Rows with their outcomes: a fit's observations, or a sample of them."""
 
     @property
@@ -193,7 +193,9 @@ class Likelihood:
         return self.fitted.family.log_density(self.response[rows, None], predicted or self.fitted.at(rows))
 
 
-def likelihood(layout: Layout, observed: Observed, rows: Ints, read: DrawReader, draws: int) -> Likelihood:
+def likelihood(
+    layout: Layout, observed: ObservedRows, rows: Ints, read: DrawReader, draws: int
+) -> Likelihood:
     """Prepares the log-likelihood of the chosen rows, in their order."""
     fitted = distributions(layout, select_rows(observed.matrices, rows), read, draws)
     return Likelihood(fitted, observed.response[rows])

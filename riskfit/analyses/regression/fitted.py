@@ -127,7 +127,7 @@ class _Thinned:
         return self.whole.remember(name, build) if name == "design" else build()[0]
 
 
-def thinned(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> Abridged[Stored]:
+def with_fewer_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> Abridged[Stored]:
     """Keeps this share of the draws, but never fewer than `fewest`."""
     available = draw_count(stored)
     if (count := max(int(available * share), fewest)) >= available:
@@ -137,7 +137,7 @@ def thinned(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> Abridge
 
 def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
-    fewer = thinned(fitted.stored, MOST_WORK / max(work, 1))
+    fewer = with_fewer_draws(fitted.stored, MOST_WORK / max(work, 1))
     return Abridged(replace(fitted, stored=fewer.answer, draws=draw_count(fewer.answer)), fewer.notes)
 
 

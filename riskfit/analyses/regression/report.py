@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from riskfit.analyses.regression import overview
 from riskfit.analyses.regression.checks.question import checks_section
-from riskfit.analyses.regression.effects.averages import Average, averages, averages_by
+from riskfit.analyses.regression.effects.averages import BandAverage, averages, averages_by
 from riskfit.analyses.regression.effects.effects import CAUTION
 from riskfit.analyses.regression.effects.predictors import compared_groups
 from riskfit.analyses.regression.effects.question import effect_sentences, effects_section
@@ -35,29 +35,29 @@ _MOST_COLUMNS = 3
 _MOST_BANDS = 6
 
 
-def _observed(average: Average) -> str:
+def _observed(average: BandAverage) -> str:
     own = average.observed
     figures = Estimate(mean=own.value, sd=None, median=own.value, lower=own.lower, upper=own.upper)
     return spread(figures, average.outcome.is_risk)
 
 
-def _misfit(average: Average) -> float:
+def _misfit(average: BandAverage) -> float:
     """Returns how far the model is from the data's own figure, in widths of that figure's interval."""
     own = average.observed
     width = (own.upper or 0) - (own.lower or 0)
     return abs((average.modelled.median or 0) - own.value) / width if width else 0
 
 
-def _columns_by_misfit(found: Sequence[Average]) -> list[list[Average]]:
+def _columns_by_misfit(found: Sequence[BandAverage]) -> list[list[BandAverage]]:
     """Groups the averages by column, starting with the column where the model is furthest off."""
-    columns: dict[str, list[Average]] = {}
+    columns: dict[str, list[BandAverage]] = {}
     for each in found:
         if each.column is not None:
             columns.setdefault(each.column, []).append(each)
     return sorted(columns.values(), key=lambda bands: -max(map(_misfit, bands)))
 
 
-def own_figures(found: Sequence[Average], design: Design) -> Iterator[str]:
+def own_figures(found: Sequence[BandAverage], design: Design) -> Iterator[str]:
     """Warns against the model, and gives the data's own figures for the columns where it is furthest off."""
     yield (
         "This model does not reproduce the data's own figures. Rely on those, which are not adjusted for "
@@ -76,7 +76,7 @@ def own_figures(found: Sequence[Average], design: Design) -> Iterator[str]:
         )
 
 
-def averages_section(found: Sequence[Average], design: Design) -> Section:
+def averages_section(found: Sequence[BandAverage], design: Design) -> Section:
     rows = (
         [
             "All rows" if each.column is None else subgroup_name({each.column: each.band}),
@@ -96,7 +96,7 @@ def averages_section(found: Sequence[Average], design: Design) -> Section:
     return Section("The data's own figures", [text, table(columns, rows, len(found))])
 
 
-def _overall_sentence(job: Parent, overall: Average, design: Design) -> str:
+def _overall_sentence(job: Parent, overall: BandAverage, design: Design) -> str:
     rows, is_risk = job.results.document("summary")["rows_used"], overall.outcome.is_risk
     weighted = f" which stand for {overall.observations:,} observations," if design.response.weights else ""
     return (
@@ -107,7 +107,7 @@ def _overall_sentence(job: Parent, overall: Average, design: Design) -> str:
     )
 
 
-def _is_far_off(overall: Average) -> bool:
+def _is_far_off(overall: BandAverage) -> bool:
     """Tells whether the two intervals lie apart. Another fault may have taken that finding's place."""
     data, model = overall.observed, overall.modelled
     gaps = ((data.lower, model.upper), (model.lower, data.upper))

@@ -72,12 +72,12 @@ def sums(fitted: FittedModel, outcome: Outcome, plans: Iterable[Sum], count: int
         for step in range(_STEPS):
             for chunk in chunks[step::_STEPS]:
                 with np.errstate(all="ignore"):
-                    _add(totals, plan.factors, chunk, outcome.expected(rows.at(chunk)))
+                    add_to_totals(totals, plan.factors, chunk, outcome.expected(rows.at(chunk)))
             next(progress)
         yield totals
 
 
-def _add(totals: Floats, factors: csc_array, chunk: slice, values: Floats) -> None:
+def add_to_totals(totals: Floats, factors: csc_array, chunk: slice, values: Floats) -> None:
     edges = factors.indptr[chunk.start : chunk.stop + 1]
     cells = slice(edges[0], edges[-1])
     touched, local = np.unique(factors.indices[cells], return_inverse=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from riskfit.analyses.regression.effects.averages import Average, averages
+from riskfit.analyses.regression.effects.averages import BandAverage, averages
 from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.overview import main_effects, top_level_classes
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity
@@ -42,7 +42,7 @@ class Study(Record):
     reproduces_data: bool | None = Field(
         None, description="Whether that model gives back the data's total and its means by each predictor."
     )
-    averages: list[Average] = Field([], description="The data's own figures, beside the model's.")
+    averages: list[BandAverage] = Field([], description="The data's own figures, beside the model's.")
     models: list[StudyModel] = Field(description="In the order that they were fitted.")
     method: Literal["loo", "k_fold"] = Field(description="K-fold scores only the models still in contention.")
     comparison: Comparison
@@ -50,10 +50,10 @@ class Study(Record):
     findings: list[Finding] = Field(description="The recommended model's and the study's own, gravest first.")
 
 
-def _own_figures(averages: Sequence[Average]) -> str:
+def _own_figures(averages: Sequence[BandAverage]) -> str:
     """States the data's own averages, for a study in which no model reproduced them."""
 
-    def both(each: Average) -> str:
+    def both(each: BandAverage) -> str:
         form = ".1%" if each.outcome.is_risk else ",.4g"
         return f"{each.observed.value:{form}}, where the model says {each.modelled.median or 0:{form}}"
 

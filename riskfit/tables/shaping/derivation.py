@@ -36,7 +36,7 @@ _APPLY: dict[type, Callable[[WorkingTable, Any], WorkingTable]] = {
 
 
 @dataclass(frozen=True)
-class Derivation:
+class DerivedTable:
     table: pl.DataFrame
     steps: list[dict[str, Any]]  # each as it was given, with counts in place of any rows
     notes: list[str]
@@ -59,7 +59,7 @@ def derive(
     load: Callable[[str], tuple[pl.DataFrame, MergedSpellings]],
     limits: Limits = DEFAULT_LIMITS,
     merged: MergedSpellings | None = None,
-) -> Derivation:
+) -> DerivedTable:
     """Applies the steps. `load` gives a dataset to join or append; `merged` is that of `table`."""
     working, records, notes = (
         WorkingTable(table, np.arange(table.height), limits, load, merged or {}),
@@ -81,4 +81,4 @@ def derive(
         given = step.model_dump(mode="json", exclude_unset=True, exclude={"rows"})
         records.append(given | {f"rows_{name}": count for name, count in counts.items()})
         notes += [f"{heading}: {note}" for note in working.notes]
-    return Derivation(working.table, records, notes, working.merged)
+    return DerivedTable(working.table, records, notes, working.merged)

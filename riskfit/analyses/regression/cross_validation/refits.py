@@ -70,23 +70,23 @@ def _halfway(lighter: Floats, heavier: Floats) -> float:
 
 def bridge(without: Floats | None, within: Floats | None, tempered: Tempered) -> Bridged | None:
     """Takes the log-likelihoods at weights 0 and 1 where they are at hand. None where it cannot be done."""
-    rungs: dict[float, Floats] = {}
+    by_weight: dict[float, Floats] = {}
 
     def add(weight: float, known: Floats | None = None) -> bool:
         found = tempered(weight) if known is None else known
         if found is not None:
-            rungs[weight] = np.fmax(found, _LOG_ZERO)
+            by_weight[weight] = np.fmax(found, _LOG_ZERO)
         return found is not None
 
     if not (add(0, without) and add(1, within)):
         return None
     reached, total, variance = 0.0, 0.0, 0.0
     while reached < 1:
-        step = (following := min(weight for weight in rungs if weight > reached)) - reached
-        lighter, heavier = rungs[reached], rungs[following]
+        step = (following := min(weight for weight in by_weight if weight > reached)) - reached
+        lighter, heavier = by_weight[reached], by_weight[following]
         if part := log_ratio(step * lighter, step * heavier):
             reached, total, variance = following, total + part.log_density, variance + part.variance
-        elif len(rungs) > _MOST_REFITS_A_ROW or not add(reached + step * _halfway(lighter, heavier)):
+        elif len(by_weight) > _MOST_REFITS_A_ROW or not add(reached + step * _halfway(lighter, heavier)):
             return None
     return Bridged(total, variance)
 

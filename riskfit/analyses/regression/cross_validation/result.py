@@ -10,7 +10,7 @@ from pydantic import Field
 from riskfit.analyses.regression.cross_validation.folds import Folds
 from riskfit.analyses.regression.cross_validation.refits import Refitter
 from riskfit.analyses.regression.cross_validation.scores import (
-    Scores,
+    HeldOutScores,
     UnconvergedFoldError,
     repair_loo,
     score_folds,
@@ -85,7 +85,7 @@ def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> R
     )
 
 
-def _pointwise(before: pl.DataFrame, scores: Scores, folds: Folds | None) -> pl.DataFrame:
+def _pointwise(before: pl.DataFrame, scores: HeldOutScores, folds: Folds | None) -> pl.DataFrame:
     """Makes a row for each unit of the standard errors, so a group that was left out whole has one."""
     is_kept = pl.Series(~scores.repaired & (folds is None))
     rows = before.with_columns(

@@ -25,7 +25,7 @@ class UnconvergedFoldError(Exception):
 
 
 @dataclass(frozen=True)
-class Scores:
+class HeldOutScores:
     elpd: Floats  # for one observation of each row
     doubtful: Bools
     repaired: Bools
@@ -49,7 +49,7 @@ def _sorts(observations: Observations) -> Ints:
     return distinct_rows(observations.matrices, observations.response)[1]
 
 
-def repair_loo(refitter: Refitter, parent: Stored) -> Scores:
+def repair_loo(refitter: Refitter, parent: Stored) -> HeldOutScores:
     """The parent's figures, with those that have a high Pareto k worked out afresh, the highest first."""
     observations, pointwise = refitter.observations, parent.frame("pointwise")
     elpd, doubtful = (pointwise[name].to_numpy(writable=True) for name in ("elpd", "high_k"))
@@ -66,10 +66,10 @@ def repair_loo(refitter: Refitter, parent: Stored) -> Scores:
             alike = sorts == sorts[row]
             elpd[alike], repaired[alike] = found.log_density, True
             variance += found.variance * observations.weights[alike].sum() ** 2
-    return Scores(elpd, doubtful & ~repaired, repaired, variance)
+    return HeldOutScores(elpd, doubtful & ~repaired, repaired, variance)
 
 
-def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> Scores:
+def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldOutScores:
     """`parent` is the parent's pointwise frame. Raises UnconvergedFoldError."""
     observations = refitter.observations
     sorts, counted, flattering = _sorts(observations), informative(observations), parent["elpd"].to_numpy()
@@ -121,7 +121,7 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> Score
             variance += settle(score, found.log_density, found.variance)
         else:
             variance += give_up(score)
-    return Scores(totals / observations.weights, doubtful, repaired & ~doubtful, variance)
+    return HeldOutScores(totals / observations.weights, doubtful, repaired & ~doubtful, variance)
 
 
 @np.errstate(all="ignore")

@@ -31,7 +31,7 @@ class Observed(Record):
     upper: float | None
 
 
-class Average(Record):
+class BandAverage(Record):
     """The average outcome of some of the fitted rows, unadjusted for anything else."""
 
     column: str | None = Field(description="Null for the average of all the rows.")
@@ -48,13 +48,13 @@ class Average(Record):
         return median is not None and (lower is None or upper is None or lower <= median <= upper)
 
 
-def averages(job: Parent, columns: Sequence[str] = ()) -> list[Average]:
+def averages(job: Parent, columns: Sequence[str] = ()) -> list[BandAverage]:
     """Gives the overall average, and then those by each predictor and by each of `columns`."""
     names = [each.name for each in predictors(stored_design(job.results))]
     return averages_by(job, list(dict.fromkeys([*names, *columns]))).answer
 
 
-def averages_by(job: Parent, columns: Sequence[str]) -> Abridged[list[Average]]:
+def averages_by(job: Parent, columns: Sequence[str]) -> Abridged[list[BandAverage]]:
     """Gives the overall average, and then those by these columns alone."""
     return cached(
         job, f"averages by {columns}", lambda: _averages(fitted_to(job.results, job.table()), columns)
@@ -62,7 +62,7 @@ def averages_by(job: Parent, columns: Sequence[str]) -> Abridged[list[Average]]:
 
 
 @np.errstate(all="ignore")
-def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Average]]:
+def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[BandAverage]]:
     outcome, seen = outcome_of(fitted.design, None), fitted.observations
     weights, label, restored = seen.weights * informative(seen), outcome.label, None
     if label.statistic == "median":
@@ -88,7 +88,7 @@ def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Aver
         own = np.stack([value, *np.sort(limits, axis=0)])
     figures = np.where(np.isfinite(own), own, np.array(None)).T
     found = [
-        Average(
+        BandAverage(
             column=column,
             band=band,
             outcome=label,

@@ -12,7 +12,7 @@ from riskfit.analyses.regression.effects.derived import derivations
 from riskfit.analyses.regression.effects.effects import Effect, EffectPlan, split_effects
 from riskfit.analyses.regression.effects.predictors import bands, moderators, variables_reading
 from riskfit.analyses.regression.fitted import FittedModel
-from riskfit.analyses.regression.predictions.predict import Grouping
+from riskfit.analyses.regression.predictions.predict import RowGroups
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Chain, quoted_name, walk
@@ -166,7 +166,7 @@ def splits(plan: EffectPlan) -> list[EffectPlan]:
                 {name: part.names[at] for name, part, at in zip(names, parts, cell, strict=True)}
                 for cell in cells
             ]
-            found.append(split_effects(plan, replace(chosen, grouping=Grouping(keys, group.ravel()))))
+            found.append(split_effects(plan, replace(chosen, grouping=RowGroups(keys, group.ravel()))))
     return found
 
 

@@ -45,15 +45,15 @@ class CurveOptions(Averaging):
         return self
 
 
-class Band(Record):
+class CurveBand(Record):
     level: float
     lower: float | None
     upper: float | None
 
 
-class Point(Estimate):
+class CurvePoint(Estimate):
     value: Value = Field(description="The predictor's.")
-    bands: list[Band] = Field(description="Equal-tailed, for the average and not for one observation.")
+    bands: list[CurveBand] = Field(description="Equal-tailed, for the average and not for one observation.")
 
 
 class Curve(Record):
@@ -62,7 +62,7 @@ class Curve(Record):
     observed_range: tuple[Cell, Cell] | None = Field(
         description="Of the predictor in these rows. Beyond it the curve rests on other rows or on the model."
     )
-    points: list[Point]
+    points: list[CurvePoint]
 
 
 class Curves(Record):
@@ -126,16 +126,16 @@ def curves_work(plan: CurvePlan) -> int:
     return len(plan.values) * work_of(plan.scenario.fitted, plan.scenario.outcome, plan.sample, 2)
 
 
-def _points(value: Value, averages: Floats) -> list[Point]:
+def _points(value: Value, averages: Floats) -> list[CurvePoint]:
     """Summarises subgroups × draws as a point on each subgroup's curve."""
     ordered = np.sort(averages, axis=1)
     limits = [[sorted_quantile(ordered, (1 + side * level) / 2) for side in (-1, 1)] for level in BAND_LEVELS]
     return [
-        Point(
+        CurvePoint(
             **vars(estimate),
             value=value,
             bands=[
-                Band(level=level, lower=lower[at], upper=upper[at])
+                CurveBand(level=level, lower=lower[at], upper=upper[at])
                 for level, (lower, upper) in zip(BAND_LEVELS, limits, strict=True)
             ],
         )

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel
 from riskfit.analyses.regression.outcome import Event, OutcomeType
-from riskfit.analyses.regression.predictions.predict import Grouping, group_rows
+from riskfit.analyses.regression.predictions.predict import RowGroups, group_rows
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.evaluation import evaluate_as
@@ -54,12 +54,12 @@ class Averaging(Request):
 class Subgroups:
     rows: Rows
     weights: Floats
-    grouping: Grouping
+    grouping: RowGroups
 
     def where(self, kept: Bools) -> "Subgroups":
         """Keeps only these rows, and only the subgroups that still have some."""
         left, group = np.unique(self.grouping.group[kept], return_inverse=True)
-        grouping = Grouping([self.grouping.keys[at] for at in left], group)
+        grouping = RowGroups([self.grouping.keys[at] for at in left], group)
         return Subgroups(self.rows.where(kept), self.weights[kept], grouping)
 
 

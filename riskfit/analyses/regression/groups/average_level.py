@@ -13,7 +13,7 @@ from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.outcome import Outcome
-from riskfit.analyses.regression.sums import Sum, _add
+from riskfit.analyses.regression.sums import Sum, add_to_totals
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.design import Design
@@ -152,7 +152,7 @@ def average_sums(fitted: FittedModel, outcome: Outcome, plan: Sum, names: Collec
             (parameter, spread.shifts(values[:1] if is_constant else values[chunk]), spread.weights)
             for parameter, spread, values, is_constant in spreads
         ]
-        _add(totals, plan.factors, chunk, _averaged(outcome, rows.at(chunk), rules))
+        add_to_totals(totals, plan.factors, chunk, _averaged(outcome, rows.at(chunk), rules))
 
     list(map_pieces(add, rows.chunks()))
     return totals

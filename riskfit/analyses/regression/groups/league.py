@@ -10,11 +10,11 @@ from riskfit.analyses.regression.groups.average_level import anonymous_rows, ave
 from riskfit.analyses.regression.groups.icc import icc
 from riskfit.analyses.regression.groups.outliers import Outliers, outliers, same_group
 from riskfit.analyses.regression.groups.table import (
+    GroupLevel,
     GroupName,
     GroupNames,
     GroupOptions,
     Groups,
-    Level,
     RankBy,
     Verdict,
 )
@@ -180,7 +180,9 @@ def groups(plan: GroupPlan) -> Groups:
         icc_scale=share.scale,
         icc_detail=share.detail,
         data=[
-            Level(level=name, rows=rows[at], size=sizes[at], observed=observed[at], **figures.get(at, {}))
+            GroupLevel(
+                level=name, rows=rows[at], size=sizes[at], observed=observed[at], **figures.get(at, {})
+            )
             for at, name in enumerate(plan.levels)
         ],
         findings=[*fit_findings(fitted.stored), *([_ABOVE_ONE] if passes_one else [])],

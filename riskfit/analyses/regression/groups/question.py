@@ -6,7 +6,7 @@ from riskfit.analyses.questions import QuestionSpec, result_of
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.plots import league_chart, outliers_of, shrinkage_chart
-from riskfit.analyses.regression.groups.table import GroupOptions, Groups, Level, sorted_levels
+from riskfit.analyses.regression.groups.table import GroupLevel, GroupOptions, Groups, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.charts.chart import Chart, short
 from riskfit.charts.figures import figure, fixed, spread
@@ -29,7 +29,7 @@ class GroupSpec(QuestionSpec, GroupOptions):
     kind: Literal["groups"] = "groups"
 
 
-def _ranked(found: Groups) -> list[Level]:
+def _ranked(found: Groups) -> list[GroupLevel]:
     return [each for each in sorted_levels(found.data, "rank") if each.rank]
 
 

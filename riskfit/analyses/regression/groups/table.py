@@ -22,7 +22,7 @@ class GroupOptions(Interval):
     event: Event = None
 
 
-class Level(Record):
+class GroupLevel(Record):
     """A level with no trials or exposure has null in place of each figure."""
 
     level: str
@@ -55,7 +55,7 @@ class Groups(Record):
     icc: Estimate | None
     icc_scale: Scale | None
     icc_detail: str = Field(description="How it was worked out, or why there is none.")
-    data: list[Level] = Field(description="In the order of the levels, unless `sort` is given.")
+    data: list[GroupLevel] = Field(description="In the order of the levels, unless `sort` is given.")
     next: str | None = Field(
         default=None, description="Send it as `after` for the next page. Null on the last."
     )
@@ -71,7 +71,7 @@ class GroupNames(Record):
     data: list[GroupName]
 
 
-SORT_KEYS = tuple(name for name in Level.model_fields if name != "outlier")
+SORT_KEYS = tuple(name for name in GroupLevel.model_fields if name != "outlier")
 _TYPES: dict[str, type[pl.DataType]] = {"level": pl.String, "rows": pl.Int64, "outlier": pl.String}
 
 
@@ -84,13 +84,13 @@ def check_page(sort: str | None, after: str | None) -> None:
         raise InputError("invalid_cursor", "`after` must be the `next` of an earlier page.", "/after")
 
 
-def _figure(level: Level, key: str) -> float | str | None:
+def _figure(level: GroupLevel, key: str) -> float | str | None:
     """An Estimate sorts by its median, and a rank by its mean, since median ranks often tie."""
     value = getattr(level, key)
     return (value.mean if key == "rank" else value.median) if isinstance(value, Estimate) else value
 
 
-def sorted_levels(levels: list[Level], sort: str) -> list[Level]:
+def sorted_levels(levels: list[GroupLevel], sort: str) -> list[GroupLevel]:
     """Sorts levels by a figure, in descending order if `sort` starts with a minus.
 
     Ties keep their order, and levels without the figure come last.
@@ -110,10 +110,10 @@ def page_of(table: Groups, sort: str | None, limit: int | None, after: str | Non
     )
 
 
-def as_columns(levels: list[Level]) -> pl.DataFrame:
+def as_columns(levels: list[GroupLevel]) -> pl.DataFrame:
     """Gives each figure of an Estimate a column of its own, such as `excess.median`."""
     columns = []
-    for name, field in Level.model_fields.items():
+    for name, field in GroupLevel.model_fields.items():
         values = [getattr(each, name) for each in levels]
         if Estimate not in get_args(field.annotation):
             columns.append(pl.Series(name, values, _TYPES.get(name, pl.Float64)))

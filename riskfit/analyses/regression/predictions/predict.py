@@ -44,19 +44,19 @@ _WEIGHTED = Finding(
 
 
 @dataclass(frozen=True)
-class Grouping:
+class RowGroups:
     keys: list[dict[str, Any]]  # sorted, with missing values last
     group: Ints  # each row's position in `keys`
 
 
-def group_rows(table: pl.DataFrame, by: Sequence[str]) -> Grouping:
+def group_rows(table: pl.DataFrame, by: Sequence[str]) -> RowGroups:
     """With no columns, all rows are one group."""
     group = np.zeros(table.height, dtype=np.int64)
     first = group[:1]
     for name in by:
         rank = table.get_column(name).alias("key").rank("dense").fill_null(table.height + 1).to_numpy()
         _, first, group = np.unique(group * (table.height + 2) + rank, return_index=True, return_inverse=True)
-    return Grouping(labels(table[first], by), group)
+    return RowGroups(labels(table[first], by), group)
 
 
 def labels(table: pl.DataFrame, names: Sequence[str]) -> list[dict[str, Any]]:
@@ -84,10 +84,10 @@ def group_sums(pieces: Iterable[Floats], group: Ints) -> Iterator[Floats]:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PredictionPlan:
     design: Design
     matrices: Matrices
-    grouping: Grouping | None  # for totals
+    grouping: RowGroups | None  # for totals
     weights: Floats
 
 
@@ -108,7 +108,7 @@ def observation_count(stored: Stored, table: pl.DataFrame, options: PredictionOp
     return int(_weights(stored_design(stored), table, options).sum())
 
 
-def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> Prepared:
+def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> PredictionPlan:
     """Makes all the checks that `predict` does, without reading any draws."""
     for field, names in (("keep", options.keep), ("by", options.by)):
         for name in names:
@@ -129,11 +129,16 @@ def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> 
         raise InputError("answer_too_large", f'{detail} Ask for the type "mean".', "/type")
     if not weights.any():
         raise InputError("no_rows", "There are no rows to predict for, or every one has a weight of zero.")
-    return Prepared(design, matrices, grouping, weights)
+    return PredictionPlan(design, matrices, grouping, weights)
 
 
 def _pieces(
-    stored: Stored, prepared: Prepared, options: PredictionOptions, seed: int, rows: Ints, factors: Floats
+    stored: Stored,
+    prepared: PredictionPlan,
+    options: PredictionOptions,
+    seed: int,
+    rows: Ints,
+    factors: Floats,
 ) -> Iterator[Floats]:
     """Chunks of layers × rows × draws for these rows, each multiplied by its factor."""
     design, matrices = prepared.design, select_rows(prepared.matrices, rows)
@@ -145,14 +150,16 @@ def _pieces(
     return map_pieces(lambda chunk: of_chunk(chunk) * factors[rows[chunk], None], fitted.chunks())
 
 
-def _divisors(prepared: Prepared, options: PredictionOptions) -> Floats:
+def _divisors(prepared: PredictionPlan, options: PredictionOptions) -> Floats:
     """Returns the figure by which each row's mean is divided to give its rate."""
     if options.type != "rate":
         return np.ones_like(prepared.weights)
     return denominators(FAMILIES[prepared.design.layout.family], prepared.matrices)
 
 
-def _each_row(stored: Stored, prepared: Prepared, options: PredictionOptions, seed: int) -> list[Prediction]:
+def _each_row(
+    stored: Stored, prepared: PredictionPlan, options: PredictionOptions, seed: int
+) -> list[Prediction]:
     if options.type == "outcome":
         rows = position = np.arange(len(prepared.weights))
     else:
@@ -164,7 +171,7 @@ def _each_row(stored: Stored, prepared: Prepared, options: PredictionOptions, se
 
 
 def _totals(
-    stored: Stored, prepared: Prepared, grouping: Grouping, options: PredictionOptions, seed: int
+    stored: Stored, prepared: PredictionPlan, grouping: RowGroups, options: PredictionOptions, seed: int
 ) -> list[Prediction]:
     group, weights, divisors = grouping.group, prepared.weights, _divisors(prepared, options)
     if options.aggregate == "mean":

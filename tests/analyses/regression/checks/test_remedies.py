@@ -32,7 +32,7 @@ def proposals(model):
 
 def model_of(data, **spec):
     built = build_design(data, RegressionSpec(**spec))
-    return remedies.Model(built.design, data, built.observations)
+    return remedies.CheckedModel(built.design, data, built.observations)
 
 
 @pytest.mark.parametrize("has_formulas", [False, True])
