@@ -49,7 +49,7 @@ _INHERITED = re.compile(
     r"__\w+__|constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to\w*String|valueOf|then"
 )
 _HAIR_SPACE = "\u200a"
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d)?")
 
 
 def _plain(value: Any) -> Any:

@@ -17,6 +17,7 @@ CLOCK = (
     r"(?P<hour>[01]?[0-9]|2[0-4]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?"
 )
+_MONTH = r"^[12][0-9]{3}-(?:0[1-9]|1[0-2])$"
 _WRITTEN_NUMBER = r"^\s*[-+−]?[$€£]?(?:\d[\d,.' ]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*%?\s*$"
 
 
@@ -81,6 +82,15 @@ def sort_key(values: pl.Series) -> pl.Series:
 def months_as_days(text: pl.Series) -> pl.Series:
     """2020-03 becomes 2020-03-01, and other text stays as it is."""
     return text.str.replace(r"^([0-9]{4}-[0-9]{2})$", "${1}-01")
+
+
+def are_months(values: pl.Series) -> bool:
+    """Tells whether a column holds only months such as 2020-03. Financial years such as 2010-11 are not."""
+    if values.dtype != pl.String or not (text := values.drop_nulls()).head(1).str.contains(_MONTH).any():
+        return False
+    if not (text := text.unique()).str.contains(_MONTH).all():
+        return False
+    return any(int(each[5:]) != (int(each[:4]) + 1) % 100 for each in text)
 
 
 def looks_numeric(text: pl.Series) -> pl.Series:

@@ -9,8 +9,8 @@ import polars as pl
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
-from riskfit.expressions.tree import Name, Node, names_in, quoted_name
-from riskfit.expressions.values import label, type_of
+from riskfit.expressions.tree import Call, Name, Node, names_in, quoted_name
+from riskfit.expressions.values import are_months, label, type_of
 from riskfit.findings import Finding
 from riskfit.jobs import Input
 from riskfit.model.design import Design, Variable
@@ -18,7 +18,6 @@ from riskfit.model.levels import levels_of
 from riskfit.model.rows import Rows, rows_of
 from riskfit.wording import listed
 
-_EPOCH = datetime.date(1970, 1, 1)
 _MOST_LISTED = 1000
 # Planning for a few times the exposure is routine. Much more than that is often another unit.
 _FAR_ABOVE = 5
@@ -27,14 +26,19 @@ _FAR_ABOVE = 5
 def describe_inputs(names: Iterable[str], variables: Mapping[str, Variable], rows: Rows) -> tuple[Input, ...]:
     factors = {variable.expression: variable.levels for variable in variables.values() if variable.levels}
     times = {variable.expression for variable in variables.values() if variable.is_over_time}
+    expressions = {variable.expression for variable in variables.values()}
     inputs = []
     for name in dict.fromkeys(names):
         values, levels = rows.labels(Name(name)), factors.get(quoted_name(name))
         kind = type_of(values)
-        is_category = kind in ("text", "boolean") and quoted_name(name) not in times
+        is_time = quoted_name(name) in times or (
+            f"date({quoted_name(name)})" in expressions and are_months(values)
+        )
+        is_category = kind in ("text", "boolean") and not is_time
         if levels is None and is_category and values.n_unique() <= _MOST_LISTED:
             levels = levels_of(values)
-        ends = (None, None) if kind in ("text", "boolean") else (values.min(), values.max())
+        has_range = kind not in ("text", "boolean") or (is_time and are_months(values))
+        ends = (values.min(), values.max()) if has_range else (None, None)
         low, high = (str(end) if isinstance(end, datetime.date) else end for end in ends)
         labels = [text for text in levels.labels if text is not None] if levels else None
         inputs.append(
@@ -43,6 +47,12 @@ def describe_inputs(names: Iterable[str], variables: Mapping[str, Variable], row
             )
         )
     return tuple(inputs)
+
+
+def as_numbers(column: Input, rows: Rows) -> Floats:
+    """Puts a column that has a range on a number line. Dates and months count days since 1970."""
+    node = Name(column.name)
+    return rows.numbers(Call("date", (node,)) if column.type == "text" else node)
 
 
 def size_columns(design: Design) -> list[str]:
@@ -119,7 +129,7 @@ def _outside_range(design: Design, table: pl.DataFrame) -> list[Finding]:
         rows = rows_of(table, [column.name], design.types)
         if (values := rows.labels(Name(column.name))).has_nulls():
             rows = rows.where(values.is_not_null().to_numpy())
-        x = rows.numbers(Name(column.name))
+        x = as_numbers(column, rows)
         outside = (x < _number(column.minimum)) | (x > _number(column.maximum))
         if outside.any():
             index = int(np.argmax(outside))
@@ -147,4 +157,4 @@ def _is_within(values: pl.Series, low: float | str, high: float | str) -> bool:
 
 
 def _number(end: float | str) -> float:
-    return (datetime.date.fromisoformat(end) - _EPOCH).days if isinstance(end, str) else end
+    return float(np.datetime64(end, "D").astype(np.int64)) if isinstance(end, str) else end

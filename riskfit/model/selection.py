@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 from riskfit.arrays import Bools
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.tree import Call, Name, Node, fault, names_in, unwrapped, walk
+from riskfit.expressions.values import are_months
 from riskfit.findings import Finding
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
@@ -103,7 +104,10 @@ def _refuse_leaks(response: Node, side: Side, table: pl.DataFrame) -> None:
 
 
 def _is_label(node: Node, table: pl.DataFrame) -> bool:
-    return isinstance(node, Name) and table.get_column(node.name).dtype in (pl.String, pl.Boolean)
+    if not isinstance(node, Name):
+        return False
+    values = table.get_column(node.name)
+    return values.dtype in (pl.String, pl.Boolean) and not are_months(values)
 
 
 def _categories(sides: Mapping[str, Side], table: pl.DataFrame) -> list[str]:

@@ -79,7 +79,7 @@ def fit(
     level: Annotated[
         float, Option(metavar="P", min=0.01, max=0.9999, help="The probability that an interval holds.")
     ] = 0.95,
-    everything: Annotated[bool, Option("--all", help="List each group's own effect too.")] = False,
+    everything: Annotated[bool, Option("--all", help="List each group's and period's effect too.")] = False,
     as_json: Annotated[
         bool, Option("--json", help="Print the job, summary and diagnostics as JSON.")
     ] = False,

@@ -48,7 +48,9 @@ def _row(parameter: dict[str, Any]) -> list[str]:
 
 def print_summary(job: Job, summary: Answer, diagnostics: Answer, level: float, everything: bool) -> None:
     model, seed = job.record["model"], job.record["sampler"]["seed"]
-    shown = [parameter for parameter in summary["parameters"] if everything or parameter["class"] != "r"]
+    shown = [
+        parameter for parameter in summary["parameters"] if everything or parameter["class"] not in ("r", "u")
+    ]
     results.print(printable(model["formula"]), style="bold")
     results.print(f"{model['family']}, {model['link']} link, {summary['rows_used']:,} rows, seed {seed}\n")
     tail = 50 * (1 - level)
@@ -56,7 +58,7 @@ def print_summary(job: Job, summary: Answer, diagnostics: Answer, level: float, 
         ["parameter"], ["mean", "sd", f"{tail:g}%", f"{100 - tail:g}%", "R-hat", "ESS"], map(_row, shown)
     )
     if hidden := len(summary["parameters"]) - len(shown):
-        results.print(f"and {hidden:,} group effects, which --all lists")
+        results.print(f"and {hidden:,} effects of groups and periods, which --all lists")
     verdict = "Converged" if diagnostics["converged"] else "Convergence is in doubt"
     rhat, ess = _fixed(diagnostics["max_rhat"], 3), _fixed(diagnostics["min_ess_bulk"], 0)
     results.print(

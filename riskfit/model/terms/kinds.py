@@ -1,8 +1,11 @@
 """The kinds of variable, and which of them a written or a stored variable is."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from riskfit.arrays import Floats
+from riskfit.expressions.tree import Call, Name
+from riskfit.expressions.values import are_months
 from riskfit.model.design import MAX_EFFECTS, Variable, check_size
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import Variable as Written
@@ -55,16 +58,34 @@ def learn_variables(
     for parameter, side in sides.items():
         learning = Learning(scope, side, weights, missing_level)
         learners = [
-            *((each.key, KINDS[each.form].learn, each) for each in side.variables() if not each.group),
+            *((each.key, _learn, each) for each in side.variables() if not each.group),
             *((group_key(each), _learn_group, each) for each in side.groups()),
             # These are worked out within groups, which must be known by then.
-            *((each.key, KINDS[each.form].learn, each) for each in side.variables() if each.group),
+            *((each.key, _learn, each) for each in side.variables() if each.group),
         ]
         with pointing(*formula_path(parameter)):
             for key, learn, written in learners:
                 if key not in variables:
                     variables[key] = learn(written, learning)
     return variables
+
+
+def _dated(written: Written, rows: Rows) -> Written:
+    """Where a number could stand, a column of months stands for their first days."""
+    node = written.expression
+    if written.averaged:
+        return replace(written, averaged=_dated(written.averaged, rows))
+    if (
+        written.form in ("plain", "poly", "smooth")
+        and isinstance(node, Name)
+        and are_months(rows.labels(node))
+    ):
+        return replace(written, expression=Call("date", (node,), position=node.position))
+    return written
+
+
+def _learn(written: Written, learning: Learning) -> Variable:
+    return KINDS[written.form].learn(_dated(written, learning.scope.rows), learning)
 
 
 def _learn_group(written: Written, learning: Learning) -> Variable:

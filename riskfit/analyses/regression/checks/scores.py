@@ -21,7 +21,8 @@ from riskfit.analyses.regression.sample import Sample, thinned
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.families.family import Family, Predicted
-from riskfit.model.layout import Layout
+from riskfit.model.layout import Layout, PenalisedTerm
+from riskfit.model.precision import unit_precision
 from riskfit.posterior.chunks import map_pieces
 
 # The outcome less its mean. It belongs to no parameter, and is tested in the same way as a score.
@@ -136,6 +137,16 @@ def _pooled_block(parameter: str, columns: sparse.csr_array, effects: Floats) ->
     precision = np.linalg.inv(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-200))
     whole = sparse.kron(sparse.eye_array(len(effects)), precision, format="csr")
     return ColumnBlock(parameter, columns, whole, (effects.mean(axis=2) @ precision).ravel())
+
+
+def _structured_block(
+    parameter: str, columns: sparse.csr_array, term: PenalisedTerm, read: DrawReader
+) -> ColumnBlock:
+    """The term's own precision ties its weights together, and their own spread stands in for its SD."""
+    assert term.precision
+    weights, unit = read(term.weights), unit_precision(term, read)
+    variance = np.sum(weights * (unit @ weights)) / (term.precision.rank * weights.shape[1]) + 1e-200
+    return ColumnBlock(parameter, columns, unit / variance, unit @ weights.mean(axis=1) / variance)
 
 
 def _centred(columns: sparse.csr_array) -> sparse.csr_array:
@@ -260,6 +271,9 @@ def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int,
     pooled, free = [], []
     for predictor, columns in zip(layout.predictors, sample.matrices.predictors, strict=True):
         for term, each in zip(predictor.pooled, columns.pooled, strict=True):
+            if isinstance(term, PenalisedTerm) and term.precision:
+                pooled.append(_structured_block(predictor.parameter, each.matrix(term.levels), term, few))
+                continue
             effects = np.stack([few(names) for names in term.effects], axis=1)
             by_sd = effects.reshape(-1, len(term.sds), effects.shape[2])
             pooled.append(_pooled_block(predictor.parameter, each.matrix(len(effects)), by_sd))

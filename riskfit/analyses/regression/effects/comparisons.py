@@ -69,7 +69,7 @@ def contrasts_of(fitted: FittedModel, column: Input) -> list[tuple[Value, Value]
         return _of_levels(
             levels or Levels(type=column.type, labels=tuple(column.levels or ())), values, weights
         )
-    if column.type == "text" and not is_time:
+    if column.type == "text" and column.minimum is None and not is_time:
         return []
 
     distinct = values.unique().sort()

@@ -15,8 +15,8 @@ from riskfit.analyses.regression.outcome import OutcomeLabel
 from riskfit.analyses.regression.sums import Sum, sums, work_of
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
-from riskfit.expressions.tree import Name
 from riskfit.findings import Finding
+from riskfit.model.inputs import as_numbers
 from riskfit.model.levels import Value
 from riskfit.model.rows import rows_of
 from riskfit.posterior.estimates import Estimate, estimates, sorted_quantile
@@ -98,10 +98,11 @@ def _grid(asked: Scenario, options: CurveOptions) -> list[Value]:
     ):
         asked.check(end := default if given is None else given, pointer)
         rows = rows_of(pl.DataFrame({seen.name: [end]}), [seen.name], asked.fitted.design.types)
-        ends.append(float(rows.numbers(Name(seen.name))[0]))
+        ends.append(float(as_numbers(seen, rows)[0]))
     steps = np.linspace(ends[0], ends[1], options.points).tolist()
-    if seen.type == "date":
-        return list(dict.fromkeys(str(np.datetime64(round(step), "D")) for step in steps))
+    if seen.type in ("date", "text"):
+        days = np.rint(steps).astype(np.int64).astype("datetime64[D]")
+        return list(dict.fromkeys(map(str, days if seen.type == "date" else days.astype("datetime64[M]"))))
     if seen.type == "integer" and all(end.is_integer() and abs(end) < 2**53 for end in ends):
         steps = [round(step) for step in steps]
     return list(dict.fromkeys(steps))

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from riskfit.analyses.predictions import Cell
+from riskfit.analyses.regression.effects.predictors import terms_over
 from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups
 from riskfit.analyses.regression.fitted import FittedModel
@@ -89,6 +90,11 @@ def qualifications(design: Design, variable: str, outcome: OutcomeLabel) -> list
         sentences.append(
             f"The effect of '{variable}' is the one within each level of {listed(groups)}: the level's own "
             f"mean of it is held fixed, so differences between levels play no part."
+        )
+    if held := terms_over(design, variable):
+        sentences.append(
+            f"The effect of '{variable}' is the underlying trend. It holds {listed(held)} fixed, so a "
+            "period's own shocks and its season play no part."
         )
     if outcome.per != "row" and variable in size_columns(design):
         unit = "trial" if outcome.per == "trial" else "unit of exposure"

@@ -34,6 +34,7 @@ from riskfit.jobs import Input, Parent
 from riskfit.model.design import Design
 from riskfit.model.levels import MISSING
 from riskfit.tables.roles import positions
+from riskfit.tables.timeline import as_times
 
 _MOST_ROWS, _MOST_DOTS = 20_000, 40
 _READING = (
@@ -119,6 +120,7 @@ def _dots(asked: Scenario) -> list[list[dict[str, Any]]]:
     """Returns each panel's observed rates, pooling the rows at one value or in one stretch."""
     seen, rows = asked.fitted.observations, asked.subgroups.rows
     at, x = np.searchsorted(seen.rows, rows.positions), rows.table.get_column(asked.variable.name)
+    x = as_times(x.name, x) if x.dtype == pl.String else x
     frame = pl.DataFrame(
         {
             "panel": asked.subgroups.grouping.group,

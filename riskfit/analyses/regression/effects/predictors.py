@@ -46,6 +46,11 @@ def variables_reading(design: Design, column: str) -> list[Variable]:
     return [each for each in found.values() if column in each.columns]
 
 
+def terms_over(design: Design, column: str) -> list[str]:
+    """Names the terms over time, such as `ar1(year)`, that take their periods from the column."""
+    return [each.label for each in design.variables.values() if each.is_over_time and column in each.columns]
+
+
 def predictors(design: Design) -> list[Input]:
     """Returns the columns that move the average, without those that only name a group or give a size."""
     used = {
@@ -58,8 +63,10 @@ def moves_mean(design: Design, column: str) -> bool:
     """Tells whether the average outcome can depend on the column at all, in whatever role."""
     recipes = recipes_of_mean(design)
     sizes = filter(None, [design.response.trials, *(text for each in recipes for text in each.offsets)])
+    series = filter(None, (design.variables[key].series for each in recipes for key in each.penalised))
     return (
         bool(variables_reading(design, column))
+        or any(column in design.variables[key].columns for each in series for key in each.by)
         or any(column in grouping.columns for each in recipes for grouping in each.groupings)
         or any(column in names_in(parse(text)) for text in sizes)
     )
@@ -90,7 +97,8 @@ def bands(design: Design, column: pl.Series, weights: Floats, most_ranges: int) 
     is_factor = any(
         each.levels and each.expression == quoted_name(column.name) for each in design.variables.values()
     )
-    if values.dtype in (pl.String, pl.Boolean) or len(distinct) <= (
+    has_range = any(each.name == column.name and each.minimum is not None for each in design.inputs)
+    if (values.dtype in (pl.String, pl.Boolean) and not has_range) or len(distinct) <= (
         MOST_LEVELS if is_factor else most_ranges
     ):
         names, band = _levels(distinct, sizes)

@@ -14,27 +14,31 @@ from riskfit.analyses.regression.effects.derived import (
     sources_of,
     steps_of,
 )
-from riskfit.analyses.regression.effects.predictors import moves_mean, variables_reading
+from riskfit.analyses.regression.effects.predictors import moves_mean, terms_over, variables_reading
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups, subgroups
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
 from riskfit.analyses.regression.sums import Sum, plan_sum
 from riskfit.arrays import Bools
 from riskfit.errors import InputError, suggestion
-from riskfit.expressions.tree import Name, quoted_name
+from riskfit.expressions.tree import quoted_name
 from riskfit.expressions.values import label
 from riskfit.findings import Finding
 from riskfit.jobs import Input
 from riskfit.model.design import Design, Variable
 from riskfit.model.encoding import Encoder
-from riskfit.model.inputs import extrapolation
+from riskfit.model.inputs import as_numbers, extrapolation
 from riskfit.model.levels import Value, level_position, position_of
 from riskfit.model.matrices import Matrices
 from riskfit.model.rows import Rows, rows_of
 from riskfit.posterior.stored import fit_findings
 from riskfit.wording import listed
 
-_WANTED = {"date": "a date written as 2020-12-31", "boolean": "true or false"}
+_WANTED = {
+    "date": "a date written as 2020-12-31",
+    "text": "a month written as 2020-12",
+    "boolean": "true or false",
+}
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,10 @@ class Scenario:
         for variable in design.variables.values():
             if variable.levels and variable.expression == quoted_name(name):
                 _require_level(variable, value, pointer)
-        if self.variable.type != "text" and self.variable.levels is None:
+        is_label = self.variable.type == "text" and self.variable.minimum is None
+        if not is_label and self.variable.levels is None:
             try:
-                rows_of(pl.DataFrame({name: [value]}), [name], design.types).numbers(Name(name))
+                as_numbers(self.variable, rows_of(pl.DataFrame({name: [value]}), [name], design.types))
             except InputError:
                 wanted = _WANTED.get(self.variable.type, "a number within ±1e100")
                 detail = f"'{name}' takes {wanted}, not '{label(value)[:80]}'."
@@ -72,7 +77,10 @@ class Scenario:
         return f"'{self.variable.name}' cannot be set to '{label(value)[:80]}'"
 
     def _matrices(self, value: Value, pointer: str) -> Matrices:
-        """Everything made from the variable follows it: transforms, interactions, slopes and offsets."""
+        """Everything made from the variable follows it: transforms, interactions, slopes and offsets.
+
+        Only the terms over time stay put, so that each row keeps its own period's shocks and its season.
+        """
         self.check(value, pointer)
         design, changed = self.fitted.design, self._rows_at(value)
         setting = self._setting(value)
@@ -81,7 +89,7 @@ class Scenario:
             matrices = encoder.matrices(design.recipes, design.response.trials)
         except InputError as error:
             raise InputError(error.code, f"{setting}: {error.detail}", pointer) from None
-        for group in (group for predictor in matrices.predictors for group in predictor.groups):
+        for group in (group for predictor in matrices.predictors for group in predictor.pooled):
             if group.new_levels:
                 detail = (
                     f"{setting}: that makes the group '{group.new_levels[0][:80]}', which was not fitted."
@@ -189,7 +197,17 @@ def _notices(fitted: FittedModel, variable: Input, followers: Sequence[Derivatio
             "another column, so the answer changes them together.",
             advice=f"The figures are for '{name}' and these columns as one, and do not tell them apart.",
         )
-    if not any(moves_mean(design, each) for each in (name, *moved)):
+    if any(moves_mean(design, each) for each in (name, *moved)):
+        return
+    if held := terms_over(design, name):
+        yield Finding(
+            code="no_effect_by_design",
+            severity="warning",
+            detail=f"In this model '{name}' has no trend of its own. It enters through {listed(held)}, which "
+            "an effect holds fixed, so the answer is no change whatever the data say.",
+            advice=f"For the trend, add '{name}' to the formula too. For a period's own level, predict it.",
+        )
+    else:
         yield Finding(
             code="no_effect_by_design",
             severity="warning",

@@ -13,7 +13,7 @@ from riskfit.draws import DrawReader
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Predicted
 from riskfit.model.families.links import LINKS
-from riskfit.model.layout import GroupTerm
+from riskfit.model.layout import GroupTerm, PenalisedTerm
 from riskfit.posterior.stored import stored_draws
 
 Scale = Literal["logit", "probit", "cloglog", "response", "log", "count"]
@@ -49,6 +49,12 @@ def _variance(term: GroupTerm, values: Floats, weights: Floats, read: DrawReader
         later, earlier = np.tril_indices(len(sds), -1)
         variance += 2 * moments[later, earlier] @ (read(term.correlations) * sds[later] * sds[earlier])
     return variance
+
+
+def _over_time(term: PenalisedTerm, read: DrawReader) -> Floats:
+    """Returns the variance of a series' effects. That of a walk grows with its length."""
+    periods = term.precision.zero_sum if term.precision else None
+    return read([term.sd.name])[0] ** 2 * ((periods**2 - 1) / (6 * periods) if periods else 1)
 
 
 def _why_none(fitted: FittedModel, groups: Collection[str]) -> str | None:
@@ -106,7 +112,9 @@ def icc(fitted: FittedModel, groups: Collection[str]) -> Icc:
         ]
     )
     is_own = np.array([term.group in groups for term in terms])
-    found = _on_its_scale(fitted, variances[is_own].sum(axis=0), variances.sum(axis=0), weights)
+    series = [term for term in fitted.design.layout.predictors[0].penalised if term.precision]
+    total = variances.sum(axis=0) + sum(_over_time(term, read) for term in series)
+    found = _on_its_scale(fitted, variances[is_own].sum(axis=0), total, weights)
     notes = [found.detail]
     if any((each.values != 1).any() for each in columns.groups):
         notes.append("With varying slopes it differs by row, so variances are averaged over the fitted rows.")
@@ -114,4 +122,6 @@ def icc(fitted: FittedModel, groups: Collection[str]) -> Icc:
         notes.append("For heavy-tailed effects, the variance is that among the fitted levels.")
     if not is_own.all():
         notes.append("It is this group's share alone: the model's other groups count only in the total.")
+    if series:
+        notes.append("The periods' own shocks count in the total.")
     return Icc(" ".join(notes), found.draws, found.scale)

@@ -16,12 +16,14 @@ from scipy.sparse.linalg import splu
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
-from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
+from riskfit.model.layout import GroupTerm, Layout, Parameter, PenalisedTerm, Predictor, Prior
 from riskfit.model.matrices import PooledColumns, PredictorColumns
+from riskfit.model.precision import freest_directions, unit_precision
 from riskfit.model.terms.group import covariance_roots
 
 # Shared effects beyond these limits keep their fitted values, and their doubt counts as noise.
 _MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_CELLS = 150, 12, 300_000
+_MOST_DIRECTIONS, _MOST_SERIES_CELLS = 60, 3_000_000
 _NO_PARENT = 1e-30
 
 
@@ -76,6 +78,20 @@ def _group_block(term: GroupTerm, columns: PooledColumns, centres: DrawReader) -
     root = _root([term], centres)
     fitted = _effects([term], centres) @ np.linalg.pinv(root).T
     return _Block(_by_level(columns.values @ root, columns.level, len(term.levels)), fitted.ravel())
+
+
+def _penalised_block(term: PenalisedTerm, columns: PooledColumns, centres: DrawReader) -> _Block:
+    scale, matrix, fitted = (
+        centres([term.sd.name]).item(),
+        columns.matrix(term.levels),
+        centres(term.weights)[:, 0],
+    )
+    if term.precision:
+        # A series' other directions are quick wiggles, which hardly move the average of a level's rows.
+        unit, most = unit_precision(term, centres), _MOST_SERIES_CELLS // len(columns.level)
+        directions = freest_directions(unit, min(max(most, _FEWEST_COLUMNS), _MOST_DIRECTIONS))
+        matrix, fitted = matrix @ directions, directions.T @ (unit @ fitted)
+    return _Block(matrix.tocsc() * scale, fitted / scale)
 
 
 def _population_blocks(
@@ -145,9 +161,8 @@ def level_regression(
     is_ordered = predictor.parameter == "mu" and layout.thresholds
     intercepts = layout.thresholds[:1] if is_ordered else [predictor.intercept] if predictor.intercept else []
     blocks = _population_blocks(predictor, columns, intercepts, read)
-    for term, each in zip(predictor.penalised, columns.penalised, strict=True):
-        scale = centres([term.sd.name]).item()
-        blocks.append(_Block(each.matrix(term.levels).tocsc() * scale, centres(term.weights)[:, 0] / scale))
+    penalised = zip(predictor.penalised, columns.penalised, strict=True)
+    blocks += [_penalised_block(*pair, centres) for pair in penalised]
     blocks += [_group_block(*pair, centres) for pair in others]
     matrix = sparse.hstack([block.columns for block in blocks], "csc")
     fitted = np.concatenate([block.fitted for block in blocks])

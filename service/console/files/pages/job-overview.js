@@ -17,7 +17,7 @@ const firstPlot = (job) => later(async () => plot((await get(job.links.plots)).d
 
 async function regression(job) {
   const summary = await get(job.links.summary);
-  const shown = summary.parameters.filter((each) => !["r", "s"].includes(each.class));
+  const shown = summary.parameters.filter((each) => !["r", "s", "u"].includes(each.class));
   const rows = shown.map((each) => [
     each.name,
     estimate(each),

@@ -1,0 +1,62 @@
+"""A penalised term's precision as a matrix, and the directions in which its weights are freest to move."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import eigsh
+
+from riskfit.arrays import Floats
+from riskfit.draws import DrawReader
+from riskfit.model.layout import PenalisedTerm, Precision
+
+_MOST_DENSE = 400
+# Below this share of the diagonal, an eigenvalue is that of a sum that is held at zero.
+_NULL = 1e-11
+
+
+def part_factors(precision: Precision, rho: float) -> Floats:
+    """Returns the number by which each part is multiplied."""
+    return np.prod(np.power([rho, 1 - rho, 1 + rho], [part.powers for part in precision.parts]), axis=1)
+
+
+def part_matrices(precision: Precision, size: int) -> list[sparse.csr_array]:
+    """Returns each part with both its triangles."""
+    lowers = (
+        sparse.csr_array((each.values, (each.rows, each.columns)), (size, size)) for each in precision.parts
+    )
+    return [sparse.csr_array(lower + sparse.tril(lower, -1).T) for lower in lowers]
+
+
+def unit_precision(term: PenalisedTerm, read: DrawReader) -> sparse.csr_array:
+    """Returns the precision of the weights when their SD is 1, with rho at its posterior median."""
+    own, size = term.precision, len(term.weights)
+    if own is None:
+        return sparse.eye_array(size, format="csr")
+    factors = part_factors(own, float(np.median(read([own.rho.name]))) if own.rho else 0)
+    first, *others = (factor * part for factor, part in zip(factors, part_matrices(own, size), strict=True))
+    return sparse.csr_array(sum(others, first))
+
+
+def _freest(block: sparse.csr_array, most: int) -> Floats:
+    floor = _NULL * block.diagonal().max()
+    if block.shape[0] <= max(_MOST_DENSE, 2 * most):
+        values, vectors = np.linalg.eigh(block.toarray())
+    else:
+        start = np.random.default_rng(0).normal(size=block.shape[0])
+        values, vectors = eigsh(block.tocsc(), most + 1, sigma=-100 * floor, v0=start)
+    kept = [at for at in np.argsort(values) if values[at] > floor][:most]
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def freest_directions(precision: sparse.csr_array, most: int) -> sparse.csr_array:
+    """Returns weights × directions, whose multipliers are independent standard normals under the prior.
+
+    Each series keeps its `most` directions of greatest variance. With all of them, R R' is the covariance.
+    """
+    _, series = connected_components(precision, directed=False)
+    order = np.argsort(series, kind="stable")
+    ordered, edges = precision[order][:, order], np.r_[0, np.bincount(series).cumsum()]
+    blocks = [sparse.csr_array(_freest(ordered[a:b, a:b], most)) for a, b in pairwise(edges)]
+    return sparse.csr_array(sparse.block_diag(blocks, format="csr")[np.argsort(order)])
