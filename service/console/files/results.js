@@ -1,6 +1,6 @@
 // What several pages show: figures, findings, plots and comparisons.
 
-import { blob, post } from "./api.js";
+import { blob, get, post } from "./api.js";
 import { actions, button, h, later, link, navigateAfter, quiet, table } from "./dom.js";
 
 /** Whole numbers, such as years, keep every digit. */
@@ -30,6 +30,11 @@ export function range({ minimum, maximum }) {
 export function estimate({ median, lower, upper }) {
   const digits = digitsFor(median, upper - lower);
   return `${figure(median, digits)} (${figure(lower, digits)} to ${figure(upper, digits)})`;
+}
+
+/** Gives what the outcome of a model's family holds, such as "binary", or undefined if it has no family. */
+export async function supportOf({ family }) {
+  return family && (await get("/v1/families")).data.find(({ name }) => name === family).support;
 }
 
 export function titleOf({ name, kind, model }) {

@@ -2,7 +2,7 @@
 
 import { download, get, linkTo } from "../api.js";
 import { actions, button, empty, h, later, link, quiet, table } from "../dom.js";
-import { comparisonTable, count, estimate, figure, findings, plot } from "../results.js";
+import { comparisonTable, count, estimate, figure, findings, plot, supportOf } from "../results.js";
 
 const lead = (...children) => h("p", { class: "lead" }, children);
 
@@ -16,7 +16,7 @@ function caveats(job, found) {
 const firstPlot = (job) => later(async () => plot((await get(job.links.plots)).data[0].path));
 
 async function regression(job) {
-  const summary = await get(job.links.summary);
+  const [summary, support] = await Promise.all([get(job.links.summary), supportOf(job.model)]);
   const shown = summary.parameters.filter((each) => !["r", "s", "u"].includes(each.class));
   const rows = shown.map((each) => [
     each.name,
@@ -24,8 +24,8 @@ async function regression(job) {
     each.rhat?.toFixed(3),
     figure(Math.round(each.ess_bulk)),
   ]);
-  const { formula, family, prior_only } = job.model;
-  const scale = family === "lognormal" ? "log" : job.model.link;
+  const { formula, prior_only } = job.model;
+  const scale = support === "positive" ? "log" : job.model.link;
   return [
     h(
       "p",
@@ -109,14 +109,15 @@ async function classifier(job) {
   ];
 }
 
-const KINDS = new Map([
-  ["regression", regression],
+// A job is shown by the first of these results that it has.
+const VIEWS = [
+  ["checks", regression],
   ["study", study],
-  ["change_point", withVerdict("changes", changes)],
-  ["before_after", withVerdict("impact")],
-  ["active_learning", withVerdict("learning-curve")],
-  ["classifier", classifier],
-]);
+  ["changes", withVerdict("changes", changes)],
+  ["impact", withVerdict("impact")],
+  ["learning-curve", withVerdict("learning-curve")],
+  ["evaluation", classifier],
+];
 
 export async function overview(job) {
   if (job.status !== "succeeded") {
@@ -133,6 +134,7 @@ export async function overview(job) {
       await download(job.links.report, {}, `${job.id}-report.html`);
     }
   }
-  const content = KINDS.get(job.kind) ?? (() => empty("This job's results are in its report."));
+  const view = VIEWS.find(([result]) => result in job.links)?.[1];
+  const content = view ?? (() => empty("This job's results are in its report."));
   return [actions(button("Open the report", open, { class: "primary" })), await content(job)];
 }

@@ -3,7 +3,7 @@
 import { ask } from "../api.js";
 import { fill, h, quiet, table } from "../dom.js";
 import { field, form, select } from "../forms.js";
-import { estimate, findings, percent, range } from "../results.js";
+import { estimate, findings, percent, range, supportOf } from "../results.js";
 
 const TYPES = [
   ["mean", "The expected outcome"],
@@ -66,17 +66,18 @@ function levelChances({ probabilities }, { levels }) {
   );
 }
 
-function shown({ type, data: [first] }, model) {
+function shown({ type, data: [first] }, model, support) {
   if ("label" in first) return label(first);
   if (first.probabilities) return levelChances(first, model);
   const what =
-    model.family === "bernoulli"
+    support === "binary"
       ? `The probability that ${responseOf(model)} is ${model.event == null ? "1 or true" : `“${model.event}”`}`
       : `${TYPES.find(([key]) => key === type)[1]}, for ${responseOf(model)}`;
   return lead(`${what}: `, h("strong", {}, estimate(first)), ", as a median and 95% interval.");
 }
 
-export function predict(job) {
+export async function predict(job) {
+  const support = await supportOf(job.model);
   const controls = job.inputs.map(control);
   const type = select(TYPES);
   const newGroups = select([
@@ -85,11 +86,10 @@ export function predict(job) {
     ["typical", "Take it to be typical"],
   ]);
   // Of a class, only the probability tells anything: a new observation is "0 (0 to 1)".
-  const isOfClasses =
-    job.kind === "classifier" || ["bernoulli", "cumulative", "sratio"].includes(job.model.family);
+  const isOfClasses = "evaluation" in job.links || ["binary", "ordered"].includes(support);
   const options = {
     ...(!isOfClasses && { type: [type, "What to predict"] }),
-    ...(job.kind === "regression" && { new_groups: [newGroups, "For a new group"] }),
+    ...("groups" in job.links && { new_groups: [newGroups, "For a new group"] }),
   };
   const answer = h("div", { "aria-live": "polite" });
   let edits = 0;
@@ -102,7 +102,8 @@ export function predict(job) {
       rows: [job.inputs.length ? row : { row: 1 }],
       ...chosen,
     });
-    if (edits === editsThen) fill(answer, shown(found, job.model), findings(found.findings, job.dataset));
+    if (edits === editsThen)
+      fill(answer, shown(found, job.model, support), findings(found.findings, job.dataset));
   }
   const fields = [
     controls.map(({ input, hint, list }, at) => [field(job.inputs[at].name, input, hint), list]),
