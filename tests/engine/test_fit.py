@@ -1,8 +1,6 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 from scipy import stats
 
@@ -167,9 +165,7 @@ def test_divergences_are_cured_with_smaller_steps():
 
 def test_a_fit_that_is_told_to_stop_leaves_no_chain_running():
     def chains_running():
-        lists = (task.read_text() for task in Path(f"/proc/{os.getpid()}/task").glob("*/children"))
-        names = (Path(f"/proc/{pid}/comm").read_text() for children in lists for pid in children.split())
-        return sum(name.startswith("sampler") for name in names)
+        return sum(child.name().startswith("sampler") for child in psutil.Process().children())
 
     def stop_once_running(stage, fraction):
         if stage == "sampling" and fraction and chains_running():

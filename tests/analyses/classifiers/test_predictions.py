@@ -38,7 +38,7 @@ import polars as pl
 import service.routes.classifiers, service.routes.hfacs, service.routes.predictions
 from riskfit.analyses.classifiers.predictions import predict
 from riskfit.jobs import Result
-from riskfit.analyses.regression.predictions.records import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions
 
 sample = json.load(sys.stdin)
 frames = {name: pl.DataFrame(columns) for name, columns in sample["frames"].items()}

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.predictions.predict import PredictionOptions, predict
+from riskfit.analyses.predictions import PredictionOptions
+from riskfit.analyses.regression.predictions.predict import predict
 from riskfit.analyses.regression.result import fingerprint, pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.fit import Sampled

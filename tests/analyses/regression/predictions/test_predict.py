@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 from scipy.special import expit
 
-from riskfit.analyses.regression.predictions.predict import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.errors import InputError
 from riskfit.model.families import FAMILIES
 from tests.analyses.regression.invented import invent, of_family, table
