@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.predictions.predict import PredictionOptions, predict
+from riskfit.analyses.predictions import PredictionOptions
+from riskfit.analyses.regression.predictions.predict import predict
 from riskfit.analyses.regression.result import pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.cores import core_count

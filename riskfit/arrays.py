@@ -13,3 +13,14 @@ def log_sum_exp(values: Floats, axis: int = 0) -> Floats:
     largest = values.max(axis=axis, keepdims=True)
     shifted = values - largest
     return np.asarray(largest.squeeze(axis) + np.log(np.exp(shifted, out=shifted).sum(axis=axis)))
+
+
+def evenly_spaced(available: int, count: int) -> Ints:
+    """Returns `count` positions from the first to the last. They repeat if too few are available."""
+    return np.linspace(0, available - 1, count).astype(np.int64)
+
+
+def numbered(keys: Ints) -> Ints:
+    """Numbers the distinct keys from 0, in the order of their first appearance."""
+    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[codes]

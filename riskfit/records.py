@@ -1,6 +1,12 @@
 """The base of everything that is sent, received or stored as JSON."""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Iterator, Mapping
+from math import isfinite
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic_core import to_json
 
 
 class Record(BaseModel):
@@ -13,3 +19,32 @@ class Request(Record):
     """A record that a caller writes, where NaN and infinities are mistakes."""
 
     model_config = ConfigDict(allow_inf_nan=False)
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+# Lets a caller write one name or label where a field takes a list of them.
+ONE_OR_MORE = BeforeValidator(as_list)
+
+
+def finite(value: float) -> float | None:
+    return float(value) if isfinite(value) else None
+
+
+def json_parts(value: Any) -> Iterator[bytes]:
+    """Writes JSON a member at a time, with a frame as a list of rows and a series as a list of values.
+
+    Polars writes the frames, since a million rows as Python objects would take a gigabyte.
+    """
+    if isinstance(value, pl.DataFrame):
+        yield value.write_json().encode()
+    elif isinstance(value, Mapping) and value:
+        for position, (name, member) in enumerate(value.items()):
+            parts = json_parts(member)
+            yield (b"," if position else b"{") + to_json(name) + b":" + next(parts)
+            yield from parts
+        yield b"}"
+    else:
+        yield to_json(value.to_list() if isinstance(value, pl.Series) else value, inf_nan_mode="null")

@@ -10,10 +10,12 @@ from pydantic import Field, model_validator
 from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.posterior.estimates import Estimate, Interval, estimates, sorted_quantile
-from riskfit.records import Record, Request
+from riskfit.records import ONE_OR_MORE, Record, Request
 
 PredictionType = Literal["mean", "rate", "outcome", "linear"]
 Cell = bool | int | float | str | date | None
+By = Annotated[list[str], Field(max_length=10), ONE_OR_MORE]
+Keep = Annotated[list[str], Field(max_length=100), ONE_OR_MORE]
 
 _COMPARISONS = {"above": np.greater, "below": np.less, "at_least": np.greater_equal, "at_most": np.less_equal}
 
@@ -43,21 +45,14 @@ class PredictionOptions(Interval):
     )
     quantiles: list[Annotated[float, Field(ge=0, le=1)]] = Field([], max_length=101)
     threshold: Threshold | None = None
-    keep: list[str] = Field([], max_length=100, description="Columns to repeat beside each prediction.")
+    keep: Keep = Field([], description="Columns to repeat beside each prediction.")
     seed: int | None = Field(None, ge=0, lt=2**53, description="By default the job's.")
     aggregate: Literal["sum", "mean"] | None = Field(
         None,
         description="Totals or averages the rows within each draw. The `sum` of rates is the pooled rate: "
         "all expected events over all trials or exposure.",
     )
-    by: list[str] = Field([], max_length=10, description="Columns whose values each get their own total.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _one_name_is_a_list(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return given | {key: [given[key]] for key in ("by", "keep") if isinstance(given.get(key), str)}
+    by: By = Field([], description="Columns whose values each get their own total.")
 
     @model_validator(mode="after")
     def _totals_are_consistent(self) -> Self:

@@ -14,7 +14,7 @@ from riskfit.errors import InputError
 from riskfit.model.families.special import beta_quantile
 from riskfit.posterior.contrasts import Contrast, EffectThreshold, contrast
 from riskfit.posterior.estimates import Estimate, Interval, estimate
-from riskfit.records import Record, Request
+from riskfit.records import Record, Request, finite
 
 MAX_TRIALS = 10**12
 # Neighbouring Fibonacci numbers make the most even lattice on the unit square.
@@ -156,7 +156,7 @@ def _with_moments(effects: Contrast, **moments: tuple[float, float]) -> Contrast
     """Sets the mean and SD of each ratio. With few events they are infinite, which no lattice would show."""
     update = {}
     for scale, figures in moments.items():
-        mean, sd = (float(figure) if np.isfinite(figure) else None for figure in figures)
+        mean, sd = map(finite, figures)
         update[scale] = getattr(effects, scale).model_copy(update={"mean": mean, "sd": sd})
     return effects.model_copy(update=update)
 

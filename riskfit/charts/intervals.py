@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from riskfit.arrays import evenly_spaced
 from riskfit.charts import chart as c
 from riskfit.posterior.estimates import Estimate
 from riskfit.wording import listed
@@ -57,7 +58,7 @@ def interval_chart(
     else:
         spans = highest_first(spans)
         notes = [*notes, _ends(spans)]
-        places = np.unique(np.linspace(0, len(spans) - 1, min(len(spans), MOST_DRAWN)).round().astype(int))
+        places = evenly_spaced(len(spans), min(len(spans), MOST_DRAWN))
         if len(places) < len(spans):
             notes.append(f"{len(places):,} of the {len(spans):,} are drawn, evenly spaced in rank.")
         order = c.number("place", f"{noun}, ranked from the highest", nice=False, padding=6)

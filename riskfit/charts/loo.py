@@ -8,6 +8,7 @@ import polars as pl
 from riskfit.charts import chart as c
 from riskfit.charts.figures import fixed
 from riskfit.charts.intervals import MOST_DRAWN
+from riskfit.draws import thinning
 from riskfit.jobs import Stored
 from riskfit.posterior.comparison import CLEAR_STANDARD_ERRORS, Comparison
 from riskfit.posterior.loo import Loo
@@ -30,7 +31,7 @@ def pareto_k_chart(stored: Stored) -> c.Chart:
         notes.append(f"{unknown:,} of those have no finite k to draw.")
     if known.height > 2 * MOST_DRAWN:
         high = min(known.filter(pl.col("pareto_k") > _NOTABLE_K).height, MOST_DRAWN)
-        rest = known[high + np.arange(MOST_DRAWN) * (known.height - high) // MOST_DRAWN]
+        rest = known[high + thinning(known.height - high, MOST_DRAWN)]
         known = pl.concat([known.head(high), rest])
         notes.append(f"Up to {MOST_DRAWN:,} rows above {_NOTABLE_K} are drawn, and as many of the rest.")
     dots = c.layer(

@@ -13,7 +13,7 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.families.links import LINKS
 from riskfit.model.layout import GroupTerm, Layout, Prior
 
-_ANY, _POSITIVE = (-np.inf, np.inf), (0.0, np.inf)
+_ANY = (-np.inf, np.inf)
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def e_value(ratio: Estimate) -> EValue | None:
     return EValue(estimate=_e_value_of(ratio.median), limit=_e_value_of(nearest_one))
 
 
-def _quotient(numerator: Floats, denominator: Floats) -> Floats:
+def quotient(numerator: Floats, denominator: Floats) -> Floats:
     # Draws that both underflow to zero are equal, as far as can be told.
     with np.errstate(all="ignore"):
         return np.where(numerator == denominator, 1.0, numerator / denominator)
@@ -128,9 +128,9 @@ def contrast(
     """`changed` against `baseline`, draw by draw: the difference is changed minus baseline."""
     scales = {"difference": changed - baseline}
     if measure != "real":
-        scales["ratio"] = _quotient(changed, baseline)
+        scales["ratio"] = quotient(changed, baseline)
     if measure == "risk":
-        scales["odds_ratio"] = _quotient(changed * (1 - baseline), baseline * (1 - changed))
+        scales["odds_ratio"] = quotient(changed * (1 - baseline), baseline * (1 - changed))
     summaries = {scale: estimate(draws, interval) for scale, draws in scales.items()}
     return Contrast(
         difference=summaries["difference"],

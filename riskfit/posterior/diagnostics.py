@@ -1,7 +1,6 @@
 """Whether a fit's draws can be trusted, in figures and in plain words."""
 
 from collections.abc import Iterator, Sequence
-from math import isfinite
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +16,7 @@ from riskfit.posterior.convergence import (
     TARGET_RHAT,
     Convergence,
 )
-from riskfit.records import Record
+from riskfit.records import Record, finite
 
 # Causes before their symptoms: a failure gives the advice of the first that applies.
 _SAMPLING_CODES = ("stuck", "divergences", "high_rhat", "low_ess")
@@ -85,16 +84,12 @@ def diagnose(
     retries: Sequence[str] = (),
 ) -> Diagnostics:
     """`findings` are those about the data and the model. They join the sampler's, gravest first."""
-    max_rhat, min_ess_bulk, min_ess_tail = (
-        figure if isfinite(figure) else None
-        for figure in (convergence.max_rhat, convergence.min_ess_bulk, convergence.min_ess_tail)
-    )
     return Diagnostics(
         converged=convergence.is_usable(divergences / draws.count),
         targets_met=convergence.meets_targets(divergences),
-        max_rhat=max_rhat,
-        min_ess_bulk=min_ess_bulk,
-        min_ess_tail=min_ess_tail,
+        max_rhat=finite(convergence.max_rhat),
+        min_ess_bulk=finite(convergence.min_ess_bulk),
+        min_ess_tail=finite(convergence.min_ess_tail),
         divergences=divergences,
         draws=draws.count,
         retries=list(retries),

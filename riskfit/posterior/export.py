@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from pydantic_core import to_json
 
 from riskfit.draws import INDEX_COLUMNS, Draws
 from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Stored
 from riskfit.posterior.chunks import chunks
+from riskfit.records import json_parts
 from riskfit.tables.export import safe_csv
 
 Format = Literal["parquet", "csv", "json", "netcdf"]
@@ -78,14 +78,6 @@ def _netcdf(frame: pl.DataFrame, stored: Stored) -> bytes:
     return bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
-def _json(frame: pl.DataFrame, job: str) -> Iterator[bytes]:
-    yield b'{"job":%b,"data":{' % to_json(job)
-    for part in chunks(frame.width, frame.height):
-        columns = to_json(frame[:, part].to_dict(as_series=False), inf_nan_mode="null")[1:-1]
-        yield b"," + columns if part.start else columns
-    yield b"}}"
-
-
 def export_draws(stored: Stored, job: str, format: Format, wanted: Sequence[str] = ()) -> Iterator[bytes]:
     """The file in parts. Any fault is raised before the first part."""
     columns = None
@@ -94,7 +86,7 @@ def export_draws(stored: Stored, job: str, format: Format, wanted: Sequence[str]
         columns = [*INDEX_COLUMNS, *chosen_parameters(wanted, names)]
     frame = stored.frame("draws", columns)
     if format == "json":
-        return _json(frame, job)
+        return json_parts({"job": job, "data": frame.to_dict()})
     if format == "csv":
         return (safe_csv(frame[part], header=not part.start) for part in chunks(*frame.shape, 2**21))
     if format == "netcdf":

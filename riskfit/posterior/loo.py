@@ -1,7 +1,6 @@
 """How well a model predicts each observation when that one is left out."""
 
 import hashlib
-from math import isfinite
 from typing import Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from riskfit.findings import Finding
 from riskfit.jobs import Result, Stored
 from riskfit.posterior.psis import HIGH_K
 from riskfit.posterior.stored import fit_findings
-from riskfit.records import Record
+from riskfit.records import Record, finite
 
 
 class Fingerprint(Record):
@@ -84,7 +83,7 @@ def loo_result(pointwise: pl.DataFrame, fingerprint: Fingerprint) -> Result:
         *total_and_se(pointwise["elpd"].to_numpy(), weights),
         (weights * pointwise["p_loo"].to_numpy()).sum(),
     )
-    elpd, se, p_loo = (total if isfinite(total) else None for total in totals)
+    elpd, se, p_loo = map(finite, totals)
     observations, high_k = int(weights.sum()), int(weights[pointwise["high_k"].to_numpy()].sum())
     reliable = elpd is not None and high_k <= RELIABLE_HIGH_K_SHARE * observations
     findings = [] if reliable else [_unreliable(high_k, observations)]

@@ -1,11 +1,9 @@
 """Each parameter's estimate, with how well the sampler measured it."""
 
 from collections.abc import Mapping, Sequence
-from math import isfinite
 
 from pydantic import Field
 
-from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
@@ -14,7 +12,7 @@ from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.posterior.stored import stored_draws
-from riskfit.records import Record
+from riskfit.records import Record, finite
 
 
 class ParameterSummary(Estimate):
@@ -34,10 +32,6 @@ class Summary(Record):
     findings: list[Finding]
 
 
-def _finite(figures: Floats) -> list[float | None]:
-    return [figure if isfinite(figure) else None for figure in figures.tolist()]
-
-
 def summarise(
     draws: Draws,
     classes: Mapping[str, str],
@@ -49,7 +43,7 @@ def summarise(
     """`classes` gives each parameter's class, and `findings` are those of the diagnostics."""
     pieces = [draws.values[chunk].reshape(-1, draws.count) for chunk in chunks(len(draws.names), draws.count)]
     found = [estimate for piece in map_pieces(estimates, pieces, threads) for estimate in piece]
-    quality = {name: _finite(figures) for name, figures in vars(convergence).items()}
+    quality = {name: list(map(finite, figures)) for name, figures in vars(convergence).items()}
     parameters = [
         {"name": name, "class": classes[name], **vars(estimate), **{key: quality[key][at] for key in quality}}
         for at, (name, estimate) in enumerate(zip(draws.names, found, strict=True))

@@ -2,37 +2,31 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import polars as pl
 from pydantic import BeforeValidator, Field
 
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError
+from riskfit.records import as_list
+from riskfit.tables.roles import any_column
 from riskfit.wording import listed, quoted
 
 _TIME_NAME = re.compile(r"(?i)(?:^|[\W_])(?:year|yr|ano|año|jahr|année|period|time)(?:$|[\W_])")
 _PART_OF_YEAR = re.compile(r"(?i)(?:^|[\W_])(?:month|quarter|week|m[eê]s|monat|mois)(?:$|[\W_])")
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 # For each column in which two spellings became one number, such a pair: 345.1 and 345.10.
 MergedSpellings = Mapping[str, Sequence[str]]
 # One name, or a list of them.
 Names = Annotated[
-    list[str], Field(max_length=5000), BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
+    list[str], Field(max_length=5000), BeforeValidator(as_list, json_schema_input_type=list[str] | str)
 ]
 
 
 def column(table: pl.DataFrame, name: str) -> pl.Series:
     """The column under the name `value`, which polars cannot take for a pattern."""
-    if name not in table:
-        raise InputError(
-            "unknown_column", f"There is no column {quoted(name)}.{suggestion(name, table.columns)}"
-        )
-    return table.get_column(name).alias("value")
+    return any_column(table, name).alias("value")
 
 
 def key_frame(table: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:

@@ -8,14 +8,15 @@ import polars as pl
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import months_as_days
+from riskfit.wording import quoted
 
 Time = int | float | date
 
 
-def any_column(table: pl.DataFrame, name: str, pointer: str) -> pl.Series:
-    if name not in table.columns:
+def any_column(table: pl.DataFrame, name: str, pointer: str = "") -> pl.Series:
+    if name not in table:
         raise InputError(
-            "unknown_column", f"There is no column '{name}'.{suggestion(name, table.columns)}", pointer
+            "unknown_column", f"There is no column {quoted(name)}.{suggestion(name, table.columns)}", pointer
         )
     return table.get_column(name)
 

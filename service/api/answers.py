@@ -16,7 +16,7 @@ from pydantic import Field, create_model
 from pydantic_core import to_json
 
 from riskfit.analyses.questions import MOST_CELLS_AT_ONCE, Question, Spec
-from riskfit.records import Record
+from riskfit.records import Record, json_parts
 from riskfit.tables.keys import check_codes
 from service.api.creation import Creation
 from service.api.dependencies import FinishedJob, load_table, merged_spellings
@@ -46,6 +46,11 @@ def answer(job: FinishedJob, content: Record | Mapping[str, Any]) -> Response:
     return json_response(
         {"job": job.id, **(content.model_dump() if isinstance(content, Record) else content)}
     )
+
+
+def answer_with_frames(job: FinishedJob, content: Mapping[str, Any]) -> Response:
+    """Answers with content that may hold data frames, each of which becomes a list of rows."""
+    return Response(b"".join(json_parts({"job": job.id, **content})), media_type="application/json")
 
 
 _BECOMES_A_JOB = "A question too large to answer at once becomes a job, whose `/result` is the answer."

@@ -8,7 +8,7 @@ Handlers that touch the store are plain `def`, so that they run in a thread.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import polars as pl
 from fastapi import Depends, Path, Query, Request
@@ -16,6 +16,7 @@ from starlette.concurrency import run_in_threadpool
 
 from riskfit.analyses import Kind, all_kinds
 from riskfit.jobs import Parent
+from riskfit.posterior.estimates import Interval
 from riskfit.tables.keys import MergedSpellings
 from service.api.auth import Identity
 from service.api.errors import ProblemError
@@ -44,6 +45,27 @@ Writer = Annotated[Identity, Depends(_writer)]
 JobReference = Annotated[str, Path(description="A job's ID, or an alias.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items to give.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
+
+
+async def _interval(
+    level: Annotated[float, Query(gt=0, lt=1, description="The probability that an interval holds.")] = 0.95,
+    interval: Annotated[
+        Literal["eti", "hdi"], Query(description="Equal-tailed, or highest-density.")
+    ] = "eti",
+) -> Interval:
+    return Interval(level=level, interval=interval)
+
+
+async def _classes(
+    classes: Annotated[
+        list[str] | None, Query(alias="class", description="Such as `b` or `b,sd`. By default all.")
+    ] = None,
+) -> list[str]:
+    return [name.strip() for listed in classes or () for name in listed.split(",")]
+
+
+AskedInterval = Annotated[Interval, Depends(_interval)]
+Classes = Annotated[list[str], Depends(_classes)]
 
 
 def _cached_table(caller: Identity, dataset_id: str) -> pl.DataFrame:

@@ -1,13 +1,12 @@
 """What a change-point job found."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from riskfit.analyses.change_points.changes import Changes, read_changes
-from riskfit.posterior.estimates import Interval
 from service.api.answers import answer, named
-from service.api.dependencies import FinishedJob, finished_job
+from service.api.dependencies import AskedInterval, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
@@ -35,10 +34,6 @@ _EXAMPLE = {
 
 
 @router.get("/jobs/{job_id}/changes", response_model=named(Changes), responses=example(_EXAMPLE))
-def get_changes(
-    job: Annotated[FinishedJob, finished_job("changes")],
-    level: Annotated[float, Query(gt=0, lt=1, description="The probability that an interval holds.")] = 0.95,
-    interval: Literal["eti", "hdi"] = "eti",
-) -> Response:
+def get_changes(job: Annotated[FinishedJob, finished_job("changes")], interval: AskedInterval) -> Response:
     """Whether the rate changed, when and by how much. A change's time is the last time of the old rate."""
-    return answer(job, read_changes(job.results, Interval(level=level, interval=interval)))
+    return answer(job, read_changes(job.results, interval))

@@ -8,7 +8,7 @@ from pydantic import Field
 from riskfit.analyses.regression.cross_validation.folds import CrossValidationOptions, CrossValidationSpec
 from riskfit.analyses.regression.cross_validation.result import FoldRow, Work
 from riskfit.jobs import Sampler
-from service.api.answers import answer, named
+from service.api.answers import answer_with_frames, named
 from service.api.creation import Creator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example, sample_job
@@ -59,5 +59,4 @@ def cross_validate_job(
 )
 def get_folds(job: Annotated[FinishedJob, finished_job("folds")]) -> Response:
     """The work that a cross-validation took, and each row's fold and score."""
-    work, rows = answer(job, job.results.document("work")), job.results.frame("rows").write_json().encode()
-    return Response(b'%b,"data":%b}' % (bytes(work.body)[:-1], rows), media_type="application/json")
+    return answer_with_frames(job, {**job.results.document("work"), "data": job.results.frame("rows")})

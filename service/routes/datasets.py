@@ -5,14 +5,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from riskfit.errors import InputError
 from riskfit.tables.export import MEDIA_TYPES, Format, exported
 from service.api.creation import Creator
 from service.api.dependencies import After, Caller, Limit, Writer, load_table
 from service.api.openapi import example
 from service.api.uploads import REQUEST_BODY, SAMPLE_DATASET, SAMPLE_ROWS, UploadOptions, store_upload
 from service.store import datasets, deletion
-from service.store.pages import Page
+from service.store.pages import Page, page_start
 from service.store.records import Dataset
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
@@ -49,9 +48,7 @@ def list_dataset_rows(
     after: After = None,
 ) -> Page[dict[str, Any]]:
     """In the table's order, as objects keyed by column."""
-    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
-        raise InputError("invalid_cursor", "`after` must be the `next` of an earlier page.", "/after")
-    start = int(after or 0)
+    start = page_start(after)
     with caller.database.read() as connection:
         dataset = datasets.get_dataset(connection, caller.project, dataset_id)
         count = min(limit, max(1_000_000 // len(dataset.columns), 1))

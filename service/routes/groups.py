@@ -14,15 +14,16 @@ from riskfit.analyses.regression.groups.table import (
     Groups,
     RankBy,
     as_columns,
-    check_page,
+    check_sort,
     page_of,
 )
 from riskfit.model.design import stored_design
 from riskfit.tables.export import MEDIA_TYPES, exported
 from service.api.answers import DEFERRED, answer, ask, named
 from service.api.creation import PossibleCreator
-from service.api.dependencies import After, FinishedJob, finished_job
+from service.api.dependencies import After, AskedInterval, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.store.pages import page_start
 
 router = APIRouter(tags=["results"])
 
@@ -88,13 +89,12 @@ def get_group(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("groups")],
     group: Annotated[str, Path(description="Such as `site`, or `region:site` for sites within regions.")],
+    interval: AskedInterval,
     rank_by: Annotated[RankBy | None, Query(description="By default `ratio`, where there is one.")] = None,
     event: Annotated[
         list[Annotated[str, Field(max_length=2000)]] | None,
         Query(max_length=100, description="Each level of an ordered response that counts as the event."),
     ] = None,
-    level: Annotated[float, Query(gt=0, lt=1, description="The probability that an interval holds.")] = 0.95,
-    interval: Literal["eti", "hdi"] = "eti",
     sort: Annotated[
         str | None,
         Query(
@@ -106,12 +106,13 @@ def get_group(
     format: Literal["json", "csv"] = "json",
 ) -> Response:
     """Each level's rate, its ratio to an average level with the same rows, and whether it stands out."""
-    options = {"group": group, "rank_by": rank_by, "event": event, "level": level, "interval": interval}
-    check_page(sort, after)
+    options = {"group": group, "rank_by": rank_by, "event": event, **dict(interval)}
+    check_sort(sort)
+    start = page_start(after)
     is_plain = (sort, limit, after, format) == (None, None, None, "json")
     if is_plain or (table := _kept_table(job, options)) is None:
         return ask(creation, job, GROUPS, options, smaller=None)
-    page = page_of(table, sort, limit, after)
+    page = page_of(table, sort, limit, start)
     if format == "json":
         return answer(job, page)
     headers = {"Content-Disposition": f'attachment; filename="{job.id}-groups.csv"'}

@@ -1,13 +1,12 @@
 """What a before-and-after job found."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from riskfit.analyses.before_after.impact import Impact, read_impact
-from riskfit.posterior.estimates import Interval
 from service.api.answers import answer, named
-from service.api.dependencies import FinishedJob, finished_job
+from service.api.dependencies import AskedInterval, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["results"])
@@ -32,10 +31,6 @@ _EXAMPLE = {
 
 
 @router.get("/jobs/{job_id}/impact", response_model=named(Impact), responses=example(_EXAMPLE))
-def get_impact(
-    job: Annotated[FinishedJob, finished_job("impact")],
-    level: Annotated[float, Query(gt=0, lt=1, description="The probability that an interval holds.")] = 0.95,
-    interval: Literal["eti", "hdi"] = "eti",
-) -> Response:
+def get_impact(job: Annotated[FinishedJob, finished_job("impact")], interval: AskedInterval) -> Response:
     """What the treated sites had against what they would have had, overall and by site."""
-    return answer(job, read_impact(job.results, Interval(level=level, interval=interval)))
+    return answer(job, read_impact(job.results, interval))

@@ -20,7 +20,7 @@ from service.api.submission import JobOptions, check, submit
 from service.store import datasets, deletion, jobs
 from service.store.jobs import JobState
 from service.store.pages import Page
-from service.store.records import Job, Model, Status
+from service.store.records import Job, JobModel, Status
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -29,12 +29,12 @@ class JobRequest(JobOptions):
     model_config = ConfigDict(json_schema_extra={"examples": [{"dataset": DATASET_ID, "model": dict(MODEL)}]})
 
     dataset: str
-    model: Model
+    model: JobModel
     sampler: Sampler | None = None
 
 
 class Validation(Record):
-    model: Model = Field(description="With every default filled in.")
+    model: JobModel = Field(description="With every default filled in.")
     sampler: Sampler
     parameters: list[str]
     inputs: list[Input]

@@ -1,19 +1,19 @@
 """What a finished fit has stored: its summary, diagnostics, draws and leave-one-out estimate."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from riskfit.posterior.diagnostics import Diagnostics
-from riskfit.posterior.estimates import DEFAULT_INTERVAL, Interval
+from riskfit.posterior.estimates import DEFAULT_INTERVAL
 from riskfit.posterior.export import Format, export_draws
 from riskfit.posterior.loo import Loo, LooRow, loo_with_findings
 from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
-from service.api.answers import answer, named
-from service.api.dependencies import FinishedJob, finished_job
+from service.api.answers import answer, answer_with_frames, named
+from service.api.dependencies import AskedInterval, Classes, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
 from service.store.database import ConflictError
 
@@ -56,24 +56,15 @@ class LooWithRows(Loo):
 
 @router.get("/jobs/{job_id}/summary", response_model=named(Summary), responses=example(_COMMON | _SUMMARY))
 def get_summary(
-    job: Annotated[FinishedJob, finished_job("summary")],
-    classes: Annotated[
-        list[str] | None, Query(alias="class", description="Such as `b` or `b,sd`. By default all.")
-    ] = None,
-    level: Annotated[float, Query(gt=0, lt=1, description="The probability that an interval holds.")] = 0.95,
-    interval: Annotated[
-        Literal["eti", "hdi"], Query(description="Equal-tailed, or highest-density.")
-    ] = "eti",
+    job: Annotated[FinishedJob, finished_job("summary")], classes: Classes, asked: AskedInterval
 ) -> Response:
     """Each parameter's estimate and interval, with the fit's findings."""
-    wanted = [name.strip() for listed in classes or () for name in listed.split(",")]
-    asked = Interval(level=level, interval=interval)
 
     def write() -> tuple[bytes, int]:
-        body = bytes(answer(job, read_summary(job.results, wanted, asked)).body)
+        body = bytes(answer(job, read_summary(job.results, classes, asked)).body)
         return body, len(body)
 
-    is_plain = not wanted and (level, interval) == (DEFAULT_INTERVAL.level, DEFAULT_INTERVAL.interval)
+    is_plain = not classes and dict(asked) == dict(DEFAULT_INTERVAL)
     body = job.results.remember("summary body", write) if is_plain else write()[0]
     return Response(body, media_type="application/json")
 
@@ -107,12 +98,9 @@ def get_draws(
 def get_loo(job: Annotated[FinishedJob, finished_job("loo")], pointwise: bool = False) -> Response:
     """How well the model predicts each observation when that one is left out."""
     try:
-        totals = answer(job, loo_with_findings(job.results))
+        totals = loo_with_findings(job.results).model_dump()
     except KeyError:
         detail = f"Job {job.id} is `prior_only`, so it has no observations to leave out. Fit it to the data."
         raise ConflictError("no_loo", detail) from None
-    if not pointwise:
-        return totals
-    # A million rows as Python objects would take a gigabyte.
-    rows = job.results.frame("pointwise").write_json().encode()
-    return Response(b'%b,"pointwise":%b}' % (bytes(totals.body)[:-1], rows), media_type="application/json")
+    rows = {"pointwise": job.results.frame("pointwise")} if pointwise else {}
+    return answer_with_frames(job, totals | rows)

@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from riskfit.analyses.regression.sensitivity import question
 from riskfit.analyses.regression.sensitivity.assessment import baseline_of
 from riskfit.analyses.regression.sensitivity.result import Baseline, Sensitivity
 from service.api.answers import DEFERRED, ask, named
 from service.api.creation import PossibleCreator
-from service.api.dependencies import FinishedJob, find_job, finished_job, load_finished, read_job
+from service.api.dependencies import Classes, FinishedJob, find_job, finished_job, load_finished, read_job
 from service.api.openapi import JOB_ID, SENSITIVITY, example
 
 router = APIRouter(tags=["results"])
@@ -34,13 +34,10 @@ def _baseline(job: FinishedJob) -> Baseline | None:
 def get_sensitivity(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("sensitivity")],
-    classes: Annotated[
-        list[str] | None, Query(alias="class", description="Such as `b` or `b,sd`. By default all.")
-    ] = None,
+    classes: Classes,
 ) -> Response:
     """Each parameter's sensitivity to the priors and the data and, for a refit, its shift from the parent."""
-    wanted = [name.strip() for listed in classes or () for name in listed.split(",")]
-    options = {"classes": wanted, "baseline": _baseline(job)}
+    options = {"classes": classes, "baseline": _baseline(job)}
     return ask(
         creation, job, question.SENSITIVITY, options, smaller="leave out any group effects with `class`"
     )

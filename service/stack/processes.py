@@ -76,7 +76,7 @@ WORKER = (*PYTHON, "workers")
 
 
 @dataclass
-class Program:
+class ChildProgram:
     name: str
     command: Sequence[str]
     settings: Mapping[str, str]

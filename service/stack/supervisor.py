@@ -15,7 +15,7 @@ from service.settings import Settings
 from service.stack import StackError
 from service.stack.data_directory import DataDirectory
 from service.stack.database import migrate_or_explain
-from service.stack.processes import PYTHON, WORKER, Program, eventually
+from service.stack.processes import PYTHON, WORKER, ChildProgram, eventually
 from service.stack.servers import Server
 
 # A service on every interface is reached from its own machine through loopback.
@@ -46,7 +46,7 @@ STOP_PATIENCE_S = 15
 # A part that dies this often is broken, and restarting it again would only hide that.
 MOST_DEATHS, DEATHS_WINDOW_S = 10, 60
 
-Part = Server | Program
+Part = Server | ChildProgram
 
 
 def _dead(parts: Sequence[Part]) -> list[Part]:
@@ -112,8 +112,8 @@ def started(settings: Settings, listener: socket.socket, log: IO[bytes] | None =
         fd = listener.fileno()
         api = (*PYTHON, "service.cli", "api", f"--fd={fd}")
         programs = [
-            Program("The worker", WORKER, shared, log, settings.drain_s + STOP_PATIENCE_S),
-            Program("The API", api, {**shared, "RISKFIT_API_KEY": key}, log, STOP_PATIENCE_S, [fd]),
+            ChildProgram("The worker", WORKER, shared, log, settings.drain_s + STOP_PATIENCE_S),
+            ChildProgram("The API", api, {**shared, "RISKFIT_API_KEY": key}, log, STOP_PATIENCE_S, [fd]),
         ]
         for program in programs:
             cleanup.callback(program.stop)

@@ -54,8 +54,7 @@ def get_alias(connection: Connection, project: str, name: str) -> Alias:
 
 def list_aliases(connection: Connection, project: str, limit: int, after: str | None) -> Page[Alias]:
     query = select(aliases).filter_by(project=project)
-    data, cursor = read_page(connection, query, aliases.c.name, _record, limit, after)
-    return Page[Alias](data=data, next=cursor)
+    return read_page(connection, query, aliases.c.name, _record, limit, after)
 
 
 def delete_alias(connection: Connection, project: str, name: str) -> None:

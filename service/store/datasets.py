@@ -107,8 +107,7 @@ def get_dataset(connection: Connection, project: str, dataset_id: str) -> Datase
 
 def list_datasets(connection: Connection, project: str, limit: int, after: str | None) -> Page[Dataset]:
     query = select(datasets).where(datasets.c.project == project, ~datasets.c.inline)
-    data, cursor = read_page(connection, query, datasets.c.id, _record, limit, after)
-    return Page[Dataset](data=data, next=cursor)
+    return read_page(connection, query, datasets.c.id, _record, limit, after)
 
 
 def _chunks(connection: Connection, dataset_id: str, *where: ColumnElement[bool]) -> Sequence[Row[Any]]:

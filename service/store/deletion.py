@@ -1,10 +1,10 @@
 """Deleting jobs and datasets, on request or with age."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, or_, select
 
+from riskfit.wording import listed
 from service.store.database import ConflictError, NotFoundError
 from service.store.events import cancel_owned, notify
 from service.store.records import UNFINISHED
@@ -18,10 +18,6 @@ _owners = jobs.alias("owners")
 _OWNER_IS_UNFINISHED = exists().where(_owners.c.id == jobs.c.owner_id, _owners.c.status.in_(UNFINISHED))
 _UNUSED = ~exists().where(jobs.c.dataset_id == datasets.c.id)
 _STILL_NEEDS_PARENT = _children.c.needs_parent & _children.c.status.in_(UNFINISHED)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _remove_jobs(connection: Connection, which: ColumnElement[bool]) -> None:
@@ -61,13 +57,13 @@ def delete_job(connection: Connection, project: str, job_id: str, cascade: bool)
     if names and not cascade:
         raise ConflictError(
             "in_use",
-            f"Callers reach job {job_id} by the alias {_some(names)}. "
+            f"Callers reach job {job_id} by the alias {listed(names, 3, quote=False)}. "
             "Move the alias first, or add cascade=true to delete it too.",
         )
     if children and not cascade:
         raise ConflictError(
             "in_use",
-            f"Job {job_id} is needed by the unfinished {_some(children)}. "
+            f"Job {job_id} is needed by the unfinished {listed(children, 3, quote=False)}. "
             "Wait until that ends, or add cascade=true to delete it too.",
         )
     _remove_jobs(connection, jobs.c.id.in_([job_id, *owned, *children]))
@@ -81,7 +77,7 @@ def delete_dataset(connection: Connection, project: str, dataset_id: str, cascad
     if users and not cascade:
         raise ConflictError(
             "in_use",
-            f"Dataset {dataset_id} is used by {_some(users)}. "
+            f"Dataset {dataset_id} is used by {listed(users, 3, quote=False)}. "
             "Delete the jobs first, or add cascade=true to delete them with it.",
         )
     _remove_jobs(connection, jobs.c.dataset_id == dataset_id)

@@ -115,8 +115,7 @@ def list_jobs(
     query = select(jobs).filter_by(project=project, **equal)
     for key, values in metadata:
         query = query.where(or_(*(jobs.c.metadata.contains({key: value}) for value in values)))
-    data, cursor = read_page(connection, query, jobs.c.id, job_record, limit, after)
-    return Page[Job](data=data, next=cursor)
+    return read_page(connection, query, jobs.c.id, job_record, limit, after)
 
 
 def cancel_job(connection: Connection, project: str, job_id: str) -> Job:

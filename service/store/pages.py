@@ -21,14 +21,23 @@ class Page(Record, Generic[Item]):
     next: str | None = Field(description="Send it as `after` for the next page. Null on the last.")
 
 
+def invalid_cursor() -> InputError:
+    return InputError("invalid_cursor", "`after` must be the `next` of an earlier page.", "/after")
+
+
+def page_start(after: str | None) -> int:
+    """Reads the cursor of a list that is paged by position, as a table's rows are."""
+    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
+        raise invalid_cursor()
+    return int(after or 0)
+
+
 def _position(cursor: str) -> tuple[datetime, str]:
     try:
         time, name = cursor.split("-", 1)
         return _EPOCH + int(time) * _MICROSECOND, name
     except (ValueError, OverflowError):
-        raise InputError(
-            "invalid_cursor", "`after` must be the `next` of an earlier page.", "/after"
-        ) from None
+        raise invalid_cursor() from None
 
 
 def read_page(
@@ -38,7 +47,7 @@ def read_page(
     record: Callable[[Row[Any]], Item],
     limit: int,
     after: str | None,
-) -> tuple[list[Item], str | None]:
+) -> Page[Item]:
     """Gives a page and the next one's cursor, which is a position and so outlives a deleted row."""
     created_at = key.table.c.created_at
     if after is not None:
@@ -46,6 +55,6 @@ def read_page(
     rows = connection.execute(query.order_by(created_at.desc(), key.desc()).limit(limit + 1)).all()
     items = [record(row) for row in rows[:limit]]
     if len(rows) <= limit:
-        return items, None
+        return Page(data=items, next=None)
     last = rows[limit - 1]
-    return items, f"{(last.created_at - _EPOCH) // _MICROSECOND}-{getattr(last, key.name)}"
+    return Page(data=items, next=f"{(last.created_at - _EPOCH) // _MICROSECOND}-{getattr(last, key.name)}")

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Union
 from pydantic import AfterValidator, Field, GetJsonSchemaHandler, GetPydanticSchema, TypeAdapter
 
 from riskfit.analyses import all_kinds
+from riskfit.expressions.values import ValueType
 from riskfit.jobs import Failure, Input, Sampler
 from riskfit.records import Record
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.astimezone(UTC))]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-ColumnType = Literal["integer", "number", "text", "boolean", "date"]
 UNFINISHED = ("queued", "running")
 
 
@@ -25,12 +25,12 @@ def _schema_of_specs(plain: Any, handler: GetJsonSchemaHandler) -> dict[str, Any
 
 # OpenAPI shows the union of every kind's spec. The value stays plain JSON, so that a stored job can be
 # read whatever has since become of its kind.
-Model = Annotated[dict[str, Any], GetPydanticSchema(get_pydantic_json_schema=_schema_of_specs)]
+JobModel = Annotated[dict[str, Any], GetPydanticSchema(get_pydantic_json_schema=_schema_of_specs)]
 
 
 class DatasetColumn(Record):
     name: str
-    type: ColumnType
+    type: ValueType
     missing: int
     merged_spellings: list[str] | None = Field(
         None,
@@ -65,7 +65,7 @@ class Job(Record):
     dataset: str
     parent: str | None = Field(description="The job that this one refits or starts from, while it exists.")
     study: str | None = Field(description="The study that asked for this job, while it exists.")
-    model: Model = Field(description="With every default filled in.")
+    model: JobModel = Field(description="With every default filled in.")
     model_as_submitted: dict[str, Any]
     sampler: Sampler
     inputs: list[Input] = Field(description="The columns, levels and ranges that prediction takes.")

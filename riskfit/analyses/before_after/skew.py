@@ -13,7 +13,7 @@ from scipy.special import digamma, gammaln, polygamma, softmax
 
 from riskfit.analyses.before_after.experiment import Experiment
 from riskfit.analyses.regression.distributions import likelihood
-from riskfit.arrays import Floats, Ints, log_sum_exp
+from riskfit.arrays import Floats, Ints, evenly_spaced, log_sum_exp
 from riskfit.draws import Draws
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, informative
@@ -158,7 +158,7 @@ def with_unknown_skew(experiment: Experiment, draws: Draws, seed: int) -> Draws:
     model = SiteModel(layout, experiment.built.observations, experiment.site_term)
     levels = np.setdiff1d(model.levels(model.observations), -1)
     values = draws.of(draws.names)
-    picked = np.linspace(0, draws.count - 1, _PROBES).astype(np.int64)
+    picked = evenly_spaced(draws.count, _PROBES)
     probes = Draws(draws.names, values[:, None, picked])
     forms, ratios = _weigh(model, probes, levels)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.classifiers.clusters import rank_codes
 from riskfit.analyses.classifiers.encoding import Feature, as_numbers, is_category, levels_of
 from riskfit.analyses.classifiers.labelled_table import LabelledTable, copy_sets, labelled_table
 from riskfit.analyses.classifiers.spec import LabelledSpec
@@ -61,7 +62,7 @@ def _mistakes_by_cut(ranks: Ints, member: Bools) -> int:
 def _leaked_class(column: pl.Series, labels: Ints) -> int | None:
     is_text = column.dtype == pl.String
     values = column if is_text else pl.Series(as_numbers(column), nan_to_null=True)
-    ranks = values.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    ranks = rank_codes(values)
     # For text, the one threshold that means anything is between missing and present.
     ordered = np.minimum(ranks, 1) if is_text else ranks
     for label in np.argsort(np.bincount(labels))[: 1 if labels.max() == 1 else None]:

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.classifiers.encoding import holds_years
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, numbered
 
 _MIN_CLUSTERS = 20
 # Sizes are those of the average row's group. A feature whose levels are larger is an ordinary category.
@@ -71,12 +71,6 @@ def _score(grouping: _Grouping) -> float:
 
 def rank_codes(column: pl.Series) -> Ints:
     return column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
-
-
-def numbered(keys: Ints) -> Ints:
-    """Numbers the distinct keys from 0, in the order of their first appearance."""
-    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[codes]
 
 
 def cluster_totals(values: Floats, clusters: Ints) -> Floats:

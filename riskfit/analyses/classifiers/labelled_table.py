@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.classifiers.clusters import Clusters, find_clusters, numbered, rank_codes
+from riskfit.analyses.classifiers.clusters import Clusters, find_clusters, rank_codes
 from riskfit.analyses.classifiers.encoding import (
     MAX_LEVELS,
     as_labels,
@@ -18,7 +18,7 @@ from riskfit.analyses.classifiers.encoding import (
     refuse_stray_text,
 )
 from riskfit.analyses.classifiers.spec import PARAMETER_NAMES, Algorithm, ByGroup, ByTime, LabelledSpec
-from riskfit.arrays import Ints
+from riskfit.arrays import Ints, numbered
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.tables.roles import any_column, named_column

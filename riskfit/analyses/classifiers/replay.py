@@ -7,7 +7,6 @@ import numpy as np
 
 from riskfit.analyses.classifiers.calibration import decide, fit_calibration, tune_weights
 from riskfit.analyses.classifiers.classifier import Callback
-from riskfit.analyses.classifiers.clusters import numbered
 from riskfit.analyses.classifiers.learners import cross_validate, default_settings, fit_once
 from riskfit.analyses.classifiers.learning_curve import (
     METRICS,
@@ -27,7 +26,7 @@ from riskfit.analyses.classifiers.splits import (
     encoded,
     learn_encoding,
 )
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, numbered
 from riskfit.jobs import Task
 
 # A replay fits hundreds of models, so it uses fewer trees and folds than a classifier does.

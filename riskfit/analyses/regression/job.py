@@ -3,14 +3,14 @@
 import polars as pl
 
 from riskfit.analyses import Kind, PredictionMethod
-from riskfit.analyses.predictions import PredictionOptions
+from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.analyses.regression.checks.question import CHECKS
 from riskfit.analyses.regression.cross_validation.job import CROSS_VALIDATION
 from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
 from riskfit.analyses.regression.effects.unobserved import require_observed
 from riskfit.analyses.regression.groups.question import GROUPS
 from riskfit.analyses.regression.plots import PLOTS
-from riskfit.analyses.regression.predictions.predict import Predictions, observation_count, predict, prepare
+from riskfit.analyses.regression.predictions.predict import observation_count, predict, prepare
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.analyses.regression.report import regression_report
 from riskfit.analyses.regression.result import MOST_VALUES, regression_result

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Brackets, Call, Chain, Node, children, source, unwrapped
+from riskfit.model.formula.terms import is_bar
 
 
 def _written(node: Node, replace: Callable[[Node], str | None] = lambda node: None) -> str:
@@ -21,10 +22,6 @@ def _written(node: Node, replace: Callable[[Node], str | None] = lambda node: No
     return first + "".join(sign + other for sign, other in zip(signs, others, strict=True))
 
 
-def _is_bar(node: Node) -> bool:
-    return isinstance(node, Chain) and node.operators[0] in ("|", "||")
-
-
 def _joined(formula: str, right: str) -> str:
     *left, _ = children(parse(formula))
     return " ".join([*map(_written, left), "~", right])
@@ -40,7 +37,7 @@ def with_variables(formula: str, variables: Mapping[str, str]) -> str:
     """Puts new text in place of these variables, wherever they stand outside a group term."""
 
     def replace(node: Node) -> str | None:
-        return _written(node) if _is_bar(node) else variables.get(source(node))
+        return _written(node) if is_bar(node) else variables.get(source(node))
 
     return _joined(formula, _written(children(parse(formula))[-1], replace))
 
@@ -49,7 +46,7 @@ def with_group(formula: str, group: str, new_group: str | None = None, varying: 
     """Changes what is after the bar, or before it, in the terms of this group."""
 
     def replace(node: Node) -> str | None:
-        if not (isinstance(node, Chain) and _is_bar(node)):
+        if not (isinstance(node, Chain) and is_bar(node)):
             return None
         before, after = node.operands
         inner = after.operands[0] if isinstance(after, Call) and after.function == "gr" else after
@@ -64,7 +61,7 @@ def without_groups(formula: str) -> str:
     right = children(parse(formula))[-1]
     is_sum = isinstance(right, Chain) and set(right.operators) == {"+"}
     terms = [
-        _written(each) for each in (children(right) if is_sum else [right]) if not _is_bar(unwrapped(each))
+        _written(each) for each in (children(right) if is_sum else [right]) if not is_bar(unwrapped(each))
     ]
     return _joined(formula, " + ".join(terms or ["1"]))
 
@@ -72,7 +69,7 @@ def without_groups(formula: str) -> str:
 def _left_side(formula: str) -> tuple[Node, list[Node], Node]:
     """The response, what follows its bar, and the right side."""
     left, right = children(parse(formula))
-    if not _is_bar(left):
+    if not is_bar(left):
         return left, [], right
     response, added = children(left)
     return response, list(children(added) if isinstance(added, Chain) else [added]), right

@@ -66,7 +66,7 @@ class _Sum:
 
 
 def right_side(node: Node) -> Side:
-    if _is_bar(node):
+    if is_bar(node):
         raise fault("bad_term", node, "has a bar outside parentheses. Write a group term as (1 | group).")
     seen: dict[Variable, int] = {}
     total = _expand(node, seen)
@@ -90,7 +90,7 @@ def term_label(term: Term) -> str:
     return ":".join(part.label for part in term)
 
 
-def _is_bar(node: Node) -> bool:
+def is_bar(node: Node) -> bool:
     return isinstance(node, Chain) and node.operators[0] in ("|", "||")
 
 
@@ -106,7 +106,7 @@ def _expand(node: Node, seen: dict[Variable, int]) -> _Sum:
             part = variable(node)
             seen.setdefault(part, len(seen))
             return _Sum((frozenset([part]),))
-        case Brackets(operands=(Chain() as inner,)) if _is_bar(inner):
+        case Brackets(operands=(Chain() as inner,)) if is_bar(inner):
             return _Sum(varying=_varying(inner))
         case Brackets(operands=(inner,)):
             return _expand(inner, seen)
@@ -125,7 +125,7 @@ def _expand(node: Node, seen: dict[Variable, int]) -> _Sum:
 def _specific(node: Call, seen: dict[Variable, int]) -> _Sum:
     if len(node.operands) != 1 or isinstance(node.operands[0], Keyword):
         raise fault("wrong_arguments", node, "takes terms joined by +, as in cs(age + sex).")
-    inner = _Sum() if _is_bar(node.operands[0]) else _expand(node.operands[0], seen)
+    inner = _Sum() if is_bar(node.operands[0]) else _expand(node.operands[0], seen)
     is_plain = all(part.form not in ADDITIVE_FORMS for product in inner.products for part in product)
     if not (inner.products and is_plain) or inner.varying or inner.intercept is False:
         advice = "Write any other term beside it. For a curve at each threshold, use poly()."

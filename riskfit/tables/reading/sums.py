@@ -50,7 +50,7 @@ class Figures:
 
 
 @dataclass(frozen=True)
-class Sum:
+class TotalRow:
     """A row that equals the sum of the others from `start` up to `stop`."""
 
     row: int
@@ -77,7 +77,7 @@ def as_figures(columns: list[Floats], labelled: Bools) -> Figures:
     return Figures(matrix, np.array(rounded, dtype=bool), labelled)
 
 
-def _sums(figures: Figures, rows: Ints, starts: Ints, stops: Ints) -> list[Sum]:
+def _sums(figures: Figures, rows: Ints, starts: Ints, stops: Ints) -> list[TotalRow]:
     """Those of the candidates that sum three or more rows, the least likely to be chance first."""
     agrees, parts = figures.agreement(rows, starts, stops)
     totals, labelled = figures.values[rows], figures.labelled[rows]
@@ -92,18 +92,18 @@ def _sums(figures: Figures, rows: Ints, starts: Ints, stops: Ints) -> list[Sum]:
     kept = np.flatnonzero((agrees & (parts >= _FEWEST_PARTS)).any(axis=1))
     kept = kept[np.lexsort((-odds[kept], ~labelled[kept]))]
     return [
-        Sum(*each)
+        TotalRow(*each)
         for each in zip(*(x[kept].tolist() for x in (rows, starts, stops, columns, odds)), strict=True)
     ]
 
 
-def _grand_totals(figures: Figures) -> list[Sum]:
+def _grand_totals(figures: Figures) -> list[TotalRow]:
     """The rows that sum all the others, in one column or more."""
     rows = np.unique(figures.values.argmax(axis=0))
     return _sums(figures, rows, np.zeros_like(rows), np.full_like(rows, len(figures)))
 
 
-def _sums_of_rows_above(figures: Figures) -> list[Sum]:
+def _sums_of_rows_above(figures: Figures) -> list[TotalRow]:
     """Subtotals below their rows, of which no two share a row."""
     candidates = []
     for values, running, rounded in zip(
@@ -127,7 +127,7 @@ def _sums_of_rows_above(figures: Figures) -> list[Sum]:
     return sorted(found, key=lambda each: each.row)
 
 
-def _short_sums(figures: Figures, found: list[Sum]) -> list[Sum]:
+def _short_sums(figures: Figures, found: list[TotalRow]) -> list[TotalRow]:
     """Finds the subtotals of one or two rows, which count only if they stand among longer ones."""
     short, fewest = [], min(each.columns for each in found)
     has_labels = all(figures.labelled[each.row] for each in found)
@@ -142,14 +142,14 @@ def _short_sums(figures: Figures, found: list[Sum]) -> list[Sum]:
             agrees, _ = figures.agreement(rows, np.full_like(rows, start), rows)
             fits = figures.labelled[rows] & agrees.any(axis=1) if has_labels else agrees.sum(axis=1) >= fewest
             if fits.any():
-                short.append(Sum(int(rows[fits.argmax()]), start, int(rows[fits.argmax()]), fewest, 1))
+                short.append(TotalRow(int(rows[fits.argmax()]), start, int(rows[fits.argmax()]), fewest, 1))
                 start, misses = short[-1].row + 1, 0
             else:
                 start, misses = start + 1, misses + 1
     return short
 
 
-def _subtotals_below(figures: Figures) -> list[Sum]:
+def _subtotals_below(figures: Figures) -> list[TotalRow]:
     if not (found := _sums_of_rows_above(figures)):
         return []
     pattern = found + _short_sums(figures, found)

@@ -1,7 +1,6 @@
 """Runs every predictive check of a finished fit, for the answer of `/checks`."""
 
 from collections.abc import Mapping, Sequence
-from math import isfinite
 
 import numpy as np
 import polars as pl
@@ -28,6 +27,7 @@ from riskfit.model.encoding import observe
 from riskfit.model.families import FAMILIES
 from riskfit.posterior.estimates import estimates
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
+from riskfit.records import finite
 
 # Frequency weights are spelt out up to this many observations, or one for each row if that is more.
 _MOST_EXPANDED = 100_000
@@ -65,7 +65,7 @@ def _checked(names: Sequence[str], figures: Replicated) -> list[CheckedStatistic
     observed, p = np.median(figures.observed, axis=0).ravel().tolist(), figures.p.ravel()
     replicated = estimates(figures.replicated.reshape(-1, len(names)).T)
     return [
-        CheckedStatistic(name=name, observed=value if isfinite(value) else None, replicated=each, p=share)
+        CheckedStatistic(name=name, observed=finite(value), replicated=each, p=share)
         for name, value, each, share in zip(names, observed, replicated, p, strict=True)
     ]
 

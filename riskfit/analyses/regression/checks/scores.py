@@ -20,7 +20,7 @@ from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.sample import Sample, thinned
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
-from riskfit.model.families.family import Family, Predicted
+from riskfit.model.families.family import Predicted
 from riskfit.model.layout import Layout, PenalisedTerm
 from riskfit.model.precision import unit_precision
 from riskfit.posterior.chunks import map_pieces
@@ -53,7 +53,7 @@ class RowScores:
         return max(float(self.products[pair].sum() / (self.information[pair].sum() or np.inf)), 1)
 
 
-def _nudged(family: Family, predicted: Predicted) -> Iterator[tuple[str, Predicted, Floats | float]]:
+def _nudged(predicted: Predicted) -> Iterator[tuple[str, Predicted, Floats | float]]:
     """Returns the distributions with each parameter moved by a small step, and the steps."""
     is_in_units = predicted.link == "identity"
     step = _STEP * np.exp(predicted.extras["sigma"]) if is_in_units else _STEP
@@ -82,7 +82,7 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
     @np.errstate(all="ignore")
     def of_chunk(rows: slice) -> tuple[list[str], Floats]:
         predicted = fitted.at(rows)
-        nudged = list(_nudged(family, predicted))
+        nudged = list(_nudged(predicted))
         mean = family.probabilities(predicted)[-1] if top else family.mean(predicted)
 
         def scores_of(y: Floats) -> Floats:

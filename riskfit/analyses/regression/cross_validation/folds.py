@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import Field
 from scipy import sparse
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, numbered
 from riskfit.errors import InputError
 from riskfit.model.matrices import Observations
 from riskfit.model.rows import others
@@ -132,8 +132,7 @@ def _groups(values: pl.Series, rows: Ints) -> Ints:
         where = f"in row {rows[used.is_null().arg_true()[0]] + 1}{others(used.null_count())}"
         detail = f"'{values.name}' is missing {where}. Every row needs a group: fill it in."
         raise InputError("missing_values", detail, "/by")
-    _, first, group = np.unique(used.rank("dense").to_numpy(), return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[group]
+    return numbered(used.rank("dense").to_numpy())
 
 
 def _require_enough(folds: int, units: int, what: str) -> None:

@@ -14,7 +14,7 @@ from numpy.polynomial import Polynomial
 from riskfit.analyses.regression.effects.predictors import predictors, variables_reading
 from riskfit.analyses.regression.effects.unobserved import is_collinear
 from riskfit.analyses.regression.fitted import FittedModel
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, evenly_spaced
 from riskfit.expressions.tree import quoted_name
 from riskfit.model.levels import Levels, levels_of, positions
 
@@ -115,7 +115,7 @@ def _numbers(fitted: FittedModel, columns: Mapping[str, pl.Series]) -> dict[str,
 def _screened(numbers: Mapping[str, Floats]) -> Floats:
     """Returns a few evenly spaced rows, as rows × columns. Only what holds in them is tried on the rest."""
     count = len(next(iter(numbers.values())))
-    rows = np.unique(np.linspace(0, count - 1, _SCREENED_ROWS).astype(np.int64))
+    rows = np.unique(evenly_spaced(count, _SCREENED_ROWS))
     return np.column_stack([values[rows] for values in numbers.values()])
 
 

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import polars as pl
-from pydantic import Field, model_validator
+from pydantic import Field
 
+from riskfit.analyses.predictions import By
 from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel
 from riskfit.analyses.regression.outcome import Event, OutcomeType
 from riskfit.analyses.regression.predictions.predict import RowGroups, group_rows
 from riskfit.arrays import Bools, Floats
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError
 from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, children, unwrapped, walk
@@ -20,7 +21,8 @@ from riskfit.model.levels import Value, level_position, levels_of, positions
 from riskfit.model.matrices import informative
 from riskfit.model.rows import Rows
 from riskfit.model.spec import pointing
-from riskfit.records import Request
+from riskfit.records import ONE_OR_MORE, Request
+from riskfit.tables.keys import column
 
 MOST_SUBGROUPS = 2000
 
@@ -36,18 +38,11 @@ class Averaging(Request):
         None,
         description='The rows to average over, by their own values: `age >= 80`, or `{"sex": "F"}`.',
     )
-    by: list[str] = Field([], max_length=10, description="Columns whose values each get their own answer.")
+    by: By = Field([], description="Columns whose values each get their own answer.")
     type: OutcomeType | None = Field(
         None, description="`rate` is per trial or unit of exposure, and the default where there is one."
     )
-    event: Event = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return given | {key: [given[key]] for key in ("by", "event") if isinstance(given.get(key), str | int)}
+    event: Annotated[Event, ONE_OR_MORE] = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +73,7 @@ def subgroups(fitted: FittedModel, options: Averaging) -> Subgroups:
         rows, weights = rows.where(kept), weights[kept]
     with pointing("by"):
         for name in options.by:
-            _column(rows.table, name)
+            column(rows.table, name)
         grouping = group_rows(rows.table, options.by)
         if len(grouping.keys) > MOST_SUBGROUPS:
             detail = f"`by` makes {len(grouping.keys):,} subgroups, and the limit is {MOST_SUBGROUPS:,}."
@@ -86,25 +81,18 @@ def subgroups(fitted: FittedModel, options: Averaging) -> Subgroups:
     return Subgroups(rows, weights, grouping)
 
 
-def _column(table: pl.DataFrame, name: str) -> pl.Series:
-    if name not in table:
-        detail = f"'{name[:80]}' is not a column of the dataset.{suggestion(name, table.columns)}"
-        raise InputError("unknown_column", detail)
-    return table.get_column(name).alias("")
-
-
 def _require_known_labels(table: pl.DataFrame, node: Node) -> None:
     """A misspelt label would match no row, and so silently give the answer for other rows than were meant."""
     for part in walk(node):
         if not (isinstance(part, Chain) and part.operators[0] in EQUALITIES):
             continue
-        for column, other in permutations(map(unwrapped, part.operands), 2):
-            if isinstance(column, Name) and table.schema.get(column.name) == pl.String:
-                levels = levels_of(_column(table, column.name))
+        for name, other in permutations(map(unwrapped, part.operands), 2):
+            if isinstance(name, Name) and table.schema.get(name.name) == pl.String:
+                levels = levels_of(column(table, name.name))
                 is_list = isinstance(other, Brackets) or (isinstance(other, Call) and other.function == "c")
                 for item in children(other) if is_list else [other]:
                     if isinstance(item, Constant) and isinstance(item.value, str):
-                        level_position(column.name, levels, item.value, "/where")
+                        level_position(name.name, levels, item.value, "/where")
 
 
 def _matching(rows: Rows, weights: Floats, where: str | Conditions) -> Bools:
@@ -115,8 +103,8 @@ def _matching(rows: Rows, weights: Floats, where: str | Conditions) -> Bools:
         return test.fill_null(False).to_numpy()
     kept = np.ones(len(rows), dtype=bool)
     for name, given in where.items():
-        column = _column(rows.table, name)
-        levels, values = levels_of(column), given if isinstance(given, list) else [given]
+        cells = column(rows.table, name)
+        levels, values = levels_of(cells), given if isinstance(given, list) else [given]
         wanted = [level_position(name, levels, value, "/where") for value in values]
-        kept &= np.isin(positions(levels, column)[0], wanted)
+        kept &= np.isin(positions(levels, cells)[0], wanted)
     return kept

@@ -26,6 +26,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.model.design import Design
 from riskfit.posterior.chunks import chunks
+from riskfit.posterior.contrasts import quotient
 from riskfit.posterior.estimates import Interval, estimate, estimates
 from riskfit.posterior.stored import fit_findings, stored_draws
 
@@ -124,10 +125,6 @@ def _ranks(scores: Floats) -> Floats:
     return scores
 
 
-def _ratio(predicted: Floats, expected: Floats) -> Floats:
-    return np.where(predicted == expected, 1.0, predicted / expected)
-
-
 def _figures(
     predicted: Floats, expected: Floats, others: dict[str, Floats], overall: float, interval: Interval
 ) -> list[dict[str, Any]]:
@@ -152,13 +149,13 @@ def groups(plan: GroupPlan) -> Groups:
     rank_by = _rank_by(options, has_ratio)
     # A sum of measurements, such as reaction times, means nothing.
     units = (np.ones_like(sizes) if outcome.family.support == "real" else sizes)[ranked, None]
-    ranks = _ranks(_ratio(predicted, expected) if rank_by == "ratio" else (predicted - expected) * units)
+    ranks = _ranks(quotient(predicted, expected) if rank_by == "ratio" else (predicted - expected) * units)
 
     figures: dict[int, dict[str, Any]] = {}
     for part in chunks(len(ranked), fitted.draws):
         others = {"excess": (predicted[part] - expected[part]) * units[part], "rank": ranks[part]}
         if has_ratio:
-            others["standardised_ratio"] = _ratio(predicted[part], expected[part])
+            others["standardised_ratio"] = quotient(predicted[part], expected[part])
         found = _figures(predicted[part], expected[part], others, overall, options)
         for at, fields in zip(ranked[part].tolist(), found, strict=True):
             figures[at] = fields | {"raw": observed[at] / sizes[at]}

@@ -14,7 +14,7 @@ from riskfit.analyses.regression.groups.table import GroupOptions, Groups, Verdi
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.analyses.regression.predictions.predict import group_sums
 from riskfit.analyses.regression.sample import sample_of
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, evenly_spaced
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart
 from riskfit.errors import InputError, suggestion
@@ -80,7 +80,7 @@ def evenly(verdicts: Sequence[Verdict | None], order: str = "size") -> tuple[Int
         return np.arange(count), []
     others = np.flatnonzero(~is_outlier)
     room = max(MOST_DRAWN - count + len(others), 0)
-    chosen = np.union1d(np.flatnonzero(is_outlier), others[np.linspace(0, len(others) - 1, room).astype(int)])
+    chosen = np.union1d(np.flatnonzero(is_outlier), others[evenly_spaced(len(others), room)])
     note = f"{len(chosen):,} of the {count:,} levels are drawn: any that stand out, and others evenly spaced"
     return chosen, [f"{note} in {order}."]
 

@@ -75,13 +75,11 @@ SORT_KEYS = tuple(name for name in GroupLevel.model_fields if name != "outlier")
 _TYPES: dict[str, type[pl.DataType]] = {"level": pl.String, "rows": pl.Int64, "outlier": pl.String}
 
 
-def check_page(sort: str | None, after: str | None) -> None:
-    """Refuses options that no table could satisfy, before the work of making one."""
+def check_sort(sort: str | None) -> None:
+    """Refuses an order that no table could satisfy, before the work of making one."""
     if sort is not None and (key := sort.removeprefix("-")) not in SORT_KEYS:
         hint = suggestion(key, SORT_KEYS) or f" Choose from {', '.join(SORT_KEYS)}."
         raise InputError("bad_option", f"The levels cannot be sorted by '{key[:80]}'.{hint}", "/sort")
-    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
-        raise InputError("invalid_cursor", "`after` must be the `next` of an earlier page.", "/after")
 
 
 def _figure(level: GroupLevel, key: str) -> float | str | None:
@@ -102,8 +100,8 @@ def sorted_levels(levels: list[GroupLevel], sort: str) -> list[GroupLevel]:
     return [levels[at] for at in order["index"]]
 
 
-def page_of(table: Groups, sort: str | None, limit: int | None, after: str | None) -> Groups:
-    levels, start = sorted_levels(table.data, sort) if sort else table.data, int(after or 0)
+def page_of(table: Groups, sort: str | None, limit: int | None, start: int) -> Groups:
+    levels = sorted_levels(table.data, sort) if sort else table.data
     end = len(levels) if limit is None else start + limit
     return table.model_copy(
         update={"data": levels[start:end], "next": str(end) if end < len(levels) else None}

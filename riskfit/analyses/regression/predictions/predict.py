@@ -16,7 +16,7 @@ from riskfit.analyses.regression.predictions.quantities import (
     quantity,
 )
 from riskfit.arrays import Floats, Ints
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, names_in, walk
 from riskfit.findings import Finding
@@ -29,8 +29,8 @@ from riskfit.model.response import frequency_weights
 from riskfit.model.rows import rows_of
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
+from riskfit.tables.roles import any_column
 
-__all__ = ["PredictionOptions", "Predictions", "observation_count", "predict", "prepare"]
 MOST_ESTIMATES = 250_000
 MOST_SIMULATED_OBSERVATIONS = 5_000_000
 # An SD this many times the mean leaves that of 4,000 independent draws with an error of a sixth.
@@ -112,11 +112,7 @@ def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> 
     """Makes all the checks that `predict` does, without reading any draws."""
     for field, names in (("keep", options.keep), ("by", options.by)):
         for name in names:
-            if name not in table.columns:
-                detail = (
-                    f"`{field}` names '{name[:80]}', which the rows lack.{suggestion(name, table.columns)}"
-                )
-                raise InputError("unknown_column", detail, f"/{field}")
+            any_column(table, name, f"/{field}")
     design = stored_design(stored)
     matrices, weights = encode_for(design, table, options), _weights(design, table, options)
     grouping = group_rows(table, options.by) if options.aggregate else None

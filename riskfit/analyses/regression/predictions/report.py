@@ -7,7 +7,7 @@ from riskfit.analyses.predictions import Prediction, Predictions
 from riskfit.analyses.questions import result_of
 from riskfit.charts.chart import short
 from riskfit.charts.figures import figure, fixed, spread, subgroup_name, value_name
-from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, priors_alone, table
+from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, intervals_note, priors_alone, table
 from riskfit.jobs import Parent
 from riskfit.wording import chance
 
@@ -69,6 +69,5 @@ def predictions_report(job: Parent) -> Report:
         ]
         for number, each in enumerate(found.data, 1)
     )
-    interval = f"Figures are medians, and each range in brackets is a {job.model['level'] * 100:g}% interval."
     section = Section("The predictions", [table(["For", *_predicted(found.data[0], job)], rows, len(every))])
-    return Report("Predictions", answer, [section], found.findings, [interval])
+    return Report("Predictions", answer, [section], found.findings, [intervals_note(job.model["level"])])

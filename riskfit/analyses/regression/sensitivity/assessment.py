@@ -1,7 +1,7 @@
 """Each parameter's sensitivity to the priors and the data and, for a refit, its shift from the parent."""
 
 from collections.abc import Sequence
-from math import hypot, isfinite
+from math import hypot
 
 import numpy as np
 import polars as pl
@@ -34,6 +34,7 @@ from riskfit.model.families import FAMILIES
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.posterior.summary import ParameterSummary, read_summary
+from riskfit.records import finite
 
 _PARAMETER_COST = 3  # in rows of a prediction
 
@@ -92,8 +93,7 @@ def sensitivity(
 
     parameters = []
     for summary, figures in zip(summaries, np.concatenate(list(pieces)).tolist(), strict=True):
-        known = [each if isfinite(each) else None for each in figures]
-        prior, likelihood, suspected = [*known, None, None][:3]
+        prior, likelihood, suspected = [*map(finite, figures), None, None][:3]
         parameters.append(
             ParameterSensitivity(
                 **summary.model_dump(include={"name", "class_", "mean", "sd"}),

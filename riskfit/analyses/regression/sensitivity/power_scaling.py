@@ -6,7 +6,6 @@ with power-scaling". Only the top-level priors are scaled: those of pooled effec
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import isfinite
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from riskfit.model.matrices import Observations, distinct_rows, informative
 from riskfit.model.terms.group import correlation_matrices
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
+from riskfit.records import finite
 
 POWERS = np.array([0.99, 1.01])
 THRESHOLD = 0.05
@@ -32,8 +32,8 @@ def reweigh(log_density: Floats) -> tuple[Floats, Reweighting]:
     weights = np.exp(log_weights)
     share, worst = float(1 / (weights**2).sum(axis=1).max() / len(log_density)), float(np.fmax(*k))
     return weights, Reweighting(
-        pareto_k=worst if isfinite(worst) else None,
-        effective_share=share if isfinite(share) else None,
+        pareto_k=finite(worst),
+        effective_share=finite(share),
         reliable=share >= _LEAST_EFFECTIVE_SHARE and not worst > HIGH_K,
     )
 
