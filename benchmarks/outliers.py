@@ -90,4 +90,4 @@ if __name__ == "__main__":
     ]
     for bad in ([], [2.5]) if asked.only != "plain" else []:
         for model in models:
-            report((*model, bad), [fitted(rng, *model, bad) for _ in range(asked.repeats // 50)])
+            report((*model, bad), [fitted(rng, *model, bad) for _ in range(max(asked.repeats // 50, 1))])

@@ -27,7 +27,7 @@ class Threshold(Request):
     value: float
 
     def probability(self, draws: Floats) -> Floats:
-        """Along the last axis. NaN where the quantity is undefined."""
+        """Returns the share of draws, along the last axis, that pass. It is NaN where any is undefined."""
         passed = _COMPARISONS[self.direction](draws, self.value).mean(axis=-1)
         return np.where(np.isnan(draws).any(axis=-1), np.nan, passed)
 
@@ -84,7 +84,7 @@ class Predictions(Record):
 
 
 def described(layers: Floats, options: PredictionOptions, levels: Sequence[str] = ()) -> list[Prediction]:
-    """From layers × rows × draws: the prediction's own draws, then those of any ordered levels."""
+    """Summarises layers × rows × draws, whose layers are the prediction and then any ordered levels."""
     draws, *of_levels = layers
     extras: dict[str, Sequence[Any]] = {}
     if options.quantiles:

@@ -49,7 +49,7 @@ def _fields_at(annotation: Any, steps: Steps) -> dict[str, Any]:
 
 
 def _path(error: Mapping[str, Any], steps: Steps, sent: Any) -> list[str | int]:
-    """Pydantic's location also names the members of unions, which are no part of what was sent."""
+    """Returns the path to a fault in what was sent, without the union members that pydantic also names."""
     path = []
     for position, step in enumerate(steps, start=1):
         in_list = isinstance(sent, list) and isinstance(step, int) and step < len(sent)
@@ -84,7 +84,7 @@ def _problem(faults: Sequence[FieldError]) -> ProblemError:
 
 
 def _refuse_flood(invalid: ValidationError) -> None:
-    """Listing pydantic's faults takes a kilobyte for each, and seconds for a million."""
+    """Refuses a body with too many faults to list, which takes pydantic a kilobyte for each."""
     if (count := invalid.error_count()) > _MAX_LISTED:
         detail = f"The body has {count:,} faults. Send a small part of it to see what they are."
         raise InputError("invalid_request", detail)
@@ -142,7 +142,7 @@ def _query_names(path: str, endpoint: Callable[..., Any]) -> list[str]:
 
 
 def _refuse_unknown_query(request: Request) -> None:
-    """FastAPI would ignore `?levle=0.9`, and the caller would take a 95% interval for a 90% one."""
+    """Refuses an unknown query parameter such as `?levle=0.9`, which FastAPI would ignore."""
     for name in request.query_params:
         known = _query_names(request.scope["route"].path, request.scope["endpoint"])
         if name not in known and name != "token":

@@ -68,7 +68,7 @@ def validate_job(caller: Caller, body: JobRequest) -> Validation:
 
 
 def _metadata_filter(pair: str) -> tuple[str, list[Any]]:
-    """A URL cannot tell the text "7" from the number 7, so either matches."""
+    """Reads `key:value`. A URL cannot tell the text "7" from the number 7, so either matches."""
     key, text = pair.split(":", 1)
     with suppress(ValueError, RecursionError):
         value = json.loads(text)

@@ -1,4 +1,4 @@
-"""From a layout, its draws and some rows to each row's distribution under each draw, a chunk at a time."""
+"""Works out each row's distribution under each draw, a chunk of rows at a time."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

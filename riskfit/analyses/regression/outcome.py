@@ -198,7 +198,7 @@ class Outcome:
         return np.exp(offset / self.logarithm.slope if self.logarithm else offset)
 
     def measure(self, response: Floats, *averages: Floats) -> Measure:
-        """A measurement has ratios only where neither the data nor the model put it below zero."""
+        """Says how averages can be compared. A measurement has ratios only if it is never negative."""
         if self.label.is_risk:
             return "risk"
         if self.is_transformed:

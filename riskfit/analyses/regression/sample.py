@@ -29,7 +29,7 @@ def frequencies(observations: Observations) -> Floats:
 
 
 def sample_of(observations: Observations, most: int, seed: int) -> Sample:
-    """All the observations or, past `most`, one from each of that many equal stretches."""
+    """Takes all the observations or, if there are more than `most`, a systematic sample of that many."""
     rng, ends = np.random.default_rng(seed), np.cumsum(frequencies(observations))
     count = int(min(ends[-1], most))
     edges = np.floor(np.arange(count + 1) * (ends[-1] / count))

@@ -69,7 +69,10 @@ def _halfway(lighter: Floats, heavier: Floats) -> float:
 
 
 def bridge(without: Floats | None, within: Floats | None, tempered: Tempered) -> Bridged | None:
-    """Takes the log-likelihoods at weights 0 and 1 where they are at hand. None where it cannot be done."""
+    """Estimates an observation's log predictive density, or returns None if that cannot be done.
+
+    `without` and `within` are its log-likelihoods at weights 0 and 1, where those are already known.
+    """
     by_weight: dict[float, Floats] = {}
 
     def add(weight: float, known: Floats | None = None) -> bool:
@@ -93,7 +96,7 @@ def bridge(without: Floats | None, within: Floats | None, tempered: Tempered) ->
 
 @dataclass
 class Refitter:
-    """Keeps count of the work."""
+    """Refits the parent's model, and counts the refits and their CPU time."""
 
     layout: Layout
     observations: Observations

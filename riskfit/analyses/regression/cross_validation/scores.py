@@ -34,7 +34,7 @@ class HeldOutScores:
 
 @dataclass(frozen=True, order=True)
 class _Score:
-    """Of equal rows in one fold. The least sure is the greatest."""
+    """The doubtful score of a set of equal rows in one fold. Scores sort by their uncertainty."""
 
     uncertainty: float  # one over the effective number of draws
     fold: int
@@ -50,7 +50,7 @@ def _sorts(observations: Observations) -> Ints:
 
 
 def repair_loo(refitter: Refitter, parent: Stored) -> HeldOutScores:
-    """The parent's figures, with those that have a high Pareto k worked out afresh, the highest first."""
+    """Returns the parent's scores after refitting for the rows with a high Pareto k, highest first."""
     observations, pointwise = refitter.observations, parent.frame("pointwise")
     elpd, doubtful = (pointwise[name].to_numpy(writable=True) for name in ("elpd", "high_k"))
     sorts, repaired, variance = _sorts(observations), np.zeros(len(elpd), dtype=bool), 0.0

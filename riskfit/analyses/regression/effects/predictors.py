@@ -90,7 +90,7 @@ class Bands:
 
 
 def bands(design: Design, column: pl.Series, weights: Floats, most_ranges: int) -> Bands:
-    """A number that the model takes as a factor is split by level. Rare levels past the limit are pooled."""
+    """Splits a column into levels or ranges. A factor goes by level, and its rarest levels are pooled."""
     values = column.alias("")
     distinct = values.drop_nulls().unique().sort()
     rank = values.rank("dense").fill_null(len(distinct) + 1).to_numpy().astype(np.int64) - 1
@@ -119,7 +119,7 @@ def _levels(distinct: pl.Series, sizes: Floats) -> tuple[list[Cell], Ints]:
 
 
 def _ranges(distinct: pl.Series, sizes: Floats, most: int) -> tuple[list[Cell], Ints]:
-    """Equal values stay together, so a very common one leaves fewer ranges."""
+    """Cuts numbers into ranges of about equal size. Equal values stay together, which can leave fewer."""
     midpoints = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
     _, firsts, band = np.unique((midpoints * most).astype(np.int64), return_index=True, return_inverse=True)
     ends = zip(distinct.gather(firsts), distinct.gather(np.append(firsts[1:], len(band)) - 1), strict=True)

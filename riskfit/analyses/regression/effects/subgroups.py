@@ -82,7 +82,7 @@ def subgroups(fitted: FittedModel, options: Averaging) -> Subgroups:
 
 
 def _require_known_labels(table: pl.DataFrame, node: Node) -> None:
-    """A misspelt label would match no row, and so silently give the answer for other rows than were meant."""
+    """Refuses a label that its column lacks, since a misspelt one would silently select other rows."""
     for part in walk(node):
         if not (isinstance(part, Chain) and part.operators[0] in EQUALITIES):
             continue

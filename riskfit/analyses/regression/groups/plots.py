@@ -57,7 +57,7 @@ def outliers_of(table: Groups) -> dict[Verdict, list[str]]:
 
 
 def outlier_notes(found: dict[Verdict, list[str]]) -> list[str]:
-    """An image has no tooltips, so its notes name every level that stands out."""
+    """Names every level that stands out, since an image has no tooltips."""
     return [
         f"{SIDES[side]}: {listed((c.short(name, 24) for name in names), most=len(names))}."
         for side, names in found.items()

@@ -50,7 +50,7 @@ class RowGroups:
 
 
 def group_rows(table: pl.DataFrame, by: Sequence[str]) -> RowGroups:
-    """With no columns, all rows are one group."""
+    """Groups the rows by their values in the columns of `by`. With no columns, all rows are one group."""
     group = np.zeros(table.height, dtype=np.int64)
     first = group[:1]
     for name in by:
