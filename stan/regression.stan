@@ -45,6 +45,7 @@ data {
   array[n_structured] int structure_rank;
   array[n_structured] int structure_has_rho;
   matrix[n_structured, 3] determinant_powers;
+  matrix[n_structured, 3] sd_powers; // of the factor between the SD that is sampled and the term's own
   matrix[sum(term_parts), 3] part_powers;
   vector[n_rhos] rho_least;
 
@@ -141,10 +142,12 @@ transformed parameters {
           bases = [rhos[r], below_one, 1 + rho_least[r] + above_least]';
           log_adjustment += log(below_one) + log(above_least);
         }
-        log_adjustment -= structure_rank[structure] * log(sds[s + 1]);
         for (j in 1 : 3) {
-          if (determinant_powers[structure, j] != 0) log_adjustment += 0.5 * determinant_powers[structure, j] * log(bases[j]);
+          real power = 0.5 * determinant_powers[structure, j] + sd_powers[structure, j];
+          if (power != 0) log_adjustment += power * log(bases[j]);
+          if (sd_powers[structure, j] != 0) sds[s + 1] *= pow(bases[j], sd_powers[structure, j]);
         }
+        log_adjustment -= structure_rank[structure] * log(sds[s + 1]);
         for (k in 1 : term_parts[t]) {
           h += 1;
           part += 1;

@@ -1,9 +1,10 @@
 """The order in which effects are eliminated from a precision matrix, and what that costs."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.linalg import SuperLU, cg, splu
 
 from riskfit.arrays import Floats, Ints
@@ -22,10 +23,29 @@ def elimination_order(blocks: Sequence[Block], rest: Ints) -> Ints:
     return np.concatenate([*(block.positions for block in largest_first(blocks)), rest[::-1]])
 
 
+def _counted_cost(pattern: csr_array, limit: float) -> float:
+    """Follows the fill column by column: what is left of one joins that of its first row."""
+    upper, cost = triu(pattern, 1, "csr"), 0.0
+    inherited: dict[int, set[int]] = {}
+    for column, (first, end) in enumerate(pairwise(upper.indptr.tolist())):
+        rows = inherited.pop(column, set())
+        rows.update(upper.indices[first:end].tolist())
+        cost += (len(rows) + 0.5) ** 2 / 2
+        if cost > limit:
+            break
+        if rows:
+            rows.remove(parent := min(rows))
+            if inherited.setdefault(parent, rows) is not rows:
+                inherited[parent] |= rows
+    return cost
+
+
 def factor_cost(matrix: csr_array, blocks: Sequence[Block], rest: Ints, limit: float) -> float:
     """About how many multiplications a Cholesky factor takes, or some number past `limit`."""
     order = elimination_order(blocks, rest)
     pattern = (matrix[order][:, order] != 0).astype(float)
+    if any(block.precision for block in blocks):
+        return _counted_cost(pattern, limit)
     cost = 0.0
     for block in largest_first(blocks):
         count = len(block.names)

@@ -1,15 +1,19 @@
 """Where each coefficient and group effect sits in the latent vector that the sampler whitens."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
-from scipy.sparse import csr_array, tril
+from scipy.sparse import coo_array, csr_array
+from scipy.special import softmax
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.zero_sums import of_totals
+from riskfit.model.distributions import log_prior
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout, Parameter, Precision, Predictor
+from riskfit.model.precision import precision_matrix
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,23 @@ class Block:
         entries = np.broadcast_arrays(rows[:, None] + firsts, columns[:, None] + firsts, number)
         return entries[0].ravel(), entries[1].ravel(), entries[2].ravel(), np.ones(entries[0].size)
 
-    def starting_precision(self, end: int) -> csr_array:
-        """Returns `precision` over every position before `end`, with rho in the middle of its range."""
+    @cached_property
+    def starting_rho(self) -> float:
+        """The mean of its prior, at which the search for the mode holds it."""
+        if not (self.precision and self.precision.rho):
+            return 0.0
+        grid = np.linspace(self.precision.least_rho, 1, 201)[1:-1]
+        return float(grid @ softmax(log_prior(self.precision.rho.prior, grid)))
+
+    @cached_property
+    def _unit_precision(self) -> coo_array:
         assert self.precision
-        rho, (rows, columns, number, values) = (self.precision.least_rho + 1) / 2, self.precision_entries()
-        factors = np.prod(np.power([rho, 1 - rho, 1 + rho], [p.powers for p in self.precision.parts]), axis=1)
-        lower = csr_array((values * factors[number], (rows, columns)), shape=(end, end))
-        return csr_array(lower + tril(lower, -1).T)
+        return precision_matrix(self.precision, len(self.names), self.starting_rho).tocoo()
+
+    def starting_precision(self, end: int) -> csr_array:
+        """Returns `precision` at `starting_rho`, over every position before `end`."""
+        own = self._unit_precision
+        return csr_array((own.data, (self.start + own.row, self.start + own.col)), shape=(end, end))
 
     def level_weights(self, weights: Floats) -> Floats:
         return (

@@ -21,6 +21,7 @@ from riskfit.model.families.links import LINKS
 from riskfit.model.families.special import softplus
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations
+from riskfit.model.precision import at_rho
 
 # The warm-up learns a dense metric for this many coordinates: the SDs and the like, then coefficients.
 _MOST_DENSE = 40
@@ -131,9 +132,27 @@ def _precision_data(latent: Latent) -> Arrays:
         "structure_rank": np.array([each.rank for each in given], dtype=np.int64),
         "structure_has_rho": np.array([each.rho is not None for each in given], dtype=np.int64),
         "determinant_powers": np.reshape([each.determinant for each in given], (-1, 3)).astype(float),
+        "sd_powers": np.reshape([each.sd_powers for each in given], (-1, 3)).astype(float),
         "part_powers": np.reshape([p.powers for each in given for p in each.parts], (-1, 3)).astype(float),
         "rho_least": np.array([least for _, least in latent.rhos], dtype=float),
     }
+
+
+def _free_rhos(latent: Latent) -> Floats:
+    starts = [block.starting_rho for block in latent.blocks if block.precision and block.precision.rho]
+    least = np.array([least for _, least in latent.rhos])
+    return np.asarray(logit((starts - least) / (1 - least)))
+
+
+def _sd_factors(latent: Latent) -> Floats:
+    """Returns what the program multiplies each sampled SD by, at the start."""
+    return np.array(
+        [
+            at_rho(block.precision.sd_powers, block.starting_rho) if block.precision else 1
+            for block in latent.blocks
+            for _ in block.sds
+        ]
+    )
 
 
 def _free_weights(weights: Floats) -> Floats:
@@ -172,7 +191,7 @@ def prepare(
     headroom = np.array([1 + 20 / block.levels for block in latent.blocks for _ in block.sds])
     free_sds = np.log(np.expm1(1 / headroom))
     free_dfs = np.full(len(latent.dfs), np.log(STARTING_DF - 1))
-    free_correlations, free_rhos = np.zeros(len(latent.correlations)), np.zeros(len(latent.rhos))
+    free_correlations, free_rhos = np.zeros(len(latent.correlations)), _free_rhos(latent)
     leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
     start = np.concatenate([leading, np.zeros(latent.size), _free_weights(mode.weights)])
     dense = min(len(leading) + len(latent.coefficients), _MOST_DENSE)
@@ -191,7 +210,7 @@ def prepare(
         "to_means": centred.to_means,
         "centre": mode.point[: len(latent.coefficients)],
         "gap_scale": _gap_scales(latent, mode),
-        "sd_scale": mode.sds * headroom,
+        "sd_scale": mode.sds * headroom / _sd_factors(latent),
         "constant_is_share": np.array([link == "logit" for _, link in prior.constants], dtype=np.int64),
         "constant_least": np.array([LINKS[link].limits[0] for _, link in prior.constants], dtype=float),
         "shift_slope": slopes,

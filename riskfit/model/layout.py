@@ -62,6 +62,8 @@ class Precision(Record):
     determinant: Powers = (0, 0, 0)  # up to a constant factor
     rho: Parameter | None = None
     least_rho: float = 0  # its upper limit is 1
+    # The sampler takes the SD over this function of rho, which leaves the two less tied together.
+    sd_powers: Powers = (0, 0, 0)
     zero_sum: int | None = None  # the length of the runs of weights that each sum to zero
 
 

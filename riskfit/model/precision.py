@@ -9,34 +9,31 @@ from scipy.sparse.linalg import eigsh
 
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
-from riskfit.model.layout import PenalisedTerm, Precision
+from riskfit.model.layout import PenalisedTerm, Powers, Precision
 
 _MOST_DENSE = 400
 # Below this share of the diagonal, an eigenvalue is that of a sum that is held at zero.
 _NULL = 1e-11
 
 
-def part_factors(precision: Precision, rho: float) -> Floats:
-    """Returns the number by which each part is multiplied."""
-    return np.prod(np.power([rho, 1 - rho, 1 + rho], [part.powers for part in precision.parts]), axis=1)
+def at_rho(powers: Powers, rho: float) -> float:
+    return float(np.prod(np.power([rho, 1 - rho, 1 + rho], powers)))
 
 
-def part_matrices(precision: Precision, size: int) -> list[sparse.csr_array]:
-    """Returns each part with both its triangles."""
-    lowers = (
-        sparse.csr_array((each.values, (each.rows, each.columns)), (size, size)) for each in precision.parts
-    )
-    return [sparse.csr_array(lower + sparse.tril(lower, -1).T) for lower in lowers]
+def precision_matrix(precision: Precision, size: int, rho: float) -> sparse.csr_array:
+    """Returns both triangles, for weights whose SD is 1."""
+    lower = sparse.csr_array((size, size))
+    for part in precision.parts:
+        entries = sparse.csr_array((part.values, (part.rows, part.columns)), (size, size), dtype=float)
+        lower += at_rho(part.powers, rho) * entries
+    return sparse.csr_array(lower + sparse.tril(lower, -1).T)
 
 
 def unit_precision(term: PenalisedTerm, read: DrawReader) -> sparse.csr_array:
-    """Returns the precision of the weights when their SD is 1, with rho at its posterior median."""
-    own, size = term.precision, len(term.weights)
-    if own is None:
-        return sparse.eye_array(size, format="csr")
-    factors = part_factors(own, float(np.median(read([own.rho.name]))) if own.rho else 0)
-    first, *others = (factor * part for factor, part in zip(factors, part_matrices(own, size), strict=True))
-    return sparse.csr_array(sum(others, first))
+    """Returns a structured term's precision matrix with rho at its posterior median."""
+    own = term.precision
+    assert own
+    return precision_matrix(own, len(term.weights), float(np.median(read([own.rho.name]))) if own.rho else 0)
 
 
 def _freest(block: sparse.csr_array, most: int) -> Floats:

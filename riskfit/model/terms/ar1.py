@@ -29,6 +29,7 @@ def _lay_out(variable: Variable, register: Register, scale: Scale, tag: str) -> 
         determinant=(0, copies * (1 - count), copies * (1 - count)),
         rho=register.add(f"rho{tag}_{variable.label}", [f"rho{tag}"], "real", defaults.RHO),
         least_rho=-1,
+        sd_powers=(0, -0.5, -0.5),  # the data tell the SD of a period's new shock best
     )
     return series.lay_out(variable, register, scale, tag, precision)
 
