@@ -48,6 +48,15 @@ CASES = {name: (name, "x + (1 | g)", {}) for name in FAMILIES} | {
     "nested": ("poisson", "x + (1 | g/sub)", {}),
     "crossed": ("negbinomial", "x + (1 | g) + (1 | h)", {}),
     "smooth": ("gaussian", "s(x, k=6) + (1 | g)", {"priors": {"sds": "normal(0, 0.5)"}}),
+    "ar1": ("poisson", "x + ar1(period)", {"priors": {"rho": "normal(0.5, 0.4)"}}),
+    "ar1_by": ("negbinomial", "x + (1 | g) + ar1(period, by=g)", {"priors": {"rho": "normal(0.5, 0.4)"}}),
+    "rw1": ("sratio", "x + rw1(period)", {}),
+    "rw1_by": ("gaussian", "x + rw1(period, by=f)", {}),
+    "season": (
+        "binomial",
+        "x + season(period, period=4) + ar1(period)",
+        {"priors": {"rho": "normal(0, 0.5)"}},
+    ),
     "tight_counts": (
         "com_poisson",
         "x + (1 | g)",
@@ -68,12 +77,14 @@ def model(case):
     family, terms, options = CASES[case]
     rng = np.random.default_rng(0)
     table = with_response(rng, predictors(rng, 64), family, np.zeros(64))
+    # The fifth of these ten periods has no row.
+    table = table.with_columns(period=rng.choice([1, 2, 3, 4, 6, 7, 8, 9, 10], 64))
     priors = {"Intercept": "normal(0.5, 1)", "b": "normal(0, 0.5)", "sd": "normal(0, 0.7)"}
     priors |= {extra.name: EXTRA_PRIORS[extra.name] for extra in FAMILIES[family].extras}
     return build_design(table, spec_for(family, terms, priors=priors | options.get("priors", {})))
 
 
-def from_prior(rng, parameter, above=-np.inf):
+def from_prior(rng, parameter, above=-np.inf, below=np.inf):
     a, b = parameter.prior.arguments
     draw = {
         "normal": lambda: rng.normal(a, b),
@@ -82,7 +93,7 @@ def from_prior(rng, parameter, above=-np.inf):
         "lognormal": lambda: rng.lognormal(a, b),
         "beta": lambda: rng.beta(a, b),
     }[parameter.prior.distribution]
-    while (value := draw()) <= above:
+    while not above < (value := draw()) < below:
         pass
     return value
 
@@ -91,6 +102,21 @@ def lkj(rng, size, eta):
     """A Wishart's correlation matrix with 2 eta + size - 1 degrees of freedom is LKJ(eta)."""
     scatter = np.atleast_2d(stats.wishart.rvs(2 * eta + size - 1, np.eye(size), random_state=rng))
     return scatter / np.sqrt(np.outer(scatter.diagonal(), scatter.diagonal()))
+
+
+def penalised_weights(rng, term, sd, rho=None):
+    """A series is simulated step by step, which owes nothing to the term's precision matrix."""
+    shocks = rng.normal(0, sd, len(term.weights))
+    if not term.precision:
+        return shocks
+    periods = {name.rpartition("[")[2].rpartition(",")[2] for name in term.weights}
+    series = shocks.reshape(-1, len(periods))
+    if term.form == "rw1":
+        walks = series.cumsum(axis=1)
+        return (walks - walks.mean(axis=1, keepdims=True)).ravel()
+    for at in range(1, len(periods)):
+        series[:, at] = rho * series[:, at - 1] + np.sqrt(1 - rho**2) * series[:, at]
+    return series.ravel()
 
 
 def true_values(rng, layout):
@@ -122,9 +148,10 @@ def true_values(rng, layout):
         truth |= dict(zip((sd.name for sd in term.sds), sds, strict=True))
         truth |= dict(zip(term.correlations, correlation[np.tril_indices(len(sds), -1)], strict=True))
         truth |= dict(zip(np.ravel(term.effects), effects.T.ravel(), strict=True))
-    for smooth in predictor.penalised:
-        sd = truth[smooth.sd.name] = from_prior(rng, smooth.sd, above=0)
-        truth |= {name: rng.normal(0, sd) for name in smooth.weights}
+    for term in predictor.penalised:
+        own = [from_prior(rng, parameter, *limits) for parameter, limits in term.hyperparameters()]
+        truth |= dict(zip((parameter.name for parameter, _ in term.hyperparameters()), own, strict=True))
+        truth |= dict(zip(term.weights, penalised_weights(rng, term, *own), strict=True))
     names = tuple(layout.classes())
     return Draws(names, np.array([truth[name] for name in names]).reshape(-1, 1, 1))
 

@@ -5,13 +5,15 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, triu
-from scipy.sparse.linalg import SuperLU, cg, splu
+from scipy.sparse.linalg import SuperLU, cg, spilu, splu
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.latent import Block
 
 # Past this many multiplications a factorisation gives way to conjugate gradients.
 _MOST_FOR_A_FACTOR = 3e8
+# Times the square root of the matrix's size, as in Amestoy, Davis and Duff's AMD.
+_DENSE_ROW = 10
 
 
 def largest_first(blocks: Sequence[Block]) -> list[Block]:
@@ -19,8 +21,23 @@ def largest_first(blocks: Sequence[Block]) -> list[Block]:
     return sorted(blocks, key=lambda block: -block.levels)
 
 
-def elimination_order(blocks: Sequence[Block], rest: Ints) -> Ints:
-    return np.concatenate([*(block.positions for block in largest_first(blocks)), rest[::-1]])
+def _least_degree_first(matrix: csr_array, positions: Ints) -> Ints:
+    """Orders by SuperLU's minimum degree. Rows that touch very many others would slow it, and go last."""
+    pattern = (matrix[positions][:, positions] != 0).astype(float)
+    degrees = np.diff(pattern.indptr)
+    is_dense = degrees > max(_DENSE_ROW * np.sqrt(len(positions)), np.median(degrees))
+    dominant = (pattern + diags_array(degrees + 1.0))[~is_dense][:, ~is_dense].tocsc()
+    # An incomplete factor that drops everything gives the order without the cost of its fill.
+    factor = spilu(dominant, 1, 1, permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
+    return np.concatenate([positions[~is_dense][np.argsort(factor.perm_c)], positions[is_dense]])
+
+
+def elimination_order(matrix: csr_array, blocks: Sequence[Block], rest: Ints) -> Ints:
+    """Takes term after term, but interleaves them where a chain of periods would tie later ones together."""
+    effects = [block.positions for block in largest_first(blocks)]
+    if len(blocks) > 1 and any(block.precision for block in blocks):
+        effects = [_least_degree_first(matrix, np.concatenate(effects))]
+    return np.concatenate([*effects, rest[::-1]])
 
 
 def _counted_cost(pattern: csr_array, limit: float) -> float:
@@ -42,7 +59,7 @@ def _counted_cost(pattern: csr_array, limit: float) -> float:
 
 def factor_cost(matrix: csr_array, blocks: Sequence[Block], rest: Ints, limit: float) -> float:
     """About how many multiplications a Cholesky factor takes, or some number past `limit`."""
-    order = elimination_order(blocks, rest)
+    order = elimination_order(matrix, blocks, rest)
     pattern = (matrix[order][:, order] != 0).astype(float)
     if any(block.precision for block in blocks):
         return _counted_cost(pattern, limit)

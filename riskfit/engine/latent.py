@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
 from riskfit.arrays import Floats, Ints
@@ -76,6 +77,11 @@ class Block:
     def _unit_precision(self) -> coo_array:
         assert self.precision
         return precision_matrix(self.precision, len(self.names), self.starting_rho).tocoo()
+
+    @property
+    def is_one_series(self) -> bool:
+        """Whether its prior ties all its levels together, so that they can drift as one."""
+        return self.precision is not None and connected_components(self._unit_precision)[0] == 1
 
     def starting_precision(self, end: int) -> csr_array:
         """Returns `precision` at `starting_rho`, over every position before `end`."""

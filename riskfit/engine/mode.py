@@ -260,8 +260,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
     cells, dispersion = linear.cells, dispersion_position(linear, latent)
     point, sds = starting_point(linear, latent, prior), starting_sds(linear, latent)
     rest = np.r_[: len(latent.coefficients), latent.size : latent.end]
-    order = elimination_order(latent.blocks, rest)
-    freedom, share, factors = 0.0, 0.5, None
+    freedom, share, factors, order = 0.0, 0.5, False, None
     for iteration in range(_MOST_STEPS):
         tick()
         etas = linear.at(point)
@@ -280,7 +279,9 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         # A constant's curvature vanishes far from its mode. This keeps its step to about 1.5.
         damping = np.where(np.arange(latent.end) >= latent.size, np.abs(gradient) / 1.5, 0)
         precision = information + prior_precision + (penalty + diags_array(damping))
-        factors = can_factor(precision, latent.blocks, rest) if factors is None else factors
+        if order is None:
+            order = elimination_order(precision, latent.blocks, rest)
+            factors = can_factor(precision, latent.blocks, rest)
         solve = solver(precision, order, factors)
         step = solve(gradient[:, None])[:, 0]
 
@@ -313,5 +314,5 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         prior.derivatives(point)[0],
         penalty,
         share,
-        bool(factors),
+        factors,
     )

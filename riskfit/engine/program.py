@@ -102,7 +102,7 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
     is_far = np.abs(residuals) > 5 * np.exp(etas[DISPERSION])
     sides = [is_far & (residuals > 0), is_far & (residuals < 0)]
     moves = [np.median(residuals[side]) for side in sides if cells.weight @ side > cells.weight.sum() / 4]
-    order = elimination_order(latent.blocks, np.arange(len(latent.coefficients)))
+    order = elimination_order(mode.precision, latent.blocks, np.arange(len(latent.coefficients)))
     variance = solver(mode.precision, order, mode.factors)(np.eye(latent.end, 1))[0, 0]
     return np.array(moves) / np.sqrt(variance)
 

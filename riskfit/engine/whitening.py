@@ -21,6 +21,8 @@ _NONE = np.empty(0, dtype=np.int64)
 _MOST_ANCHORED_SLOPES = 6
 _MOST_RIDGES = 12
 _LEAST_STRETCH = 1.5
+# Multiplications for each effect. They treble the cost of a gradient, but a split stage would mix far worse.
+_SERIES_ALLOWANCE = 200
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Stage:
     # Terms in different clusters are whitened as if they shared no rows.
     clusters: tuple[tuple[Block, ...], ...]
     coefficients: Ints
+    precision: csr_array  # of everything, at the mode
 
     @property
     def blocks(self) -> list[Block]:
@@ -39,7 +42,9 @@ class Stage:
 
     @cached_property
     def order(self) -> Ints:
-        return elimination_order(self.blocks, self.coefficients)
+        if self.is_split and any(block.precision for block in self.blocks):
+            return np.concatenate([elimination_order(self.precision, each, _NONE) for each in self.clusters])
+        return elimination_order(self.precision, self.blocks, self.coefficients)
 
 
 def budget(latent: Latent, cells: int) -> float:
@@ -53,10 +58,36 @@ def _anchors(latent: Latent, mode: Mode) -> Ints:
     if not len(slopes):
         return np.arange(latent.intercepts)
     columns = mode.information[:, slopes].toarray()
-    solve = solver(mode.precision, elimination_order(latent.blocks, _NONE), mode.factors)
+    solve = solver(mode.precision, elimination_order(mode.precision, latent.blocks, _NONE), mode.factors)
     shared: Floats = np.sum(columns * solve(columns), axis=0) / mode.precision.diagonal()[slopes]
     most = np.argsort(-shared, kind="stable")[:_MOST_ANCHORED_SLOPES]
     return np.r_[: latent.intercepts, np.sort(slopes[most[shared[most] > 0.6]])]
+
+
+def _around_series(latent: Latent, precision: csr_array, anchors: Ints, limit: float) -> list[Stage]:
+    """Keeps the anchors beside the series that all rows share, or returns nothing where that costs too much.
+
+    Such a series can stand in for the intercept and the trend, so their spread must follow its SD. Either the
+    smaller terms go before them, or the larger ones after.
+    """
+    shared = [block for block in latent.blocks if block.is_one_series]
+    if not shared:
+        return []
+    longest, most = max(len(block.names) for block in shared), limit + _SERIES_ALLOWANCE * latent.size
+    larger = [block for block in latent.blocks if len(block.names) > longest]
+    smaller = [block for block in latent.blocks if block not in (*shared, *larger)]
+
+    def cost(stages: list[Stage]) -> float:
+        first, last = stages
+        return len(first.order) ** 3 / 6 + factor_cost(precision, last.blocks, last.coefficients, most)
+
+    plans = [[Stage((tuple(smaller),), _NONE, precision), Stage(((*shared, *larger),), anchors, precision)]]
+    if larger:
+        nested = [each for each in smaller if factor_cost(precision, [*larger, each], _NONE, limit) <= limit]
+        first = (*shared, *(block for block in smaller if block not in nested))
+        plans.append([Stage((first,), anchors, precision), Stage(((*larger, *nested),), _NONE, precision)])
+    costs = list(map(cost, plans))
+    return plans[int(np.argmin(costs))] if min(costs) <= most else []
 
 
 def plan_stages(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
@@ -66,11 +97,13 @@ def plan_stages(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
         return factor_cost(precision, blocks, coefficients, limit) <= limit
 
     if not latent.blocks or fits(latent.blocks, everything):
-        return [Stage((latent.blocks,), everything)]
+        return [Stage((latent.blocks,), everything, precision)]
     anchors = _anchors(latent, mode)
-    slopes = Stage((), np.setdiff1d(everything, anchors))
+    slopes = Stage((), np.setdiff1d(everything, anchors), precision)
     if fits(latent.blocks, anchors):
-        return [slopes, Stage((latent.blocks,), anchors)]
+        return [slopes, Stage((latent.blocks,), anchors, precision)]
+    if stages := _around_series(latent, precision, anchors, limit):
+        return [slopes, *stages]
 
     # The smallest terms stay with the anchors, as many as a dense factor has room for.
     large, small = largest_first(latent.blocks), []
@@ -85,7 +118,7 @@ def plan_stages(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
             clusters.append((block,))
         else:
             clusters[home] += (block,)
-    return [slopes, Stage((tuple(small),), anchors), Stage(tuple(clusters), _NONE)]
+    return [slopes, Stage((tuple(small),), anchors, precision), Stage(tuple(clusters), _NONE, precision)]
 
 
 @dataclass(frozen=True)
@@ -127,7 +160,7 @@ def _last_conditional(mode: Mode, stage: Stage, earlier: Ints) -> _Conditional:
 
 def _conditional(mode: Mode, stage: Stage, earlier: Ints, later: list[Stage]) -> _Conditional:
     own, blocks = stage.order, [block for one in later for block in one.blocks]
-    order = elimination_order(blocks, np.concatenate([one.coefficients for one in later]))
+    order = elimination_order(mode.precision, blocks, np.concatenate([one.coefficients for one in later]))
     explained = mode.precision @ solver(mode.precision, order, mode.factors)(mode.precision[:, own].toarray())
     reduced = (mode.information + mode.prior_precision)[own].toarray() - explained.T
     # A stage with no effects is static, so its parts need not be told apart.
@@ -147,8 +180,8 @@ def _matrix_entries(latent: Latent, stage: Stage, conditional: _Conditional) -> 
     for block in latent.blocks:
         if block in stage.blocks:
             row, column, number, multiplier = block.precision_entries()
-            rows.append(local[row])
-            columns.append(local[column])
+            rows.append(np.maximum(local[row], local[column]))
+            columns.append(np.minimum(local[row], local[column]))
             multipliers.append(multiplier)
             places.append(place + number)
         place += block.precision_size

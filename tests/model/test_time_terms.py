@@ -28,29 +28,39 @@ def covariance(form, periods, sd, rho):
     return -(sd**2) / 2 * centring @ lags @ centring.T
 
 
-def plain_density(layout, value, form, by):
-    (mean,), label = layout.predictors, f"{form}(g,by=b)" if by else f"{form}(g)"
-    prefixes = {"u": "u,", "v": "v,"} if by else {"u": "", "v": ""}
+def plain_series(value, label):
+    """Returns the term's part of each row's linear predictor, and the log density of its weights."""
+    prefixes = {"u": "u,", "v": "v,"} if "by" in label else {"u": "", "v": ""}
     u = {prefix: [value[f"u_{label}[{prefix}{t}]"] for t in PERIODS] for prefix in prefixes.values()}
-    by_group = {level: value[f"r_a[{level},Intercept]"] for level in "ABC"}
-    eta = [u[prefixes[b]][g - 1] + by_group[a] for a, b, g in GAPPED["a", "b", "g"].rows()]
-    free = linalg.null_space(np.ones((1, 11))) if form == "rw1" else np.eye(11)
+    free = linalg.null_space(np.ones((1, 11))) if label.startswith("rw1") else np.eye(11)
     assert all(free @ free.T @ each == pytest.approx(each) for each in u.values())
-    spread = free.T @ covariance(form, PERIODS, value[f"sd_{label}"], value.get(f"rho_{label}")) @ free
+    spread = free.T @ covariance(label[:3], PERIODS, value[f"sd_{label}"], value.get(f"rho_{label}")) @ free
+    density = sum(stats.multivariate_normal.logpdf(each @ free, cov=spread) for each in u.values())
+    return np.array([u[prefixes[b]][g - 1] for b, g in GAPPED["b", "g"].rows()]), density
+
+
+def plain_density(layout, value, terms):
+    (mean,), (parts, densities) = (
+        layout.predictors,
+        zip(*(plain_series(value, each) for each in terms), strict=True),
+    )
+    by_group = {level: value[f"r_a[{level},Intercept]"] for level in "ABC"}
+    eta = value["b_Intercept"] + sum(parts) + [by_group[level] for level in GAPPED["a"]]
     own = [mean.intercept, *(each for each, _ in mean.hyperparameters())]
     return (
-        stats.poisson.logpmf(GAPPED["count"], np.exp(value["b_Intercept"] + np.array(eta))).sum()
-        + sum(stats.multivariate_normal.logpdf(each @ free, cov=spread) for each in u.values())
+        stats.poisson.logpmf(GAPPED["count"], np.exp(eta)).sum()
+        + sum(densities)
         + stats.norm.logpdf(list(by_group.values()), scale=value["sd_a__Intercept"]).sum()
         + sum(log_prior(each.prior, np.array(value[each.name])) for each in own)
     )
 
 
 @pytest.mark.parametrize("budget", [None, 1])
-@pytest.mark.parametrize("by", ["", ", by=b"])
-@pytest.mark.parametrize("form", ["ar1", "rw1"])
-def test_the_sampler_sees_the_plain_density(form, by, budget):
-    built = build(f"count ~ {form}(g{by}) + (1 | a)", "poisson", GAPPED)
+@pytest.mark.parametrize(
+    "terms", [["ar1(g)"], ["rw1(g)"], ["ar1(g,by=b)", "rw1(g,by=b)"], ["ar1(g)", "rw1(g)", "ar1(g,by=b)"]]
+)
+def test_the_sampler_sees_the_plain_density(terms, budget):
+    built = build(f"count ~ {' + '.join(terms)} + (1 | a)", "poisson", GAPPED)
     program = prepare(built.design.layout, built.observations, factor_budget=budget)
     size, steps, gaps = program.size, 1e-5 * np.eye(program.size), []
     for point in program.starts[0] + np.random.default_rng(5).normal(0, 0.7, (4, size)):
@@ -62,7 +72,7 @@ def test_the_sampler_sees_the_plain_density(form, by, budget):
         assert gradients[0] == pytest.approx(slopes[0], rel=1e-5, abs=1e-5)
         value = dict(zip(draws.names, values[1:, 0], strict=True))
         volume = np.log(linalg.svdvals(slopes[1:])).sum()
-        gaps.append(densities[0] - plain_density(built.design.layout, value, form, by) - volume)
+        gaps.append(densities[0] - plain_density(built.design.layout, value, terms) - volume)
     assert np.ptp(gaps) < 1e-5
 
 
