@@ -1,17 +1,23 @@
 """How often the default change-point model claims a change, on simulated series, and how long it takes.
 
-python -m benchmarks.change_points [nulls] [trends] [steps] [timing] [--runs 200]
+python -m benchmarks.change_points [nulls] [trends] [steps] [wandering] [seasons] [real] [timing] [--runs 200]
 """
 
 import argparse
+from collections import Counter
 from itertools import product
 from time import process_time
+from typing import Any
 
 import numpy as np
+import polars as pl
 
+from harness.real_data import SHARED
 from harness.series import Scenario
+from riskfit.analyses.change_points.explanations import weigh
 from riskfit.analyses.change_points.job import fit_changes
-from riskfit.analyses.change_points.series import FamilyName
+from riskfit.analyses.change_points.model import build_model
+from riskfit.analyses.change_points.series import ChangePointSpec, FamilyName
 from riskfit.jobs import Sampler, ignore_progress
 
 
@@ -49,14 +55,57 @@ def steps() -> dict[str, Scenario]:
     }
 
 
+def _with_and_without_a_step(
+    cases: list[tuple[int, int, Any, float | None]], ratio: float
+) -> dict[str, Scenario]:
+    return {
+        f"{periods} periods, mean {mean}, wander {wander}, season {season}, ratio {step}": Scenario(
+            mean * np.repeat([1, step], periods // 2), wander=wander, season=season
+        )
+        for (periods, mean, wander, season), step in product(cases, (1, ratio))
+    }
+
+
+def wandering() -> dict[str, Scenario]:
+    cases = [(20, 100, (0.5, 0.1)), (40, 100, (0.7, 0.2)), (100, 20, (0.8, 0.15)), (60, 5000, (0.9, 0.1))]
+    cases += [(24, 500, (1, 0.05)), (60, 200, (1, 0.06))]
+    return _with_and_without_a_step([(*case, None) for case in cases], 0.5)
+
+
+def seasons() -> dict[str, Scenario]:
+    return _with_and_without_a_step([(36, 100, None, 1.6), (72, 100, (0.6, 0.08), 1.6)], 0.6)
+
+
 def print_rates(scenarios: dict[str, Scenario], runs: int) -> None:
-    print("| Series | Constant | Trend | 1 change | More |\n|---|---|---|---|---|")
+    print("| Series | Constant | Wandering | Trend | 1 change | More |\n|---|---|---|---|---|---|")
     for seed, (name, scenario) in enumerate(scenarios.items()):
         outcomes = scenario.outcomes(runs, seed)
-        counts = [outcomes.count(outcome) for outcome in ("constant", "trend", 1)]
+        counts = [outcomes.count(outcome) for outcome in ("constant", "wandering", "trend", 1)]
         print(
             f"| {name} |", *(f"{count / runs:.1%} |" for count in (*counts, runs - sum(counts))), flush=True
         )
+
+
+def print_real() -> None:
+    """Real series as they are, and with two in five of the events after the middle taken out at random."""
+    states = pl.read_csv(SHARED / "data/us_seatbelt_laws.csv")
+    california = pl.read_csv(SHARED / "data/california_monthly.csv")
+    sources = {
+        "states": [(table, "year", "deaths", "miles") for table in states.partition_by("state")],
+        "California": [
+            (california, "month", name, None)
+            for name in california.columns
+            if name.endswith(("accidents", "fatal"))
+        ],
+    }
+    rng = np.random.default_rng(0)
+    for (name, series), ratio in product(sources.items(), (1, 0.6)):
+        outcomes: Counter[str] = Counter()
+        for table, time, count, exposure in series:
+            kept = rng.binomial(table[count], np.where(np.arange(len(table)) < len(table) / 2, 1, ratio))
+            spec = ChangePointSpec(time=time, count=count, exposure=exposure)
+            outcomes[weigh(build_model(table.with_columns(pl.Series(count, kept)), spec)).explanation] += 1
+        print(f"{name}, ratio {ratio}: {dict(outcomes)}", flush=True)
 
 
 def print_timing(periods: int) -> None:
@@ -71,7 +120,7 @@ def print_timing(periods: int) -> None:
 
 
 if __name__ == "__main__":
-    tables = {"nulls": nulls, "trends": trends, "steps": steps}
+    tables = {"nulls": nulls, "trends": trends, "steps": steps, "wandering": wandering, "seasons": seasons}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[*tables, "timing"])
     parser.add_argument("--runs", type=int, default=200)
@@ -80,5 +129,7 @@ if __name__ == "__main__":
     for part in arguments.parts:
         if part == "timing":
             print_timing(arguments.periods)
+        elif part == "real":
+            print_real()
         else:
             print_rates(tables[part](), arguments.runs)

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from riskfit.analyses.change_points.explanations import CLEAR_TREND, Explanation, Paths, Weighing
+from riskfit.analyses.change_points.explanations import CLEAR_TREND, PLAIN, Weighing
 from riskfit.analyses.change_points.model import ChangeModel, predicted
+from riskfit.analyses.change_points.paths import Paths
+from riskfit.analyses.change_points.seasons import Cycle, cycles_of
 from riskfit.analyses.change_points.series import MAX_CHANGES, ChangePriors
+from riskfit.analyses.change_points.verdict import Weights
 from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
@@ -19,11 +22,6 @@ from riskfit.tables.roles import Time, positions
 
 # Standard errors by which a check must be off.
 _SURPRISE = 3
-
-
-class CountProbability(Record):
-    changes: int
-    probability: float
 
 
 class TimeProbability(Record):
@@ -46,21 +44,13 @@ class Change(RateChange):
     probabilities: list[TimeProbability]
 
 
-class Weights(Record):
-    explanation: Explanation = Field(description="The one that the estimates and the summary describe.")
-    verdict: str
-    counts: list[CountProbability] = Field(description="They add up to 1: a trend counts as 0 changes.")
-    trend_probability: float = Field(
-        description="With a fixed number of changes, it is weighed against that number at even odds."
-    )
-
-
 class StoredChanges(Record):
     """The document that a job stores beside its draws."""
 
     weights: Weights
     times: list[Time]
     locations: list[list[float]]  # changes × periods
+    cycles: tuple[Cycle, ...] = ()
 
 
 class Changes(Weights):
@@ -68,7 +58,9 @@ class Changes(Weights):
     trend: RateChange | None = Field(
         description="From the first period to the last, where a trend is reported."
     )
-    rate: Estimate | None = Field(description="Where a constant rate is reported.")
+    rate: Estimate | None = Field(
+        description="Where a constant rate is reported, or the average of a wandering one."
+    )
     findings: list[Finding]
 
 
@@ -112,7 +104,7 @@ def read_changes(stored: Stored, interval: Interval = DEFAULT_INTERVAL) -> Chang
         **dict(kept.weights),
         data=[change(number, probabilities) for number, probabilities in enumerate(kept.locations, 1)],
         trend=rate_change("rate[first]", "rate[last]", "ratio[trend]") if explanation == "trend" else None,
-        rate=estimates(read(["rate[1]"]), interval)[0] if explanation == "constant" else None,
+        rate=estimates(read(["rate[1]"]), interval)[0] if explanation in ("constant", "wandering") else None,
         findings=fit_findings(stored),
     )
 
@@ -121,9 +113,11 @@ def _variant(model: ChangeModel, **edits: Any) -> dict[str, Any]:
     return model.spec.model_copy(update=edits).model_dump(mode="json", exclude_none=True)
 
 
-def _fitted_eta(model: ChangeModel, weighing: Weighing, paths: Paths) -> Floats:
-    """Returns the mean trend, or the pooled rates of the segmentation that was drawn most often."""
+def _fitted_eta(model: ChangeModel, weighing: Weighing, paths: Paths, stored: Paths) -> Floats:
+    """Returns the mean path, or for plain steps the pooled rates of the segmentation drawn most often."""
     series, times = model.series, positions(model.series.times)
+    if weighing.reported[PLAIN].sum() < 0.5:
+        return stored[:200].course(times, model.cycles, times, np.random.default_rng(0))(times).mean(axis=1)
     if weighing.explanation == "trend":
         return paths[:200].eta(times, (times[0], times[-1])).mean(axis=1)
     starts = np.searchsorted(times, paths.moments, side="right")
@@ -134,11 +128,10 @@ def _fitted_eta(model: ChangeModel, weighing: Weighing, paths: Paths) -> Floats:
     return np.log(rate / (1 - rate) if series.has_trials else rate)
 
 
-def _fit_findings(model: ChangeModel, weighing: Weighing, paths: Paths) -> Iterator[Finding]:
-    series, family = model.series, model.family
-    fitted = predicted(
-        family, _fitted_eta(model, weighing, paths), series.sizes, np.median(paths.log_dispersion)
-    )
+def _fit_findings(model: ChangeModel, weighing: Weighing, paths: Paths, stored: Paths) -> Iterator[Finding]:
+    series, family, eta = model.series, model.family, _fitted_eta(model, weighing, paths, stored)
+    fitted = predicted(family, eta, series.sizes, np.median(paths.log_dispersion))
+    backgrounds = {"wander": True, "season": model.spec.season or bool(cycles_of(series.times, True))}
     variance = family.variance(fitted)
     residuals = (series.counts - family.mean(fitted)) / np.sqrt(variance)
     pearson = residuals @ residuals
@@ -156,25 +149,26 @@ def _fit_findings(model: ChangeModel, weighing: Weighing, paths: Paths) -> Itera
             "family allows (Pearson dispersion), so the intervals are too narrow and chance swings may "
             "pass for changes.",
             advice=f"Fit again with the family {wider}.",
-            next_model=_variant(model, family=wider, priors=ChangePriors()),
+            next_model=_variant(model, family=wider, priors=ChangePriors(), **backgrounds),
         )
     lagged = residuals[1:] * residuals[:-1]
     chance = max(max(pearson, series.periods) / np.sqrt(series.periods), np.linalg.norm(lagged))
-    if lagged.sum() > _SURPRISE * chance:
+    if not model.spec.wander and lagged.sum() > _SURPRISE * chance:
         yield Finding(
             code="autocorrelation",
             severity="warning",
             detail="High and low periods come in runs about the fitted rate (neighbouring residuals "
             f"correlate at {lagged.sum() / pearson:.2f}), as with seasons or a drift between changes. "
             "Such runs can pass for changes, and make the intervals too narrow.",
-            advice="Total seasonal data by year, or fit a regression with terms for season and time.",
+            advice="Fit again with a level that may wander, and with any season.",
+            next_model=_variant(model, **backgrounds),
         )
 
 
 def _rival_findings(model: ChangeModel, weighing: Weighing) -> Iterator[Finding]:
     is_fixed, most = model.spec.changes != "auto", model.most_changes
     automatic = _variant(model, changes="auto") if is_fixed else None
-    if weighing.trend_probability >= CLEAR_TREND:
+    if weighing.trend_probability >= CLEAR_TREND and (is_fixed or weighing.explanation == "trend"):
         yield Finding(
             code="steady_trend",
             severity="warning" if is_fixed else "info",
@@ -184,12 +178,13 @@ def _rival_findings(model: ChangeModel, weighing: Weighing) -> Iterator[Finding]
             advice="Do not read any one period as a turning point. A regression on time describes the trend.",
             next_model=automatic,
         )
-    if is_fixed and most and weighing.constant_probability > 0.5:
+    if is_fixed and most and weighing.unchanged_probability > 0.5:
         yield Finding(
             code="no_evidence_of_change",
             severity="warning",
-            detail="A constant rate explains the series better than the number of changes asked for "
-            f"(probability {weighing.constant_probability:.2f}).",
+            detail=f"A constant{' or merely wandering' if model.spec.wander else ''} rate explains the "
+            "series better than the number of changes asked for "
+            f"(probability {weighing.unchanged_probability:.2f}).",
             advice='The times given say where a change would be if there were one. Try "changes": "auto".',
             next_model=automatic,
         )
@@ -204,10 +199,10 @@ def _rival_findings(model: ChangeModel, weighing: Weighing) -> Iterator[Finding]
         )
 
 
-def check(model: ChangeModel, weighing: Weighing, paths: Paths) -> list[Finding]:
-    """Returns the findings, gravest first. `paths` are draws of the reported explanation."""
+def check(model: ChangeModel, weighing: Weighing, paths: Paths, stored: Paths) -> list[Finding]:
+    """Returns the findings, gravest first. `paths` are of the reported explanation, and `stored` of all."""
     findings = [
-        *_fit_findings(model, weighing, paths),
+        *_fit_findings(model, weighing, paths, stored),
         *_rival_findings(model, weighing),
         *model.series.findings,
     ]

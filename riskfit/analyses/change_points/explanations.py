@@ -1,124 +1,130 @@
-"""The explanations of a series (a constant rate, changes or a trend): their probabilities, and draws."""
+"""The explanations of a series (no change, changes or a trend): their probabilities, and draws.
+
+Each is weighed against three backgrounds: the plain one, in which periods are independent, a season alone,
+and a wandering level with or without a season.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import polars as pl
 from numpy.random import Generator
 from scipy.special import expit, softmax
 
+from riskfit.analyses.change_points.background import Sample, draw_background, weigh_backgrounds
 from riskfit.analyses.change_points.lattice import Dispersions, log_sum
 from riskfit.analyses.change_points.model import ChangeModel
+from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.segments import Steps, draw_steps, locate, segments_of, weigh_steps
-from riskfit.analyses.change_points.trend import TREND_SHARES, trend_posteriors, trend_terms, weigh_trends
+from riskfit.analyses.change_points.trend import TREND_SHARES, trend_posteriors, weigh_trends
 from riskfit.arrays import Floats, Ints
 from riskfit.tables.roles import positions
 
-Explanation = Literal["constant", "changes", "trend"]
+Explanation = Literal["constant", "wandering", "changes", "trend"]
+PLAIN, SEASONAL, WANDERING = range(3)
 
 # Below this probability, a trend is not said to be the better explanation.
 CLEAR_TREND = 0.75
 # The prior probability of each number of changes, as a share of that of one fewer.
 _ONE_MORE_CHANGE = 1 / 3
+# A random walk often looks like a trend, so a trend must be this much likelier than wandering to be reported.
+_TREND_ODDS = 4
 
 
 @dataclass(frozen=True)
 class Weighing:
     steps: Steps
     trends: Dispersions
-    # Both are over 0, 1, 2, … changes and then the two trends.
+    samples: list[Sample]  # for each explanation, unless only the plain background is weighed
+    # Both are backgrounds × explanations, which are 0, 1, 2, … changes and then the two trends.
     posterior: Floats
     reported: Floats  # the posterior within the explanation that is reported
     # Where the number of changes is fixed, each of these is weighed against that number alone, at even odds.
     trend_probability: float
-    constant_probability: float
+    unchanged_probability: float  # of a rate that is constant or merely wanders
 
     @property
     def count_probabilities(self) -> Floats:
         """The probabilities of 0, 1, 2, … abrupt changes. A trend counts as none."""
-        counts = self.posterior[:-2].copy()
-        counts[0] += self.posterior[-2:].sum()
-        return counts
+        counts = self.posterior[:, :-2].sum(axis=0)
+        counts[0] += self.posterior[:, -2:].sum()
+        return np.asarray(counts)
 
     @property
     def changes(self) -> int:
-        return int(self.reported[:-2].argmax())
+        return int(self.reported[:, :-2].sum(axis=0).argmax())
 
     @property
     def explanation(self) -> Explanation:
-        return "changes" if self.changes else "constant" if self.reported[0] else "trend"
+        if self.changes or not self.reported[:, 0].any():
+            return "changes" if self.changes else "trend"
+        return "wandering" if self.reported[WANDERING, 0] else "constant"
+
+    @property
+    def season_probability(self) -> float:
+        seasonal = self.posterior[SEASONAL].sum()
+        for sample, probability in zip(self.samples, self.posterior[WANDERING], strict=False):
+            if probability:
+                shares = softmax(sample.having(wander=True).log_mass)
+                seasonal += probability * shares @ sample.cases.season_sds.any(axis=1)
+        return float(min(seasonal, 1))
 
 
 def _reported(posterior: Floats) -> Floats:
     """Changes are reported only where some change is more likely than none."""
-    reported = np.zeros_like(posterior)
-    if posterior[1:-2].sum() > 0.5:
-        reported[1 + posterior[1:-2].argmax()] = 1
-    elif posterior[0] >= posterior[-2:].sum():
-        reported[0] = 1
+    totals, kept = posterior.sum(axis=0), np.zeros_like(posterior)
+    if totals[1:-2].sum() > 0.5:
+        kept[:, 1 + totals[1:-2].argmax()] = 1
+    elif posterior[:WANDERING, 0].sum() + _TREND_ODDS * posterior[WANDERING, 0] < totals[-2:].sum():
+        kept[:, -2:] = 1
+    elif posterior[WANDERING, 0] > totals[0] / 2 or totals[0] < totals[-2:].sum():
+        kept[WANDERING, 0] = 1
     else:
-        reported[-2:] = posterior[-2:] / posterior[-2:].sum()
-    return reported
+        kept[:WANDERING, 0] = 1
+    return np.asarray(posterior * kept / np.sum(posterior * kept))
+
+
+def _log_priors(model: ChangeModel) -> Floats:
+    """With a fixed number of changes, no change and a trend are each given the same weight as that number."""
+    most, priors = model.most_changes, model.spec.priors
+    if model.spec.changes != "auto":
+        return np.append(np.where(np.isin(np.arange(most + 1), [0, most]), 0, -np.inf), np.log(TREND_SHARES))
+    assert priors.p_change is not None
+    shares = _ONE_MORE_CHANGE ** np.arange(most)
+    changes, trends = priors.p_change * shares / shares.sum(), priors.p_trend * TREND_SHARES
+    return np.log([1 - priors.p_change - priors.p_trend, *changes, *trends])
 
 
 def weigh(model: ChangeModel, tick: Callable[[], None] = lambda: None) -> Weighing:
     """Computes each explanation's probability. `tick` is called often, and may raise to stop the work."""
-    trends, most = weigh_trends(model, tick), model.most_changes
-    trend_mass = trends.log_evidence + np.log(TREND_SHARES)
-    if model.spec.changes == "auto":
-        priors, shares = model.spec.priors, _ONE_MORE_CHANGE ** np.arange(most)
-        log_priors = np.log(
-            [1 - priors.p_change - priors.p_trend, *(priors.p_change * shares / shares.sum())]
-        )
-        steps = weigh_steps(model, log_priors, tick)
-        posterior = softmax(
-            np.append(steps.dispersions.log_evidence + log_priors, trend_mass + np.log(priors.p_trend))
-        )
-        return Weighing(steps, trends, posterior, _reported(posterior), posterior[-2:].sum(), posterior[0])
+    most, log_priors, is_fixed = model.most_changes, _log_priors(model), model.spec.changes != "auto"
+    asked = np.append(np.full(most, -np.inf), 0) if is_fixed else log_priors[:-2]
+    steps, trends = weigh_steps(model, asked, tick), weigh_trends(model, tick)
+    log_mass = np.full((3, most + 3), -np.inf)
+    log_mass[PLAIN] = np.append(steps.dispersions.log_evidence, trends.log_evidence)
+    if is_fixed and most:
+        log_mass[PLAIN, 0] = weigh_steps(model, np.zeros(1), tick).dispersions.log_evidence[0]
+    log_mass[PLAIN] += np.log(model.p_plain)
 
-    steps = weigh_steps(model, np.append(np.full(most, -np.inf), 0), tick)
-    constant = weigh_steps(model, np.zeros(1), tick) if most else steps
-    evidence, certain = steps.dispersions.log_evidence[most], np.eye(most + 3)[most]
-    rivals = expit(np.array([log_sum(trend_mass), constant.dispersions.log_evidence[0]]) - evidence)
-    return Weighing(steps, trends, certain, certain, *rivals)
+    samples = []
+    if model.p_plain < 1:
+        # The number that was asked for is estimated with care, however unlikely it is.
+        best = -np.inf if is_fixed else float(log_sum(log_mass[PLAIN] + log_priors))
+        samples = weigh_backgrounds(model, log_priors, best, tick)
+        for background in (SEASONAL, WANDERING):
+            parts = (sample.having(wander=background == WANDERING) for sample in samples)
+            log_mass[background] = [log_sum(part.log_mass) for part in parts]
+    log_mass += log_priors
 
-
-@dataclass(frozen=True)
-class Paths:
-    """Draws of the rate over time. Every array has a row for each draw."""
-
-    # By change: a moment from the last period of the old rate up to the first of the new; inf where unused.
-    moments: Floats
-    levels: Floats  # by segment, on the scale of the link
-    slopes: Floats  # a trend's rise and bend, or zeros
-    log_dispersion: Floats  # one column
-
-    def __getitem__(self, draws: slice) -> "Paths":
-        return Paths(*(getattr(self, field.name)[draws] for field in fields(self)))
-
-    def eta(self, times: Floats, span: tuple[float, float]) -> Floats:
-        """Returns the rate on the link scale, as times × draws. `span` is the first and last time fitted."""
-        eta = np.broadcast_to(self.levels[:, 0], (len(times), len(self.levels)))
-        for moment, level in zip(self.moments.T, self.levels.T[1:], strict=True):
-            eta = np.where(times[:, None] > moment, level, eta)
-        return eta + trend_terms(times, *span)[:, 1:] @ self.slopes.T
-
-    def to_frame(self) -> pl.DataFrame:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        return pl.DataFrame(
-            {
-                f"{name}.{index}": values
-                for name, array in arrays.items()
-                for index, values in enumerate(array.T)
-            }
-        )
-
-    @classmethod
-    def from_frame(cls, frame: pl.DataFrame) -> "Paths":
-        values, owners = frame.to_numpy(), np.array([name.split(".")[0] for name in frame.columns])
-        return cls(*(values[:, owners == field.name] for field in fields(cls)))
+    if not is_fixed:
+        posterior = softmax(log_mass)
+        trend, unchanged = posterior[:, -2:].sum(), posterior[:, 0].sum()
+        return Weighing(steps, trends, samples, posterior, _reported(posterior), trend, unchanged)
+    totals, posterior = log_sum(log_mass, axis=0), np.zeros_like(log_mass)
+    posterior[:, most] = softmax(log_mass[:, most])
+    rivals = expit(np.array([log_sum(totals[-2:]), totals[0]]) - totals[most])
+    return Weighing(steps, trends, samples, posterior, posterior if most else _reported(posterior), *rivals)
 
 
 def _moments(times: Floats, ends: Ints, rng: Generator) -> Floats:
@@ -128,42 +134,112 @@ def _moments(times: Floats, ends: Ints, rng: Generator) -> Floats:
     return np.where(ends < len(times), moments, np.inf)
 
 
-def draw_paths(
-    model: ChangeModel, weighing: Weighing, explanations: Ints, rng: Generator, tick: Callable[[], None]
-) -> tuple[Paths, Floats]:
-    """Draws a path for each of `explanations`, which index `weighing.posterior`.
+def _draw_plain(
+    model: ChangeModel,
+    weighing: Weighing,
+    picks: Ints,
+    paths: Paths,
+    rng: Generator,
+    tick: Callable[[], None],
+) -> Floats:
+    """Fills in the paths that have the plain background.
 
     Also gives the exact distribution of each reported change over the periods, as changes × periods,
     since that needs the same segment likelihoods and they are too large to keep.
     """
-    count, most, times = len(explanations), model.most_changes, positions(model.series.times)
-    paths = Paths(
-        np.full((count, most), np.inf),
-        np.zeros((count, most + 1)),
-        np.zeros((count, 2)),
-        np.zeros((count, 1)),
-    )
-    taken_at, is_trend = np.empty(count), explanations > most
-    for explanation in np.unique(explanations):
-        rows = explanations == explanation
+    most, times = model.most_changes, positions(model.series.times)
+    taken_at, is_step = np.empty(len(picks)), picks <= most
+    is_trend = ~is_step & (picks < most + 3)
+    for explanation in np.unique(picks[is_step | is_trend]):
+        rows = picks == explanation
         source = weighing.trends if explanation > most else weighing.steps.dispersions
         column = explanation - (most + 1) if explanation > most else explanation
         taken_at[rows], paths.log_dispersion[rows, 0] = source.draw(column, int(rows.sum()), rng)
 
     for value in np.unique(taken_at[is_trend]):
         for explanation, curve in enumerate(trend_posteriors(model, value), most + 1):
-            if (rows := (explanations == explanation) & (taken_at == value)).any():
+            if (rows := (picks == explanation) & (taken_at == value)).any():
                 drawn = curve.draw(int(rows.sum()), rng, tick)
                 paths.levels[rows, 0], paths.slopes[rows, : drawn.shape[1] - 1] = drawn[:, 0], drawn[:, 1:]
 
-    shares = weighing.steps.dispersions.shares(weighing.changes) if weighing.changes else {}
+    is_located = weighing.changes and weighing.reported[PLAIN].sum() > 1e-6
+    shares = weighing.steps.dispersions.shares(weighing.changes) if is_located else {}
     locations = np.zeros((weighing.changes, len(times)))
-    for value in sorted({*shares, *taken_at[~is_trend]}):
+    for value in sorted({*shares, *taken_at[is_step]}):
         tick()
         segments, sums = segments_of(model, value), weighing.steps.sums[value]
         if value in shares:
             locations += shares[value] * locate(segments, sums, weighing.changes)
-        if (rows := ~is_trend & (taken_at == value)).any():
-            ends, paths.levels[rows] = draw_steps(segments, sums, explanations[rows], rng)
+        if (rows := is_step & (taken_at == value)).any():
+            ends, paths.levels[rows] = draw_steps(segments, sums, picks[rows], rng)
             paths.moments[rows] = _moments(times, ends[:, :-1], rng)
+    return locations
+
+
+def _draw_others(
+    model: ChangeModel,
+    weighing: Weighing,
+    picks: Ints,
+    paths: Paths,
+    rng: Generator,
+    tick: Callable[[], None],
+) -> Floats:
+    """Fills in the other paths, and gives the distribution of each reported change among them."""
+    times, (backgrounds, explanations) = (
+        positions(model.series.times),
+        np.divmod(picks, model.most_changes + 3),
+    )
+    locations, untraced = np.zeros((weighing.changes, len(times))), len(picks) - len(paths.wander)
+    for pick in np.unique(picks[backgrounds != PLAIN]):
+        waiting = rng.permutation(np.flatnonzero(picks == pick))
+        sample = weighing.samples[explanations[waiting[0]]].having(
+            wander=backgrounds[waiting[0]] == WANDERING
+        )
+        segments = sample.cases.cuts.shape[1] + 1
+        for drawn in draw_background(model, sample, len(waiting), rng, tick):
+            rows, waiting = np.split(waiting, [len(drawn.cases)])
+            used = slice(len(rows))
+            cases, wander, coefficients = drawn.cases[used], drawn.wander[used], drawn.coefficients[used]
+            # The data fix only the sum of the levels and the wander's average, so the levels take both.
+            average = wander.mean(axis=1, keepdims=True)
+            paths.levels[rows, :segments] = coefficients[:, :segments] + average
+            paths.slopes[rows, : cases.slopes] = coefficients[:, segments:]
+            paths.moments[rows, : segments - 1] = _moments(times, cases.cuts, rng)
+            paths.log_dispersion[rows, 0], paths.season[rows] = cases.log_dispersion, drawn.season[used]
+            if paths.wander.size:
+                paths.wander_law[rows] = np.column_stack([cases.wander_sd, cases.memory, -average])
+                paths.wander[rows[rows >= untraced] - untraced] = (wander - average)[rows >= untraced]
+            if segments == weighing.changes + 1:
+                np.add.at(locations, (np.arange(weighing.changes), cases.cuts - 1), 1)
+    return locations
+
+
+def draw_paths(
+    model: ChangeModel, weighing: Weighing, picks: Ints, traced: int, rng: Generator, tick: Callable[[], None]
+) -> tuple[Paths, Floats]:
+    """Draws a path for each of `picks`, which index the flattened `weighing.posterior`.
+
+    The wandering level is large, so `wander` holds it for the last `traced` paths alone. The second result
+    is the distribution of each reported change over the periods, as changes × periods.
+    """
+    count, most = len(picks), model.most_changes
+    wanders = bool((picks[-traced:] >= WANDERING * (most + 3)).any())
+    paths = Paths(
+        np.full((count, most), np.inf),
+        np.zeros((count, most + 1)),
+        np.zeros((count, 2)),
+        np.zeros((count, 1)),
+        np.zeros((count, sum(2 * cycle.harmonics for cycle in model.cycles))),
+        np.zeros((traced, model.series.periods * wanders)),
+        np.tile([0.0, 1.0, 0.0] if wanders else [], (count, 1)),
+    )
+    parts = (draw(model, weighing, picks, paths, rng, tick) for draw in (_draw_plain, _draw_others))
+    shares = weighing.reported[PLAIN].sum(), weighing.reported[PLAIN + 1 :].sum()
+    locations = np.sum(
+        [
+            share * part / np.maximum(part.sum(axis=1, keepdims=True), 1e-300)
+            for share, part in zip(shares, parts, strict=True)
+        ],
+        axis=0,
+    )
     return paths, locations / locations.sum(axis=1, keepdims=True)

@@ -1,5 +1,6 @@
 """The change-point job, from its table to what it stores."""
 
+from dataclasses import replace
 from time import process_time
 
 import numpy as np
@@ -7,12 +8,14 @@ import polars as pl
 from scipy.special import expit
 
 from riskfit.analyses import Kind, PredictionMethod
-from riskfit.analyses.change_points.changes import CountProbability, StoredChanges, Weights, check
-from riskfit.analyses.change_points.explanations import CLEAR_TREND, Paths, Weighing, draw_paths, weigh
+from riskfit.analyses.change_points.changes import StoredChanges, check
+from riskfit.analyses.change_points.explanations import Weighing, draw_paths, weigh
 from riskfit.analyses.change_points.model import ChangeModel, build_model
+from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.prediction import predict
 from riskfit.analyses.change_points.report import PLOTS, changes_report
 from riskfit.analyses.change_points.series import ChangePointSpec
+from riskfit.analyses.change_points.verdict import weights
 from riskfit.analyses.predictions import Predictions
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.arrays import Floats
@@ -23,7 +26,9 @@ from riskfit.posterior.convergence import convergence
 from riskfit.posterior.diagnostics import diagnose
 from riskfit.posterior.summary import summarise
 from riskfit.tables.roles import in_years, positions
-from riskfit.wording import chance
+
+# Periods × draws of a wandering level that are stored. A longer series predicts from fewer draws.
+_MOST_TRACED = 2_000_000
 
 
 def _inputs(model: ChangeModel) -> list[Input]:
@@ -77,43 +82,6 @@ def named_draws(model: ChangeModel, weighing: Weighing, paths: Paths) -> dict[st
     return draws | {name: np.exp(paths.log_dispersion[:, 0]) for name in _dispersion_names(model)}
 
 
-def _verdict(model: ChangeModel, weighing: Weighing) -> str:
-    counts, number = weighing.count_probabilities, weighing.changes
-    changes = f"{number} {'change' if number == 1 else 'changes'}"
-    trend, any_change = chance(weighing.trend_probability), chance(1 - counts[0])
-    if model.spec.changes != "auto":
-        return f"The estimates assume {changes}, as asked. Against that, a trend's probability is {trend}."
-    if weighing.explanation == "changes":
-        return (
-            f"The rate changed abruptly (probability {any_change}). "
-            f"The estimates are for {changes}, the most likely number ({chance(counts[number])})."
-        )
-    chances = (
-        f"the probability of a constant rate is {chance(weighing.constant_probability)}, "
-        f"of a steady trend {trend} and of abrupt changes {any_change}"
-    )
-    if weighing.explanation == "constant":
-        if weighing.constant_probability < 0.5:
-            return f"The data do not settle whether the rate changed: {chances}."
-        return f"The data do not show a change: {chances}."
-    if weighing.trend_probability < CLEAR_TREND:
-        return f"The rate seems to have moved, but the data do not settle how: {chances}."
-    return f"The rate follows a steady trend: {chances}."
-
-
-def _weights(model: ChangeModel, weighing: Weighing) -> Weights:
-    return Weights(
-        explanation=weighing.explanation,
-        verdict=_verdict(model, weighing),
-        counts=[
-            CountProbability(changes=changes, probability=probability)
-            for changes, probability in enumerate(weighing.count_probabilities)
-            if model.spec.changes in ("auto", changes)
-        ],
-        trend_probability=weighing.trend_probability,
-    )
-
-
 def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Result:
     started, rng, count = process_time(), np.random.default_rng(sampler.seed), sampler.chains * sampler.draws
     weighing = weigh(model, lambda: progress("weighing", 0.1))
@@ -121,14 +89,16 @@ def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Res
     mixtures = (
         [weighing.reported] if model.spec.changes != "auto" else [weighing.reported, weighing.posterior]
     )
-    explanations = np.concatenate([rng.choice(len(shares), count, p=shares) for shares in mixtures])
-    paths, locations = draw_paths(model, weighing, explanations, rng, lambda: progress("sampling", 0.6))
+    picks = np.concatenate([rng.choice(shares.size, count, p=shares.ravel()) for shares in mixtures])
+    kept = min(count, _MOST_TRACED // model.series.periods) if model.spec.wander else count
+    paths, locations = draw_paths(model, weighing, picks, kept, rng, lambda: progress("sampling", 0.6))
+    stored = replace(paths[-kept:], wander=paths.wander)
     timings = {"sampling_cpu_s": process_time() - started}
 
     progress("summarising", 0.95)
     named = named_draws(model, weighing, paths[:count])
     draws = Draws(tuple(named), np.array(list(named.values())).reshape(-1, sampler.chains, sampler.draws))
-    quality, findings = convergence(draws), check(model, weighing, paths[:count])
+    quality, findings = convergence(draws), check(model, weighing, paths[:count], stored)
     # Independent draws have nothing to converge to, and a stray R-hat among few of them means nothing.
     diagnostics = diagnose(draws, quality).model_copy(update={"converged": True, "findings": findings})
     classes = {name: name.partition("[")[0] for name in named}
@@ -137,11 +107,11 @@ def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Res
         "summary": summarise(draws, classes, quality, model.series.periods, findings),
         "diagnostics": diagnostics,
         "changes": StoredChanges(
-            weights=_weights(model, weighing), times=times, locations=locations.tolist()
+            weights=weights(model, weighing), times=times, locations=locations.tolist(), cycles=model.cycles
         ),
         "spec": model.spec,
     }
-    frames = {"draws": draws.to_frame(), "paths": paths[-count:].to_frame()}
+    frames = {"draws": draws.to_frame(), "paths": stored.to_frame()}
     return Result(
         {name: record.model_dump(mode="json") for name, record in documents.items()}, frames, timings
     )

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.change_points.priors import Prior, rate_distribution, read_prior, with_defaults
+from riskfit.analyses.change_points.seasons import Cycle, cycles_of, refuse_season
 from riskfit.analyses.change_points.series import (
     MAX_CHANGES,
     ChangePointSpec,
@@ -39,6 +40,18 @@ class ChangeModel:
     rate_prior: Prior
     trend_prior: Prior
     dispersion_prior: Prior | None
+    wander_prior: Prior
+    season_prior: Prior
+    cycles: tuple[Cycle, ...]
+
+    @property
+    def p_wander(self) -> float:
+        return self.spec.priors.p_wander if self.spec.wander else 0
+
+    @property
+    def p_plain(self) -> float:
+        """The prior probability that the level does not wander and that there is no season."""
+        return (1 - self.p_wander) * (1 - self.spec.priors.p_season) ** len(self.cycles)
 
     def log_likelihood(self, eta: Floats, log_dispersion: float) -> Floats:
         """Returns periods × points. `eta` has that shape, or one value for each point."""
@@ -78,8 +91,20 @@ def build_model(table: pl.DataFrame, spec: ChangePointSpec) -> ChangeModel:
     series = read_series(table, spec)
     most = _most_changes(spec, series.periods)
     family = FAMILIES[name]
-    priors = with_defaults(spec.priors, family, series)
-    defaults = {"family": name, "priors": priors, "max_changes": most if spec.changes == "auto" else None}
+    # Whoever asks for a family without overdispersion asks for the textbook model of independent periods.
+    wander = bool(family.extras) if spec.wander is None else spec.wander
+    season = bool(family.extras) if spec.season is None else spec.season
+    cycles = cycles_of(series.times, season)
+    if spec.season and not cycles:
+        raise refuse_season(series.times)
+    priors = with_defaults(spec.priors, family, series, wander)
+    defaults = {
+        "family": name,
+        "priors": priors,
+        "max_changes": most if spec.changes == "auto" else None,
+        "wander": wander,
+        "season": bool(cycles) and season,
+    }
     # Defaults are read back from their text, so that the resolved spec gives the very same draws.
     return ChangeModel(
         spec=spec.model_copy(update=defaults),
@@ -89,4 +114,7 @@ def build_model(table: pl.DataFrame, spec: ChangePointSpec) -> ChangeModel:
         rate_prior=read_prior(priors, "rate", rate_distribution(family)),
         trend_prior=read_prior(priors, "trend", "logistic"),
         dispersion_prior=read_prior(priors, family.extras[0].name, "inv_gamma") if family.extras else None,
+        wander_prior=read_prior(priors, "wander", "logistic"),
+        season_prior=read_prior(priors, "season", "logistic"),
+        cycles=cycles,
     )

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.change_points.changes import StoredChanges
-from riskfit.analyses.change_points.explanations import Paths
 from riskfit.analyses.change_points.model import predicted
+from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.analyses.predictions import PredictionOptions, Predictions, described
 from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES, group_rows, group_sums, labels
@@ -63,13 +63,17 @@ def _extrapolation(name: str, when: Floats, fitted: pl.Series) -> list[Finding]:
         f"'{name}' is outside its training range, {fitted[0]} to {fitted[-1]}, in {outside.size:,} of "
         f"{when.size:,} rows. The first is row {outside[0] + 1}."
     )
-    advice = "There the nearest rate or trend carries on. The intervals do not allow for a further change."
+    advice = (
+        "There the nearest rate or trend carries on, with any season and wandering. The intervals do not "
+        "allow for a further abrupt change."
+    )
     return [Finding(code="extrapolation", severity="warning", detail=detail, advice=advice)]
 
 
 def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, seed: int) -> Predictions:
     spec = ChangePointSpec.model_validate(stored.document("spec"))
-    fitted = pl.Series(StoredChanges.model_validate(stored.document("changes")).times)
+    kept = StoredChanges.model_validate(stored.document("changes"))
+    fitted, seed = pl.Series(kept.times), seed if options.seed is None else options.seed
     when, sizes = _row_times(table, spec.time, fitted), _row_sizes(table, spec, options)
     for field in ("keep", "by"):
         for name in getattr(options, field):
@@ -79,14 +83,13 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         detail = f"The limit is {MOST_ESTIMATES:,} estimates. Ask for fewer rows at a time, or for totals."
         raise InputError("answer_too_large", detail)
     paths, family = Paths.from_frame(stored.frame("paths")), FAMILIES[str(spec.family)]
-    first, last = positions(fitted)[[0, -1]]
+    course = paths.course(positions(fitted), kept.cycles, when, np.random.default_rng([seed, 0, 1]))
 
     @np.errstate(all="ignore")
     def draws_of(rows: Ints) -> Floats:
-        eta = paths.eta(when[rows], (first, last))
-        distribution = predicted(family, eta, sizes[rows, None], paths.log_dispersion[:, 0])
+        distribution = predicted(family, course(when[rows]), sizes[rows, None], paths.log_dispersion[:, 0])
         if options.type == "outcome":
-            rng = np.random.default_rng([seed if options.seed is None else options.seed, rows[0]])
+            rng = np.random.default_rng([seed, rows[0]])
             return family.sample(rng, distribution)[None]
         return (distribution.eta if options.type == "linear" else family.mean(distribution))[None]
 

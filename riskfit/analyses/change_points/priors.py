@@ -75,8 +75,10 @@ def _default_rate_arguments(family: Family, rate: float) -> tuple[float, float]:
     return (max(1, rate / (1 - rate)), max(1, (1 - rate) / rate)) if family.has_trials else (1, 1 / rate)
 
 
-def with_defaults(given: ChangePriors, family: Family, series: Series) -> ChangePriors:
-    if given.p_change + given.p_trend >= 1:
+def with_defaults(given: ChangePriors, family: Family, series: Series, wander: bool) -> ChangePriors:
+    # Where no wandering level can take the blame for a slow swing, a change has to be held back more.
+    p_change = given.p_change or min(0.3 if wander else 0.15, (1 - given.p_trend) / 2)
+    if p_change + given.p_trend >= 1:
         detail = "p_change and p_trend must add up to less than 1, since the rest is for a constant rate."
         raise InputError("bad_prior", detail, "/priors/p_change")
     rate = series.overall_rate
@@ -89,4 +91,5 @@ def with_defaults(given: ChangePriors, family: Family, series: Series) -> Change
         if key not in defaults and getattr(given, key) is not None:
             detail = f"The family {family.name} has no '{key}'. Remove that prior."
             raise InputError("bad_prior", detail, f"/priors/{key}")
-    return given.model_copy(update={key: getattr(given, key) or prior for key, prior in defaults.items()})
+    filled = {key: getattr(given, key) or prior for key, prior in defaults.items()}
+    return given.model_copy(update={**filled, "p_change": p_change})

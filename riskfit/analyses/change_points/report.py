@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit, logit
 
-from riskfit.analyses.change_points.changes import Changes, read_changes
-from riskfit.analyses.change_points.explanations import Paths
+from riskfit.analyses.change_points.changes import Changes, StoredChanges, read_changes
 from riskfit.analyses.change_points.model import ChangeModel, build_model
+from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.charts import chart as c
 from riskfit.charts.chart import short
@@ -22,6 +22,7 @@ from riskfit.tables.roles import positions
 from riskfit.wording import chance
 
 _BAND_DRAWS = 2000
+_LASTING = "Without drift or season"
 
 
 def _model(job: Parent) -> ChangeModel:
@@ -44,27 +45,27 @@ def _changes_chart(job: Parent, options: PlotOptions) -> c.Chart:
     model, found = _model(job), read_changes(job.results)
     series, spec, colours = model.series, model.spec, {"Observed": c.BLACK, "Fitted, with 95% band": c.BLUE}
     times, places, paths = series.times.to_list(), positions(series.times), job.results.frame("paths")
-    eta = Paths.from_frame(paths.head(_BAND_DRAWS)).eta(places, (places[0], places[-1]))
-    low, middle, high = (expit if series.has_trials else np.exp)(
-        np.quantile(eta, [0.025, 0.5, 0.975], axis=1)
-    )
+    drawn, to_rate = Paths.from_frame(paths.head(_BAND_DRAWS)), expit if series.has_trials else np.exp
+    cycles = StoredChanges.model_validate(job.results.document("changes")).cycles
+    eta = drawn.course(places, cycles, places, np.random.default_rng(0))(places)
+    low, middle, high = to_rate(np.quantile(eta, [0.025, 0.5, 0.975], axis=1))
+    lasting = to_rate(np.median(drawn.eta(places, (places[0], places[-1])), axis=1))
     x = c.along("x", spec.time, times)
     y = c.number("y", rate_name(spec.count, spec.trials, spec.exposure), series.has_trials, zero=True)
     observed, fitted = (c.colour_of(name) for name in colours)
-    data = c.columns(x=times, y=series.counts / series.sizes, low=low, middle=middle, high=high)
+    data = c.columns(
+        x=times, y=series.counts / series.sizes, low=low, middle=middle, high=high, lasting=lasting
+    )
     dots = {"size": 24 if len(times) <= 200 else 6, "opacity": 0.7}
-    views = [
-        data
-        | c.view(
-            c.legend(colours),
-            c.layer("circle", dots, x=x, y=y, color=observed),
-            c.layer(
-                "area", {"opacity": 0.25}, x=x, y=y | {"field": "low"}, y2={"field": "high"}, color=fitted
-            ),
-            c.layer("line", x=x, y=y | {"field": "middle"}, color=fitted),
-            height=240,
-        )
+    layers = [
+        c.layer("circle", dots, x=x, y=y, color=observed),
+        c.layer("area", {"opacity": 0.25}, x=x, y=y | {"field": "low"}, y2={"field": "high"}, color=fitted),
+        c.layer("line", x=x, y=y | {"field": "middle"}, color=fitted),
     ]
+    if np.mean(drawn.wander.any(axis=1) | drawn.season.any(axis=1)) > 0.5:
+        colours[_LASTING] = c.VERMILLION
+        layers.append(c.layer("line", x=x, y=y | {"field": "lasting"}, color=c.colour_of(_LASTING)))
+    views = [data | c.view(c.legend(colours), *layers, height=240)]
     notes = [found.verdict]
     if found.data:
         chances = np.sum(
@@ -99,14 +100,17 @@ def _change_sentences(found: Changes, rate: str, is_share: bool) -> Iterator[str
             f"{spread(trend.after, is_share)}: {spread(trend.ratio)} times as much."
         )
     if found.rate:
-        yield f"Taken as constant, the rate of {rate} is {spread(found.rate, is_share)}."
+        taken = "Averaged over its ups and downs" if found.explanation == "wandering" else "Taken as constant"
+        yield f"{taken}, the rate of {rate} is {spread(found.rate, is_share)}."
 
 
 def _explanations(found: Changes) -> Table:
-    rows = [
-        ["A constant rate", chance(found.counts[0].probability - found.trend_probability)],
-        ["A steady trend", chance(found.trend_probability)],
-    ]
+    wandering = found.wandering_probability
+    constant = found.counts[0].probability - found.trend_probability - (wandering or 0)
+    rows = [["A constant rate", chance(max(constant, 0))]]
+    if wandering is not None:
+        rows.append(["A level that merely wanders", chance(wandering)])
+    rows.append(["A steady trend", chance(found.trend_probability)])
     rows += [
         [f"{each.changes} abrupt {'change' if each.changes == 1 else 'changes'}", chance(each.probability)]
         for each in found.counts

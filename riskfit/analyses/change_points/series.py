@@ -1,11 +1,11 @@
 """The spec of a change-point job, and the series of periods that it reads from the table."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
-from pydantic import Field, StrictInt
+from pydantic import Field, StrictBool, StrictInt
 
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
@@ -32,8 +32,16 @@ class ChangePriors(Request):
     trend: str = Field(
         "logistic(0, 1)", description="Of a trend's whole rise and its bend, on the link scale."
     )
-    p_change: float = Field(0.15, gt=0, lt=1, description="That there is any abrupt change.")
+    p_change: float | None = Field(
+        None, gt=0, lt=1, description="That there is any abrupt change: 0.3, or 0.15 with no `wander`."
+    )
     p_trend: float = Field(0.15, gt=0, lt=1, description="That there is a steady trend instead.")
+    wander: str = Field("logistic(-1.9, 0.6)", description="Of the log of a wandering level's SD.")
+    season: str = Field("logistic(-2.3, 0.6)", description="Of the log of the SD of a season's main wave.")
+    p_wander: float = Field(
+        0.3, ge=0.01, le=0.99, description="That the level wanders, whatever else it does."
+    )
+    p_season: float = Field(0.5, ge=0.1, le=0.99, description="That there is a season, for each cycle.")
 
 
 class ChangePointSpec(Request):
@@ -47,6 +55,13 @@ class ChangePointSpec(Request):
     )
     changes: StrictInt | Literal["auto"] = "auto"
     max_changes: int | None = Field(None, ge=1, le=MAX_CHANGES, description="The most that `auto` weighs: 5.")
+    wander: bool | None = Field(
+        None,
+        description="Whether to weigh a wandering level. By default yes, except for poisson and binomial.",
+    )
+    season: StrictBool | Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(
+        None, description="Likewise for a season, which dates imply; or a cycle's length, such as 12 periods."
+    )
     missing: Literal["error", "drop"] = "error"
     priors: ChangePriors = ChangePriors()
 

@@ -27,7 +27,9 @@ def model_of(name, family, **spec):
     counts, sizes = SERIES[name]
     role = "trials" if family in ("binomial", "beta_binomial") else "exposure"
     table = pl.DataFrame({"t": TIMES, "y": counts, "n": sizes})
-    return build_model(table, ChangePointSpec(time="t", count="y", family=family, **{role: "n"}, **spec))
+    return build_model(
+        table, ChangePointSpec(time="t", count="y", family=family, wander=False, **{role: "n"}, **spec)
+    )
 
 
 def log_pmf(model, eta, dispersion):
@@ -101,7 +103,7 @@ def test_locations_and_draws_follow_the_enumerated_posterior(name, family):
     cuts, joint = np.array(list(placings)), softmax(np.array(list(placings.values())))
     shares = joint.sum(axis=1)
     paths, locations = draw_paths(
-        model, weigh(model), np.full(8000, 3), np.random.default_rng(1), lambda: None
+        model, weigh(model), np.full(8000, 3), 1, np.random.default_rng(1), lambda: None
     )
 
     for change in range(3):
@@ -135,7 +137,7 @@ def test_the_straight_trend_agrees_with_a_plain_grid(family):
     assert weighing.trends.log_evidence[0] == pytest.approx(logsumexp(joint), abs=0.01)
 
     straight = np.full(6000, model.most_changes + 1)
-    rises = draw_paths(model, weighing, straight, np.random.default_rng(2), lambda: None)[0].slopes[:, 0]
+    rises = draw_paths(model, weighing, straight, 1, np.random.default_rng(2), lambda: None)[0].slopes[:, 0]
     mean = np.sum(softmax(joint) * rise)
     assert rises.mean() == pytest.approx(mean, abs=0.04)
     assert rises.std() == pytest.approx(np.sqrt(np.sum(softmax(joint) * (rise - mean) ** 2)), rel=0.05)
@@ -173,7 +175,7 @@ def test_a_long_series_agrees_with_a_fine_grid_about_its_peak(mean, shape):
 def test_a_series_without_change_seldom_has_one_claimed(family):
     shape = 2 if family in ("negbinomial", "beta_binomial") else None
     outcomes = Scenario(np.full(25, 30.0), family, shape).outcomes(runs=20, seed=4)
-    assert sum(isinstance(outcome, int) for outcome in outcomes) <= 1
+    assert sum(isinstance(outcome, int) for outcome in outcomes) <= 2
 
 
 @pytest.mark.parametrize("means", [np.geomspace(400, 100, 40), np.linspace(10_000, 40_000, 40)])

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from harness.series import wandering
 from riskfit.analyses.change_points.changes import read_changes
 from riskfit.analyses.change_points.job import CHANGE_POINT
 from riskfit.analyses.change_points.series import ChangePointSpec
@@ -36,9 +37,40 @@ def test_a_forced_change_in_a_constant_series_is_flagged():
     assert "no_evidence_of_change" in findings(fit([20, 23, 18, 21, 19, 22, 20, 17], changes=1))
 
 
-def test_seasons_are_flagged():
+def predict(result, times, **options):
+    rows = pl.DataFrame({"t": times})
+    return CHANGE_POINT.prediction.predict(result, rows, PredictionOptions(**options), 1).data
+
+
+def test_runs_lead_from_the_plain_model_to_one_that_claims_no_change():
     counts = np.random.default_rng(1).poisson(100 + 40 * np.sin(np.arange(96) * np.pi / 6))
-    assert "autocorrelation" in findings(fit(counts))
+    wider = findings(fit(counts, family="poisson"))["autocorrelation"].next_model
+    assert read_changes(fit(counts, **wider)).explanation == "wandering"
+
+
+def test_a_step_smaller_than_the_season_is_found_and_both_are_predicted():
+    month = np.arange(72)
+    means = 400 * np.where(month % 12 == 6, 2, 1) * np.where(month < 40, 1, 0.75)
+    result = fit(np.random.default_rng(4).poisson(means[:60]), season=12)
+    found = read_changes(result)
+    (change,) = found.data
+    assert (change.mode, found.season_probability > 0.99, "cycle" in found.verdict) == (39, True, True)
+    assert change.ratio.lower < 0.75 < change.ratio.upper < 0.82
+    assert [each.mean for each in predict(result, month[60:])] == pytest.approx(means[60:], rel=0.08)
+
+
+def test_a_wandering_level_is_followed_and_carried_on_with_growing_doubt():
+    rng = np.random.default_rng(5)
+    counts = rng.poisson(5000 * np.exp(wandering(rng, 60, 0.9, 0.2)))
+    result = fit(counts)
+    found = read_changes(result)
+    assert (found.explanation, found.data, found.findings) == ("wandering", [], [])
+    assert found.rate.median == pytest.approx(np.exp(np.log(counts).mean()), rel=0.02)
+    last, soon, later = predict(result, [59, 60, 70])
+    assert last.median == pytest.approx(counts[-1], rel=0.05)
+    assert last.sd < soon.sd < later.sd / 1.5
+    (total,) = predict(result, [70, 71], aggregate="sum")
+    assert total.sd > 1.8 * later.sd
 
 
 def test_reaching_the_most_changes_weighed_leads_to_a_spec_with_more():
@@ -72,6 +104,7 @@ def test_the_interval_of_a_time_holds_its_level(interval):
         ([0, 0, 0, 1], 1, {"changes": 3, "trials": "n"}),
         ([0, 10**11, 0, 1, 0], 1, {}),
         ([5, 5, 5, 5], [1e-20, 1, 1e20, 1], {"exposure": "n", "family": "poisson", "changes": 3}),
+        ([0, 10**9, 0, 1, 0, 7], 1, {"family": "poisson", "wander": True, "season": 2}),
         ([10**9] * 6, 1, {"changes": 0}),
         ([0, 50, 50, 0, 50, 0, 0, 50], 50, {"trials": "n"}),
         ([0, 0, 0, 1000, 1000, 1000], 1000, {"trials": "n", "family": "binomial"}),

@@ -40,6 +40,8 @@ def build(columns=None, **spec):
         ({}, {"family": "binomial"}, "needs `trials`"),
         ({}, {"family": "poisson", "trials": "n"}, "takes no `trials`"),
         ({}, {"changes": 5}, "at least 6 periods"),
+        ({}, {"season": True}, "shows no such season"),
+        ({}, {"season": 12}, "must outlast it"),
         ({}, {"changes": -1}, "from 0 to 12"),
         ({}, {"priors": {"rate": "gamma(1, 2)"}}, "must be logistic"),
         ({}, {"priors": {"rate": "logistic(0, 0.1)"}}, "b from 0.2"),
@@ -72,6 +74,16 @@ def test_months_written_as_text_are_dates():
         [2, 0, 7, 4, 3],
         (),
     )
+
+
+@pytest.mark.parametrize(
+    ("every", "periods", "lengths"),
+    [("1y", 30, []), ("3mo", 12, [365]), ("1mo", 10, []), ("1w", 60, [365]), ("1d", 400, [365, 7])],
+)
+def test_dates_imply_the_cycles_that_they_outlast(every, periods, lengths):
+    dates = pl.date_range(date(2000, 1, 1), date(2040, 1, 1), every, eager=True).head(periods)
+    model = build({"year": dates, "y": [1] * periods, "n": [1] * periods})
+    assert ([round(cycle.length) for cycle in model.cycles], model.spec.season) == (lengths, bool(lengths))
 
 
 def test_poisson_rates_are_exponential_with_the_mean_of_the_data():

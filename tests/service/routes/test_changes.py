@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from harness.real_data import shared_file
+from harness.series import months, wandering
 
 MODEL = {"kind": "change_point", "time": "year", "count": "crashes"}
 
@@ -134,6 +135,25 @@ def test_a_steady_trend_is_reported_as_one(api):
     assert predictions(api, job, [{"year": 2022}])["data"][0]["mean"] == pytest.approx(
         400 * 0.96**42, rel=0.1
     )
+
+
+def test_a_wandering_monthly_series_is_described_as_one_with_its_season(api):
+    rng = np.random.default_rng(3)
+    crashes = rng.poisson(
+        900 * np.exp(wandering(rng, 48, 0.8, 0.12) + 0.3 * np.cos(np.arange(48) * np.pi / 6))
+    )
+    job = api.fit(
+        api.upload(pl.DataFrame({"month": months(48), "crashes": crashes})), MODEL | {"time": "month"}
+    )
+    found = changes_of(api, job)
+    assert (job["model"]["wander"], job["model"]["season"], found["explanation"]) == (True, True, "wandering")
+    assert found["counts"][0]["probability"] >= found["wandering_probability"] > 0.5
+    report = api.get(f"/v1/jobs/{job['id']}/report").text
+    assert all(
+        words in report for words in ("drifts up and down", "regular cycle", "Without drift or season")
+    )
+    winter, summer = predictions(api, job, [{"month": "2005-01"}, {"month": "2005-07"}])["data"]
+    assert winter["mean"] / summer["mean"] == pytest.approx(np.exp(0.6), rel=0.2)
 
 
 def test_a_bad_series_is_refused_before_it_is_queued(api):

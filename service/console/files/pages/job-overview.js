@@ -67,8 +67,9 @@ async function study(job) {
 }
 
 /** The estimates of whichever explanation the verdict names. */
-function changes({ data, trend, rate }) {
-  if (rate) return h("p", {}, `The rate is ${estimate(rate)}, as a median and 95% interval.`);
+function changes({ data, trend, rate, explanation }) {
+  const name = explanation === "wandering" ? "average rate" : "rate";
+  if (rate) return h("p", {}, `The ${name} is ${estimate(rate)}, as a median and 95% interval.`);
   const row = (time, { before, after, ratio }) => [time, ...[before, after, ratio].map(estimate)];
   const rows = trend
     ? [row("From the first period to the last", trend)]
