@@ -63,7 +63,7 @@ def _allowances(weighing: Weighing) -> Iterator[str]:
     if weighing.explanation != "wandering" and weighing.reported[WANDERING].sum() > 0.5:
         yield "The level also drifts up and down, and the estimates allow for that."
     if weighing.season_probability > CLEAR_TREND:
-        yield "The rate also rises and falls in a regular cycle, which the estimates leave out."
+        yield "The rate also rises and falls in a regular cycle, and the estimates are adjusted for it."
 
 
 def weights(model: ChangeModel, weighing: Weighing) -> Weights:

@@ -149,9 +149,8 @@ def test_a_wandering_monthly_series_is_described_as_one_with_its_season(api):
     assert (job["model"]["wander"], job["model"]["season"], found["explanation"]) == (True, True, "wandering")
     assert found["counts"][0]["probability"] >= found["wandering_probability"] > 0.5
     report = api.get(f"/v1/jobs/{job['id']}/report").text
-    assert all(
-        words in report for words in ("drifts up and down", "regular cycle", "Without drift or season")
-    )
+    assert all(words in report for words in ("drifts up and down", "regular cycle", "merely wanders"))
+    assert "Without drift or season" in api.get(f"/v1/jobs/{job['id']}/plots/changes").text
     winter, summer = predictions(api, job, [{"month": "2005-01"}, {"month": "2005-07"}])["data"]
     assert winter["mean"] / summer["mean"] == pytest.approx(np.exp(0.6), rel=0.2)
 
