@@ -29,7 +29,7 @@ CLEAR_TREND = 0.75
 # The prior probability of each number of changes, as a share of that of one fewer.
 _ONE_MORE_CHANGE = 1 / 3
 # A random walk often looks like a trend, so a trend must be this much likelier than wandering to be reported.
-_TREND_ODDS = 4
+_TREND_ODDS = 6
 
 
 @dataclass(frozen=True)
