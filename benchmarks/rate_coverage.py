@@ -4,10 +4,13 @@ python -m benchmarks.rate_coverage [REPEATS]
 """
 
 import sys
+from itertools import groupby
 
 import numpy as np
 import polars as pl
 
+from harness.real_data import SHARED
+from harness.series import wandering
 from riskfit.analyses.rates.answer import rates
 from riskfit.analyses.rates.question import RatesQuestion
 
@@ -73,6 +76,55 @@ CASES = {
 }
 
 
+def swings(random, periods, rows, wander, ratio):
+    """Returns how much of the truth the trend and the rates hold, and whether no level line fits the band."""
+    truth, year = 100 * np.geomspace(1, ratio, periods), np.repeat(np.arange(periods), rows)
+    events = random.poisson((truth * np.exp(wandering(random, periods, *wander)))[year])
+    data = rates(
+        pl.DataFrame({"year": year, "events": events}), RatesQuestion(events="events", time="year")
+    ).data
+    bands = [row.trend for row in data]
+    return np.mean(holds(bands, truth)), np.mean(holds(data, truth)), is_confident(bands)
+
+
+def is_confident(bands):
+    return max(band.lower for band in bands) > min(band.upper for band in bands)
+
+
+SWINGS = {
+    "40 years, correlation 0.7, SD 20%": (40, 1, (0.7, 0.2)),
+    "20 years, correlation 0.5, SD 15%": (20, 1, (0.5, 0.15)),
+    "120 periods, correlation 0.9, SD 20%": (120, 1, (0.9, 0.2)),
+    "15 years of 30 rows that share shocks of 12%": (15, 30, (0, 0.12)),
+    "30 years of a random walk, steps of 8%": (30, 1, (1, 0.08)),
+}
+
+
+def print_swings(repeats):
+    random = np.random.default_rng(2)
+    print("| Series | Trend holds | Rate holds | False trend | Halving found |\n|---|---|---|---|---|")
+    for name, case in SWINGS.items():
+        level, halving = (
+            np.mean([swings(random, *case, ratio) for _ in range(repeats)], axis=0) for ratio in (1, 0.5)
+        )
+        print(
+            f"| {name} | {' | '.join(f'{100 * share:.0f}' for share in (*level, halving[2]))} |", flush=True
+        )
+
+
+def print_real():
+    """Deaths a mile fell nearly everywhere, but few states kept gaining on the nation or falling behind."""
+    table = pl.read_csv(SHARED / "data/us_seatbelt_laws.csv")
+    table = table.with_columns(
+        expected=pl.col("miles") * (pl.col("deaths").sum() / pl.col("miles").sum()).over("year")
+    )
+    for exposure in ("miles", "expected"):
+        question = RatesQuestion(events="deaths", exposure=exposure, by=["state", "year"])
+        series = groupby(rates(table, question).data, lambda row: row.group["state"])
+        found = [is_confident([row.trend for row in rows]) for _, rows in series]
+        print(f"Deaths over {exposure}: a trend in {sum(found)} of {len(found)} states")
+
+
 def main(repeats):
     random = np.random.default_rng(1)
     print("| Rows | Groups of 3 | of 10 | of 100 | Years of 1 row: rate, trend, change | Years of 20 rows |")
@@ -84,6 +136,9 @@ def main(repeats):
         ]
         cells = [", ".join(f"{100 * share:.0f}" for share in np.atleast_1d(each)) for each in shares]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    print_swings(repeats)
+    if SHARED.exists():
+        print_real()
 
 
 if __name__ == "__main__":

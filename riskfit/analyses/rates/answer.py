@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.rates.estimation import FEWEST_PERIODS, Counts, Dispersion, dispersion, limits, trend
+from riskfit.analyses.rates.estimation import Counts, Dispersion, dispersion, limits
 from riskfit.analyses.rates.question import (
     Inputs,
     PeriodChange,
@@ -16,6 +16,7 @@ from riskfit.analyses.rates.question import (
     TrendBand,
     inputs,
 )
+from riskfit.analyses.rates.trend import FEWEST_PERIODS, trend
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.tables.periods import calendar_of
@@ -23,13 +24,16 @@ from riskfit.wording import counted
 
 MOST_GROUPS = 50_000
 MOST_TRENDS = 1_000
+# The probability of a wandering level above which the notes mention it.
+_CLEAR_WANDER = 0.8
 
 
-def _change(before: Rate, after: Rate) -> PeriodChange:
+def _change(before: Rate, after: Rate, correlation: float) -> PeriodChange:
     """The ratio's interval is recovered from those of the two rates (MOVER-R, Donner and Zou 2012)."""
 
     def lower_limit(top: float, top_low: float, bottom: float, bottom_high: float) -> float:
-        product, near = top * bottom, top_low * (2 * top - top_low)
+        product = max(top * bottom - correlation * (top - top_low) * (bottom_high - bottom), 0)
+        near = top_low * (2 * top - top_low)
         far = bottom_high * (2 * bottom - bottom_high)
         return near / (product + math.sqrt(max(product**2 - near * far, 0))) if near > 0 else 0
 
@@ -85,9 +89,10 @@ def _totals(given: Inputs, counts_rows: bool) -> Totals:
 
 @dataclass(frozen=True)
 class Trends:
-    """The trends over time. Without a time there are none, and the dispersion is that of chance."""
+    """The trends over time, and each group's scatter with what they add. Without a time there are none."""
 
-    about_trend: Dispersion
+    spread: Dispersion
+    correlations: Floats  # of each group's luck with that of the period before
     bands: dict[int, TrendBand] = field(default_factory=dict)  # by group
     successors: frozenset[int] = frozenset()  # the groups that are one period after the group before
     notes: list[str] = field(default_factory=list)
@@ -95,14 +100,18 @@ class Trends:
 
 def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     count = len(totals.events)
-    spread = Dispersion(np.ones(count), np.full(count, np.inf), np.ones(count))
+    within = totals.within or Dispersion(np.ones(count), np.full(count, np.inf), np.ones(count))
+    spread, correlations = (
+        Dispersion(within.effect.copy(), within.degrees.copy(), within.typical),
+        np.zeros(count),
+    )
     if given.time is None:
-        return Trends(spread)
+        return Trends(spread, correlations)
     *keys, time = totals.keys.columns[:-2]
     calendar = calendar_of(given.time, totals.keys[time], question.every)
     times, continues = calendar.numbers(totals.keys[time]), np.diff(_runs(totals.keys, keys)) == 0
     successors = frozenset((np.flatnonzero(continues & (np.diff(times) == calendar.step)) + 1).tolist())
-    bands, notes = {}, []
+    bands, notes, wandering = {}, [], 0
     if gaps := int((np.diff(times)[continues] // calendar.step - 1).sum()):
         notes.append(
             f"{counted(gaps, 'period')} had no rows, and so no rate and no part in the trend. "
@@ -111,15 +120,25 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     series = np.split(np.arange(count), np.flatnonzero(~continues) + 1)
     if len(series) > MOST_TRENDS:
         return Trends(
-            spread, {}, successors, [*notes, f"No trends are fitted for over {MOST_TRENDS:,} groups."]
+            spread,
+            correlations,
+            {},
+            successors,
+            [*notes, f"No trends are fitted for over {MOST_TRENDS:,} groups."],
         )
     for groups in series:
-        weight = 1 / (totals.within or spread).typical[groups]
+        weight = 1 / within.typical[groups]
         if not given.binomial:  # a weight that fell with a period's own count would drag the trend down
             weight[:] = weight.mean()
         events, size = totals.events[groups] * weight, totals.size[groups] * weight
         if found := trend(times[groups].astype(float), events, size, given.binomial, question.level):
-            spread.effect[groups], spread.degrees[groups] = found.dispersion, found.degrees
+            # A shock that all of a period's rows share shows only in the scatter between periods.
+            effect = found.dispersion / weight
+            is_wider = (effect > within.effect[groups]) | (totals.within is None)
+            wider = groups[is_wider]
+            spread.effect[wider], spread.degrees[wider] = effect[is_wider], found.degrees
+            correlations[groups] = found.correlation * effect / spread.effect[groups]
+            wandering += found.p_wander > _CLEAR_WANDER
             figures = question.scale * np.column_stack([found.rate, found.lower, found.upper])
             for group, (rate, lower, upper) in zip(groups.tolist(), figures.tolist(), strict=True):
                 bands[group] = TrendBand(rate=rate, lower=lower, upper=upper)
@@ -127,14 +146,20 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
         notes.append(
             f"The trend is null where there are under {FEWEST_PERIODS} periods, or events in under 2."
         )
-    return Trends(spread, bands, successors, notes)
+    if wandering:
+        where = "" if len(series) == 1 else f" in {wandering:,} of the {len(series):,} series"
+        notes.append(
+            f"High and low periods come in runs{where}. Such runs can pass for a trend, so its band allows "
+            "for them: read a rise or a fall only where no level line fits inside the band."
+        )
+    return Trends(spread, correlations, bands, successors, notes)
 
 
 def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
     given = inputs(table, question)
     totals = _totals(given, counts_rows=question.events is None)
     trends = _trends(totals, given, question)
-    spread, notes = totals.within or trends.about_trend, given.notes + trends.notes
+    spread, notes = trends.spread, given.notes + trends.notes
     if totals.within is None and len(trends.bands) < len(totals.events):
         notes.append(
             "With no scatter between rows or about a trend to judge overdispersion by, intervals allow for "
@@ -156,6 +181,8 @@ def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
             trend=trends.bands.get(at),
         )
         data.append(
-            rate.model_copy(update={"change": _change(data[-1], rate)}) if at in trends.successors else rate
+            rate.model_copy(update={"change": _change(data[-1], rate, trends.correlations[at])})
+            if at in trends.successors
+            else rate
         )
     return Rates(data=data, time=given.time, scale=question.scale, level=question.level, notes=notes)

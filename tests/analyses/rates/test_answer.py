@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from harness.series import wandering
 from riskfit.analyses.rates.answer import rates
 from riskfit.analyses.rates.question import RatesQuestion
 from riskfit.errors import InputError
@@ -69,6 +70,39 @@ def test_trend_bands_and_yearly_intervals_cover_a_curved_truth():
     )
     assert np.mean([row.lower < value < row.upper for row, value in zip(data, truth, strict=True)]) > 0.93
     assert np.mean([row.trend.rate for row in data] / truth) == pytest.approx(1, abs=0.02)
+
+
+def wandering_rates(ratio):
+    """The rates of 40 series of 40 years, which wander about a steady change from 200 to `ratio` times it."""
+    random, truth = np.random.default_rng(5), 200 * np.geomspace(1, ratio, 40)
+    y = random.poisson(truth * np.exp([wandering(random, 40, 0.7, 0.2) for _ in range(40)]))
+    series, year = np.indices(y.shape)
+    found = answer({"g": series.ravel(), "year": year.ravel(), "y": y.ravel()}, events="y", by=["g", "year"])
+    lower, upper = np.array([(row.trend.lower, row.trend.upper) for row in found.data]).T.reshape(2, 40, 40)
+    return found, np.mean((lower < truth) & (truth < upper)), np.mean(lower.max(axis=1) > upper.min(axis=1))
+
+
+def test_a_series_that_merely_wanders_gets_no_confident_trend_but_a_real_fall_does():
+    found, held, confident = wandering_rates(1)
+    assert (held > 0.9, confident <= 0.1, "come in runs" in " ".join(found.notes)) == (True, True, True)
+    _, held, confident = wandering_rates(0.25)
+    assert (held > 0.9, confident > 0.85) == (True, True)
+
+
+def test_a_periods_interval_and_change_allow_for_a_shock_that_its_rows_share():
+    random, year = np.random.default_rng(6), np.repeat(np.arange(200), 30)
+    y = random.poisson(50 * random.lognormal(0, 0.15, 200)[year])
+    data = answer({"year": year, "y": y}, events="y", by="year").data
+    assert 0.9 < np.mean([row.lower < 50 < row.upper for row in data]) < 0.99
+    assert 0.9 < np.mean([row.change.lower < 1 < row.change.upper for row in data[1:]]) < 0.99
+
+
+def test_a_change_in_a_wandering_series_is_judged_by_how_far_neighbours_differ():
+    random = np.random.default_rng(7)
+    y = random.poisson(5000 * np.exp(wandering(random, 400, 0.8, 0.1)))
+    changes = [row.change for row in answer({"year": range(400), "y": y}, events="y", by="year").data[1:]]
+    widths = [np.log(change.upper / change.lower) for change in changes]
+    assert np.mean(widths) == pytest.approx(2 * 1.96 * np.diff(np.log(y)).std(), rel=0.2)
 
 
 def test_the_trend_of_steady_growth_is_that_growth():
