@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from harness.series import wandering
 from riskfit.analyses.before_after.impact import read_impact
 from riskfit.analyses.before_after.job import BEFORE_AFTER
 from riskfit.analyses.before_after.panel import BeforeAfterSpec
@@ -34,12 +35,18 @@ def drifting(random):
     return lognormal(random) * np.exp(steps.cumsum(axis=1))
 
 
+def lingering(random):
+    """Good and bad spells that fade, which a random walk's do not."""
+    return lognormal(random) * np.exp([wandering(random, BEFORE + AFTER, 0.6, 0.25) for _ in range(SITES)])
+
+
 # The sites' relative risks, the shape of the yearly noise (None is Poisson), the mean count and the true cmf.
 SCENARIOS = {
     "effect": (lognormal, 5, 3, 0.7),
     "placebo": (lognormal, None, 1, 1),
     "gamma": (gamma, 5, 1, 0.7),
     "drifting": (drifting, None, 3, 0.7),
+    "lingering": (lingering, None, 30, 0.8),
 }
 
 

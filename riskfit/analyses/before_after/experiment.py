@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.before_after.drift import Drift, drift_of, is_drift
 from riskfit.analyses.before_after.panel import BeforeAfterSpec, Panel, check_comparable, read_panel
 from riskfit.arrays import Bools, Ints
 from riskfit.errors import InputError
@@ -48,14 +49,18 @@ def build_experiment(table: pl.DataFrame, spec: BeforeAfterSpec) -> Experiment:
         used = select_rows(table, formula, {"mu": formula.side}, spec.missing)[0].positions
     check_comparable(panel, used[~panel.treated[used]], used[panel.treated[used]])
 
+    drift = drift_of(panel, formula, used)
     family = spec.family or ("beta_binomial" if formula.trials else "negbinomial")
     regression = RegressionSpec(
-        formula=_with_effects(formula, spec, table), family=family, priors=spec.priors, missing=spec.missing
+        formula=_with_effects(formula, spec, table, drift),
+        family=family,
+        priors=spec.priors,
+        missing=spec.missing,
     )
 
     def weighted(flags: Bools) -> pl.DataFrame:
         # Weights of zero leave rows out, and yet messages give the others their numbers in the whole table.
-        return table.with_columns(pl.Series(spec.treated, flags.astype(np.int64)))
+        return table.with_columns(pl.Series(spec.treated, flags.astype(np.int64)), *drift.columns)
 
     built = build_design(weighted(~panel.treated), regression)
     with pointing("formula"):
@@ -67,6 +72,7 @@ def build_experiment(table: pl.DataFrame, spec: BeforeAfterSpec) -> Experiment:
         *built.findings,
         *_predictor_findings(panel, built.design, before, after),
         *_cautions(panel, family, site_term),
+        *drift.findings,
     )
     resolved = spec.model_copy(update={"family": family, "priors": built.design.spec.priors})
     return Experiment(resolved, panel, built, treated, site_term, findings)
@@ -95,17 +101,18 @@ def _check_formula(formula: Formula, spec: BeforeAfterSpec, table: pl.DataFrame)
         raise InputError("bad_term", f"{detail} Leave it out: site effects are added for you.")
 
 
-def _with_effects(formula: Formula, spec: BeforeAfterSpec, table: pl.DataFrame) -> str:
-    """Returns the formula with whichever of the site and period effects it lacks."""
+def _with_effects(formula: Formula, spec: BeforeAfterSpec, table: pl.DataFrame, drift: Drift) -> str:
+    """Returns the formula with the drift, and with whichever of the site and period effects it lacks."""
     site, time, side = quoted_name(spec.site), quoted_name(spec.time), formula.side
     groups = [_columns(varying.group) for varying in side.varying if varying.intercept]
     terms = [source(children(parse(spec.formula))[1])]
     if not any(spec.site in group and spec.time not in group for group in groups):
         terms.append(f"(1 | {site})")
-    trends = [term for term in side.terms if _columns(term) == {spec.time}]
+    trends = [term for term in side.terms if _columns(term) == {spec.time} and not is_drift(term, spec.site)]
     if {spec.time} not in groups and not any(_is_factor_of(term, spec.time, table) for term in trends):
         # A free effect for each period would be collinear with the caller's own trend.
         terms.append(f"(1 | {time})" if trends else f"factor({time})")
+    terms += drift.terms
     trials = f"trials({source(formula.trials)}) + " if formula.trials else ""
     return f"{source(formula.response)} | {trials}weights({quoted_name(spec.treated)}) ~ {' + '.join(terms)}"
 
@@ -160,8 +167,8 @@ def _cautions(panel: Panel, family: str, site_term: int | None) -> Iterator[Find
         yield Finding(
             code="no_overdispersion",
             severity="warning",
-            detail=f"The family {family} takes a site's risk to be steady but for the general trend. If "
-            "it is not, the intervals are too narrow and the benefit is overstated.",
+            detail=f"The family {family} allows for no good or bad luck in a period beyond chance. If "
+            "there is some, the intervals are too narrow and the benefit is overstated.",
             advice="Leave `family` out.",
         )
     if site_term is None:

@@ -31,6 +31,9 @@ class BeforeAfterSpec(Request):
     family: Literal["negbinomial", "poisson", "beta_binomial", "binomial"] | None = Field(
         default=None, description="By default negbinomial, or beta_binomial where the formula has trials()."
     )
+    drift: bool = Field(
+        default=True, description="Whether each site's risk may drift from the general trend."
+    )
     priors: dict[str, str] = Field(default_factory=dict, max_length=5000, description="As for a regression.")
     missing: Literal["error", "level", "drop"] = Field(
         default="error", description="As for a regression, for the formula's columns."

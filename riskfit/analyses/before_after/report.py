@@ -17,7 +17,9 @@ from riskfit.wording import chance
 
 
 def _design(job: Parent) -> Design:
-    return build_experiment(job.table(), BeforeAfterSpec.model_validate(job.model)).built.design
+    # A job whose stored model does not mention drift was fitted without it.
+    spec = BeforeAfterSpec.model_validate({"drift": False, **job.model})
+    return build_experiment(job.table(), spec).built.design
 
 
 def _impact_chart(job: Parent, options: PlotOptions) -> c.Chart:
@@ -55,6 +57,9 @@ def impact_report(job: Parent) -> Report:
         f"What would have happened was learnt from {found.reference_sites:,} reference sites and the "
         "treated sites' own past."
     )
+    walks = [each["name"] for each in job.results.document("summary")["parameters"] if each["class"] == "sd"]
+    if any(name.startswith(("sd_rw1(", "sd_ar1(")) for name in walks):
+        method += " Sites drift apart over time even with no measure, and the intervals allow for that."
     return Report(
         f"The effect of {short(job.model['treated'])}",
         [found.verdict, counts],
@@ -66,6 +71,7 @@ def impact_report(job: Parent) -> Report:
         found.findings,
         [
             INTERVALS,
-            "This takes the treated sites to have otherwise followed the same trend as the reference sites.",
+            "This takes the treated sites to have otherwise followed the same trend as the reference "
+            "sites, on average.",
         ],
     )

@@ -66,7 +66,13 @@ def test_a_sites_counterfactual_has_the_mean_and_the_noise_that_the_draws_imply(
     draws = pl.read_parquet(api.get(job["links"]["draws"]).content)
     level = draws["b_Intercept"] + draws[f"r_site name[{site['site']},Intercept]"]
     rows = TABLE.filter(TREATED, pl.col("site name") == site["site"]).select("year", "traffic").rows()
-    means = np.array([traffic * np.exp(level + draws[f"b_factor(year)[{year}]"]) for year, traffic in rows])
+    drift = f"u_rw1(year,by=site name)[{site['site']},{{}}]"
+    means = np.array(
+        [
+            traffic * np.exp(level + draws[f"b_factor(year)[{year}]"] + draws[drift.format(year)])
+            for year, traffic in rows
+        ]
+    )
     variance = means.sum(axis=0).var() + (means + means**2 / draws["shape"].to_numpy()).sum(axis=0).mean()
     found = site["expected_without"]
     assert (found["mean"], found["sd"]) == pytest.approx((means.sum(axis=0).mean(), variance**0.5), rel=0.08)
@@ -114,6 +120,37 @@ def test_site_and_period_effects_are_added_once(api, terms, added):
     found = validate(api, TABLE, formula=f"crashes ~ {terms}").json()
     assert {added, "sd_site name__Intercept"} <= set(found["parameters"])
     assert found["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("table", "model", "walks", "codes"),
+    [
+        (TABLE, {}, ["sd_rw1(year,by=site name)"], []),
+        (TABLE, {"drift": False}, [], ["no_drift"]),
+        (TABLE, {"formula": "crashes ~ ar1(year, by=`site name`)"}, ["sd_ar1(year,by=site name)"], []),
+        (TABLE.filter(YEAR.is_in([2021, 2022])), {}, [], []),
+        (TABLE.with_columns(year=(YEAR - 2019) ** 3.3), {}, ["sd_rw1(stretch,by=site name)"], []),
+    ],
+)
+def test_sites_drift_once_wherever_the_periods_allow_it(api, table, model, walks, codes):
+    found = validate(api, table, **model).json()
+    assert [name for name in found["parameters"] if name.startswith(("sd_rw1", "sd_ar1", "sd_year"))] == walks
+    assert [finding["code"] for finding in found["findings"]] == codes
+
+
+def test_the_interval_holds_the_spread_that_drifting_sites_really_have(api):
+    """With such large counts, the answer is that of a comparison of the sites' log changes."""
+    random, (site, month) = np.random.default_rng(1), np.indices((16, 40))
+    level = random.normal(0, 0.03, site.shape).cumsum(axis=1)
+    treated = (site < 4) & (month >= 20)
+    crashes = random.poisson(3000 * np.exp(level) * np.where(treated, 0.75, 1))
+    columns = {"site name": site, "year": month, "treated": treated, "crashes": crashes}
+    table = pl.DataFrame({name: values.ravel() for name, values in columns.items()})
+    cmf = impact(api, table, formula="crashes ~ 1", family="poisson")["cmf"]
+    before, after = crashes[:, 18:20].mean(axis=1), crashes[:, 20:].mean(axis=1)
+    expected = after[:4].sum() / before[:4].sum() / np.mean(after[4:] / before[4:])
+    assert cmf["median"] == pytest.approx(expected, rel=0.03)
+    assert cmf["sd"] / cmf["mean"] == pytest.approx(0.03 * np.sqrt(20 / 3 * (1 / 4 + 1 / 12)), rel=0.3)
 
 
 def test_only_site_effects_tied_to_slopes_are_left_lognormal(api):
