@@ -38,8 +38,13 @@ class Built:
     findings: tuple[Finding, ...]
 
 
-def build_design(table: pl.DataFrame, spec: RegressionSpec) -> Built:
-    """Raises InputError for anything wrong with the spec, or with the table for this spec."""
+def build_design(
+    table: pl.DataFrame, spec: RegressionSpec, known: Mapping[str, Variable] | None = None
+) -> Built:
+    """Raises InputError for anything wrong with the spec, or with the table for this spec.
+
+    `known` holds the variables of an earlier design for the same rows, which keep their coding.
+    """
     with pointing("formula"):
         family, link = family_and_link(spec)
         formula = parse_formula(spec.formula)
@@ -48,7 +53,7 @@ def build_design(table: pl.DataFrame, spec: RegressionSpec) -> Built:
         cs.check_family(sides, family)
         given = parse_priors(spec.priors)
         rows, findings = select_rows(table, formula, sides, spec.missing)
-        training = _encode(formula, sides, spec, family, link, rows)
+        training = _encode(formula, sides, spec, family, link, rows, known or {})
         layout, priors = lay_out(training, given)
         if not spec.prior_only:
             findings += design_findings(training)
@@ -74,7 +79,13 @@ def build_design(table: pl.DataFrame, spec: RegressionSpec) -> Built:
 
 
 def _encode(
-    formula: Formula, sides: Mapping[str, Side], spec: RegressionSpec, family: Family, link: str, rows: Rows
+    formula: Formula,
+    sides: Mapping[str, Side],
+    spec: RegressionSpec,
+    family: Family,
+    link: str,
+    rows: Rows,
+    known: Mapping[str, Variable],
 ) -> Training:
     response = learn_response(formula, spec, family, rows)
     frequencies = frequency_weights(optional(response.weights), rows)
@@ -87,7 +98,7 @@ def _encode(
     weights = frequencies * (exposed & (trial_counts(optional(response.trials), rows) > 0))
     if not weights.any():
         raise InputError("no_rows", "Every row has zero trials or zero exposure, so there is nothing to fit.")
-    encoder = Encoder(family, learn_variables(sides, rows, weights, spec.missing == "level"), rows)
+    encoder = Encoder(family, learn_variables(sides, rows, weights, spec.missing == "level", known), rows)
     recipes, thresholds = [], len(response.levels.labels) - 1 if response.levels else 0
     for parameter, side in sides.items():
         with pointing(*formula_path(parameter)):

@@ -50,10 +50,10 @@ def variable_values(variable: Variable, rows: Rows) -> Values:
 
 
 def learn_variables(
-    sides: Mapping[str, Side], rows: Rows, weights: Floats, missing_level: bool
+    sides: Mapping[str, Side], rows: Rows, weights: Floats, missing_level: bool, known: Mapping[str, Variable]
 ) -> dict[str, Variable]:
-    """Returns the variables of every formula, by key."""
-    variables: dict[str, Variable] = {}
+    """Returns the variables of every formula, by key. Those in `known` are not learnt again."""
+    variables = dict(known)
     scope = Scope(variables, rows)
     for parameter, side in sides.items():
         learning = Learning(scope, side, weights, missing_level)

@@ -40,6 +40,14 @@ def test_months_are_categories_on_request_and_financial_years_always():
     assert refusal("y ~ month", "poisson", gapped, missing="level").code == "missing_values"
 
 
+def test_a_stored_job_that_took_months_as_categories_keeps_its_coding(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("riskfit.model.terms.kinds.are_months", lambda values: False)
+        fit = invent("y ~ month", "poisson", DATA)
+    assert_describes(effect(fit, "month", "2015-01", "2016-03", DATA).ratio, np.exp(fit["b_month[2016-03]"]))
+    assert "b_month[2016-03]" in [each.name for each in ask("sensitivity", fit, DATA).parameters]
+
+
 def test_an_effect_of_time_is_the_trend_without_shocks_or_season():
     fit = invent("y ~ month + ar1(month, by=site) + rw1(month) + season(month)", "poisson", DATA, SLOPE)
     found = effect(fit, "month", "2015-02", "2018-07", DATA)

@@ -1,0 +1,86 @@
+"""How often a trend beside `ar1()` is judged rightly, and what small models over time cost.
+
+python -m benchmarks.time_terms [REPEATS]
+"""
+
+import sys
+
+import numpy as np
+import polars as pl
+
+from riskfit.engine.fit import fit
+from riskfit.jobs import Sampler
+from riskfit.model.build import build_design
+from riskfit.model.spec import RegressionSpec
+
+# Each is the mean count, the shocks' SD and rho, and the trend in the log rate for each period.
+TRENDS = [(100, 0.15, 0.8, 0), (20, 0.2, 0.7, 0), (100, 0.15, 0.8, -0.02), (30, 0, 0, -0.01)]
+# Each is the formula, the family, the sites and the periods.
+MODELS = [
+    ("y ~ t + ar1(t)", "poisson", 1, 40),
+    ("y ~ t + ar1(t)", "poisson", 1, 200),
+    ("y ~ t + rw1(t)", "poisson", 1, 100),
+    ("y ~ t + ar1(t) + season(t, period=12)", "poisson", 1, 120),
+    ("y ~ t + ar1(t)", "negbinomial", 1, 60),
+    ("y ~ t + ar1(t)", "gaussian", 1, 40),
+    ("y ~ t + (1 | site) + ar1(t)", "poisson", 30, 12),
+]
+SEEDS = 3
+
+
+def simulated(seed, sites, periods, mean, sd, rho, trend=0):
+    rng, t = np.random.default_rng(seed), np.arange(periods)
+    shocks = rng.normal(0, sd, periods)
+    for at in t[1:]:
+        shocks[at] = rho * shocks[at - 1] + np.sqrt(1 - rho**2) * shocks[at]
+    levels = rng.normal(0, 0.5 if sites > 1 else 0, (sites, 1))
+    y = rng.poisson(mean * np.exp(levels + shocks + trend * (t - t.mean())))
+    return pl.DataFrame(
+        {"site": np.repeat(np.arange(sites), periods), "t": np.tile(t, sites), "y": y.ravel()}
+    )
+
+
+def fitted(table, formula, family, sampler):
+    built = build_design(table, RegressionSpec(formula=formula, family=family))
+    return fit(built.design.layout, built.observations, sampler)[0]
+
+
+def trend_table(repeats):
+    print(
+        "| Mean count | SD | rho | Trend | Interval holds it | Interval leaves out zero |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for mean, sd, rho, trend in TRENDS:
+        limits = []
+        for seed in range(repeats):
+            table = simulated(seed, 1, 40, mean, sd, rho, trend)
+            sampled = fitted(table, "y ~ t + ar1(t)", "poisson", Sampler(seed=seed, chains=2))
+            limits.append(np.quantile(sampled.draws.of(["b_t"]), [0.025, 0.975]))
+        lower, upper = np.transpose(limits)
+        holds, is_clear = (lower < trend) & (trend < upper), (lower > 0) | (upper < 0)
+        print(f"| {mean} | {sd} | {rho} | {trend} | {holds.mean():.0%} | {is_clear.mean():.0%} |", flush=True)
+
+
+def speed_table():
+    print(
+        "| Formula | Family | Sites × periods | Median CPU s | Most | Retried | Divergences |\n"
+        + "|---" * 7
+        + "|"
+    )
+    for formula, family, sites, periods in MODELS:
+        fits = [
+            fitted(simulated(seed, sites, periods, 30, sd, 0.8), formula, family, Sampler(seed=seed))
+            for seed in range(SEEDS)
+            for sd in (0, 0.2)
+        ]
+        seconds = [each.timings["sampling_cpu_s"] for each in fits]
+        retried = f"{sum(bool(each.retries) for each in fits)} of {len(fits)}"
+        divergences = sum(each.sample_stats["diverging"].sum() for each in fits)
+        figures = f"{np.median(seconds):.2f} | {max(seconds):.2f} | {retried} | {divergences:.0f}"
+        print(f"| `{formula}` | {family} | {sites} × {periods} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    trend_table(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
+    speed_table()
