@@ -1,5 +1,6 @@
 """What follows from a fit with terms over time, or with months as a predictor."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import linalg
 
 from riskfit.analyses.regression.checks.scores import fitted_columns
 from riskfit.analyses.regression.sample import sample_of
+from riskfit.analyses.regression.sensitivity.advice import suspect_priors
+from riskfit.analyses.regression.sensitivity.power_scaling import prior_terms
 from riskfit.model.precision import freest_directions, unit_precision
 from tests.analyses.regression.asking import ask, assert_describes, effect
 from tests.analyses.regression.invented import invent
@@ -45,7 +48,10 @@ def test_a_stored_job_that_took_months_as_categories_keeps_its_coding(monkeypatc
         earlier.setattr("riskfit.model.terms.kinds.are_months", lambda values: False)
         fit = invent("y ~ month", "poisson", DATA)
     assert_describes(effect(fit, "month", "2015-01", "2016-03", DATA).ratio, np.exp(fit["b_month[2016-03]"]))
-    assert "b_month[2016-03]" in [each.name for each in ask("sensitivity", fit, DATA).parameters]
+    design, read = fit.built.design, fit.draws.of
+    terms = prior_terms(design.layout, read)
+    shaken = [replace(each, log_density=np.resize([-0.5, 0.5], 4000)) for each in terms]
+    assert not suspect_priors(design, DATA, shaken, read).scaled
 
 
 def test_an_effect_of_time_is_the_trend_without_shocks_or_season():

@@ -1,8 +1,13 @@
 """A model with every term over time answers every route of a regression."""
 
+import json
+import re
+
 import numpy as np
 import polars as pl
 import pytest
+
+from harness.real_data import shared_file
 
 SITES, MONTHS = 8, 30
 FORMULA = "y ~ month + x + (1 | site) + season(month) + rw1(month) + ar1(month, by=site)"
@@ -64,3 +69,15 @@ def test_later_months_are_predicted_but_a_new_site_must_be_allowed(api, job):
 def test_cross_validation_holds_out_whole_months(api, job):
     asked = {"kind": "cross_validation", "parent": job["id"], "folds": 2, "by": "month", "max_refits": 0}
     api.fit(job["dataset"], asked)
+
+
+@pytest.mark.parametrize("name", ["california_ar1", "states_ar1"])
+def test_real_series_agree_with_plain_stan(api, name):
+    case = json.loads(shared_file("reference/more_cases.json").read_text())[name]
+    fitted = api.fit(api.upload(shared_file(f"data/{case['data']}")), case["model"], sampler={"seed": 1})
+    ours = {each["name"]: each for each in answer(api, fitted, "summary")["parameters"]}
+    for theirs in json.loads(shared_file(f"reference/{name}.json").read_text())["parameters"]:
+        # R writes a factor's level without brackets.
+        found = ours[re.sub(r"^(b_factor\(.*\))(\d+)$", r"\1[\2]", theirs["variable"])]
+        assert found["mean"] == pytest.approx(theirs["mean"], abs=0.15 * theirs["sd"])
+        assert found["sd"] == pytest.approx(theirs["sd"], rel=0.25)
