@@ -66,6 +66,14 @@ def human_factors(scores, placed, **_):
     assert (placed["cell"], placed["zone"]) == ("3A", "intolerable")
 
 
+def time_series(coming, alarms, impact, latest, **_):
+    assert holds(impact["cmf"], 0.7)
+    assert impact["cmf"]["upper"] < 1
+    assert holds(coming["total"], 0.7 * 12 * 60)
+    assert not any(each["alarm"] for each in alarms["data"])
+    assert latest["data"][0]["reason"] == "sudden"
+
+
 PAGES = [page for page in sorted(DOCS.rglob("*.md")) if "riskfit_client import" in page.read_text()]
 
 

@@ -21,6 +21,7 @@ REGRESSION = {"formula": "crashes ~ x + (1 | site)", "family": "poisson"}
 CHANGE_POINT = {"kind": "change_point", "time": "x", "count": "crashes", "family": "poisson", "changes": 1}
 BEFORE_AFTER = {"kind": "before_after", "formula": "crashes ~ 1", "family": "poisson"}
 BEFORE_AFTER |= {name: name for name in ("site", "time", "treated")}
+TIME_SERIES = {"kind": "time_series", "time": "period", "count": "crashes", "intervention": 60}
 STUDY = {"kind": "study", "outcome": "crashes", "predictors": ["x"]}
 # Names of the owner's columns, without which a question would be refused before it was worked out.
 COLUMNS = {"group": "site", "variable": "x"}
@@ -110,7 +111,7 @@ class Owner:
         x, noise = np.random.default_rng(1).normal(size=(2, 80))
         counts = np.random.default_rng(2).poisson(np.exp(1 + x / 2))
         rows = [
-            {"x": a, "fatal": int(a + b > 0), "crashes": int(count), "days": 7}
+            {"x": a, "fatal": int(a + b > 0), "crashes": int(count), "days": 7, "period": row}
             | {"site": f"S{row % 20}", "time": row // 20, "treated": int(row >= 40 and row % 20 < 5)}
             for row, (a, b, count) in enumerate(zip(x.tolist(), noise, counts, strict=True))
         ]

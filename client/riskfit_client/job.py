@@ -133,6 +133,12 @@ class Job:
             options["dataset"] = id_of(dataset)
         return self.ask("predictions", **options)
 
+    def forecast(self, horizon: int, rows: Rows | None = None, **options: Any) -> Answer:
+        """A time series' next periods. `rows` gives their exposure and predictors."""
+        return self.ask(
+            "forecasts", horizon=horizon, rows=None if rows is None else json_rows(rows), **options
+        )
+
     def recommended(self) -> "Job":
         """The job that this study recommends."""
         job_id = self.get("study")["recommended"]

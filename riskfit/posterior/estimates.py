@@ -43,8 +43,8 @@ def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:
     return ordered[rows, start], ordered[rows, start + span]
 
 
-def estimates(draws: Floats, interval: Interval = DEFAULT_INTERVAL) -> list[Estimate]:
-    """One Estimate for each row of a quantities × draws array."""
+def estimate_figures(draws: Floats, interval: Interval) -> Floats:
+    """Reduces quantities × draws to quantities × the fields of an Estimate."""
     ordered = np.sort(draws, axis=1)
     tail = (1 - interval.level) / 2
     with np.errstate(over="ignore", invalid="ignore"):
@@ -53,7 +53,12 @@ def estimates(draws: Floats, interval: Interval = DEFAULT_INTERVAL) -> list[Esti
         else:
             lower, upper = sorted_quantile(ordered, tail), sorted_quantile(ordered, 1 - tail)
         centre = [ordered.mean(axis=1), ordered.std(axis=1, ddof=1), sorted_quantile(ordered, 0.5)]
-    figures = np.column_stack([*centre, lower, upper])
+    return np.column_stack([*centre, lower, upper])
+
+
+def estimates(draws: Floats, interval: Interval = DEFAULT_INTERVAL) -> list[Estimate]:
+    """One Estimate for each row of a quantities × draws array."""
+    figures = estimate_figures(draws, interval)
     plain = figures.astype(object)
     plain[~np.isfinite(figures)] = None
     return [Estimate(**dict(zip(Estimate.model_fields, row, strict=True))) for row in plain]

@@ -1,10 +1,13 @@
-"""What a before-and-after job found."""
+"""What a measure did, as a before-and-after job or a time series found it."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Response
 
 from riskfit.analyses.before_after.impact import Impact, read_impact
+from riskfit.analyses.time_series.counts import counts_of
+from riskfit.analyses.time_series.impact import SeriesImpact, read_series_impact
+from riskfit.analyses.time_series.job import TIME_SERIES
 from service.api.answers import answer, named
 from service.api.dependencies import AskedInterval, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
@@ -30,7 +33,9 @@ _EXAMPLE = {
 }
 
 
-@router.get("/jobs/{job_id}/impact", response_model=named(Impact), responses=example(_EXAMPLE))
+@router.get("/jobs/{job_id}/impact", response_model=named(Impact, SeriesImpact), responses=example(_EXAMPLE))
 def get_impact(job: Annotated[FinishedJob, finished_job("impact")], interval: AskedInterval) -> Response:
-    """What the treated sites had against what they would have had, overall and by site."""
+    """What the treated sites or series had against what they would have had, overall and for each."""
+    if job.kind is TIME_SERIES:
+        return answer(job, read_series_impact(counts_of(job.as_parent()), job.results, interval))
     return answer(job, read_impact(job.results, interval))

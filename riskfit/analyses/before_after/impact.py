@@ -26,6 +26,7 @@ from riskfit.records import Record
 # Half an event, as in Jeffreys's prior, so that a site with no events still has an interval.
 _PRIOR_EVENTS = 0.5
 _TINY = 1e-300
+_ALLOWING = "Allowing for the general trend and for regression to the mean, the risk at the treated sites"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Counterfactual:
     cmf: Floats  # places × draws
 
 
-def _risks_and_counts(random: Generator, predicted: Predicted, has_trials: bool) -> Floats:
+def risks_and_counts(random: Generator, predicted: Predicted, has_trials: bool) -> Floats:
     """Returns 2 × rows × draws: each row's mean with its overdispersion, and a count drawn from it."""
     if not has_trials:
         risk = draw_gamma(random, predicted) if "shape" in predicted.extras else predicted.mu
@@ -49,6 +50,14 @@ def _risks_and_counts(random: Generator, predicted: Predicted, has_trials: bool)
         phi = np.exp(predicted.extras["phi"])
         chance = random.beta(np.maximum(phi * chance, _TINY), np.maximum(phi * (1 - chance), _TINY))
     return np.stack([predicted.trials * chance, random.binomial(predicted.trials.astype(np.int64), chance)])
+
+
+def observed_risks(random: Generator, observed: Floats, trials: Floats | None, draws: int) -> Floats:
+    """An observed count is as noisy as any other, so the risk behind it is drawn too, as places × draws."""
+    events, shape = observed[:, None] + _PRIOR_EVENTS, (len(observed), draws)
+    if trials is None:
+        return random.gamma(events, size=shape)
+    return trials[:, None] * random.beta(events, (trials - observed)[:, None] + _PRIOR_EVENTS, shape)
 
 
 @np.errstate(all="ignore")
@@ -65,20 +74,13 @@ def counterfactual(experiment: Experiment, draws: Draws, seed: int) -> Counterfa
     )
     has_trials = fitted.family.support == "successes"
 
-    pieces = map_pieces(lambda part: _risks_and_counts(random, fitted.at(part), has_trials), fitted.chunks())
+    pieces = map_pieces(lambda part: risks_and_counts(random, fitted.at(part), has_trials), fitted.chunks())
     risk, without = map(_with_total, np.concatenate(list(group_sums(pieces, site)), axis=1))
     periods, observed, trials = (
         _with_total(np.bincount(site, values).astype(float))
         for values in (np.ones(len(rows)), treated.response[rows], matrices.trials)
     )
-    # The observed count is as noisy as any other, so the risk behind it is drawn too.
-    events = observed[:, None] + _PRIOR_EVENTS
-    if has_trials:
-        actual = trials[:, None] * random.beta(
-            events, (trials - observed)[:, None] + _PRIOR_EVENTS, risk.shape
-        )
-    else:
-        actual = random.gamma(events, size=risk.shape)
+    actual = observed_risks(random, observed, trials if has_trials else None, draws.count)
     return Counterfactual(
         treated.rows[rows[first]], periods.astype(np.int64), observed, without, actual / risk
     )
@@ -122,7 +124,8 @@ def impact_result(experiment: Experiment, found: Counterfactual) -> Result:
     return Result({"impact": document}, {"impact": frame})
 
 
-def read_impact(stored: Stored, interval: Interval = DEFAULT_INTERVAL) -> Impact:
+def stored_effects(stored: Stored, interval: Interval) -> list[dict[str, Any]]:
+    """Returns the fields of an `Effect` for the total, and then for each place."""
     document = stored.document("impact")
     observed = np.array(document["observed"])
     without, cmf = (values.to_numpy().reshape(len(observed), -1) for values in stored.frame("impact"))
@@ -134,10 +137,14 @@ def read_impact(stored: Stored, interval: Interval = DEFAULT_INTERVAL) -> Impact
         "prevented": estimates(without - observed[:, None], interval),
         "p_reduction": (cmf < 1).mean(axis=1).tolist(),
     }
-    overall, *by_site = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def read_impact(stored: Stored, interval: Interval = DEFAULT_INTERVAL) -> Impact:
+    document, (overall, *by_site) = stored.document("impact"), stored_effects(stored, interval)
     return Impact(
         **overall,
-        verdict=_verdict(overall["cmf"], interval.level),
+        verdict=impact_verdict(overall["cmf"], interval.level, _ALLOWING),
         reference_sites=document["reference_sites"],
         sites=[
             SiteEffect(site=site, **effect) for site, effect in zip(document["sites"], by_site, strict=True)
@@ -146,12 +153,9 @@ def read_impact(stored: Stored, interval: Interval = DEFAULT_INTERVAL) -> Impact
     )
 
 
-def _verdict(cmf: Estimate, level: float) -> str:
+def impact_verdict(cmf: Estimate, level: float, subject: str) -> str:
     if cmf.median is None or cmf.lower is None or cmf.upper is None:
         return "The data are too few to tell what the measure did."
     change = f"{cmf.median - 1:+.0%} ({level * 100:g}% interval {cmf.lower - 1:+.0%} to {cmf.upper - 1:+.0%})"
     claim = "fell" if cmf.upper < 1 else "rose" if cmf.lower > 1 else "did not clearly change"
-    return (
-        f"Allowing for the general trend and for regression to the mean, the risk at the treated sites "
-        f"{claim}. The change is {change}."
-    )
+    return f"{subject} {claim}. The change is {change}."

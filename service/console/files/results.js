@@ -38,7 +38,7 @@ export async function supportOf({ family }) {
 }
 
 export function titleOf({ name, kind, model }) {
-  const subject = model.formula ?? model.outcome ?? model.target ?? model.count ?? model.parent;
+  const subject = model.formula ?? model.outcome ?? model.target ?? model.count ?? model.parent ?? "events";
   return (
     name ??
     (kind === "regression"

@@ -17,7 +17,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from service.store.schema import metadata
-from tests.walking import BEFORE_AFTER, CHANGE_POINT, CLASSIFIER, REGRESSION, STUDY, Owner, Route
+from tests.walking import BEFORE_AFTER, CHANGE_POINT, CLASSIFIER, REGRESSION, STUDY, TIME_SERIES, Owner, Route
 
 FUZZ_EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 5))
 
@@ -52,7 +52,7 @@ def guarded(routes):
 
 @pytest.fixture(scope="module")
 def owner(service):
-    owner = Owner(service, "walker", [REGRESSION, CLASSIFIER, CHANGE_POINT, BEFORE_AFTER, STUDY])
+    owner = Owner(service, "walker", [REGRESSION, CLASSIFIER, CHANGE_POINT, BEFORE_AFTER, STUDY, TIME_SERIES])
     folds = {"kind": "cross_validation", "parent": owner.jobs[0]["id"], "folds": 2, "max_refits": 0}
     owner.jobs.append(owner.client.fit(owner.dataset, folds))
     yield owner

@@ -220,6 +220,19 @@ def test_a_classifiers_clusters_can_be_named(page, service, key):
     assert checked.value.json()["model"]["clusters"] == ["crash"]
 
 
+def test_a_list_of_accidents_becomes_a_time_series(page, service, key):
+    with service.client(key) as api:
+        days = "".join(f"{2022 + at // 48}-{1 + at // 4 % 12:02}-{1 + at % 4 * 9:02}\n" for at in range(96))
+        dataset = api.upload(f"day\n{days}".encode())["id"]
+    page.goto(f"/datasets/{dataset}/model?kind=time_series")
+    control(page, "Time").select_option("day")
+    control(page, "Period").select_option("month")
+    control(page, "Intervention").fill("2023-07")
+    control(page, "Intervention").press("Enter")
+    expect(page.locator(".lead").first).to_contain_text("did not clearly change", timeout=120_000)
+    expect(page.locator("figure img")).to_have_count(3, timeout=60_000)
+
+
 def test_the_reference_needs_no_key_and_shows_every_route(visitor, api):
     visitor.goto("/docs")
     count = sum(map(len, api.get("/openapi.json").json()["paths"].values()))

@@ -90,6 +90,22 @@ const withVerdict = (result, estimates) => async (job) => {
   ];
 };
 
+async function timeSeries(job) {
+  const [alarms, impact] = await Promise.all([
+    get(job.links.alarms),
+    job.model.intervention != null && get(job.links.impact),
+  ]);
+  const plots = (await get(job.links.plots)).data.filter(({ name }) =>
+    ["impact", "forecast", "alarms"].includes(name),
+  );
+  return [
+    impact && lead(impact.verdict),
+    lead(alarms.verdict),
+    plots.map(({ path }) => plot(path)),
+    caveats(job, (impact || alarms).findings),
+  ];
+}
+
 async function classifier(job) {
   const found = await get(job.links.evaluation);
   const scores = [
@@ -115,6 +131,7 @@ const VIEWS = [
   ["checks", regression],
   ["study", study],
   ["changes", withVerdict("changes", changes)],
+  ["alarms", timeSeries],
   ["impact", withVerdict("impact")],
   ["learning-curve", withVerdict("learning-curve")],
   ["evaluation", classifier],

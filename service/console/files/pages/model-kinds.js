@@ -134,6 +134,30 @@ function changePoint(columns) {
   };
 }
 
+function timeSeries(columns) {
+  const numbers = names(columns.filter(isNumber));
+  const controls = {
+    time: needed(names(columns)),
+    count: optional(numbers, "Each row is one event"),
+    every: optional(["day", "week", "month", "quarter", "year"], "As the rows are"),
+    exposure: optional(numbers),
+    trials: optional(numbers),
+    by: optional(names(columns)),
+    intervention: h("input"),
+    predictors: checkboxes("Predictors", names(columns)),
+  };
+  const fields = [
+    field("Time", controls.time, "Dates, months or years."),
+    field("Count", controls.count),
+    field("Period", controls.every, "For which to count a list of events."),
+    field("Exposure", controls.exposure, "Such as hours worked."),
+    field("Trials", controls.trials, "What the events are out of."),
+    field("Series", controls.by, "Such as site. They borrow strength from each other."),
+    field("Intervention", controls.intervention, "The first time of a new rule, such as 2024-03."),
+  ];
+  return { shown: [row(fields), controls.predictors], controls };
+}
+
 function beforeAfter(columns) {
   const [site, time, treated] = [1, 2, 3].map(() => needed(names(columns)));
   const [formula, [gaps, gapsField]] = [formulaBox(), missing()];
@@ -191,6 +215,10 @@ export const KINDS = new Map([
   [
     "change_point",
     { text: "Change points", about: "Find whether and when a rate changed.", build: changePoint },
+  ],
+  [
+    "time_series",
+    { text: "Time series", about: "Forecast, raise alarms, or judge a new rule.", build: timeSeries },
   ],
   [
     "before_after",

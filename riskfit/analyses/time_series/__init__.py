@@ -1,0 +1,1 @@
+"""Counts over time: forecasts, alarms and the impact of an intervention."""

@@ -1,0 +1,100 @@
+"""The report of a time series, and that of a forecast which was large enough to become a job."""
+
+from riskfit.analyses.questions import result_of
+from riskfit.analyses.time_series.alarms import Alarms, read_alarms
+from riskfit.analyses.time_series.counts import Counts, counts_of
+from riskfit.analyses.time_series.forecasts import Forecasts
+from riskfit.analyses.time_series.impact import read_series_impact
+from riskfit.analyses.time_series.plots import ALARMS, DENSITY, FORECAST, IMPACT, usual_forecast
+from riskfit.charts.chart import short
+from riskfit.charts.figures import spread
+from riskfit.charts.parameters import parameters_section, sampling_section
+from riskfit.charts.report import INTERVALS, Report, Section, Table, intervals_note, table
+from riskfit.expressions.values import label
+from riskfit.jobs import Parent
+from riskfit.wording import chance
+
+_NO_SURPRISES = (
+    "A forecast takes the series to go on changing as it has so far. It cannot foresee a new cause."
+)
+
+
+def _forecast_parts(found: Forecasts) -> list[str | Table]:
+    if len(found.totals) > 1:
+        ordered = sorted(found.totals, key=lambda each: -(each.median or 0))
+        rows, columns = (
+            [[label(each.by), spread(each)] for each in ordered],
+            ["Series", "Events over the periods"],
+        )
+    else:
+        rows, columns = [[str(each.time), spread(each)] for each in found.data], ["Period", "Events"]
+    return [table(columns, rows, len(rows)), *([found.backtest.verdict] if found.backtest else [])]
+
+
+def _alarm_parts(counts: Counts, found: Alarms) -> list[str | Table]:
+    rate = f"With nothing amiss, at most about {found.false_alarm_rate:.0%} of periods raise an alarm"
+    rows = [
+        [
+            str(each.time) + ("" if each.by is None else f", {label(each.by)}"),
+            "A sudden rise" if each.reason == "sudden" else f"A rise over {each.run} periods",
+            f"{each.observed:,}",
+            spread(each.expected),
+        ]
+        for each in reversed(found.data)
+        if each.alarm
+    ]
+    listed = [table(["Period", "Alarm", "Observed", "Expected"], rows, len(rows), 2)] if rows else []
+    return [f"{rate}{' in any series' if len(counts.names) > 1 else ''}.", *listed]
+
+
+def series_report(job: Parent) -> Report:
+    counts, (coming, assumed) = counts_of(job), usual_forecast(job)
+    alarms = read_alarms(counts, job.results)
+    answer, findings = [" ".join([coming.verdict, *assumed]), alarms.verdict], coming.findings
+    sections = [
+        Section("What is coming", [FORECAST.chart(job), *_forecast_parts(coming)]),
+        Section("Alarms", [ALARMS.chart(job), *_alarm_parts(counts, alarms)]),
+    ]
+    limits = [
+        INTERVALS,
+        _NO_SURPRISES,
+        "An alarm does not say why a count rose. Fuller reporting looks the same.",
+    ]
+    if counts.start is not None:
+        impact = read_series_impact(counts, job.results)
+        sums = (
+            f"There were {impact.observed:,} events under the intervention, and there would have been "
+            f"{spread(impact.expected_without)} without it. The number prevented is "
+            f"{spread(impact.prevented)}, and the probability that the risk fell is "
+            f"{chance(impact.p_reduction)}."
+        )
+        rows = [
+            [label(each.by), f"{each.observed:,}", spread(each.expected_without), spread(each.cmf)]
+            for each in impact.series
+        ]
+        by_series = (
+            [table(["Series", "Observed", "Expected without", "Ratio"], rows, len(rows))]
+            if len(rows) > 1
+            else []
+        )
+        answer, findings = [impact.verdict, sums, *answer], [*findings, *impact.findings]
+        sections.insert(0, Section("The intervention", [IMPACT.chart(job), *by_series]))
+        limits.append(
+            "Whatever else began with the intervention, and spared the controls, counts as its effect."
+        )
+    title = f"{short(counts.spec.count or 'Events')} by {counts.clock.noun}"
+    return Report(
+        title, answer, [*sections, parameters_section(job, DENSITY), sampling_section(job)], findings, limits
+    )
+
+
+def forecast_report(job: Parent) -> Report:
+    found = result_of(job, Forecasts)
+    sections = [Section("What is coming", _forecast_parts(found))]
+    return Report(
+        "Forecast",
+        [found.verdict],
+        sections,
+        found.findings,
+        [intervals_note(job.model["level"]), _NO_SURPRISES],
+    )
