@@ -27,6 +27,8 @@ class Fingerprint(Record):
     trials: str | None
     # A digest of each row's fold. None where rows were left out singly.
     folds: str | None = None
+    # Whether effects over time let a left-out row be predicted from the periods after it.
+    sees_future: bool = False
 
 
 def digest(values: Floats | Ints) -> str:

@@ -15,8 +15,8 @@ from riskfit.engine.fit import Sampled
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Result
 from riskfit.model.build import Built
+from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
-from riskfit.model.families.family import Family
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, distinct_rows, informative
 from riskfit.posterior.chunks import map_pieces, reporting
@@ -78,7 +78,7 @@ def regression_result(
         if convergence.is_usable(divergences / draws.count) and not design.spec.prior_only:
             with stopwatch.stage("loo_s"), reporting(progress, "loo", _SAMPLED, _LEFT_OUT):
                 pointwise = pointwise_loo(design.layout, observations, draws, threads)
-                loo = loo_result(pointwise, fingerprint(FAMILIES[design.layout.family], observations))
+                loo = loo_result(pointwise, fingerprint(design, observations))
             with stopwatch.stage("checks_s"), reporting(progress, "checks", _LEFT_OUT, _CHECKED):
                 faults, suspicions = misfit_findings(model, draws, seed)
             # A doubtful score does no harm to the estimates.
@@ -121,11 +121,13 @@ def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, thre
     )
 
 
-def fingerprint(family: Family, observations: Observations) -> Fingerprint:
+def fingerprint(design: Design, observations: Observations) -> Fingerprint:
+    family = FAMILIES[design.layout.family]
     return Fingerprint(
         rows=digest(observations.rows),
         response=digest(observations.response),
         weights=digest(observations.weights),
         measure="mass" if family.is_discrete else "density",
         trials=digest(observations.matrices.trials) if family.has_trials else None,
+        sees_future=any(each.series for each in design.variables.values()),
     )

@@ -85,7 +85,7 @@ class Fit:
     def loo(self):
         layout, observations = self.built.design.layout, self.built.observations
         pointwise = pointwise_loo(layout, observations, self.draws, threads=2)
-        return loo_result(pointwise, fingerprint(FAMILIES[layout.family], observations))
+        return loo_result(pointwise, fingerprint(self.built.design, observations))
 
 
 def invent(formula, family, data=None, fixed=None, **spec):

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.special import expit, logsumexp
-from scipy.stats import binom, norm
+from scipy.stats import binom, nbinom, norm
 
 from harness.real_data import shared_file
 
@@ -138,3 +138,29 @@ def test_the_ships_match_a_refit_for_every_row(api):
     )
     assert repaired["repaired"].any()
     np.testing.assert_allclose(repaired["elpd"], brute["elpd"], atol=0.35)
+
+
+def test_later_periods_are_predicted_from_earlier_ones_alone(api):
+    y = np.random.default_rng(0).poisson(np.linspace(5, 9, 12))
+    dataset = api.upload(pl.DataFrame({"y": y, "year": 2000 + np.arange(12)})[::-1])
+    model = {"formula": "y ~ 1", "family": "poisson", "priors": {"Intercept": "normal(0, 100)"}}
+    job = api.fit(dataset, model, sampler={"seed": 1})
+    scored = api.wait(api.post(f"/v1/jobs/{job['id']}/cross-validations", json={"time": "year"}).json())
+    rows = api.get(scored["links"]["folds"]).json()["data"]
+    assert [(each["row"], each["fold"]) for each in rows] == [(1, 4), (2, 3), (3, 2), (4, 1)]
+    exact = [nbinom.logpmf(y[at], y[:at].sum(), at / (at + 1)) for at in (11, 10, 9, 8)]
+    assert [each["elpd"] for each in rows] == pytest.approx(exact, abs=0.06)
+    assert api.get(scored["links"]["loo"]).json()["elpd"] == pytest.approx(sum(exact), abs=0.15)
+
+
+def test_a_model_over_time_is_not_named_best_for_filling_in_gaps(api):
+    random = np.random.default_rng(0)
+    year = np.repeat(np.arange(12), 10)
+    y = random.poisson(20 * np.exp(random.normal(0, 0.4, 12))[year])
+    dataset = api.upload(pl.DataFrame({"y": y, "year": 2000 + year}))
+    jobs = [
+        api.fit(dataset, {"formula": f"y ~ {each}", "family": "poisson"})["id"] for each in ("ar1(year)", 1)
+    ]
+    found = api.get("/v1/comparisons", params={"jobs": ",".join(jobs)}).json()
+    assert (found["data"][0]["job"], found["best"]) == (jobs[0], None)
+    assert "with `time`" in found["verdict"]

@@ -16,8 +16,10 @@ from riskfit.model.rows import others
 from riskfit.posterior.loo import digest
 from riskfit.records import Request
 from riskfit.tables.roles import any_column
+from riskfit.tables.timeline import as_times
 
 MOST_FOLDS = 500
+FEWEST_PERIODS = 6
 MOST_REPAIR_REFITS = 1000
 # Rows × refits, so that by default a large table gets about as much time for repairs as a small one.
 _REPAIR_ROWS = 1_500_000
@@ -31,6 +33,11 @@ class CrossValidationOptions(Request):
         "out each group in turn.",
     )
     by: str | None = Field(default=None, description="A column whose groups are left out whole.")
+    time: str | None = Field(
+        default=None,
+        description="A column of times. The last third of its periods are each predicted from earlier ones "
+        "alone, in up to `folds` runs of periods.",
+    )
     seed: int = Field(default=0, ge=0, lt=2**53, description="Deals the folds. Compared jobs need the same.")
     max_refits: int | None = Field(
         default=None,
@@ -64,6 +71,14 @@ class Folds:
     of_row: Ints | None
     # Each row's group, numbered in order of appearance, where groups are left out whole.
     group: Ints | None = None
+    # Whether the folds follow each other in time. The rows before the first then have the fold -1.
+    is_forward: bool = False
+
+    def training(self, fold: int) -> Floats:
+        """Returns how many of each row's observations this fold is predicted from."""
+        if self.is_forward and self.of_row is not None:
+            return self.weights * (self.of_row < fold)
+        return self.weights - self.held_out(fold)
 
     def held_out(self, fold: int) -> Floats:
         """Returns how many of each row's observations are in this fold."""
@@ -103,6 +118,8 @@ class Folds:
 def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationSpec) -> Folds | None:
     """Deals the folds. Returns None where each observation is left out alone, as in the parent's LOO."""
     weights, random = observations.weights, np.random.default_rng(spec.seed)
+    if spec.time is not None:
+        return _forward(any_column(table, spec.time, "/time"), observations, spec)
     if spec.by is None:
         if spec.folds == "loo":
             return None
@@ -123,6 +140,24 @@ def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationS
     # With a fold for each group there is nothing to chance, so the seed must not tell two such jobs apart.
     order = np.arange(groups) if count == groups else random.permutation(groups)
     return Folds(count, weights, spec.seed, order[group] % count, group)
+
+
+def _forward(times: pl.Series, observations: Observations, spec: CrossValidationSpec) -> Folds:
+    """The period is the unit of the standard errors, since its rows share their shocks."""
+    if spec.by is not None:
+        raise InputError("bad_option", "Give `time` or `by`, but not both.", "/by")
+    try:
+        used = as_times(times.name, times.gather(observations.rows))
+    except InputError as error:
+        raise InputError(error.code, error.detail, "/time") from None
+    period = used.alias("").rank("dense").to_numpy().astype(np.int64) - 1
+    if (periods := int(period.max()) + 1) < FEWEST_PERIODS:
+        detail = f"'{times.name}' has only {periods} periods, and at least {FEWEST_PERIODS} are needed."
+        raise InputError("too_many_folds", detail, "/time")
+    scored = periods // 3
+    count = min(scored, MOST_FOLDS if spec.folds == "loo" else spec.folds)
+    fold = np.maximum((period - (periods - scored)) * count // scored, -1)
+    return Folds(count, observations.weights, spec.seed, fold, period, is_forward=True)
 
 
 def _groups(values: pl.Series, rows: Ints) -> Ints:

@@ -55,6 +55,9 @@ def _report(job: Parent) -> Report:
     folds, by = job.model["folds"], job.model["by"]
     unit = f"each level of {short(by)}" if by else "each row"
     method = f"Leaving out {unit} in turn" if folds == "loo" else f"{folds} folds, with {unit} left out once"
+    units = f"levels of {short(by)}" if by else "observations"
+    if time := job.model.get("time"):
+        method, units = f"Predicting later periods of {short(time)} from earlier ones", "periods"
     rows = [
         ["Method", method],
         ["Refits", f"{work.refits:,}, of which {work.unconverged:,} did not converge"],
@@ -63,7 +66,7 @@ def _report(job: Parent) -> Report:
         ["Error in the score from sampling", fixed(work.mcse)],
     ]
     section = Section("The work", [table(["", f"Of {job.model['parent']}"], rows, len(rows), 2)])
-    answer = loo_sentence(loo, f"levels of {short(by)}" if by else "observations")
+    answer = loo_sentence(loo, units)
     return Report("Cross-validation", [answer], [section], loo.findings)
 
 

@@ -59,7 +59,10 @@ def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> R
         return Result({}, failure=Failure(code="not_converged", detail=detail))
 
     fingerprint = Fingerprint.model_validate(parent.document("fingerprint"))
-    fingerprint = fingerprint.model_copy(update={"folds": folds and folds.digest()})
+    is_forward = folds is not None and folds.is_forward
+    fingerprint = fingerprint.model_copy(
+        update={"folds": folds and folds.digest(), "sees_future": fingerprint.sees_future and not is_forward}
+    )
     result = loo_result(_pointwise(before, scores, folds), fingerprint)
     work = Work(
         refits=refitter.refits,
@@ -76,11 +79,12 @@ def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> R
         "repaired": scores.repaired,
         "doubtful": scores.doubtful,
     }
+    scored = pl.DataFrame(rows, nan_to_null=True).filter(pl.col("fold").fill_null(1) > 0)
     loo = result.document("loo") | {"findings": [finding.model_dump(mode="json") for finding in findings]}
     return replace(
         result,
         documents={**result.documents, "loo": loo, "work": work.model_dump(mode="json")},
-        frames={**result.frames, "rows": pl.DataFrame(rows, nan_to_null=True)},
+        frames={**result.frames, "rows": scored},
         timings={"sampling_cpu_s": refitter.cpu_s},
     )
 
@@ -97,7 +101,9 @@ def _pointwise(before: pl.DataFrame, scores: HeldOutScores, folds: Folds | None)
     if folds is None or folds.group is None:
         return rows
     return (
-        rows.group_by(pl.Series("group", folds.group), maintain_order=True)
+        rows.with_columns(group=folds.group)
+        .filter(folds.first >= 0)
+        .group_by("group", maintain_order=True)
         .agg(
             pl.col("row").first(),
             (pl.col("elpd", "p_loo") * pl.col("weight")).sum(),
@@ -125,11 +131,12 @@ def _unrepaired(work: Work, is_reliable: bool) -> Iterator[Finding]:
 def _fold_findings(refitter: Refitter, folds: Folds | None) -> Iterator[Finding]:
     if folds is None:
         return
-    if folds.group is not None and (groups := folds.group.max() + 1) < _FEW_GROUPS:
+    if folds.group is not None and (groups := len(np.unique(folds.group[folds.first >= 0]))) < _FEW_GROUPS:
+        units = "periods" if folds.is_forward else "groups"
         yield Finding(
             code="few_groups",
             severity="warning",
-            detail=f"The standard error rests on only {groups} groups, and may well be too small.",
+            detail=f"The standard error rests on only {groups} {units}, and may well be too small.",
             advice="Trust only a lead that is many standard errors wide.",
         )
     unseen: dict[str, None] = {}
@@ -137,8 +144,8 @@ def _fold_findings(refitter: Refitter, folds: Folds | None) -> Iterator[Finding]
         refitter.layout.predictors, refitter.observations.matrices.predictors, strict=True
     ):
         used = (columns.population != 0).T
-        for held in map(folds.held_out, range(folds.count)):
-            lacking = (used @ (folds.weights - held) == 0) & (used @ held > 0)
+        for fold in range(folds.count):
+            lacking = (used @ folds.training(fold) == 0) & (used @ folds.held_out(fold) > 0)
             unseen |= {predictor.coefficients[at].name: None for at in np.flatnonzero(lacking)}
     if unseen:
         yield Finding(

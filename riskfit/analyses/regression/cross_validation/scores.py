@@ -90,7 +90,7 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
 
     for fold in range(folds.count):
         held, done = folds.held_out(fold), _FOLDS_SHARE * fold / folds.count
-        draws = refitter.draws(observations.weights - held, "folds", done)
+        draws = refitter.draws(folds.training(fold), "folds", done)
         if draws is None:
             raise UnconvergedFoldError(fold + 1)
         rows = np.flatnonzero(counted & (held > 0))
@@ -114,7 +114,7 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
         variance += (np.bincount(position, held[rows]) ** 2 * (uncertainty - 1 / draws.count))[sure].sum()
 
     for place, score in enumerate(sorted(waiting, reverse=True)):
-        training = observations.weights - folds.held_out(score.fold)
+        training = folds.training(score.fold)
         done = _FOLDS_SHARE + (1 - _FOLDS_SHARE) * place / len(waiting)
         if found := refitter.repair(score.rows[0], training, done, score.log_likelihood, None):
             repaired[score.rows] = True
