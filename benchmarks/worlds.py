@@ -192,6 +192,38 @@ def depots_that_nobody_declared(api, rng):
 
 
 @world
+def risky_sites_work_more_nights(api, rng):
+    """Each site has a row for its day hours and one for its night hours, which are no riskier."""
+    (g, risk), x = groups(rng, 100, 2, 0.7), np.tile([0, 1], 100)
+    hours = 4 * expit(3 * risk * (2 * x - 1))
+    columns = {"y": rng.poisson(hours * np.exp(risk)), "x": x, "g": g, "t": hours}
+    return studied(api, columns, 1, group="g", exposure="t")
+
+
+@world
+def idle_sites_are_inspected_less(api, rng):
+    g, busy = groups(rng, 50, 6, 1.5)
+    y = rng.poisson(5, len(g)) * flags(rng, expit(busy))
+    return studied(api, {"y": y, "x": flags(rng, expit(1.5 * busy)), "g": g}, 1, group="g")
+
+
+@world
+def thirty_districts_written_as_numbers(api, rng):
+    district = rng.integers(30, size=900)
+    risk = rng.normal(0, 0.7, 30)[district]
+    columns = {"y": rng.poisson(2 * np.exp(risk)), "x": flags(rng, expit(2 * risk)), "district": district + 1}
+    return studied(api, columns, 1, predictors=["x", "district"])
+
+
+@world
+def rare_catastrophes(api, rng):
+    """The typical cost falls by a fifth, but one claim in 25 is then 30 times as large."""
+    x = flags(rng, 0.5, 1000)
+    y = rng.gamma(4, 250, 1000) * np.where(x, 0.8 * (1 + 29 * flags(rng, 0.04, 1000)), 1)
+    return studied(api, {"y": y.round(2), "x": x}, 0.8 * (1 + 29 * 0.04))
+
+
+@world
 def advice_on_zeros_is_followed(api, rng):
     x, z = flags(rng, 0.5, 700), rng.normal(size=700)
     y = rng.poisson(3 * np.exp(0.3 * z)) * flags(rng, 0.8 - 0.3 * x)

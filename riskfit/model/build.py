@@ -94,11 +94,14 @@ def _encode(
         with pointing(*formula_path(parameter)):
             offsets[parameter] = [rows.frozen(offset.expression, frequencies) for offset in side.offsets]
     # Rows with no trials or no exposure add nothing, so they have no say in means, scales or priors either.
-    exposed = np.isfinite(offset_values(offsets["mu"], "mu", family, rows))
-    weights = frequencies * (exposed & (trial_counts(optional(response.trials), rows) > 0))
+    offset = offset_values(offsets["mu"], "mu", family, rows)
+    trials = trial_counts(optional(response.trials), rows)
+    weights = frequencies * (np.isfinite(offset) & (trials > 0))
     if not weights.any():
         raise InputError("no_rows", "Every row has zero trials or zero exposure, so there is nothing to fit.")
-    encoder = Encoder(family, learn_variables(sides, rows, weights, spec.missing == "level", known), rows)
+    sizes = np.exp(offset - offset.max()) if link == "log" else trials
+    variables = learn_variables(sides, rows, weights, sizes, spec.missing == "level", known)
+    encoder = Encoder(family, variables, rows)
     recipes, thresholds = [], len(response.levels.labels) - 1 if response.levels else 0
     for parameter, side in sides.items():
         with pointing(*formula_path(parameter)):

@@ -48,6 +48,11 @@ class RegressionSpec(Request):
     levels: list[Label] | None = Field(
         default=None, max_length=1000, description="An ordered response's levels, from lowest to highest."
     )
+    real_values: list[str] = Field(
+        default=[],
+        max_length=1000,
+        description="Columns in which a number such as 999 is no code for unknown.",
+    )
 
 
 @contextmanager

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from riskfit.analyses.study.fits import DESIGN_FAULTS, Children, ScoredFit, score_of
 from riskfit.posterior.comparison import clearly_leads, lead_of
 
-FOLDS = 10
+Method = Literal["loo", "k_fold", "forward"]
+
+FOLDS, _FORWARD_FOLDS = 10, 3
+_FEW_ROWS = 1000
 # Past this many doubtful rows, a refit for each costs more than a refit for each fold of every contender.
 _REFITS_PER_CONTENDER = 2 * FOLDS
 
@@ -16,19 +19,19 @@ _REFITS_PER_CONTENDER = 2 * FOLDS
 class Choice:
     chosen: ScoredFit
     compared: list[ScoredFit]  # the contenders, on the scores that decided it
-    by_folds: bool
+    method: Method
     is_sound: bool
 
 
-def _replaces(later: ScoredFit, earlier: ScoredFit, code: str) -> bool:
-    """Whether `later`, which descends from the finding `code` of `earlier`, takes that model's place."""
-    if code in DESIGN_FAULTS:
+def _replaces(later: ScoredFit, earlier: ScoredFit, codes: set[str]) -> bool:
+    """Whether `later`, which descends from these findings of `earlier`, takes that model's place."""
+    if codes & DESIGN_FAULTS:
         return True
     # An overdispersed Poisson gives the means back too, but with intervals that are worthless.
     if earlier.reproduces_means and not later.reproduces_means and "overdispersion" not in earlier.codes:
         return False
     is_better = lead_of(later.score, earlier.score)[0] > 0
-    return is_better or (code not in later.codes and not clearly_leads(earlier.score, later.score))
+    return is_better or (not codes <= later.codes and not clearly_leads(earlier.score, later.score))
 
 
 def current(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
@@ -37,7 +40,7 @@ def current(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
     for fit in fits:
         step = fit
         while earlier := by_job.get(step.candidate.parent or ""):
-            if _replaces(fit, earlier, step.candidate.cures[-1]):
+            if _replaces(fit, earlier, set(step.candidate.cures[len(earlier.candidate.cures) :])):
                 replaced.add(earlier.job.id)
             step = earlier
     # Rows of one group are alike whatever the scores say, so a model without it is too sure.
@@ -103,8 +106,18 @@ def _cross_validated(
     ]
 
 
-def choose(children: Children, fits: Sequence[ScoredFit]) -> Choice:
-    """Chooses among the contenders, first cross-validating any doubtful score that could matter."""
+def choose(children: Children, fits: Sequence[ScoredFit], time: str | None) -> Choice:
+    """Chooses among the contenders, first cross-validating any doubtful score that could matter.
+
+    Given a `time`, they are scored on later periods from earlier ones, since leaving out a row flatters them.
+    """
+    is_simplest = unbeaten(fits)[0].parameters == min(fit.parameters for fit in fits)
+    # What flatters flexible models cannot be why the simplest wins, so a large study is spared the refits.
+    if time is not None and len(fits) > 1 and not (is_simplest and len(fits[0].score.elpd) > _FEW_ROWS):
+        options = {"folds": _FORWARD_FOLDS, "time": time, "max_refits": 0}
+        refits = _cross_validated(children, fits, "Forecasts", **options)
+        if len(forward := [fit for fit in refits if fit is not None]) == len(fits):
+            return Choice(unbeaten(forward)[0], forward, "forward", True)
     latest, tried = {fit.job.id: fit for fit in fits}, set[str]()
     while doubted := [fit for fit in _doubted(fits) if fit.job.id not in tried]:
         rivals = {fit.job.id: fit for fit in (*unbeaten(fits, soundly=True), *doubted)}
@@ -117,9 +130,9 @@ def choose(children: Children, fits: Sequence[ScoredFit]) -> Choice:
             refits = _cross_validated(children, wanted, f"{FOLDS} folds", folds=FOLDS, max_refits=FOLDS)
             folded = [fit for fit in refits if fit is not None]
             if len(folded) == len(wanted):
-                return Choice(unbeaten(folded)[0], folded, True, not _doubted(folded))
+                return Choice(unbeaten(folded)[0], folded, "k_fold", not _doubted(folded))
         tried |= {fit.job.id for fit in doubted}
         repaired = _cross_validated(children, doubted, "Repaired LOO", folds="loo", max_refits=2 * budget)
         latest |= {fit.job.id: fit for fit in repaired if fit is not None}
         fits = list(latest.values())
-    return Choice(unbeaten(fits)[0], list(fits), False, not _doubted(fits))
+    return Choice(unbeaten(fits)[0], list(fits), "loo", not _doubted(fits))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from riskfit.analyses.regression.checks.misfit import FAULTS_OF_THE_MEAN
 from riskfit.analyses.study.plan import Structure
 from riskfit.errors import InputError
 from riskfit.findings import Finding
@@ -19,9 +20,10 @@ _ROUND_SHARE = 0.3
 
 
 # Faults in the design. The model that cures one is kept, whatever its score.
-DESIGN_FAULTS = {"group_confounding", "group_differences", "outlying_group"}
-# Faults that leave the model's averages off the data's.
-MEAN_FAULTS = {"total_is_off", "means_are_off", "rate_depends_on_size", "nonlinearity"}
+GROUP_FAULTS = {"group_confounding", "group_differences", "outlying_group"}
+DESIGN_FAULTS = GROUP_FAULTS | {"autocorrelation", "seasonality", "shared_periods"}
+# Faults that leave the model's averages off the data's, or unchecked.
+MEAN_FAULTS = {"total_is_off", "means_are_off", "missing_code", *FAULTS_OF_THE_MEAN}
 _CURES = {
     "nonlinearity": "a curve or categories",
     "interaction": "an interaction",
@@ -34,6 +36,9 @@ _CURES = {
     "group_confounding": "effects within groups",
     "group_differences": "a further group",
     "outlying_group": "heavy-tailed group effects",
+    "autocorrelation": "a level that wanders",
+    "seasonality": "a season",
+    "shared_periods": "a shock for each period",
     "miscalibration": "another link",
 }
 

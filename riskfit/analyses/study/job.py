@@ -42,19 +42,19 @@ def _resolve(task: Task[StudySpec]) -> Resolved[StudySpec]:
 
 def _run(task: Task[StudySpec]) -> Result:
     children = Children(task.children, task.progress)
-    spec, found = task.spec, search(children, build_plan(task.table, task.spec))
+    spec, plan = task.spec, build_plan(task.table, task.spec)
+    found = search(children, plan)
     if not found.fits:
         candidate, job = found.tried[0]
         cause = f" The first, {job.id} ({candidate.label}), says: {job.error.detail}" if job.error else ""
         detail = f"None of the study's {len(found.tried)} models gave a usable fit.{cause}"
         return Result({}, failure=Failure(code="no_model_fitted", detail=detail))
-    choice = choose(children, contenders(found.fits))
+    choice = choose(children, contenders(found.fits), spec.time if plan.is_over_time else None)
     job = choice.chosen.job
     model = stored_design(job.results).spec.model_dump(mode="json")
     recommended = Parent(job.id, model, task.sampler, lambda: task.table, job.results)
-    sizes = [name for name in (spec.trials, spec.exposure) if name is not None]
     with reporting(task.progress, "answering", 0.92, 0.99):
-        study = study_record(found, choice, recommended, sizes, _checked_plan(task)[1])
+        study = study_record(found, choice, recommended, spec, _checked_plan(task)[1])
     return Result({"study": study.model_dump(mode="json")})
 
 

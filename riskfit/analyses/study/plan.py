@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.checks.missing_codes import missing_codes
+from riskfit.analyses.regression.checks.periods import periods_of
+from riskfit.analyses.regression.cross_validation.folds import FEWEST_PERIODS
 from riskfit.analyses.study.spec import StudySpec, plainest_family
 from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
@@ -54,6 +56,7 @@ class Plan:
     base: dict[str, Any]  # the plainest model that keeps the design
     structures: list[Structure]
     findings: list[Finding]
+    is_over_time: bool
     group_has_gaps: bool = False
     slope_terms: dict[str, str] = field(default_factory=dict)  # by column, as they stand before the bar
 
@@ -76,11 +79,18 @@ class Plan:
         return {**model, "formula": formula}
 
 
-def _time_term(values: pl.Series) -> str:
-    """Scales the time, so that a group's intercept is its level in mid-period and not in the year 0."""
+def _time_expression(values: pl.Series) -> str:
     times(values, "/time")
     name = quoted_name(values.name)
-    return f"scale(date({name}))" if values.dtype == pl.String else f"scale({name})"
+    return f"date({name})" if values.dtype == pl.String else name
+
+
+def _terms_over_time(values: pl.Series) -> list[str]:
+    """Time is part of the design, as a group is: periods always get their own shocks, and any season."""
+    periods = periods_of((values.name,), quoted_name(values.name), values)
+    if periods is None or len(np.unique(periods.positions)) < FEWEST_PERIODS:
+        return []
+    return [*periods.seasons, f"ar1({periods.expression})"]
 
 
 def _changing_groups(table: pl.DataFrame, group: str, column: str) -> int:
@@ -151,7 +161,8 @@ def _group_structures(
 
 def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     is_named = spec.levels is not None or spec.event is not None
-    coded = list(missing_codes(table, [*spec.predictors, *([] if is_named else [spec.outcome])]))
+    numbers = [*spec.predictors, spec.exposure, spec.trials, None if is_named else spec.outcome]
+    coded = list(missing_codes(table, [each for each in numbers if each and each not in spec.real_values]))
     known = (
         table[np.delete(np.arange(table.height), [row for each in coded for row in each.rows])]
         if coded
@@ -159,9 +170,12 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     )
     spec = spec.model_copy(update={"family": spec.family or plainest_family(known, spec)})
 
-    terms = {} if spec.time is None else {spec.time: _time_term(table.get_column(spec.time))}
+    time = None if spec.time is None else table.get_column(spec.time)
+    # Scaled, so that a group's intercept is its level in mid-period and not in the year 0.
+    terms = {} if time is None else {time.name: f"scale({_time_expression(time)})"}
+    over_time = [] if time is None else _terms_over_time(time)
     terms |= {column: quoted_name(column) for column in spec.predictors}
-    right = list(terms.values())
+    right = [*terms.values(), *over_time]
     right += [] if spec.exposure is None else [f"offset(log({quoted_name(spec.exposure)}))"]
     right += [] if spec.group is None else [f"(1 | {quoted_name(spec.group)})"]
     trials = "" if spec.trials is None else f" | trials({quoted_name(spec.trials)})"
@@ -169,17 +183,17 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     if coded:
         formula = editing.only_where(formula, " and ".join(each.condition for each in coded))
     options = spec.model_dump(
-        mode="json", include={"family", "event", "levels", "missing"}, exclude_defaults=True
+        mode="json", include={"family", "event", "levels", "missing", "real_values"}, exclude_defaults=True
     )
     base = {"kind": "regression", "formula": formula, **options}
 
-    advice = "Every model leaves those rows out. If they are real, fit the formula without its weights()."
+    advice = "Every model leaves those rows out. If they are real, name the column in `real_values`."
     findings = [
         Finding(code="missing_code", severity="warning", detail=each.detail, advice=advice) for each in coded
     ]
     if spec.group is None:
-        return Plan(spec, terms, base, [Structure(Pooling.COMPLETE)], findings)
+        return Plan(spec, terms, base, [Structure(Pooling.COMPLETE)], findings, bool(over_time))
     structures, left_out = _group_structures(known, spec, spec.group, list(terms))
     has_gaps = spec.missing == "drop" and table.get_column(spec.group).has_nulls()
     slopes = {column: _slope_term(table.get_column(column), term) for column, term in terms.items()}
-    return Plan(spec, terms, base, structures, findings + left_out, has_gaps, slopes)
+    return Plan(spec, terms, base, structures, findings + left_out, bool(over_time), has_gaps, slopes)

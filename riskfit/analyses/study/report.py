@@ -14,6 +14,12 @@ from riskfit.charts.report import Report, Section, table
 from riskfit.jobs import Parent
 from riskfit.posterior.stored import fit_findings
 
+_METHODS = {
+    "loo": "leaving out each row in turn",
+    "k_fold": "10-fold cross-validation",
+    "forward": "predicting later periods from earlier ones",
+}
+
 
 def _study(job: Parent) -> Study:
     return Study.model_validate(job.results.document("study"))
@@ -51,10 +57,9 @@ def study_report(job: Parent, recommended: Parent | None = None) -> Report:
         for score in [scores.get(model.job)]
     ]
     columns = ["Model", "Faults found", "Parameters", "Score minus the highest", "Its standard error"]
-    how = "10-fold cross-validation" if found.method == "k_fold" else "leaving out each row in turn"
     text = (
-        f"Each model was scored on rows that it had not seen, by {how}. The one to use is the job "
-        f"{found.recommended}."
+        f"Each model was scored on rows that it had not seen, by {_METHODS[found.method]}. "
+        f"The one to use is the job {found.recommended}."
     )
     if job.model["group"] is not None:
         text += (

@@ -1,7 +1,6 @@
 """What a study found, in figures and in plain words."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from pydantic import Field
 
@@ -10,10 +9,12 @@ from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.overview import main_effects, top_level_classes
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity
 from riskfit.analyses.regression.sensitivity.result import Sensitivity
-from riskfit.analyses.study.choice import FOLDS, Choice, leader, unbeaten
+from riskfit.analyses.study.choice import FOLDS, Choice, Method, leader, unbeaten
 from riskfit.analyses.study.fits import Candidate, ScoredFit
 from riskfit.analyses.study.plan import Pooling, Structure
 from riskfit.analyses.study.search import SearchHistory
+from riskfit.analyses.study.spec import StudySpec
+from riskfit.analyses.study.trend import StudyTrend, study_trend
 from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Child, Failure, Parent
 from riskfit.model.design import stored_design
@@ -39,12 +40,13 @@ class Study(Record):
     recommended: str = Field(description="The job to read, and to predict from.")
     verdict: str
     effects: list[Effects] = Field([], description="Of each predictor, from the recommended model.")
+    trend: StudyTrend | None = Field(None, description="With `time`: the underlying change over one year.")
     reproduces_data: bool | None = Field(
         None, description="Whether that model gives back the data's total and its means by each predictor."
     )
     averages: list[BandAverage] = Field([], description="The data's own figures, beside the model's.")
     models: list[StudyModel] = Field(description="In the order that they were fitted.")
-    method: Literal["loo", "k_fold"] = Field(description="K-fold scores only the models still in contention.")
+    method: Method = Field(description="`k_fold` and `forward` score only the models still in contention.")
     comparison: Comparison
     sensitivity: Sensitivity = Field(description="Of the recommended model, group effects aside.")
     findings: list[Finding] = Field(description="The recommended model's and the study's own, gravest first.")
@@ -87,8 +89,9 @@ def _reasons(choice: Choice, fits: Sequence[ScoredFit]) -> Iterator[str]:
             )
     elif others := [fit for fit in choice.compared if fit is not chosen]:
         lead, se = lead_of(chosen.score, leader(others).score)
+        unseen = "later periods" if choice.method == "forward" else "unseen rows"
         yield (
-            f"In predicting unseen rows it leads the {leader(others).candidate.label} by {lead:,.1f} with a "
+            f"In predicting {unseen} it leads the {leader(others).candidate.label} by {lead:,.1f} with a "
             f"standard error of {se:,.1f}."
         )
     elif len(fits) == 1:
@@ -136,9 +139,10 @@ def _model(candidate: Candidate, job: Child, fit: ScoredFit | None) -> StudyMode
 
 
 def study_record(
-    search: SearchHistory, choice: Choice, recommended: Parent, sizes: Sequence[str], known: Sequence[Finding]
+    search: SearchHistory, choice: Choice, recommended: Parent, spec: StudySpec, known: Sequence[Finding]
 ) -> Study:
-    """`sizes` names the trials or exposure, and `known` holds the findings about the data and the plan."""
+    """`known` holds the findings about the data and the plan."""
+    sizes = [name for name in (spec.trials, spec.exposure) if name is not None]
     by_job = {fit.job.id: fit for fit in (*search.fits, *choice.compared)}
     unscored = [candidate for candidate, job in search.tried if job.id not in by_job]
     stored, own = recommended.results, averages(recommended, sizes)
@@ -151,12 +155,13 @@ def study_record(
         recommended=recommended.id,
         verdict=" ".join([*opening, *_reasons(choice, search.fits)]),
         effects=main_effects(recommended).answer,
+        trend=None if spec.time is None else study_trend(recommended, spec.time),
         reproduces_data=choice.chosen.reproduces_means,
         averages=own,
         models=[_model(candidate, job, by_job.get(job.id)) for candidate, job in search.tried],
-        method="k_fold" if choice.by_folds else "loo",
+        method=choice.method,
         comparison=compare_scores(
-            [fit.score for fit in (choice.compared if choice.by_folds else by_job.values())]
+            [fit.score for fit in (by_job.values() if choice.method == "loo" else choice.compared)]
         ),
         sensitivity=sensitivity(stored, recommended.table(), top_level_classes(stored_design(stored))),
         findings=gravest_first([*findings, *_own_findings(choice, unscored)]),

@@ -1,16 +1,18 @@
 """Fits a study's first models, and then the remedies that the checks of its best models call for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from riskfit.analyses.study.choice import contenders, current, leader, unbeaten
-from riskfit.analyses.study.fits import DESIGN_FAULTS, Candidate, Children, ScoredFit, fit_of
+from riskfit.analyses.study.fits import GROUP_FAULTS, Candidate, Children, ScoredFit, fit_of
 from riskfit.analyses.study.plan import Plan, Pooling, Structure
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children
 from riskfit.jobs import Child
 from riskfit.model.families import FAMILIES
-from riskfit.posterior.comparison import clearly_leads
+from riskfit.model.formula import editing
+from riskfit.posterior.comparison import CLEAR_LEAD, clearly_leads, lead_of
 
 MOST_ROUNDS = 12
 MOST_MODELS = 40
@@ -22,37 +24,68 @@ class SearchHistory:
     fits: list[ScoredFit] = field(default_factory=list)  # those that have a score
 
     def untried(self, candidates: Iterator[Candidate]) -> list[Candidate]:
-        known = [_model_key(each) for each, _ in self.tried]
-        new = {_model_key(each): each for each in candidates if _model_key(each) not in known}
+        known = [_model_key(each.model) for each, _ in self.tried]
+        new = {_model_key(each.model): each for each in candidates if _model_key(each.model) not in known}
         return list(new.values())[: MOST_MODELS - len(self.tried)]
 
 
-def _model_key(candidate: Candidate) -> object:
+def _model_key(model: Mapping[str, Any]) -> tuple[str, str, object]:
     """Returns a key that tells models apart, and ignores defaults that a finding's model spells out."""
-    model = candidate.model
-    formulas = {"mu": model["formula"], **model.get("parameter_formulas", {})}
     link = model.get("link") or FAMILIES[model["family"]].links[0]
-    return model["family"], link, frozenset((name, parse(text)) for name, text in formulas.items())
+    return model["family"], link, frozenset((name, parse(text)) for name, text in _formulas(model).items())
+
+
+def _formulas(model: Mapping[str, Any]) -> dict[str, str]:
+    return {"mu": model["formula"], **model.get("parameter_formulas", {})}
+
+
+def _is_comparable(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """A model of other rows, or of another response or measure, has a score that compares with nothing."""
+    sorts = {
+        (children(parse(each["formula"]))[0], FAMILIES[each["family"]].is_discrete) for each in (one, other)
+    }
+    return len(sorts) == 1
+
+
+def _joined(
+    old: Mapping[str, Any], one: Mapping[str, Any], other: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """Adds to one cure of `old` the terms that another adds. Returns None where the two could clash."""
+    before, formulas = _formulas(old), _formulas(one)
+    for name, text in _formulas(other).items():
+        start = before.get(name, "~ 1")
+        added = editing.added_terms(start, text)
+        if added == []:
+            continue
+        # Another family may well account for the spread or the zeros by itself.
+        is_moot = name != "mu" and one["family"] != old["family"]
+        own = editing.added_terms(start, formulas.get(name, start))
+        if added is None or own is None or is_moot:
+            return None
+        formulas[name] = editing.with_terms(
+            formulas.get(name, start), [each for each in added if each not in own]
+        )
+    return {**one, "formula": formulas.pop("mu"), "parameter_formulas": formulas}
 
 
 def _cures(fit: ScoredFit) -> Iterator[Candidate]:
+    """Each new family is tried, or else the first cure, with as many of the other cures as can join it."""
     old = fit.candidate
     # Weak evidence is weighed again once the plain faults are cured.
-    for finding in [each for each in fit.faults if each.next_model] or fit.suspicions:
-        if (new := finding.next_model) is None:
-            continue
-        # A model of other rows, or of another response or measure, has a score that compares with nothing.
-        left_sides = {children(parse(model["formula"]))[0] for model in (old.model, new)}
-        if (
-            len(left_sides) > 1
-            or FAMILIES[old.model["family"]].is_discrete != FAMILIES[new["family"]].is_discrete
-        ):
-            continue
-        cured = Candidate(
-            old.structure, {"kind": "regression", **new}, (*old.cures, finding.code), fit.job.id
-        )
+    found = [each for each in fit.faults if each.next_model] or fit.suspicions
+    cures = [
+        (each.code, new) for each in found if (new := each.next_model) and _is_comparable(old.model, new)
+    ]
+    of_terms = [cure for cure in cures if _model_key(cure[1])[:2] == _model_key(old.model)[:2]]
+    for code, model in [cure for cure in cures if cure not in of_terms] or of_terms[:1]:
+        codes = [code]
+        for other_code, other in of_terms:
+            if other_code != code and (joined := _joined(old.model, model, other)):
+                model = joined
+                codes.append(other_code)
+        cured = Candidate(old.structure, {"kind": "regression", **model}, (*old.cures, *codes), fit.job.id)
         # A pile of zeros looks like overdispersion too, so the plainer cure is tried beside the full one.
-        base, family = FAMILIES[old.model["family"]], FAMILIES[new["family"]]
+        base, family = FAMILIES[old.model["family"]], FAMILIES[model["family"]]
         for plainer in FAMILIES.values():
             if plainer.base is base and family.zeros != "plain" and plainer.extras[-1] == family.extras[-1]:
                 yield replace(cured, model={**cured.model, "family": plainer.name})
@@ -60,8 +93,10 @@ def _cures(fit: ScoredFit) -> Iterator[Candidate]:
 
 
 def _cures_of_best(fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
-    yield from _cures(unbeaten(contenders(fits))[0])
-    yield from _cures(leader(current(fits)))
+    best = unbeaten(contenders(fits))[0]
+    yield from _cures(best)
+    if best.faults or clearly_leads(leader(current(fits)).score, best.score):
+        yield from _cures(leader(current(fits)))
     # A cure that does not help by itself may be a step towards one that does.
     if not any(fit.reproduces_means for fit in contenders(fits)):
         yield from _cures(max(fits, key=lambda fit: len(fit.candidate.cures)))
@@ -75,21 +110,25 @@ def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -
             structure, plan.restructured(plain.candidate.model, structure), plain.candidate.cures
         )
 
-    needs_groups = DESIGN_FAULTS.intersection(plain.candidate.cures) or any(
+    needs_groups = GROUP_FAULTS.intersection(plain.candidate.cures) or any(
         "|" in text for text in plain.candidate.model.get("parameter_formulas", {}).values()
     )
+    first = {fit.candidate.structure: fit.score for fit in fits if not fit.candidate.cures}
+    level = first.get(Structure(Pooling.PARTIAL))
+    # A slope that was no help even to the plainest model will be none to a cured one.
+    useless = [each for each, score in first.items() if level and lead_of(score, level)[0] < CLEAR_LEAD]
     structures = [
         each
         for each in plan.structures
-        if each.slopes or (each.pooling == Pooling.COMPLETE and not needs_groups)
+        if (each.slopes and each not in useless) or (each.pooling == Pooling.COMPLETE and not needs_groups)
     ]
     yield from map(restructured, structures)
-    by_model = {_model_key(fit.candidate): fit for fit in fits}
+    by_model = {_model_key(fit.candidate.model): fit for fit in fits}
     helpful = [
         each.slopes[0]
         for each in structures
         if each.slopes
-        and (fit := by_model.get(_model_key(restructured(each))))
+        and (fit := by_model.get(_model_key(restructured(each).model)))
         and clearly_leads(fit.score, plain.score)
     ]
     if len(helpful) > 1:

@@ -26,6 +26,7 @@ class StudySpec(Request):
     levels: list[Label] | None = Field(
         None, max_length=1000, description="An ordered outcome's levels, from lowest to highest."
     )
+    real_values: list[str] = Field([], max_length=1000, description="As for a regression.")
     missing: Literal["error", "level", "drop"] = Field("error", description="As for a regression.")
 
 

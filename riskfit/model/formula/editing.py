@@ -57,13 +57,20 @@ def with_group(formula: str, group: str, new_group: str | None = None, varying: 
     return _joined(formula, _written(children(parse(formula))[-1], replace))
 
 
-def without_groups(formula: str) -> str:
+def _terms(formula: str) -> list[Node]:
     right = children(parse(formula))[-1]
-    is_sum = isinstance(right, Chain) and set(right.operators) == {"+"}
-    terms = [
-        _written(each) for each in (children(right) if is_sum else [right]) if not is_bar(unwrapped(each))
-    ]
+    return list(children(right)) if isinstance(right, Chain) and set(right.operators) == {"+"} else [right]
+
+
+def without_groups(formula: str) -> str:
+    terms = [_written(each) for each in _terms(formula) if not is_bar(unwrapped(each))]
     return _joined(formula, " + ".join(terms or ["1"]))
+
+
+def added_terms(formula: str, edited: str) -> list[str] | None:
+    """Returns the terms that an edit added, or None if it also changed or removed any."""
+    before, after = ([_written(each) for each in _terms(text)] for text in (formula, edited))
+    return [each for each in after if each not in before] if set(before) - {"1"} <= set(after) else None
 
 
 def _left_side(formula: str) -> tuple[Node, list[Node], Node]:

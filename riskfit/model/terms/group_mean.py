@@ -1,7 +1,8 @@
 """`group_mean(x, g)`: the mean of x in each level of a group.
 
 Beside x itself, it takes up whatever the levels' effects share with their usual x. The coefficient of x is
-then its effect within a level (Mundlak 1978).
+then its effect within a level (Mundlak 1978). Rows count by their trials or exposure, so that totals give
+the same answer as the cases written out.
 """
 
 import numpy as np
@@ -36,7 +37,7 @@ def _averaged_over(written: Written, side: Side) -> tuple[str, ...]:
 
 def _learn(written: Written, learning: Learning) -> Variable:
     assert written.averaged
-    group, weights = _averaged_over(written, learning.side), learning.weights
+    group, weights = _averaged_over(written, learning.side), learning.weights * learning.sizes
     averaged = FACTOR.learn(written.averaged, learning)
     x, (level, names) = _columns(averaged, learning.scope), learning.scope.members(group)
     overall, sizes = weights @ x / weights.sum(), np.bincount(level, weights)

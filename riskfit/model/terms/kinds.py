@@ -50,13 +50,18 @@ def variable_values(variable: Variable, rows: Rows) -> Values:
 
 
 def learn_variables(
-    sides: Mapping[str, Side], rows: Rows, weights: Floats, missing_level: bool, known: Mapping[str, Variable]
+    sides: Mapping[str, Side],
+    rows: Rows,
+    weights: Floats,
+    sizes: Floats,
+    missing_level: bool,
+    known: Mapping[str, Variable],
 ) -> dict[str, Variable]:
     """Returns the variables of every formula, by key. Those in `known` are not learnt again."""
     variables = dict(known)
     scope = Scope(variables, rows)
     for parameter, side in sides.items():
-        learning = Learning(scope, side, weights, missing_level)
+        learning = Learning(scope, side, weights, sizes, missing_level)
         learners = [
             *((each.key, _learn, each) for each in side.variables() if not each.group),
             *((group_key(each), _learn_group, each) for each in side.groups()),

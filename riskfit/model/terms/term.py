@@ -75,6 +75,7 @@ class Learning:
     scope: Scope
     side: Side
     weights: Floats  # the frequencies, but zero in rows that add nothing
+    sizes: Floats  # in proportion to the rows' trials or exposure
     missing_level: bool
 
     def number(self, written: Written) -> Variable:

@@ -24,3 +24,9 @@ from riskfit.model.formula import editing
 )
 def test_an_edit_changes_only_its_own_part_of_a_formula(edited, expected):
     assert edited == expected
+
+
+def test_added_terms_are_told_from_changed_ones():
+    assert editing.added_terms("y ~ 1", "y ~ x + (1|g)") == ["x", "(1 | g)"]
+    assert editing.added_terms("y ~ x+z", "y ~ x + z") == []
+    assert editing.added_terms("y ~ x + z", "y ~ s(x) + z") is None

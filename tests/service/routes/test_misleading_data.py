@@ -137,3 +137,29 @@ def test_a_fit_has_the_same_findings_in_every_route(api):
     assert {"overdispersion", "nonlinearity"} <= {each["code"] for each in first}
     assert all(each == first for each in others)
     assert effect(api, job, "x")["findings"] == first
+
+
+def test_groups_that_differ_in_their_share_of_night_hours_are_found_from_totals(api):
+    rng, site, night = np.random.default_rng(1), np.repeat(np.arange(100), 2), np.tile([0, 1], 100)
+    risk = rng.normal(0, 0.7, 100)[site]
+    hours = 4 / (1 + np.exp(3 * risk * (1 - 2 * night)))
+    dataset = api.upload(
+        pl.DataFrame({"g": site, "x": night, "h": hours, "y": rng.poisson(hours * np.exp(risk))})
+    )
+    job = api.fit(dataset, {"formula": "y ~ x + offset(log(h)) + (1 | g)", "family": "poisson"})
+    found = {each["code"]: each for each in api.get(job["links"]["diagnostics"]).json()["findings"]}
+    ratio = effect(api, f"/v1/jobs/{api.fit(dataset, found['group_confounding']['next_model'])['id']}", "x")[
+        "ratio"
+    ]
+    assert ratio["lower"] < 1 < ratio["upper"]
+
+
+def test_groups_that_differ_in_their_zeros_get_their_means_there(api):
+    rng, site = np.random.default_rng(1), np.repeat(np.arange(60), 6)
+    busy = rng.normal(0, 1.5, 60)[site]
+    x, y = rng.logistic(size=360) < 1.5 * busy, rng.poisson(5, 360) * (rng.logistic(size=360) < busy)
+    model = {"formula": "y ~ x + (1 | g)", "family": "hurdle_poisson", "parameter_formulas": {"hu": "~ x"}}
+    job = api.fit(api.upload(pl.DataFrame({"g": site, "x": x.astype(int), "y": y})), model)
+    found = {each["code"]: each for each in api.get(job["links"]["diagnostics"]).json()["findings"]}
+    cured = found["group_confounding"]["next_model"]["parameter_formulas"]
+    assert cured == {"hu": "~ x + group_mean(x, g) + (1 | g)"}

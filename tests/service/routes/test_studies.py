@@ -131,6 +131,26 @@ def test_a_choice_that_rests_on_doubtful_scores_is_cross_validated(api):
     assert "elpd is probably too favourable" not in api.get(f"/v1/jobs/{found['job']}/report").text
 
 
+def test_a_monthly_study_has_a_season_and_gives_the_trend_for_a_year(api):
+    random, month = np.random.default_rng(1), np.arange(96)
+    rate = 80 * 0.93 ** (month / 12) * np.exp(0.3 * np.cos(month * np.pi / 6) + random.normal(0, 0.05, 96))
+    months = [f"{2010 + at // 12}-{1 + at % 12:02}" for at in month]
+    found, chosen = study(api, pl.DataFrame({"y": random.poisson(rate), "month": months}), time="month")
+    assert chosen["formula"].endswith("+ season(month) + ar1(month)")
+    assert 0.9 < found["trend"]["ratio"]["lower"] < 0.93 < found["trend"]["ratio"]["upper"] < 0.96
+    assert holds(found["trend"]["difference"], 80 * (0.93**7 - 1) / 7)
+
+
+def test_shocks_that_sites_share_are_no_trend_and_models_are_scored_on_later_years(api):
+    random = np.random.default_rng(1)
+    site, year = np.divmod(np.arange(160), 8)
+    shocks = np.array([-0.2, 0.1, -0.15, 0, 0.15, -0.1, 0.2, 0.05])
+    y = random.poisson(30 * np.exp(random.normal(0, 0.4, 20)[site] + shocks[year]))
+    found, _ = study(api, pl.DataFrame({"y": y, "g": site, "year": 2010 + year}), time="year", group="g")
+    assert holds(found["trend"]["ratio"], 1)
+    assert found["method"] == "forward"
+
+
 def test_all_models_lose_the_same_rows_and_months_are_a_time(api):
     table = simulated(lambda r, x, a, b: r.binomial(9, 0.3, len(x))).head(100)
     table = table.with_columns(

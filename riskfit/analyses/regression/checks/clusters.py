@@ -1,6 +1,6 @@
 """Checks for clusters of rows that the model treats as independent or as equally spread."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,7 @@ from riskfit.model.design import MAX_EFFECTS
 from riskfit.model.families import FAMILIES
 from riskfit.wording import listed
 
-_MOST_COLUMNS = 50
+_MOST_COLUMNS, _MOST_MISSING = 50, 0.25
 _FEWEST_LEVELS, _MANY_LEVELS = 6, 20
 # A column may be a consequence of the outcome, and so no group at all. It counts only where it decides this
 # share of a predictor's variance: nearly all of it, unless it is text with many levels, as sites are.
@@ -32,7 +32,7 @@ _FEWEST_ROWS = 8
 _LEAST_SD = 0.3
 
 
-def _between(levels: Ints, scores: Floats, information: Floats) -> tuple[float, float]:
+def between_levels(levels: Ints, scores: Floats, information: Floats) -> tuple[float, float]:
     """Returns the p-value of the scores' agreement within levels, and the variance between levels."""
 
     def over_pairs(values: Floats) -> Floats:
@@ -47,9 +47,11 @@ def _between(levels: Ints, scores: Floats, information: Floats) -> tuple[float, 
     return float(chance), float(agreement / over_pairs(information).sum())
 
 
-def _unread_columns(model: CheckedModel, sample: Sample) -> Iterator[tuple[pl.Series, Ints]]:
+def _unread_columns(
+    model: CheckedModel, sample: Sample, times: Collection[str]
+) -> Iterator[tuple[pl.Series, Ints]]:
     design, response = model.design, model.design.response
-    read = {each.name for each in design.inputs} | set(response.columns)
+    read = {each.name for each in design.inputs} | set(response.columns) | set(times)
     read |= set(names_in(parse(response.weights))) if response.weights else set()
     columns = [
         each
@@ -57,19 +59,23 @@ def _unread_columns(model: CheckedModel, sample: Sample) -> Iterator[tuple[pl.Se
         if each.name not in read and (each.dtype == pl.String or each.dtype.is_integer())
     ]
     for column in columns[:_MOST_COLUMNS]:
-        if not column.has_nulls() and _FEWEST_LEVELS <= column.n_unique() <= min(
-            MAX_EFFECTS, len(column) / 1.5
-        ):
-            yield column, column.alias("").gather(sample.rows).rank("dense").to_numpy().astype(np.int64) - 1
+        is_group = _FEWEST_LEVELS <= column.n_unique() <= min(MAX_EFFECTS, len(column) / 1.5)
+        if is_group and column.null_count() <= _MOST_MISSING * len(column):
+            ranks = column.alias("").gather(sample.rows).rank("dense").fill_null(0).to_numpy()
+            yield column, np.unique(ranks, return_inverse=True)[1]
 
 
 def _missing_group(
-    model: CheckedModel, sample: Sample, predictors: Sequence[Covariate], fitted: FittedColumns
+    model: CheckedModel,
+    sample: Sample,
+    predictors: Sequence[Covariate],
+    fitted: FittedColumns,
+    times: Collection[str],
 ) -> Iterator[Finding]:
     scores, information = fitted.scores.observed["mu"], fitted.scores.information["mu", "mu"]
-    columns, found = list(_unread_columns(model, sample)), []
+    columns, found = list(_unread_columns(model, sample, times)), []
     for column, levels in columns:
-        chance, variance = _between(levels, scores, information)
+        chance, variance = between_levels(levels, scores, information)
         if chance * len(columns) > FALSE_ALARMS:
             continue
         sizes = np.bincount(levels)
@@ -110,9 +116,10 @@ def _uneven_groups(model: CheckedModel, sample: Sample, fitted: FittedColumns) -
             fitted.scores.information[extra.name, extra.name],
         )
         for grouping, group in groups:
-            if grouping.name in taken or len(sample) < _FEWEST_ROWS * len(grouping.levels):
+            fewest = 2 if extra.role == "mixing" else _FEWEST_ROWS
+            if grouping.name in taken or len(sample) < fewest * len(grouping.levels):
                 continue
-            chance, variance = _between(group.level, scores, information)
+            chance, variance = between_levels(group.level, scores, information)
             if chance * len(groups) * len(extras) <= FALSE_ALARMS and variance >= _LEAST_SD**2:
                 code, what = (
                     ("uneven_zeros", "How often the outcome is at its limit")
@@ -126,6 +133,11 @@ def _uneven_groups(model: CheckedModel, sample: Sample, fitted: FittedColumns) -
 
 
 def cluster_findings(
-    model: CheckedModel, sample: Sample, predictors: Sequence[Covariate], fitted: FittedColumns
+    model: CheckedModel,
+    sample: Sample,
+    predictors: Sequence[Covariate],
+    fitted: FittedColumns,
+    times: Collection[str],
 ) -> list[Finding]:
-    return [*_missing_group(model, sample, predictors, fitted), *_uneven_groups(model, sample, fitted)]
+    """The columns `times` are passed over, since periods have checks of their own."""
+    return [*_missing_group(model, sample, predictors, fitted, times), *_uneven_groups(model, sample, fitted)]

@@ -12,7 +12,7 @@ import numpy as np
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.predictors import Covariate
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
-from riskfit.analyses.regression.checks.scores import ERROR, FittedColumns
+from riskfit.analyses.regression.checks.scores import ERROR, FittedColumns, RowScores
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.arrays import Floats, Ints
 from riskfit.findings import Finding
@@ -86,3 +86,19 @@ def mean_findings(
             )
             break
     return findings
+
+
+def suits_lognormal(predictors: Sequence[Covariate], scores: RowScores) -> bool:
+    """Whether the mean and variance of the logarithms give the positive outcomes' mean, by each predictor."""
+    logs = np.log(scores.outcome / np.maximum(scores.outcome - scores.observed[ERROR], 1e-300))
+    for bins in (
+        np.zeros(len(logs), dtype=np.int64),
+        *(each.bins(np.ones(len(logs))) for each in predictors),
+    ):
+        counts = np.bincount(bins)
+        mean, square, ratio = (np.bincount(bins, each) / counts for each in (logs, logs**2, np.exp(logs)))
+        variance = np.clip(square - mean**2, 0, 50)
+        noise = np.sqrt(np.maximum(np.expm1(variance) - variance - variance**2 / 2, 0) / counts)
+        if (np.abs(mean + variance / 2 - np.log(ratio)) > _LEAST_GAP + 2 * noise).any():
+            return False
+    return True

@@ -1,12 +1,14 @@
 """The checks that run with every fit."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from riskfit.analyses.regression.checks.clusters import cluster_findings
-from riskfit.analyses.regression.checks.means import mean_findings
+from riskfit.analyses.regression.checks.means import mean_findings, suits_lognormal
 from riskfit.analyses.regression.checks.missing_codes import MissingCodes, missing_codes
+from riskfit.analyses.regression.checks.periods import period_findings, table_periods
 from riskfit.analyses.regression.checks.predictors import predictors, row_sizes
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding, heavy_tailed
 from riskfit.analyses.regression.checks.replication import compare
@@ -22,6 +24,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
 from riskfit.expressions.values import label
 from riskfit.findings import Finding
+from riskfit.model.families import FAMILIES
 from riskfit.model.formula.editing import only_where
 from riskfit.model.spec import Label
 from riskfit.wording import listed
@@ -31,7 +34,7 @@ _MOST_PRODUCTS = 3_000_000
 _FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 12, 100, 200_000
 _PRIOR_OBSERVATIONS, _PRIOR_DRAWS = 2000, 1000
 # Any of these can put the means off, and has a better cure.
-_OF_THE_MEAN = {
+FAULTS_OF_THE_MEAN = {
     "nonlinearity",
     "rate_depends_on_size",
     "interaction",
@@ -45,15 +48,19 @@ def _missing_code_findings(model: CheckedModel) -> Iterator[Finding]:
     # A code that the formula deals with, as a category or by naming it, does no harm.
     numbers = [each.expression for each in design.variables.values() if not each.levels]
     handled = ("ifelse(", "if_else(", "==", "!=", " in ")
+    sizes = [*design.recipes[0].offsets, *filter(None, [design.response.trials])]
     texts = [
-        text for text in (*numbers, design.response.expression) if not any(mark in text for mark in handled)
+        text
+        for text in (*numbers, *sizes, design.response.expression)
+        if not any(mark in text for mark in handled)
     ]
     columns = [name for text in texts for name in names_in(parse(text)) if name in model.table]
+    columns = [name for name in columns if name not in design.spec.real_values]
     if not (found := list(missing_codes(model.table, columns, model.observations.rows))):
         return
     changes = {"formula": only_where(design.spec.formula, " and ".join(each.condition for each in found))}
     remedy = Remedy("leaves those rows out", model.changed(**changes, levels=_levels_without(model, found)))
-    note = "If the values are real, the fit stands, though those rows sway it greatly."
+    note = "If the values are real, name the column in `real_values`, and the other checks will run."
     yield finding("missing_code", " ".join(each.detail for each in found), remedy, note)
 
 
@@ -79,24 +86,34 @@ def _outlier_findings(model: CheckedModel, draws: Draws) -> Iterator[Finding]:
 
 def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[Finding], list[Finding]]:
     """Returns the findings, and the suspicions: faults on weaker evidence, which only a study acts on."""
-    # A false value would be blamed on a bend, an outlier or anything else.
+    design, few = model.design, sample_of(model.observations, _MOST_SIMULATED, seed)
+    # A false value would be blamed on the terms. The family is still checked, in case the value is real.
     if coded := list(_missing_code_findings(model)):
-        return coded, []
-    design = model.design
+        return [*coded, *shape_findings(model, few, draws, seed, has_faults=True)], []
     # The scores' products take room for each pair of linear predictors.
     most = min(_MOST_SCORED, _MOST_PRODUCTS // len(design.recipes) ** 2)
-    sample = sample_of(model.observations, most, seed)
+    sample = few if len(few) < min(most, _MOST_SIMULATED) else sample_of(model.observations, most, seed)
     count = min(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), draws.count)
     fitted = fitted_columns(design.layout, sample, draws.of, count, seed)
     columns = predictors(design, model.table, sample)
+    periods = table_periods(design, model.table)
+    times = set(periods.columns if periods else ())
+    over_time = list(period_findings(model, sample, periods, fitted.scores)) if periods else []
+    if over_time:
+        # A level that wanders looks like a bend.
+        columns = [each for each in columns if not times & set(each.columns)]
     findings, suspicions = structure_findings(model, sample, columns, fitted)
     codes = {each.code for each in findings}
-    findings += [each for each in cluster_findings(model, sample, columns, fitted) if each.code not in codes]
-    if not codes & _OF_THE_MEAN:
+    of_clusters = cluster_findings(model, sample, columns, fitted, times)
+    findings = [*over_time, *findings, *(each for each in of_clusters if each.code not in codes)]
+    if not codes & FAULTS_OF_THE_MEAN:
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
         findings, suspicions = findings + certain, suspicions + suspected
-    few = sample if len(sample) <= _MOST_SIMULATED else sample_of(model.observations, _MOST_SIMULATED, seed)
-    findings += shape_findings(model, few, draws, seed, bool(findings))
+    if FAMILIES[design.layout.family].support == "positive":
+        model = replace(model, suits_lognormal=suits_lognormal(columns, fitted.scores))
+    of_shape = shape_findings(model, few, draws, seed, bool(findings))
+    # Spreads that differ look like heavy tails, whose cure would answer with medians in place of means.
+    findings += [each for each in of_shape if each.code != "heavy_tails" or "unequal_spread" not in codes]
     # Any other fault can make a level look far out.
     findings = findings or list(_outlier_findings(model, draws))
     return findings or list(pit_findings(model, draws, seed)), suspicions

@@ -45,8 +45,12 @@ def _stands_apart(values: Floats, counts: Ints, coded: int) -> bool:
     if len(rest) < 2:
         return False
     distance, reach = first - rest[-1], np.ptp(rest)
-    if distance >= 3 * reach and first > 9:
+    # One or two of 99 may be a real disaster.
+    if distance >= 3 * reach and (first > 99 or (first > 9 and count >= 3)):
         return True
+    # These are codes less often than they are real, unless 99 is there too.
+    if abs(values[-1]) in (77, 88):
+        return False
     # Real values thin out before they end, so a heap after a gap is not one of them.
     if count >= 3 and distance >= max(reach / 2, 3 * np.diff(rest).min()):
         return True

@@ -22,8 +22,9 @@ BY_THRESHOLD = "cs1"
 MOST_PREDICTORS = 40
 _MOST_LEVELS = 20
 _KNOTS, _BINS = 5, 5
-# Whole numbers like these may be codes, or limits such as 30, 50 and 70.
-_MOST_CODES, _LARGEST_CODE = 20, 200
+# So few whole numbers may be codes, or limits such as 30, 50 and 70, unless they are years.
+_MOST_CODES, _ROWS_PER_CODE = 100, 5
+YEARS = 1850, 2150
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,9 @@ class Covariate:
     @property
     def may_be_codes(self) -> bool:
         x = self.distinct
-        is_column = isinstance(parse(self.term), Name)
-        return (
-            is_column
-            and len(x) <= _MOST_CODES
-            and bool((x % 1 == 0).all() and np.abs(x).max() <= _LARGEST_CODE)
-        )
+        is_few = len(x) <= min(_MOST_CODES, max(len(self.values) / _ROWS_PER_CODE, _KNOTS))
+        are_years = YEARS[0] <= x[0] and x[-1] <= YEARS[1]
+        return isinstance(parse(self.term), Name) and is_few and not are_years and bool((x % 1 == 0).all())
 
     def categories(self) -> Floats:
         return (self.values[:, None] == self.distinct).astype(float)

@@ -1,6 +1,6 @@
 """The model to try next: the fitted spec, changed in the respect that a check found wanting."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -77,6 +77,7 @@ class CheckedModel:
     design: Design
     table: pl.DataFrame
     observations: Observations
+    suits_lognormal: bool = False  # whether that family would give back the data's means
 
     def _built(self, spec: RegressionSpec) -> Design:
         return build_design(self.table, spec.model_copy(update={"prior_only": True})).design
@@ -120,11 +121,6 @@ class CheckedModel:
                 spec = spec.model_copy(update={"priors": {k: v for k, v in spec.priors.items() if k != key}})
         return spec.model_dump(mode="json", exclude_defaults=True)
 
-    def adding(self, terms: Iterable[str]) -> dict[str, Any]:
-        return self.changed(
-            formula=editing.with_terms(self.design.spec.formula, terms), priors=self.priors_by_term
-        )
-
     def lines(self, most: int = _MOST_COEFFICIENTS) -> list[str]:
         """Returns the mean's first terms, up to `most` coefficients in all."""
         terms, variables = [], self.design.variables
@@ -156,6 +152,9 @@ def _in_family(model: CheckedModel, name: str, same_scale: bool = True, **change
         piled = y == new.pile(model.observations.matrices.trials)
         rows = min(weights @ piled, weights @ ~piled)
         if terms := model.lines(min(int(rows // _ROWS_PER_COEFFICIENT), _MOST_COEFFICIENTS)):
+            # Without the groups, what they differ in would be put down to the predictors.
+            groups = (each for each in model.design.recipes[0].groupings if each.intercept)
+            terms += dict.fromkeys(f"(1 | {group_text(each)})" for each in groups)
             formulas[share] = f"~ {' + '.join(terms)}"
             action += f", with the predictors in {share} too"
     update = {
@@ -168,12 +167,17 @@ def _in_family(model: CheckedModel, name: str, same_scale: bool = True, **change
 
 
 def in_parameters(model: CheckedModel, terms: Mapping[str, Sequence[str]]) -> Remedy:
-    """Adds terms to the formulas of the family's other parameters."""
-    formulas = dict(model.design.spec.parameter_formulas)
+    """Adds terms to the formulas of these parameters, of which the mean is `mu`."""
+    formulas = {"mu": model.design.spec.formula, **model.design.spec.parameter_formulas}
     formulas |= {name: editing.with_terms(formulas.get(name, "~ 1"), added) for name, added in terms.items()}
     priors = {key: prior for key, prior in model.priors_by_term.items() if key not in terms}
-    action = "; ".join(f"adds {listed(added, quote=False)} to {name}" for name, added in terms.items())
-    return Remedy(action, model.changed(parameter_formulas=formulas, priors=priors))
+    action = "; ".join(
+        f"adds {listed(added, quote=False)}{'' if name == 'mu' else f' to {name}'}"
+        for name, added in terms.items()
+    )
+    return Remedy(
+        action, model.changed(formula=formulas.pop("mu"), parameter_formulas=formulas, priors=priors)
+    )
 
 
 def varying_spread(model: CheckedModel) -> Remedy | None:
@@ -227,12 +231,22 @@ def more_at_bound(model: CheckedModel, is_overdispersed: bool) -> Remedy | None:
     return (not is_overdispersed and _with_pile(model, "one_inflated_", False)) or more_spread(model)
 
 
+def _to_lognormal(model: CheckedModel) -> Remedy | None:
+    """A gamma fits the means whatever the shape, so it gives way only where a lognormal would keep them."""
+    if not model.suits_lognormal:
+        return varying_spread(model)
+    terms = model.lines()
+    if model.design.spec.parameter_formulas or not terms:
+        return _in_family(model, "lognormal")
+    return _in_family(model, "lognormal", parameter_formulas={"sigma": f"~ {' + '.join(terms)}"})
+
+
 def heavier_tails(model: CheckedModel) -> Remedy | None:
     spec = model.design.spec
     if spec.family == "gaussian":
         return _in_family(model, "student")
     if spec.family == "gamma":
-        return _in_family(model, "lognormal")
+        return _to_lognormal(model)
     if spec.family == "student":
         return varying_spread(model)
     logged = editing.with_response(spec.formula, f"log({source(parse_formula(spec.formula).response)})")
@@ -245,7 +259,7 @@ def other_skew(model: CheckedModel, to_the_right: bool) -> Remedy | None:
     design, y = model.design, model.observations.response
     family, is_log = design.spec.family, design.spec.link == "log"
     if family == "gamma":
-        return _in_family(model, "lognormal" if to_the_right else "gaussian")
+        return _to_lognormal(model) if to_the_right else _in_family(model, "gaussian")
     if family == "lognormal":
         return None if to_the_right else _in_family(model, "gamma")
     # An offset that is added to the mean would be another thing if added to its logarithm.
@@ -277,7 +291,9 @@ def _freed(
     terms = terms_in(design, parameter)
     keys = {key: design.variables[key] for term in terms for key in term.variables}
     own = {key: each for key, each in keys.items() if each.columns == predictor.columns and not each.means}
-    if any(each.levels or each.spline for each in own.values()) or (own and predictor.levels):
+    if any(each.levels or (each.spline and not as_codes) for each in own.values()) or (
+        own and predictor.levels
+    ):
         return None, None
     key = next(iter(own), None)
     if predictor.levels or len(predictor.distinct) == 2:
@@ -288,8 +304,7 @@ def _freed(
     if not any(key in term.variables for term in tied):
         return key, f"s({predictor.term})"
     # A smooth cannot stand in an interaction or go by threshold.
-    degree = min(len(predictor.distinct) - 1, _DEGREE)
-    return (None, None) if key and keys[key].polynomial else (key, f"poly({predictor.term}, {degree})")
+    return (None, None) if key and keys[key].polynomial else (key, _polynomial(predictor))
 
 
 def _per_sd(model: CheckedModel, predictor: Covariate) -> dict[str, str]:
@@ -351,7 +366,30 @@ def for_the_means(model: CheckedModel, suspects: Sequence[tuple[Covariate, bool]
 
 
 def with_terms(model: CheckedModel, terms: Sequence[str]) -> Remedy:
-    return Remedy(f"adds {listed(terms, quote=False)}", model.adding(terms))
+    return in_parameters(model, {"mu": terms})
+
+
+def _polynomial(predictor: Covariate) -> str:
+    return f"poly({predictor.term}, {min(len(predictor.distinct) - 1, _DEGREE)})"
+
+
+def interacting(
+    model: CheckedModel, pairs: Sequence[Sequence[Covariate]], curves: Sequence[Covariate]
+) -> Remedy:
+    """Adds interactions. Each of `curves` becomes a polynomial, since a smooth cannot stand in one."""
+    variables = model.design.variables
+    polynomials = {
+        each.key: each.key if variables[each.key].polynomial else _polynomial(each)
+        for each in curves
+        if each.key
+    }
+    terms = list(
+        dict.fromkeys(":".join(polynomials.get(one.key or "", one.term) for one in pair) for pair in pairs)
+    )
+    formula = editing.with_terms(editing.with_variables(model.design.spec.formula, polynomials), terms)
+    return Remedy(
+        f"adds {listed(terms, quote=False)}", model.changed(formula=formula, priors=model.priors_by_term)
+    )
 
 
 def by_threshold(model: CheckedModel, uneven: Sequence[Covariate]) -> Remedy:
@@ -362,9 +400,7 @@ def by_threshold(model: CheckedModel, uneven: Sequence[Covariate]) -> Remedy:
     design, most = model.design, _MOST_BY_THRESHOLD // len(model.design.layout.thresholds)
     # A smooth cannot go by threshold, and a polynomial can.
     curves = {
-        each.key: f"poly({each.term}, {min(len(each.distinct) - 1, _DEGREE)})"
-        for each in uneven
-        if each.key and design.variables[each.key].spline
+        each.key: _polynomial(each) for each in uneven if each.key and design.variables[each.key].spline
     }
     lines = [] if design.spec.family == "sratio" else model.lines(most)
     terms = [each for each in lines if each not in design.recipes[0].penalised]
@@ -377,7 +413,12 @@ def by_threshold(model: CheckedModel, uneven: Sequence[Covariate]) -> Remedy:
 
 def grouped(model: CheckedModel, column: str) -> Remedy:
     formula = editing.with_terms(model.design.spec.formula, [f"(1 | {quoted_name(column)})"])
-    return Remedy(f"gives each '{column}' an effect of its own", model.changed(formula=formula))
+    missing = model.design.spec.missing
+    if missing == "error" and model.table.get_column(column).has_nulls():
+        missing = "level"
+    return Remedy(
+        f"gives each '{column}' an effect of its own", model.changed(formula=formula, missing=missing)
+    )
 
 
 def heavy_tailed(model: CheckedModel, grouping: Grouping) -> Remedy | None:

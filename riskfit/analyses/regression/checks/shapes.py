@@ -120,13 +120,14 @@ def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
         yield finding(
             "skewness",
             f"The outcomes stray further {'above' if observed > replicated else 'below'} the fit than this "
-            f"{family} model expects, and less far on the other side. Its predictions misjudge the extremes.",
+            f"{family} model expects, and less far on the other side. Its predictions misjudge the "
+            "extremes, and its intervals may be too narrow.",
             remedies.other_skew(model, observed > replicated),
         )
     observed, replicated = _typical(evidence.figures["kurtosis"])
     if evidence.is_high("kurtosis") and observed - replicated >= _KURTOSIS:
         detail = f"Some outcomes lie further from the fit than this {family} model allows, and may sway it."
-        note = "Check the extreme rows for errors too."
+        note = "Check the extreme rows for errors too. A student gives the effects on a typical row."
         yield finding("heavy_tails", detail, remedies.heavier_tails(model), note)
 
 

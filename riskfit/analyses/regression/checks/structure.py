@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import combinations, permutations, product
 
 import numpy as np
+from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks import remedies
-from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariate, terms_in
-from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
-from riskfit.analyses.regression.checks.scores import FittedColumns, Test
+from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariate, row_sizes, terms_in
+from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
+from riskfit.analyses.regression.checks.scores import FittedColumns, RowScores, Test
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats
 from riskfit.findings import Finding
@@ -39,12 +40,16 @@ _LEAST_SHIFTS = {
     "interaction": 0.075,
     "non_proportional_odds": 0.075,
     "uneven_zeros": 0.1,
+    "group_confounding": 0.1,  # of the zeros
     "unequal_spread": 0.1,
 }
 # In posterior SDs of the coefficient.
 _LEAST_SWAY = 0.5
 _MOST_PAIRED, _MOST_PAIR_COLUMNS = 16, 40
 _MOST_FAULTS = 12
+# More values than this, as ages have, are tried as categories only where their errors jump about.
+_FEW_CODES, _JAGGED = 20, 0.01
+_MOST_PAIRED_WITH_CURVES = 8
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class Addition:
     columns: Callable[[], Floats]  # made when needed, since all of them together would be large
     term: str = ""
     as_codes: bool = False
+    is_curved: bool = False  # of an interaction: whether its first predictor bends
 
 
 def _has(design: Design, parameter: str, *predictors: Covariate) -> bool:
@@ -68,7 +74,17 @@ def _has(design: Design, parameter: str, *predictors: Covariate) -> bool:
     )
 
 
-def _bends(design: Design, predictors: Sequence[Covariate]) -> Iterator[Addition]:
+def _is_jagged(predictor: Covariate, scores: RowScores) -> bool:
+    """Whether the errors at neighbouring values differ by more than chance, which no curve would explain."""
+    position = np.searchsorted(predictor.distinct, predictor.values)
+    information = np.bincount(position, scores.information["mu", "mu"]) + 1e-300
+    steps = np.diff(np.bincount(position, scores.observed["mu"]) / information)
+    squares = steps**2 / (1 / information[1:] + 1 / information[:-1]) / scores.dispersion("mu")
+    # Neighbouring steps share a value, which costs a third of the degrees of freedom.
+    return bool(chdtrc(2 / 3 * len(steps), 2 / 3 * squares.sum()) <= _JAGGED)
+
+
+def _bends(design: Design, predictors: Sequence[Covariate], scores: RowScores) -> Iterator[Addition]:
     for each in predictors:
         if each.key is None:
             if each.is_size and not _has(design, "mu", each):
@@ -84,12 +100,14 @@ def _bends(design: Design, predictors: Sequence[Covariate]) -> Iterator[Addition
                     each.curve,
                     as_codes=each.may_be_codes and len(each.distinct) <= 5,
                 )
-            if each.may_be_codes and len(each.distinct) > 5:
+            count = len(each.distinct)
+            if each.may_be_codes and count > 5 and (count <= _FEW_CODES or _is_jagged(each, scores)):
                 yield Addition("nonlinearity", (each,), ("mu",), each.categories, as_codes=True)
 
 
-def _products(one: Covariate, other: Covariate) -> Floats:
-    return (one.line[:, :, None] * other.line[:, None, :]).reshape(len(one.line), -1)
+def _products(one: Covariate, other: Covariate, is_curved: bool = False) -> Floats:
+    x = one.curve()[:, 1:] if is_curved else one.line
+    return ((x - x.mean(axis=0))[:, :, None] * other.line[:, None, :]).reshape(len(x), -1)
 
 
 def _interactions(design: Design, predictors: Sequence[Covariate]) -> Iterator[Addition]:
@@ -103,6 +121,14 @@ def _interactions(design: Design, predictors: Sequence[Covariate]) -> Iterator[A
                 partial(_products, one, other),
                 f"{one.term}:{other.term}",
             )
+    # An effect may be one way in mid-range and the other at both ends, which no line would show.
+    for one, other in permutations([each for each in predictors if each.key][:_MOST_PAIRED_WITH_CURVES], 2):
+        is_polynomial = design.variables[one.key or ""].polynomial
+        if one.levels or len(one.distinct) < 3 or other.line.shape[1] > 3:
+            continue
+        if not (is_polynomial and _has(design, "mu", one, other)):
+            columns = partial(_products, one, other, is_curved=True)
+            yield Addition("interaction", (one, other), ("mu",), columns, is_curved=True)
 
 
 def _in_other_parameters(
@@ -119,33 +145,38 @@ def _in_other_parameters(
 
 
 def _group_means(design: Design, predictors: Sequence[Covariate], sample: Sample) -> Iterator[Addition]:
-    taken = {
-        (each.means.of.columns, frozenset(each.means.group))
-        for each in design.variables.values()
-        if each.means
-    }
-    for grouping, group in zip(
-        design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True
-    ):
-        sizes = np.maximum(np.bincount(group.level), 1)
-        for each in predictors:
-            if (
-                not (grouping.intercept and each.key)
-                or (each.columns, frozenset(grouping.variables)) in taken
+    """A predictor can go with the groups' effects on the mean, and with those on the share of zeros."""
+    shares = [extra.name for extra in FAMILIES[design.layout.family].extras if extra.role == "mixing"]
+    weights = row_sizes(design, sample)
+    groups = zip(design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True)
+    for (grouping, group), parameter, each in product(groups, ["mu", *shares], predictors):
+        variables = (design.variables[key] for term in terms_in(design, parameter) for key in term.variables)
+        is_taken = any(
+            one.means and one.columns == each.columns and set(one.means.group) == set(grouping.variables)
+            for one in variables
+        )
+        if is_taken or not (grouping.intercept and each.key and _has(design, parameter, each)):
+            continue
+        x = each.line - weights @ each.line / weights.sum()
+        sizes = np.maximum(np.bincount(group.level, weights), 1e-300)
+        means = np.column_stack([np.bincount(group.level, weights * column) / sizes for column in x.T])
+        # A predictor that never changes within a level has no effect within to give.
+        if 1e-4 < (sizes @ means**2).sum() / (weights @ x**2).sum() < 0.999:
+            name = remedies.group_text(grouping)
+            term = f"group_mean({each.term}, {name})"
+            if not any(
+                one.name == grouping.name
+                for recipe in design.recipes
+                if recipe.parameter == parameter
+                for one in recipe.groupings
             ):
-                continue
-            means = np.column_stack([np.bincount(group.level, column) / sizes for column in each.line.T])
-            # A predictor that never changes within a level has no effect within to give.
-            between = (sizes @ means**2).sum() / (each.line**2).sum()
-            if 1e-4 < between < 0.999:
-                term = f"group_mean({each.term}, {remedies.group_text(grouping)})"
-                yield Addition(
-                    "group_confounding", (each,), ("mu",), partial(means.__getitem__, group.level), term
-                )
+                term += f" + (1 | {name})"
+            columns = partial(means.__getitem__, group.level)
+            yield Addition("group_confounding", (each,), (parameter,), columns, term)
 
 
 def _matters(design: Design, fitted: FittedColumns, addition: Addition, test: Test) -> bool:
-    if addition.code == "group_confounding":
+    if addition.code == "group_confounding" and addition.parameters == ("mu",):
         columns = [
             set(term.columns) == set(addition.predictors[0].columns)
             and not design.variables[term.variables[0]].means
@@ -181,6 +212,13 @@ def _faults(
         fitted = fitted.including(clearest.parameters, clearest.columns())
 
 
+def _in_formulas(model: CheckedModel, found: Sequence[Addition]) -> Remedy:
+    terms: dict[str, dict[str, None]] = {}
+    for each in found:
+        terms.setdefault(each.parameters[0], {})[each.term] = None
+    return remedies.in_parameters(model, {name: list(added) for name, added in terms.items()})
+
+
 def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Finding:
     predictors = {each.predictors[0].label: each.predictors[0] for each in found}
     names, terms = listed(predictors), list(dict.fromkeys(each.term for each in found))
@@ -210,15 +248,14 @@ def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Findi
             for each in found
         )
         detail = f"The model leaves out that one predictor's effect depends on another: {pairs}."
-        return finding(code, detail, remedies.with_terms(model, terms))
+        curves = [each.predictors[0] for each in found if each.is_curved]
+        return finding(code, detail, remedies.interacting(model, [each.predictors for each in found], curves))
     if code == "group_confounding":
         detail = (
             f"Groups that differ in {names} also differ in their outcomes for other reasons. The model "
             "mixes that up with the effect within a group, which may be larger, smaller or the opposite."
         )
-        return finding(
-            code, detail, remedies.with_terms(model, terms), "Its effects are those within a group."
-        )
+        return finding(code, detail, _in_formulas(model, found), "Its effects are those within a group.")
     if code == "non_proportional_odds":
         detail = (
             f"The model takes {names} to move all the levels in step, but some move more than others, or "
@@ -232,7 +269,7 @@ def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Findi
         else f"How widely the outcomes scatter depends on {names}, which the model does not allow. Its "
         "intervals are too narrow for some rows and too wide for others."
     )
-    return finding(code, detail, remedies.in_parameters(model, {found[0].parameters[0]: terms}))
+    return finding(code, detail, _in_formulas(model, found))
 
 
 def structure_findings(
@@ -241,7 +278,7 @@ def structure_findings(
     """Returns the findings, and the suspicions: faults on evidence too weak to show a reader."""
     design = model.design
     additions = [
-        *_bends(design, predictors),
+        *_bends(design, predictors, fitted.scores),
         *_interactions(design, predictors),
         *_in_other_parameters(design, predictors, fitted),
         *_group_means(design, predictors, sample),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit
 
 from tests.analyses.regression.checks.truths import findings, rng
@@ -155,3 +156,52 @@ def test_a_shape_that_no_other_check_sees_is_caught_by_the_pit():
     assert list(findings("y ~ 1", "gaussian", {"y": y}, {"b_Intercept": 0, "sigma": 1})) == [
         "poor_predictive_fit"
     ]
+
+
+def test_many_codes_become_categories_and_as_many_ages_a_curve():
+    code = 1 + np.arange(ROWS) % 40
+
+    def cure(log_rates):
+        y = rng().poisson(np.exp(log_rates)[code - 1])
+        found = findings("y ~ k", "poisson", {"k": code, "y": y}, {"b_Intercept": np.log(y.mean()), "b_k": 0})
+        return found["nonlinearity"].next_model["formula"]
+
+    assert cure(np.random.default_rng(1).normal(1, 0.5, 40)) == "y ~ factor(k)"
+    assert cure(np.linspace(-1, 1, 40) ** 2 + 1) == "y ~ s(k)"
+
+
+def test_an_effect_that_reverses_in_mid_range_is_an_interaction_with_a_curve():
+    z = np.arange(ROWS) % 2
+    y = rng().normal((2 * z - 1) * (X**2 - 1))
+    values = {"b_Intercept": 0, "b_x": 0, "b_z": 0, "sigma": y.std()}
+    model = findings("y ~ x + z", "gaussian", {"x": X, "z": z, "y": y}, values)["interaction"].next_model
+    assert model["formula"].replace(" ", "") == "y~poly(x,4)+z+poly(x,4):z"
+
+
+def test_a_gamma_gives_way_to_a_lognormal_only_where_that_keeps_the_mean():
+    def cure(y):
+        values = {"b_Intercept": np.log(y.mean()), "shape": stats.gamma.fit(y, floc=0)[0]}
+        return findings("y ~ 1", "gamma", {"y": y}, values)["skewness"].next_model
+
+    assert cure(rng().lognormal(0, 1, ROWS))["family"] == "lognormal"
+    assert cure(rng().gamma(4, size=ROWS) * np.where(np.arange(ROWS) % 25, 1, 30)) is None
+
+
+def test_a_code_for_unknown_exposure_is_found_and_hides_no_fault_of_the_family():
+    hours = np.where(np.arange(ROWS) % 10, 20 + np.arange(ROWS) % 50, 9999)
+    model = (
+        "y ~ offset(log(h))",
+        "poisson",
+        {"h": hours, "y": rng().poisson(4, ROWS)},
+        {"b_Intercept": -5.5},
+    )
+    assert {"missing_code", "overdispersion"} <= set(findings(*model))
+    assert "missing_code" not in findings(*model, real_values=["h"])
+
+
+def test_a_few_unknown_ids_do_not_hide_a_missing_group():
+    depot = np.arange(ROWS) % 20
+    y = rng().poisson(3 * np.exp(0.4 * np.random.default_rng(1).normal(size=20))[depot])
+    columns = {"x": depot % 2, "depot": [None, *depot[1:].tolist()], "y": y}
+    found = findings("y ~ x", "poisson", columns, {"b_Intercept": np.log(y.mean()), "b_x": 0})
+    assert found["group_differences"].next_model["missing"] == "level"

@@ -35,6 +35,8 @@ def test_a_code_for_unknown_is_told_from_the_values(ordinary, coded):
         RANDOM.integers(-1, 2, 500),
         RANDOM.integers(-9, 30, 500),
         np.r_[RANDOM.poisson(1.5, 500).clip(max=6), 9],
+        RANDOM.choice([40, 48, 56, 88], 500),
+        np.r_[RANDOM.integers(0, 20, 500), 99],
         RANDOM.integers(1980, 2000, 500),
     ],
 )

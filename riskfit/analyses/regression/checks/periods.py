@@ -1,0 +1,220 @@
+"""Checks for a season, for shocks that a period's rows share, and for errors that linger over time."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import fdtrc, ndtr
+
+from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks.clusters import between_levels
+from riskfit.analyses.regression.checks.predictors import YEARS
+from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.scores import RowScores
+from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
+from riskfit.analyses.regression.sample import Sample
+from riskfit.arrays import Floats, Ints
+from riskfit.errors import InputError
+from riskfit.expressions.tree import quoted_name
+from riskfit.findings import Finding
+from riskfit.model.design import MAX_EFFECTS, Design
+from riskfit.tables.periods import period_starts
+from riskfit.tables.timeline import Timeline, as_times, fitting_timeline
+from riskfit.wording import quoted
+
+_COUNTS_PERIODS = re.compile(r"t|time|periods?|quarter|month|weeks?|days?", re.IGNORECASE)
+_LOOKS_LIKE_A_DATE = re.compile(r"[0-9]{4}(-[0-9]{2}.*|[- ]?Q[1-4])")
+_FEWEST_PERIODS = 4
+# Days or weeks that are more than this many, or mostly empty, are taken month by month.
+_MOST_PERIODS, _LEAST_FILLED = 1500, 0.4
+# Short series give weak evidence, and missing their correlation gives a false trend.
+_FALSE_ALARMS_OF_SERIES = 0.01
+# The smallest faults that matter: a correlation from one period to the next, the variance that shared shocks
+# add to a period's total as a share of what the model allows, and a season's share of the errors' variance.
+_LEAST_CORRELATION, _LEAST_EXCESS, _LEAST_SEASONAL_SHARE = 0.15, 0.5, 0.05
+_HARMONICS = 3
+
+
+@dataclass(frozen=True)
+class Periods:
+    """A table's time, on a regular grid."""
+
+    columns: tuple[str, ...]
+    expression: str  # gives each row's period in a formula
+    timeline: Timeline
+    positions: Ints  # of each row, or -1 where it has no time
+
+    @property
+    def seasons(self) -> dict[str, float]:
+        """The terms for the cycles that the times cover twice, each with its length in periods."""
+        cycles = {f"season({self.expression})": self.timeline.per_year or 0}
+        if self.timeline.period == "day":
+            cycles[f'season({self.expression}, period="week")'] = 7
+        return {term: length for term, length in cycles.items() if 4 <= length <= self.timeline.count / 2}
+
+
+def periods_of(columns: tuple[str, ...], expression: str, values: pl.Series) -> Periods | None:
+    """Returns None where the values are no times, or lie on no useful grid."""
+    name, is_known = columns[0], values.is_not_null()
+    try:
+        times = as_times(name, values.filter(is_known))
+        if times.n_unique() < _FEWEST_PERIODS or not (timeline := fitting_timeline(name, times)):
+            return None
+        is_dense = times.n_unique() >= _LEAST_FILLED * timeline.count
+        if timeline.unit == "day" and (timeline.count > _MOST_PERIODS or not is_dense):
+            months = f"date(year({expression}), month({expression}), 1)"
+            starts = pl.Series([None] * len(values), dtype=pl.Date)
+            return periods_of(
+                columns, months, starts.scatter(is_known.arg_true(), period_starts(times, "month"))
+            )
+        if not is_dense or timeline.count > MAX_EFFECTS // 2:
+            return None
+        positions = np.full(len(values), -1)
+        positions[is_known.to_numpy()] = timeline.positions(name, times)
+    except InputError:
+        return None
+    return Periods(columns, expression, timeline, positions)
+
+
+def _holds_years(values: pl.Series) -> bool:
+    return values.dtype.is_integer() and bool(values.is_between(*YEARS).all())
+
+
+def _is_time(values: pl.Series) -> bool:
+    if values.dtype == pl.String:
+        return bool(_LOOKS_LIKE_A_DATE.fullmatch(str(values.drop_nulls().first())))
+    if values.dtype.is_integer() and _COUNTS_PERIODS.fullmatch(values.name):
+        # Months up to 12 and days up to 31 come round again, and count no time by themselves.
+        highest = {"quarter": 4, "month": 12, "week": 53, "day": 31}.get(values.name.lower(), 0)
+        return bool((values > highest).any())
+    return values.dtype == pl.Date or _holds_years(values)
+
+
+def table_periods(design: Design, table: pl.DataFrame) -> Periods | None:
+    """Finds the table's time. A column that the model reads is preferred, then a date, then the first."""
+    sizes = {each.name for each in design.inputs} - {
+        c for each in design.variables.values() for c in each.columns
+    }
+    timed = {column for each in design.variables.values() if each.is_over_time for column in each.columns}
+    taken = sizes | set(design.response.columns)
+    columns = [each for each in table if each.name not in taken and (each.name in timed or _is_time(each))]
+    columns.sort(
+        key=lambda each: (each.name not in timed, each.name not in design.types, each.dtype.is_numeric())
+    )
+    months = [each for each in table if each.name.lower() == "month" and each.dtype.is_integer()]
+    for values in columns:
+        names, expression = (values.name,), quoted_name(values.name)
+        if months and _holds_years(values) and months[0].is_between(1, 12).all():
+            dates = pl.select(pl.date(pl.lit(values), pl.lit(months[0]), 1)).to_series()
+            month = months[0].name
+            found = periods_of((*names, month), f"date({expression}, {quoted_name(month)}, 1)", dates)
+        else:
+            found = periods_of(names, expression, values)
+        if found:
+            return found
+    return None
+
+
+def _errors(cells: Ints, scores: Floats, information: Floats, size: int) -> Floats:
+    """Returns each cell's total score in its own SDs, or NaN for a cell with no rows."""
+    variances = np.bincount(cells, information, size)
+    return np.bincount(cells, scores, size) / np.sqrt(np.where(variances > 0, variances, np.nan))
+
+
+def _lag_correlation(errors: Floats) -> tuple[float, float]:
+    """Returns the correlation from one period to the next in series × periods, and its one-sided p-value."""
+    products = (errors[:, 1:] * errors[:, :-1]).ravel()
+    products, variance = products[~np.isnan(products)], np.nanmean(errors**2)
+    if len(products) < _FEWEST_PERIODS or not variance > 0:
+        return 0.0, 1.0
+    # A third of the variance is that seen in the products, so that two rare events in a row are no pattern.
+    spread = np.sqrt((2 * len(products) * variance**2 + products @ products) / 3)
+    # A fitted level alone makes the products' sum about one variance below zero.
+    return float(products.mean() / variance), float(ndtr(-(products.sum() + variance) / spread))
+
+
+def _without_season(errors: Floats, length: float) -> tuple[Floats, float]:
+    """Returns the errors less their cycle, and its p-value, allowing for errors that linger (Prais 1954)."""
+    seen = ~np.isnan(errors)
+    angles = 2 * np.pi * np.arange(len(errors))[seen, None] / length
+    angles = angles * np.arange(1, min(_HARMONICS, int(length - 1) // 2) + 1)
+    y, x = errors[seen], np.column_stack([np.ones(seen.sum()), np.cos(angles), np.sin(angles)])
+    rest = np.full(len(errors), np.nan)
+    rest[seen] = y - x @ np.linalg.lstsq(x, y)[0]
+    rho = np.clip(_lag_correlation(rest[None])[0] + x.shape[1] / len(y), -0.9, 0.95)
+    y, x = y[1:] - rho * y[:-1], x[1:] - rho * x[:-1]
+    left, width = np.sum((y - x @ np.linalg.lstsq(x, y)[0]) ** 2), x.shape[1] - 1
+    if (degrees := len(y) - width - 1) < 2 or not left > 0:
+        return errors, 1.0
+    return rest, float(fdtrc(width, degrees, (y.var() * len(y) / left - 1) * degrees / width))
+
+
+def period_findings(
+    model: CheckedModel, sample: Sample, periods: Periods, scored: RowScores
+) -> Iterator[Finding]:
+    design, count, name = model.design, periods.timeline.count, quoted(periods.columns[0])
+    positions = periods.positions[sample.rows]
+    if (positions < 0).any():
+        return
+    scores, information = scored.observed["mu"], scored.information["mu", "mu"]
+    own = [each for each in design.variables.values() if set(each.columns) & set(periods.columns)]
+    series = [each.series.by for each in own if each.series]
+    errors = _errors(positions, scores, information, count)
+    # Where each period has a coefficient, what is left of its errors is rounding.
+    is_free = any(each.levels and len(each.levels.names) >= (~np.isnan(errors)).sum() for each in own)
+    is_grouped = any(each.columns == periods.columns for each in design.recipes[0].groupings)
+    for term, length in periods.seasons.items() if not is_free or is_grouped else ():
+        if any(each.cycle and (each.cycle.length == 7) == (length == 7) for each in own):
+            continue
+        rest, chance = _without_season(errors, length)
+        if chance <= FALSE_ALARMS and np.nanvar(rest) <= (1 - _LEAST_SEASONAL_SHARE) * np.nanvar(errors):
+            detail = (
+                f"The outcomes rise and fall with the {'day of the week' if length == 7 else 'season'} in "
+                f"{name}, which the model leaves out. Its predictions, and any effect over time, can be off."
+            )
+            yield finding("seasonality", detail, remedies.with_terms(model, [term]))
+            # A season that is left out looks like every other fault.
+            return
+
+    has_faults = False
+    if () not in series and (not is_free or is_grouped):
+        remedy = remedies.with_terms(model, [f"ar1({periods.expression})"])
+        correlation, chance = _lag_correlation(errors[None])
+        if chance <= _FALSE_ALARMS_OF_SERIES and correlation >= _LEAST_CORRELATION:
+            has_faults = True
+            detail = (
+                f"A period of {name} that lies above the fit tends to be followed by another, and likewise "
+                f"below it: the correlation is {min(correlation, 0.99):.2f}. The model counts each period as "
+                "fresh evidence, so it can take a level that merely wanders for a trend or an effect."
+            )
+            yield finding("autocorrelation", detail, remedy)
+        chance, variance = between_levels(positions, scores, information)
+        excess = variance * information.sum() / (~np.isnan(errors)).sum() / scored.dispersion("mu")
+        if chance <= FALSE_ALARMS and excess >= _LEAST_EXCESS:
+            has_faults = True
+            detail = (
+                f"Rows of the same {name} rise and fall together, so a period's total varies "
+                f"{1 + excess:,.1f} times as much as the model allows. It is too sure of trends, and of "
+                "anything else that changes over time."
+            )
+            yield finding("shared_periods", detail, remedy)
+
+    for grouping, group in zip(
+        design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True
+    ):
+        size = len(grouping.levels) * count
+        is_taken = any(by for by in series) or set(grouping.columns) & set(periods.columns)
+        if has_faults or is_taken or size > MAX_EFFECTS // 2:
+            continue
+        cells = _errors(group.level * count + positions, scores, information, size).reshape(-1, count)
+        correlation, chance = _lag_correlation(cells)
+        if chance <= FALSE_ALARMS and correlation >= _LEAST_CORRELATION:
+            detail = (
+                f"Each {quoted(grouping.name)} drifts above or below the fit for several periods of {name} "
+                "at a time. The model counts each period as fresh evidence, so its intervals are too narrow."
+            )
+            term = f"ar1({periods.expression}, by={remedies.group_text(grouping)})"
+            yield finding("autocorrelation", detail, remedies.with_terms(model, [term]))
+            return

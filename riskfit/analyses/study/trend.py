@@ -1,0 +1,62 @@
+"""The underlying change in a study's outcome over one year, with the periods' own shocks left out."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from riskfit.analyses.regression.effects.effects import EffectOptions, effects_work, plan_effects
+from riskfit.analyses.regression.fitted import affordable, few_rows, fitted_to
+from riskfit.analyses.regression.sums import sums
+from riskfit.errors import InputError
+from riskfit.jobs import Parent
+from riskfit.posterior.estimates import Estimate, estimates
+from riskfit.records import Record
+from riskfit.tables.timeline import as_times
+
+_DAYS_A_YEAR = 365.2425
+
+
+class StudyTrend(Record):
+    """The average change over one year, or over one unit where the times are plain numbers."""
+
+    ratio: Estimate | None = Field(description="Null where the outcome can be zero or below on average.")
+    difference: Estimate = Field(description="In the outcome's own units, as for an effect.")
+
+
+def _ends(values: pl.Series) -> tuple[object, object, float]:
+    """Returns the first time, the last at the same season where there is one, and the years between."""
+    values = values.drop_nulls().unique()
+    pairs = sorted(zip(as_times(values.name, values), values, strict=True))
+    (start, first), (end, last) = pairs[0], pairs[-1]
+    if not isinstance(start, date):
+        return first, last, end - start
+    end, last = next(
+        (pair for pair in pairs[:0:-1] if pair[0].month == start.month and pair[0].year > start.year),
+        pairs[-1],
+    )
+    first, last = (each.isoformat() if isinstance(each, date) else each for each in (first, last))
+    return first, last, (end - start).days / _DAYS_A_YEAR
+
+
+@np.errstate(all="ignore")
+def study_trend(job: Parent, time: str) -> StudyTrend | None:
+    """Spreads the change over the whole span evenly over its years. None where the data cannot give one."""
+    table = job.table()
+    fitted = fitted_to(job.results, table, part := few_rows(table, job.sampler.seed).answer)
+    start, end, years = _ends(part.get_column(time).gather(fitted.observations.rows))
+    try:
+        plan = plan_effects(
+            fitted, EffectOptions.model_validate({"variable": time, "from": start, "to": end})
+        )
+    except InputError:
+        return None
+    fitted, outcome = affordable(fitted, effects_work(plan)).answer, plan.scenario.outcome
+    totals = sums(fitted, outcome, plan.ends, 2)
+    before, after = (
+        total.sum(axis=0) / each.sizes.sum() for total, each in zip(totals, plan.ends, strict=True)
+    )
+    ratio, difference = estimates(np.stack([(after / before) ** (1 / years), (after - before) / years]))
+    has_ratio = outcome.measure(fitted.observations.response, np.stack([before, after])) != "real"
+    return StudyTrend(ratio=ratio if has_ratio else None, difference=difference)
