@@ -1,7 +1,8 @@
 """Forecasts, fake interventions and alarms, on real series and simulated outbreaks, beside their peers.
 
-python -m benchmarks.time_series forecasts|controls|alarms [--python PATH] [--rscript PATH] [--cache DIR]
+python -m benchmarks.time_series PART [--python PATH] [--rscript PATH] [--cache DIR]
 
+PART is `forecasts`, `controls`, `alarms` or `timing`.
 `--python` is a Python that has statsforecast, and `--rscript` an Rscript that has surveillance. A peer is run
 once, and its answers are then read from `--cache`.
 """
@@ -9,6 +10,7 @@ once, and its answers are then read from `--cache`.
 import argparse
 import hashlib
 import json
+import os
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -23,16 +25,17 @@ from riskfit.analyses.time_series.alarms import FALSE_ALARM_RATE, judge, read_al
 from riskfit.analyses.time_series.backtest import ranks, share_held
 from riskfit.analyses.time_series.counts import read_counts
 from riskfit.analyses.time_series.impact import impact_result
-from riskfit.analyses.time_series.job import without_intervention
+from riskfit.analyses.time_series.job import TIME_SERIES, without_intervention
 from riskfit.analyses.time_series.model import build_model, cells_of, predictive, state_space
 from riskfit.analyses.time_series.spec import TimeSeriesSpec
 from riskfit.engine.fit import fit
-from riskfit.jobs import Result, Sampler, ignore_progress
+from riskfit.jobs import Result, Sampler, Task, ignore_progress
 from riskfit.posterior.estimates import DEFAULT_INTERVAL
 
 HERE = Path(__file__).parent
 SAMPLER = Sampler(seed=1, chains=2, draws=500)
 KEPT, WORLDS, FAKE_LAWS = 0.7, 150, 20
+RATES = (FALSE_ALARM_RATE, 0.0125, 0.015, 0.02, 0.05)
 SPEC = TimeSeriesSpec(time="time", count="count", by="series")
 
 
@@ -151,7 +154,7 @@ def raised(events, rates):
 def alarms(options):
     worlds, rates = (
         [outbreak_world(seed) for seed in range(100, 100 + WORLDS)],
-        (FALSE_ALARM_RATE, 0.02, 0.05),
+        RATES,
     )
     ours = np.array([raised(events, rates) for events, _ in worlds]).swapaxes(0, 1)
     methods = {f"riskfit at {rate}": each for rate, each in zip(rates, ours, strict=True)}
@@ -165,8 +168,26 @@ def alarms(options):
         )
 
 
+def timing(options):
+    """Runs whole jobs at the default number of draws."""
+    random = np.random.default_rng(1)
+    for periods, width, cycle, level in ((108, 1, 12, 300), (312, 1, 52, 5), (12, 200, 4, 2)):
+        time, series = np.indices((periods, width)).reshape(2, -1)
+        mean = level * random.lognormal(0, 0.5, width)[series] * (1 + 0.2 * np.cos(2 * np.pi * time / cycle))
+        table = pl.DataFrame(
+            {"time": time, "series": series, "count": random.poisson(random.gamma(50, mean / 50))}
+        )
+        start = sum(os.times()[:4])
+        result = TIME_SERIES.run(Task(table, SPEC.model_copy(update={"cycle": cycle}), Sampler(seed=1)))
+        print(
+            f"{width} series of {periods} periods: {sum(os.times()[:4]) - start:.1f} CPU seconds, of which "
+            f"{result.timings['sampling_cpu_s']:.1f} sampling. {result.document('diagnostics')['retries']}",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (forecasts, controls, alarms)}
+    parts = {part.__name__: part for part in (forecasts, controls, alarms, timing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--python")

@@ -1,6 +1,7 @@
 """Alarms: each period against what the earlier ones foretold, for a sudden rise and for a sustained one."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -22,9 +23,10 @@ from riskfit.wording import counted, listed
 
 FALSE_ALARM_RATE, USUAL_LAST = 0.01, 12
 _DRAWS = 1000
-_RUNS = (2, 4, 10)
-# A sudden rise takes this share of the false alarms, and each length of run the next. The runs overlap.
-_SUDDEN, _SUSTAINED = 0.5, 0.25
+# The share of the false-alarm rate at which a single count, and a run of each length, raises an alarm. These
+# overlap, and a run must also have lasted, so the shares can add up to more than one.
+_SUDDEN, _RUNS = 0.5, {2: 0.5, 4: 0.25, 10: 0.2}
+_LASTING = 0.75
 # A count that would raise an alarm at this rate is kept out of what later periods are judged by.
 # In a sustained rise it must also be high by itself.
 _OUTBREAK, _HIGH = 0.008, 0.1
@@ -65,15 +67,25 @@ def run_probability(observed: Floats, means: Floats, variances: Floats) -> Float
     # Each of the run's tails must be high too, or one bad period would raise an alarm in those after it.
     excess = observed - np.diff(means[:, :run].mean(axis=0), axis=0, prepend=0)
     tails = excess[::-1].cumsum(axis=0) / np.arange(1, run + 1)[:, None]
-    return np.where((tails[-1] > 0) & (tails.min(axis=0) >= tails[-1] / 2) & np.isfinite(p), p, 1)
+    return np.where((tails[-1] > 0) & (tails.min(axis=0) >= _LASTING * tails[-1]) & np.isfinite(p), p, 1)
+
+
+def _gravest_run(counts: Floats, totals: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    """Returns the probability and the length of each series' run that is nearest to an alarm, or 1 and 0."""
+    least, length, share = np.ones(counts.shape[1]), np.zeros(counts.shape[1]), np.full(counts.shape[1], 1e-9)
+    for run in (run for run in _RUNS if run <= len(totals)):
+        p = run_probability(counts[-run:], *totals[-run])
+        is_graver = (p < 1) & (p / _RUNS[run] < least / share)
+        least[is_graver], length[is_graver], share[is_graver] = p[is_graver], run, _RUNS[run]
+    return least, length
 
 
 def _is_sudden(p: Floats, rate: Floats | float) -> Bools:
     return p <= _SUDDEN * rate
 
 
-def _is_sustained(p: Floats, rate: Floats | float) -> Bools:
-    return p <= _SUSTAINED * rate
+def _is_sustained(p: Floats, run: Floats, rate: Floats | float) -> Bools:
+    return p < np.select([run == length for length in _RUNS], list(_RUNS.values())) * rate
 
 
 def _judge_block(space: StateSpace, counts: Counts, seed: tuple[int, int], progress: Progress) -> Floats:
@@ -81,7 +93,7 @@ def _judge_block(space: StateSpace, counts: Counts, seed: tuple[int, int], progr
     learning, drawing = np.random.default_rng(seed).spawn(2)
     seen, (periods, width) = space.seen, space.counts.shape
     judged = np.full((periods, width, len(_FIGURES) + 3), np.nan)
-    totals = deque[tuple[Floats, Floats]](maxlen=_RUNS[-1])
+    totals = deque[tuple[Floats, Floats]](maxlen=max(_RUNS))
     # A rise that has lasted this long is a new level, and is learnt from.
     patience = int(np.clip((counts.clock.per_year or 12) / 2, 3, 26))
     earlier = np.r_[0, counts.seen.any(axis=1).cumsum()]
@@ -89,18 +101,15 @@ def _judge_block(space: StateSpace, counts: Counts, seed: tuple[int, int], progr
         progress("alarms", (now := bank.period) / periods)
         if earlier[now] < counts.fewest_periods:
             continue
-        totals.append(bank.foretell_totals(_RUNS[-1]))
+        totals.append(bank.foretell_totals(max(_RUNS)))
         foretold = bank.foretell()
         figures = estimate_figures(foretold.sample(drawing, _DRAWS), DEFAULT_INTERVAL)
         p = np.where(space.counts[now] > 0, foretold.chance_of_at_least(space.counts[now]), 1)
-        runs = [run for run in _RUNS if run <= len(totals)]
-        by_run = [run_probability(space.counts[now + 1 - run : now + 1], *totals[-run]) for run in runs]
-        by_run.insert(0, np.ones(width))
-        p_sustained, run = np.min(by_run, axis=0), np.array([0, *runs])[np.argmin(by_run, axis=0)]
+        p_sustained, run = _gravest_run(space.counts[: now + 1], totals)
         judged[now, seen[now]] = np.column_stack([figures, p, p_sustained, run])[seen[now]]
         recent = slice(max(now - 2 * patience, 0), now)
         is_new = (seen[recent] & ~space.used[recent]).sum(axis=0) < patience
-        is_outbreak = _is_sudden(p, _OUTBREAK) | (_is_sustained(p_sustained, _OUTBREAK) & (p < _HIGH))
+        is_outbreak = _is_sudden(p, _OUTBREAK) | (_is_sustained(p_sustained, run, _OUTBREAK) & (p < _HIGH))
         space.used[now] &= ~(is_new & is_outbreak)
     return judged
 
@@ -138,7 +147,7 @@ def read_alarms(
     each_rate = -np.expm1(np.log1p(-rate) / counts.seen.sum(axis=1)[periods])
     sudden, sustained = (
         _is_sudden(rows["p"].to_numpy(), each_rate),
-        _is_sustained(rows["p_sustained"].to_numpy(), each_rate),
+        _is_sustained(rows["p_sustained"].to_numpy(), rows["run"].to_numpy(), each_rate),
     )
     data = [
         Judgement(

@@ -140,7 +140,7 @@ def _alarms_chart(job: Parent, options: PlotOptions) -> c.Chart:
         marks = c.columns(x=counts.clock.timeline.times(raised).to_list(), y=counts.events[raised, at])
         encoding = layers[-1]["encoding"] | {"color": c.colour_of("Alarm")}
         drawn[at] = [*layers, marks | c.layer("point", {"size": 70, "strokeWidth": 2}, **encoding)]
-    reading = "Each period is foretold from those before it alone."
+    reading = "Each period is foretold from those before it alone. A run can raise an alarm inside the band."
     colours = {_OBSERVED: c.BLACK, band: c.BLUE, "Alarm": c.VERMILLION}
     return c.chart("Alarms", [found.verdict, reading, *notes], _laid_out(counts, drawn, colours))
 

@@ -32,7 +32,7 @@ def _forecast_parts(found: Forecasts) -> list[str | Table]:
 
 
 def _alarm_parts(counts: Counts, found: Alarms) -> list[str | Table]:
-    rate = f"With nothing amiss, at most about {found.false_alarm_rate:.0%} of periods raise an alarm"
+    rate = f"With nothing amiss, about {found.false_alarm_rate:.0%} of periods raise an alarm"
     rows = [
         [
             str(each.time) + ("" if each.by is None else f", {label(each.by)}"),

@@ -153,7 +153,8 @@ def test_the_salmonella_outbreak_of_1991_raises_an_alarm_by_its_peak(api):
         for each in api.get(job["links"]["alarms"], params={"last": 52}).json()["data"]
         if each["alarm"]
     ]
-    assert 199127 <= raised[0] <= 199130
+    assert 199130 in raised
+    assert sum(not 199127 <= week <= 199140 for week in raised) <= 2
 
 
 def test_accidents_without_dates_are_refused(api):
