@@ -5,7 +5,7 @@ sites move apart over the years, and with large counts that would pass for the m
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -13,27 +13,37 @@ import polars as pl
 from riskfit.analyses.before_after.panel import Panel
 from riskfit.arrays import Ints
 from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Name, quoted_name
 from riskfit.findings import Finding
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Term
+from riskfit.model.formula.variables import variable
 from riskfit.tables.timeline import timeline_of
 
 # With two periods, a step of the walk is the same thing as overdispersion.
 _FEWEST_STEPS = 3
 # Each step of each site is a parameter, and finer steps than these change the answer little.
 _MOST_STEPS, _MOST_EFFECTS = 20, 20_000
+# Small counts cannot show a step's SD. A wide prior would then overstate how far the worst sites fall back.
+_STEP_PRIOR = "student_t(3, 0, 0.04)"
 
 
 @dataclass(frozen=True)
 class Drift:
     terms: tuple[str, ...] = ()  # to add to the formula
+    priors: dict[str, str] = field(default_factory=dict)
     columns: tuple[pl.Series, ...] = ()  # to add to the table
     findings: tuple[Finding, ...] = ()
 
 
 def is_drift(term: Term, site: str) -> bool:
     return term[0].form in ("ar1", "rw1") and any(part.expression == Name(site) for part in term[0].group)
+
+
+def _walk(time: str, site: str, *columns: pl.Series) -> Drift:
+    term = f"rw1({quoted_name(time)}, by={quoted_name(site)})"
+    return Drift((term,), {f"sd_{variable(parse(term)).label}": _STEP_PRIOR}, columns)
 
 
 def _left_out(cause: str, advice: str) -> Drift:
@@ -57,12 +67,11 @@ def drift_of(panel: Panel, formula: Formula, used: Ints) -> Drift:
         advice = f"Keep at most {_MOST_EFFECTS // _FEWEST_STEPS:,} sites, or add up neighbouring ones."
         return _left_out(f"{sites:,} sites are too many for each to have its own drift", advice)
 
-    by = quoted_name(spec.site)
     with suppress(InputError):
         if timeline_of(spec.time, panel.table.get_column(spec.time).gather(used)).count <= most:
-            return Drift((f"rw1({quoted_name(spec.time)}, by={by})",))
+            return _walk(spec.time, spec.site)
     name = "stretch"
     while name in panel.table.columns:
         name += "_"
     stretches = 1 + np.searchsorted(periods, panel.period) * min(most, len(periods)) // len(periods)
-    return Drift((f"rw1({name}, by={by})",), (pl.Series(name, stretches),))
+    return _walk(name, spec.site, pl.Series(name, stretches))

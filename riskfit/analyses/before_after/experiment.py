@@ -54,7 +54,7 @@ def build_experiment(table: pl.DataFrame, spec: BeforeAfterSpec) -> Experiment:
     regression = RegressionSpec(
         formula=_with_effects(formula, spec, table, drift),
         family=family,
-        priors=spec.priors,
+        priors=drift.priors | spec.priors,
         missing=spec.missing,
     )
 

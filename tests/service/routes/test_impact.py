@@ -84,6 +84,7 @@ def test_the_job_has_a_summary_diagnostics_any_interval_and_a_model_that_posts_a
     wide, narrow = (api.get(job["links"]["impact"], params={"level": level}).json() for level in (0.95, 0.5))
     assert wide["cmf"]["lower"] < narrow["cmf"]["lower"]
     assert job["model"]["family"] == "negbinomial"
+    assert job["model"]["priors"]["sd_rw1(year,by=site name)"] == "student_t(3, 0, 0.04)"
     assert validate(api, TABLE, **job["model"]).json()["model"] == job["model"]
 
 
