@@ -1,16 +1,20 @@
 """How often the 95% intervals of a before-and-after study hold the truth, on simulated sites.
 
 python -m benchmarks.before_after [REPEATS [SCENARIO...]]
+
+The scenarios `states` and `washington` are placebos on real data, and run only when they are named.
 """
 
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 
 import numpy as np
 import polars as pl
 
+from harness.real_data import SHARED
 from harness.series import wandering
 from riskfit.analyses.before_after.impact import read_impact
 from riskfit.analyses.before_after.job import BEFORE_AFTER
@@ -86,11 +90,44 @@ def trial(scenario, seed):
     }
 
 
+def real_cmf(table, seed, **spec):
+    task = Task(table, BeforeAfterSpec(treated="treated", **spec), Sampler(seed=seed, chains=2))
+    return read_impact(BEFORE_AFTER.run(task)).cmf
+
+
+def states(seed):
+    """Eight random states that never had a primary belt law are treated from 1991, to no effect."""
+    table = pl.read_csv(SHARED / "data/us_seatbelt_laws.csv")
+    table = table.filter((pl.col("enforce") != "primary").all().over("state"))
+    chosen = table["state"].unique().sort().sample(8, seed=seed).implode()
+    table = table.with_columns(treated=pl.col("state").is_in(chosen) & (pl.col("year") >= 1991))
+    cmf = real_cmf(table, seed, formula="deaths ~ offset(log(miles))", site="state", time="year")
+    return {"cmf": holds(cmf, 1), "upper / lower": cmf.upper / cmf.lower}
+
+
+def print_washington():
+    """The segments with many crashes in one year are treated, to no effect, in the other two."""
+    roads = pl.read_csv(SHARED / "data/washington_roads.csv")
+    spec = {"formula": "Total_crashes ~ lnaadt + offset(lnlength)", "site": "ID", "time": "order"}
+    for least, year in product((1, 2, 3), (2016, 2017, 2018)):
+        worst = roads.filter(pl.col("Year") == year, pl.col("Total_crashes") >= least)["ID"].implode()
+        # The years go round in a ring, so that each can come first.
+        table = roads.with_columns(order=(pl.col("Year") - year) % 3)
+        cmf = real_cmf(
+            table.with_columns(treated=pl.col("ID").is_in(worst) & (pl.col("order") > 0)), 1, **spec
+        )
+        print(f"{least} or more in {year}: {cmf.median:.2f} ({cmf.lower:.2f} to {cmf.upper:.2f})", flush=True)
+
+
 def main():
     repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 60
     with ProcessPoolExecutor(core_count(), multiprocessing.get_context("spawn")) as pool:
         for name in sys.argv[2:] or SCENARIOS:
-            trials = pl.DataFrame(pool.map(partial(trial, SCENARIOS[name]), range(repeats)))
+            if name == "washington":
+                print_washington()
+                continue
+            study = states if name == "states" else partial(trial, SCENARIOS[name])
+            trials = pl.DataFrame(pool.map(study, range(repeats)))
             figures = (f"{figure}: {value:.3f}" for figure, value in trials.mean().row(0, named=True).items())
             print(name, *figures, sep=" | ", flush=True)
 
