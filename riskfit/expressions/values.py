@@ -86,7 +86,10 @@ def months_as_days(text: pl.Series) -> pl.Series:
 
 def are_months(values: pl.Series) -> bool:
     """Tells whether a column holds only months such as 2020-03. Financial years such as 2010-11 are not."""
-    if values.dtype != pl.String or not (text := values.drop_nulls()).head(1).str.contains(_MONTH).any():
+    if (
+        values.dtype != pl.String
+        or not (text := values.alias("").drop_nulls()).head(1).str.contains(_MONTH).any()
+    ):
         return False
     if not (text := text.unique()).str.contains(_MONTH).all():
         return False

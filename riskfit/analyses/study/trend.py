@@ -27,8 +27,8 @@ class StudyTrend(Record):
 
 def _ends(values: pl.Series) -> tuple[object, object, float]:
     """Returns the first time, the last at the same season where there is one, and the years between."""
-    values = values.drop_nulls().unique()
-    pairs = sorted(zip(as_times(values.name, values), values, strict=True))
+    name, values = values.name, values.alias("").drop_nulls().unique()
+    pairs = sorted(zip(as_times(name, values), values, strict=True))
     (start, first), (end, last) = pairs[0], pairs[-1]
     if not isinstance(start, date):
         return first, last, end - start

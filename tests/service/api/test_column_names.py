@@ -66,3 +66,9 @@ def test_before_and_after_runs(api, dataset):
 )
 def test_the_other_kinds_ask_for_a_pattern_to_be_renamed(api, dataset, model):
     assert api.post("/v1/jobs", json={"dataset": dataset, "model": model}).json()["code"] == "unusable_name"
+
+
+def test_a_study_runs(api, dataset):
+    roles = {"outcome": Y, "time": TIME, "predictors": [X, "^k$"]}
+    job = api.fit(dataset, {"kind": "study", **roles}, sampler={"chains": 2, "draws": 400})
+    assert ok(api.get(job["links"]["study"])).json()["trend"]["ratio"]

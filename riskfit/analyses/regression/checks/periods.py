@@ -57,7 +57,8 @@ class Periods:
 
 def periods_of(columns: tuple[str, ...], expression: str, values: pl.Series) -> Periods | None:
     """Returns None where the values are no times, or lie on no useful grid."""
-    name, is_known = columns[0], values.is_not_null()
+    name, values = columns[0], values.alias("")
+    is_known = values.is_not_null()
     try:
         times = as_times(name, values.filter(is_known))
         if times.n_unique() < _FEWEST_PERIODS or not (timeline := fitting_timeline(name, times)):
@@ -79,12 +80,12 @@ def periods_of(columns: tuple[str, ...], expression: str, values: pl.Series) -> 
 
 
 def _holds_years(values: pl.Series) -> bool:
-    return values.dtype.is_integer() and bool(values.is_between(*YEARS).all())
+    return values.dtype.is_integer() and bool(values.alias("").is_between(*YEARS).all())
 
 
 def _is_time(values: pl.Series) -> bool:
     if values.dtype == pl.String:
-        return bool(_LOOKS_LIKE_A_DATE.fullmatch(str(values.drop_nulls().first())))
+        return bool(_LOOKS_LIKE_A_DATE.fullmatch(str(values.alias("").drop_nulls().first())))
     if values.dtype.is_integer() and _COUNTS_PERIODS.fullmatch(values.name):
         # Months up to 12 and days up to 31 come round again, and count no time by themselves.
         highest = {"quarter": 4, "month": 12, "week": 53, "day": 31}.get(values.name.lower(), 0)
@@ -107,7 +108,7 @@ def table_periods(design: Design, table: pl.DataFrame) -> Periods | None:
     for values in columns:
         names, expression = (values.name,), quoted_name(values.name)
         if months and _holds_years(values) and months[0].is_between(1, 12).all():
-            dates = pl.select(pl.date(pl.lit(values), pl.lit(months[0]), 1)).to_series()
+            dates = pl.select(pl.date(pl.lit(values.alias("")), pl.lit(months[0]), 1)).to_series()
             month = months[0].name
             found = periods_of((*names, month), f"date({expression}, {quoted_name(month)}, 1)", dates)
         else:
