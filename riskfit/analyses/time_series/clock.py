@@ -10,15 +10,17 @@ from riskfit.analyses.time_series.spec import LAST_DAY, TimeSeriesSpec
 from riskfit.arrays import Ints
 from riskfit.errors import InputError
 from riskfit.findings import Finding
-from riskfit.tables.periods import Period, calendar_of, partly_covered, period_starts
+from riskfit.tables.periods import Calendar, Period, calendar_of, period_starts
 from riskfit.tables.roles import Time, refuse_rows
 from riskfit.tables.timeline import Timeline, as_times, timeline_of
 from riskfit.wording import counted, quoted
 
 MOST_PERIODS = 4000
 _LEAST_FILLED = 0.75
-# A stretch with no events is no accident of chance if it should have had this many.
-_MISSED_AT_AN_END, _MISSED_INSIDE = 5, 20
+# A stretch with no events at an end of a list is no accident of chance if it should have had this many.
+_MISSED_AT_AN_END = 5
+# So many dates that all fall on one day of the week or the month stand for whole weeks or months.
+_ENOUGH_FOR_A_GRAIN = 6
 
 
 @dataclass(frozen=True)
@@ -109,50 +111,46 @@ def _counting_timeline(name: str, times: pl.Series, spec: TimeSeriesSpec) -> Tim
     return Timeline(unit=calendar.unit, step=step, first=units.min(), count=np.ptp(units) // step + 1)
 
 
-def _whole_periods(days: pl.Series, every: Period, clock: Clock, until: date | None) -> tuple[int, int]:
+def _grain(name: str, days: pl.Series, every: Period) -> Calendar:
+    """Finds what a date stands for: its day or, where none is dated more finely, its week or month."""
+    grain, wanted = calendar_of(name, days), calendar_of(name, days, every)
+    if days.n_unique() < _ENOUGH_FOR_A_GRAIN:
+        return calendar_of(name, days, "day")
+    if (grain.unit == "month", grain.step) > (wanted.unit == "month", wanted.step):
+        detail = (
+            f"The dates of {quoted(name)} lie in steps of {counted(grain.step, grain.unit)}, so the events "
+            f"cannot be counted by {every}. Give a longer period."
+        )
+        raise InputError("invalid_model", detail, "/every")
+    return grain
+
+
+def _whole_periods(days: pl.Series, grain: Calendar, clock: Clock, until: date | None) -> tuple[int, int]:
     """Returns the range of periods without a first or a last one that the list covers only in part."""
-    count, ends = clock.timeline.count, days.sort()[[0, -1]]
-    first, last = ends[0], until or ends[1]
+    count, numbers = clock.timeline.count, np.unique(grain.numbers(days))
+    # A date may stand for the week or the quarter that it starts, or for the one that it ends.
+    reach = grain.step - 1
+    covered = np.array([numbers[0] - reach, numbers[-1] + reach + 1])
+    first, after = Calendar(grain.unit, grain.step).times(covered)
     start, end = clock.timeline.times(np.array([0, count]))
-    daily, partial = len(days) / ((last - first).days + 1), partly_covered(ends, every)
-    starts_late = start in partial and daily * (first - start).days > _MISSED_AT_AN_END
-    left = (end - timedelta(1) - last).days
-    ends_early = (
-        left > 0 if until else daily * left > _MISSED_AT_AN_END and 10 * left > (end - start).days / count
-    )
-    return int(starts_late), count - int(ends_early)
+    daily, length = len(days) / (after - first).days, (end - start).days / count
+    # Weekends and holidays leave gaps at the ends as they do inside.
+    longest_gap = np.diff(days.unique().sort().to_physical().to_numpy()).max(initial=1) - 1
 
+    def is_cut(missing: int) -> bool:
+        is_telling = missing > longest_gap and daily * missing > np.sqrt(daily * length)
+        return daily * missing > _MISSED_AT_AN_END and (10 * missing > length or bool(is_telling))
 
-def _silence(clock: Clock, periods: Ints) -> list[Finding]:
-    """Looks at the longest run of periods with no event, which may be a hole in the record."""
-    seen = np.unique(periods)
-    if len(seen) < 2:
-        return []
-    at = int(np.diff(seen).argmax())
-    first, last = int(seen[at]) + 1, int(seen[at + 1]) - 1
-    rates = (periods < first).sum() / first, (periods > last).sum() / (clock.timeline.count - last - 1)
-    length = last - first + 1
-    if (expected := min(rates) * length) < _MISSED_INSIDE:
-        return []
-    detail = (
-        f"No event is dated {clock.span(first, last)}, where the rest of the list suggests at least "
-        f"{expected:,.0f}."
-    )
-    advice = (
-        "If the record has a hole there, total the events by period with POST /v1/datasets/{id}/derive and "
-        "give `count`: periods with no row then count as unobserved. If nothing happened, add zeros."
-    )
-    if length >= np.floor(clock.per_year or 1):
-        raise InputError("empty_periods", f"{detail} {advice}", "/time")
-    detail += " That is taken to be a time without accidents."
-    return [Finding(code="empty_periods", severity="warning", detail=detail, advice=advice)]
+    ends_early = until + timedelta(1) < end if until else is_cut((end - after).days)
+    return int(is_cut((first - start).days)), count - int(ends_early)
 
 
 def _of_events(name: str, times: pl.Series, spec: TimeSeriesSpec) -> tuple[Clock, Ints, list[Finding]]:
     clock, findings = Clock(_counting_timeline(name, times, spec)), []
     periods = clock.periods(name, times, spec.every)
     if spec.every and times.dtype == pl.Date:
-        (start, end), line = _whole_periods(times, spec.every, clock, spec.until), clock.timeline
+        grain, line = _grain(name, times, spec.every), clock.timeline
+        start, end = _whole_periods(times, grain, clock, spec.until)
         if cut := [*range(start), *range(end, line.count)]:
             detail = (
                 f"The list covers only a part of {' and of '.join(map(clock.label, cut))}, so "
@@ -164,7 +162,7 @@ def _of_events(name: str, times: pl.Series, spec: TimeSeriesSpec) -> tuple[Clock
             findings.append(Finding(code="partial_periods", severity="info", detail=detail, advice=advice))
         clock = Clock(line.model_copy(update={"first": line.first + start * line.step, "count": end - start}))
         periods = np.where((periods >= start) & (periods < end), periods - start, -1)
-    return clock, periods, findings + _silence(clock, periods[periods >= 0])
+    return clock, periods, findings
 
 
 def _of_rows(name: str, times: pl.Series, every: Period | None) -> tuple[Clock, Ints]:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.time_series.clock import Clock, read_clock
+from riskfit.analyses.time_series.silences import silence_findings
 from riskfit.analyses.time_series.spec import TimeSeriesSpec, check_spec
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.errors import InputError, suggestion
@@ -17,6 +18,7 @@ from riskfit.model.design import MAX_EFFECTS
 from riskfit.model.spec import Label, pointing
 from riskfit.tables.keys import table_of
 from riskfit.tables.roles import amounts, any_column, refuse_rows
+from riskfit.tables.timeline import as_times
 from riskfit.wording import counted, quoted
 
 MOST_SERIES = 1000
@@ -134,7 +136,27 @@ def _check_enough(counts: Counts, used: Bools, when: str, pointer: str) -> None:
         raise InputError("constant_response", f"{detail} For a bound, use POST /v1/proportions.", pointer)
 
 
-def _with_intervention(counts: Counts) -> Counts:
+def _split_period(counts: Counts, start: int, times: pl.Series) -> Iterator[Finding]:
+    """Warns of a rule that begins inside a period, unless its date is how the table names that period."""
+    spec, clock = counts.spec, counts.clock
+    if not isinstance(spec.intervention, str) or spec.intervention.isdigit():
+        return
+    day, (first, following) = (
+        as_times("intervention", pl.Series([spec.intervention]))[0],
+        clock.timeline.times(np.array([start, start + 1])),
+    )
+    is_a_label = spec.count and not clock.has_week_codes and day in as_times(spec.time, times)
+    if 10 * (day - first) > following - first and not is_a_label:
+        yield Finding(
+            code="split_period",
+            severity="warning",
+            detail=f"The intervention begins {counted((day - first).days, 'day')} into {clock.label(start)}, "
+            "and all of that period counts as under it. This makes its effect look smaller.",
+            advice=f"Count by shorter periods, or give {clock.label(start + 1)} as the `intervention`.",
+        )
+
+
+def _with_intervention(counts: Counts, times: pl.Series) -> Counts:
     spec, clock = counts.spec, counts.clock
     if spec.intervention is None:
         return counts
@@ -156,7 +178,7 @@ def _with_intervention(counts: Counts) -> Counts:
     if (unknown := after.any(axis=0) & ~before.any(axis=0)).any():
         detail = f"The series {quoted(counts.labels[unknown.argmax()])} has no data before the intervention."
         raise InputError("too_few_periods", f"{detail} Leave it out.", "/intervention")
-    return counts
+    return replace(counts, findings=(*counts.findings, *_split_period(counts, start, times)))
 
 
 def _cautions(counts: Counts, known: Bools) -> Iterator[Finding]:
@@ -212,6 +234,7 @@ def read_counts(table: pl.DataFrame, spec: TimeSeriesSpec) -> Counts:
     )
     if spec.count is None:
         events += np.bincount(cells[periods >= 0], minlength=events.size).reshape(shape)
+        findings += silence_findings(clock, events, [label(name) for name in names])
     else:
         _refuse_repeats(cells, periods, clock)
         given = _amounts(table, spec)
@@ -232,7 +255,8 @@ def read_counts(table: pl.DataFrame, spec: TimeSeriesSpec) -> Counts:
     # Rows that wait for their counts at the end are no part of the record, so a forecast starts with them.
     end = int(np.flatnonzero(seen.any(axis=1))[-1]) + 1
     counts = replace(counts, seen=seen[:end], events=events[:end], sizes=sizes[:end], rows=rows[:end])
-    return _with_intervention(replace(counts, findings=(*findings, *_cautions(counts, known[:end]))))
+    counts = replace(counts, findings=(*findings, *_cautions(counts, known[:end])))
+    return _with_intervention(counts, table.get_column(spec.time))
 
 
 def counts_of(job: Parent) -> Counts:

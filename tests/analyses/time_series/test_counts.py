@@ -109,3 +109,57 @@ def test_each_period_gets_the_seasons_that_it_can_have(every, seasons):
     days = pl.DataFrame({"t": pl.date_range(date(2018, 1, 1), date(2023, 12, 31), "5d", eager=True)})
     names = TIME_SERIES.resolve(Task(days, TimeSeriesSpec(time="t", every=every))).parameters
     assert sum(name.startswith("sd_season") for name in names) == seasons
+
+
+def test_the_last_weeks_of_a_busy_year_are_missed_and_a_weekend_is_not():
+    days = pl.DataFrame({"t": pl.date_range(date(2015, 1, 1), date(2023, 12, 31), eager=True)})
+    weekdays, yearly = pl.concat([days.filter(T.dt.weekday() < 6)] * 5), EVENTS | {"every": "year"}
+    assert read(weekdays, **yearly).periods == 9
+    assert read(weekdays.filter(T.lt(date(2023, 11, 29))), **yearly).periods == 8
+
+
+@pytest.mark.parametrize(
+    ("dated", "every", "periods"),
+    [
+        (T.dt.to_string("%Y-%m"), "month", 48),
+        (T.dt.to_string("%Y-%m"), "quarter", 16),
+        (T.dt.month_end(), "month", 48),
+        (T.dt.truncate("1y").dt.offset_by(pl.format("{}q", T.dt.quarter() - 1)), "quarter", 16),
+    ],
+)
+def test_events_that_are_dated_by_month_cover_their_months(dated, every, periods):
+    counts = read(DAILY.select(t=dated), count=None, every=every)
+    assert (counts.periods, codes(counts)) == (periods, [])
+    with pytest.raises(InputError, match="cannot be counted by week"):
+        read(DAILY.select(t=dated), count=None, every="week")
+
+
+def test_a_series_that_joins_or_leaves_a_list_is_reported():
+    parts = {"A": DAILY, "B": DAILY.tail(700), "C": DAILY.head(1300)}
+    table = pl.concat([part.with_columns(site=pl.lit(name)) for name, part in parts.items()])
+    (found,) = read(table, **EVENTS, by="site").findings
+    assert "of 'B' is dated 2020-01 to 2021-12" in found.detail
+    assert "'C'" in found.detail
+
+
+@pytest.mark.parametrize("stray", [date(2019, 6, 1), date(2024, 6, 30)])
+def test_one_misdated_event_does_not_silently_add_empty_periods(stray):
+    assert codes(read(pl.concat([DAILY, pl.DataFrame({"t": [stray]})]), **EVENTS)) == ["empty_periods"]
+
+
+def test_a_rule_that_begins_inside_a_period_is_reported():
+    assert codes(read(DAILY, **EVENTS, intervention="2023-01-28")) == ["split_period"]
+    assert not codes(read(DAILY, **EVENTS, intervention="2023-01"))
+    assert not codes(read(TABLE.with_columns(T.dt.month_end()), intervention="2022-01-31"))
+
+
+@pytest.mark.parametrize(
+    ("first", "growth", "is_steep"),
+    [(2000, 0.2, True), (2000, -0.06, False), (1, -0.06, True), (1, 0, False)],
+)
+def test_a_trend_that_the_prior_holds_back_is_reported(first, growth, is_steep):
+    table = pl.DataFrame(
+        {"t": first + np.arange(18), "n": (500 * np.exp(growth * np.arange(18))).astype(int)}
+    )
+    found = TIME_SERIES.resolve(Task(table, TimeSeriesSpec(time="t", count="n"))).findings
+    assert ("steep_trend" in [each.code for each in found]) == is_steep
