@@ -11,7 +11,7 @@ from scipy.special import fdtrc, ndtr
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.clusters import between_levels
 from riskfit.analyses.regression.checks.predictors import YEARS
-from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.scores import RowScores
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.analyses.regression.sample import Sample
@@ -20,11 +20,18 @@ from riskfit.errors import InputError
 from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
 from riskfit.model.design import MAX_EFFECTS, Design
+from riskfit.model.formula import editing
 from riskfit.tables.periods import period_starts
 from riskfit.tables.timeline import Timeline, as_times, fitting_timeline
 from riskfit.wording import quoted
 
 _COUNTS_PERIODS = re.compile(r"t|time|periods?|quarter|month|weeks?|days?", re.IGNORECASE)
+# These date a person or a thing, and not what befell it.
+_DATES_AN_ORIGIN = re.compile(
+    r"birth|born|buil[dt]|manufact|(?<![a-z])[dy]ob(?![a-z])|^(veh(icle)?|model|car)[\W_]*(year|yr)$"
+    r"|^(year|yr)[\W_]*(of[\W_]*)?(veh(icle)?|model|car)$",
+    re.IGNORECASE,
+)
 _LOOKS_LIKE_A_DATE = re.compile(r"[0-9]{4}(-[0-9]{2}.*|[- ]?Q[1-4])")
 _FEWEST_PERIODS = 4
 # Days or weeks that are more than this many, or mostly empty, are taken month by month.
@@ -84,6 +91,8 @@ def _holds_years(values: pl.Series) -> bool:
 
 
 def _is_time(values: pl.Series) -> bool:
+    if _DATES_AN_ORIGIN.search(values.name):
+        return False
     if values.dtype == pl.String:
         return bool(_LOOKS_LIKE_A_DATE.fullmatch(str(values.alias("").drop_nulls().first())))
     if values.dtype.is_integer() and _COUNTS_PERIODS.fullmatch(values.name):
@@ -152,14 +161,25 @@ def _without_season(errors: Floats, length: float) -> tuple[Floats, float]:
     return rest, float(fdtrc(width, degrees, (y.var() * len(y) / left - 1) * degrees / width))
 
 
+def _adding(model: CheckedModel, periods: Periods, term: str) -> Remedy:
+    """Adds a term over time, and leaves out any rows that have no time."""
+    remedy = remedies.with_terms(model, [term])
+    if (periods.positions[model.observations.rows] >= 0).all():
+        return remedy
+    is_dated = " and ".join(f"not is_missing({quoted_name(name)})" for name in periods.columns)
+    # The weights also tell a study that this model's score compares with no other.
+    changes = {"formula": editing.only_where(remedy.model["formula"], is_dated), "missing": "drop"}
+    return Remedy(f"{remedy.action} and leaves out rows that lack a value", remedy.model | changes)
+
+
 def period_findings(
     model: CheckedModel, sample: Sample, periods: Periods, scored: RowScores
 ) -> Iterator[Finding]:
     design, count, name = model.design, periods.timeline.count, quoted(periods.columns[0])
-    positions = periods.positions[sample.rows]
-    if (positions < 0).any():
+    if not (is_dated := periods.positions[sample.rows] >= 0).any():
         return
-    scores, information = scored.observed["mu"], scored.information["mu", "mu"]
+    positions = periods.positions[sample.rows][is_dated]
+    scores, information = scored.observed["mu"][is_dated], scored.information["mu", "mu"][is_dated]
     own = [each for each in design.variables.values() if set(each.columns) & set(periods.columns)]
     series = [each.series.by for each in own if each.series]
     errors = _errors(positions, scores, information, count)
@@ -175,13 +195,13 @@ def period_findings(
                 f"The outcomes rise and fall with the {'day of the week' if length == 7 else 'season'} in "
                 f"{name}, which the model leaves out. Its predictions, and any effect over time, can be off."
             )
-            yield finding("seasonality", detail, remedies.with_terms(model, [term]))
+            yield finding("seasonality", detail, _adding(model, periods, term))
             # A season that is left out looks like every other fault.
             return
 
     has_faults = False
     if () not in series and (not is_free or is_grouped):
-        remedy = remedies.with_terms(model, [f"ar1({periods.expression})"])
+        remedy = _adding(model, periods, f"ar1({periods.expression})")
         correlation, chance = _lag_correlation(errors[None])
         if chance <= _FALSE_ALARMS_OF_SERIES and correlation >= _LEAST_CORRELATION:
             has_faults = True
@@ -209,13 +229,13 @@ def period_findings(
         is_taken = any(by for by in series) or set(grouping.columns) & set(periods.columns)
         if has_faults or is_taken or size > MAX_EFFECTS // 2:
             continue
-        cells = _errors(group.level * count + positions, scores, information, size).reshape(-1, count)
-        correlation, chance = _lag_correlation(cells)
+        cells = _errors(group.level[is_dated] * count + positions, scores, information, size)
+        correlation, chance = _lag_correlation(cells.reshape(-1, count))
         if chance <= FALSE_ALARMS and correlation >= _LEAST_CORRELATION:
             detail = (
                 f"Each {quoted(grouping.name)} drifts above or below the fit for several periods of {name} "
                 "at a time. The model counts each period as fresh evidence, so its intervals are too narrow."
             )
             term = f"ar1({periods.expression}, by={remedies.group_text(grouping)})"
-            yield finding("autocorrelation", detail, remedies.with_terms(model, [term]))
+            yield finding("autocorrelation", detail, _adding(model, periods, term))
             return

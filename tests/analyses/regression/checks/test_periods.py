@@ -63,3 +63,15 @@ def test_sites_that_drift_apart_each_get_a_series():
     drift -= drift.mean(axis=0)
     found = cures({"site": site, "year": 2000 + year}, drift.ravel(), "y ~ (1 | site)", values)
     assert found == {"autocorrelation": "y ~ (1 | site) + ar1(year, by=site)"}
+
+
+def test_a_missing_time_does_not_switch_the_checks_off():
+    found = cures({"year": [None, *range(1901, 2020)]}, wander(120, 0.8, 0.3))
+    assert found == {"autocorrelation": "y | weights(not is_missing(year)) ~ ar1(year)"}
+
+
+@pytest.mark.parametrize("name", ["birth_year", "YOB", "yearVeh", "Model Year", "year_built"])
+def test_the_year_that_a_person_or_a_thing_dates_from_is_not_the_tables_time(name):
+    years, eta = np.arange(1900, 2020), wander(120, 0.8, 0.3)
+    assert not cures({name: years}, eta)
+    assert cures({name: rng().permutation(years), "year": years}, eta) == {"autocorrelation": "y ~ ar1(year)"}
