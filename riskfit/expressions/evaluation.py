@@ -15,7 +15,7 @@ from riskfit.expressions.values import (
     as_dates,
     as_text,
     clock_seconds,
-    months_as_days,
+    periods_as_days,
     type_of,
 )
 
@@ -183,7 +183,7 @@ def _date(node: Call, scope: Scope) -> pl.Series:
         raise fault("wrong_arguments", node, "takes one argument, or a year, a month and a day.")
     values = _value(node.operands[0], scope)
     if values.dtype == pl.String:
-        values = months_as_days(values)
+        values = periods_as_days(values)
     return scope.expect("date", node.operands[0], values)
 
 

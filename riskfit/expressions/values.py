@@ -17,6 +17,8 @@ CLOCK = (
     r"(?P<hour>[01]?[0-9]|2[0-4]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?"
 )
+_QUARTERS = {"Q1": "01", "Q2": "04", "Q3": "07", "Q4": "10"}
+_QUARTER = r"^([0-9]{4})[- ]?(Q[1-4])$"
 _MONTH = r"^[12][0-9]{3}-(?:0[1-9]|1[0-2])$"
 _WRITTEN_NUMBER = r"^\s*[-+−]?[$€£]?(?:\d[\d,.' ]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*%?\s*$"
 
@@ -82,6 +84,14 @@ def sort_key(values: pl.Series) -> pl.Series:
 def months_as_days(text: pl.Series) -> pl.Series:
     """2020-03 becomes 2020-03-01, and other text stays as it is."""
     return text.str.replace(r"^([0-9]{4}-[0-9]{2})$", "${1}-01")
+
+
+def periods_as_days(text: pl.Series) -> pl.Series:
+    """Months such as 2020-03 and quarters such as 2020-Q1 become their first days. Other text stays."""
+    if (is_quarter := text.str.contains(_QUARTER)).any():
+        months = text.str.replace(_QUARTER, "${1}-${2}").str.replace_many(_QUARTERS)
+        text = months.zip_with(is_quarter.fill_null(False), text)
+    return months_as_days(text)
 
 
 def are_months(values: pl.Series) -> bool:

@@ -63,8 +63,8 @@ def partly_covered(dates: pl.Series, period: Period) -> list[date]:
     return starts.filter(10 * uncovered > lengths).unique(maintain_order=True).to_list()
 
 
-def _check_not_coded(name: str, distinct: pl.Series) -> None:
-    """Refuses times such as 202012, from which 202101 is one month away and not 89 periods."""
+def check_not_coded(name: str, distinct: pl.Series) -> None:
+    """Refuses sorted times such as 202012, from which 202101 is one month away and not 89 periods."""
     months = distinct // 100 if distinct[0] > 10**7 else distinct
     is_coded = months.is_between(180_001, 220_012).all() and (months % 100).is_between(1, 53).all()
     if is_coded and (distinct // 100).n_unique() > 1:
@@ -89,7 +89,7 @@ def calendar_of(name: str, times: pl.Series, every: Period | None = None) -> Cal
     distinct = times.unique().sort()
     calendar = Calendar("own" if times.dtype == pl.Int64 else "day", 1)
     if calendar.unit == "own":
-        _check_not_coded(name, distinct)
+        check_not_coded(name, distinct)
     else:
         days = distinct.dt.day()
         if (distinct == distinct.dt.month_end()).all():

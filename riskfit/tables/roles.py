@@ -7,7 +7,7 @@ import polars as pl
 
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, suggestion
-from riskfit.expressions.values import months_as_days
+from riskfit.expressions.values import periods_as_days
 from riskfit.wording import quoted
 
 Time = int | float | date
@@ -52,17 +52,17 @@ def amounts(values: pl.Series, pointer: str, *, whole: bool) -> Floats:
 
 
 def times(values: pl.Series, pointer: str) -> pl.Series:
-    """As numbers or dates. Text is taken where it is a date or a month, year first."""
+    """As numbers or dates. Text is taken where it is a date, a month or a quarter, year first."""
     if values.dtype.is_numeric() or values.dtype == pl.Date:
         fault = f"'{values.name}' is beyond 1e15, where neighbouring times run together,"
         refuse_rows(np.abs(positions(values)) > 1e15, "invalid_value", fault, "Use a larger unit.", pointer)
         return values
     text = values.cast(pl.String)
-    dates = months_as_days(text).str.to_date("%F", strict=False)
+    dates = periods_as_days(text).str.to_date("%F", strict=False)
     unread = ((dates.is_null() | ~text.str.contains(r"^\d{4}-")) & text.is_not_null()).to_numpy()
     if unread.any():
         fault = f"'{values.name}' holds '{text[int(unread.argmax())]}', which is not a time,"
-        fix = "Use years, period numbers, months like 2020-03 or dates like 2020-03-31."
+        fix = "Use years, period numbers, or quarters, months or dates like 2020-Q1, 2020-03 or 2020-03-31."
         refuse_rows(unread, "wrong_type", fault, fix, pointer)
     return dates
 

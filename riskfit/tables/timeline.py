@@ -7,7 +7,7 @@ import polars as pl
 
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
-from riskfit.expressions.values import as_dates, label, months_as_days
+from riskfit.expressions.values import as_dates, label, periods_as_days
 from riskfit.records import Record
 from riskfit.tables.periods import Period, calendar_of
 from riskfit.wording import counted, quoted
@@ -20,7 +20,6 @@ _PERIODS: dict[tuple[str, float], Period] = {
     ("month", 12): "year",
 }
 _UNITS_A_YEAR = {"day": 365.2425, "month": 12}
-_QUARTERS = {"Q1": "01", "Q2": "04", "Q3": "07", "Q4": "10"}
 # In steps. It lets months be written as rounded fractions of a year, such as 2020.083.
 _ROUNDING = 0.05
 # So many times that are all a multiple apart, such as every second year, show that to be their step.
@@ -93,10 +92,8 @@ def as_times(name: str, values: pl.Series) -> pl.Series:
         raise InputError("missing_values", f"The time {quoted(name)} is missing in some rows. Fill it in.")
     if values.dtype.is_numeric() or values.dtype == pl.Date:
         return values
-    text = months = values.cast(pl.String)
-    if text.str.contains("Q", literal=True).any():
-        months = text.str.replace(r"^([0-9]{4})[- ]?(Q[1-4])$", "${1}-${2}").str.replace_many(_QUARTERS)
-    dates = as_dates(months_as_days(months))
+    text = values.cast(pl.String)
+    dates = as_dates(periods_as_days(text))
     if dates.has_nulls():
         raise InputError(
             "wrong_type",

@@ -15,8 +15,10 @@ from riskfit.analyses.study.spec import StudySpec, plainest_family
 from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
 from riskfit.model.formula import editing
+from riskfit.model.spec import pointing
+from riskfit.tables.periods import check_not_coded
 from riskfit.tables.roles import times
-from riskfit.wording import listed
+from riskfit.wording import listed, quoted
 
 # Past this, a coefficient for each level costs more than all the other fits, and pooling does better.
 MOST_UNPOOLED_LEVELS = 100
@@ -80,7 +82,9 @@ class Plan:
 
 
 def _time_expression(values: pl.Series) -> str:
-    times(values, "/time")
+    if times(values, "/time").dtype.is_integer() and values.count():
+        with pointing("time"):
+            check_not_coded(values.name, values.drop_nulls().unique().sort())
     name = quoted_name(values.name)
     return f"date({name})" if values.dtype == pl.String else name
 
@@ -91,6 +95,16 @@ def _terms_over_time(values: pl.Series) -> list[str]:
     if periods is None or len(np.unique(periods.positions)) < FEWEST_PERIODS:
         return []
     return [*periods.seasons, f"ar1({periods.expression})"]
+
+
+def _unspaced(values: pl.Series) -> Finding:
+    return Finding(
+        code="irregular_times",
+        severity="warning",
+        detail=f"The times in {quoted(values.name)} fall into no regular periods, so no model allows for a "
+        "season or for a level that wanders. The trend's interval may be too narrow.",
+        advice="Give the times as dates, or round them to periods of which most have rows, such as years.",
+    )
 
 
 def _changing_groups(table: pl.DataFrame, group: str, column: str) -> int:
@@ -191,6 +205,8 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     findings = [
         Finding(code="missing_code", severity="warning", detail=each.detail, advice=advice) for each in coded
     ]
+    if time is not None and not over_time and time.drop_nulls().n_unique() >= FEWEST_PERIODS:
+        findings.append(_unspaced(time))
     if spec.group is None:
         return Plan(spec, terms, base, [Structure(Pooling.COMPLETE)], findings, bool(over_time))
     structures, left_out = _group_structures(known, spec, spec.group, list(terms))

@@ -18,7 +18,7 @@ class StudySpec(Request):
     outcome: str = Field(description="The column to explain.", examples=["crashes"])
     trials: str | None = Field(None, description="The column that the outcome's events are out of.")
     exposure: str | None = Field(None, description="A column such as traffic; rates are per unit of it.")
-    time: str | None = Field(None, description="A column of years, other numbers, dates or months.")
+    time: str | None = Field(None, description="A column of years, other numbers, dates, months or quarters.")
     group: str | None = Field(None, description="A column such as site or hospital.")
     predictors: list[str] = Field([], max_length=100, description="Columns that every model adjusts for.")
     family: str | None = Field(None, description="To start from. By default the plainest for the outcome.")

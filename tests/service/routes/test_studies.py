@@ -151,6 +151,26 @@ def test_shocks_that_sites_share_are_no_trend_and_models_are_scored_on_later_yea
     assert found["method"] == "forward"
 
 
+def test_quarters_are_a_time_and_codes_for_months_are_refused(api):
+    at = np.arange(36)
+    table = pl.DataFrame(
+        {
+            "y": np.random.default_rng(1).poisson(80 * 0.9 ** (at / 4)),
+            "quarter": [f"{2010 + each // 4}-Q{1 + each % 4}" for each in at],
+            "code": 202001 + at // 12 * 100 + at % 12,
+            "unspaced": np.sqrt(at + 1),
+        }
+    )
+    found, chosen = study(api, table, time="quarter")
+    assert holds(found["trend"]["ratio"], 0.9)
+    assert "season(quarter) + ar1(quarter)" in chosen["formula"]
+    assert api.get(f"/v1/jobs/{found['job']}/report").status_code == 200
+    assert "irregular_times" in warnings(study(api, table, time="unspaced")[0])
+    model = {"kind": "study", "outcome": "y", "time": "code"}
+    response = api.post("/v1/jobs", json={"dataset": api.upload(table)["id"], "model": model})
+    assert (response.status_code, response.json()["errors"][0]["pointer"]) == (422, "/model/time")
+
+
 def test_all_models_lose_the_same_rows_and_months_are_a_time(api):
     table = simulated(lambda r, x, a, b: r.binomial(9, 0.3, len(x))).head(100)
     table = table.with_columns(
