@@ -57,19 +57,19 @@ def times(values: pl.Series, pointer: str) -> pl.Series:
         fault = f"'{values.name}' is beyond 1e15, where neighbouring times run together,"
         refuse_rows(np.abs(positions(values)) > 1e15, "invalid_value", fault, "Use a larger unit.", pointer)
         return values
-    text = values.cast(pl.String)
+    text = values.alias("").cast(pl.String)
     dates = periods_as_days(text).str.to_date("%F", strict=False)
     unread = ((dates.is_null() | ~text.str.contains(r"^\d{4}-")) & text.is_not_null()).to_numpy()
     if unread.any():
         fault = f"'{values.name}' holds '{text[int(unread.argmax())]}', which is not a time,"
         fix = "Use years, period numbers, or quarters, months or dates like 2020-Q1, 2020-03 or 2020-03-31."
         refuse_rows(unread, "wrong_type", fault, fix, pointer)
-    return dates
+    return dates.alias(values.name)
 
 
 def positions(values: pl.Series) -> Floats:
     """Times on a number line, where dates are days since 1970."""
-    return values.to_physical().cast(pl.Float64).to_numpy()
+    return values.alias("").to_physical().cast(pl.Float64).to_numpy()
 
 
 def in_years(days: Floats) -> Floats:

@@ -84,7 +84,7 @@ class Plan:
 def _time_expression(values: pl.Series) -> str:
     if times(values, "/time").dtype.is_integer() and values.count():
         with pointing("time"):
-            check_not_coded(values.name, values.drop_nulls().unique().sort())
+            check_not_coded(values.name, values.alias("").drop_nulls().unique().sort())
     name = quoted_name(values.name)
     return f"date({name})" if values.dtype == pl.String else name
 
@@ -205,7 +205,7 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     findings = [
         Finding(code="missing_code", severity="warning", detail=each.detail, advice=advice) for each in coded
     ]
-    if time is not None and not over_time and time.drop_nulls().n_unique() >= FEWEST_PERIODS:
+    if time is not None and not over_time and time.alias("").drop_nulls().n_unique() >= FEWEST_PERIODS:
         findings.append(_unspaced(time))
     if spec.group is None:
         return Plan(spec, terms, base, [Structure(Pooling.COMPLETE)], findings, bool(over_time))

@@ -45,7 +45,7 @@ def study_trend(job: Parent, time: str) -> StudyTrend | None:
     """Spreads the change over the whole span evenly over its years. None where the data cannot give one."""
     table = job.table()
     fitted = fitted_to(job.results, table, part := few_rows(table, job.sampler.seed).answer)
-    start, end, years = _ends(part.get_column(time).gather(fitted.observations.rows))
+    start, end, years = _ends(part.get_column(time)[fitted.observations.rows])
     try:
         plan = plan_effects(
             fitted, EffectOptions.model_validate({"variable": time, "from": start, "to": end})

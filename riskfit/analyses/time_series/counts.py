@@ -17,7 +17,7 @@ from riskfit.jobs import Parent
 from riskfit.model.design import MAX_EFFECTS
 from riskfit.model.spec import Label, pointing
 from riskfit.tables.keys import table_of
-from riskfit.tables.roles import amounts, any_column, refuse_rows
+from riskfit.tables.roles import amounts, any_column, named_column, refuse_rows
 from riskfit.tables.timeline import as_times
 from riskfit.wording import counted, quoted
 
@@ -213,7 +213,7 @@ def read_counts(table: pl.DataFrame, spec: TimeSeriesSpec) -> Counts:
     """Raises InputError for anything wrong with the spec, or with the table for this spec."""
     check_spec(spec)
     for pointer, name in spec.columns().items():
-        any_column(table, name, pointer)
+        (named_column if name in spec.predictors else any_column)(table, name, pointer)
     with pointing("time"):
         clock, periods, findings = read_clock(table.get_column(spec.time).alias("time"), spec)
     names, series = _series(table, spec.by)
@@ -256,7 +256,7 @@ def read_counts(table: pl.DataFrame, spec: TimeSeriesSpec) -> Counts:
     end = int(np.flatnonzero(seen.any(axis=1))[-1]) + 1
     counts = replace(counts, seen=seen[:end], events=events[:end], sizes=sizes[:end], rows=rows[:end])
     counts = replace(counts, findings=(*findings, *_cautions(counts, known[:end])))
-    return _with_intervention(counts, table.get_column(spec.time))
+    return _with_intervention(counts, table.get_column(spec.time).alias(""))
 
 
 def counts_of(job: Parent) -> Counts:

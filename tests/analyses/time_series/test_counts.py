@@ -87,6 +87,7 @@ def test_an_intervention_is_written_as_the_times_are(times, intervention):
         (TABLE, {"intervention": "2022-01", "by": "site", "treated": ["B"]}, "unknown_level"),
         (TABLE, {"every": "week"}, "irregular_times"),
         (TABLE, {"count": None}, "invalid_model"),
+        (TABLE.rename({"law": "^a$"}), {"predictors": ["^a$"]}, "unusable_name"),
         (TABLE, {"cycle": 12}, "invalid_model"),
         (TABLE, EVENTS | {"exposure": "hours"}, "invalid_model"),
         (DAILY.select(pl.when(T.dt.year() != 2021).then(T)), EVENTS, "missing_keys"),

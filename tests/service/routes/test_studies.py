@@ -156,17 +156,17 @@ def test_quarters_are_a_time_and_codes_for_months_are_refused(api):
     table = pl.DataFrame(
         {
             "y": np.random.default_rng(1).poisson(80 * 0.9 ** (at / 4)),
-            "quarter": [f"{2010 + each // 4}-Q{1 + each % 4}" for each in at],
-            "code": 202001 + at // 12 * 100 + at % 12,
+            "^q$": [f"{2010 + each // 4}-Q{1 + each % 4}" for each in at],
+            "^code$": 202001 + at // 12 * 100 + at % 12,
             "unspaced": np.sqrt(at + 1),
         }
     )
-    found, chosen = study(api, table, time="quarter")
+    found, chosen = study(api, table, time="^q$")
     assert holds(found["trend"]["ratio"], 0.9)
-    assert "season(quarter) + ar1(quarter)" in chosen["formula"]
+    assert "season(`^q$`) + ar1(`^q$`)" in chosen["formula"]
     assert api.get(f"/v1/jobs/{found['job']}/report").status_code == 200
     assert "irregular_times" in warnings(study(api, table, time="unspaced")[0])
-    model = {"kind": "study", "outcome": "y", "time": "code"}
+    model = {"kind": "study", "outcome": "y", "time": "^code$"}
     response = api.post("/v1/jobs", json={"dataset": api.upload(table)["id"], "model": model})
     assert (response.status_code, response.json()["errors"][0]["pointer"]) == (422, "/model/time")
 

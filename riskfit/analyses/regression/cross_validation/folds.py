@@ -147,7 +147,7 @@ def _forward(times: pl.Series, observations: Observations, spec: CrossValidation
     if spec.by is not None:
         raise InputError("bad_option", "Give `time` or `by`, but not both.", "/by")
     try:
-        used = as_times(times.name, times.gather(observations.rows))
+        used = as_times(times.name, times.alias("").gather(observations.rows))
     except InputError as error:
         raise InputError(error.code, error.detail, "/time") from None
     period = used.alias("").rank("dense").to_numpy().astype(np.int64) - 1

@@ -71,7 +71,7 @@ def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Band
         outcome, seen = _on_log_scale(outcome, seen)
 
     splits = {None: Bands([None], np.zeros_like(seen.rows))} | {
-        name: bands(fitted.design, fitted.table.get_column(name).gather(seen.rows), weights, _MOST_RANGES)
+        name: bands(fitted.design, fitted.table.get_column(name)[seen.rows], weights, _MOST_RANGES)
         for name in columns
     }
     places = [(column, name) for column, split in splits.items() for name in split.names]
