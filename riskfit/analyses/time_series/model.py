@@ -13,11 +13,11 @@ import polars as pl
 from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.analyses.time_series.counts import Counts
 from riskfit.analyses.time_series.filtering import Part, StateSpace
+from riskfit.analyses.time_series.trends import diverging_controls, steep_trend
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.errors import InputError
 from riskfit.expressions.tree import quoted_name
-from riskfit.findings import Finding
 from riskfit.model.build import Built, build_design
 from riskfit.model.design import Design
 from riskfit.model.encoding import encode
@@ -124,33 +124,6 @@ def _regression(counts: Counts, has_rule: bool) -> RegressionSpec:
     return RegressionSpec(formula=f"events ~ {side} + offset(log(size))", family="negbinomial", priors=priors)
 
 
-def _steep_trend(counts: Counts) -> Iterator[Finding]:
-    """Warns where the counts that no rule reached rise or fall much faster than the prior allows."""
-    used, per_year = counts.seen & ~counts.under_intervention, _per_year(counts)
-    events, sizes = counts.events * used, counts.sizes * used
-    periods = np.flatnonzero(used.any(axis=1))
-    # In less than two cycles, a season would pass for a trend.
-    if any(_seasons(counts)) and np.ptp(periods) + 1 < 2 * int(per_year):
-        return
-    level = sizes @ (events.sum(axis=0) / sizes.sum(axis=0).clip(1e-300))
-    logs = np.log((events.sum(axis=1) + 0.5) / (level + 0.5))[periods]
-    (slope, _), covariance = np.polyfit(periods, logs, 1, cov=True)
-    if (abs(slope) - 2 * np.sqrt(covariance[0, 0])) * per_year <= _STEEP * _TREND:
-        return
-    unit, change = ("year", slope * per_year) if counts.clock.per_year else ("period", slope)
-    advice = "Fit a regression with the time and `ar1()` of it, or only the periods since the rate settled."
-    if not counts.clock.per_year:
-        advice = f"Give the times as years or dates, since {per_year:g} periods were taken to make a year."
-    yield Finding(
-        code="steep_trend",
-        severity="warning",
-        detail=f"The rate has {'risen' if slope > 0 else 'fallen'} by about {abs(np.expm1(change)):.1%} a "
-        f"{unit}, and the model carries on only a gentle trend. Unless a predictor explains that change, its "
-        "going on would outrun forecasts, and could pass for an alarm or for the effect of a rule.",
-        advice=advice,
-    )
-
-
 def build_model(counts: Counts, used: Bools) -> Built:
     """Builds the regression of the chosen counts. It has a step for the intervention if any is under that."""
     cells = cells_of(counts, used)
@@ -174,7 +147,8 @@ def build_model(counts: Counts, used: Bools) -> Built:
         raise InputError(
             error.code, error.detail, "/predictors" if counts.spec.predictors else "/time"
         ) from None
-    return replace(built, findings=(*built.findings, *_steep_trend(counts)))
+    steep = steep_trend(counts, _per_year(counts), _STEEP * _TREND, any(_seasons(counts)))
+    return replace(built, findings=(*built.findings, *steep, *diverging_controls(counts)))
 
 
 def predictive(

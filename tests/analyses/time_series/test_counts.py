@@ -164,3 +164,12 @@ def test_a_trend_that_the_prior_holds_back_is_reported(first, growth, is_steep):
     )
     found = TIME_SERIES.resolve(Task(table, TimeSeriesSpec(time="t", count="n"))).findings
     assert ("steep_trend" in [each.code for each in found]) == is_steep
+
+
+@pytest.mark.parametrize(("drift", "found"), [(-0.03, ["diverging_controls"]), (0, [])])
+def test_a_treated_series_that_was_already_leaving_its_controls_is_reported(drift, found):
+    site, year = np.divmod(np.arange(140), 14)
+    rate = 1000 * np.exp(0.03 * year + (site == 0) * (drift * year - 0.5 * (year >= 11)))
+    table = pl.DataFrame({"t": 2000 + year, "site": site, "n": np.random.default_rng(1).poisson(rate)})
+    spec = TimeSeriesSpec(time="t", count="n", by="site", treated=[0], intervention=2011)
+    assert [each.code for each in TIME_SERIES.resolve(Task(table, spec)).findings] == found
