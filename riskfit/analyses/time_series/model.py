@@ -5,7 +5,7 @@ of that, and each also has its own level and its own lasting departures from the
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ import polars as pl
 from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.analyses.time_series.counts import Counts
 from riskfit.analyses.time_series.filtering import Part, StateSpace
-from riskfit.analyses.time_series.trends import diverging_controls, steep_trend
+from riskfit.analyses.time_series.trends import drift_from_controls, steep_trend
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.errors import InputError
@@ -26,7 +26,7 @@ from riskfit.model.spec import RegressionSpec
 from riskfit.tables.keys import table_of
 from riskfit.wording import quoted
 
-_OWN_COLUMNS = ("time", "series", "events", "size", "trend", "intervention")
+_OWN_COLUMNS = ("time", "series", "events", "size", "trend", "drift", "intervention")
 _MOST_COEFFICIENTS = 60
 # On the scale of the link and for one year: the SD of the trend, and the usual size of the level's wandering.
 _TREND, _WANDER = 0.04, 0.035
@@ -35,7 +35,7 @@ _SHOCK, _SEASON, _SERIES, _OWN_WANDER = 0.15, 0.15, 1, 0.05
 _LINGERING, _DISPERSION = "normal(0.8, 0.2)", "lognormal(4.5, 2.5)"
 # The filter's level starts this loosely about the first counts.
 _FIRST_LEVEL = 2.0
-# A trend that is clearly beyond this many of its prior's SDs is more than forecasts will carry on.
+# A trend that is clearly beyond this many of its prior's SDs gets a prior as wide as itself.
 _STEEP = 3
 
 
@@ -82,6 +82,7 @@ def _table(counts: Counts, cells: Cells) -> pl.DataFrame:
         "series": pl.Series(counts.labels).gather(cells.series),
         "size": pl.Series(sizes),
         "trend": pl.Series(cells.periods / _per_year(counts)),
+        "drift": pl.Series(cells.periods / _per_year(counts) * counts.treated[cells.series]),
         "intervention": pl.Series(counts.under_rule(cells.periods, cells.series).astype(float)),
     }
     return table_of([*own.items(), *zip(_column_names(counts), cells.predictors, strict=True)])
@@ -103,7 +104,11 @@ def _regression(counts: Counts, has_rule: bool) -> RegressionSpec:
     step = _per_year(counts) ** -0.5
     scales = {"ar1(time)": _SHOCK}
     scales |= {f"season({each})": _SEASON for each in _seasons(counts)}
-    terms, priors = ["trend", "rw1(time)"], {"b_trend": f"normal(0, {_TREND})", "rho": _LINGERING}
+    trend = steep_trend(counts, _per_year(counts), _STEEP * _TREND, any(_seasons(counts))) or _TREND
+    terms, priors = ["trend", "rw1(time)"], {"b_trend": f"normal(0, {trend:.3g})", "rho": _LINGERING}
+    if drift := drift_from_controls(counts, _per_year(counts)):
+        terms.append("drift")
+        priors["b_drift"] = f"normal(0, {2 * drift:.3g})"
     # A short record cannot rule out slow wandering, so this prior keeps its SD away from zero.
     priors["sd_rw1(time)"] = f"lognormal({np.log(_WANDER * step):.3g}, 0.5)"
     priors["shape" if counts.spec.trials is None else "phi"] = _DISPERSION
@@ -142,13 +147,11 @@ def build_model(counts: Counts, used: Bools) -> Built:
         raise InputError("too_many_terms", detail, "/predictors")
     table = _table(counts, cells).hstack([pl.Series("events", counts.events[used])])
     try:
-        built = build_design(table, _regression(counts, bool(table["intervention"].sum())))
+        return build_design(table, _regression(counts, bool(table["intervention"].sum())))
     except InputError as error:
         raise InputError(
             error.code, error.detail, "/predictors" if counts.spec.predictors else "/time"
         ) from None
-    steep = steep_trend(counts, _per_year(counts), _STEEP * _TREND, any(_seasons(counts)))
-    return replace(built, findings=(*built.findings, *steep, *diverging_controls(counts)))
 
 
 def predictive(

@@ -152,24 +152,3 @@ def test_a_rule_that_begins_inside_a_period_is_reported():
     assert codes(read(DAILY, **EVENTS, intervention="2023-01-28")) == ["split_period"]
     assert not codes(read(DAILY, **EVENTS, intervention="2023-01"))
     assert not codes(read(TABLE.with_columns(T.dt.month_end()), intervention="2022-01-31"))
-
-
-@pytest.mark.parametrize(
-    ("first", "growth", "is_steep"),
-    [(2000, 0.2, True), (2000, -0.06, False), (1, -0.06, True), (1, 0, False)],
-)
-def test_a_trend_that_the_prior_holds_back_is_reported(first, growth, is_steep):
-    table = pl.DataFrame(
-        {"t": first + np.arange(18), "n": (500 * np.exp(growth * np.arange(18))).astype(int)}
-    )
-    found = TIME_SERIES.resolve(Task(table, TimeSeriesSpec(time="t", count="n"))).findings
-    assert ("steep_trend" in [each.code for each in found]) == is_steep
-
-
-@pytest.mark.parametrize(("drift", "found"), [(-0.03, ["diverging_controls"]), (0, [])])
-def test_a_treated_series_that_was_already_leaving_its_controls_is_reported(drift, found):
-    site, year = np.divmod(np.arange(140), 14)
-    rate = 1000 * np.exp(0.03 * year + (site == 0) * (drift * year - 0.5 * (year >= 11)))
-    table = pl.DataFrame({"t": 2000 + year, "site": site, "n": np.random.default_rng(1).poisson(rate)})
-    spec = TimeSeriesSpec(time="t", count="n", by="site", treated=[0], intervention=2011)
-    assert [each.code for each in TIME_SERIES.resolve(Task(table, spec)).findings] == found
