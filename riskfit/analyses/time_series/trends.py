@@ -34,7 +34,7 @@ def _is_steady(values: Floats) -> bool:
 
 
 def steep_trend(counts: Counts, per_year: float, steepest: float, has_season: bool) -> float:
-    """Returns how fast the log rate that no rule reached changes in a year, if clearly over `steepest`, or 0."""
+    """Returns the yearly change in the log rate that no rule reached, if clearly over `steepest`, or 0."""
     slope, error, residuals = _line(logs := _log_rates(counts, counts.seen & ~counts.under_intervention))
     # In less than two cycles, a season would pass for a trend.
     if has_season and len(residuals) < 2 * int(per_year):

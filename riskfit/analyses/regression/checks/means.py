@@ -24,6 +24,7 @@ _SUSPICION = 0.05
 _LEAST_GAP, _LEAST_SUSPECTED_GAP = 0.05, 0.03
 # Outcomes that go below zero are measured against this many of their SDs.
 _SDS = 2
+_MOST_VARIANCE_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -88,17 +89,32 @@ def mean_findings(
     return findings
 
 
-def suits_lognormal(predictors: Sequence[Covariate], scores: RowScores) -> bool:
-    """Whether the mean and variance of the logarithms give the positive outcomes' mean, by each predictor."""
-    logs = np.log(scores.outcome / np.maximum(scores.outcome - scores.observed[ERROR], 1e-300))
-    for bins in (
-        np.zeros(len(logs), dtype=np.int64),
-        *(each.bins(np.ones(len(logs))) for each in predictors),
-    ):
-        counts = np.bincount(bins)
-        mean, square, ratio = (np.bincount(bins, each) / counts for each in (logs, logs**2, np.exp(logs)))
-        variance = np.clip(square - mean**2, 0, 50)
-        noise = np.sqrt(np.maximum(np.expm1(variance) - variance - variance**2 / 2, 0) / counts)
-        if (np.abs(mean + variance / 2 - np.log(ratio)) > _LEAST_GAP + 2 * noise).any():
-            return False
-    return True
+def _lognormal_keeps_means(ratios: Floats, bins: Ints) -> bool:
+    counts, logs = np.bincount(bins), np.log(ratios)
+    mean, square, ratio = (np.bincount(bins, each) / counts for each in (logs, logs**2, ratios))
+    variance = np.clip(square - mean**2, 0, 50)
+    noise = np.sqrt(np.maximum(np.expm1(variance) - variance - variance**2 / 2, 0) / counts)
+    return bool((np.abs(mean + variance / 2 - np.log(ratio)) <= _LEAST_GAP + 2 * noise).all())
+
+
+def _gamma_keeps_variances(ratios: Floats, bins: Ints) -> bool:
+    """A gamma's shape is fitted to the logarithms (Minka 2002), so a few huge values hardly widen it."""
+    counts = np.bincount(bins)
+    mean, square, log = (np.bincount(bins, each) / counts for each in (ratios, ratios**2, np.log(ratios)))
+    gap = np.maximum(np.log(mean) - log, 1e-12)
+    shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+    return bool(((square / mean**2 - 1) * shape <= _MOST_VARIANCE_RATIO).all())
+
+
+def skewed_families(predictors: Sequence[Covariate], scores: RowScores) -> tuple[str, ...]:
+    """Names the families for positive amounts that would keep the data's means and their uncertainty."""
+    means = scores.outcome - scores.observed[ERROR]
+    if min(scores.outcome.min(), means.min()) <= 0:
+        return ("gamma",)
+    ratios, ones = scores.outcome / means, np.ones(len(means))
+    splits = [np.zeros(len(means), dtype=np.int64), *(each.bins(ones) for each in predictors)]
+    suits = {
+        "gamma": any(_gamma_keeps_variances(ratios, bins) for bins in splits),
+        "lognormal": all(_lognormal_keeps_means(ratios, bins) for bins in splits),
+    }
+    return tuple(name for name, does in suits.items() if does)

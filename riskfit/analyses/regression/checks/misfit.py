@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from riskfit.analyses.regression.checks.clusters import cluster_findings
-from riskfit.analyses.regression.checks.means import mean_findings, suits_lognormal
+from riskfit.analyses.regression.checks.means import mean_findings, skewed_families
 from riskfit.analyses.regression.checks.missing_codes import MissingCodes, missing_codes
 from riskfit.analyses.regression.checks.periods import period_findings, table_periods
 from riskfit.analyses.regression.checks.predictors import predictors, row_sizes
@@ -109,8 +109,8 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     if not codes & FAULTS_OF_THE_MEAN:
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
         findings, suspicions = findings + certain, suspicions + suspected
-    if FAMILIES[design.layout.family].support == "positive":
-        model = replace(model, suits_lognormal=suits_lognormal(columns, fitted.scores))
+    if not FAMILIES[design.layout.family].is_discrete:
+        model = replace(model, skewed_families=skewed_families(columns, fitted.scores))
     of_shape = shape_findings(model, few, draws, seed, bool(findings))
     # Spreads that differ look like heavy tails, whose cure would answer with medians in place of means.
     findings += [each for each in of_shape if each.code != "heavy_tails" or "unequal_spread" not in codes]

@@ -77,7 +77,7 @@ class CheckedModel:
     design: Design
     table: pl.DataFrame
     observations: Observations
-    suits_lognormal: bool = False  # whether that family would give back the data's means
+    skewed_families: tuple[str, ...] = ("gamma",)  # those that would keep the means and their uncertainty
 
     def _built(self, spec: RegressionSpec) -> Design:
         return build_design(self.table, spec.model_copy(update={"prior_only": True})).design
@@ -231,14 +231,18 @@ def more_at_bound(model: CheckedModel, is_overdispersed: bool) -> Remedy | None:
     return (not is_overdispersed and _with_pile(model, "one_inflated_", False)) or more_spread(model)
 
 
-def _to_lognormal(model: CheckedModel) -> Remedy | None:
-    """A gamma fits the means whatever the shape, so it gives way only where a lognormal would keep them."""
-    if not model.suits_lognormal:
-        return varying_spread(model)
-    terms = model.lines()
-    if model.design.spec.parameter_formulas or not terms:
-        return _in_family(model, "lognormal")
-    return _in_family(model, "lognormal", parameter_formulas={"sigma": f"~ {' + '.join(terms)}"})
+def _with_spread(model: CheckedModel, name: str, same_scale: bool = True) -> Remedy:
+    """Switches to a family whose `sigma` follows the predictors."""
+    if model.design.spec.parameter_formulas or not (terms := model.lines()):
+        return _in_family(model, name, same_scale)
+    return _in_family(model, name, same_scale, parameter_formulas={"sigma": f"~ {' + '.join(terms)}"})
+
+
+def _beyond_gamma(model: CheckedModel) -> Remedy | None:
+    """A gaussian fits any mean and variance, so it is the last resort where nothing has the right shape."""
+    if "lognormal" in model.skewed_families:
+        return _with_spread(model, "lognormal")
+    return varying_spread(model) if "gamma" in model.skewed_families else _with_spread(model, "gaussian")
 
 
 def heavier_tails(model: CheckedModel) -> Remedy | None:
@@ -246,7 +250,7 @@ def heavier_tails(model: CheckedModel) -> Remedy | None:
     if spec.family == "gaussian":
         return _in_family(model, "student")
     if spec.family == "gamma":
-        return _to_lognormal(model)
+        return _beyond_gamma(model)
     if spec.family == "student":
         return varying_spread(model)
     logged = editing.with_response(spec.formula, f"log({source(parse_formula(spec.formula).response)})")
@@ -259,13 +263,17 @@ def other_skew(model: CheckedModel, to_the_right: bool) -> Remedy | None:
     design, y = model.design, model.observations.response
     family, is_log = design.spec.family, design.spec.link == "log"
     if family == "gamma":
-        return _to_lognormal(model) if to_the_right else _in_family(model, "gaussian")
+        return _beyond_gamma(model) if to_the_right else _in_family(model, "gaussian")
     if family == "lognormal":
         return None if to_the_right else _in_family(model, "gamma")
     # An offset that is added to the mean would be another thing if added to its logarithm.
     if to_the_right and (is_log or not design.has_offset):
         if y.min() > 0:
-            return _in_family(model, "gamma", is_log)
+            if "gamma" in model.skewed_families:
+                return _in_family(model, "gamma", is_log)
+            if "lognormal" in model.skewed_families:
+                return _with_spread(model, "lognormal", is_log)
+            return varying_spread(model)
         if y.min() == 0 and y.max() <= 1e15 and (y == np.rint(y)).all():
             return _in_family(model, "negbinomial", is_log)
     return None

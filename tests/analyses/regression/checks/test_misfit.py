@@ -184,7 +184,7 @@ def test_a_gamma_gives_way_to_a_lognormal_only_where_that_keeps_the_mean():
         return findings("y ~ 1", "gamma", {"y": y}, values)["skewness"].next_model
 
     assert cure(rng().lognormal(0, 1, ROWS))["family"] == "lognormal"
-    assert cure(rng().gamma(4, size=ROWS) * np.where(np.arange(ROWS) % 25, 1, 30)) is None
+    assert cure(rng().gamma(4, size=ROWS) * np.where(np.arange(ROWS) % 25, 1, 30))["family"] == "gaussian"
 
 
 def test_a_code_for_unknown_exposure_is_found_and_hides_no_fault_of_the_family():
