@@ -49,7 +49,9 @@ def jobs(api):
         "time": "year",
         "treated": "treated",
     }
+    series = api.fit(data["yearly"], {"kind": "time_series", "time": "year", "count": "accidents"}, **QUICK)
     others = {
+        "forecast": (data["yearly"], {"parent": series["id"], "horizon": 3}),
         "change_point": (data["yearly"], {"time": "year", "count": "accidents", "exposure": "flights"}),
         "before_after": (crashes, panel),
         "active_learning": (data["occurrences"], {**FLAGS, "rounds": 3, "repeats": 2}),
@@ -70,7 +72,7 @@ def jobs(api):
     found = {
         kind: api.fit(dataset, {"kind": kind, **model}, **QUICK) for kind, (dataset, model) in others.items()
     }
-    return {"regression": fit, "classifier": classifier, **found}
+    return {"regression": fit, "classifier": classifier, "time_series": series, **found}
 
 
 @pytest.fixture(scope="module")
