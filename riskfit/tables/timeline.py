@@ -19,7 +19,8 @@ _PERIODS: dict[tuple[str, float], Period] = {
     ("month", 3): "quarter",
     ("month", 12): "year",
 }
-_UNITS_A_YEAR = {"day": 365.2425, "month": 12}
+DAYS_A_YEAR = 365.2425
+_UNITS_A_YEAR = {"day": DAYS_A_YEAR, "month": 12}
 # In steps. It lets months be written as rounded fractions of a year, such as 2020.083.
 _ROUNDING = 0.05
 # So many times that are all a multiple apart, such as every second year, show that to be their step.

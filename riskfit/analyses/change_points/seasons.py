@@ -7,8 +7,9 @@ from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.records import Record
 from riskfit.tables.roles import positions
+from riskfit.tables.timeline import DAYS_A_YEAR
 
-_YEAR, _WEEK = 365.2425, 7.0
+_WEEK = 7.0
 # Enough to give each month its own level.
 _MOST_HARMONICS = 6
 
@@ -30,7 +31,7 @@ def season_columns(cycles: tuple[Cycle, ...], times: Floats) -> Floats:
 
 def _natural_lengths(times: pl.Series) -> tuple[float, ...]:
     if times.dtype == pl.Date:
-        return _YEAR, _WEEK
+        return DAYS_A_YEAR, _WEEK
     # Such numbers are years with fractions, as in 2019.25.
     return (1.0,) if times[0] >= 1800 and times[-1] <= 2200 else ()
 

@@ -1,5 +1,7 @@
 """The study job, which fits a series of regressions as child jobs, checks them and compares them."""
 
+import polars as pl
+
 from riskfit.analyses import Kind
 from riskfit.analyses.study.choice import choose, contenders
 from riskfit.analyses.study.fits import Children
@@ -20,24 +22,23 @@ from riskfit.posterior.chunks import reporting
 _ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness")
 
 
-def _checked_plan(task: Task[StudySpec]) -> tuple[Plan, list[Finding]]:
-    """Plans the study and builds its first design, which reads every column and so checks the table."""
-    check_roles(task.table, task.spec)
-    plan = build_plan(task.table, task.spec)
+def _plan_findings(table: pl.DataFrame, plan: Plan) -> list[Finding]:
+    """Builds the study's first design, which reads every column and so checks the table."""
     try:
-        built = build_design(task.table, RegressionSpec(**plan.base))
+        built = build_design(table, RegressionSpec(**plan.base))
     except InputError as error:
         if error.pointer == "/formula":
             raise InputError(
                 error.code, f"In the model '{plan.base['formula'][:300]}': {error.detail}"
             ) from None
         raise
-    return plan, [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *plan.findings]
+    return [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *plan.findings]
 
 
 def _resolve(task: Task[StudySpec]) -> Resolved[StudySpec]:
-    plan, findings = _checked_plan(task)
-    return Resolved(plan.spec, findings=findings)
+    check_roles(task.table, task.spec)
+    plan = build_plan(task.table, task.spec)
+    return Resolved(plan.spec, findings=_plan_findings(task.table, plan))
 
 
 def _run(task: Task[StudySpec]) -> Result:
@@ -54,7 +55,7 @@ def _run(task: Task[StudySpec]) -> Result:
     model = stored_design(job.results).spec.model_dump(mode="json")
     recommended = Parent(job.id, model, task.sampler, lambda: task.table, job.results)
     with reporting(task.progress, "answering", 0.92, 0.99):
-        study = study_record(found, choice, recommended, spec, _checked_plan(task)[1])
+        study = study_record(found, choice, recommended, spec, _plan_findings(task.table, plan))
     return Result({"study": study.model_dump(mode="json")})
 
 

@@ -13,9 +13,7 @@ from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.posterior.estimates import Estimate, estimates
 from riskfit.records import Record
-from riskfit.tables.timeline import as_times
-
-_DAYS_A_YEAR = 365.2425
+from riskfit.tables.timeline import DAYS_A_YEAR, as_times
 
 
 class StudyTrend(Record):
@@ -37,7 +35,7 @@ def _ends(values: pl.Series) -> tuple[object, object, float]:
         pairs[-1],
     )
     first, last = (each.isoformat() if isinstance(each, date) else each for each in (first, last))
-    return first, last, (end - start).days / _DAYS_A_YEAR
+    return first, last, (end - start).days / DAYS_A_YEAR
 
 
 @np.errstate(all="ignore")

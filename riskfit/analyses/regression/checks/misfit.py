@@ -102,6 +102,8 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     if over_time:
         # A level that wanders looks like a bend.
         columns = [each for each in columns if not times & set(each.columns)]
+    if not FAMILIES[design.layout.family].is_discrete:
+        model = replace(model, skewed_families=skewed_families(columns, fitted.scores))
     findings, suspicions = structure_findings(model, sample, columns, fitted)
     codes = {each.code for each in findings}
     of_clusters = cluster_findings(model, sample, columns, fitted, times)
@@ -109,8 +111,6 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     if not codes & FAULTS_OF_THE_MEAN:
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
         findings, suspicions = findings + certain, suspicions + suspected
-    if not FAMILIES[design.layout.family].is_discrete:
-        model = replace(model, skewed_families=skewed_families(columns, fitted.scores))
     of_shape = shape_findings(model, few, draws, seed, bool(findings))
     # Spreads that differ look like heavy tails, whose cure would answer with medians in place of means.
     findings += [each for each in of_shape if each.code != "heavy_tails" or "unequal_spread" not in codes]

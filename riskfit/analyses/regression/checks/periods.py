@@ -201,7 +201,7 @@ def period_findings(
 
     has_faults = False
     if () not in series and (not is_free or is_grouped):
-        remedy = _adding(model, periods, f"ar1({periods.expression})")
+        term = f"ar1({periods.expression})"
         correlation, chance = _lag_correlation(errors[None])
         if chance <= _FALSE_ALARMS_OF_SERIES and correlation >= _LEAST_CORRELATION:
             has_faults = True
@@ -210,7 +210,7 @@ def period_findings(
                 f"below it: the correlation is {min(correlation, 0.99):.2f}. The model counts each period as "
                 "fresh evidence, so it can take a level that merely wanders for a trend or an effect."
             )
-            yield finding("autocorrelation", detail, remedy)
+            yield finding("autocorrelation", detail, _adding(model, periods, term))
         chance, variance = between_levels(positions, scores, information)
         excess = variance * information.sum() / (~np.isnan(errors)).sum() / scored.dispersion("mu")
         if chance <= FALSE_ALARMS and excess >= _LEAST_EXCESS:
@@ -220,7 +220,7 @@ def period_findings(
                 f"{1 + excess:,.1f} times as much as the model allows. It is too sure of trends, and of "
                 "anything else that changes over time."
             )
-            yield finding("shared_periods", detail, remedy)
+            yield finding("shared_periods", detail, _adding(model, periods, term))
 
     for grouping, group in zip(
         design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True

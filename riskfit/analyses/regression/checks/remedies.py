@@ -336,10 +336,10 @@ def curved(
     That is in the mean and in any other formula that has it or, with `everywhere`, in every parameter.
     """
     design, priors, actions = model.design, model.priors_by_term, dict[str, None]()
-    extras = [extra.name for extra in FAMILIES[design.spec.family].extras if extra.takes_formula]
+    parameters = FAMILIES[design.spec.family].predictors
     formulas = {"mu": design.spec.formula, **design.spec.parameter_formulas}
     for predictor, as_codes in bent:
-        for parameter in ("mu", *extras):
+        for parameter in parameters:
             old, new = _freed(design, parameter, predictor, as_codes)
             if new is None or not (old or everywhere or parameter == "mu"):
                 continue
@@ -353,7 +353,7 @@ def curved(
     if not actions:
         return None
     action = f"uses {listed(actions, quote=False)}"
-    if everywhere and extras:
+    if everywhere and len(parameters) > 1:
         action += " in each of its parameters"
     return Remedy(
         action, model.changed(formula=formulas.pop("mu"), parameter_formulas=formulas, priors=priors)

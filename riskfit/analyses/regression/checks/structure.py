@@ -114,13 +114,7 @@ def _interactions(design: Design, predictors: Sequence[Covariate]) -> Iterator[A
     for one, other in combinations([each for each in predictors if each.key][:_MOST_PAIRED], 2):
         is_small = one.line.shape[1] * other.line.shape[1] <= _MOST_PAIR_COLUMNS
         if is_small and not _has(design, "mu", one, other):
-            yield Addition(
-                "interaction",
-                (one, other),
-                ("mu",),
-                partial(_products, one, other),
-                f"{one.term}:{other.term}",
-            )
+            yield Addition("interaction", (one, other), ("mu",), partial(_products, one, other))
     # An effect may be one way in mid-range and the other at both ends, which no line would show.
     for one, other in permutations([each for each in predictors if each.key][:_MOST_PAIRED_WITH_CURVES], 2):
         is_polynomial = design.variables[one.key or ""].polynomial
