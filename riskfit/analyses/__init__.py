@@ -60,7 +60,8 @@ class Kind(Generic[Spec]):
     plots: Sequence[Plot] = ()
     # Takes the job, and then those of the jobs in `cited_jobs` that have not been deleted.
     report: Callable[..., Report] | None = None
-    cited_jobs: Callable[[Parent], Sequence[str]] = lambda job: ()
+    # Takes a function that gives the job's documents by name.
+    cited_jobs: Callable[[Callable[[str], Any]], Sequence[str]] = lambda document: ()
     prediction: PredictionMethod | None = None
 
     @property

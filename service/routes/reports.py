@@ -54,7 +54,8 @@ def _origin(job: FinishedJob) -> Provenance:
 def get_report(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
     """One HTML page that needs no other file: the answer, the evidence, the caveats and how to repeat it."""
     parent, renderer = job.as_parent(), job.caller.backend.renderer
-    cited = [found for job_id in job.kind.cited_jobs(parent) if (found := _cited(job.caller, job_id))]
+    cited_ids = job.kind.cited_jobs(job.results.document)
+    cited = [found for job_id in cited_ids if (found := _cited(job.caller, job_id))]
 
     def write() -> tuple[bytes, int]:
         assert job.kind.report is not None

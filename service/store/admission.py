@@ -9,13 +9,17 @@ from service.store.database import BusyError
 from service.store.schema import datasets, idempotency_keys, jobs
 
 
-def _lock_project(connection: Connection, project: str) -> None:
-    """Locks the project until the commit, so that concurrent calls cannot each take the last place."""
+def lock_project(connection: Connection, project: str) -> None:
+    """Locks the project until the commit, so that its creations and deletions take turns."""
     connection.execute(select(func.pg_advisory_xact_lock(1, func.hashtext(project))))
 
 
+def try_lock_project(connection: Connection, project: str) -> bool:
+    return connection.execute(select(func.pg_try_advisory_xact_lock(1, func.hashtext(project)))).scalar_one()
+
+
 def check_storage(connection: Connection, project: str, adding: int, limit_mb: float) -> None:
-    _lock_project(connection, project)
+    lock_project(connection, project)
     of_datasets, of_jobs = (
         select(func.coalesce(func.sum(table.c.bytes), 0)).where(table.c.project == project).scalar_subquery()
         for table in (datasets, jobs)
@@ -30,7 +34,7 @@ def check_storage(connection: Connection, project: str, adding: int, limit_mb: f
 
 
 def check_queue(connection: Connection, project: str, limit: int) -> None:
-    _lock_project(connection, project)
+    lock_project(connection, project)
     queued = select(func.count()).where(jobs.c.project == project, jobs.c.status == "queued")
     if connection.execute(queued).scalar_one() >= limit:
         raise BusyError(

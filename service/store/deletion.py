@@ -1,13 +1,24 @@
-"""Deleting jobs and datasets, on request or with age."""
+"""Deleting jobs and datasets, on request or with age.
 
+A deletion locks its project first, then jobs from the oldest, and a dataset last. Workers lock a study before
+its jobs and its dataset too, so nobody waits in a circle.
+"""
+
+from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Row, delete, exists, func, or_, select
 
+from riskfit.analyses import all_kinds
 from riskfit.wording import listed
+from service.store.admission import lock_project, try_lock_project
 from service.store.database import ConflictError, NotFoundError
+from service.store.datasets import require_dataset
 from service.store.events import cancel_owned, notify
 from service.store.records import UNFINISHED
+from service.store.results import read_document
 from service.store.schema import aliases, datasets, idempotency_keys, jobs, tokens
 
 IDEMPOTENCY_LIFETIME = timedelta(hours=24)
@@ -15,12 +26,17 @@ _RETENTION_BATCH = 200
 
 _children = jobs.alias("children")
 _owners = jobs.alias("owners")
-_OWNER_IS_UNFINISHED = exists().where(_owners.c.id == jobs.c.owner_id, _owners.c.status.in_(UNFINISHED))
 _UNUSED = ~exists().where(jobs.c.dataset_id == datasets.c.id)
 _STILL_NEEDS_PARENT = _children.c.needs_parent & _children.c.status.in_(UNFINISHED)
 
 
+def _lock_jobs(connection: Connection, which: ColumnElement[bool]) -> Sequence[str]:
+    oldest_first = select(jobs.c.id).where(which).order_by(jobs.c.created_at, jobs.c.id)
+    return connection.scalars(oldest_first.with_for_update()).all()
+
+
 def _remove_jobs(connection: Connection, which: ColumnElement[bool]) -> None:
+    _lock_jobs(connection, which)
     removed = connection.execute(
         delete(jobs).where(which).returning(jobs.c.id, jobs.c.status, jobs.c.dataset_id)
     ).all()
@@ -32,22 +48,36 @@ def _remove_jobs(connection: Connection, which: ColumnElement[bool]) -> None:
     connection.execute(delete(datasets).where(theirs, datasets.c.inline, _UNUSED))
 
 
+def _check_is_not_cited(connection: Connection, owner: Row[Any, Any, Any], job_id: str) -> None:
+    if job_id in all_kinds()[owner.kind].cited_jobs(partial(read_document, connection, owner.id)):
+        raise ConflictError(
+            "in_use",
+            f"The report of {owner.id} takes its estimates and plots from job {job_id}, which that study "
+            "recommends. Delete the study first, or add cascade=true to leave its report without them.",
+        )
+
+
 def delete_job(connection: Connection, project: str, job_id: str, cascade: bool) -> None:
     """Jobs that started from this one and have ended hold their own results, and stay.
 
     A study's own jobs go with it under `cascade`. Otherwise they stay, and any unfinished are cancelled.
     """
-    needing = select(jobs.c.owner_id).filter_by(project=project, id=job_id).where(_OWNER_IS_UNFINISHED)
-    if (owner_id := connection.scalar(needing)) is not None:
+    lock_project(connection, project)
+    owner_id = select(jobs.c.owner_id).filter_by(project=project, id=job_id).scalar_subquery()
+    owning = select(_owners.c.id, _owners.c.kind, _owners.c.status).filter_by(id=owner_id)
+    owner = connection.execute(owning).first()
+    if owner is not None and owner.status in UNFINISHED:
         if not cascade:
             raise ConflictError(
                 "in_use",
-                f"Job {job_id} is needed by the unfinished study {owner_id}. "
+                f"Job {job_id} is needed by the unfinished study {owner.id}. "
                 "Wait until that ends, or add cascade=true to delete the whole study.",
             )
-        job_id = owner_id
+        job_id = owner.id
+    elif owner is not None and owner.status == "succeeded" and not cascade:
+        _check_is_not_cited(connection, owner, job_id)
     # The lock keeps a new child or alias from slipping in after the checks.
-    if not connection.scalar(select(jobs.c.id).filter_by(project=project, id=job_id).with_for_update()):
+    if not _lock_jobs(connection, (jobs.c.project == project) & (jobs.c.id == job_id)):
         raise NotFoundError("job", job_id)
     cancel_owned(connection, job_id)
     owned = connection.scalars(select(jobs.c.id).filter_by(owner_id=job_id)).all() if cascade else []
@@ -70,9 +100,8 @@ def delete_job(connection: Connection, project: str, job_id: str, cascade: bool)
 
 
 def delete_dataset(connection: Connection, project: str, dataset_id: str, cascade: bool) -> None:
-    locking = select(datasets.c.id).filter_by(project=project, id=dataset_id).with_for_update()
-    if not connection.scalar(locking):
-        raise NotFoundError("dataset", dataset_id)
+    lock_project(connection, project)
+    require_dataset(connection, project, dataset_id)
     users = connection.scalars(select(jobs.c.id).filter_by(dataset_id=dataset_id)).all()
     if users and not cascade:
         raise ConflictError(
@@ -80,6 +109,8 @@ def delete_dataset(connection: Connection, project: str, dataset_id: str, cascad
             f"Dataset {dataset_id} is used by {listed(users, 3, quote=False)}. "
             "Delete the jobs first, or add cascade=true to delete them with it.",
         )
+    # A study may add jobs until it is locked, and `_remove_jobs` then finds those too.
+    _lock_jobs(connection, jobs.c.dataset_id == dataset_id)
     _remove_jobs(connection, jobs.c.dataset_id == dataset_id)
     connection.execute(delete(datasets).filter_by(id=dataset_id))
 
@@ -96,15 +127,18 @@ def delete_old(connection: Connection, age: timedelta) -> None:
     spared = or_(
         exists().where(aliases.c.job_id == jobs.c.id),
         exists().where(_children.c.parent_id == jobs.c.id, _STILL_NEEDS_PARENT),
-        _OWNER_IS_UNFINISHED,
+        jobs.c.owner_id.is_not(None),
     )
     for table, old in (
         (jobs, (jobs.c.finished_at < func.now() - age) & ~spared),
         (datasets, (datasets.c.created_at < func.now() - age) & _UNUSED),
     ):
-        batch = select(table.c.id).where(old).limit(_RETENTION_BATCH).with_for_update(skip_locked=True)
+        found = connection.execute(select(table.c.id, table.c.project).where(old).limit(_RETENTION_BATCH))
+        batch = {row.id: row.project for row in found}
+        free = {project for project in set(batch.values()) if try_lock_project(connection, project)}
+        locking = select(table.c.id).where(table.c.id.in_(batch), table.c.project.in_(free))
         # Asked again under the locks, in case an alias or a job was committed just before they were taken.
-        which = table.c.id.in_(connection.scalars(batch).all()) & old
+        which = table.c.id.in_(connection.scalars(locking.with_for_update(skip_locked=True)).all()) & old
         if table is jobs:
             _remove_jobs(connection, which)
         else:

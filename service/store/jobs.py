@@ -76,11 +76,16 @@ def model_columns(
     }
 
 
+def hold_job(connection: Connection, job_id: str) -> None:
+    """Prevents the job's deletion until the commit, or raises if it has gone."""
+    holding = select(jobs.c.id).filter_by(id=job_id).with_for_update(read=True, key_share=True)
+    if not connection.scalar(holding):
+        raise NotFoundError("job", job_id)
+
+
 def insert_job(connection: Connection, job_id: str, columns: Mapping[str, Any]) -> None:
     if (parent_id := columns["parent_id"]) is not None:
-        holding = select(jobs.c.id).filter_by(id=parent_id).with_for_update(read=True, key_share=True)
-        if not connection.scalar(holding):
-            raise NotFoundError("job", parent_id)
+        hold_job(connection, parent_id)
     connection.execute(insert(jobs), {"id": job_id, "status": "queued", "progress": QUEUED, **columns})
     change_job(connection, job_id, true())
 

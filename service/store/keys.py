@@ -13,7 +13,7 @@ from sqlalchemy.dialects.postgresql import insert
 from riskfit.errors import InputError
 from riskfit.records import Record
 from service.store.database import Database, new_id
-from service.store.jobs import STATE_COLUMNS, JobState, is_referred_to
+from service.store.jobs import STATE_COLUMNS, JobState, hold_job, is_referred_to
 from service.store.records import Time
 from service.store.schema import jobs, keys, tokens
 
@@ -64,6 +64,7 @@ def issue_token(
     connection: Connection, token_id: str, key: str, job_id: str, lifetime: timedelta
 ) -> tuple[str, datetime]:
     """The token is derived from its ID and the key, so a repeated call can give it again unstored."""
+    hold_job(connection, job_id)
     token = TOKEN_PREFIX + hmac.new(key.encode(), token_id.encode(), "sha256").hexdigest()
     issuing = insert(tokens).values(
         id=token_id, hash=digest(token), key_hash=digest(key), job_id=job_id, expires_at=func.now() + lifetime

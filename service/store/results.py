@@ -58,6 +58,12 @@ def insert_result(connection: Connection, job_id: str, blobs: Sequence[dict[str,
         connection.execute(insert(results), [{"job_id": job_id, **blob} for blob in blobs])
 
 
+def read_document(connection: Connection, job_id: str, name: str) -> Any:
+    """Reads a document inside a transaction, and past the cache."""
+    row = connection.execute(select(results).filter_by(job_id=job_id, part="document", name=name)).one()
+    return from_json(unpack_document(row.format, row.data))
+
+
 @dataclass(frozen=True)
 class StoredResults:
     """A `riskfit.jobs.Stored`. What it gives is shared through the cache and must not be changed."""

@@ -67,6 +67,6 @@ STUDY = Kind(
     routes=("study",),
     plots=PLOTS,
     report=study_report,
-    cited_jobs=lambda job: [job.results.document("study")["recommended"]],
+    cited_jobs=lambda document: [document("study")["recommended"]],
 )
 KINDS = (STUDY,)

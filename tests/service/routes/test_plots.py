@@ -250,7 +250,9 @@ def test_a_fault_is_told_beside_the_answer_that_it_undermines(api, jobs):
 def test_a_studys_report_outlives_the_model_that_it_recommends(api, jobs):
     study = api.fit(jobs["study"]["dataset"], jobs["study"]["model"], **QUICK)
     assert "new_rules at 1" in report(api, study).select_one("#answer").text
-    api.delete(f"/v1/jobs/{api.get(study['links']['study']).json()['recommended']}")
+    recommended = f"/v1/jobs/{api.get(study['links']['study']).json()['recommended']}"
+    assert api.delete(recommended).json()["code"] == "in_use"
+    api.delete(recommended, params={"cascade": True})
     assert "has been deleted" in report(api, study).select_one("#answer").text
 
 
