@@ -1,10 +1,12 @@
 """CmdStan with its compiler, Postgres and Redis, installed from conda-forge on first use."""
 
 import asyncio
+import errno
 import fcntl
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,7 +17,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 # A Postgres data directory opens only with the major version that made it.
-PACKAGES = ("cmdstan 2.39.*", "postgresql 18.*", "redis-server 8.*")
+POSTGRES_VERSION = 18
+PACKAGES = ("cmdstan 2.39.*", f"postgresql {POSTGRES_VERSION}.*", "redis-server 8.*")
 ROOT_HOME = Path("/var/lib/riskfit")
 # Written last, so its presence also says that the installation is whole.
 ACTIVATION = "activate.sh"
@@ -71,9 +74,27 @@ def tools() -> Path:
                 text=True,
             )
             if not tools_installed():
-                cause = installer.stderr.strip().rpartition("Exception: ")[2][-1500:]
-                raise ToolchainError(f"Could not install the tools from conda-forge into {prefix}: {cause}")
+                raise ToolchainError(_explained(installer.stderr.strip()[-1500:] or "It was killed."))
     return prefix
+
+
+def _channel() -> str:
+    return os.environ.get("RISKFIT_CONDA_CHANNEL") or "conda-forge"
+
+
+def _explained(cause: str) -> str:
+    cure = (
+        "Check the network, and HTTPS_PROXY if you need a proxy, or set RISKFIT_CONDA_CHANNEL to the URL of "
+        "a mirror of conda-forge."
+    )
+    if any(os.strerror(number) in cause for number in (errno.ENOSPC, errno.EDQUOT)):
+        cure = "Make 2 GB of room there, or set RISKFIT_CACHE_DIR to a directory on another disk."
+    message = (
+        f"Could not install Stan, Postgres and Redis from {_channel()} into {cache_dir()}.\n{cause}\n"
+        f"{cure} Then run this again: what has been downloaded is kept."
+    )
+    # A mirror's URL may hold a password or a token.
+    return re.sub(r"(?<=://)[^/\s]*@|(?<=/t/)[^/\s]+", "***", message)
 
 
 def build_environment() -> dict[str, str]:
@@ -99,7 +120,7 @@ async def _install(prefix: Path) -> None:
     # Downloads stay until the end, so an interrupted installation does not fetch them again.
     downloads = prefix.parent / "downloads"
     records = await solve(
-        ["conda-forge"],
+        [_channel()],
         PACKAGES,
         gateway=Gateway(cache_dir=downloads / "index"),
         virtual_packages=VirtualPackage.detect(),
@@ -113,7 +134,10 @@ async def _install(prefix: Path) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_install(Path(sys.argv[1])))
+    try:
+        asyncio.run(_install(Path(sys.argv[1])))
+    except Exception as error:  # rattler's errors share no class of their own.
+        sys.exit(str(error))
 
 
 _LIBRARIES = ("riskfit", "numpy", "scipy", "polars", "scikit-learn")

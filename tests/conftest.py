@@ -6,7 +6,7 @@ from harness.serving import serving
 
 # A developer's own settings must not point the tests at a real database or service.
 for name in [name for name in os.environ if name.startswith("RISKFIT_")]:
-    if name not in ("RISKFIT_CACHE_DIR", "RISKFIT_CPU_TARGET"):
+    if name not in ("RISKFIT_CACHE_DIR", "RISKFIT_CONDA_CHANNEL", "RISKFIT_CPU_TARGET"):
         del os.environ[name]
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.serving import riskfit, scripted_server
 from riskfit import toolchain
 
 
@@ -34,3 +35,13 @@ def test_a_cache_that_cannot_work_names_the_setting(monkeypatch, tmp_path, name)
     monkeypatch.setenv("RISKFIT_CACHE_DIR", str(tmp_path / name))
     with pytest.raises(toolchain.ToolchainError, match="RISKFIT_CACHE_DIR"):
         toolchain.tools()
+
+
+def test_a_failed_download_names_the_cause_and_the_cure_but_no_password(tmp_path):
+    with scripted_server(lambda request: (403, {}, b"")) as (url, requests):
+        mirror = url.replace("://", "://me:hunter2@") + "/mirror"
+        failed = riskfit("setup", RISKFIT_CACHE_DIR=str(tmp_path), RISKFIT_CONDA_CHANNEL=mirror)
+    assert requests[0].url.path.startswith("/mirror/")
+    assert failed.returncode == 1
+    assert all(part in failed.stderr for part in ("403", "RISKFIT_CONDA_CHANNEL"))
+    assert not any(part in failed.stderr for part in ("hunter2", "Traceback", '  File "'))

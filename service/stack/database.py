@@ -12,7 +12,9 @@ from alembic import command
 from alembic.config import Config
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
+from psycopg import errors
 from sqlalchemy import func, select
+from sqlalchemy.exc import DBAPIError
 
 from service.settings import Settings
 from service.stack import StackError
@@ -21,6 +23,20 @@ from service.store.database import connect as connect_store
 
 _IN_WHEEL = Path(__file__).parents[1] / "_migrations"
 MIGRATIONS = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "migrations"
+
+_GRANT = (
+    "The role in RISKFIT_DATABASE_URL must own riskfit's tables, and be able to create them. As an "
+    "administrator, run `GRANT USAGE, CREATE ON SCHEMA public TO the_role` in that database, or migrate as "
+    "the tables' owner."
+)
+_MIGRATION_CURES: dict[type, str] = {
+    errors.InsufficientPrivilege: _GRANT,
+    # Postgres passes over a schema that the role may not use.
+    errors.InvalidSchemaName: _GRANT,
+    errors.DuplicateTable: "Another program's table has that name. Give riskfit a database of its own.",
+    errors.ReadOnlySqlTransaction: "Point RISKFIT_DATABASE_URL at the primary server, not at a replica.",
+    errors.DiskFull: "Make room on the database's disk.",
+}
 
 
 def migrate(database_url: str) -> None:
@@ -57,6 +73,12 @@ def migrate_or_explain(database_url: str) -> None:
         migrate(database_url)
     except CommandError as error:
         raise StackError(f"The database comes from a newer riskfit. Upgrade this one. ({error})") from error
+    except DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        cure = _MIGRATION_CURES.get(type(error.orig), "")
+        raise StackError(
+            f"Could not set up the tables: {cause}. Nothing was changed. {cure}".strip()
+        ) from error
 
 
 @contextmanager

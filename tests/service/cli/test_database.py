@@ -64,3 +64,17 @@ def test_restoring_changes_nothing_unless_it_is_told_to_and_the_backup_is_whole(
             backups.restore(postgres.url, file, replace=True)
         with pytest.raises(StackError, match="newer riskfit"):
             migrate_or_explain(postgres.url)
+
+
+def test_migrating_without_the_right_to_create_tables_names_a_cure_that_works(service):
+    url = service.database_url.replace("riskfit@/postgres", "tenant@/rented")
+    with psycopg.connect(service.database_url, autocommit=True) as connection:
+        connection.execute("create role tenant login")
+        connection.execute("create database rented")
+    refused = riskfit("migrate", RISKFIT_DATABASE_URL=url)
+    assert refused.returncode == 1
+    assert "permission denied for schema public" in refused.stderr
+    assert "Traceback" not in refused.stderr
+    with psycopg.connect(url, user="riskfit") as connection:
+        connection.execute(refused.stderr.split("`")[1].replace("the_role", "tenant"))
+    migrate_or_explain(url)
