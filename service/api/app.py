@@ -15,7 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
 from service import routes
-from service.api import monitoring
+from service.api import monitoring, sign_in
 from service.api.backend import Backend, open_backend
 from service.api.errors import problem_response
 from service.api.gate import Gate
@@ -65,6 +65,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.backend = open_backend(settings)
     app.include_router(monitoring.router)
+    app.include_router(sign_in.router)
     for found in pkgutil.iter_modules(routes.__path__):
         router = importlib.import_module(f"{routes.__name__}.{found.name}").router
         app.include_router(router, prefix="/v1", dependencies=[Depends(screen_request)])

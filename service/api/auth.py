@@ -1,8 +1,7 @@
-"""Who is calling: API keys, job tokens and the console's sign-in link."""
+"""Who is calling: API keys, job tokens and the console's passes."""
 
 import hmac
 import re
-import time
 from dataclasses import dataclass, field
 
 from starlette.concurrency import run_in_threadpool
@@ -10,30 +9,10 @@ from starlette.requests import HTTPConnection
 
 from service.api.backend import Backend
 from service.api.errors import ProblemError
+from service.api.sign_in import is_pass_for
 from service.store.database import Database
 from service.store.jobs import JobState
 from service.store.keys import TOKEN_PREFIX, digest, find_access, find_token
-
-_PASS_PREFIX = "rfs_"
-LIFETIME_H = 12
-
-
-def _pass(key: str, expiry: str) -> str:
-    signature = hmac.new(key.encode(), f"sign in until {expiry}".encode(), "sha256").hexdigest()
-    return f"{_PASS_PREFIX}{expiry}_{signature[:32]}"
-
-
-def sign_in_link(url: str, key: str) -> str:
-    """Gives a link with a pass that expires, and never the key. Browsers send nothing after the #."""
-    return f"{url}/#pass={_pass(key, str(int(time.time()) + LIFETIME_H * 3600))}"
-
-
-def is_pass_for(key: str, secret: str) -> bool:
-    if not secret.startswith(_PASS_PREFIX):
-        return False
-    expiry = secret.removeprefix(_PASS_PREFIX).partition("_")[0]
-    return hmac.compare_digest(secret.encode(), _pass(key, expiry).encode()) and time.time() < int(expiry)
-
 
 DEFAULT_PROJECT = "default"
 _ONE_JOB = re.compile(r"/v1/jobs/(?!validate$)[^/]+(/.*)?")

@@ -54,8 +54,8 @@ def connected(settings: "Settings") -> Iterator[Client]:
 
 
 def console(data_dir: DataDir = None) -> None:
-    """Print a link that signs in to the running service's web console."""
-    from service.api.auth import sign_in_link
+    """Print a link that signs in to the running service's web console, once."""
+    from service.api.sign_in import sign_in_link
 
     settings = load_settings(data_dir=data_dir)
     running = DataDirectory.at(settings.data_dir).running()

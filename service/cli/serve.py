@@ -3,6 +3,7 @@
 import os
 import shlex
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -33,10 +34,15 @@ def setup() -> None:
     say(f"Ready. The tools are in {cache_dir()}")
 
 
-def _welcome(url: str, link: str, key_file: Path | None, data_dir: Path) -> str:
-    from service.api.auth import LIFETIME_H
+def _welcome(url: str, secret: str, key_file: Path | None, data_dir: Path) -> str:
+    from service.api.sign_in import LIFETIME_H, sign_in_link
 
     key = f"$(cat {shlex.quote(str(key_file))})" if key_file else "$RISKFIT_API_KEY"
+    link, signing_in = url, "`riskfit console` prints a link that signs you in to the console."
+    # Anything but a terminal is a log, which others may read. Rich's own test obeys FORCE_COLOR.
+    if sys.stdout.isatty():
+        link = sign_in_link(url, secret)
+        signing_in = f"The link signs you in once, for {LIFETIME_H} hours; `riskfit console` prints another."
     return f"""
 riskfit is running at {url}
 
@@ -45,7 +51,7 @@ riskfit is running at {url}
   API key  {key_file or "the value of RISKFIT_API_KEY"}
   Data     {data_dir}
 
-The console's link signs you in for {LIFETIME_H} hours; `riskfit console` prints a new one.
+{signing_in}
 Try the API from another terminal:
 
   curl -H "Authorization: Bearer {key}" {url}/v1/jobs
@@ -56,7 +62,6 @@ Ctrl-C stops it.
 
 def serve(host: Host = None, port: Port = None, data_dir: DataDir = None) -> None:
     """Run the whole service: the API, a worker, Postgres and Redis."""
-    from service.api.auth import sign_in_link
     from service.stack.supervisor import listen, started
 
     settings = load_settings(host=host, port=port, data_dir=data_dir)
@@ -74,9 +79,8 @@ def serve(host: Host = None, port: Port = None, data_dir: DataDir = None) -> Non
                 key_file = None if settings.api_key else directory.key_file
                 announcement = Announcement(stack.url, os.getpid(), not settings.database_url, bool(key_file))
                 with suppress(KeyboardInterrupt), directory.announced(announcement):
-                    results.print(
-                        _welcome(stack.url, sign_in_link(stack.url, stack.key), key_file, directory.path)
-                    )
+                    with suppress(OSError):  # The log's disk may be full.
+                        results.print(_welcome(stack.url, stack.key, key_file, directory.path))
                     stack.supervise(say)
                 say("Stopping")
 

@@ -5,7 +5,7 @@ Results go to standard output, and everything else to standard error.
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -56,7 +56,9 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    messages.print(printable(text))
+    # A log on a full disk must not stop the service.
+    with suppress(OSError):
+        messages.print(printable(text))
 
 
 def print_table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -15,7 +15,7 @@ from riskfit.records import Record
 from service.store.database import Database, new_id
 from service.store.jobs import STATE_COLUMNS, JobState, hold_job, is_referred_to
 from service.store.records import Time
-from service.store.schema import jobs, keys, tokens
+from service.store.schema import idempotency_keys, jobs, keys, tokens
 
 _PUBLIC = [column for column in keys.c if column.name != "hash"]
 
@@ -79,6 +79,15 @@ def find_token(connection: Connection, token: str) -> tuple[bytes, str] | None:
         select(tokens).where(tokens.c.hash == digest(token), tokens.c.expires_at > func.now())
     ).first()
     return None if row is None else (row.key_hash, row.job_id)
+
+
+def use_ticket(connection: Connection, ticket: str) -> bool:
+    """Gives True on the first use of a sign-in link's ticket, at whichever API that is."""
+    # Kept as an idempotency key, under a name that no project can have.
+    using = insert(idempotency_keys).values(
+        project="", key=digest(ticket).hex(), fingerprint=b"", created_id=""
+    )
+    return connection.scalar(using.on_conflict_do_nothing().returning(idempotency_keys.c.key)) is not None
 
 
 _FIND = (

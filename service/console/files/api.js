@@ -29,7 +29,7 @@ export function withQuery(path, query = {}) {
   return text ? `${path}?${text}` : path;
 }
 
-async function send(method, path, { query, body, signal } = {}) {
+async function send(method, path, { query, body, signal, isSigningIn } = {}) {
   const headers = { Authorization: `Bearer ${credential()}` };
   if (body && !(body instanceof FormData)) {
     headers["Content-Type"] = "application/json";
@@ -40,7 +40,7 @@ async function send(method, path, { query, body, signal } = {}) {
     throw new Problem({ code: "unreachable", detail: "The service did not answer. Is it still running?" });
   });
   if (response.ok) return response;
-  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  if (response.status === 401 && !isSigningIn) dispatchEvent(new Event("unauthorized"));
   throw new Problem(
     await response.json().catch(() => ({ detail: `The answer was HTTP ${response.status}.` })),
   );
@@ -50,6 +50,12 @@ export const get = async (path, query, signal) => (await send("GET", path, { que
 export const post = async (path, body, options) => (await send("POST", path, { body, ...options })).json();
 export const remove = (path, query) => send("DELETE", path, { query });
 export const blob = async (path, query) => (await send("GET", path, { query })).blob();
+
+/** A sign-in link's ticket works once. If it is refused, whoever is signed in stays so. */
+export async function redeem(ticket) {
+  const answer = await post("/sign-in", { ticket }, { isSigningIn: true });
+  signIn(answer.pass, { expires: true });
+}
 
 export const hasEnded = (job) => !["queued", "running"].includes(job.status);
 

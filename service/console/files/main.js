@@ -1,6 +1,6 @@
 // From the address to a page.
 
-import { credential, signIn, signOut } from "./api.js";
+import { credential, redeem, signOut } from "./api.js";
 import { empty, fill, heading, later, link, navigate } from "./dom.js";
 import { compare } from "./pages/compare.js";
 import { dataset } from "./pages/dataset.js";
@@ -26,19 +26,18 @@ const main = document.querySelector("main");
 const signOutButton = document.querySelector("#sign-out");
 let visit = null;
 
-function show({ wasRefused = false } = {}) {
-  const pass = new URLSearchParams(location.hash.slice(1)).get("pass");
-  if (pass) {
-    // A link cut short may end in "…", which no header can hold.
-    signIn(encodeURIComponent(pass), { expires: true });
+async function show({ refusal } = {}) {
+  const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
+  if (ticket) {
     history.replaceState(null, "", location.pathname + location.search);
+    await redeem(ticket).catch((error) => (refusal = error.message));
   }
   const isFirst = visit === null;
   visit?.abort();
   visit = new AbortController();
   let [pattern, page] = ROUTES.find(([each]) => each.test(location.pathname)) ?? [/^/, missing];
   if (!credential()) page = signInPage;
-  const context = { query: new URLSearchParams(location.search), signal: visit.signal, show, wasRefused };
+  const context = { query: new URLSearchParams(location.search), signal: visit.signal, show, refusal };
   signOutButton.hidden = !credential();
   document.title = "riskfit";
   async function load() {
@@ -71,7 +70,7 @@ signOutButton.addEventListener("click", () => {
 });
 addEventListener("unauthorized", () => {
   signOut();
-  show({ wasRefused: true });
+  show({ refusal: "That key or link is unknown, revoked or expired." });
 });
 addEventListener("popstate", () => show());
 show();

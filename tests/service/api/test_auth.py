@@ -1,13 +1,9 @@
 import json
-import re
-import time
 
 import httpx
 import pytest
 
 from harness.deployment import bearer, until
-from harness.serving import riskfit
-from service.api.auth import is_pass_for, sign_in_link
 from service.store import keys
 
 
@@ -123,25 +119,3 @@ def test_a_key_is_checked_though_its_connection_was_lost(project, deployment):
     ending = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE query LIKE %s"
     assert deployment.sql(ending, "SELECT keys.project%")
     assert project.get("/v1/families").status_code == 200
-
-
-def pass_in(text):
-    return re.search(r"/#pass=(\S+)", text)[1]
-
-
-def test_the_printed_links_sign_in_and_do_not_hold_the_key(service):
-    for printed in (service.log.read_text(), riskfit("console", "--data-dir", service.data_dir).stdout):
-        assert service.key not in printed
-        with service.client(pass_in(printed)) as client:
-            assert client.get("/v1/jobs").status_code == 200
-
-
-def test_a_pass_ends_with_its_time_and_with_its_key(monkeypatch):
-    given = pass_in(sign_in_link("", "key"))
-    prefix, expiry, signature = given.split("_")
-    assert is_pass_for("key", given)
-    assert not is_pass_for("another", given)
-    for altered in (f"{prefix}_{int(expiry) + 1}_{signature}", f"{prefix}_é_", prefix, ""):
-        assert not is_pass_for("key", altered)
-    monkeypatch.setattr(time, "time", lambda: int(expiry) + 1)
-    assert not is_pass_for("key", given)

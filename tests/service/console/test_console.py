@@ -3,6 +3,7 @@ import re
 import polars as pl
 from playwright.sync_api import expect
 
+from harness.serving import riskfit
 from riskfit.examples import EXAMPLES
 from tests.service.console.controls import click, control
 from tests.showing import GROUP, LEVELS, OUTCOME, SLOPE, hostile_table
@@ -38,20 +39,24 @@ def press(page, name):
     raise AssertionError(f"{name} cannot be reached by keyboard")
 
 
-def test_the_printed_link_signs_in_and_leaves_the_address(visitor, service):
-    visitor.goto(re.search(r"Console +(\S+)", service.log.read_text())[1])
-    expect(visitor.get_by_role("button", name="Load crashes")).to_be_visible()
-    assert visitor.url == f"{service.url}/"
+def test_the_printed_link_signs_in_once_and_leaves_the_address(visitor, service):
+    link = riskfit("console", "--data-dir", service.data_dir).stdout.strip()
+    for _ in range(2):  # A used link does not sign out whoever used it.
+        visitor.goto("about:blank")
+        visitor.goto(link)
+        expect(visitor.get_by_role("button", name="Load crashes")).to_be_visible()
+        assert visitor.url == f"{service.url}/"
     click(visitor, "Sign out")
-    visitor.reload()
+    visitor.goto(link)
+    expect(visitor.get_by_role("alert")).to_contain_text("riskfit console")
     control(visitor, "API key").fill("rf_wrong")
     click(visitor, "Sign in")
     expect(visitor.get_by_role("alert")).to_contain_text("unknown, revoked or expired")
 
 
 def test_a_link_that_was_cut_short_is_refused(visitor):
-    visitor.goto("/#pass=rfs_17…")
-    expect(visitor.get_by_role("alert")).to_contain_text("unknown, revoked or expired")
+    visitor.goto("/#ticket=rfl_17…")
+    expect(visitor.get_by_role("alert")).to_contain_text("unknown, used or expired")
 
 
 def test_a_late_answer_does_not_take_the_user_from_the_page_they_moved_to(page):

@@ -2,7 +2,7 @@ import { signIn } from "../api.js";
 import { h, heading, problem } from "../dom.js";
 import { field, form } from "../forms.js";
 
-export function signInPage({ show, wasRefused }) {
+export function signInPage({ show, refusal }) {
   const key = h("input", {
     type: "password",
     required: true,
@@ -15,7 +15,7 @@ export function signInPage({ show, wasRefused }) {
   }
   return [
     heading("Sign in"),
-    wasRefused && problem("That key or link is unknown, revoked or expired."),
+    refusal && problem(refusal),
     h(
       "p",
       {},
