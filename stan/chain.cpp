@@ -3,6 +3,7 @@
 #include <stan/math/prim/fun/Eigen.hpp>
 // Stan's Eigen settings must come before any other use of Eigen.
 #include <signal.h>
+#include <sysexits.h>
 
 #include <boost/random/mixmax.hpp>
 #include <chrono>
@@ -185,8 +186,11 @@ int main(int count, char** arguments) {
     const std::string mode = count > 1 ? arguments[1] : "";
     const riskfit::Bundle data(std::cin);
     mode == "sample" ? riskfit::sample(data) : riskfit::evaluate(data, mode == "density");
+  } catch (const std::bad_alloc&) {
+    std::cerr << "It ran out of memory.\n";
+    return EX_OSERR;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
-    return 1;
+    return EX_DATAERR;
   }
 }

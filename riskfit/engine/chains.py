@@ -25,13 +25,14 @@ MAX_TREE_DEPTH = 10
 _CELLS_A_THREAD = 8192
 _TICK_S = 0.1
 # The exit status of a chain that found the model at fault, so that another attempt would do no better.
-_REFUSED = 1
+# It is not 1, with which OpenMP exits when it has no memory for a thread.
+_REFUSED = os.EX_DATAERR
 # An idle thread spins for about one gradient. OpenMP's default is ruinous when something else wants the core.
 _ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
 
 class ChainLostError(Exception):
-    """A chain was killed or crashed before it had written all its draws."""
+    """A chain was killed, crashed or ran out of memory before it had written all its draws."""
 
 
 class _StoppedError(Exception):
@@ -99,7 +100,7 @@ def _run_chain(
     output = np.empty(warmup + plan.draws * width + 2 + 2 * program.size + program.dense**2)
     buffer, filled = output.data.cast("B"), 0
     most = max(1, min(core_count() // len(watch.done), program.cells // _CELLS_A_THREAD))
-    with cores(most, watch.check) as threads:
+    with cores(most) as threads:
         with watch.lock:
             watch.check()
             pipe = subprocess.PIPE

@@ -1,17 +1,16 @@
 """The machine's cores, shared out between the processes that fit models.
 
+Nobody waits for a core: the kernel's scheduler shares them. Work that could use several threads takes only
+as many as there are free cores, since threads that meet after each gradient are slow on a crowded machine.
 A core is a file lock, so the kernel frees it however its holder ends.
 """
 
 import fcntl
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from riskfit.toolchain import cache_dir
-
-_POLL_S = 0.005
 
 
 def core_count() -> int:
@@ -20,8 +19,8 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _take(name: str, held: ExitStack) -> bool:
-    file = (cache_dir() / "cores" / name).open("a")
+def _take(core: int, held: ExitStack) -> bool:
+    file = (cache_dir() / "cores" / str(core)).open("a")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -32,23 +31,11 @@ def _take(name: str, held: ExitStack) -> bool:
 
 
 @contextmanager
-def cores(most: int | None = None, waiting: Callable[[], None] = lambda: None) -> Iterator[int]:
-    """Waits for one core, takes as many more as are free, and gives their number.
-
-    `waiting` is called now and then during the wait, and may raise to end it. Do not nest.
-    """
+def cores(most: int | None = None) -> Iterator[int]:
+    """Takes the cores that are free, and gives the number of threads to use: that many, and at least one."""
     (cache_dir() / "cores").mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         count = 0
-        # Whoever gives a core back has to queue here behind those already waiting for it.
-        with ExitStack() as turnstile:
-            is_next = False
-            while True:
-                is_next = is_next or _take("queue", turnstile)
-                for core in range(core_count() if is_next else 0):
-                    count += count != most and _take(str(core), held)
-                if count:
-                    break
-                waiting()
-                time.sleep(_POLL_S)
-        yield count
+        for core in range(core_count()):
+            count += count != most and _take(core, held)
+        yield max(count, 1)

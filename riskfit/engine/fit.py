@@ -82,7 +82,7 @@ def fit(
             values = fresh if plan.windows else _extended(values, fresh)
             draws = program.draws(values[len(STATS) :])
         report(1)
-        with stopwatch.stage("diagnostics_s"), cores(waiting=lambda: report(1)) as threads:
+        with stopwatch.stage("diagnostics_s"), cores() as threads:
             diagnosed = convergence(draws, threads).with_constants_stuck()
         states, spent = [chain.state for chain in chains], sum(chain.gradients for chain in chains)
         gradients_left -= spent

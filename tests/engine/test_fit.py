@@ -6,6 +6,7 @@ from scipy import stats
 
 from harness.simulation import predictors, spec_for, with_response
 from riskfit.engine import chains
+from riskfit.engine.build import sampler_program
 from riskfit.engine.fit import fit
 from riskfit.engine.program import prepare
 from riskfit.jobs import Sampler
@@ -175,6 +176,14 @@ def test_a_fit_that_is_told_to_stop_leaves_no_chain_running():
     with pytest.raises(KeyboardInterrupt):
         fit(built.design.layout, built.observations, Sampler(draws=20_000), progress=stop_once_running)
     assert not chains_running()
+
+
+def test_a_sampler_that_runs_out_of_memory_does_not_blame_the_data(tmp_path):
+    cramped = tmp_path / "sampler"
+    cramped.write_text(f'#!/bin/sh\nulimit -t 20\nulimit -d 10000\nexec "{sampler_program()}" "$@"\n')
+    cramped.chmod(0o700)
+    with pytest.raises(chains.ChainLostError, match="out of memory"):
+        fitted(grouped("bernoulli", rows=200_000), spec_for("bernoulli", "x"), executable=cramped)
 
 
 def test_large_crossed_terms_with_rich_data_mix_at_the_first_try():

@@ -74,7 +74,7 @@ def regression_result(
     # These show in the diagnostics, the summary and every answer.
     findings = [*built.findings, *([_PRIOR_ONLY] if design.spec.prior_only else [])]
 
-    with cores(waiting=lambda: progress("loo", _SAMPLED)) as threads:
+    with cores() as threads:
         if convergence.is_usable(divergences / draws.count) and not design.spec.prior_only:
             with stopwatch.stage("loo_s"), reporting(progress, "loo", _SAMPLED, _LEFT_OUT):
                 pointwise = pointwise_loo(design.layout, observations, draws, threads)

@@ -84,7 +84,7 @@ def _run(task: Task[TimeSeriesSpec]) -> Result:
     if result.failure:
         return result
     space = state_space(counts, built)
-    with cores(1, waiting=lambda: task.progress("alarms", _SAMPLED)):
+    with cores(1):
         with stopwatch.stage("alarms_s"):
             result |= judge(counts, space, seed, _share(task.progress, _SAMPLED, 0.95))
         with stopwatch.stage("backtest_s"):
