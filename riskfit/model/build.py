@@ -10,7 +10,15 @@ from riskfit.errors import InputError
 from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
-from riskfit.model.design import MAX_COEFFICIENTS, MAX_EFFECTS, Design, Recipe, Variable, check_size
+from riskfit.model.design import (
+    MAX_COEFFICIENTS,
+    MAX_EFFECTS,
+    MAX_SERIES_EFFECTS,
+    Design,
+    Recipe,
+    Variable,
+    check_size,
+)
 from riskfit.model.encoding import Encoder, Training, offset_values, optional
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import Formula, parse_formula
@@ -46,11 +54,7 @@ def build_design(
     `known` holds the variables of an earlier design for the same rows, which keep their coding.
     """
     with pointing("formula"):
-        family, link = family_and_link(spec)
-        formula = parse_formula(spec.formula)
-        check_response_options(formula, spec, family)
-        sides = {"mu": formula.side, **extra_sides(spec, family)}
-        cs.check_family(sides, family)
+        family, link, formula, sides = _read(spec)
         given = parse_priors(spec.priors)
         rows, findings = select_rows(table, formula, sides, spec.missing)
         training = _encode(formula, sides, spec, family, link, rows, known or {})
@@ -76,6 +80,23 @@ def build_design(
         types={column.name: type_of(column) for column in rows.table},
     )
     return Built(design, training.observations, tuple(findings))
+
+
+def training_rows(table: pl.DataFrame, spec: RegressionSpec) -> Training:
+    """Encodes the rows, which is most of a design's cost. `lay_out` can then try them with any priors."""
+    with pointing("formula"):
+        family, link, formula, sides = _read(spec)
+        rows, _ = select_rows(table, formula, sides, spec.missing)
+        return _encode(formula, sides, spec, family, link, rows, {})
+
+
+def _read(spec: RegressionSpec) -> tuple[Family, str, Formula, dict[str, Side]]:
+    family, link = family_and_link(spec)
+    formula = parse_formula(spec.formula)
+    check_response_options(formula, spec, family)
+    sides = {"mu": formula.side, **extra_sides(spec, family)}
+    cs.check_family(sides, family)
+    return family, link, formula, sides
 
 
 def _encode(
@@ -134,6 +155,7 @@ def _check_totals(recipes: Sequence[Recipe], variables: Mapping[str, Variable]) 
     shapes = [penalty_of(variables[key]).shape(variables[key]) for each in recipes for key in each.penalised]
     dense = sum(width for levels, width in shapes if levels == 1)
     check_size(coefficients + dense, MAX_COEFFICIENTS, "coefficients", "Use fewer terms.")
-    effects = sum(group.size(grouping) for recipe in recipes for grouping in recipe.groupings)
-    effects += sum(levels * width for levels, width in shapes if levels > 1)
+    periods = sum(levels * width for levels, width in shapes if levels > 1)
+    check_size(periods, MAX_SERIES_EFFECTS, "effects over time", "Use longer periods or fewer series.")
+    effects = periods + sum(group.size(grouping) for recipe in recipes for grouping in recipe.groupings)
     check_size(effects, MAX_EFFECTS, "group effects", "Use coarser groups or fewer varying coefficients.")

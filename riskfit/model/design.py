@@ -18,7 +18,9 @@ from riskfit.records import Record
 from riskfit.tables.timeline import Timeline
 
 MAX_COEFFICIENTS = 1000
-MAX_EFFECTS = 50_000
+MAX_EFFECTS = 130_000
+# Effects over time are tied together, which makes each far dearer than a group's.
+MAX_SERIES_EFFECTS = 50_000
 MAX_VARYING = 10
 MAX_GROUP_TERMS = 20
 MAX_RESPONSE_LEVELS = 50

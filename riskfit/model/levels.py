@@ -1,7 +1,6 @@
 """The levels of a factor or group, and how new values find theirs."""
 
 import re
-from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -34,17 +33,26 @@ def distinct(values: pl.Series) -> pl.Series:
 
 
 def levels_of(values: pl.Series) -> Levels:
-    return Levels(type=type_of(values), labels=tuple(dict.fromkeys(labels_of(distinct(values).to_list()))))
+    return Levels(type=type_of(values), labels=tuple(dict.fromkeys(labels_of(distinct(values)))))
 
 
-def labels_of(values: Sequence[object]) -> list[str | None]:
-    return [None if value is None else label(value) for value in values]
+def labels_of(values: pl.Series) -> list[str | None]:
+    if values.dtype == pl.String:
+        return values.to_list()
+    spell = str if values.dtype.is_integer() else label
+    return [None if value is None else spell(value) for value in values.to_list()]
 
 
 def positions(levels: Levels, values: pl.Series) -> tuple[Ints, list[str | None]]:
     """Each value's position among the levels. Unknown ones are numbered on, and their labels come second."""
+    if values.dtype == pl.String and levels.type == "text" and len(values) > max(len(levels.labels), 100):
+        # The usual case of many rows, all of known levels, needs no sorting.
+        texts = [name for name in levels.labels if name is not None]
+        codes = values.cast(pl.Enum(texts), strict=False).to_physical()
+        if len(texts) == len(levels.labels) and not codes.has_nulls():
+            return codes.to_numpy().astype(np.int64), []
     found = distinct(values)
-    labels = labels_of(found.to_list())
+    labels = labels_of(found)
     known = {name: position for position, name in enumerate(levels.labels)}
     if type_of(values) != levels.type:
         labels = _respelled(labels, type_of(values), levels)

@@ -139,7 +139,7 @@ def _binary_levels(node: Node, values: pl.Series, spec: RegressionSpec) -> Level
         )
         raise InputError("unknown_level", detail, "/event")
     event = found.labels[position]
-    rest = [name for name in labels_of(common.head(2).to_list()) if name != event]
+    rest = [name for name in labels_of(common.head(2)) if name != event]
     return Levels(type=found.type, labels=(rest[0] if rest else f"not {event}", event))
 
 

@@ -130,5 +130,5 @@ def test_a_curve_needs_enough_distinct_values(right):
     "right", ["factor(id)", "factor(year):factor(g):factor(n)", "(factor(g) | a)", "(x + t | id)"]
 )
 def test_a_design_past_a_limit_is_refused(right):
-    table = pl.concat([TABLE] * 150).with_columns(id=pl.int_range(pl.len()))
+    table = pl.concat([TABLE] * 400).with_columns(id=pl.int_range(pl.len()))
     assert refusal(f"y ~ {right}", table=table).code == "design_too_large"

@@ -176,9 +176,6 @@ class Outcome:
             return median * np.exp(self.family.variance(predicted) / (2 * self.logarithm.slope**2))
         if self.event:
             return self.family.probabilities(predicted)[list(self.event)].sum(axis=0)
-        if predicted.link == "logit" and self.family.zeros == "plain":
-            # The commonest case, and a third of the time of scipy's `expit`, which is not vectorised.
-            return 1 / (1 + np.exp(-predicted.eta))
         return self.family.mean(predicted)
 
     def observed(self, response: Floats) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.arrays import Floats, Ints
-from riskfit.draws import DrawReader, thinning
+from riskfit.draws import DrawReader, Draws, thinning
 from riskfit.model.matrices import Matrices, Observations, informative, select_rows
 from riskfit.posterior.chunks import chunks
 
@@ -49,3 +49,9 @@ def thinned(read: DrawReader, count: int) -> DrawReader:
     return lambda names: np.concatenate(
         [spread(read(names[part])) for part in chunks(len(names), 1, _NAMES_AT_ONCE)]
     )
+
+
+def few_of(draws: Draws, count: int) -> DrawReader:
+    """Does as `thinned` for draws that are at hand, without copying those that it leaves out."""
+    kept = draws.values.reshape(len(draws.names), -1)[:, None, thinning(draws.count, count)]
+    return Draws(draws.names, kept).of

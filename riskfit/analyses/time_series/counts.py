@@ -14,7 +14,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import as_text, label
 from riskfit.findings import Finding
 from riskfit.jobs import Parent
-from riskfit.model.design import MAX_EFFECTS
+from riskfit.model.design import MAX_SERIES_EFFECTS
 from riskfit.model.spec import Label, pointing
 from riskfit.tables.keys import table_of
 from riskfit.tables.roles import amounts, any_column, named_column, refuse_rows
@@ -23,7 +23,7 @@ from riskfit.wording import counted, quoted
 
 MOST_SERIES = 1000
 # The rest of the engine's room is for the effects that the series share.
-MOST_COUNTS = MAX_EFFECTS * 4 // 5
+MOST_COUNTS = MAX_SERIES_EFFECTS * 4 // 5
 _MOST_EVENTS = 1e12
 
 

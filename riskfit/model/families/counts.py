@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import betainc, gammaincc, gammaln, softmax
+from scipy.special import betainc, gammaincc, softmax
 
 from riskfit.arrays import Floats
 from riskfit.model.families.family import Extra, Family, Fitting, Predicted
 from riskfit.model.families.links import PROBABILITY_LINKS, log_probabilities
-from riskfit.model.families.special import beta_cdf, log_choose, log_rising_ratio, softplus
+from riskfit.model.families.special import beta_cdf, log_choose, log_factorial, log_rising_ratio, softplus
 
 # Its right tail is heavy, so data with no extra dispersion can say so.
 PRECISION_PRIOR = "inv_gamma(0.4, 0.3)"
@@ -23,10 +23,14 @@ _NODES = np.linspace(-9, 9, 31)[:, None]
 def draw_poisson(rng: Generator, rate: Floats) -> Floats:
     # numpy refuses rates near 2**63; long before that the noise is below a part in ten million.
     huge = ~(rate < 1e15)
+    if not huge.any():
+        return np.asarray(rng.poisson(rate), dtype=float)
     return np.where(huge, np.floor(rate), rng.poisson(np.where(huge, 0, rate)))
 
 
 def _binomial_log_density(y: Floats, p: Predicted) -> Floats:
+    if p.link == "logit" and (p.trials == 1).all() and ((y == 0) | (y == 1)).all():
+        return -softplus((1 - 2 * y * p.trials) * p.eta)
     log_p, log_q = log_probabilities(p.link, np.maximum(p.eta, _LOG_ZERO))
     return log_choose(p.trials, y) + y * log_p + (p.trials - y) * log_q
 
@@ -41,7 +45,19 @@ def _binomial_cdf(y: Floats, p: Predicted) -> Floats:
     return _within(y, p.trials, betainc(p.trials - y, y + 1, np.exp(log_q)))
 
 
+def _binomial_mean(p: Predicted) -> Floats:
+    risk = p.mu
+    return risk if p.trials.size <= risk.size and (p.trials == 1).all() else p.trials * risk
+
+
+def _binomial_variance(p: Predicted) -> Floats:
+    risk = p.mu
+    return p.trials * risk * (1 - risk)
+
+
 def _draw_binomial(rng: Generator, trials: Floats, probability: Floats) -> Floats:
+    if (trials == 1).all():
+        return (rng.random(np.broadcast_shapes(trials.shape, probability.shape)) < probability).astype(float)
     return np.asarray(rng.binomial(trials.astype(np.int64), probability), dtype=float)
 
 
@@ -53,10 +69,11 @@ BINOMIAL = Family(
     extras=(),
     log_density=_binomial_log_density,
     cdf=_binomial_cdf,
-    mean=lambda p: p.trials * p.mu,
-    variance=lambda p: p.trials * p.mu * (1 - p.mu),
+    mean=_binomial_mean,
+    variance=_binomial_variance,
     sample=lambda rng, p: _draw_binomial(rng, p.trials, p.mu),
     kernel="binomial",
+    natural_link="logit",
     fitting=Fitting(sufficient="trials"),
 )
 
@@ -132,12 +149,13 @@ POISSON = Family(
     support="count",
     links=("log",),
     extras=(),
-    log_density=lambda y, p: y * np.maximum(p.eta, _LOG_ZERO) - p.mu - gammaln(y + 1),
+    log_density=lambda y, p: y * np.maximum(p.eta, _LOG_ZERO) - p.mu - log_factorial(y),
     cdf=lambda y, p: _within(y, np.inf, gammaincc(y + 1, p.mu)),
     mean=lambda p: p.mu,
     variance=lambda p: p.mu,
     sample=lambda rng, p: draw_poisson(rng, p.mu),
     kernel="poisson",
+    natural_link="log",
     fitting=Fitting(sufficient="exposure"),
 )
 
@@ -145,7 +163,7 @@ POISSON = Family(
 def _negbinomial_log_density(y: Floats, p: Predicted) -> Floats:
     log_shape = np.minimum(p.extras["shape"], 600)  # as in stan/families.hpp
     thinning = (np.exp(log_shape) + y) * softplus(p.eta - log_shape)
-    return log_rising_ratio(log_shape, y) - gammaln(y + 1) + y * np.maximum(p.eta, _LOG_ZERO) - thinning
+    return log_rising_ratio(log_shape, y) - log_factorial(y) + y * np.maximum(p.eta, _LOG_ZERO) - thinning
 
 
 def draw_gamma(rng: Generator, p: Predicted) -> Floats:

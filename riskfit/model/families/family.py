@@ -108,6 +108,8 @@ class Family:
     zeros: Literal["plain", "inflated", "hurdle"] = "plain"
     piles_at_trials: bool = False  # whether the inflated outcome is all of the trials, in place of zero
     spread_moves_mean: bool = False
+    # Of a one-parameter exponential family: the link under which a row's score is its outcome less its mean.
+    natural_link: str | None = None
     density_cost: float = 1 / 8  # the time that `log_density` takes for a row, in rows of a prediction
     ordinal: Ordinal | None = None
     errors: Errors | None = None  # of a measurement

@@ -3,20 +3,37 @@
 import numpy as np
 from scipy.special import betainc, betaincinv, expit, gammaln
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
 
 # Above this, lgamma(a + n) - lgamma(a) loses digits to cancellation and Stirling's series is exact.
 _LARGE = 1e4
+_FEWEST_TABULATED = 1000
 
 
 def softplus(x: Floats) -> Floats:
     """log(1 + exp(x)), several times faster than `np.logaddexp`."""
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    small = np.copysign(x, -1, out=np.empty(np.shape(x)))
+    np.log1p(np.exp(small, out=small), out=small)
+    return np.add(small, np.maximum(x, 0), out=small)
 
 
 def log1m_exp(x: Floats) -> Floats:
     """log(1 - exp(x)) for x <= 0."""
     return np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def _small_counts(n: Floats, cells: int) -> Ints | None:
+    """Returns the counts as positions, if a table up to the largest is well under `cells` long."""
+    if n.size < _FEWEST_TABULATED or not 0 <= n.min() <= n.max() < cells / 2:
+        return None
+    counts = n.astype(np.int64)
+    return counts if (counts == n).all() else None
+
+
+def log_factorial(n: Floats) -> Floats:
+    if (counts := _small_counts(np.asarray(n), np.size(n))) is None:
+        return gammaln(n + 1)
+    return gammaln(np.arange(1, counts.max() + 2))[counts]
 
 
 def log_rising_ratio(log_a: Floats, n: Floats) -> Floats:
@@ -25,6 +42,11 @@ def log_rising_ratio(log_a: Floats, n: Floats) -> Floats:
         # `a` varies by draw alone, so rows with equal counts share the work.
         distinct, position = np.unique(n[:, 0], return_inverse=True)
         return log_rising_ratio(log_a[None, :], distinct[:, None])[position]
+    if n.ndim == 2 and log_a.shape == n.shape[1:] and (counts := _small_counts(n, len(n))) is not None:
+        table = log_rising_ratio(log_a[None, :], np.arange(counts.max() + 1.0)[:, None])
+        return np.take_along_axis(table, counts, axis=0)
+    if log_a.size == 1 and log_a.ndim <= n.ndim and (counts := _small_counts(n, n.size)) is not None:
+        return log_rising_ratio(log_a.ravel(), np.arange(counts.max() + 1.0))[counts]
     a = np.exp(np.minimum(log_a, 700))
     ratio = gammaln(a + n) - gammaln(a + 1) - (n - 1) * log_a
     if np.any(a > _LARGE):
@@ -34,7 +56,7 @@ def log_rising_ratio(log_a: Floats, n: Floats) -> Floats:
 
 
 def log_choose(n: Floats, k: Floats) -> Floats:
-    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    return log_factorial(n) - log_factorial(k) - log_factorial(n - k)
 
 
 def beta_cdf(alpha: Floats, beta: Floats, log_odds: Floats) -> Floats:

@@ -28,6 +28,7 @@ def _inflated(base: Family, name: str, share: str, description: str, piles_at_tr
         ),
         zeros="inflated",
         piles_at_trials=piles_at_trials,
+        natural_link=None,
         base=base,
         fitting=_FITTING,
     )
@@ -106,6 +107,7 @@ def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]
         sample=sample,
         zeros="hurdle",
         spread_moves_mean=bool(base.extras),
+        natural_link=None,
         base=base,
         fitting=_FITTING,
     )

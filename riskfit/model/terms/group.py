@@ -85,8 +85,13 @@ def columns(grouping: Grouping, scope: Scope, allow_new: bool) -> PooledColumns:
     return PooledColumns(level, values, new)
 
 
+def _slopes(grouping: Grouping, seen: PooledColumns) -> csr_array:
+    slopes = seen.values[:, int(grouping.intercept) :]
+    return csr_array(slopes if slopes.size else slopes.shape)
+
+
 def lay_out(grouping: Grouping, seen: PooledColumns, register: Register, scale: Scale, tag: str) -> GroupTerm:
-    spread = moments(csr_array(seen.values[:, int(grouping.intercept) :]), register.weights)
+    spread = moments(_slopes(grouping, seen), register.weights)
     steps = defaults.column_steps(grouping.terms, register.variables, register.steps, spread)
     carriers = fixed.intercept_columns(grouping.terms, grouping.intercept)
     priors = defaults.sd_priors(scale, steps, spread, grouping.intercept, carriers)

@@ -12,7 +12,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, source
 from riskfit.model import defaults
 from riskfit.model.defaults import Scale
-from riskfit.model.design import MAX_EFFECTS, Series, Variable, check_size
+from riskfit.model.design import MAX_SERIES_EFFECTS, Series, Variable, check_size
 from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.layout import PenalisedTerm, Powers, Precision, PrecisionPart
 from riskfit.model.matrices import PooledColumns
@@ -53,7 +53,7 @@ def learn(written: Written, learning: Learning) -> Variable:
     by = tuple(map(group_key, written.group))
     names = scope.members(by)[1]
     advice = "Use longer periods, such as months in place of days."
-    check_size(len(names) * timeline.count, MAX_EFFECTS, f"effects for '{written.label}'", advice)
+    check_size(len(names) * timeline.count, MAX_SERIES_EFFECTS, f"effects for '{written.label}'", advice)
     series = Series(form=written.form, timeline=timeline, by=by, names=tuple(names))
     return learning.number(written).model_copy(update={"series": series})
 

@@ -52,6 +52,8 @@ class Scope:
     ) -> tuple[Ints, tuple[str, ...]]:
         """Finds each row's group among the fitted ones. New ones are numbered on, and their names follow."""
         group, names = self.members(keys)
+        if len(names) == len(fitted) and tuple(names) == fitted:
+            return group, ()
         known = {name: position for position, name in enumerate(fitted)}
         new = tuple(name for name in names if name not in known)
         known.update({name: position for position, name in enumerate(new, len(known))})
@@ -167,6 +169,8 @@ def _memberships(parts: Sequence[Variable], rows: Rows) -> tuple[Ints, list[str]
         labels = [*part.levels.labels, *unknown]
         pairs, group = _renumbered(group * len(labels) + level, len(names) * len(labels))
         has_missing = None in part.levels.labels
+        if len(parts) == 1 and not has_missing and None not in unknown:
+            return group, [labels[pair] or "" for pair in pairs.tolist()]
         names = [
             names[pair // len(labels)]
             + (":" if depth else "")

@@ -105,5 +105,7 @@ def test_score_tests_take_the_periods_to_be_as_correlated_as_the_term_does():
     fixed = {f"u_ar1(k)[{k}]": draws[..., k] for k in range(30)} | {"rho_ar1(k)": 0.8}
     fit = invent("y ~ ar1(k)", "poisson", DATA, fixed)
     sample = sample_of(fit.built.observations, 1000, 1)
-    block = fitted_columns(fit.built.design.layout, sample, fit.draws.of, 1000, 1).blocks[0]
-    assert block.precision.toarray() == pytest.approx(np.linalg.inv(covariance), rel=0.03, abs=1e-9)
+    block = fitted_columns(fit.built.design.layout, sample, fit.draws.of, 4000, 1).blocks[0]
+    precision = np.zeros((30, 30))
+    np.add.at(precision, block.precision[:2], block.precision.values)
+    assert precision == pytest.approx(np.linalg.inv(covariance), rel=0.03, abs=1e-9)

@@ -19,7 +19,7 @@ from riskfit.analyses.regression.checks.replication import Batch, Replicated, St
 from riskfit.analyses.regression.checks.shapes import TAIL, is_shifted
 from riskfit.analyses.regression.checks.statistics import at_upper_bound, plain_statistics, shape_statistics
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
-from riskfit.analyses.regression.sample import frequencies, sample_of
+from riskfit.analyses.regression.sample import frequencies, sample_of, thinned
 from riskfit.arrays import Floats
 from riskfit.jobs import Stored
 from riskfit.model.design import stored_design
@@ -123,7 +123,7 @@ def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -
         if len(division.levels) > 1 and groups.could_be_added(design, table, by):
             others["shifts"] = patterns.shifts_by([division.labels])
     replicates = _replicates(len(sample), available)
-    figures = compare(design.layout, sample, read, replicates, single | others, seed)
+    figures = compare(design.layout, sample, thinned(read, replicates), replicates, single | others, seed)
 
     findings, pit = fit_findings(stored), None
     if not design.spec.prior_only:

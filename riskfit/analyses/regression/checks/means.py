@@ -36,7 +36,6 @@ class _Gap:
 
 def _gap(fitted: FittedColumns, bins: Ints, predictor: Covariate | None, tries: int) -> _Gap:
     scores = fitted.scores
-    test = fitted.test((ERROR,), (bins[:, None] == np.arange(bins.max() + 1)).astype(float))
     errors, variances, totals, counts = (
         np.bincount(bins, each)
         for each in (scores.observed[ERROR], scores.information[ERROR, ERROR], scores.outcome, None)
@@ -44,7 +43,11 @@ def _gap(fitted: FittedColumns, bins: Ints, predictor: Covariate | None, tries: 
     if scores.outcome.min() < 0:
         totals = counts * _SDS * scores.outcome.std()
     worst = np.argmax(errors**2 / np.where(variances > 0, variances, np.inf))
-    return _Gap(test.p * tries, -errors[worst] / max(totals[worst], abs(errors[worst]), 1e-300), predictor)
+    share = -errors[worst] / max(totals[worst], abs(errors[worst]), 1e-300)
+    if abs(share) < _LEAST_SUSPECTED_GAP:
+        return _Gap(1, share, predictor)
+    test = fitted.test((ERROR,), (bins == np.arange(bins.max() + 1)[:, None]).astype(float).T)
+    return _Gap(test.p * tries, share, predictor)
 
 
 def _finding(model: CheckedModel, gap: _Gap, predictors: Sequence[Covariate]) -> Finding:

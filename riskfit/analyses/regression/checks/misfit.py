@@ -18,7 +18,7 @@ from riskfit.analyses.regression.checks.statistics import plain_statistics
 from riskfit.analyses.regression.checks.structure import structure_findings
 from riskfit.analyses.regression.groups.outliers import far_levels
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
-from riskfit.analyses.regression.sample import sample_of
+from riskfit.analyses.regression.sample import few_of, sample_of
 from riskfit.draws import Draws
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
@@ -31,7 +31,7 @@ from riskfit.wording import listed
 
 _MOST_SIMULATED, _MOST_SCORED = 15_000, 50_000  # observations
 _MOST_PRODUCTS = 3_000_000
-_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 12, 100, 200_000
+_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 8, 100, 40_000
 _PRIOR_OBSERVATIONS, _PRIOR_DRAWS = 2000, 1000
 # Any of these can put the means off, and has a better cure.
 FAULTS_OF_THE_MEAN = {
@@ -94,7 +94,7 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     most = min(_MOST_SCORED, _MOST_PRODUCTS // len(design.recipes) ** 2)
     sample = few if len(few) < min(most, _MOST_SIMULATED) else sample_of(model.observations, most, seed)
     count = min(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), draws.count)
-    fitted = fitted_columns(design.layout, sample, draws.of, count, seed)
+    fitted = fitted_columns(design.layout, sample, few_of(draws, count), count, seed)
     columns = predictors(design, model.table, sample)
     periods = table_periods(design, model.table)
     times = set(periods.columns if periods else ())
@@ -124,7 +124,9 @@ def prior_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Fin
     scores = np.array([*ordered_levels(model.design).values()], dtype=float)
     sample, statistics = sample_of(model.observations, _PRIOR_OBSERVATIONS, seed), plain_statistics(scores)
     count = min(_PRIOR_DRAWS, draws.count)
-    mean = compare(model.design.layout, sample, draws.of, count, {"mean": statistics["mean"]}, seed)["mean"]
+    mean = compare(
+        model.design.layout, sample, few_of(draws, count), count, {"mean": statistics["mean"]}, seed
+    )["mean"]
     if min(mean.as_high, mean.as_low) <= TAIL:
         lower, upper = np.quantile(mean.replicated.clip(-1e300, 1e300), [0.025, 0.975])
         yield finding(

@@ -19,7 +19,7 @@ from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
-from riskfit.model.design import MAX_EFFECTS, Design
+from riskfit.model.design import MAX_SERIES_EFFECTS, Design
 from riskfit.model.formula import editing
 from riskfit.tables.periods import period_starts
 from riskfit.tables.timeline import Timeline, as_times, fitting_timeline
@@ -77,7 +77,7 @@ def periods_of(columns: tuple[str, ...], expression: str, values: pl.Series) -> 
             return periods_of(
                 columns, months, starts.scatter(is_known.arg_true(), period_starts(times, "month"))
             )
-        if not is_dense or timeline.count > MAX_EFFECTS // 2:
+        if not is_dense or timeline.count > MAX_SERIES_EFFECTS // 2:
             return None
         positions = np.full(len(values), -1)
         positions[is_known.to_numpy()] = timeline.positions(name, times)
@@ -227,7 +227,7 @@ def period_findings(
     ):
         size = len(grouping.levels) * count
         is_taken = any(by for by in series) or set(grouping.columns) & set(periods.columns)
-        if has_faults or is_taken or size > MAX_EFFECTS // 2:
+        if has_faults or is_taken or size > MAX_SERIES_EFFECTS // 2:
             continue
         cells = _errors(group.level[is_dated] * count + positions, scores, information, size)
         correlation, chance = _lag_correlation(cells.reshape(-1, count))

@@ -42,10 +42,14 @@ class Covariate:
         return np.unique(self.values)
 
     @cached_property
+    def position(self) -> Ints:
+        """Of each value among the distinct ones."""
+        return np.unique(self.values, return_inverse=True)[1]
+
+    @cached_property
     def line(self) -> Floats:
         """The centred columns of its linear effect, as observations × columns."""
-        x = self.values[:, None]
-        x = (x == self.distinct[1:]).astype(float) if self.levels else x
+        x = self.categories()[:, 1:] if self.levels else self.values[:, None]
         return x - x.mean(axis=0)
 
     @property
@@ -56,19 +60,25 @@ class Covariate:
         return isinstance(parse(self.term), Name) and is_few and not are_years and bool((x % 1 == 0).all())
 
     def categories(self) -> Floats:
-        return (self.values[:, None] == self.distinct).astype(float)
+        # Column by column in memory, since numpy is slow along a short last axis.
+        return (self.values == self.distinct[:, None]).astype(float).T
 
+    @cached_property
     def curve(self) -> Floats:
         """A basis for the piecewise linear functions with knots at a few quantiles."""
         if len(self.distinct) <= _KNOTS:
             return self.categories()
         inner = np.quantile(self.values, np.linspace(0, 1, _KNOTS)[1:-1])
         knots = np.unique([self.distinct[0], *inner, np.median(self.distinct), self.distinct[-1]])
-        return np.column_stack([np.interp(self.values, knots, peak) for peak in np.eye(len(knots))])
+        return (
+            np.stack([np.interp(self.distinct, knots, peak) for peak in np.eye(len(knots))])
+            .take(self.position, axis=1)
+            .T
+        )
 
     def bins(self, sizes: Floats) -> Ints:
         """Bins it by level, or into ranges with about equal shares of `sizes`, keeping ties together."""
-        position = np.searchsorted(self.distinct, self.values)
+        position = self.position
         if self.levels or len(self.distinct) <= _BINS:
             return position
         totals = np.bincount(position, sizes)

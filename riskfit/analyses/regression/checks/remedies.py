@@ -1,7 +1,7 @@
 """The model to try next: the fitted spec, changed in the respect that a check found wanting."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,14 +13,17 @@ from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children, quoted_name, source
 from riskfit.findings import Finding
-from riskfit.model.build import build_design
+from riskfit.model.build import training_rows
 from riskfit.model.design import Design, Grouping
 from riskfit.model.distributions import LARGEST, SMALLEST, prior_text
+from riskfit.model.encoding import Training
 from riskfit.model.families import FAMILIES
 from riskfit.model.formula import editing
 from riskfit.model.formula.formula import parse_formula
-from riskfit.model.layout import Prior
+from riskfit.model.layout import Layout, Prior
 from riskfit.model.matrices import Observations
+from riskfit.model.parameters import lay_out
+from riskfit.model.priors import parse_priors
 from riskfit.model.spec import RegressionSpec
 from riskfit.wording import listed
 
@@ -78,18 +81,27 @@ class CheckedModel:
     table: pl.DataFrame
     observations: Observations
     skewed_families: tuple[str, ...] = ("gamma",)  # those that would keep the means and their uncertainty
+    # By spec. Findings often share a remedy, and encoding its rows costs more than the check that found it.
+    _encoded: dict[str, Training] = field(default_factory=dict)
+    _proposed: dict[str, RegressionSpec] = field(default_factory=dict)
 
-    def _built(self, spec: RegressionSpec) -> Design:
-        return build_design(self.table, spec.model_copy(update={"prior_only": True})).design
+    def _laid_out(self, spec: RegressionSpec) -> tuple[Layout, dict[str, str]]:
+        if (key := spec.model_dump_json(exclude={"priors"})) not in self._encoded:
+            self._encoded.clear()
+            self._encoded[key] = training_rows(self.table, spec)
+        return lay_out(self._encoded[key], parse_priors(spec.priors))
 
     @cached_property
     def priors(self) -> dict[str, str]:
         """The priors that the caller stated. Defaults are left out, since each is in its own term's units."""
-        spec, plain = self.design.spec, self._built(self.design.spec.model_copy(update={"priors": {}}))
-        if plain.layout == self.design.layout:
+        spec, fitted = self.design.spec, self.design.layout
+        plain, defaults = self._laid_out(spec.model_copy(update={"priors": {}}))
+        if plain == fitted:
             return {}
-        stated = {key: prior for key, prior in spec.priors.items() if prior not in plain.spec.priors.values()}
-        is_whole = self._built(spec.model_copy(update={"priors": stated})).layout == self.design.layout
+        stated = {key: prior for key, prior in spec.priors.items() if prior not in defaults.values()}
+        is_whole = (
+            stated == spec.priors or self._laid_out(spec.model_copy(update={"priors": stated}))[0] == fitted
+        )
         return stated if is_whole else dict(spec.priors)
 
     @property
@@ -109,17 +121,22 @@ class CheckedModel:
     def changed(self, **changes: Any) -> dict[str, Any]:
         """Returns the spec with these changes, without the priors of parameters that it then lacks."""
         spec = self.design.spec.model_copy(update={"priors": self.priors} | changes)
+        if (key := spec.model_dump_json()) not in self._proposed:
+            self._proposed[key] = self._without_idle_priors(spec)
+        return self._proposed[key].model_dump(mode="json", exclude_defaults=True)
+
+    def _without_idle_priors(self, spec: RegressionSpec) -> RegressionSpec:
         while spec.priors:
             try:
-                self._built(spec)
+                self._laid_out(spec)
                 break
             except InputError as error:
-                _, field, *rest = (error.pointer or "/").split("/")
-                key = rest[0].replace("~1", "/").replace("~0", "~") if field == "priors" else None
+                _, part, *rest = (error.pointer or "/").split("/")
+                key = rest[0].replace("~1", "/").replace("~0", "~") if part == "priors" else None
                 if key not in spec.priors:
                     break
                 spec = spec.model_copy(update={"priors": {k: v for k, v in spec.priors.items() if k != key}})
-        return spec.model_dump(mode="json", exclude_defaults=True)
+        return spec
 
     def lines(self, most: int = _MOST_COEFFICIENTS) -> list[str]:
         """Returns the mean's first terms, up to `most` coefficients in all."""

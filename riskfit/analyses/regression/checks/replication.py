@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from riskfit.analyses.regression.distributions import Distributions, distributions
-from riskfit.analyses.regression.sample import Sample, thinned
+from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.model.families.family import Family, Predicted
@@ -91,8 +91,8 @@ def compare(
     statistics: Mapping[str, Statistic],
     seed: int,
 ) -> dict[str, Replicated]:
-    """Simulates the sample's outcomes once for each of `draws` draws, keeping the fitted group effects."""
-    fitted = distributions(layout, sample.matrices, thinned(read, draws), draws)
+    """Simulates the sample's outcomes once for each draw that `read` gives, with the fitted group effects."""
+    fitted = distributions(layout, sample.matrices, read, draws)
 
     @np.errstate(all="ignore")
     def of_piece(piece: slice) -> list[Floats]:

@@ -7,34 +7,37 @@ group effects have already absorbed, as in a linear mixed model (Lin 1997), and 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import combinations_with_replacement
-from operator import add
+from functools import cached_property
+from itertools import accumulate, combinations_with_replacement, product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 from scipy.special import chdtrc
 
-from riskfit.analyses.regression.distributions import distributions
-from riskfit.analyses.regression.sample import Sample, thinned
-from riskfit.arrays import Floats
+from riskfit.analyses.regression.distributions import Distributions, distributions
+from riskfit.analyses.regression.sample import Sample
+from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.model.families.family import Predicted
 from riskfit.model.layout import Layout, PenalisedTerm
 from riskfit.model.precision import unit_precision
-from riskfit.posterior.chunks import map_pieces
+from riskfit.posterior.chunks import chunks, map_pieces
 
 # The outcome less its mean. It belongs to no parameter, and is tested in the same way as a score.
 ERROR = "error"
 
-_STEP = 1e-5
+_CELLS_AT_ONCE = 2**15
+_STEP, _LARGEST = 1e-5, 1e100
 # More thresholds than this are moved together with their neighbours.
 _MOST_THRESHOLDS = 6
 # Past this many, the effects of a second large group are taken as known, which only makes the tests cautious.
 _MOST_CROSSED_EFFECTS = 1500
 # A direction with less than this share of its variance left has been fitted already.
 _ABSORBED = 2e-3
+# No check acts on a p-value above this, and the allowances for overdispersion could only raise it.
+_HOPELESS = 0.2
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,12 @@ class RowScores:
     def dispersion(self, parameter: str) -> float:
         pair = parameter, parameter
         return max(float(self.products[pair].sum() / (self.information[pair].sum() or np.inf)), 1)
+
+
+def _bounded(values: Floats) -> Floats:
+    if np.abs(values).max() <= _LARGEST:
+        return values
+    return np.nan_to_num(values, posinf=0, neginf=0).clip(-_LARGEST, _LARGEST)
 
 
 def _nudged(predicted: Predicted) -> Iterator[tuple[str, Predicted, Floats | float]]:
@@ -72,9 +81,31 @@ def _nudged(predicted: Predicted) -> Iterator[tuple[str, Predicted, Floats | flo
             )
 
 
+def _natural_scores(fitted: Distributions, response: Floats) -> RowScores:
+    """Under a natural link the score is the error, and its information the variance, exactly."""
+
+    @np.errstate(all="ignore")
+    def of_chunk(rows: slice) -> Floats:
+        predicted, even = fitted.at(rows), np.full(fitted.draws, 1 / fitted.draws)
+        errors = _bounded(response[rows, None] - fitted.family.mean(predicted))
+        return np.stack(
+            [each @ even for each in (errors, _bounded(fitted.family.variance(predicted)), errors**2)]
+        )
+
+    pieces = map_pieces(of_chunk, chunks(len(response), fitted.draws, _CELLS_AT_ONCE))
+    figures: list[Floats] = [*np.concatenate(list(pieces), axis=1)]
+    errors, variances, squares = figures
+    names = "mu", ERROR
+    information, products = (dict.fromkeys(product(names, names), each) for each in (variances, squares))
+    return RowScores(dict.fromkeys(names, errors), information, products, (), response)
+
+
 def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> RowScores:
-    fitted = distributions(layout, sample.matrices, thinned(read, draws), draws)
+    """`read` gives `draws` draws."""
+    fitted = distributions(layout, sample.matrices, read, draws)
     family, top = fitted.family, len(layout.thresholds)
+    if layout.link == family.natural_link:
+        return _natural_scores(fitted, sample.response)
 
     def outcome(y: Floats) -> Floats:
         return (y == top).astype(float) if top else y
@@ -85,18 +116,19 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
         nudged = list(_nudged(predicted))
         mean = family.probabilities(predicted)[-1] if top else family.mean(predicted)
 
-        def scores_of(y: Floats) -> Floats:
+        def scores_of(y: Floats) -> list[Floats]:
             here = family.log_density(y, predicted)
             slopes = [(family.log_density(y, moved) - here) / step for _, moved, step in nudged]
-            return np.nan_to_num([*slopes, outcome(y) - mean], posinf=0, neginf=0).clip(-1e100, 1e100)
+            return [_bounded(each) for each in (*slopes, outcome(y) - mean)]
 
         real = scores_of(sample.response[rows, None])
         simulated = scores_of(family.sample(np.random.default_rng([seed, rows.start]), predicted))
         pairs = list(combinations_with_replacement(range(len(real)), 2))
         products = [np.einsum("rd,rd->r", each[a], each[b]) for each in (simulated, real) for a, b in pairs]
-        return [*(name for name, _, _ in nudged), ERROR], np.vstack([real.sum(axis=2), *products]) / draws
+        totals = [np.einsum("rd->r", each) for each in real]
+        return [*(name for name, _, _ in nudged), ERROR], np.stack([*totals, *products]) / draws
 
-    pieces = list(map_pieces(of_chunk, fitted.chunks()))
+    pieces = list(map_pieces(of_chunk, chunks(len(fitted.trials), fitted.draws, _CELLS_AT_ONCE)))
     names, figures = pieces[0][0], iter(np.concatenate([piece for _, piece in pieces], axis=1))
     observed = {name: next(figures) for name in names}
     information, products = (
@@ -111,51 +143,76 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
     return RowScores(observed, information, products, thresholds, outcome(sample.response))
 
 
+class Entries(NamedTuple):
+    """The cells of a sparse matrix. Joining scipy's own small matrices costs more than all the tests do."""
+
+    rows: Ints
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "Entries":
+        return cls(np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices, matrix.data)
+
+    @classmethod
+    def joined(
+        cls, parts: Sequence["Entries"], starts: Sequence[int], is_diagonal: bool = False
+    ) -> "Entries":
+        """Sets the parts side by side, or along a diagonal."""
+        moved = [
+            (rows + start * is_diagonal, columns + start, values)
+            for (rows, columns, values), start in zip(parts, starts, strict=True)
+        ]
+        return cls(*map(np.concatenate, zip(*moved, strict=True)))
+
+
 @dataclass(frozen=True)
 class ColumnBlock:
     """Columns of one parameter's linear predictor."""
 
     parameter: str
-    columns: sparse.csr_array
-    precision: sparse.csr_array  # of their prior, which is zero unless they are pooled
+    columns: Entries
+    precision: Entries  # of their prior, which is zero unless they are pooled
     pull: Floats  # the prior's: the precision times the posterior mean
 
 
-def free_block(parameter: str, columns: Floats | sparse.csr_array) -> ColumnBlock:
-    width = columns.shape[1]
-    return ColumnBlock(
-        parameter, sparse.csr_array(columns), sparse.csr_array((width, width)), np.zeros(width)
-    )
+def _free_block(parameter: str, columns: Entries, width: int) -> ColumnBlock:
+    return ColumnBlock(parameter, columns, Entries(np.arange(0), np.arange(0), np.empty(0)), np.zeros(width))
 
 
-def _pooled_block(parameter: str, columns: sparse.csr_array, effects: Floats) -> ColumnBlock:
+def _dense_block(parameter: str, columns: Floats) -> ColumnBlock:
+    filled = np.nonzero(columns)
+    return _free_block(parameter, Entries(filled[0], filled[1], columns[filled]), columns.shape[1])
+
+
+def _pooled_block(parameter: str, columns: Entries, effects: Floats) -> ColumnBlock:
     """Builds the block of pooled `effects` (levels × coefficients × draws).
 
     Their own spread stands in for that of their prior.
     """
-    covariance = np.einsum("lad,lbd->ab", effects, effects) / (effects.shape[0] * effects.shape[2])
+    levels, width, draws = effects.shape
+    covariance = np.einsum("lad,lbd->ab", effects, effects) / (levels * draws)
     precision = np.linalg.inv(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-200))
-    whole = sparse.kron(sparse.eye_array(len(effects)), precision, format="csr")
+    level, a, b = np.indices((levels, width, width)).reshape(3, -1)
+    whole = Entries(level * width + a, level * width + b, precision[a, b])
     return ColumnBlock(parameter, columns, whole, (effects.mean(axis=2) @ precision).ravel())
 
 
-def _structured_block(
-    parameter: str, columns: sparse.csr_array, term: PenalisedTerm, read: DrawReader
-) -> ColumnBlock:
+def _structured_block(parameter: str, columns: Entries, term: PenalisedTerm, read: DrawReader) -> ColumnBlock:
     """The term's own precision ties its weights together, and their own spread stands in for its SD."""
     assert term.precision
     weights, unit = read(term.weights), unit_precision(term, read)
     variance = np.sum(weights * (unit @ weights)) / (term.precision.rank * weights.shape[1]) + 1e-200
-    return ColumnBlock(parameter, columns, unit / variance, unit @ weights.mean(axis=1) / variance)
+    precision = Entries.of(sparse.csr_array(unit / variance))
+    return ColumnBlock(parameter, columns, precision, unit @ weights.mean(axis=1) / variance)
 
 
-def _centred(columns: sparse.csr_array) -> sparse.csr_array:
+def _population_block(parameter: str, matrix: sparse.csr_array) -> ColumnBlock:
     """Centres numbers such as years, which would be collinear with the intercept. Factors stay sparse."""
-    counts = np.bincount(columns.indices, minlength=columns.shape[1])
-    means = np.where(counts == columns.shape[0], columns.sum(axis=0) / columns.shape[0], 0)
-    return sparse.csr_array(
-        (columns.data - means[columns.indices], columns.indices, columns.indptr), columns.shape
-    )
+    (height, width), (rows, columns, values) = matrix.shape, Entries.of(matrix)
+    is_full = np.bincount(columns, minlength=width) == height
+    means = np.where(is_full, np.bincount(columns, values, width) / height, 0)
+    return _free_block(parameter, Entries(rows, columns, values - means[columns]), width)
 
 
 @dataclass(frozen=True)
@@ -174,45 +231,62 @@ class FittedColumns:
     blocks: Sequence[ColumnBlock]
 
     def including(self, parameters: Sequence[str], columns: Floats) -> "FittedColumns":
-        added = [free_block(parameter, columns) for parameter in parameters]
+        added = [_dense_block(parameter, columns) for parameter in parameters]
         return replace(self, blocks=[*self.blocks[:-1], *added, self.blocks[-1]])
 
     @cached_property
-    def _columns(self) -> dict[str, sparse.csr_array]:
-        """Returns the columns by parameter, with zeros in the place of the other parameters' columns."""
-        return {
-            parameter: sparse.hstack(
-                [
-                    each.columns if each.parameter == parameter else sparse.csr_array(each.columns.shape)
-                    for each in self.blocks
-                ],
-                format="csr",
-            )
-            for parameter in dict.fromkeys(each.parameter for each in self.blocks)
-        }
+    def _starts(self) -> list[int]:
+        return list(accumulate((len(each.pull) for each in self.blocks[:-1]), initial=0))
 
     @cached_property
-    def _weighted(self) -> dict[str, sparse.csr_array]:
+    def _owners(self) -> dict[str, Bools]:
+        """Marks each parameter's own coefficients."""
+        owners = np.repeat([each.parameter for each in self.blocks], [len(each.pull) for each in self.blocks])
+        return {each.parameter: owners == each.parameter for each in self.blocks}
+
+    @cached_property
+    def _columns(self) -> sparse.csr_array:
+        rows, columns, values = Entries.joined([each.columns for each in self.blocks], self._starts)
+        shape = len(self.scores.outcome), sum(len(each.pull) for each in self.blocks)
+        return sparse.csr_array((values, (rows, columns)), shape)
+
+    @cached_property
+    def _weighted(self) -> dict[str, sparse.csc_array]:
         """The covariance of each coefficient's score with a parameter's, as coefficients × observations."""
-        information = self.scores.information
+        x, names = self._columns, list(self._owners)
+        owner = np.argmax([*self._owners.values()], axis=0)
+        places = owner[x.indices] * x.shape[0] + Entries.of(x).rows
         return {
-            a: reduce(
-                add, (x.multiply(information[a, b][:, None]) for b, x in self._columns.items())
-            ).T.tocsr()
+            a: sparse.csc_array(
+                (
+                    x.data * np.concatenate([self.scores.information[a, b] for b in names])[places],
+                    x.indices,
+                    x.indptr,
+                ),
+                x.shape[::-1],
+            )
             for a in self.scores.observed
         }
 
     @cached_property
-    def _precision(self) -> sparse.csr_array:
-        return sparse.block_diag([each.precision for each in self.blocks], format="csr")
+    def _precision(self) -> Entries:
+        return Entries.joined([each.precision for each in self.blocks], self._starts, is_diagonal=True)
 
     @cached_property
     def _factor(self) -> tuple[SuperLU, Floats]:
-        total = sum(self._weighted[a] @ columns for a, columns in self._columns.items()) + self._precision
-        scale = 1 / np.sqrt(np.where(total.diagonal() > 0, total.diagonal(), 1))[:, None]
-        scaled = total.multiply(scale).multiply(scale.T) + 1e-9 * sparse.eye_array(len(scale))
+        x, size, parts = self._columns.tocsc(), self._columns.shape[1], [self._precision]
+        for a, is_own in self._owners.items():
+            own = np.flatnonzero(is_own)
+            product = self._weighted[a] @ (x if len(own) == size else x[:, own])
+            parts.append(Entries(product.indices, np.repeat(own, np.diff(product.indptr)), product.data))
+        rows, columns, values = Entries.joined(parts, [0] * len(parts))
+        diagonal, every = np.bincount(rows, values * (rows == columns), size), np.arange(size)
+        scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        scaled = Entries(rows, columns, values * scale[rows] * scale[columns])
+        rows, columns, values = Entries.joined([scaled, Entries(every, every, np.full(size, 1e-9))], [0, 0])
+        total = sparse.csc_array((values, (rows, columns)), (size, size))
         # The largest group comes first, so this order fills in little.
-        return splu(scaled.tocsc(), "NATURAL", 0, options={"SymmetricMode": True}), scale
+        return splu(total, "NATURAL", 0, options={"SymmetricMode": True}), scale[:, None]
 
     def _solve(self, right: Floats) -> Floats:
         factor, scale = self._factor
@@ -221,11 +295,11 @@ class FittedColumns:
     @cached_property
     def _gradient(self) -> Floats:
         pull = np.concatenate([each.pull for each in self.blocks])
-        return sum(self.scores.observed[a] @ columns for a, columns in self._columns.items()) - pull
+        return sum((self.scores.observed[a] @ self._columns) * own for a, own in self._owners.items()) - pull
 
     @cached_property
     def _coefficient_sds(self) -> Floats:
-        size, count = len(self._gradient), self.blocks[-1].columns.shape[1]
+        size, count = len(self._gradient), len(self.blocks[-1].pull)
         units = (np.eye(size, 1, position - size) for position in range(count, 0, -1))
         return np.sqrt([(unit.T @ self._solve(unit)).item() for unit in units])
 
@@ -249,11 +323,13 @@ class FittedColumns:
         estimate = directions @ (score @ directions / variances[kept])
         statistic, degrees, moves = float(score @ estimate), int(kept.sum()), -absorbed @ estimate
         if not statistic > degrees > 0:
-            return Test(1.0, 0.0, np.zeros(self.blocks[-1].columns.shape[1]))
-        shifts = {a: each @ moves for a, each in self._columns.items()}
+            return Test(1.0, 0.0, np.zeros(len(self.blocks[-1].pull)))
+        if (least := float(chdtrc(degrees, statistic))) > _HOPELESS:
+            return Test(least, 0.0, np.zeros(len(self.blocks[-1].pull)))
+        shifts = {a: self._columns @ (moves * own) for a, own in self._owners.items()}
         for a, part in zip(parameters, estimate.reshape(len(parameters), -1), strict=True):
             shifts[a] = shifts.get(a, 0) + columns @ part
-        seen = moves @ (self._precision @ moves)
+        seen = (moves[self._precision.rows] * moves[self._precision.columns]) @ self._precision.values
         seen += sum((scores.products[a, b] * shifts[a]) @ shifts[b] for a in shifts for b in shifts)
         # Too narrow a family inflates every test. A third of the variance seen in these very rows keeps one
         # odd row, or a few rare events, from passing for a pattern, much as in Bernstein's inequality.
@@ -267,18 +343,20 @@ class FittedColumns:
 
 
 def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> FittedColumns:
-    scores, few, count = row_scores(layout, sample, read, draws, seed), thinned(read, draws), len(sample)
+    """`read` gives `draws` draws."""
+    scores, count = row_scores(layout, sample, read, draws, seed), len(sample)
     pooled, free = [], []
     for predictor, columns in zip(layout.predictors, sample.matrices.predictors, strict=True):
         for term, each in zip(predictor.pooled, columns.pooled, strict=True):
+            entries = Entries.of(each.matrix(len(term.effects[0])))
             if isinstance(term, PenalisedTerm) and term.precision:
-                pooled.append(_structured_block(predictor.parameter, each.matrix(term.levels), term, few))
+                pooled.append(_structured_block(predictor.parameter, entries, term, read))
                 continue
-            effects = np.stack([few(names) for names in term.effects], axis=1)
+            effects = np.stack([read(names) for names in term.effects], axis=1)
             by_sd = effects.reshape(-1, len(term.sds), effects.shape[2])
-            pooled.append(_pooled_block(predictor.parameter, each.matrix(len(effects)), by_sd))
-        free.append(free_block(predictor.parameter, _centred(columns.population)))
+            pooled.append(_pooled_block(predictor.parameter, entries, by_sd))
+        free.append(_population_block(predictor.parameter, columns.population))
     pooled.sort(key=lambda each: -len(each.pull))
     pooled[1:] = [each for each in pooled[1:] if len(each.pull) <= _MOST_CROSSED_EFFECTS]
-    intercepts = [free_block(name, np.ones((count, 1))) for name in scores.observed if name != ERROR]
+    intercepts = [_dense_block(name, np.ones((count, 1))) for name in scores.observed if name != ERROR]
     return FittedColumns(scores, [*pooled, *intercepts, *free[::-1]])

@@ -13,13 +13,15 @@ from riskfit.analyses.regression.checks import patterns, remedies
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
 from riskfit.analyses.regression.checks.replication import Replicated, compare
 from riskfit.analyses.regression.checks.statistics import pit_distance, shape_statistics
-from riskfit.analyses.regression.sample import Sample, sample_of
+from riskfit.analyses.regression.sample import Sample, few_of, sample_of
 from riskfit.draws import Draws
 from riskfit.findings import Finding
 from riskfit.model.families import FAMILIES
 
 # A few replicates clear most fits. Only a suspect gets more.
-_FIRST_DRAWS, _FIRST_TAIL = 32, 0.1
+_FEWEST_FIRST, _MOST_FIRST, _FIRST_CELLS, _FIRST_TAIL = 8, 32, 40_000, 0.125
+# In a table of this many rows the statistics are near normal, so this many SDs are beyond any replicate.
+_MANY_ROWS, _CLEAR_SDS, _CLEARING_DRAWS = 150, 8.0, 16
 _FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 100, 800, 400_000
 # The share of replicates that may be as extreme as the data, on one side.
 TAIL = 0.005
@@ -52,12 +54,19 @@ class _Evidence:
     model: CheckedModel
     figures: Mapping[str, Replicated]
     tail: float
+    sds: float = 0  # of the replicates, by which the data must also stand apart
+
+    def _is_apart(self, name: str) -> bool:
+        gaps = self.figures[name].observed - self.figures[name].replicated
+        return not self.sds or bool(
+            np.isfinite(gaps).all() and abs(gaps.mean()) >= self.sds * gaps.std(ddof=1)
+        )
 
     def is_high(self, name: str) -> bool:
-        return name in self.figures and bool(self.figures[name].as_high <= self.tail)
+        return name in self.figures and bool(self.figures[name].as_high <= self.tail) and self._is_apart(name)
 
     def is_low(self, name: str) -> bool:
-        return name in self.figures and bool(self.figures[name].as_low <= self.tail)
+        return name in self.figures and bool(self.figures[name].as_low <= self.tail) and self._is_apart(name)
 
 
 def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
@@ -139,7 +148,7 @@ def _findings(evidence: _Evidence) -> list[Finding]:
         is_over = any(each.code == "overdispersion" for each in of_spread)
         if found := [*of_spread, *_of_extremes(evidence, is_over)]:
             return found
-    if "calibration" in evidence.figures and is_shifted(evidence.figures["calibration"], evidence.tail):
+    if evidence.is_high("calibration") and is_shifted(evidence.figures["calibration"], evidence.tail):
         detail = (
             "Events do not happen as often as the model's probabilities say: they are too high for some "
             "levels of risk and too low for others."
@@ -151,7 +160,7 @@ def _findings(evidence: _Evidence) -> list[Finding]:
 def pit_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Finding]:
     """Looks for any other misfit. Under each draw of a sound fit the PITs are uniform (Johnson 2007)."""
     sample, statistics = sample_of(model.observations, _PIT_OBSERVATIONS, seed), {"pit": pit_distance(seed)}
-    figures = compare(model.design.layout, sample, draws.of, _PIT_DRAWS, statistics, seed)
+    figures = compare(model.design.layout, sample, few_of(draws, _PIT_DRAWS), _PIT_DRAWS, statistics, seed)
     distance = min(_typical(figures["pit"])[0], 1)
     if distance >= _PIT_DISTANCE and 2 * smirnov(len(sample), distance) <= _PIT_TAIL:
         detail = (
@@ -170,10 +179,19 @@ def shape_findings(
     if family.support in ("binary", "successes") and not has_faults:
         statistics["calibration"] = patterns.shifts_by_rate
 
-    def found(count: int, tail: float) -> list[Finding]:
-        figures = compare(layout, sample, draws.of, min(count, draws.count), statistics, seed)
-        return _findings(_Evidence(model, figures, tail))
+    def simulated(count: int) -> dict[str, Replicated]:
+        count = min(count, draws.count)
+        return compare(layout, sample, few_of(draws, count), count, statistics, seed)
 
-    if not statistics or not found(_FIRST_DRAWS, _FIRST_TAIL):
+    if not statistics:
         return []
-    return found(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), TAIL)
+    figures = simulated(first := int(np.clip(_FIRST_CELLS // len(sample), _FEWEST_FIRST, _MOST_FIRST)))
+    if not _findings(_Evidence(model, figures, _FIRST_TAIL)):
+        return []
+    if len(sample) >= _MANY_ROWS:
+        figures = figures if first >= _CLEARING_DRAWS else simulated(_CLEARING_DRAWS)
+        clear = _findings(_Evidence(model, figures, TAIL, _CLEAR_SDS))
+        if clear == _findings(_Evidence(model, figures, _FIRST_TAIL)):
+            return clear
+    count = int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS))
+    return _findings(_Evidence(model, simulated(count), TAIL))

@@ -76,7 +76,7 @@ def _has(design: Design, parameter: str, *predictors: Covariate) -> bool:
 
 def _is_jagged(predictor: Covariate, scores: RowScores) -> bool:
     """Whether the errors at neighbouring values differ by more than chance, which no curve would explain."""
-    position = np.searchsorted(predictor.distinct, predictor.values)
+    position = predictor.position
     information = np.bincount(position, scores.information["mu", "mu"]) + 1e-300
     steps = np.diff(np.bincount(position, scores.observed["mu"]) / information)
     squares = steps**2 / (1 / information[1:] + 1 / information[:-1]) / scores.dispersion("mu")
@@ -97,7 +97,7 @@ def _bends(design: Design, predictors: Sequence[Covariate], scores: RowScores) -
                     "nonlinearity",
                     (each,),
                     ("mu",),
-                    each.curve,
+                    partial(getattr, each, "curve"),
                     as_codes=each.may_be_codes and len(each.distinct) <= 5,
                 )
             count = len(each.distinct)
@@ -106,8 +106,8 @@ def _bends(design: Design, predictors: Sequence[Covariate], scores: RowScores) -
 
 
 def _products(one: Covariate, other: Covariate, is_curved: bool = False) -> Floats:
-    x = one.curve()[:, 1:] if is_curved else one.line
-    return ((x - x.mean(axis=0))[:, :, None] * other.line[:, None, :]).reshape(len(x), -1)
+    x = one.curve[:, 1:] if is_curved else one.line
+    return ((x - x.mean(axis=0)).T[:, None] * other.line.T).reshape(-1, len(x)).T
 
 
 def _interactions(design: Design, predictors: Sequence[Covariate]) -> Iterator[Addition]:

@@ -24,6 +24,7 @@ _LOG_WEIGHTS = (np.log(_WEIGHTS) + _POINTS**2 / 2)[:, None, None]
 _SPACING, _MOST_NODES, _DENSE, _NORMALS = 0.35, 40, 2000, 32
 # A node of the SD whose log posterior lies this far below the best carries no weight.
 _NEGLIGIBLE = 12.0
+_CELLS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,12 @@ class LeaveLevelOut:
 
     def _shared(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
         """Returns the posterior mean and variance of what each level shares, and the log normaliser."""
+        parts = chunks(len(precision), self.regression.columns.size + 1, _CELLS_AT_ONCE)
+        found = (self._shared_at(precision[nodes], pull[nodes]) for nodes in parts)
+        mean, variance, log_normaliser = map(np.concatenate, zip(*found, strict=True))
+        return mean, variance, log_normaliser
+
+    def _shared_at(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
         fit, x = self.regression, self.regression.columns
         weighted = precision[:, :, None] * x
         parent_precision = (self.parents @ precision.T).T + 1 / fit.parent_variance

@@ -127,7 +127,7 @@ class LevelLikelihoods:
     is_informative: Bools
 
 
-def _peaks(rows: LevelRows) -> tuple[Floats, Floats]:
+def peaks(rows: LevelRows) -> tuple[Floats, Floats]:
     """Returns roughly where each level's likelihood peaks, and its width there."""
     centre, unit = np.zeros(rows.levels), rows.unit
     step, penalty = _STEP * unit, (_PENALTY * unit) ** -2
@@ -168,7 +168,7 @@ def _ties(rows: LevelRows, values: Floats, peak: Floats, is_at_edge: Bools) -> t
 
 def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     """The curves are functions of a level's effect, which is `effects` at the fit."""
-    centre, width = _peaks(rows)
+    centre, width = peaks(rows)
     step = np.arcsinh((_REACH * rows.unit + 4 * np.abs(effects).max()) / width) / (_NODES // 2)
     nodes = centre[:, None] + width[:, None] * np.sinh(step[:, None] * (np.arange(_NODES) - _NODES // 2))
     values = rows.log_likelihoods(nodes)

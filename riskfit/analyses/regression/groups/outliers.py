@@ -9,6 +9,7 @@ from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, LevelPrediction
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, level_likelihoods
 from riskfit.analyses.regression.groups.level_regression import level_regression
+from riskfit.analyses.regression.groups.screen import may_stand_out
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader, Draws
 from riskfit.model.design import Design
@@ -96,7 +97,9 @@ def _outliers(
     names: Collection[str],
     read: DrawReader,
     centres: DrawReader,
+    chance: float | None = None,
 ) -> Outliers:
+    """Given a `chance`, it leaves untested any effects of which none could come near so small a one."""
     layout = design.layout
     first, position = distinct_rows(seen.matrices, seen.response)
     weights = np.bincount(position, seen.weights).astype(float)
@@ -118,6 +121,15 @@ def _outliers(
         rows = LevelRows(
             fitted.family, predicted, predictor.parameter, seen.response[first], weights, member, count
         )
+        (own, values), *more = (
+            (each, held.values)
+            for each, held in zip(predictor.groups, columns.groups, strict=True)
+            if each.group in names
+        )
+        is_plain = not more and values.shape[1] == 1 and (values == 1).all()
+        if chance and is_plain and not may_stand_out(own, rows, read, centres, chance):
+            tests += 1
+            continue
         regression = level_regression(layout, predictor, columns, names, rows, read, centres)
         likelihoods = level_likelihoods(rows, regression.effects)
         if len(levels := np.flatnonzero(likelihoods.is_informative)) < FEWEST_LEVELS:
@@ -160,9 +172,9 @@ def far_levels(design: Design, observations: Observations, draws: Draws) -> dict
         return {}
     centres, far = posterior_centres(design.layout, draws.of), {}
     for group, term in terms.items():
-        found = _outliers(design, observations, group, same_group(design, group), draws.of, centres)
-        is_far = found.p * len(term.levels) * len(terms) <= _FALSE_ALARMS
-        is_far &= found.shrinkage >= _MATERIAL_SHRINKAGE
+        chance = _FALSE_ALARMS / len(term.levels) / len(terms)
+        found = _outliers(design, observations, group, same_group(design, group), draws.of, centres, chance)
+        is_far = (found.p <= chance) & (found.shrinkage >= _MATERIAL_SHRINKAGE)
         if is_far.any():
             far[group] = [term.levels[at] for at in np.argsort(found.p, kind="stable") if is_far[at]]
     return far

@@ -171,3 +171,12 @@ def test_a_callers_prior_on_the_sd_counts():
 def test_two_levels_cannot_be_judged():
     found = judged(hospitals(1, 0, [90]), DEATHS, "binomial")
     assert (np.isnan(found.p).all(), found.is_outlier.any()) == (True, False)
+
+
+@pytest.mark.parametrize("far", [[], [36], [42], [45, 50, 55, 60, 65, 70, 75, 80]])
+def test_the_quick_look_at_a_fit_misses_no_level_that_the_full_test_warns_of(far):
+    design, observations, draws = fitted(hospitals(50, 0.15, far), DEATHS, "binomial")
+    full = outliers(design, observations, "g", draws.of)
+    due = np.flatnonzero((full.p * len(full.p) <= 0.002) & (full.shrinkage >= 0.5))
+    assert sorted(map(int, far_levels(design, observations, draws).get("g", []))) == due.tolist()
+    assert bool(len(due)) == bool(far)
