@@ -19,16 +19,19 @@ from riskfit.toolchain import versions
 from service.logs import log_context
 from service.settings import Settings
 from service.store import queue
-from service.store.database import Database, NotFoundError, is_outage
+from service.store.database import Database, DiskFullError, NotFoundError, is_outage
 from service.store.queue import Lease
 from service.store.records import Job
 from service.store.results import pack_result
+from service.store.room import has_room
 from workers.lifecycle import Lifecycle
 from workers.scratch import job_scratch
 from workers.tasks import TaskSource
 from workers.watch import SHUTTING_DOWN, Stop, Watch, kill_descendants, out_of_memory, record_stop
 
 _RETRY_S = 0.5
+# A result that is too large for the disk keeps smaller jobs from its place for no longer than this.
+_ROOM_PATIENCE_S = 600
 _PARENT_DELETED = Failure(code="parent_deleted", detail="The job that this one starts from has been deleted.")
 _CHAIN_LOST = Failure(
     code="chain_lost",
@@ -55,11 +58,15 @@ class Attempt:
 
     def insist(self, action: Callable[[], object]) -> None:
         """Waits out an outage or a full disk, for as long as the worker lives."""
+        deadline = time.monotonic() + min(_ROOM_PATIENCE_S, self.settings.job_time_limit_s)
         while True:
             try:
                 action()
                 return
             except Exception as error:
+                if isinstance(error, DiskFullError) and not error.is_for_all and time.monotonic() > deadline:
+                    failure = Failure(code=error.code, detail=error.detail)
+                    raise Stop("its result does not fit on the disk", failure) from error
                 if not is_outage(error) or self.lifecycle.is_stopping:
                     raise
                 log.warning("Waiting for the database: %s", getattr(error, "orig", error))
@@ -146,7 +153,8 @@ def _recover(attempt: Attempt, error: BaseException, told: Stop | None) -> None:
 def _claim(database: Database, settings: Settings) -> tuple[str, Job] | None:
     try:
         with database.write() as connection:
-            return queue.claim(connection, settings.lease_s)
+            # On a full disk a job would spend its attempts on scratch files that cannot be written.
+            return queue.claim(connection, settings.lease_s) if has_room(connection) else None
     except Exception as error:
         if not is_outage(error):
             raise

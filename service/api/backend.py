@@ -17,6 +17,7 @@ from service.store.blobs import Cache
 from service.store.broker import Waker
 from service.store.database import Database, connect
 from service.store.listener import Listener
+from service.store.room import check_disk
 
 
 class Throttle:
@@ -60,6 +61,10 @@ class Backend:
     throttle: Throttle
     batcher: Batcher
     renderer: Renderer
+
+    def check_disk(self) -> None:
+        with self.database.read() as connection:
+            check_disk(connection)
 
 
 def open_backend(settings: Settings) -> Backend:

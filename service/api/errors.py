@@ -15,7 +15,7 @@ from starlette.responses import Response
 
 from riskfit.errors import InputError, TooLargeError
 from riskfit.records import Record
-from service.store.database import BusyError, ConflictError, NotFoundError, is_outage
+from service.store.database import BusyError, ConflictError, DiskFullError, NotFoundError, is_outage
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -68,6 +68,8 @@ def _as_problem(error: BaseException) -> ProblemError:
             return ProblemError(409, error.code, error.detail)
         case BusyError():
             return ProblemError(429, error.code, error.detail, retry_after=5)
+        case DiskFullError():
+            return ProblemError(503, error.code, error.detail, retry_after=2)
         case HTTPException() if isinstance(error.__cause__, OSError):
             # FastAPI blames the body for whatever goes wrong while it is read.
             return _as_problem(error.__cause__)

@@ -9,6 +9,7 @@ import re
 import secrets
 import time
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -63,6 +64,9 @@ class Gate:
             request.state.caller = caller = await authenticate(self.backend, request, path)
             add_to_log_context(project=caller.project)
             self.backend.throttle.count_request(caller.project)
+            if path == _UPLOAD_PATH and request.scope["method"] == "POST" and not caller.read_only:
+                # Before the body, whose scratch file may be on the same disk.
+                await run_in_threadpool(self.backend.check_disk)
         settings, is_upload = self.backend.settings, path == _UPLOAD_PATH
         return _limited(
             request, receive, settings.max_upload_mb if is_upload else settings.max_body_mb, is_upload

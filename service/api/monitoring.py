@@ -70,7 +70,7 @@ async def check_alive() -> Health:
 
 @router.get("/readyz", responses=example({"status": "ok"}))
 def check_ready(request: Request) -> Health:
-    """200 once a job could run: Postgres and Redis answer, and a worker takes jobs."""
+    """200 once a job could run: Postgres and Redis answer, a worker takes jobs, and the disk has room."""
     backend: Backend = request.app.state.backend
     with backend.database.read() as connection:
         if not count_workers(connection):
@@ -79,6 +79,8 @@ def check_ready(request: Request) -> Health:
         backend.redis.ping()
     except RedisError:
         raise ProblemError(503, "no_broker", "Redis is unreachable, so jobs wait.", retry_after=1) from None
+    # Last, so that `disk_full` also says that all else is well.
+    backend.check_disk()
     return Health(status="ok")
 
 

@@ -47,7 +47,7 @@ def connected(settings: "Settings") -> Iterator[Client]:
         with (
             log.open("wb") as output,
             listen("127.0.0.1", 0) as listener,
-            started(settings, listener, output) as stack,
+            started(settings, listener, say, output) as stack,
             Client(stack.url, stack.key, RETRIES) as client,
         ):
             yield client

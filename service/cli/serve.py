@@ -75,7 +75,7 @@ def serve(host: Host = None, port: Port = None, data_dir: DataDir = None) -> Non
         with listen(settings.host, settings.port) as listener:
             prepare()
             say("Starting the service")
-            with started(settings, listener) as stack:
+            with started(settings, listener, say) as stack:
                 key_file = None if settings.api_key else directory.key_file
                 announcement = Announcement(stack.url, os.getpid(), not settings.database_url, bool(key_file))
                 with suppress(KeyboardInterrupt), directory.announced(announcement):

@@ -3,3 +3,7 @@
 
 class StackError(Exception):
     """A fault in running the service. The message names the cause and says what to do."""
+
+
+class NoRoomError(StackError):
+    """Postgres cannot start until its disk has room."""

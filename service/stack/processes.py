@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -60,6 +61,19 @@ def eventually(condition: Callable[[], bool], patience_s: float, pause_s: float 
 
 def log_tail(log: Path) -> str:
     return "\n".join(log.read_text(errors="replace").splitlines()[-12:])
+
+
+_LOG_BYTES = 2**20
+
+
+def trim_log(log: Path) -> None:
+    """Keeps the end of a log that has grown large. Its writers append, and so go on at the new end."""
+    with suppress(OSError):
+        if log.stat().st_size > _LOG_BYTES:
+            with log.open("rb") as file:
+                file.seek(-_LOG_BYTES // 2, os.SEEK_END)
+                end = file.read().partition(b"\n")[2]
+            log.write_bytes(end)
 
 
 def try_lock(file: IO[Any], mode: int = fcntl.LOCK_EX) -> bool:

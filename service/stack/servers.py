@@ -14,9 +14,11 @@ from typing import IO, ClassVar, Self
 
 import psutil
 
-from riskfit.toolchain import tools
-from service.stack import StackError, processes
-from service.stack.processes import Process, eventually, log_tail, try_lock
+from riskfit.toolchain import POSTGRES_VERSION, tools
+from service.stack import NoRoomError, StackError, processes
+from service.stack.processes import Process, eventually, log_tail, trim_log, try_lock
+from service.stack.reserves import RECOVERY_BYTES, WORKING_BYTES, Reserve, preallocate_wal
+from service.store.disk import DIRECTORY_SETTING, WAL_SEGMENT_BYTES, WAL_SEGMENTS, Disk
 
 # A child's name for its working directory. Unlike the real path, it works under a parent of mode 0700.
 WORKING_DIRECTORY = "/proc/self/cwd"
@@ -95,6 +97,10 @@ class Server(ABC):
             self.process = None
             shutil.rmtree(self.sockets, ignore_errors=True)
 
+    def tend(self) -> None:
+        """Call it every so often while the server runs."""
+        trim_log(self.log)
+
     def __enter__(self) -> Self:
         try:
             self.start()
@@ -132,6 +138,7 @@ class Server(ABC):
                 ) from error
 
 
+ROOM_TO_START_BYTES = 64 * 2**20
 USER = "riskfit"
 PORT = 5432  # Only names the socket file.
 CLUSTER = (
@@ -143,27 +150,95 @@ CLUSTER = (
     "--locale-provider=builtin",
     "--builtin-locale=C.UTF-8",
 )
+_WAL_SIZE = f"{WAL_SEGMENTS * WAL_SEGMENT_BYTES}B"
+# These keep Postgres within the files that it has.
+BOUNDED_FILES = {
+    "min_wal_size": _WAL_SIZE,
+    "max_wal_size": _WAL_SIZE,
+    # A checkpoint then starts when half of the files are used.
+    "checkpoint_completion_target": 0.4,
+    "checkpoint_warning": 0,
+    # A restore then writes its tables once, and not to the WAL too.
+    "wal_level": "minimal",
+    "max_wal_senders": 0,
+    # Otherwise each checkpoint makes a small file, and panics if it cannot.
+    "max_active_replication_origins": 0,
+    # Files are shortened by compaction.py, which does so safely.
+    "vacuum_truncate": "off",
+}
 
 
 class Postgres(Server):
     name = "Postgres"
     stop_signal = signal.SIGINT  # A fast shutdown, which does not wait for clients.
 
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory)
+        self.disk = Disk(self.directory)
+        self._reserve = Reserve(self.disk)
+
     @property
     def url(self) -> str:
         return f"postgresql://{USER}@/postgres?host={self.sockets}&port={PORT}"
+
+    def start(self) -> None:
+        self.directory.parent.mkdir(parents=True, exist_ok=True)
+        self._check_version()
+        for needed in (WORKING_BYTES, RECOVERY_BYTES):
+            self._reserve.release(needed)
+            try:
+                super().start()
+                return self._reserve.refill(WORKING_BYTES)
+            except (StackError, OSError) as error:
+                if self.disk.free() >= ROOM_TO_START_BYTES:
+                    raise
+                cause = error
+        raise NoRoomError(
+            f"Postgres cannot start, since the disk of {self.directory.parent} is full. Make "
+            f"{ROOM_TO_START_BYTES // 2**20} MB of room there, but delete nothing in {self.directory}.\n"
+            f"{cause}"
+        )
+
+    def stop(self, how: signal.Signals | None = None) -> None:
+        if self.process:
+            self._reserve.release(WORKING_BYTES)
+            super().stop(how)
+            self._reserve.refill(0)
+
+    def tend(self) -> None:
+        super().tend()
+        self._reserve.release(WORKING_BYTES, keep=RECOVERY_BYTES)
+        self._reserve.refill(2 * WORKING_BYTES)
+
+    def _check_version(self) -> None:
+        file = self.directory / "PG_VERSION"
+        if file.exists() and (found := file.read_text().strip()) != str(POSTGRES_VERSION):
+            cure = (
+                "Run `riskfit backup` with the riskfit that made it, and then `riskfit restore` with this "
+                "one into a new --data-dir. If that riskfit is gone, see 'Another version of Postgres' in "
+                "docs/install.md."
+            )
+            if found.isdecimal() and int(found) > POSTGRES_VERSION:
+                cure = "It comes from a newer riskfit. Upgrade this one."
+            raise StackError(
+                f"The database in {self.directory} was made by Postgres {found}, and this riskfit has "
+                f"Postgres {POSTGRES_VERSION}. Nothing was changed. {cure}"
+            )
 
     def _launch(self, lock: IO[bytes]) -> Process:
         if not self.directory.exists():
             self._create_cluster(lock)
         make_private(self.directory)
         self._forget_dead_server()
+        preallocate_wal(self.disk)
         settings = {
             "listen_addresses": "",
             "port": PORT,
             "unix_socket_directories": self.sockets,
             "max_connections": 200,
             "log_checkpoints": "off",
+            DIRECTORY_SETTING: self.directory,
+            **BOUNDED_FILES,
         }
         arguments = [f"--{name}={value}" for name, value in settings.items()]
         return self._spawn("postgres", ["-D", WORKING_DIRECTORY, *arguments], self.directory, lock)

@@ -32,6 +32,14 @@ class BusyError(RefusedError):
     """A project is at a limit for now, and the same request may succeed later."""
 
 
+class DiskFullError(RefusedError):
+    """`is_for_all` says that new work of any size is refused, and not only a write as large as this."""
+
+    def __init__(self, detail: str, is_for_all: bool) -> None:
+        super().__init__("disk_full", detail)
+        self.is_for_all = is_for_all
+
+
 Columns = TypeVarTuple("Columns")
 
 # SQLSTATE classes: connection, rolled back, out of resources (a full disk), shutting down, I/O.
@@ -99,7 +107,7 @@ def is_outage(error: BaseException) -> bool:
     """Whether the same call may well succeed later."""
     if isinstance(error, exc.DBAPIError) and isinstance(error.orig, psycopg.OperationalError):
         return error.orig.sqlstate is None or error.orig.sqlstate.startswith(_PASSING_STATES)
-    return isinstance(error, exc.TimeoutError)
+    return isinstance(error, exc.TimeoutError | DiskFullError)
 
 
 def new_id(prefix: str) -> str:

@@ -13,6 +13,7 @@ from service.store.blobs import FRAME_FORMAT, pack_frame, unpack_frame
 from service.store.database import NotFoundError
 from service.store.pages import Page, read_page
 from service.store.records import Dataset, DatasetColumn
+from service.store.room import insert_blobs
 from service.store.schema import dataset_chunks, datasets
 
 _CHUNK_BYTES = 8 * 2**20
@@ -86,9 +87,8 @@ def insert_dataset(
             bytes=table.size,
         )
     )
-    connection.execute(
-        insert(dataset_chunks), [{"dataset_id": dataset_id, **chunk} for chunk in table.chunks]
-    )
+    chunks = [{"dataset_id": dataset_id, **chunk} for chunk in table.chunks]
+    insert_blobs(connection, dataset_chunks, chunks, is_result=False)
 
 
 def require_dataset(connection: Connection, project: str, dataset_id: str, hold: bool = False) -> None:

@@ -19,10 +19,11 @@ from service.store.datasets import require_dataset
 from service.store.events import cancel_owned, notify
 from service.store.records import UNFINISHED
 from service.store.results import read_document
-from service.store.schema import aliases, datasets, idempotency_keys, jobs, tokens
+from service.store.room import delete_blobs
+from service.store.schema import aliases, dataset_chunks, datasets, idempotency_keys, jobs, results, tokens
 
 IDEMPOTENCY_LIFETIME = timedelta(hours=24)
-_RETENTION_BATCH = 200
+_BATCH = 200
 
 _children = jobs.alias("children")
 _owners = jobs.alias("owners")
@@ -35,17 +36,26 @@ def _lock_jobs(connection: Connection, which: ColumnElement[bool]) -> Sequence[s
     return connection.scalars(oldest_first.with_for_update()).all()
 
 
+def _remove_datasets(connection: Connection, which: ColumnElement[bool]) -> None:
+    ids = connection.scalars(select(datasets.c.id).where(which)).all()
+    delete_blobs(connection, dataset_chunks, dataset_chunks.c.dataset_id.in_(ids))
+    connection.execute(delete(datasets).where(datasets.c.id.in_(ids)))
+
+
 def _remove_jobs(connection: Connection, which: ColumnElement[bool]) -> None:
-    _lock_jobs(connection, which)
-    removed = connection.execute(
-        delete(jobs).where(which).returning(jobs.c.id, jobs.c.status, jobs.c.dataset_id)
-    ).all()
-    for job in removed:
-        if job.status in UNFINISHED:
-            notify(connection, job.id, ended=True)
+    ids = _lock_jobs(connection, which)
+    for start in range(0, len(ids), _BATCH):
+        batch = ids[start : start + _BATCH]
+        delete_blobs(connection, results, results.c.job_id.in_(batch))
+        removed = connection.execute(
+            delete(jobs).where(jobs.c.id.in_(batch)).returning(jobs.c.id, jobs.c.status, jobs.c.dataset_id)
+        ).all()
+        for job in removed:
+            if job.status in UNFINISHED:
+                notify(connection, job.id, ended=True)
+        theirs = datasets.c.id.in_({job.dataset_id for job in removed})
+        _remove_datasets(connection, theirs & datasets.c.inline & _UNUSED)
     connection.execute(delete(aliases).filter_by(job_id=None, pending_id=None))
-    theirs = datasets.c.id.in_({job.dataset_id for job in removed})
-    connection.execute(delete(datasets).where(theirs, datasets.c.inline, _UNUSED))
 
 
 def _check_is_not_cited(connection: Connection, owner: Row[Any, Any, Any], job_id: str) -> None:
@@ -112,7 +122,7 @@ def delete_dataset(connection: Connection, project: str, dataset_id: str, cascad
     # A study may add jobs until it is locked, and `_remove_jobs` then finds those too.
     _lock_jobs(connection, jobs.c.dataset_id == dataset_id)
     _remove_jobs(connection, jobs.c.dataset_id == dataset_id)
-    connection.execute(delete(datasets).filter_by(id=dataset_id))
+    _remove_datasets(connection, datasets.c.id == dataset_id)
 
 
 def delete_expired(connection: Connection) -> None:
@@ -133,7 +143,7 @@ def delete_old(connection: Connection, age: timedelta) -> None:
         (jobs, (jobs.c.finished_at < func.now() - age) & ~spared),
         (datasets, (datasets.c.created_at < func.now() - age) & _UNUSED),
     ):
-        found = connection.execute(select(table.c.id, table.c.project).where(old).limit(_RETENTION_BATCH))
+        found = connection.execute(select(table.c.id, table.c.project).where(old).limit(_BATCH))
         batch = {row.id: row.project for row in found}
         free = {project for project in set(batch.values()) if try_lock_project(connection, project)}
         locking = select(table.c.id).where(table.c.id.in_(batch), table.c.project.in_(free))
@@ -142,4 +152,4 @@ def delete_old(connection: Connection, age: timedelta) -> None:
         if table is jobs:
             _remove_jobs(connection, which)
         else:
-            connection.execute(delete(datasets).where(which))
+            _remove_datasets(connection, which)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 from pydantic_core import from_json
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, select
 
 from riskfit.jobs import Result
 from service.store.blobs import (
@@ -19,6 +19,7 @@ from service.store.blobs import (
     unpack_frame,
 )
 from service.store.database import Database, NotFoundError
+from service.store.room import insert_blobs
 from service.store.schema import jobs, results
 
 Value = TypeVar("Value")
@@ -54,8 +55,7 @@ def pack_result(result: Result) -> list[dict[str, Any]]:
 
 
 def insert_result(connection: Connection, job_id: str, blobs: Sequence[dict[str, Any]]) -> None:
-    if blobs:
-        connection.execute(insert(results), [{"job_id": job_id, **blob} for blob in blobs])
+    insert_blobs(connection, results, [{"job_id": job_id, **blob} for blob in blobs], is_result=True)
 
 
 def read_document(connection: Connection, job_id: str, name: str) -> Any:

@@ -39,6 +39,7 @@ class ToySpec(Request):
     # Each attempt adds a line here: its process, its chain's, and its scratch directory.
     trace: str | None = None
     chain_mb: int | None = None
+    result_mb: int = 0
     fault: Literal["bad_input", "bug", "deaf", "killed", "not_converged"] | None = None
 
 
@@ -85,7 +86,10 @@ def run(task):
     mean = task.parent.results.document("toy")["mean"] + 1 if task.parent else task.table[spec.column].mean()
     draws = np.random.default_rng(task.sampler.seed).normal(mean, 1, task.sampler.chains * task.sampler.draws)
     failure = Failure(code="not_converged", detail="R-hat is 2.") if spec.fault == "not_converged" else None
-    return Result({"toy": {"mean": mean}}, {"draws": pl.DataFrame({"mean": draws})}, {"toy_s": 0.0}, failure)
+    frames = {"draws": pl.DataFrame({"mean": draws})}
+    if spec.result_mb:
+        frames["bulk"] = pl.DataFrame(np.random.default_rng(1).random((2**17, spec.result_mb)))
+    return Result({"toy": {"mean": mean}}, frames, {"toy_s": 0.0}, failure)
 
 
 class ScaledSpec(QuestionSpec):

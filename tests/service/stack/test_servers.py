@@ -5,6 +5,7 @@ import psycopg
 import pytest
 import redis
 
+from riskfit.toolchain import POSTGRES_VERSION
 from service.stack import StackError
 from service.stack.servers import Postgres, Redis
 
@@ -42,13 +43,25 @@ def test_postgres_keeps_its_data_however_it_is_stopped(postgres, how):
     assert ask(postgres, "select seven from kept") == 7
 
 
-def test_a_cluster_of_another_version_is_refused_with_the_reason(tmp_path):
+@pytest.mark.parametrize(("step", "cure"), [(-1, "riskfit backup"), (1, "Upgrade this one")])
+def test_a_cluster_of_another_version_is_left_alone_with_the_way_forward(tmp_path, step, cure):
     server = Postgres(tmp_path / "postgres")
-    with server:
-        pass
-    (server.directory / "PG_VERSION").write_text("12\n")
-    with pytest.raises(StackError, match="initialized by PostgreSQL version 12"):
+    server.directory.mkdir()
+    (server.directory / "PG_VERSION").write_text(f"{POSTGRES_VERSION + step}\n")
+    with pytest.raises(StackError, match=f"made by Postgres {POSTGRES_VERSION + step}.*{cure}"):
         server.start()
+    assert [path.name for path in tmp_path.rglob("*")] == ["postgres", "PG_VERSION"]
+
+
+def test_a_servers_log_is_kept_short(postgres):
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        connection.execute(
+            "do $$ begin for i in 1..300 loop raise log '%', repeat('x', 9999); end loop; end $$"
+        )
+        postgres.tend()
+        connection.execute("do $$ begin raise log 'the last word'; end $$")
+    assert "the last word" in postgres.log.read_text()
+    assert postgres.log.stat().st_size < 2**20
 
 
 def test_redis_opens_no_port_and_restarts_at_the_same_url(tmp_path):

@@ -1,0 +1,85 @@
+"""Writing and deleting blobs in steps, within the room on the embedded database's disk.
+
+The disk of an external Postgres cannot be seen from here, so nothing is refused for it.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, select, text, tuple_
+
+from service.settings import MB
+from service.store.database import DiskFullError
+from service.store.disk import AMPLE_BYTES, DIRECTORY_SETTING, WAL_SEGMENT_BYTES, Disk
+
+Item = TypeVar("Item")
+
+_STEP_BYTES, _STEP_ROWS = WAL_SEGMENT_BYTES // 2, 500
+# A blob's pages and index take this many times its bytes.
+_GROWTH = 1.05
+_WAL_SINCE_CHECKPOINT = text("SELECT pg_current_wal_insert_lsn() - redo_lsn FROM pg_control_checkpoint()")
+_ADVICE = "Delete jobs or datasets that you no longer need, or ask the service's operator to make room."
+
+
+def disk_of(connection: Connection) -> Disk | None:
+    if DIRECTORY_SETTING not in connection.info:
+        directory = connection.scalar(select(func.current_setting(DIRECTORY_SETTING, True)))
+        connection.info[DIRECTORY_SETTING] = Disk(Path(directory)) if directory else None
+    return connection.info[DIRECTORY_SETTING]
+
+
+def check_disk(connection: Connection) -> None:
+    """Raises while new datasets and jobs are refused."""
+    if (disk := disk_of(connection)) and disk.is_full():
+        detail = f"The service's disk is full, so it takes no new datasets or jobs. Reading works. {_ADVICE}"
+        raise DiskFullError(detail, is_for_all=True)
+
+
+def has_room(connection: Connection) -> bool:
+    """Whether any result could be stored."""
+    return (disk := disk_of(connection)) is None or disk.room() > 0
+
+
+def pace(connection: Connection, remaining: int = 0) -> None:
+    """Call it before each step of a large change. Even deleting a blob writes about its size to the WAL.
+
+    Where room is short, the transaction waits for its turn and keeps it to the end. It then has Postgres
+    make a checkpoint whenever the WAL would otherwise outgrow its files.
+    """
+    if (disk := disk_of(connection)) and disk.room() - remaining * _GROWTH < AMPLE_BYTES:
+        connection.execute(select(func.pg_advisory_xact_lock(func.hashtext("riskfit disk"))))
+        if connection.execute(_WAL_SINCE_CHECKPOINT).scalar_one() > WAL_SEGMENT_BYTES:
+            connection.execute(text("CHECKPOINT"))
+
+
+def _steps(items: Sequence[Item], sizes: Sequence[int]) -> Iterator[tuple[Sequence[Item], int]]:
+    """Gives each step's items, with the bytes of that step and all later ones."""
+    start, size, remaining = 0, 0, sum(sizes)
+    for end, each in enumerate(sizes):
+        if end > start and (size + each > _STEP_BYTES or end - start == _STEP_ROWS):
+            yield items[start:end], remaining
+            start, size, remaining = end, 0, remaining - size
+        size += each
+    if items:
+        yield items[start:], remaining
+
+
+def insert_blobs(
+    connection: Connection, table: Table, rows: Sequence[dict[str, Any]], is_result: bool
+) -> None:
+    """Only a result may take the last of the room, since its job was accepted earlier."""
+    disk, sizes = disk_of(connection), [len(row["data"]) for row in rows]
+    for step, remaining in _steps(rows, sizes):
+        pace(connection, remaining)
+        if disk and remaining * _GROWTH > disk.room() - (0 if is_result else disk.headroom() // 4):
+            detail = f"The service's disk has no room for these {sum(sizes) / MB:,.1f} MB. {_ADVICE}"
+            raise DiskFullError(detail, is_for_all=disk.is_full())
+        connection.execute(insert(table), step)
+
+
+def delete_blobs(connection: Connection, table: Table, which: ColumnElement[bool]) -> None:
+    found = connection.execute(select(func.octet_length(table.c.data), *table.primary_key).where(which)).all()
+    for step, remaining in _steps([row[1:] for row in found], [row[0] for row in found]):
+        pace(connection, remaining)
+        connection.execute(delete(table).where(tuple_(*table.primary_key).in_(step)))
