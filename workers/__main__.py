@@ -13,11 +13,14 @@ from celery.exceptions import SecurityWarning
 from service.logs import configure_logs
 from workers.app import HOME_VARIABLE, app, settings
 from workers.lifecycle import Lifecycle, enforce_shutdown
+from workers.scheduling import give_way_to_the_api
 from workers.scratch import scratch_directory
+from workers.slots import make_slots
 from workers.sweeper import sweep
 from workers.webhooks import deliver_webhooks
 
 configure_logs(settings.log_level)
+give_way_to_the_api()
 # Celery warns root, for whom `riskfit serve` is meant to work too. No message is ever unpickled.
 warnings.filterwarnings("ignore", category=SecurityWarning)
 
@@ -28,6 +31,7 @@ Finalize(None, cleanup.close, exitpriority=-200)
 lifecycle = Lifecycle(cleanup.enter_context(scratch_directory()))
 tempfile.tempdir = os.environ[HOME_VARIABLE] = str(lifecycle.home)
 
+make_slots(lifecycle.home, settings.worker_concurrency)
 lifecycle.start()
 signals.worker_shutting_down.connect(lambda **_: lifecycle.stop(), weak=False)
 threading.Thread(target=enforce_shutdown, args=(settings, lifecycle, cleanup.close), daemon=True).start()

@@ -1,20 +1,24 @@
 """The Celery app. Its one task takes jobs from Postgres until none is left."""
 
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from celery import signals
+from sqlalchemy.exc import SQLAlchemyError
 
 from riskfit.analyses import all_kinds
 from service.logs import configure_logs
 from service.settings import MB, Settings
 from service.store.broker import WAKE_TASK, celery_app, wake_worker
 from service.store.database import Database, connect
+from service.store.queue import count_workers
 from workers.attempt import run_next
 from workers.lifecycle import Lifecycle
-from workers.watch import resident_bytes
+from workers.slots import SPARE_SLOTS, taken_slot
+from workers.watch import job_processes, resident_bytes
 
 HOME_VARIABLE = "_RISKFIT_WORKER_HOME"
 
@@ -28,7 +32,7 @@ app.conf.update(
     include=[__name__],
     # polars is not safe across a fork.
     worker_pool_start_method="spawn",
-    worker_concurrency=settings.worker_concurrency,
+    worker_concurrency=settings.worker_concurrency + SPARE_SLOTS,
     worker_proc_alive_timeout=300,
     worker_max_memory_per_child=int(_RECYCLE_MB * 1024),
     # A busy worker leaves messages to idle ones. They are acknowledged on receipt and never delivered
@@ -63,9 +67,21 @@ def _warm_up(**_: Any) -> None:
     _lifecycle().report_ready()
 
 
+def _has_workers_left_to_try(passes: int) -> bool:
+    with suppress(SQLAlchemyError), _database().read() as connection:
+        return passes + 1 < count_workers(connection)
+    return False
+
+
 @app.task(name=WAKE_TASK)  # type: ignore[untyped-decorator]
-def wake() -> None:
-    lifecycle = _lifecycle()
-    while not lifecycle.is_stopping and run_next(_database(), settings, lifecycle, lambda: wake_worker(app)):
-        if resident_bytes() > _RECYCLE_MB * MB:
+def wake(passes: int = 0) -> None:
+    """`passes` counts the workers that had only their spare slot free, and so left this message to others."""
+    lifecycle, has_run = _lifecycle(), False
+    while not lifecycle.is_stopping:
+        with taken_slot(lifecycle.home, settings.worker_concurrency) as slot:
+            if not has_run and slot.is_spare and _has_workers_left_to_try(passes):
+                wake_worker(app, passes + 1)
+                return
+            has_run = run_next(_database(), settings, lifecycle, slot, lambda: wake_worker(app))
+        if not has_run or resident_bytes(job_processes()) > _RECYCLE_MB * MB:
             return

@@ -26,6 +26,7 @@ from service.store.results import pack_result
 from service.store.room import has_room
 from workers.lifecycle import Lifecycle
 from workers.scratch import job_scratch
+from workers.slots import Slot
 from workers.tasks import TaskSource
 from workers.watch import SHUTTING_DOWN, Stop, Watch, kill_descendants, out_of_memory, record_stop
 
@@ -80,18 +81,19 @@ class Attempt:
         self.insist(transaction)
 
 
-def _timings(job: Job, result: Result, run_s: float) -> dict[str, float]:
+def _timings(job: Job, result: Result, watch: Watch) -> dict[str, float]:
     assert job.started_at is not None
     timings = {
         "queued_s": (job.started_at - job.created_at).total_seconds(),
-        "run_s": run_s,
+        "run_s": watch.run_s,
+        "waited_s": watch.waited_s,
         **result.timings,
     }
     return {stage: float(seconds) for stage, seconds in timings.items() if math.isfinite(seconds)}
 
 
 def _run(attempt: Attempt, watch: Watch) -> None:
-    started, job, source = time.monotonic(), attempt.job, TaskSource(attempt.database, attempt.project)
+    job, source = attempt.job, TaskSource(attempt.database, attempt.project)
 
     def commit(write: Callable[..., object], *arguments: object) -> None:
         watch.end_limits()
@@ -108,7 +110,7 @@ def _run(attempt: Attempt, watch: Watch) -> None:
         for _ in children[1:]:
             attempt.wake()
         return
-    timings = _timings(job, result, time.monotonic() - started)
+    timings = _timings(job, result, watch)
     commit(queue.finish, result.failure, pack_result(result), timings, versions())
     log.info("Finished" if result.failure is None else f"Failed: {result.failure.code}")
 
@@ -150,20 +152,22 @@ def _recover(attempt: Attempt, error: BaseException, told: Stop | None) -> None:
         )
 
 
-def _claim(database: Database, settings: Settings) -> tuple[str, Job] | None:
+def _claim(database: Database, settings: Settings, slot: Slot) -> tuple[str, Job] | None:
     try:
         with database.write() as connection:
             # On a full disk a job would spend its attempts on scratch files that cannot be written.
-            return queue.claim(connection, settings.lease_s) if has_room(connection) else None
+            return queue.claim(connection, settings.lease_s, slot.is_spare) if has_room(connection) else None
     except Exception as error:
         if not is_outage(error):
             raise
         return None
 
 
-def run_next(database: Database, settings: Settings, lifecycle: Lifecycle, wake: Callable[[], None]) -> bool:
+def run_next(
+    database: Database, settings: Settings, lifecycle: Lifecycle, slot: Slot, wake: Callable[[], None]
+) -> bool:
     """Claims and runs one job. Gives False if there was none to take."""
-    if (claimed := _claim(database, settings)) is None:
+    if (claimed := _claim(database, settings, slot)) is None:
         return False
     attempt = Attempt(database, settings, lifecycle, wake, *claimed)
     fields: dict[str, Any] = {
@@ -171,7 +175,7 @@ def run_next(database: Database, settings: Settings, lifecycle: Lifecycle, wake:
         "attempt": attempt.job.attempts,
         "project": attempt.project,
     }
-    watch = Watch(database, settings, lifecycle, attempt.lease, attempt.job.progress.fraction)
+    watch = Watch(database, settings, lifecycle, slot, attempt.lease, attempt.job.progress.fraction)
     with log_context(**fields), watch:
         log.info("Started")
         try:

@@ -16,11 +16,11 @@ _YOUNG_S = 5
 
 
 @contextmanager
-def _locked(directory: Path) -> Iterator[None]:
-    """Locks a directory. The kernel releases the lock when its process dies."""
+def locked(directory: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Locks a directory, or raises BlockingIOError. The kernel releases the lock when its process dies."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)
@@ -29,7 +29,7 @@ def _locked(directory: Path) -> Iterator[None]:
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
     directory = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_ROOT))
-    with _locked(directory):
+    with locked(directory):
         try:
             yield directory
         finally:
@@ -52,5 +52,5 @@ def remove_abandoned() -> None:
         with suppress(OSError):  # It is in use, or already gone.
             status = directory.lstat()
             if status.st_uid == os.getuid() and time.time() - status.st_mtime > _YOUNG_S:
-                with _locked(directory):
+                with locked(directory):
                     shutil.rmtree(directory)

@@ -15,6 +15,7 @@ from service.store.broker import wake_worker
 from service.store.database import Database, connect, is_outage
 from workers.lifecycle import Lifecycle
 from workers.scratch import remove_abandoned
+from workers.slots import SPARE_SLOTS
 
 _ROUND_S = 1
 _CLEARING_S = 5
@@ -37,7 +38,7 @@ def _recover_lost(database: Database, settings: Settings) -> None:
 def _wake_for_missed(app: Celery, database: Database, settings: Settings) -> None:
     with database.read() as connection:
         claimable = queue.count_claimable(connection)
-    for _ in range(min(claimable, settings.worker_concurrency - len(state.reserved_requests))):
+    for _ in range(min(claimable, settings.worker_concurrency + SPARE_SLOTS - len(state.reserved_requests))):
         wake_worker(app)
 
 

@@ -7,40 +7,50 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
 from riskfit.jobs import Failure
+from riskfit.timing import CLOCK
 from service.settings import MB, Settings
 from service.store import queue
 from service.store.database import Database
 from service.store.queue import Lease
 from service.store.records import JobProgress
 from workers.lifecycle import Lifecycle
+from workers.scheduling import Contention, give_way_to_new_jobs
+from workers.slots import Slot
 
 SHUTTING_DOWN = "the worker is shutting down"
 _TICK_S = 0.25
 _RENEW_S = 0.5
 # How long a job that has been told to stop may take to notice, before its process is ended.
 _GRACE_S = 3
+# A job that has run this long is no longer short, and gives way to those that may be.
+_SHORT_S = 3
 
 log = logging.getLogger(__name__)
 
 
-def resident_bytes() -> int:
-    """The resident memory of this process and all that it has started."""
-    own, total = psutil.Process(), 0
-    for process in (own, *own.children(recursive=True)):
+def job_processes() -> list[psutil.Process]:
+    """This process, and then all that it has started."""
+    own = psutil.Process()
+    return [own, *own.children(recursive=True)]
+
+
+def resident_bytes(processes: Sequence[psutil.Process]) -> int:
+    total = 0
+    for process in processes:
         with suppress(psutil.Error):  # It has just ended.
             total += process.memory_info().rss
     return total
 
 
 def kill_descendants() -> None:
-    for process in psutil.Process().children(recursive=True):
+    for process in job_processes()[1:]:
         with suppress(psutil.NoSuchProcess):
             process.kill()
 
@@ -71,11 +81,19 @@ def _out_of_time(settings: Settings) -> Failure:
 
 class Watch:
     def __init__(
-        self, database: Database, settings: Settings, lifecycle: Lifecycle, lease: Lease, done: float
+        self,
+        database: Database,
+        settings: Settings,
+        lifecycle: Lifecycle,
+        slot: Slot,
+        lease: Lease,
+        done: float,
     ) -> None:
         """`done` is the fraction that earlier rounds of the job reached."""
         self._database, self._settings, self._lifecycle, self._lease = database, settings, lifecycle, lease
-        self._started = time.monotonic()
+        self._slot, self._contention = slot, Contention()
+        CLOCK.set_pace(1)
+        self._started, self._started_by_wall = CLOCK.now(), time.perf_counter()
         self._closed = threading.Event()
         self._lock = threading.Lock()
         self._sending = threading.Lock()
@@ -84,9 +102,17 @@ class Watch:
         self._computing = True
         self.stop: Stop | None = None
 
+    @property
+    def run_s(self) -> float:
+        return CLOCK.now() - self._started
+
+    @property
+    def waited_s(self) -> float:
+        """For a core, while other work had them."""
+        return max(time.perf_counter() - self._started_by_wall - self.run_s, 0)
+
     def __enter__(self) -> "Watch":
-        # The last resort, for code that never lets another Python thread run. The lease then runs out.
-        faulthandler.dump_traceback_later(self._settings.job_time_limit_s + 10 * _GRACE_S, exit=True, file=2)
+        self._set_last_resort()
         # Two threads, so that a database which hangs does not suspend the limits.
         for duty in (self._keep_lease, self._keep_limits):
             threading.Thread(target=contextvars.copy_context().run, args=(duty,), daemon=True).start()
@@ -108,10 +134,18 @@ class Watch:
                 self._unsent.pop(stage, None)
                 self._unsent[stage] = fraction
 
+    def _set_last_resort(self) -> None:
+        """For code that never lets another Python thread run. It ends the process, and the lease runs out."""
+        left_s = max(self._settings.job_time_limit_s - self.run_s, 0)
+        with self._lock:
+            if self._computing:
+                faulthandler.dump_traceback_later(left_s + 10 * _GRACE_S, exit=True, file=2)
+
     def end_limits(self) -> None:
         """Stops enforcing the limits, so that waiting for the database does not count against the job."""
-        self._computing = False
-        faulthandler.cancel_dump_traceback_later()
+        with self._lock:
+            self._computing = False
+            faulthandler.cancel_dump_traceback_later()
 
     def send_progress(self) -> None:
         with self._sending:
@@ -125,6 +159,10 @@ class Watch:
     def _keep_lease(self) -> None:
         while not self._closed.wait(min(_RENEW_S, self._settings.lease_s / 4)):
             self.send_progress()
+            if self._computing and self.run_s > _SHORT_S and self._slot.is_spare:
+                with suppress(SQLAlchemyError), self._database.read() as connection:
+                    if queue.is_spare_slot_wanted(connection):
+                        self.stop = self.stop or Stop("another project's new job needs the spare slot")
 
     def _keep_limits(self) -> None:
         settings = self._settings
@@ -134,9 +172,14 @@ class Watch:
                 self.stop = self.stop or Stop(SHUTTING_DOWN)
             if not self._computing:
                 continue
-            if time.monotonic() - self._started > settings.job_time_limit_s:
+            processes = job_processes()
+            CLOCK.set_pace(self._contention.pace(processes))
+            self._set_last_resort()
+            if self.run_s > _SHORT_S:
+                give_way_to_new_jobs(processes[1:])
+            if self.run_s > settings.job_time_limit_s:
                 self.stop = self.stop or Stop("it ran out of time", _out_of_time(settings))
-            if resident_bytes() > settings.job_memory_limit_mb * MB:
+            if resident_bytes(processes) > settings.job_memory_limit_mb * MB:
                 # No grace: memory can grow faster than a job reports progress.
                 self._abort(self.stop or Stop("it ran out of memory", out_of_memory(settings)))
             if self.stop is not None and stopped.lasted(_GRACE_S):

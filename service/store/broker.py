@@ -34,9 +34,9 @@ def celery_app(redis_url: str) -> Celery:
     return app
 
 
-def wake_worker(app: Celery) -> None:
+def wake_worker(app: Celery, passes: int = 0) -> None:
     try:
-        app.send_task(WAKE_TASK)
+        app.send_task(WAKE_TASK, [passes] if passes else [])
     except OperationalError as error:
         log.warning("Redis is unreachable, so queued jobs wait until it is back: %s", error)
 

@@ -28,11 +28,24 @@ _RESUMABLE = (
 )
 _waiting = select(jobs.c.project).filter_by(status="queued").distinct().subquery()
 _theirs = jobs.c.project == _waiting.c.project
+_last_served = select(func.max(jobs.c.started_at)).where(_theirs).scalar_subquery().nulls_first()
+_running = jobs.alias("running")
+_their_next = select(jobs).where(_theirs, jobs.c.status == "queued").order_by(jobs.c.created_at).limit(1)
+_next_is_new = _their_next.with_only_columns(jobs.c.attempt == 0).scalar_subquery()
+
+
+def _count_running(project: ColumnElement[str]) -> ColumnElement[int]:
+    theirs = (_running.c.project == project) & (_running.c.status == "running")
+    return select(func.count(_running.c.lease_until)).where(theirs).scalar_subquery()
+
+
 # Whoever has the fewest jobs running goes first, and then whoever was served longest ago.
-_PROJECTS_IN_TURN = select(_waiting.c.project).order_by(
-    select(func.count(jobs.c.lease_until)).where(_theirs, jobs.c.status == "running").scalar_subquery(),
-    select(func.max(jobs.c.started_at)).where(_theirs).scalar_subquery().nulls_first(),
-)
+_PROJECTS_IN_TURN = select(_waiting.c.project).order_by(_count_running(_waiting.c.project), _last_served)
+# A spare slot is for projects with nothing running. A job that has never started goes first.
+_IDLE_PROJECTS = select(_waiting.c.project).where(_count_running(_waiting.c.project) == 0)
+_IDLE_PROJECTS_IN_TURN = _IDLE_PROJECTS.order_by(_next_is_new.desc(), _last_served)
+# An idle worker has taken a job by the time that it is this old.
+_UNCLAIMED_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,16 +64,18 @@ def _from_now(seconds: float) -> ColumnElement[Any]:
     return func.clock_timestamp() + timedelta(seconds=seconds)
 
 
-def claim(connection: Connection, lease_s: float) -> tuple[str, Job] | None:
+def claim(connection: Connection, lease_s: float, is_spare_slot: bool = False) -> tuple[str, Job] | None:
     """Starts the next job, and gives its project and record. One that has waited for others goes first."""
     taken: dict[str, Any] = {"attempt": jobs.c.attempt + 1, "lease_until": _from_now(lease_s)}
     resumable = select(jobs.c.id, jobs.c.project).where(_RESUMABLE).limit(1)
+    if is_spare_slot:
+        resumable = resumable.where(_count_running(jobs.c.project) == 0)
     if found := connection.execute(resumable.with_for_update(skip_locked=True, key_share=True)).first():
         # Asked again under the lock: another worker may have run a whole round since the first look.
         taking = update(jobs).where(jobs.c.id == found.id, _RESUMABLE).values(**taken)
         if connection.execute(taking).rowcount:
             return found.project, get_job(connection, found.project, found.id)
-    for project in connection.scalars(_PROJECTS_IN_TURN).all():
+    for project in connection.scalars(_IDLE_PROJECTS_IN_TURN if is_spare_slot else _PROJECTS_IN_TURN).all():
         oldest = select(jobs.c.id).filter_by(status="queued", project=project).order_by(jobs.c.created_at)
         job_id = connection.scalar(oldest.limit(1).with_for_update(skip_locked=True, key_share=True))
         if job_id is not None:
@@ -75,6 +90,13 @@ def claim(connection: Connection, lease_s: float) -> tuple[str, Job] | None:
             )
             return project, get_job(connection, project, job_id)
     return None
+
+
+def is_spare_slot_wanted(connection: Connection) -> bool:
+    """Only a job that has never started may displace another, so no two displace each other for ever."""
+    created_at = _their_next.with_only_columns(jobs.c.created_at).scalar_subquery()
+    wanting = _IDLE_PROJECTS.where(_next_is_new, created_at < _from_now(-_UNCLAIMED_S))
+    return connection.scalar(wanting.limit(1)) is not None
 
 
 def renew(connection: Connection, lease: Lease, lease_s: float, steps: Sequence[JobProgress] = ()) -> bool:

@@ -36,6 +36,8 @@ class ToySpec(Request):
     seconds: float = 0
     # It runs until this file exists.
     until: str | None = None
+    # Then it computes for this much CPU time.
+    cpu_s: float = 0
     # Each attempt adds a line here: its process, its chain's, and its scratch directory.
     trace: str | None = None
     chain_mb: int | None = None
@@ -60,6 +62,9 @@ def _linger(task, chain):
         if spec.fault != "deaf":
             task.progress("sampling", min(0.9, (time.monotonic() - started) / 10))
         time.sleep(0.02)
+    done_at = time.thread_time() + spec.cpu_s
+    while time.thread_time() < done_at:
+        task.progress("computing", 0.9)
 
 
 def run(task):

@@ -18,7 +18,7 @@ def test_a_job_comes_back_resolved_and_its_result_is_stored(project, deployment)
     assert job["model"]["priors"] == {"mean": "normal(0, 3)"}
     assert job["created_at"].endswith("Z")
     assert {"summary", "draws"} <= set(job["links"])
-    assert {"queued_s", "run_s", "toy_s"} == set(job["timings"])
+    assert {"queued_s", "run_s", "waited_s", "toy_s"} == set(job["timings"])
     assert deployment.results(job["id"]).document("toy") == {"mean": 3.0}
 
 

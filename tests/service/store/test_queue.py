@@ -13,8 +13,8 @@ def act(database, action, *arguments):
         return action(connection, *arguments)
 
 
-def claim(database, lease_s=60):
-    claimed = act(database, queue.claim, lease_s)
+def claim(database, lease_s=60, is_spare_slot=False):
+    claimed = act(database, queue.claim, lease_s, is_spare_slot)
     return claimed and Lease(claimed[1].id, claimed[1].attempts)
 
 
@@ -35,6 +35,24 @@ def test_a_free_worker_goes_to_the_project_with_the_fewest_running(database, add
     quick = [add_job("quick") for _ in range(2)]
     act(database, queue.finish, claim(database), None)
     assert claim(database).job_id == quick[1]
+
+
+def test_a_spare_slot_takes_a_new_job_before_one_that_was_displaced_and_none_of_a_busy_project(
+    database, add_job, idle
+):
+    add_job("busy"), add_job("busy")
+    claim(database)
+    displaced, _ = add_job("slow"), add_job("slow")
+    act(database, queue.hand_back, claim(database, is_spare_slot=True))
+    add_job("quick")
+    act(database, queue.finish, claim(database, is_spare_slot=True), None)
+    idle.sql("UPDATE jobs SET created_at = created_at - interval '1 minute'")
+    assert not act(database, queue.is_spare_slot_wanted)
+    new = add_job("quick")
+    idle.sql("UPDATE jobs SET created_at = created_at - interval '1 minute'")
+    assert act(database, queue.is_spare_slot_wanted)
+    assert [claim(database, is_spare_slot=True).job_id for _ in "12"] == [new, displaced]
+    assert claim(database, is_spare_slot=True) is None
 
 
 def test_concurrent_workers_claim_each_job_once(database, add_job):
