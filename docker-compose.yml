@@ -2,7 +2,10 @@
 name: riskfit
 
 x-riskfit: &riskfit
-  build: .
+  build:
+    context: .
+    # With no value here, it is passed on if it is set, and otherwise the Dockerfile's default holds.
+    args: [RISKFIT_CPU_TARGET]
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

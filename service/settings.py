@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MB = 2**20
@@ -12,6 +12,16 @@ MB = 2**20
 
 def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _check_redis_url(url: str) -> str:
+    from redis import ConnectionPool, RedisError
+
+    try:
+        ConnectionPool.from_url(url).make_connection()  # It is not opened.
+    except (TypeError, RedisError) as error:
+        raise ValueError(f"An option after the '?' is not one that redis-py takes: {error}") from None
+    return url
 
 
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
@@ -24,7 +34,7 @@ class Settings(BaseSettings):
 
     data_dir: Path | None = None
     database_url: str | None = Field(None, repr=False)
-    redis_url: str | None = Field(None, repr=False)
+    redis_url: Annotated[str, AfterValidator(_check_redis_url)] | None = Field(None, repr=False)
     host: str = "127.0.0.1"
     port: int = 8000
     url: str | None = None

@@ -1,35 +1,62 @@
 """Waking workers through Celery. A message names no job, so losing one loses nothing."""
 
 import logging
+import os
 import threading
 from queue import SimpleQueue
-from urllib.parse import parse_qs, urlsplit
+from typing import Any
 
 from celery import Celery
 from kombu.exceptions import OperationalError
+from kombu.transport import redis as kombu_redis
+from redis.connection import Connection, parse_url
 
 WAKE_TASK = "riskfit.wake"
 QUEUE = "riskfit"
+# What kombu decides, unless the URL does.
+_KOMBUS_OPTIONS = (
+    "connection_class",
+    "db",
+    "max_connections",
+    "socket_timeout",
+    "socket_connect_timeout",
+    "health_check_interval",
+)
 
 log = logging.getLogger(__name__)
 
 
-def _broker_url(redis_url: str) -> str:
-    """kombu spells a Unix socket in its own way."""
-    url = urlsplit(redis_url)
-    if url.scheme != "unix":
-        return redis_url
-    database = parse_qs(url.query).get("db", ["0"])[0]
-    return f"redis+socket://{url.netloc}{url.path}?virtual_host={database}"
+class _Channel(kombu_redis.Channel):
+    def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
+        given: dict[str, Any] = parse_url(self.connection.client.transport_options["url"])  # type: ignore[no-untyped-call]
+        # kombu derives a class of its own from this one.
+        self.connection_class = given.pop("connection_class", Connection)
+        usual = super()._connparams(asynchronous)  # type: ignore[no-untyped-call]
+        return {name: usual[name] for name in _KOMBUS_OPTIONS} | given
+
+
+class Transport(kombu_redis.Transport):
+    """Connects as redis-py does. kombu would read the URL in its own way, and check no certificate."""
+
+    Channel = _Channel
 
 
 def celery_app(redis_url: str) -> Celery:
-    app = Celery("riskfit", broker=_broker_url(redis_url))
+    # Celery puts these, which may be meant for another program, above all that it is told.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    app = Celery("riskfit")
     app.conf.update(
+        broker_transport=f"{__name__}:{Transport.__name__}",
         task_default_queue=QUEUE,
         task_ignore_result=True,
         task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
-        broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 2, "max_retries": 0},
+        broker_transport_options={
+            "url": redis_url,
+            "socket_timeout": 5,
+            "socket_connect_timeout": 2,
+            "max_retries": 0,
+        },
     )
     return app
 
