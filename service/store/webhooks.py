@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from pydantic import Field, HttpUrl, field_validator
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, Select, delete, func, insert, select, update
 
 from riskfit.records import Request
 from service.store.jobs import job_record
@@ -55,6 +55,7 @@ def signature(secret: str, message_id: str, timestamp: str, body: bytes) -> str:
 
 @dataclass(frozen=True)
 class Delivery:
+    project: str
     job: Job
     url: str
     secret: str
@@ -75,8 +76,8 @@ def take_due(connection: Connection, hold_s: float) -> Delivery | None:
         .filter_by(job_id=row.job_id)
         .values(attempts=row.attempts + 1, due_at=func.now() + timedelta(seconds=hold_s))
     )
-    job = job_record(connection.execute(select(jobs).filter_by(id=row.job_id)).one())
-    return Delivery(job, row.url, row.secret, row.attempts + 1)
+    job = connection.execute(select(jobs).filter_by(id=row.job_id)).one()
+    return Delivery(job.project, job_record(job), row.url, row.secret, row.attempts + 1)
 
 
 def postpone(connection: Connection, job_id: str, seconds: float) -> None:
@@ -86,3 +87,25 @@ def postpone(connection: Connection, job_id: str, seconds: float) -> None:
 
 def discharge(connection: Connection, job_id: str) -> None:
     connection.execute(delete(webhooks).filter_by(job_id=job_id))
+
+
+def _to_the_same_endpoint(delivery: Delivery) -> Select[tuple[str]]:
+    """An endpoint is one project's URL, so that no project's answers bear on another's messages."""
+    same = (
+        select(webhooks.c.job_id)
+        .join(jobs)
+        .where(jobs.c.project == delivery.project, webhooks.c.url == delivery.url)
+    )
+    return same.with_for_update(of=webhooks, skip_locked=True)
+
+
+def throttle_endpoint(connection: Connection, delivery: Delivery, seconds: float) -> None:
+    """Holds back the other messages that it is owed, at no cost in attempts."""
+    later = func.now() + timedelta(seconds=seconds)
+    sooner = _to_the_same_endpoint(delivery).where(webhooks.c.due_at < later)
+    connection.execute(update(webhooks).where(webhooks.c.job_id.in_(sooner)).values(due_at=later))
+
+
+def discharge_endpoint(connection: Connection, delivery: Delivery) -> None:
+    """Drops all its messages, with those of jobs that have yet to end."""
+    connection.execute(delete(webhooks).where(webhooks.c.job_id.in_(_to_the_same_endpoint(delivery))))

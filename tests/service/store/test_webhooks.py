@@ -1,4 +1,11 @@
+import asyncio
 import base64
+import socket
+import ssl
+import time
+from contextlib import suppress
+from email.utils import formatdate
+from threading import Thread
 
 import pytest
 from pydantic import HttpUrl
@@ -6,7 +13,9 @@ from standardwebhooks import Webhook
 
 from harness.deployment import until
 from harness.serving import scripted_server
-from service.store.webhooks import is_allowed
+from service.store import jobs
+from service.store.webhooks import Delivery, is_allowed
+from workers.webhooks import pause_s, post, retry_after_s
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
@@ -26,6 +35,62 @@ def test_a_webhook_is_signed_and_retried_until_taken_and_follows_no_redirect(pro
         message = Webhook(SECRET).verify(request.content, dict(request.headers))
         assert (message["type"], message["data"]["id"]) == ("job.succeeded", job_id)
     assert SECRET not in project.get(f"/v1/jobs/{job_id}").text + project.deployment.log.read_text()
+
+
+def test_a_410_ends_the_projects_messages_to_that_url_and_no_others(project, deployment, gate):
+    other = deployment.project()
+    with scripted_server(lambda _: (410, {}, b"")) as (url, requests):
+        here, there = ({"webhook": {"url": f"{url}/{path}", "secret": SECRET}} for path in "ab")
+        others = other.submit(here, until=str(gate))
+        gone, same, elsewhere = [project.submit(body, until=str(gate)) for body in (here, here, there)]
+        project.post(f"/v1/jobs/{gone}/cancel")
+        until(lambda: not owed(project, gone))
+        assert [bool(owed(project, job_id)) for job_id in (same, elsewhere, others)] == [False, True, True]
+        deployment.sql("DELETE FROM webhooks WHERE job_id IN (%s, %s)", elsewhere, others)
+    assert len(requests) == 1
+
+
+def test_retry_after_holds_back_the_message_and_the_others_to_that_url(project, deployment):
+    def pauses():
+        query = "SELECT extract(epoch FROM due_at - now()) FROM webhooks WHERE url = %s ORDER BY 1"
+        return [seconds or 0 for (seconds,) in deployment.sql(query, f"{url}/")]
+
+    replies = iter([(503, {"Retry-After": "100"}, b""), (429, {"Retry-After": "5000"}, b"")])
+    with scripted_server(lambda _: next(replies)) as (url, requests):
+        for asked_s in (100, 5000):
+            project.finished({"webhook": {"url": url, "secret": SECRET}})
+            until(lambda: min(pauses()) > 0.8 * asked_s)  # noqa: B023
+            assert max(pauses()) < 1.25 * asked_s
+    assert len(requests) == 2
+
+
+def test_retry_after_may_be_a_date_or_nonsense_and_is_at_most_a_day():
+    assert retry_after_s(formatdate(time.time() + 600, usegmt=True)) == pytest.approx(600, abs=30)
+    headers = ["", "soon", "-5", "nan", "Mon, 01 Jan 99999999999 00:00:00 GMT", "9" * 400]
+    assert [retry_after_s(header) for header in headers] == [0, 0, 0, 0, 0, 86_400]
+
+
+def test_pauses_grow_and_differ():
+    pauses = {pause_s(5, 3, 0) for _ in range(20)}
+    assert len(pauses) == 20
+    assert 45 <= min(pauses) < max(pauses) <= 45 * 1.25
+
+
+def test_a_receiver_that_drips_its_answer_runs_out_of_time(project, deployment):
+    def drip():
+        with suppress(OSError), listener.accept()[0] as caller:
+            for byte in b"HTTP/1.1 200 OK\r\nPadding: " + b"x" * 200 + b"\r\n\r\n":
+                caller.send(bytes([byte]))
+                time.sleep(0.05)
+
+    job_id = project.finished()
+    with deployment.database.read() as connection:
+        job = jobs.get_job(connection, project.name, job_id)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        Thread(target=drip, daemon=True).start()
+        delivery = Delivery(project.name, job, f"http://127.0.0.1:{listener.getsockname()[1]}", SECRET, 1)
+        fault = asyncio.run(post(ssl.create_default_context(), delivery, timeout_s=0.5))
+    assert fault.reason == "no answer in 0.5 seconds"
 
 
 def test_a_cancelled_job_calls_its_webhook_too(project, gate):
