@@ -29,7 +29,7 @@ _TICK_S = 0.25
 _RENEW_S = 0.5
 # How long a job that has been told to stop may take to notice, before its process is ended.
 _GRACE_S = 3
-# A job that has run this long is no longer short, and gives way to those that may be.
+# A job that has lasted this long gives way to those that may be short.
 _SHORT_S = 3
 
 log = logging.getLogger(__name__)
@@ -111,6 +111,11 @@ class Watch:
         """For a core, while other work had them."""
         return max(time.perf_counter() - self._started_by_wall - self.run_s, 0)
 
+    @property
+    def _is_long(self) -> bool:
+        """A job that has been started before has had its chance to be short."""
+        return self._lease.attempt > 1 or time.perf_counter() - self._started_by_wall > _SHORT_S
+
     def __enter__(self) -> "Watch":
         self._set_last_resort()
         # Two threads, so that a database which hangs does not suspend the limits.
@@ -159,7 +164,7 @@ class Watch:
     def _keep_lease(self) -> None:
         while not self._closed.wait(min(_RENEW_S, self._settings.lease_s / 4)):
             self.send_progress()
-            if self._computing and self.run_s > _SHORT_S and self._slot.is_spare:
+            if self._computing and self._is_long and self._slot.is_spare:
                 with suppress(SQLAlchemyError), self._database.read() as connection:
                     if queue.is_spare_slot_wanted(connection):
                         self.stop = self.stop or Stop("another project's new job needs the spare slot")
@@ -175,7 +180,7 @@ class Watch:
             processes = job_processes()
             CLOCK.set_pace(self._contention.pace(processes))
             self._set_last_resort()
-            if self.run_s > _SHORT_S:
+            if self._is_long:
                 give_way_to_new_jobs(processes[1:])
             if self.run_s > settings.job_time_limit_s:
                 self.stop = self.stop or Stop("it ran out of time", _out_of_time(settings))
