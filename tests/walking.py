@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+from jsonschema_rs import Draft202012Validator
 
 # Every name under which a request holds an ID, and what it is the ID of.
 ID_FIELDS = {
@@ -102,6 +103,18 @@ class Route:
         )
 
 
+def routes_in(document):
+    return [
+        Route(method.upper(), path, operation, document["components"]["schemas"])
+        for path, operations in document["paths"].items()
+        for method, operation in operations.items()
+    ]
+
+
+def validator_of(content, document):
+    return Draft202012Validator(content["schema"] | {"components": document["components"]})
+
+
 class Owner:
     """A project with a dataset and a job of each of the main kinds."""
 
@@ -110,12 +123,12 @@ class Owner:
         self.client = service.client(self.key)
         x, noise = np.random.default_rng(1).normal(size=(2, 80))
         counts = np.random.default_rng(2).poisson(np.exp(1 + x / 2))
-        rows = [
+        self.rows = [
             {"x": a, "fatal": int(a + b > 0), "crashes": int(count), "days": 7, "period": row}
             | {"site": f"S{row % 20}", "time": row // 20, "treated": int(row >= 40 and row % 20 < 5)}
             for row, (a, b, count) in enumerate(zip(x.tolist(), noise, counts, strict=True))
         ]
-        self.dataset = self.client.upload(rows)["id"]
+        self.dataset = self.client.upload(self.rows)["id"]
         self.jobs = [self.client.fit(self.dataset, model) for model in models]
 
     def ids(self, route, job=None):

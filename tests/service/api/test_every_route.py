@@ -8,7 +8,6 @@ import psycopg
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, seed, settings
-from jsonschema_rs import Draft202012Validator
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
     content_type_conformance,
@@ -17,13 +16,19 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from service.store.schema import metadata
-from tests.walking import BEFORE_AFTER, CHANGE_POINT, CLASSIFIER, REGRESSION, STUDY, TIME_SERIES, Owner, Route
+from tests.walking import (
+    BEFORE_AFTER,
+    CHANGE_POINT,
+    CLASSIFIER,
+    REGRESSION,
+    STUDY,
+    TIME_SERIES,
+    Owner,
+    routes_in,
+    validator_of,
+)
 
 FUZZ_EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 5))
-
-
-def validator_of(content, document):
-    return Draft202012Validator(content["schema"] | {"components": document["components"]})
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +38,7 @@ def document(api):
 
 @pytest.fixture(scope="module")
 def routes(document):
-    return [
-        Route(method.upper(), path, operation, document["components"]["schemas"])
-        for path, operations in document["paths"].items()
-        for method, operation in operations.items()
-    ]
+    return routes_in(document)
 
 
 @pytest.fixture(scope="module")
