@@ -27,6 +27,7 @@ from workers.slots import Slot
 SHUTTING_DOWN = "the worker is shutting down"
 _TICK_S = 0.25
 _RENEW_S = 0.5
+_SHARE_S = 0.1
 # How long a job that has been told to stop may take to notice, before its process is ended.
 _GRACE_S = 3
 # A job that has lasted this long gives way to those that may be short.
@@ -118,8 +119,8 @@ class Watch:
 
     def __enter__(self) -> "Watch":
         self._set_last_resort()
-        # Two threads, so that a database which hangs does not suspend the limits.
-        for duty in (self._keep_lease, self._keep_limits):
+        # Separate threads, so that a database which hangs does not suspend the limits.
+        for duty in (self._keep_lease, self._keep_limits, self._share_spare_slot):
             threading.Thread(target=contextvars.copy_context().run, args=(duty,), daemon=True).start()
         return self
 
@@ -164,7 +165,11 @@ class Watch:
     def _keep_lease(self) -> None:
         while not self._closed.wait(min(_RENEW_S, self._settings.lease_s / 4)):
             self.send_progress()
-            if self._computing and self._is_long and self._slot.is_spare:
+
+    def _share_spare_slot(self) -> None:
+        # A job that has left the spare slot never returns to it.
+        while not self._closed.wait(_SHARE_S) and self._slot.is_spare:
+            if self._computing and self._is_long:
                 with suppress(SQLAlchemyError), self._database.read() as connection:
                     if queue.is_spare_slot_wanted(connection):
                         self.stop = self.stop or Stop("another project's new job needs the spare slot")

@@ -45,7 +45,8 @@ def celery_app(redis_url: str) -> Celery:
     # Celery puts these, which may be meant for another program, above all that it is told.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
-    app = Celery("riskfit")
+    # The transport has the real URL. This one is for Celery's log lines.
+    app = Celery("riskfit", broker="redis://RISKFIT_REDIS_URL")
     app.conf.update(
         broker_transport=f"{__name__}:{Transport.__name__}",
         task_default_queue=QUEUE,
