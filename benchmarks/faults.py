@@ -1,6 +1,6 @@
-"""Pushes real fits through two APIs and two workers while breaking each part, and checks what comes out.
+"""Pushes jobs of every kind through two APIs and two workers while breaking each part, and checks them all.
 
-python -m benchmarks.faults [--jobs 500] [--seed 1] [--log FILE]
+python -m benchmarks.faults [--jobs 5000] [--rounds 10] [--seed 1] [--log FILE]
 
 The seed fixes the jobs and the order of the faults. What each fault hits depends on timing.
 """
@@ -14,25 +14,25 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
 from redis import Redis
 
+from benchmarks.every_kind import CASES, Requests, fingerprint
 from harness.deployment import deployed, descendants, is_running, stan_processes, until
-from riskfit.examples import EXAMPLES
 from service.stack import processes
 
-EXAMPLE = EXAMPLES["yearly"]
-DISTINCT_SEEDS = 10
-# A round holds every kind of fault once.
-JOBS_A_ROUND = 100
+SEEDS = (1, 2)
 LEASE_S = 5
 # So many that no job is given up on for being hit again and again by chance.
 WORKER = {"lease_s": LEASE_S, "max_attempts": 20, "worker_concurrency": 2}
 PATIENCE_S = 120
 SIGTERM_PATIENCE_S = 20
 ENDED = "finished_at IS NOT NULL"
+# The jobs that the disturbed run submits, and not their parents or the children of studies.
+SUBMITTED = "name = 'disturbed'"
 
 
 class Saboteur:
@@ -107,12 +107,11 @@ class Saboteur:
         self.done[fault.__name__] += 1
 
 
-def submit(project, urls, key, seed, answers):
+def submit(project, urls, key, body, answers):
     """As a careful caller does: the same Idempotency-Key, at either API, until one accepts."""
-    model = {"formula": EXAMPLE.formula, "family": EXAMPLE.family}
-    body = {"dataset": project.dataset, "model": model, "sampler": {"seed": seed}}
+    first = len(answers)
     for attempt in range(2 * PATIENCE_S):
-        url = urls[(seed + attempt) % len(urls)]
+        url = urls[(first + attempt) % len(urls)]
         with suppress(httpx.TransportError):
             response = project.post(f"{url}/v1/jobs", json=body, headers={"Idempotency-Key": key})
             answers.append(response.status_code)
@@ -126,25 +125,46 @@ def count(deployment, where):
     return deployment.sql(f"SELECT count(*) FROM jobs WHERE {where}")[0][0]
 
 
-def disturbed_run(saboteur, projects, jobs, answers):
+def plan_jobs(jobs, generator):
+    """Each job's kind and seed. The kinds have equal shares."""
+    kinds = list(islice(cycle(CASES), jobs))
+    return [(kind, generator.choice(SEEDS)) for kind in generator.sample(kinds, jobs)]
+
+
+def calm_run(project, requests, planned):
+    """Gives the fingerprint of each kind and seed when nothing is broken."""
+    submitted = {each: project.submit(requests.body(*each)) for each in sorted(set(planned))}
+    for job in map(project.wait, submitted.values()):
+        assert job["status"] == "succeeded", (job["kind"], job["error"])
+    return {each: fingerprint(project.deployment, job_id) for each, job_id in submitted.items()}
+
+
+def disturbed_run(saboteur, callers, planned, rounds, answers):
     """Each fault has its batch of jobs, and strikes while they arrive and run, on a machine of any speed."""
-    deployment, faults = saboteur.deployment, saboteur.plan(max(1, jobs // JOBS_A_ROUND))
+    deployment, faults, jobs = saboteur.deployment, saboteur.plan(rounds), len(planned)
     started, submissions = time.monotonic(), []
 
     def paced(number):
         time.sleep(0.05)
-        project = projects[number % len(projects)]
-        return submit(project, saboteur.urls, f"job {number}", number % DISTINCT_SEEDS, answers)
+        project, requests = callers[number % len(callers)]
+        body = requests.body(*planned[number]) | {"name": "disturbed"}
+        return submit(project, saboteur.urls, f"job {number}", body, answers)
+
+    def submitted(where):
+        return count(deployment, f"{SUBMITTED} AND {where}")
 
     def reached(where, least):
-        return processes.eventually(lambda: count(deployment, where) >= least, PATIENCE_S, 0.05)
+        return processes.eventually(lambda: submitted(where) >= least, PATIENCE_S, 0.2)
 
     with ThreadPoolExecutor(1) as caller:
         for batch, fault in enumerate(faults, 1):
             earlier, due = len(submissions), jobs * batch // len(faults)
             submissions += [caller.submit(paced, number) for number in range(earlier, due)]
-            reached("attempt > 0", min(earlier + 1, due))
-            print(f"{time.monotonic() - started:4.0f} s, {count(deployment, ENDED)} ended: {fault.__name__}")
+            # By then the workers are busy, and most of the batch is still to come.
+            reached("attempt > 0", earlier + (due - earlier) // 3)
+            print(
+                f"{time.monotonic() - started:4.0f} s, {submitted(ENDED)} ended: {fault.__name__}", flush=True
+            )
             saboteur.strike(fault)
             if not reached(ENDED, earlier):
                 break
@@ -167,35 +187,46 @@ def leftovers(saboteur):
     return sum(map(is_running, saboteur.seen)), len(list(scratch.iterdir()))
 
 
-def run(deployment, jobs, seed):
-    saboteur, answers = Saboteur(deployment, seed), []
-    projects = [deployment.project() for _ in range(3)]
-    for project in projects:
-        project.dataset = project.store(EXAMPLE.table())
-    until(lambda: projects[0].get("/readyz").is_success)
-    seeds = range(min(jobs, DISTINCT_SEEDS))
-    calm = [submit(projects[0], saboteur.urls, f"calm {seed}", seed, []) for seed in seeds]
-    expected = [deployment.results(projects[0].wait(job)["id"]).frame("draws") for job in calm]
-    deployment.sql("DELETE FROM jobs")
+def print_kinds(deployment):
+    query = f"""
+        SELECT kind, count(*), count(*) FILTER (WHERE losses > 0), avg((timings ->> 'run_s')::float)
+        FROM jobs WHERE {SUBMITTED} GROUP BY 1 ORDER BY 1"""
+    print(f"\n{'kind':18}{'jobs':>6}{'lost an attempt':>17}{'mean run_s':>12}")
+    for kind, jobs, hit, run_s in deployment.sql(query):
+        print(f"{kind:18}{jobs:6}{hit:17}{run_s or 0:12.2f}")
+    children = count(deployment, f"owner_id IN (SELECT id FROM jobs WHERE {SUBMITTED})")
+    print(f"The studies ran {children} more jobs. {count(deployment, 'losses > 0')} in all lost an attempt.")
 
-    accepted = disturbed_run(saboteur, projects, jobs, answers)
-    status = dict(deployment.sql("SELECT id, status FROM jobs"))
+
+def run(deployment, jobs, rounds, seed):
+    saboteur, answers = Saboteur(deployment, seed), []
+    projects, planned = [deployment.project() for _ in range(3)], plan_jobs(jobs, saboteur.random)
+    until(lambda: projects[0].get("/readyz").is_success)
+    callers = [(project, Requests(project)) for project in projects]
+    expected = calm_run(*callers[0], planned)
+    assert len(set(expected.values())) > len(CASES) or jobs <= len(CASES), "Fingerprints miss the seed."
+
+    accepted = disturbed_run(saboteur, callers, planned, rounds, answers)
+    status = dict(deployment.sql(f"SELECT id, status FROM jobs WHERE {SUBMITTED}"))
     endings = "SELECT job_id FROM events WHERE status NOT IN ('queued', 'running')"
     stray_processes, stray_files = leftovers(saboteur)
+    changed = Counter(
+        each
+        for each, job_id in zip(planned, accepted, strict=False)
+        if status.get(job_id) == "succeeded" and fingerprint(deployment, job_id) != expected[each]
+    )
+    print_kinds(deployment)
+    for (kind, job_seed), how_many in changed.items():
+        print(f"{how_many} of {kind} with seed {job_seed} stored other results than in the calm run.")
     print(f"\nFaults: {dict(saboteur.done)}\nAnswers: {dict(Counter(answers))}")
-    print(f"Jobs that took more than one attempt: {count(deployment, 'attempt > 1')} of {jobs}")
     print(f"Seconds from SIGTERM to a worker's end: {[round(each, 1) for each in saboteur.sigterm_s]}")
     return {
-        "lost": len(set(accepted) - set(status)),
+        "lost": jobs - len(set(accepted) & set(status)),
         "created twice": len(set(status) - set(accepted)),
         "stuck": count(deployment, "finished_at IS NULL"),
-        "failed": count(deployment, "status = 'failed'"),
+        "failed": count(deployment, f"{SUBMITTED} AND status IN ('failed', 'cancelled')"),
         "finished twice": len(deployment.sql(f"{endings} GROUP BY 1 HAVING count(*) > 1")),
-        "with other draws": sum(
-            not deployment.results(job).frame("draws").equals(expected[number % DISTINCT_SEEDS])
-            for number, job in enumerate(accepted)
-            if status.get(job) == "succeeded"
-        ),
+        "with other results": changed.total(),
         "answers other than 202 and 503": sum(answer not in (202, 503) for answer in answers),
         "workers that outlived SIGTERM": sum(each >= SIGTERM_PATIENCE_S for each in saboteur.sigterm_s),
         "stray processes": stray_processes,
@@ -205,13 +236,14 @@ def run(deployment, jobs, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=500)
+    parser.add_argument("--jobs", type=int, default=5000)
+    parser.add_argument("--rounds", type=int, default=10, help="how often each fault strikes")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--log", type=Path, help="where to keep the log of the APIs and workers")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory, deployed(Path(directory)) as deployment:
         try:
-            wrong = run(deployment, options.jobs, options.seed)
+            wrong = run(deployment, options.jobs, options.rounds, options.seed)
         finally:
             if options.log:
                 options.log.write_bytes(deployment.log.read_bytes())
