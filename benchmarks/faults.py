@@ -30,6 +30,7 @@ LEASE_S = 5
 WORKER = {"lease_s": LEASE_S, "max_attempts": 20, "worker_concurrency": 2}
 PATIENCE_S = 120
 SIGTERM_PATIENCE_S = 20
+BUSY_PATIENCE_S = 10
 ENDED = "finished_at IS NOT NULL"
 # The jobs that the disturbed run submits, and not their parents or the children of studies.
 SUBMITTED = "name = 'disturbed'"
@@ -60,6 +61,9 @@ class Saboteur:
             self.sigterm_s.append(time.monotonic() - started)
 
     def _replace_worker(self, which, how):
+        # One that has only just started would have no job to lose.
+        if not processes.eventually(lambda: stan_processes(self.workers[which].pid), BUSY_PATIENCE_S, 0.02):
+            self.done["a worker was stopped with no chain running"] += 1
         self.stop_worker(which, how)
         self.workers[which] = self.deployment.start_worker(**WORKER)
 
