@@ -29,6 +29,11 @@ _NO_BREAK_SPACES = "[\u00a0\u202f]"
 _INVISIBLE = "[\\x00\u200b\ufeff]"
 
 
+def unpacked(column: pl.Series) -> pl.Series:
+    """A large file's text waits as categories, in a quarter of the memory, until its column is read."""
+    return column.cast(pl.String) if column.dtype == pl.Categorical else column
+
+
 def tidied(texts: pl.Series) -> pl.Series:
     """Without stray spaces and invisible marks, and with accents in one form. An empty text becomes null."""
     if not texts.str.contains(r"^\s|\s$|^$|[^\x01-\x7f]").any():

@@ -10,7 +10,7 @@ import polars as pl
 
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import DTYPES, ValueType
-from riskfit.tables.reading.cells import MISSING, TOTAL, Cells, distinct_cells, with_nulls
+from riskfit.tables.reading.cells import MISSING, TOTAL, Cells, distinct_cells, unpacked, with_nulls
 from riskfit.tables.reading.dates import coded_dates, read_dates
 from riskfit.tables.reading.numbers import (
     AmbiguousColumn,
@@ -202,8 +202,8 @@ def _serial_remarks(name: str, values: pl.Series) -> list[str]:
 def _rounding_remarks(raw: pl.Series, values: pl.Series) -> list[str]:
     may_be_long = values.dtype == pl.String or (values.dtype.is_numeric() and (values >= 10**11).any())
     if (
-        raw.dtype != pl.String
-        or not may_be_long
+        not may_be_long
+        or (raw := unpacked(raw)).dtype != pl.String
         or not (scientific := raw.str.contains("E+", literal=True)).any()
     ):
         return []
@@ -234,7 +234,7 @@ def typed_table(raw_table: RawTable, options: ReadOptions) -> Reading:
     context = Context(options, raw_table.origin)
 
     def first_reading(name: str) -> TypedColumn | AmbiguousColumn:
-        column = raw_table.columns[name].alias("cell")  # polars takes some names for patterns
+        column = unpacked(raw_table.columns[name]).alias("cell")  # polars takes some names for patterns
         with _naming(name):
             return (_from_text if column.dtype == pl.String else _from_values)(
                 column, options.types.get(name), context
@@ -242,7 +242,8 @@ def typed_table(raw_table: RawTable, options: ReadOptions) -> Reading:
 
     # polars works on one column in one thread, and releases the interpreter meanwhile.
     with ThreadPoolExecutor(min(pl.thread_pool_size(), 4)) as pool:
-        is_long = any(len(column) > 20_000 for column in raw_table.columns.values())
+        # The longest go singly again, since each takes several times its size while it is read.
+        is_long = any(20_000 < len(column) < 3_000_000 for column in raw_table.columns.values())
         found = list((pool.map if is_long else map)(first_reading, raw_table.columns))
     marks: set[Decimal] = {each.mark for each in found if isinstance(each, TypedColumn) and each.mark}
     columns, remarked, merged = [], dict[str, list[str]](), {}

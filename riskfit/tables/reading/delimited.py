@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice, zip_longest
 
 import numpy as np
@@ -14,6 +15,7 @@ import polars as pl
 from riskfit.arrays import Ints
 from riskfit.errors import InputError
 from riskfit.tables.limits import MB, Limits
+from riskfit.tables.reading.cells import unpacked
 from riskfit.tables.reading.grid import Grid
 from riskfit.tables.reading.options import Origin, ReadOptions
 from riskfit.wording import counted, quoted
@@ -25,6 +27,9 @@ _DECLARATION = re.compile(r'"?sep=([,;\t|])"?[,;\t]*\n', re.IGNORECASE)
 _ONE_COLUMN_OF_NUMBERS = re.compile(r"[^,;\t|\n]+(?:\n-?[\d.]*+(?:,\d[\d.]*+)?%?)+")
 _SAMPLE_CHARACTERS = 1_000_000
 _CELLS_AT_ONCE = 200_000
+# As text a cell takes 16 bytes however short it is, so more than this many are packed.
+PACKED_CELLS = 20_000_000
+_SAMPLE_ROWS = 20_000
 
 
 def _evenness(sample: str, separator: str) -> float:
@@ -67,6 +72,11 @@ def _cells_per_line(data: bytes, separator: str) -> Ints | None:
     return None if is_inside else np.diff(np.concatenate([*at_line_ends, unended]), prepend=0) + 1
 
 
+def _packed_types(sample: pl.DataFrame) -> list[pl.DataType]:
+    """Categories for the columns whose cells repeat, as short cells must."""
+    return [pl.Categorical() if 2 * column.n_unique() < len(column) else pl.String() for column in sample]
+
+
 def _split_by_polars(data: bytes, separator: str, limits: Limits) -> tuple[pl.DataFrame, pl.Series] | None:
     """The cells and how many each line has, where the quotation marks are sound."""
     if (fields := _cells_per_line(data, separator)) is None or not len(fields):
@@ -77,9 +87,16 @@ def _split_by_polars(data: bytes, separator: str, limits: Limits) -> tuple[pl.Da
     needs_header = bool(fields[0] < width or data.startswith(b"\n"))
     header = (separator.join(map(str, range(width))) + "\n").encode() if needs_header else b""
     try:
-        cells = pl.read_csv(
-            header + data, has_header=needs_header, separator=separator, infer_schema=False, null_values=""
+        read = partial(
+            pl.read_csv,
+            header + data,
+            has_header=needs_header,
+            separator=separator,
+            infer_schema=False,
+            null_values="",
         )
+        packed = _packed_types(read(n_rows=_SAMPLE_ROWS)) if len(fields) * width > PACKED_CELLS else None
+        cells = read(schema_overrides=packed)
     except pl.exceptions.PolarsError:
         return None
     return (cells, pl.Series(fields)) if cells.height == len(fields) else None
@@ -130,7 +147,7 @@ def _split_by_python(text: str, separator: str, limits: Limits) -> tuple[pl.Data
 
 def _swallowed_rows(cells: pl.DataFrame, separator: str) -> list[str]:
     """Notes the rows that are lost between two ditto marks, which make a well-formed quoted cell."""
-    for at, column in enumerate(cells if cells.width > 1 else ()):
+    for at, column in enumerate(map(unpacked, cells) if cells.width > 1 else ()):
         if not (broken := column.str.contains("\n", literal=True)).any():
             continue
         texts = column.filter(broken)

@@ -89,7 +89,8 @@ def _workbook_grid(data: bytes, options: ReadOptions, limits: Limits) -> Grid:
         "memory": 256 * MB + 8 * size,
         "seconds": 10 + size // MB,
     }
-    answer, written = run_child("sheet", data, request)
+    with run_child("sheet", data, request) as (answer, file):
+        written = file.read()
     limits.check_outline(written.count(b"\r\n"), answer["width"])
     schema = {"line": pl.Int64} | {str(column): pl.String for column in range(answer["width"])}
     cells = pl.read_csv(written, has_header=False, schema=schema)
@@ -110,19 +111,19 @@ def _typed_columns(
         "coded": [name for name, wanted in options.types.items() if wanted in ("integer", "number")],
         "encoding": options.encoding,
     }
-    answer, written = run_child(module, data, request)
-    return named_columns(pl.read_ipc(written).to_dict(), options, answer["notes"])
+    with run_child(module, data, request) as (answer, file):
+        return named_columns(pl.read_ipc(file).to_dict(), options, answer["notes"])
 
 
-def _read(data: bytes, options: ReadOptions, limits: Limits) -> Reading:
+def _read(data: bytes, options: ReadOptions, limits: Limits) -> RawTable | Reading:
     if data.startswith(_WORKBOOKS):
-        return typed_table(find_table(_workbook_grid(data, options, limits), options), options)
+        return find_table(_workbook_grid(data, options, limits), options)
     if options.sheet is not None:
         raise InputError("unknown_sheet", "The file is not a workbook. Leave out the option sheet.", "/sheet")
     if data.startswith(_PARQUET):
-        return typed_table(_typed_columns("parquet", data, options, limits), options)
+        return _typed_columns("parquet", data, options, limits)
     if _STATA_OR_SPSS.match(data):
-        return typed_table(_typed_columns("labelled", data, options, limits), options)
+        return _typed_columns("labelled", data, options, limits)
     text, notes = _decoded(data, options.encoding)
     if _MARKUP.match(text):
         raise _unknown_format()
@@ -130,11 +131,12 @@ def _read(data: bytes, options: ReadOptions, limits: Limits) -> Reading:
         raise no_rows()
     if _JSON.match(text):
         reading = read_json(text, options, limits)
-    else:
-        is_ascii = not options.encoding and text.isascii() and len(text) == len(data)
-        grid = delimited_grid(text, options, limits, data if is_ascii else None)
-        reading = typed_table(find_table(grid, options), options)
-    return replace(reading, notes=notes + reading.notes)
+        return replace(reading, notes=notes + reading.notes)
+    is_ascii = not options.encoding and text.isascii() and len(text) == len(data)
+    grid = delimited_grid(text, options, limits, data if is_ascii else None)
+    del text
+    raw_table = find_table(grid, options)
+    return replace(raw_table, notes=notes + raw_table.notes)
 
 
 def read_table(
@@ -147,6 +149,8 @@ def read_table(
     data = gunzipped(data, limits) if data.startswith(_GZIP) else data
     if not data:
         raise no_rows()
-    reading = _read(data, options, limits)
+    found = _read(data, options, limits)
+    del source, data  # Typing needs their memory.
+    reading = typed_table(found, options) if isinstance(found, RawTable) else found
     limits.check_shape(*reading.table.shape)
     return replace(reading, notes=notes + reading.notes)

@@ -1,12 +1,13 @@
 """The cells of a delimited file or a sheet, before anything is known to be a header or a row."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import polars as pl
 
-from riskfit.tables.reading.cells import MISSING, UNIT
+from riskfit.tables.reading.cells import MISSING, UNIT, unpacked
 from riskfit.tables.reading.options import Origin
 from riskfit.wording import EXACT
 
@@ -28,7 +29,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    cells: pl.DataFrame  # text, in columns named by position
+    cells: pl.DataFrame  # text, in columns named by position. Read one with `column`, since it may be packed
     numbers: pl.Series  # of each line in the file, from 1
     origin: Origin
     fields: pl.Series | None = None  # how many cells each line has, where they differ
@@ -37,6 +38,12 @@ class Grid:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def column(self, at: int) -> pl.Series:
+        return unpacked(self.cells.to_series(at))
+
+    def columns(self, start: int = 0, stop: int | None = None) -> Iterator[pl.Series]:
+        return map(unpacked, self.cells.get_columns()[start:stop])
 
     def slice(self, start: int, stop: int | None = None) -> "Grid":
         fields = None if self.fields is None else self.fields[start:stop]
@@ -100,7 +107,7 @@ def within(grid: Grid, cell_range: str) -> Grid:
 def without_empty_lines(grid: Grid) -> Grid:
     # Only lines that are blank so far need the next column looked at, which is none in a clean file.
     blank = pl.int_range(len(grid), dtype=pl.UInt32, eager=True)
-    for column in grid.cells:
+    for column in grid.columns():
         cells = column if len(blank) == len(grid) else column.gather(blank)
         blank = blank.filter(cells.str.contains(r"^\s*$").fill_null(True))
         if blank.is_empty():

@@ -10,10 +10,10 @@ import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from riskfit.errors import InputError, TooLargeError
 
@@ -22,14 +22,23 @@ Message = dict[str, Any]
 _ENVIRONMENT = {"POLARS_MAX_THREADS": "2", "OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
 
 
-def run_child(module: str, data: bytes, request: Message) -> tuple[Message, bytes]:
+@contextmanager
+def run_child(module: str, data: bytes, request: Message) -> Iterator[tuple[Message, IO[bytes]]]:
     """Gives the answer of a module of this package, and what it wrote. `request` has memory and seconds."""
-    with TemporaryDirectory(prefix="riskfit-") as folder:
-        source, target = Path(folder, "source"), Path(folder, "target")
-        source.write_bytes(data)
-        request = request | {"source": str(source), "target": str(target)}
+    # The files have no names, so none is left behind when this process is killed.
+    with TemporaryFile() as source, TemporaryFile() as target:
+        source.write(data)
+        source.flush()
+        files = {"source": source.fileno(), "target": target.fileno()}
+        request = request | {name: f"/dev/fd/{descriptor}" for name, descriptor in files.items()}
         command = [sys.executable, "-P", "-m", f"{__package__}.{module}", json.dumps(request)]
-        child = subprocess.run(command, capture_output=True, env=os.environ | _ENVIRONMENT, check=False)
+        child = subprocess.run(
+            command,
+            capture_output=True,
+            env=os.environ | _ENVIRONMENT,
+            pass_fds=[*files.values()],
+            check=False,
+        )
         was_stopped = child.returncode < 0 and -child.returncode not in (signal.SIGSEGV, signal.SIGBUS)
         if was_stopped or b"MemoryError" in child.stderr or b"File too large" in child.stderr:
             raise TooLargeError(
@@ -43,7 +52,7 @@ def run_child(module: str, data: bytes, request: Message) -> tuple[Message, byte
         answer = json.loads(child.stdout)
         if "code" in answer:
             raise (TooLargeError if answer["code"] == "too_large" else InputError)(**answer)
-        return answer, target.read_bytes()
+        yield answer, target
 
 
 def serve(convert: Callable[[Message], Message]) -> None:

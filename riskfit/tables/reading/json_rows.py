@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
@@ -17,11 +18,12 @@ from riskfit.tables.limits import DEFAULT_LIMITS, Limits, no_rows
 from riskfit.tables.reading.cells import tidied
 from riskfit.tables.reading.columns import RawTable, typed_table
 from riskfit.tables.reading.header import unique_names
+from riskfit.tables.reading.json_columns import SHAPE, Rows, half_character
 from riskfit.tables.reading.options import Origin, Reading, ReadOptions
-from riskfit.wording import cell_text, listed, quoted
+from riskfit.wording import listed, quoted
 
 _SPACE = re.compile(r"\s*")
-_SHAPE = 'Send rows as objects: {"rows": [{"site": "A", "crashes": 3}]}.'
+_OBJECTS = re.compile(r"\[\s*\{")
 
 
 class Envelope(Request):
@@ -29,21 +31,6 @@ class Envelope(Request):
 
     name: str | None = Field(None, max_length=200)
     types: dict[str, ValueType] = Field(default_factory=dict)
-
-
-def _column(name: str, values: list[Any]) -> pl.Series:
-    kinds = set(map(type, values)) - {type(None)}
-    if any(issubclass(kind, dict | list) for kind in kinds):
-        row = next(row for row, value in enumerate(values, 1) if isinstance(value, dict | list))
-        detail = f"Column {quoted(name)}: row {row} holds a list or an object. Give each cell a single value."
-        raise InputError("nested_value", detail)
-    if kinds == {bool}:
-        return pl.Series(values, dtype=pl.Boolean)
-    if kinds in ({int}, {float}, {int, float}):
-        numbers = pl.Series(values, dtype=pl.Float64 if float in kinds else pl.Int64, strict=False)
-        if numbers.null_count() == values.count(None):
-            return numbers
-    return pl.Series(values if kinds <= {str} else list(map(cell_text, values)), dtype=pl.String)
 
 
 def named_columns(
@@ -55,22 +42,12 @@ def named_columns(
     return RawTable(dict(zip(names, columns.values(), strict=True)), [*notes, *renamed])
 
 
-def _raw_table(rows: Sequence[Any], options: ReadOptions, limits: Limits) -> RawTable:
-    if not rows:
-        raise no_rows()
-    names: dict[str, Any] = {}
-    for number, row in enumerate(rows, 1):
-        if not isinstance(row, dict | Mapping):
-            raise InputError("bad_rows", f"Row {number} is not an object. {_SHAPE}")
-        names.update(row)
-    limits.check_shape(len(rows), len(names))
+def _raw_table(rows: Iterable[Any], options: ReadOptions, limits: Limits) -> RawTable:
+    columns = (rows if isinstance(rows, Rows) else Rows(limits, rows)).columns()
     try:
-        return named_columns(
-            {name: _column(name, [row.get(name) for row in rows]) for name in names}, options
-        )
+        return named_columns(columns, options)
     except UnicodeError:
-        detail = "The rows hold half of a Unicode character (a lone \\ud800 to \\udfff). Remove it."
-        raise InputError("bad_text", detail) from None
+        raise half_character() from None
 
 
 def table_from_rows(
@@ -95,13 +72,45 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _documents(text: str) -> list[Any]:
-    """One JSON value, or one after another as in JSON Lines."""
-    decoder, documents, at = json.JSONDecoder(object_pairs_hook=_object, strict=False), [], 0
-    try:
+def _documents(text: str, limits: Limits) -> Any:
+    """One JSON value, or as a list those that follow one another in JSON Lines.
+
+    Lists of objects at its top or just below become `Rows` while they are parsed.
+    """
+    # The standard library's own parsers of one value, one array and one object, which it does not annotate.
+    parsers: Any = json.decoder
+    scan = parsers.JSONDecoder(object_pairs_hook=_object, strict=False).scan_once
+
+    def scan_rows(text: str, at: int) -> tuple[Any, int]:
+        if not _OBJECTS.match(text, at):
+            return scan(text, at)
+        rows = Rows(limits)
+
+        def scan_row(text: str, at: int) -> tuple[None, int]:
+            row, end = scan(text, at)
+            rows.add(row)
+            return None, end
+
+        return rows, parsers.JSONArray((text, at + 1), scan_row)[1]
+
+    def scan_first(text: str, at: int) -> tuple[Any, int]:
+        if text.startswith("{", at):
+            return parsers.JSONObject((text, at + 1), False, scan_rows, None, _object)
+        return scan_rows(text, at)
+
+    def values() -> Iterator[Any]:
+        at = 0
         while (space := _SPACE.match(text, at)) and space.end() < len(text):
-            document, at = decoder.raw_decode(text, space.end())
-            documents.append(document)
+            try:
+                document, at = (scan if at else scan_first)(text, space.end())
+            except StopIteration as stop:
+                raise json.JSONDecodeError("Expecting value", text, stop.value) from None
+            yield document
+
+    try:
+        documents = values()
+        first = list(islice(documents, 2))
+        return first[0] if len(first) == 1 else Rows(limits, chain(first, documents))
     except json.JSONDecodeError as error:
         detail = (
             f"The JSON is broken at line {error.lineno}, column {error.colno}: {error.msg}, near "
@@ -112,9 +121,8 @@ def _documents(text: str) -> list[Any]:
         raise InputError("bad_json", detail) from None
     except (RecursionError, ValueError):
         raise InputError(
-            "bad_json", f"The JSON is nested too deeply or holds too long a number. {_SHAPE}"
+            "bad_json", f"The JSON is nested too deeply or holds too long a number. {SHAPE}"
         ) from None
-    return documents
 
 
 def _envelope(fields: dict[Any, Any]) -> Envelope:
@@ -127,16 +135,16 @@ def _envelope(fields: dict[Any, Any]) -> Envelope:
         raise InputError("invalid_request", detail) from None
 
 
-def _rows_in(document: dict[str, Any]) -> tuple[list[Any], list[str]]:
+def _rows_in(document: dict[str, Any]) -> tuple[Iterable[Any], list[str]]:
     """Finds the rows in a JSON object, which may wrap a list of rows, hold columns, or be one row."""
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
-    tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
+    tables = [key for key, value in lists.items() if isinstance(value, Rows)]
     if len(tables) == 1:
         return lists[tables[0]], [f"Read the rows under {quoted(tables[0])}, and nothing beside them."]
-    if lists and len(lists) == len(document) and len(set(map(len, lists.values()))) == 1:
-        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)], []
+    if lists and not tables and len(lists) == len(document) and len(set(map(len, lists.values()))) == 1:
+        return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)), []
     if "rows" in document and len(document) == 1:
-        raise InputError("bad_rows", f"rows is not a list. {_SHAPE}", "/rows")
+        raise InputError("bad_rows", f"rows is not a list. {SHAPE}", "/rows")
     return [document], []
 
 
@@ -146,14 +154,14 @@ def read_json(text: str, options: ReadOptions, limits: Limits) -> Reading:
     commas = text.count(",")
     if commas > limits.max_cells or commas - text.count(":") > limits.max_cells // 5 + 1000:
         raise limits.exceeded("max_cells", "The JSON")
-    rows, envelope, notes = _documents(text), Envelope(), list[str]()
+    # Inside a string this pair could only be its end, so it all but counts the objects.
+    limits.check_shape(text.count('{"') - 1000, 1)
+    rows, envelope, notes = _documents(text, limits), Envelope(), list[str]()
     match rows:
-        case [{"rows": list(listed_rows), **fields}]:
+        case {"rows": list(listed_rows), **fields}:
             rows, envelope = listed_rows, _envelope(fields)
-        case [dict(document)]:
+        case dict(document):
             rows, notes = _rows_in(document)
-        case [only]:
-            rows = only
     raw_table = _raw_table(rows, options, limits)
     if not raw_table.columns:
         raise no_rows()

@@ -86,9 +86,7 @@ def _check_ragged(body: Grid, header: Header, options: ReadOptions) -> list[str]
     usual = int(body.fields.mode().sort()[0])
     expected = header.line.fields if header.line else usual
     # The header or the rows may all end in a separator.
-    if usual > max(header.names, default=0) and not any(
-        map(_is_filled, body.cells.get_columns()[expected:usual])
-    ):
+    if usual > max(header.names, default=0) and not any(map(_is_filled, body.columns(expected, usual))):
         expected = usual
     short = body.fields < expected
     wrong = (body.fields > expected) | (short & (options.ragged == "error"))
@@ -139,7 +137,7 @@ def _opens_notes(line: Line, above: list[Line], width: int, numeric: set[int]) -
 
 def _long_notes(body: Grid) -> int:
     """How many closing lines of one cell follow a rule or a credit, as the pages below an export do."""
-    tail = body.cells.tail(_LONGEST_NOTES)
+    tail = body.cells.tail(_LONGEST_NOTES).cast(pl.String)
     has_more = tail.select(pl.sum_horizontal(pl.all().is_not_null()) > 1).to_series()
     if not has_more.any():
         return 0
@@ -170,7 +168,7 @@ def _without_repeated_header(body: Grid, header: Line) -> tuple[Grid, list[str]]
     """Removes repeats of the header, which printed reports and files joined end to end have."""
     repeats = pl.repeat(len(header.cells) > 1, len(body), eager=True)
     for column, name in header.cells.items():
-        cells = body.cells.to_series(column)
+        cells = body.column(column)
         repeats &= cells.str.contains(name, literal=True).fill_null(False)
         if repeats.any():  # each part of a joined file may bring its own byte-order mark
             repeats &= cells.str.strip_chars(" \t\ufeff").eq_missing(name)
@@ -189,7 +187,7 @@ def find_table(grid: Grid, options: ReadOptions) -> RawTable:
     body, below = _without_footnotes(grid.slice(header.end), header.names or range(grid.cells.width))
     if not len(body):
         raise no_rows()
-    used = [at for at, column in enumerate(body.cells) if at in header.names or _is_filled(column)]
+    used = [at for at in range(body.cells.width) if at in header.names or _is_filled(body.column(at))]
     if options.range is None:
         _check_side_by_side(body, header, used)
         _check_stacked(body)

@@ -1,5 +1,7 @@
 """The child process that converts a Parquet file to uncompressed Arrow."""
 
+from pathlib import Path
+
 import polars as pl
 import polars.selectors as cs
 
@@ -35,13 +37,14 @@ def write_arrow(table: pl.DataFrame, target: str) -> None:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         detail = "The file holds values that are not numbers, text, booleans or dates. Convert them."
         raise InputError("unreadable_file", detail) from None
-    pl.DataFrame(columns).write_ipc(target)
+    with Path(target).open("wb") as file:
+        pl.DataFrame(columns).write_ipc(file)
 
 
 def _convert(request: Message) -> Message:
     limits = Limits(**request["limits"])
     try:
-        scan = pl.scan_parquet(request["source"], glob=False)
+        scan = pl.scan_parquet(Path(request["source"]).read_bytes())
         schema = scan.collect_schema()
         if nested := [name for name, dtype in schema.items() if dtype.is_nested() or dtype == pl.Binary]:
             detail = (

@@ -63,7 +63,7 @@ def _is_totals(body: Grid, options: ReadOptions) -> tuple[bool, bool]:
     averaged = _AVERAGE.fullmatch(label) is not None
     if not (named or summary or blank or averaged):
         return False, False
-    if label and (body.cells.to_series(column).str.strip_chars() == label).sum() > 1:
+    if label and (body.column(column).str.strip_chars() == label).sum() > 1:
         return False, False  # a label that other rows have too, such as total damage
     # A total of 1.234 over 600 and 634 shows its own decimal mark.
     marks: list[Decimal | None] = [options.decimal] if options.decimal else [None, "comma"]
@@ -71,10 +71,10 @@ def _is_totals(body: Grid, options: ReadOptions) -> tuple[bool, bool]:
     if averaged:
         rows = len(body) - 1 - len(list(takewhile(_is_summing_up, reversed(above))))
         # Every figure must agree, since Average is also a rating, and may lie between Good and Poor.
-        agree = [_is_average(body.cells.to_series(at), rows, label, options.decimal) for at in figures]
+        agree = [_is_average(body.column(at), rows, label, options.decimal) for at in figures]
         if rows > 2 and agree and all(agree):
             return True, False
-    checks = [max(_against_column(body.cells.to_series(at), mark) for mark in marks) for at in figures]
+    checks = [max(_against_column(body.column(at), mark) for mark in marks) for at in figures]
     sums, tops = [check[0] for check in checks], any(check[1] for check in checks)
     leads = column == start
     if (named and any(sums) and (tops or leads)) or ((summary or blank) and all(sums) and tops):
@@ -113,13 +113,12 @@ def _numbers(raw: pl.Series, mark: Decimal | None) -> Floats:
 
 def _labels(body: Grid) -> list[pl.Series]:
     """For each of the first columns, whether each row's cell is a word for a total."""
-    columns = body.cells.get_columns()[:_COLUMNS_SUMMED]
-    return [column.str.contains(_LABEL).fill_null(False) for column in columns]
+    return [column.str.contains(_LABEL).fill_null(False) for column in body.columns(0, _COLUMNS_SUMMED)]
 
 
 def _figures(body: Grid, numeric: list[int], mark: Decimal | None) -> Figures:
     labelled = np.logical_or.reduce([labels.to_numpy() for labels in _labels(body)])
-    return as_figures([_numbers(body.cells.to_series(at), mark) for at in numeric], labelled)
+    return as_figures([_numbers(body.column(at), mark) for at in numeric], labelled)
 
 
 def _may_hold_totals(body: Grid, numeric: list[int], mark: Decimal | None) -> bool:
@@ -133,7 +132,7 @@ def _may_hold_totals(body: Grid, numeric: list[int], mark: Decimal | None) -> bo
         return True
     if len(body) > _LONGEST_SEARCHED:
         return False
-    columns = (body.cells.to_series(at).cast(pl.Float64, strict=False).abs() for at in numeric)
+    columns = (body.column(at).cast(pl.Float64, strict=False).abs() for at in numeric)
     return any((values > 0.3 * float(values.sum())).any() for values in columns)
 
 
@@ -157,7 +156,7 @@ def _named_alike(body: Grid, found: Bools) -> tuple[Bools, Bools]:
     A few subtotals may fail to add up, where figures were suppressed or revised.
     """
     alike, called = np.zeros_like(found), np.zeros_like(found)
-    for column, labels in zip(body.cells, _labels(body), strict=False):
+    for column, labels in zip(body.columns(), _labels(body), strict=False):
         if labels.any():
             rows = pl.DataFrame({"label": column, "found": found})
             alike |= (labels & rows.select(pl.col("found").mean().over("label") > 0.5).to_series()).to_numpy()

@@ -62,7 +62,7 @@ def derive(
 ) -> DerivedTable:
     """Applies the steps. `load` gives a dataset to join or append; `merged` is that of `table`."""
     working, records, notes = (
-        WorkingTable(table, np.arange(table.height), limits, load, merged or {}),
+        WorkingTable(table, np.arange(table.height, dtype=np.uint32), limits, load, merged or {}),
         [],
         list[str](),
     )
