@@ -29,12 +29,15 @@ services:
   migrate:
     <<: *riskfit
     command: [migrate]
+    mem_limit: 1g
     depends_on:
       postgres: { condition: service_healthy }
 
   api:
     <<: [*riskfit, *after-migration]
     command: [api, --port, "8000"]
+    # RISKFIT_API_MEMORY_MB, and room for the health check and for files.
+    mem_limit: ${RISKFIT_API_CONTAINER_MEMORY:-2560m}
     ports: ["${RISKFIT_PUBLISH:-127.0.0.1:8000}:8000"]
     healthcheck:
       test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8000/readyz', trust_env=False).raise_for_status()"]
@@ -45,6 +48,7 @@ services:
   worker:
     <<: [*riskfit, *after-migration]
     command: [worker]
+    mem_limit: ${RISKFIT_WORKER_CONTAINER_MEMORY:-12g}
     stop_grace_period: 60s
     healthcheck:
       # A worker leaves this mark once its pool can take jobs.
@@ -59,6 +63,7 @@ services:
     restart: unless-stopped
     command: [postgres, -c, max_connections=200]
     shm_size: 256mb
+    mem_limit: ${RISKFIT_POSTGRES_CONTAINER_MEMORY:-2g}
     environment:
       POSTGRES_USER: riskfit
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it to the output of `openssl rand -hex 24`}
@@ -72,6 +77,7 @@ services:
   redis:
     image: redis:8
     restart: unless-stopped
+    mem_limit: 256m
     # It only wakes workers, so it keeps nothing.
     command: [redis-server, --requirepass, "${REDIS_PASSWORD:?}", --save, "", --maxmemory-policy, noeviction]
     environment:

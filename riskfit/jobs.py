@@ -132,6 +132,10 @@ class Task(Generic[Spec]):
     children: Sequence[Child] = ()
 
 
+# The fields of any spec that name a column of labels, which need not be among the inputs of prediction.
+_LABEL_ROLES = ("group", "site", "by", "split_by", "target")
+
+
 @dataclass(frozen=True)
 class Resolved(Generic[Spec]):
     """A spec that has been checked against its table, with every default filled in."""
@@ -140,3 +144,11 @@ class Resolved(Generic[Spec]):
     parameters: Sequence[str] = ()
     inputs: Sequence[Input] = ()
     findings: Sequence[Finding] = ()
+
+    def label_columns(self) -> list[str]:
+        """The columns whose values the job takes for labels. An input with no range is one."""
+        spec = self.spec.model_dump()
+        roles = [spec.get(role) for role in _LABEL_ROLES]
+        names = [role.get("group") if isinstance(role, dict) else role for role in roles]
+        inputs = [each.name for each in self.inputs if each.levels is not None or each.minimum is None]
+        return [name for name in names if isinstance(name, str)] + inputs

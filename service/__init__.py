@@ -5,3 +5,9 @@ import os
 # riskfit shares out the cores itself. OpenBLAS's own threads spin while they wait for a busy core, which
 # slows small products badly. It reads this when it is loaded, so it is set before any import of numpy.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# polars' allocator keeps what is freed for a second or more, which added half to the peak of work on a long
+# table. It gives back at once a block past this size. polars reads this when it is loaded.
+_EAGER = "oversize_threshold:262144"
+if _EAGER not in (_allocator := os.environ.get("_RJEM_MALLOC_CONF", "")):
+    os.environ["_RJEM_MALLOC_CONF"] = f"{_EAGER},{_allocator}".rstrip(",")

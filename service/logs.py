@@ -25,6 +25,10 @@ def add_to_log_context(**fields: object) -> None:
     _fields.get({}).update(fields)
 
 
+def log_fields() -> dict[str, object]:
+    return dict(_fields.get({}))
+
+
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
@@ -32,7 +36,7 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-            **_fields.get({}),
+            **log_fields(),
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)

@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     # For each API process
     max_body_mb: PositiveFloat = 32
     max_upload_mb: PositiveFloat = 256
+    api_memory_mb: float = Field(2048, ge=768)
     cache_mb: PositiveFloat = 512
 
     # For each project

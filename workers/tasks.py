@@ -10,6 +10,7 @@ from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
 from riskfit.jobs import Child, Failure, Parent, Progress, Resolved, Task
 from riskfit.records import Request
+from riskfit.tables.keys import check_codes
 from service.settings import MB
 from service.store import datasets, jobs
 from service.store.blobs import Cache
@@ -42,10 +43,25 @@ class TaskSource:
             job.id, job.model, job.sampler, partial(self._table, job.dataset), self._results(job.id)
         )
 
+    def _resolve(self, job: Job, spec: Request) -> Request:
+        """Makes the checks that the API had too little memory for, and stores the defaults."""
+        kind = all_kinds()[job.kind]
+        resolved = kind.resolve(Task(self._table(job.dataset), spec, job.sampler, self._parent(spec)))
+        with self._database.write() as connection:
+            check_codes(
+                resolved.label_columns(), datasets.merged_spellings(connection, self._project, job.dataset)
+            )
+            jobs.set_model(
+                connection, job.id, jobs.model_columns(kind, job.model_as_submitted, resolved, job.sampler)
+            )
+        return kind.spec.model_validate(resolved.spec.model_dump(mode="json"))
+
     def task(self, job: Job, progress: Progress) -> Task[Any]:
         spec = all_kinds()[job.kind].spec.model_validate(job.model)
         with self._database.read() as connection:
-            owned = jobs.owned_jobs(connection, job.id)
+            owned, is_unresolved = jobs.owned_jobs(connection, job.id), jobs.is_unresolved(connection, job.id)
+        if is_unresolved:
+            spec = self._resolve(job, spec)
         children = [
             Child(
                 each.id,

@@ -1,6 +1,5 @@
 """A job's draws, as a file."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Stored
 from riskfit.posterior.chunks import chunks
 from riskfit.records import json_parts
-from riskfit.tables.export import safe_csv
+from riskfit.tables.export import exported, safe_csv
 
 Format = Literal["parquet", "csv", "json", "netcdf"]
 
@@ -91,6 +90,4 @@ def export_draws(stored: Stored, job: str, format: Format, wanted: Sequence[str]
         return (safe_csv(frame[part], header=not part.start) for part in chunks(*frame.shape, 2**21))
     if format == "netcdf":
         return iter([_netcdf(frame, stored)])
-    buffer = io.BytesIO()
-    frame.write_parquet(buffer)
-    return iter([buffer.getvalue()])
+    return exported(frame, "parquet")

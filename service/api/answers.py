@@ -23,7 +23,11 @@ from service.api.dependencies import FinishedJob, load_table, merged_spellings
 from service.api.errors import ProblemError
 from service.api.openapi import Responses, example, sample_job
 from service.api.submission import submit
+from service.store.allowance import leave_light_work
 from service.store.records import Job
+
+# Rows × draws that take about a millisecond.
+MOST_LIGHT_CELLS = 50_000
 
 
 @cache
@@ -72,23 +76,25 @@ def ask(
     `smaller` tells a caller how to make the question smaller, where that can be done.
     """
     parent, spec = job.as_parent(), question.spec.model_validate({**options, "parent": job.id})
-    if data is None:
-        data, table = job.record.dataset, job.table()
+    if isinstance(data, str):
+        labels = [each.name for each in job.record.inputs if each.levels is not None or each.type == "text"]
+        check_codes(labels, merged_spellings(job.caller, data), "/dataset")
+    if creation.is_lean:
+        excess = "takes more memory than the API has"
     else:
-        table = load_table(job.caller, data) if isinstance(data, str) else data
-        if isinstance(data, str):
-            labels = [
-                each.name for each in job.record.inputs if each.levels is not None or each.type == "text"
-            ]
-            check_codes(labels, merged_spellings(job.caller, data), "/dataset")
-    if (cells := question.cells(parent, table, spec)) <= MOST_CELLS_AT_ONCE:
-        return answer(job, question.answer(parent, table, spec))
+        table = (
+            job.table() if data is None else load_table(job.caller, data) if isinstance(data, str) else data
+        )
+        if (cells := question.cells(parent, table, spec)) > MOST_LIGHT_CELLS:
+            leave_light_work()
+        if cells <= MOST_CELLS_AT_ONCE:
+            return answer(job, question.answer(parent, table, spec))
+        excess = f"is {cells / MOST_CELLS_AT_ONCE:,.0%} of the largest that is answered at once"
     if job.caller.read_only:
         detail = (
-            f"This question is {cells / MOST_CELLS_AT_ONCE:,.0%} of the largest that is answered at once, so "
-            "it needs a job, which a read-only key cannot create. "
+            f"This question {excess}, so it needs a job, which a read-only key cannot create. "
             f"Use a key that can write{f', or {smaller}' if smaller else ''}."
         )
         raise ProblemError(403, "read_only", detail)
-    queued = submit(creation, data, spec, job.record.sampler)
+    queued = submit(creation, job.record.dataset if data is None else data, spec, job.record.sampler)
     return Response(queued.model_dump_json(), 202, {"Location": queued.links["self"]}, "application/json")

@@ -3,12 +3,15 @@
 import asyncio
 import importlib
 import pkgutil
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from psycopg.types.json import set_json_loads
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
@@ -17,6 +20,10 @@ from riskfit.errors import InputError
 from service import routes
 from service.api import monitoring, sign_in
 from service.api.backend import Backend, open_backend
+from service.api.computing.answering import answer_requests
+from service.api.computing.dispatch import Dispatcher, check_place
+from service.api.computing.pool import Pool
+from service.api.computing.processes import Forker
 from service.api.errors import problem_response
 from service.api.gate import Gate
 from service.api.openapi import PROBLEMS, complete_openapi
@@ -24,6 +31,8 @@ from service.api.validation import invalid_request, screen_request
 from service.console import add_console
 from service.logs import configure_logs
 from service.settings import Settings
+from service.store.allowance import charged_json
+from service.store.broker import Waker
 from service.store.database import RefusedError
 
 
@@ -31,13 +40,26 @@ from service.store.database import RefusedError
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     backend: Backend = app.state.backend
     configure_logs(backend.settings.log_level)
-    listening = asyncio.create_task(backend.listener.listen())
+    tasks = [asyncio.create_task(backend.listener.listen()), asyncio.create_task(app.state.pool.watch())]
     yield
-    listening.cancel()
-    await asyncio.wait([listening])
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    app.state.pool.close()
     backend.batcher.close()
-    backend.renderer.close()
     backend.database.close()
+
+
+def _compute(app: FastAPI, settings: Settings, channel: socket.socket) -> None:
+    """The life of a computing process."""
+    configure_logs(settings.log_level)
+    app.state.backend = open_backend(settings, cache_share=1 / 4)
+    asyncio.run(answer_requests(app, channel))
+
+
+async def _screen(request: Request) -> None:
+    check_place(request)
+    await screen_request(request)
 
 
 async def _answer_problem(request: Request, error: Exception) -> Response:
@@ -49,6 +71,7 @@ async def _answer_problem(request: Request, error: Exception) -> Response:
 def create_app(settings: Settings | None = None) -> FastAPI:
     settings = settings or Settings()
     all_kinds()
+    set_json_loads(charged_json)
     app = FastAPI(
         title="riskfit",
         summary="Bayesian models of accident, safety and outcome data",
@@ -63,14 +86,18 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             (HTTPException, RequestValidationError, InputError, RefusedError), _answer_problem
         ),
     )
-    app.state.backend = open_backend(settings)
     app.include_router(monitoring.router)
     app.include_router(sign_in.router)
     for found in pkgutil.iter_modules(routes.__path__):
         router = importlib.import_module(f"{routes.__name__}.{found.name}").router
-        app.include_router(router, prefix="/v1", dependencies=[Depends(screen_request)])
+        app.include_router(router, prefix="/v1", dependencies=[Depends(_screen)])
     add_console(app)
     complete_openapi(app)
+    redis_url = settings.server_urls()[1]
+    # Computing processes have the app as it is here, without the middleware below.
+    app.state.pool = Pool(Forker(partial(_compute, app, settings)), settings.api_memory_mb)
+    app.state.backend = open_backend(settings, cache_share=1 / 16)
+    app.add_middleware(Dispatcher, pool=app.state.pool, waker=Waker(redis_url))
     app.add_middleware(Gate, backend=app.state.backend)
     if settings.cors_origins:
         app.add_middleware(

@@ -29,6 +29,8 @@ class Identity:
     only_job: str | None = None
     # The job that the path names, as it was when the key was checked, if that check found it.
     path_job: JobState | None = None
+    # In hexadecimal, of the stored key that is used or that made the token.
+    key_hash: str | None = field(default=None, repr=False)
 
     @property
     def database(self) -> Database:
@@ -38,6 +40,11 @@ class Identity:
         if self.read_only:
             detail = "This call stores or changes something, which a read-only key or a token may not do."
             raise ProblemError(403, "read_only", detail)
+
+    def require_unrevoked(self) -> None:
+        """For a request that has waited since its key was checked."""
+        if self.key_hash and find_access(self.database, bytes.fromhex(self.key_hash), "") is None:
+            raise ProblemError(401, "unauthorized", "This key has been revoked.")
 
     def require_key(self) -> None:
         if self.only_job is not None:
@@ -62,7 +69,7 @@ def _look_up(backend: Backend, secret: str, reference: str) -> Identity | None:
     if (access := find_access(backend.database, key_hash, reference)) is None:
         return None
     read_only = access.read_only or job_id is not None
-    return Identity(backend, access.project, read_only, secret, job_id, access.job)
+    return Identity(backend, access.project, read_only, secret, job_id, access.job, key_hash.hex())
 
 
 async def authenticate(backend: Backend, request: HTTPConnection, path: str) -> Identity:

@@ -13,15 +13,21 @@ from typing import Annotated, Any
 
 import polars as pl
 from fastapi import Depends, Header, Request
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from riskfit.tables.keys import MergedSpellings
 from service.api.auth import Identity
-from service.store import datasets
+from service.api.computing.messages import Attempt
+from service.store import datasets, schema
 from service.store.admission import check_storage, reserve_id
 from service.store.database import new_id
 from service.store.datasets import PackedTable
 from service.store.records import Dataset
+
+
+def _exists(connection: Connection, resource_id: str) -> bool:
+    tables = (schema.datasets, schema.jobs)
+    return any(connection.scalar(select(each.c.id).filter_by(id=resource_id)) for each in tables)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,11 @@ class Creation:
     caller: Identity
     path: str
     key: str | None
+    attempt: Attempt | None = None
+
+    @property
+    def is_lean(self) -> bool:
+        return self.attempt is not None and self.attempt.is_lean
 
     def reserve_id(self, connection: Connection, prefix: str, content: Any) -> tuple[str, bool]:
         """Gives an ID and whether it is new. Create a new resource in this same transaction.
@@ -36,7 +47,10 @@ class Creation:
         `content` is JSON that says what was asked for: a repeat with other content is refused.
         """
         self.caller.require_writer()
-        fresh = new_id(prefix)
+        fresh = f"{prefix}_{self.attempt.nonce}" if self.attempt else new_id(prefix)
+        # A process can be stopped between its commit and its answer.
+        if self.attempt and self.attempt.is_repeat and _exists(connection, fresh):
+            return fresh, False
         if self.key is None:
             return fresh, True
         fingerprint = hashlib.sha256(json.dumps([self.path, content], sort_keys=True).encode()).digest()
@@ -56,7 +70,8 @@ async def _creation(
         ),
     ] = None,
 ) -> Creation:
-    return Creation(request.state.caller, request.scope["path"], key)
+    state = request.scope["state"]
+    return Creation(state["caller"], request.scope["path"], key, state.get("attempt"))
 
 
 # For a question that only sometimes becomes a job: a read-only key is refused only then.

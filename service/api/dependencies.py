@@ -4,9 +4,11 @@
 def get_summary(job: Annotated[FinishedJob, finished_job("summary")]) -> Summary:
     return job.results.document("summary")
 
-Handlers that touch the store are plain `def`, so that they run in a thread.
+Handlers that touch the store are plain `def`, so that they run in a thread. They run in a computing
+process unless they are marked `@light`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -15,6 +17,9 @@ from fastapi import Depends, Path, Query, Request
 from starlette.concurrency import run_in_threadpool
 
 from riskfit.analyses import Kind, all_kinds
+from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import names_in
 from riskfit.jobs import Parent
 from riskfit.posterior.estimates import Interval
 from riskfit.tables.keys import MergedSpellings
@@ -22,10 +27,11 @@ from service.api.auth import Identity
 from service.api.errors import ProblemError
 from service.logs import add_to_log_context
 from service.store import datasets, jobs
+from service.store.allowance import PARSED_JSON_GROWTH
 from service.store.database import ConflictError, NotFoundError
 from service.store.jobs import JobState
 from service.store.records import Job
-from service.store.results import PARSED_JSON_GROWTH, StoredResults
+from service.store.results import StoredResults
 
 
 async def _caller(request: Request) -> Identity:
@@ -68,14 +74,14 @@ AskedInterval = Annotated[Interval, Depends(_interval)]
 Classes = Annotated[list[str], Depends(_classes)]
 
 
-def _cached_table(caller: Identity, dataset_id: str) -> pl.DataFrame:
+def _cached_table(caller: Identity, dataset_id: str, names: frozenset[str] | None = None) -> pl.DataFrame:
     def load() -> tuple[pl.DataFrame, float]:
         with caller.database.read() as connection:
-            table = datasets.read_table(connection, dataset_id)
+            table = datasets.read_table(connection, dataset_id, names)
         return table, table.estimated_size()
 
     # A clone shares the data, and keeps a change in place from reaching the cache.
-    return caller.backend.cache.fetch(dataset_id, load).clone()
+    return caller.backend.cache.fetch((dataset_id, names), load).clone()
 
 
 def load_table(caller: Identity, dataset_id: str) -> pl.DataFrame:
@@ -86,10 +92,24 @@ def load_table(caller: Identity, dataset_id: str) -> pl.DataFrame:
     return _cached_table(caller, dataset_id)
 
 
-def merged_spellings(caller: Identity, dataset_id: str) -> MergedSpellings:
+def load_columns(caller: Identity, dataset_id: str, texts: Sequence[str | None]) -> pl.DataFrame:
+    """Only the columns that these names or expressions read. After a mistake in one it is all of them."""
+    caller.require_key()
     with caller.database.read() as connection:
-        columns = datasets.get_dataset(connection, caller.project, dataset_id).columns
-    return {column.name: column.merged_spellings for column in columns if column.merged_spellings}
+        known = [each.name for each in datasets.get_dataset(connection, caller.project, dataset_id).columns]
+    wanted = set[str]()
+    for text in filter(None, texts):
+        try:
+            wanted.update([text] if text in known else names_in(parse(text)))
+        except InputError:
+            wanted.add(text)
+    return _cached_table(caller, dataset_id, frozenset(wanted or known[:1]) if wanted < set(known) else None)
+
+
+def merged_spellings(caller: Identity, dataset_id: str) -> MergedSpellings:
+    caller.require_key()
+    with caller.database.read() as connection:
+        return datasets.merged_spellings(connection, caller.project, dataset_id)
 
 
 def find_job(caller: Identity, reference: str) -> JobState:

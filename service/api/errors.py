@@ -90,7 +90,7 @@ def _as_problem(error: BaseException) -> ProblemError:
             # The server cancels what is still waiting when it stops.
             return ProblemError(503, "unavailable", "This API process is stopping. Try again.", retry_after=1)
         case ClientDisconnect():
-            return ProblemError(400, "incomplete_body", "The connection closed before the body ended.")
+            return ProblemError(400, "incomplete_body", "The connection closed before the answer.")
         case DataError() if "NUL" in str(error.orig) or "\\u0000" in str(error.orig):
             return ProblemError(
                 422, "invalid_text", "A name, ID or metadata holds a NUL character. Remove it."

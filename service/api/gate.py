@@ -15,13 +15,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.auth import authenticate
 from service.api.backend import Backend
+from service.api.computing.answering import operation_of
 from service.api.errors import ProblemError, problem_response
 from service.api.monitoring import observe_request
-from service.logs import add_to_log_context, log_context
+from service.logs import add_to_log_context, log_context, log_fields
 from service.settings import MB
 
 # Two bytes of JSON can become hundreds as Python objects, so a limit on bytes does not bound memory.
 MAX_JSON_VALUES = 1_000_000
+_KEYLESS_BODY_MB = 0.01
 _UPLOAD_PATH = "/v1/datasets"
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _PROBES = ("check_alive", "check_ready", "get_metrics")
@@ -64,9 +66,12 @@ class Gate:
             request.state.caller = caller = await authenticate(self.backend, request, path)
             add_to_log_context(project=caller.project)
             self.backend.throttle.count_request(caller.project)
-            if path == _UPLOAD_PATH and request.scope["method"] == "POST" and not caller.read_only:
+            if path == _UPLOAD_PATH and request.scope["method"] == "POST":
+                caller.require_writer()
                 # Before the body, whose scratch file may be on the same disk.
                 await run_in_threadpool(self.backend.check_disk)
+        else:
+            return _limited(request, receive, _KEYLESS_BODY_MB, is_upload=False)
         settings, is_upload = self.backend.settings, path == _UPLOAD_PATH
         return _limited(
             request, receive, settings.max_upload_mb if is_upload else settings.max_body_mb, is_upload
@@ -98,7 +103,7 @@ class Gate:
             finally:
                 seconds = time.perf_counter() - started
                 # The route's name and not the URL, which may hold a token or a user's text.
-                operation = getattr(scope.get("route"), "name", "unrouted")
+                operation = str(log_fields().get("operation") or operation_of(scope))
                 observe_request(operation, status, seconds)
                 add_to_log_context(method=scope["method"], operation=operation, status=status)
                 add_to_log_context(ms=round(seconds * 1000, 1))

@@ -18,9 +18,11 @@ from prometheus_client import (
 )
 from redis import RedisError
 from sqlalchemy.exc import SQLAlchemyError
+from starlette.concurrency import run_in_threadpool
 
 from riskfit.records import Record
 from service.api.backend import Backend
+from service.api.computing.pool import Pool
 from service.api.errors import ProblemError
 from service.api.openapi import example
 from service.store.queue import count_unfinished, count_workers
@@ -34,6 +36,14 @@ _workers = Gauge("riskfit_workers", "Workers that take jobs.", registry=_registr
 _database_up = Gauge("riskfit_database_up", "Whether Postgres answers.", registry=_registry)
 _streams = Gauge("riskfit_open_streams", "Event streams and waiting requests.", registry=_registry)
 _cached = Gauge("riskfit_cache_bytes", "Tables and results held in memory.", registry=_registry)
+_memory = Gauge("riskfit_memory_bytes", "The API and its computing processes.", registry=_registry)
+_computing = Gauge("riskfit_computations", "Requests that compute.", ["state"], registry=_registry)
+
+
+def observe_pool(pool: Pool) -> None:
+    _memory.set(pool.memory())
+    _computing.labels("running").set(len(pool.turns.running))
+    _computing.labels("waiting").set(sum(map(len, pool.turns.waiting.values())))
 
 
 def observe_request(operation: str, status: int, seconds: float) -> None:
@@ -89,6 +99,8 @@ def check_ready(request: Request) -> Health:
     response_class=PlainTextResponse,
     responses=example('riskfit_jobs{status="queued"} 3.0\n', media_type="text/plain"),
 )
-def get_metrics(request: Request) -> PlainTextResponse:
+async def get_metrics(request: Request) -> PlainTextResponse:
     """In Prometheus's text format."""
-    return PlainTextResponse(exposition(request.app.state.backend), media_type=CONTENT_TYPE_LATEST)
+    observe_pool(request.app.state.pool)
+    text = await run_in_threadpool(exposition, request.app.state.backend)
+    return PlainTextResponse(text, media_type=CONTENT_TYPE_LATEST)

@@ -28,9 +28,7 @@ class Renderer:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 command = [sys.executable, "-P", "-m", __name__]
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-                )
+                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             process, image = self._process, b""
             assert process.stdin
             assert process.stdout

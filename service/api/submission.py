@@ -36,8 +36,6 @@ DEFAULT_KIND = "regression"
 MIN_TOTAL_DRAWS = 800
 MAX_METADATA_BYTES = 16_384
 MAX_METADATA_DEPTH = 8
-# The fields of any spec that name a column of labels, which need not be among the inputs of prediction.
-_LABEL_ROLES = ("group", "site", "by", "split_by", "target")
 
 
 def _depth(value: JsonValue) -> int:
@@ -108,15 +106,6 @@ def _check_options(caller: Identity, sampler: Sampler, webhook: Webhook | None) 
         )
 
 
-def _label_columns(resolved: Resolved[Any]) -> list[str]:
-    """The columns whose values a job takes for labels. An input with no range is one."""
-    spec = resolved.spec.model_dump()
-    roles = [spec.get(role) for role in _LABEL_ROLES]
-    names = [role.get("group") if isinstance(role, dict) else role for role in roles]
-    inputs = [each.name for each in resolved.inputs if each.levels is not None or each.minimum is None]
-    return [name for name in names if isinstance(name, str)] + inputs
-
-
 def check(
     caller: Identity,
     data: str | pl.DataFrame,
@@ -124,9 +113,13 @@ def check(
     sampler: Sampler | None = None,
     options: JobOptions = NO_OPTIONS,
     pointer: str = "",
+    resolves: bool = True,
 ) -> Checked:
-    """Makes every check that `submit` makes, and stores nothing."""
-    table = load_table(caller, data) if isinstance(data, str) else data
+    """Makes every check that `submit` makes, and stores nothing.
+
+    Without `resolves`, the checks against the table are left to the worker.
+    """
+    merged = merged_spellings(caller, data) if isinstance(data, str) else {}
     kind, spec = _parse(model, pointer)
     sampler, parent = sampler or Sampler(), None
     _check_options(caller, sampler, options.webhook)
@@ -136,13 +129,15 @@ def check(
         parent = load_finished(caller, reference).as_parent()
         # An alias may move before the job runs.
         spec = spec.model_copy(update={"parent": parent.id})
+    if not resolves:
+        return Checked(kind, Resolved(spec), sampler, parent.id if parent else None)
+    table = load_table(caller, data) if isinstance(data, str) else data
     try:
         resolved = kind.resolve(Task(table, spec, sampler, parent))
     except InputError as error:
         error.pointer = pointer + error.pointer
         raise
-    if isinstance(data, str):
-        check_codes(_label_columns(resolved), merged_spellings(caller, data), pointer)
+    check_codes(resolved.label_columns(), merged, pointer)
     return Checked(kind, resolved, sampler, parent.id if parent else None)
 
 
@@ -179,7 +174,7 @@ def submit(
     caller.require_writer()
     if isinstance(model, Request):
         model = model.model_dump(mode="json")
-    checked = check(caller, data, model, sampler, options, pointer)
+    checked = check(caller, data, model, sampler, options, pointer, resolves=not creation.is_lean)
     stored = data if isinstance(data, str) else datasets.pack_table(data)
     columns = {
         "project": caller.project,
@@ -187,6 +182,7 @@ def submit(
         "name": options.name,
         "metadata": options.metadata,
         **jobs.model_columns(checked.kind, model, checked.resolved, checked.sampler),
+        **(jobs.UNRESOLVED if creation.is_lean else {}),
     }
     content = [
         stored if isinstance(stored, str) else table_digest(stored),
@@ -205,5 +201,4 @@ def submit(
                 aliases.point_alias(connection, caller.project, options.alias, job_id)
         job = jobs.get_job(connection, caller.project, job_id)
     add_to_log_context(job_id=job_id)
-    caller.backend.waker.wake()
     return job

@@ -4,10 +4,9 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
-from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from anyio import CapacityLimiter, to_thread
+from anyio import to_thread
 from fastapi import Request
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -15,11 +14,12 @@ from starlette.datastructures import UploadFile
 
 from riskfit.errors import InputError
 from riskfit.expressions.values import ValueType
-from riskfit.tables.limits import MB, Limits
+from riskfit.tables.limits import Limits
 from riskfit.tables.reading.formats import read_table
 from riskfit.tables.reading.options import Conventions, ReadOptions
 from riskfit.wording import quoted
 from service.api.auth import Identity
+from service.api.computing.messages import spool
 from service.api.creation import Creation, save_dataset
 from service.api.openapi import DATASET_ID
 from service.store.records import Dataset
@@ -60,8 +60,6 @@ REQUEST_BODY = {
 }
 
 _TYPES = TypeAdapter(dict[str, ValueType])
-# Reading takes several times a file's size in memory. Small files do not wait behind large ones.
-_LARGE_FILES, _SMALL_FILES = CapacityLimiter(2), CapacityLimiter(4)
 
 
 class UploadOptions(Conventions):
@@ -119,8 +117,7 @@ async def _received(request: Request) -> AsyncIterator[tuple[UploadFile, str | N
                 )
             yield file, name if isinstance(name, str) else file.filename
     else:
-        with SpooledTemporaryFile(max_size=MB) as spool:
-            file = UploadFile(spool, size=0)  # type: ignore[arg-type]
+        with spool() as file:
             async for chunk in request.stream():
                 await file.write(chunk)
             await file.seek(0)
@@ -136,6 +133,4 @@ async def store_upload(creation: Creation, request: Request, options: UploadOpti
             name = options.name or (file_name or "")[:200] or reading.name
             return save_dataset(creation, reading.table, name, reading.notes, merged=reading.merged_spellings)
 
-        return await to_thread.run_sync(
-            read_and_save, limiter=_LARGE_FILES if (file.size or 0) > MB else _SMALL_FILES
-        )
+        return await to_thread.run_sync(read_and_save)

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Path
 from pydantic import Field
 
 from riskfit.records import Request
+from service.api.computing.dispatch import light
 from service.api.dependencies import After, Caller, Limit, Writer, find_job
 from service.api.openapi import JOB_ID, example
 from service.store import aliases
@@ -22,6 +23,7 @@ class AliasRequest(Request):
 
 
 @router.put("/{name}", responses=example(_SAMPLE))
+@light
 def put_alias(
     caller: Writer,
     name: Annotated[str, Path(pattern=aliases.NAME_PATTERN)],
@@ -35,18 +37,21 @@ def put_alias(
 
 
 @router.get("", responses=example({"data": [_SAMPLE], "next": None}))
+@light
 def list_aliases(caller: Caller, limit: Limit = 50, after: After = None) -> Page[Alias]:
     with caller.database.read() as connection:
         return aliases.list_aliases(connection, caller.project, limit, after)
 
 
 @router.get("/{name}", responses=example(_SAMPLE))
+@light
 def get_alias(caller: Caller, name: str) -> Alias:
     with caller.database.read() as connection:
         return aliases.get_alias(connection, caller.project, name)
 
 
 @router.delete("/{name}", status_code=204)
+@light
 def delete_alias(caller: Writer, name: str) -> None:
     """Deletes the alias, and leaves its job as it is."""
     with caller.database.write() as connection:

@@ -10,6 +10,7 @@ from riskfit.analyses.classifiers.job import QUERIES
 from riskfit.analyses.classifiers.learning_curve import METRICS, LearningCurve
 from riskfit.analyses.classifiers.predictions import Queries, QueryOptions
 from service.api.answers import DEFERRED, answer, ask, named
+from service.api.computing.dispatch import light
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import DATASET_ID, JOB_ID, example
@@ -66,6 +67,7 @@ class QueryRequest(QueryOptions):
 @router.get(
     "/jobs/{job_id}/evaluation", response_model=named(Evaluation), responses=example(_COMMON | _EVALUATION)
 )
+@light
 def get_evaluation(job: Annotated[FinishedJob, finished_job("evaluation")]) -> Response:
     """How well a classifier did on rows that it never saw, beside always choosing the commonest class."""
     return answer(job, job.results.document("evaluation"))
@@ -76,6 +78,7 @@ def get_evaluation(job: Annotated[FinishedJob, finished_job("evaluation")]) -> R
     response_model=named(Trials),
     responses=example({"job": JOB_ID, "method": "bayesian", "data": [_TRIAL]}),
 )
+@light
 def list_trials(job: Annotated[FinishedJob, finished_job("trials")]) -> Response:
     """Every algorithm and setting that was tried, in order."""
     return answer(job, job.results.document("trials"))
@@ -96,6 +99,7 @@ def query_rows(
 @router.get(
     "/jobs/{job_id}/learning-curve", response_model=named(LearningCurve), responses=example(_COMMON | _CURVE)
 )
+@light
 def get_learning_curve(job: Annotated[FinishedJob, finished_job("learning-curve")]) -> Response:
     """Scores by the number of labels, for active learning and for labelling at random."""
     return answer(job, job.results.document("learning_curve"))

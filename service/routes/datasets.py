@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from riskfit.tables.export import MEDIA_TYPES, Format, exported
+from service.api.computing.dispatch import light
 from service.api.creation import Creator
 from service.api.dependencies import After, Caller, Limit, Writer, load_table
 from service.api.openapi import example
@@ -28,6 +29,7 @@ async def create_dataset(
 
 
 @router.get("", responses=example({"data": [SAMPLE_DATASET], "next": None}))
+@light
 def list_datasets(caller: Caller, limit: Limit = 50, after: After = None) -> Page[Dataset]:
     """Newest first."""
     with caller.database.read() as connection:
@@ -35,6 +37,7 @@ def list_datasets(caller: Caller, limit: Limit = 50, after: After = None) -> Pag
 
 
 @router.get("/{dataset_id}", responses=example(SAMPLE_DATASET))
+@light
 def get_dataset(caller: Caller, dataset_id: str) -> Dataset:
     with caller.database.read() as connection:
         return datasets.get_dataset(connection, caller.project, dataset_id)
@@ -74,6 +77,7 @@ def export_dataset(caller: Caller, dataset_id: str, format: Format = "csv") -> S
 
 
 @router.delete("/{dataset_id}", status_code=204)
+@light
 def delete_dataset(
     caller: Writer,
     dataset_id: str,

@@ -14,8 +14,10 @@ from starlette.concurrency import run_in_threadpool
 
 from riskfit.records import Record, Request
 from service.api.auth import Identity
+from service.api.computing.dispatch import light
 from service.api.creation import Creator
 from service.api.dependencies import Caller, JobReference, find_job
+from service.api.errors import ProblemError
 from service.api.openapi import JOB_ID, Responses, example
 from service.store.database import NotFoundError, is_outage
 from service.store.events import read_events
@@ -50,10 +52,11 @@ _RESPONSES: Responses = {
 def _news(caller: Identity, job_id: str, after: int) -> tuple[list[Event], bool]:
     """The new events, and whether the stream is over."""
     try:
+        caller.require_unrevoked()
         ended = find_job(caller, job_id).ended
         with caller.database.read() as connection:
             events = read_events(connection, job_id, after)
-    except NotFoundError:
+    except (NotFoundError, ProblemError):
         return [], True
     except Exception as error:
         if not is_outage(error):
@@ -92,6 +95,7 @@ async def _count_stream(caller: Caller) -> AsyncIterator[None]:
     responses=_RESPONSES,
     dependencies=[Depends(_count_stream)],
 )
+@light
 def stream_events(
     caller: Caller,
     job_id: JobReference,
@@ -122,6 +126,7 @@ class Token(Record):
     status_code=201,
     responses=example({"token": "rft_3c9e…", "job": JOB_ID, "expires_at": "2026-03-02T09:45:00Z"}, 201),
 )
+@light
 def create_token(creator: Creator, body: TokenRequest) -> Token:
     """A short-lived token that reads one job. It ends early if the key that made it is revoked."""
     caller = creator.caller

@@ -16,7 +16,7 @@ from riskfit.tables.shaping.derivation import derive
 from riskfit.tables.shaping.steps import Step
 from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
 from service.api.creation import Creator, save_dataset
-from service.api.dependencies import Caller, load_table, merged_spellings
+from service.api.dependencies import Caller, load_columns, load_table, merged_spellings
 from service.api.openapi import DATASET_ID, example
 from service.api.uploads import SAMPLE_DATASET, table_limits
 from service.store.records import Dataset
@@ -77,7 +77,8 @@ def get_profile(
 def get_rates(caller: Caller, dataset_id: str, body: RatesQuestion) -> Rates:
     """Rates by group or over time, with intervals that allow for overdispersion. It stores nothing."""
     check_codes(body.by, merged_spellings(caller, dataset_id), "/by")
-    return rates(load_table(caller, dataset_id), body)
+    needed = [body.events, body.trials, body.exposure, body.time, *body.by]
+    return rates(load_columns(caller, dataset_id, needed), body)
 
 
 @router.post("/rates/plot", response_model=VegaLite, responses=CHART, tags=["plots and reports"])

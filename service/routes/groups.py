@@ -110,7 +110,7 @@ def get_group(
     check_sort(sort)
     start = page_start(after)
     is_plain = (sort, limit, after, format) == (None, None, None, "json")
-    if is_plain or (table := _kept_table(job, options)) is None:
+    if is_plain or creation.is_lean or (table := _kept_table(job, options)) is None:
         return ask(creation, job, GROUPS, options, smaller=None)
     page = page_of(table, sort, limit, start)
     if format == "json":

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 
 from riskfit.analyses.classifiers.hfacs import HfacsQuestion, HfacsReport, Taxonomy, hfacs_report, taxonomy
 from service.api.answers import answer, named
+from service.api.computing.dispatch import light
 from service.api.dependencies import Caller, FinishedJob, finished_job, load_table
 from service.api.openapi import JOB_ID, example
 
@@ -45,6 +46,7 @@ _IMPORTANT = _FACTOR | {"importance": {"importance": 0.002, "lower": -0.004, "up
 
 
 @router.get("/taxonomies/hfacs", responses=example({"data": [_NODE]}))
+@light
 def get_hfacs_taxonomy() -> Taxonomy:
     """HFACS and its maintenance extension, as trees of levels, groups and categories."""
     return taxonomy()

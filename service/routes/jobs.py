@@ -13,11 +13,13 @@ from riskfit.findings import Finding
 from riskfit.jobs import Input, Sampler
 from riskfit.records import Record
 from service.api.auth import Identity
+from service.api.computing.dispatch import light, until_disconnected
 from service.api.creation import Creator
 from service.api.dependencies import After, Caller, JobReference, Limit, Writer, find_job, read_job
 from service.api.openapi import DATASET_ID, INPUTS, MODEL, SAMPLER, example, sample_job
 from service.api.submission import JobOptions, check, submit
 from service.store import datasets, deletion, jobs
+from service.store.allowance import is_light
 from service.store.jobs import JobState
 from service.store.pages import Page
 from service.store.records import Job, JobModel, Status
@@ -78,6 +80,7 @@ def _metadata_filter(pair: str) -> tuple[str, list[Any]]:
 
 
 @router.get("", responses=example({"data": [sample_job()], "next": None}))
+@light
 def list_jobs(
     caller: Caller,
     status: Status | None = None,
@@ -117,15 +120,10 @@ async def _until_ended(caller: Identity, job_id: str) -> JobState:
     return state
 
 
-async def _until_disconnected(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-
-
 async def _wait(request: Request, caller: Identity, state: JobState, seconds: float) -> JobState:
     with caller.backend.throttle.stream(caller.project):
         ended = asyncio.create_task(_until_ended(caller, state.id))
-        abandoned = asyncio.create_task(_until_disconnected(request))
+        abandoned = asyncio.create_task(until_disconnected(request.receive))
         try:
             await asyncio.wait([ended, abandoned], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             return ended.result() if ended.done() else state
@@ -135,6 +133,7 @@ async def _wait(request: Request, caller: Identity, state: JobState, seconds: fl
 
 
 @router.get("/{job_id}", responses=example(sample_job()))
+@light
 async def get_job(
     request: Request,
     caller: Caller,
@@ -144,12 +143,15 @@ async def get_job(
     ] = 0,
 ) -> Job:
     state = await run_in_threadpool(find_job, caller, job_id)
-    if wait and not state.ended:
+    # A record that is too large to read here is read by a computing process, once the wait is over.
+    if wait and not state.ended and is_light():
         state = await _wait(request, caller, state, wait)
+        await run_in_threadpool(caller.require_unrevoked)
     return await run_in_threadpool(read_job, caller, state)
 
 
 @router.post("/{job_id}/cancel", responses=example(sample_job("cancelled")))
+@light
 def cancel_job(caller: Writer, job_id: JobReference) -> Job:
     """Stops a queued or running job for good, and a study's jobs with it. A repeat changes nothing."""
     state = find_job(caller, job_id)
@@ -158,6 +160,7 @@ def cancel_job(caller: Writer, job_id: JobReference) -> Job:
 
 
 @router.delete("/{job_id}", status_code=204)
+@light
 def delete_job(
     caller: Writer,
     job_id: JobReference,

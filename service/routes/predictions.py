@@ -14,11 +14,13 @@ from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.analyses.questions import PREDICTION, Question
 from riskfit.errors import InputError
 from riskfit.posterior.stored import fit_findings
-from service.api.answers import DEFERRED, answer, ask, json_response, named
+from service.api.answers import DEFERRED, MOST_LIGHT_CELLS, answer, ask, json_response, named
+from service.api.computing.dispatch import light
 from service.api.creation import Creation, PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.new_rows import Rows, are_few, batch_key, table_for
 from service.api.openapi import JOB_ID, example
+from service.store.allowance import is_light, leave_light_work
 
 router = APIRouter(tags=["results"])
 
@@ -46,8 +48,11 @@ class PredictionRequest(PredictionOptions):
 
 
 def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
-    method = job.kind.prediction
-    return method is not None and method.is_batchable and are_few(body.rows) and not body.aggregate
+    method, sampler = job.kind.prediction, job.record.sampler
+    if method is None or not method.is_batchable or not are_few(body.rows) or body.aggregate:
+        return False
+    layers = 1 + len(job.record.model.get("levels") or ())
+    return len(body.rows or ()) * layers * sampler.chains * sampler.draws <= MOST_LIGHT_CELLS
 
 
 def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> Response:
@@ -74,7 +79,8 @@ async def _predict_in_batch(job: FinishedJob, body: PredictionRequest) -> Predic
     if is_random or not body.rows or len(body.rows) > 1 or not (columns := batch_key(job, body.rows[0])):
         return None
     key = job.id, body.model_dump_json(exclude={"rows"}), columns
-    return await job.caller.backend.batcher.run_batched(key, body.rows[0], partial(_predict_batch, job, body))
+    work = partial(_predict_batch, job, body)
+    return await job.caller.backend.batcher.run_batched(job.caller.project, key, body.rows[0], work)
 
 
 @router.post(
@@ -82,17 +88,19 @@ async def _predict_in_batch(job: FinishedJob, body: PredictionRequest) -> Predic
     response_model=named(*PREDICTION.records()),
     responses=example(_ANSWER) | DEFERRED,
 )
+@light
 async def predict(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("predictions")],
     body: PredictionRequest,
 ) -> Response:
     """What the model expects for each row, or for totals of rows."""
-    if not _is_small(job, body):
+    if not is_light() or not _is_small(job, body):
+        leave_light_work()
         return await run_in_threadpool(_predict, creation, job, body)
     if shared := await _predict_in_batch(job, body):
         return answer(job, shared)
-    return await job.caller.backend.batcher.run(partial(_predict, creation, job, body))
+    return await job.caller.backend.batcher.run(job.caller.project, partial(_predict, creation, job, body))
 
 
 @router.get(
@@ -100,6 +108,7 @@ async def predict(
     response_model=reduce(or_, _RESULTS),
     responses=example({"kind": "prediction", **_ANSWER}),
 )
+@light
 def get_result(job: Annotated[FinishedJob, finished_job("result")]) -> Response:
     """The answer to a question too large to answer at once. `kind` says of what, and `job` of whom."""
     return json_response({"kind": job.record.kind, **job.results.document("result")})

@@ -8,6 +8,7 @@ from riskfit.examples import EXAMPLES
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Support
 from riskfit.records import Record
+from service.api.computing.dispatch import light
 from service.api.creation import Creator, save_dataset
 from service.api.errors import ProblemError
 from service.api.openapi import example
@@ -43,6 +44,7 @@ _EXAMPLES = Examples(
     tags=["datasets"],
     responses=example({"data": [_EXAMPLES.data[0].model_dump()], "next": None}),
 )
+@light
 async def list_examples() -> Examples:
     """Each is drawn from a stated model, so the truth is known."""
     return _EXAMPLES
@@ -97,6 +99,7 @@ def _described(family: Family) -> FamilyDescription:
     tags=["reference"],
     responses=example(Families(data=[_described(FAMILIES["negbinomial"])]).model_dump()),
 )
+@light
 async def list_families() -> Families:
     """Every family, with its links and its parameters."""
     return Families(data=[_described(family) for family in FAMILIES.values()])

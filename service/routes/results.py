@@ -13,8 +13,10 @@ from riskfit.posterior.loo import Loo, LooRow, loo_with_findings
 from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
 from service.api.answers import answer, answer_with_frames, named
+from service.api.computing.dispatch import light
 from service.api.dependencies import AskedInterval, Classes, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.store.allowance import leave_light_work
 from service.store.database import ConflictError
 
 router = APIRouter(tags=["results"])
@@ -55,6 +57,7 @@ class LooWithRows(Loo):
 
 
 @router.get("/jobs/{job_id}/summary", response_model=named(Summary), responses=example(_COMMON | _SUMMARY))
+@light
 def get_summary(
     job: Annotated[FinishedJob, finished_job("summary")], classes: Classes, asked: AskedInterval
 ) -> Response:
@@ -65,6 +68,8 @@ def get_summary(
         return body, len(body)
 
     is_plain = not classes and dict(asked) == dict(DEFAULT_INTERVAL)
+    if not is_plain:
+        leave_light_work()
     body = job.results.remember("summary body", write) if is_plain else write()[0]
     return Response(body, media_type="application/json")
 
@@ -72,6 +77,7 @@ def get_summary(
 @router.get(
     "/jobs/{job_id}/diagnostics", response_model=named(Diagnostics), responses=example(_COMMON | _DIAGNOSTICS)
 )
+@light
 def get_diagnostics(job: Annotated[FinishedJob, finished_job("diagnostics")]) -> Response:
     """Whether the fit can be trusted. A job that failed as `not_converged` has these too."""
     return answer(job, job.results.document("diagnostics"))
@@ -95,8 +101,11 @@ def get_draws(
 
 
 @router.get("/jobs/{job_id}/loo", response_model=named(LooWithRows), responses=example(_COMMON | _LOO))
+@light
 def get_loo(job: Annotated[FinishedJob, finished_job("loo")], pointwise: bool = False) -> Response:
     """How well the model predicts each observation when that one is left out."""
+    if pointwise:
+        leave_light_work()
     try:
         totals = loo_with_findings(job.results).model_dump()
     except KeyError:

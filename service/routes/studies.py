@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 
 from riskfit.analyses.study.result import Study
 from service.api.answers import answer, named
+from service.api.computing.dispatch import light
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import COMPARISON, JOB_ID, MODEL, SENSITIVITY, example
 
@@ -37,6 +38,7 @@ _EXAMPLE = {
 
 
 @router.get("/jobs/{job_id}/study", response_model=named(Study), responses=example(_EXAMPLE))
+@light
 def get_study(job: Annotated[FinishedJob, finished_job("study")]) -> Response:
     """Each predictor's effect, the model to use, and how the models that were fitted compare."""
     return answer(job, job.results.document("study"))

@@ -9,9 +9,20 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Literal, TypeVar
+from weakref import WeakValueDictionary
 
 import polars as pl
 from pydantic_core import to_json
+
+from service.store.allowance import (
+    EACH_BYTES,
+    PARSED_JSON_GROWTH,
+    TooHeavyError,
+    charge,
+    is_light,
+    leave_light_work,
+    room,
+)
 
 FRAME_FORMAT = "parquet/1"
 DOCUMENT_FORMAT = "json+zlib/1"
@@ -28,9 +39,10 @@ def pack_frame(frame: pl.DataFrame, compression: Literal["lz4", "zstd"]) -> byte
     return buffer.getvalue()
 
 
-def unpack_frame(format: str, data: bytes) -> pl.DataFrame:
+def unpack_frame(format: str, data: bytes, positions: list[int] | None = None) -> pl.DataFrame:
+    """Columns are chosen by position, since polars takes some names for patterns."""
     _expect(format, FRAME_FORMAT)
-    return pl.read_parquet(data)
+    return pl.read_parquet(data, columns=positions)
 
 
 def pack_document(document: Any) -> bytes:
@@ -41,7 +53,11 @@ def pack_document(document: Any) -> bytes:
 def unpack_document(format: str, data: bytes) -> bytes:
     """Gives the document as JSON text."""
     _expect(format, DOCUMENT_FORMAT)
-    return zlib.decompress(data)
+    # A light request unpacks only enough to be told that it is too much.
+    most = max(int(room() / PARSED_JSON_GROWTH), 0) + 1 if is_light() else None
+    text = zlib.decompress(data) if most is None else zlib.decompressobj().decompress(data, most)
+    charge(len(text) * PARSED_JSON_GROWTH)
+    return text
 
 
 Value = TypeVar("Value")
@@ -57,6 +73,7 @@ class Cache:
         self._limit = limit
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._lock = threading.Lock()
+        self._loading: WeakValueDictionary[Hashable, threading.RLock] = WeakValueDictionary()
         self.size = 0
 
     def get(self, key: Hashable) -> Any:
@@ -77,8 +94,25 @@ class Cache:
                 self.size -= self._entries.popitem(last=False)[1][1]
 
     def fetch(self, key: Hashable, load: Callable[[], tuple[Value, float]]) -> Value:
-        """`load` gives the value and about how many bytes it holds."""
-        if (value := self.get(key)) is None:
-            value, size = load()
-            self.put(key, value, size)
+        """`load` gives the value and about how many bytes it holds. Concurrent misses share one call."""
+        if (value := self.get(key)) is not None:
+            return value
+        with self._lock:
+            loading = self._loading.setdefault(key, threading.RLock())
+        with loading:
+            if (value := self.get(key)) is None:
+                value, size = self._load(key, load)
+                self.put(key, value, size)
         return value
+
+    def _load(self, key: Hashable, load: Callable[[], tuple[Value, float]]) -> tuple[Value, float]:
+        """Remembers what is too much for a light request, since finding that out takes milliseconds."""
+        if self.get(("too heavy", key)):
+            leave_light_work()
+        before = room()
+        try:
+            return load()
+        except TooHeavyError:
+            if room() < 0 and before > EACH_BYTES / 2:
+                self.put(("too heavy", key), True, 0)
+            raise

@@ -1,6 +1,6 @@
 """Tables, kept as Parquet in chunks of rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, insert, select
 
 from riskfit.expressions.values import type_of
 from riskfit.tables.keys import MergedSpellings
+from service.store.allowance import charge
 from service.store.blobs import FRAME_FORMAT, pack_frame, unpack_frame
 from service.store.database import NotFoundError
 from service.store.pages import Page, read_page
@@ -17,6 +18,8 @@ from service.store.room import insert_blobs
 from service.store.schema import dataset_chunks, datasets
 
 _CHUNK_BYTES = 8 * 2**20
+# What working on a table is taken to need, for each cell or for each stored byte.
+_CELL_BYTES, _PACKING = 64, 16
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,11 @@ def get_dataset(connection: Connection, project: str, dataset_id: str) -> Datase
     return _record(row)
 
 
+def merged_spellings(connection: Connection, project: str, dataset_id: str) -> MergedSpellings:
+    columns = get_dataset(connection, project, dataset_id).columns
+    return {column.name: column.merged_spellings for column in columns if column.merged_spellings}
+
+
 def list_datasets(connection: Connection, project: str, limit: int, after: str | None) -> Page[Dataset]:
     query = select(datasets).where(datasets.c.project == project, ~datasets.c.inline)
     return read_page(connection, query, datasets.c.id, _record, limit, after)
@@ -119,11 +127,30 @@ def _joined(chunks: Sequence[Row[Any]]) -> pl.DataFrame:
     return pl.concat(unpack_frame(chunk.format, chunk.data) for chunk in chunks).rechunk()
 
 
-def read_table(connection: Connection, dataset_id: str) -> pl.DataFrame:
-    """Reads a table without checking its project, so the ID must come from a checked record."""
-    if not (chunks := _chunks(connection, dataset_id)):
+def read_table(connection: Connection, dataset_id: str, names: Collection[str] | None = None) -> pl.DataFrame:
+    """Reads a table without checking its project, so the ID must come from a checked record.
+
+    With `names`, only those columns are unpacked.
+    """
+    query = select(datasets.c.rows, datasets.c.columns, datasets.c.bytes).filter_by(id=dataset_id)
+    if (dataset := connection.execute(query).first()) is None:
         raise NotFoundError("dataset", dataset_id)
-    return _joined(chunks)
+    charge(max(_CELL_BYTES * dataset.rows * len(dataset.columns), _PACKING * dataset.bytes))
+    positions = [at for at, column in enumerate(dataset.columns) if column["name"] in (names or ())]
+    # A chunk at a time, so that the packed table is never in memory beside the unpacked one.
+    parts, start = list[pl.DataFrame](), 0
+    while not parts or start < dataset.rows:
+        if not (chunks := _chunks(connection, dataset_id, dataset_chunks.c.first_row == start)):
+            raise NotFoundError("dataset", dataset_id)
+        parts.append(unpack_frame(chunks[0].format, chunks[0].data, positions or None))
+        start += chunks[0].rows
+        charge(parts[-1].estimated_size())
+    columns = pl.concat(parts, rechunk=False).get_columns()
+    parts.clear()
+    # One column at a time, for the same reason.
+    for at in range(len(columns)):
+        columns[at] = columns[at].rechunk()
+    return pl.DataFrame(columns, height=dataset.rows)
 
 
 def read_rows(connection: Connection, dataset: Dataset, start: int, count: int) -> pl.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, or_, select, true, update
 
 from riskfit.analyses import Kind
 from riskfit.jobs import Resolved, Sampler
@@ -15,6 +15,8 @@ from service.store.records import UNFINISHED, Job, Status
 from service.store.schema import aliases, jobs
 
 QUEUED = {"stage": "queued", "fraction": 0.0}
+# Every kind has links, so a job without any is one that its worker has yet to check against its table.
+UNRESOLVED: dict[str, Any] = {"links": []}
 # What a fit that did not converge still serves, since these show why.
 KEPT_WHEN_NOT_CONVERGED = ("diagnostics", "draws", "plots")
 
@@ -81,6 +83,14 @@ def hold_job(connection: Connection, job_id: str) -> None:
     holding = select(jobs.c.id).filter_by(id=job_id).with_for_update(read=True, key_share=True)
     if not connection.scalar(holding):
         raise NotFoundError("job", job_id)
+
+
+def is_unresolved(connection: Connection, job_id: str) -> bool:
+    return connection.scalar(select(jobs.c.links).filter_by(id=job_id)) == UNRESOLVED["links"]
+
+
+def set_model(connection: Connection, job_id: str, columns: Mapping[str, Any]) -> None:
+    connection.execute(update(jobs).filter_by(id=job_id, status="running").values(**columns))
 
 
 def insert_job(connection: Connection, job_id: str, columns: Mapping[str, Any]) -> None:

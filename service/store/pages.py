@@ -5,15 +5,17 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 from pydantic import Field
-from sqlalchemy import Column, Connection, Row, Select, literal, tuple_
+from sqlalchemy import JSON, Column, Connection, Row, Select, func, literal, tuple_
 
 from riskfit.errors import InputError
 from riskfit.records import Record
+from service.store.allowance import PARSED_JSON_GROWTH, charge, is_light
 
 Item = TypeVar("Item")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_ROW_BYTES = 2000
 
 
 class Page(Record, Generic[Item]):
@@ -40,6 +42,16 @@ def _position(cursor: str) -> tuple[datetime, str]:
         raise invalid_cursor() from None
 
 
+def _charge_for(connection: Connection, query: Select[Any]) -> None:
+    """Measures a page before it is fetched. Postgres knows the stored sizes without reading the values."""
+    sizes = [func.pg_column_size(each) for each in query.selected_columns if isinstance(each.type, JSON)]
+    size = sum((func.coalesce(each, 0) for each in sizes), start=literal(_ROW_BYTES))
+    charge(
+        PARSED_JSON_GROWTH
+        * sum(connection.scalars(query.with_only_columns(size, maintain_column_froms=True)))
+    )
+
+
 def read_page(
     connection: Connection,
     query: Select[Any],
@@ -52,7 +64,10 @@ def read_page(
     created_at = key.table.c.created_at
     if after is not None:
         query = query.where(tuple_(created_at, key) < tuple_(*map(literal, _position(after))))
-    rows = connection.execute(query.order_by(created_at.desc(), key.desc()).limit(limit + 1)).all()
+    query = query.order_by(created_at.desc(), key.desc()).limit(limit + 1)
+    if is_light():
+        _charge_for(connection, query)
+    rows = connection.execute(query).all()
     items = [record(row) for row in rows[:limit]]
     if len(rows) <= limit:
         return Page(data=items, next=None)

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 from pydantic_core import from_json
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, func, select
 
 from riskfit.jobs import Result
+from service.store.allowance import PARSED_JSON_GROWTH, charge, is_light
 from service.store.blobs import (
     DOCUMENT_FORMAT,
     FRAME_FORMAT,
@@ -27,8 +28,6 @@ Value = TypeVar("Value")
 _CHUNK_BYTES = 2**20
 _CHUNK_COLUMNS = 512
 _CHUNKS_PER_READ = 32
-# Python's objects take about this many times the bytes of the JSON they were parsed from.
-PARSED_JSON_GROWTH = 8
 
 
 def _blob(part: str, name: str, chunk: int, format: str, data: bytes) -> dict[str, Any]:
@@ -64,6 +63,11 @@ def read_document(connection: Connection, job_id: str, name: str) -> Any:
     return from_json(unpack_document(row.format, row.data))
 
 
+def _charge_for(connection: Connection, blobs: Select[Any]) -> None:
+    if is_light():
+        charge(connection.scalar(blobs.with_only_columns(func.sum(func.octet_length(results.c.data)))) or 0)
+
+
 @dataclass(frozen=True)
 class StoredResults:
     """A `riskfit.jobs.Stored`. What it gives is shared through the cache and must not be changed."""
@@ -83,7 +87,9 @@ class StoredResults:
         chunk_of = self._index(name)
         wanted = list(chunk_of if columns is None else columns)
         chunks = self._chunks(name, {chunk_of[column] for column in wanted})
-        return pl.DataFrame([chunks[chunk_of[column]][column] for column in wanted])
+        frame = pl.DataFrame([chunks[chunk_of[column]][column] for column in wanted])
+        charge(8 * frame.height * frame.width)  # Its reader will copy it.
+        return frame
 
     def remember(self, name: str, build: Callable[[], tuple[Value, float]]) -> Value:
         """Caches something worked out from the results. `build` gives it, and its rough size in bytes."""
@@ -91,9 +97,9 @@ class StoredResults:
 
     def _json(self, part: str, name: str) -> bytes:
         with self.database.read() as connection:
-            row = connection.execute(
-                select(results).filter_by(job_id=self.job_id, part=part, name=name)
-            ).first()
+            query = select(results).filter_by(job_id=self.job_id, part=part, name=name)
+            _charge_for(connection, query)
+            row = connection.execute(query).first()
             if row is not None:
                 return unpack_document(row.format, row.data)
             if connection.scalar(select(jobs.c.id).filter_by(id=self.job_id)):
@@ -115,11 +121,14 @@ class StoredResults:
             batch = absent[start : start + _CHUNKS_PER_READ]
             query = select(results).filter_by(job_id=self.job_id, part="chunk", name=name)
             with self.database.read() as connection:
-                rows = connection.execute(query.where(results.c.chunk.in_(batch))).all()
+                query = query.where(results.c.chunk.in_(batch))
+                _charge_for(connection, query)
+                rows = connection.execute(query).all()
             if not rows:
                 raise NotFoundError("job", self.job_id)
             for row in rows:
                 frame = unpack_frame(row.format, row.data)
+                charge(frame.estimated_size() - len(row.data))
                 chunks[row.chunk] = {column.name: column for column in frame.get_columns()}
                 self.cache.put(
                     (self.job_id, "chunk", name, row.chunk), chunks[row.chunk], frame.estimated_size()

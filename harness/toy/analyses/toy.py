@@ -42,10 +42,25 @@ class ToySpec(Request):
     trace: str | None = None
     chain_mb: int | None = None
     result_mb: int = 0
+    # Checking the spec adds its process to this file, takes this much memory and waits for this file.
+    check_trace: str | None = None
+    check_mb: int = 0
+    check_until: str | None = None
     fault: Literal["bad_input", "bug", "deaf", "killed", "not_converged"] | None = None
 
 
+def _check_slowly(spec):
+    if spec.check_trace:
+        with Path(spec.check_trace).open("a") as trace:
+            print(os.getpid(), file=trace)
+    held = [b"x" * 2**20 + bytes([at % 256]) for at in range(spec.check_mb)]
+    time.sleep(0.3 if held else 0)
+    while spec.check_until and not Path(spec.check_until).exists():
+        time.sleep(0.02)
+
+
 def resolve(task):
+    _check_slowly(task.spec)
     if task.spec.column not in task.table.columns:
         raise InputError("unknown_column", f"There is no column '{task.spec.column}'.", "/column")
     spec = task.spec.model_copy(

@@ -1,7 +1,10 @@
 import json
 from contextlib import ExitStack
 
-from harness.deployment import until
+import pytest
+
+from harness.deployment import bearer, until
+from service.store.keys import revoke_key
 
 
 def events_of(lines):
@@ -48,3 +51,17 @@ def test_more_streams_stay_open_than_there_are_connections_and_threads(project, 
         assert project.job(job_id)["finished_at"] is None
         assert "riskfit_open_streams 50.0" in project.get("/metrics").text
     until(lambda: "riskfit_open_streams 0.0" in project.get("/metrics").text)
+
+
+@pytest.mark.parametrize("with_token", [False, True])
+def test_a_revoked_key_is_sent_no_more_events(project, gate, with_token):
+    job_id, key = project.submit(until=str(gate)), project.new_key()
+    token = project.post("/v1/tokens", json={"job": job_id}, headers=bearer(key)).json()["token"]
+    with project.stream(
+        "GET", f"/v1/jobs/{job_id}/events", headers=bearer(token if with_token else key)
+    ) as stream:
+        with project.deployment.database.write() as connection:
+            revoke_key(connection, key)
+        project.post(f"/v1/jobs/{job_id}/cancel")
+        assert b"cancelled" not in stream.read()
+        assert stream.status_code == 200
