@@ -15,21 +15,25 @@ from sqlalchemy import Column, Connection, Table, func, select, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from service.store.database import Database, connect, is_outage
-from service.store.disk import AMPLE_BYTES, Disk
+from service.store.disk import AMPLE_BYTES, WAL_SEGMENT_BYTES, Disk
 from service.store.room import pace
 from service.store.schema import dataset_chunks, datasets, jobs, metadata, results
 
 _PAGE_BYTES, _BLOB_BYTES_PER_PAGE = 8192, 4 * 1996
 # Holes are left for Postgres to reuse while they are under this share of the free space.
 _TOLERATED_SHARE, _TOLERATED_BYTES = 0.1, 2**19
+_AUTOVACUUM_COST, _HIGHEST_COST = 200, 10_000
 _ROUND_S, _ROOMY_ROUND_S = 0.5, 10
 # A backup or another long transaction keeps deleted rows alive for a time.
 _FIRST_RETRY_S, _LAST_RETRY_S = 1, 60
 
 
-def _vacuum(connection: Connection) -> None:
-    # At autovacuum's pace, at which checkpoints keep up with the WAL that it writes.
+def _vacuum(connection: Connection, disk: Disk) -> None:
+    # A vacuum writes every deleted page to the WAL. At autovacuum's pace it takes about a second to fill
+    # the WAL's two spare files, by when a checkpoint has freed the others. Free space lets it go faster.
+    limit = min(_AUTOVACUUM_COST * (1 + disk.free() // (2 * WAL_SEGMENT_BYTES)), _HIGHEST_COST)
     connection.execute(text("SET vacuum_cost_delay = 2"))
+    connection.execute(text(f"SET vacuum_cost_limit = {limit}"))
     # Recovery from a crash would lengthen a file again to replay changes to its old end, and by then the
     # room may be gone. A checkpoint before the cut leaves no such change to replay.
     for option in ("INDEX_CLEANUP ON", "TRUNCATE ON"):
@@ -88,7 +92,7 @@ class _BlobFile:
             return bool(is_earlier)
 
     def _compact(self, connection: Connection) -> None:
-        _vacuum(connection)
+        _vacuum(connection, self.disk)
         if not self._is_wasteful(connection):
             return
         toast = self._toast(connection)[0]
@@ -104,7 +108,7 @@ class _BlobFile:
         for blob in connection.execute(last_first, {"start": f"({self._needed_pages(connection)},0)"}).all():
             if not self._move(toast, *blob):
                 break
-        _vacuum(connection)
+        _vacuum(connection, self.disk)
 
     def tend(self) -> None:
         if self.disk.free() > AMPLE_BYTES and time.monotonic() < self.looked_at + _ROOMY_ROUND_S:

@@ -137,8 +137,8 @@ def test_a_disk_that_another_program_fills_loses_nothing_and_stops_no_command(di
     gate = tmp_path / "gate"
     with disk.serving(RISKFIT_LEASE_S="2") as (service, api):
         small, postgres = api.upload([{"x": 1}]), postgres_processes(disk)
-        kept, doomed = upload(api).json(), api.fit(small, {"kind": "toy", "result_mb": 45})
         running = start(api, small, until=str(gate), result_mb=5)
+        kept, doomed = upload(api).json(), api.fit(small, {"kind": "toy", "result_mb": 55})
 
         # It goes on taking whatever becomes free, even the space that a deletion gives back.
         with ThreadPoolExecutor(1) as pool:
@@ -176,3 +176,14 @@ def test_a_disk_that_another_program_fills_loses_nothing_and_stops_no_command(di
         assert api.wait(interrupted)["status"] == "succeeded"
         assert readiness(api) == "ok"
         assert is_whole(api, kept["id"])
+
+
+def test_a_full_disk_with_no_reserve_is_named_and_leaves_no_half_of_a_database(disk):
+    disk.fill()
+    refused = riskfit("migrate", "--data-dir", disk.data_dir)
+    assert (refused.returncode, "is full" in refused.stderr, "Traceback" in refused.stderr) == (
+        1,
+        True,
+        False,
+    )
+    assert not (disk.data_dir / "postgres").exists()
