@@ -29,6 +29,7 @@ from service.store.admission import check_queue, check_storage
 from service.store.database import new_id
 from service.store.datasets import PackedTable
 from service.store.records import Job
+from service.store.room import check_disk
 from service.store.webhooks import Webhook, add_webhook, is_allowed
 
 DEFAULT_KIND = "regression"
@@ -144,6 +145,7 @@ def check(
 def _admit(connection: Connection, caller: Identity, data: str | PackedTable) -> str:
     """Gives the ID of the new job's dataset, if the project has room for the job."""
     settings = caller.backend.settings
+    check_disk(connection)
     check_queue(connection, caller.project, settings.max_queued_jobs)
     check_storage(
         connection, caller.project, 0 if isinstance(data, str) else data.size, settings.max_storage_mb

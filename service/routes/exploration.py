@@ -50,6 +50,7 @@ def derive_dataset(creator: Creator, dataset_id: str, body: DeriveRequest, respo
     def load(wanted: str) -> tuple[pl.DataFrame, MergedSpellings]:
         return load_table(creator.caller, wanted), merged_spellings(creator.caller, wanted)
 
+    creator.caller.backend.check_disk()
     table, merged = load(dataset_id)
     derived = derive(table, body.steps, load, table_limits(creator.caller), merged)
     lineage = {"parent": dataset_id, "steps": derived.steps}

@@ -57,6 +57,7 @@ def load_example(creator: Creator, name: str, response: Response) -> Dataset:
         raise ProblemError(
             404, "not_found", f"There is no example '{name[:80]}'.{suggestion(name, EXAMPLES)}"
         )
+    creator.caller.backend.check_disk()
     dataset = save_dataset(creator, EXAMPLES[name].table(), f"{name} (example)", [])
     response.headers["Location"] = f"/v1/datasets/{dataset.id}"
     return dataset

@@ -6,7 +6,6 @@ from sqlalchemy.dialects.postgresql import insert
 from riskfit.errors import InputError, TooLargeError
 from service.settings import MB
 from service.store.database import BusyError
-from service.store.room import check_disk
 from service.store.schema import datasets, idempotency_keys, jobs
 
 
@@ -21,7 +20,6 @@ def try_lock_project(connection: Connection, project: str) -> bool:
 
 def check_storage(connection: Connection, project: str, adding: int, limit_mb: float) -> None:
     lock_project(connection, project)
-    check_disk(connection)
     of_datasets, of_jobs = (
         select(func.coalesce(func.sum(table.c.bytes), 0)).where(table.c.project == project).scalar_subquery()
         for table in (datasets, jobs)

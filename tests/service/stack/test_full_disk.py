@@ -69,8 +69,8 @@ def disk(tmp_path, monkeypatch):
             holder.kill()
 
 
-def upload(api, table=TABLE):
-    table.write_parquet(file := io.BytesIO())
+def upload(api):
+    TABLE.write_parquet(file := io.BytesIO())
     return api.post("/v1/datasets", content=file.getvalue())
 
 
@@ -101,7 +101,7 @@ def postgres_processes(disk):
 
 
 def test_uploads_are_refused_in_time_and_deleting_gives_the_space_back(disk):
-    with disk.serving(RISKFIT_JOB_TIME_LIMIT_S="3") as (service, api):
+    with disk.serving(RISKFIT_JOB_TIME_LIMIT_S="5") as (service, api):
         small, postgres = api.upload([{"x": 1}]), postgres_processes(disk)
         too_large = api.wait(submit(api, small, result_mb=90).json())
         assert (too_large["error"]["code"], readiness(api)) == ("disk_full", "ok")
@@ -114,10 +114,11 @@ def test_uploads_are_refused_in_time_and_deleting_gives_the_space_back(disk):
             answers = list(pool.map(upload, [api] * 16))
         stored = [answer.json() for answer in answers if answer.is_success]
         assert {answer.status_code for answer in answers} == {201, 503}
-        # Those took room for their scratch files too, which a small one does not.
-        while (answer := upload(api, TABLE.head(100_000))).is_success:
-            pass
-        assert [answer.json()["code"], submit(api, small).json()["code"], readiness(api)] == ["disk_full"] * 3
+        # Those took room for their scratch files too, which has come back.
+        while (answer := upload(api)).is_success:
+            stored.append(answer.json())
+        refusals = [answer, submit(api, small), api.post("/v1/examples/yearly"), api.get("/readyz")]
+        assert [each.json().get("code") for each in refusals] == ["disk_full"] * 4
         assert len(stored) >= 6
 
         # The oldest lie at the start of Postgres's file, which a vacuum alone would not shorten.
