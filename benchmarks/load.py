@@ -24,7 +24,7 @@ from sqlalchemy import create_engine, text
 from harness.deployment import cpu_seconds, deployed, until
 from riskfit.examples import EXAMPLES
 from riskfit.jobs import Result
-from service.store.results import insert_result, pack_result
+from service.store.results import insert_result
 from service.store.schema import jobs
 
 EXAMPLE = "crashes"
@@ -105,9 +105,8 @@ def overhead(project, options):
     owners = [project.finished() for _ in range(10)]
 
     def store():
-        blobs = pack_result(Result({}, {"wide": draws}))
         with project.deployment.database.write() as connection:
-            insert_result(connection, owners.pop(), blobs)
+            insert_result(connection, owners.pop(), Result({}, {"wide": draws}))
 
     print(f"Storing 4,000 draws of 500 parameters: {median_ms(store, len(owners)):.0f} ms")
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.predictions import PredictionOptions
+from riskfit.analyses.regression.loo import pointwise_loo
 from riskfit.analyses.regression.predictions.predict import predict
-from riskfit.analyses.regression.result import pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.cores import core_count
 from riskfit.jobs import Result

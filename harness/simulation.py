@@ -47,3 +47,14 @@ def spec_for(family, terms, **options):
     levels = {"levels": list(range(len(THRESHOLDS) + 1))} if support == "ordered" else {}
     response = "y | trials(n)" if support == "successes" else "y"
     return RegressionSpec(formula=f"{response} ~ {terms}", family=family, **levels, **options)
+
+
+def road_network(sites, seed=0, years=5):
+    """About two crashes a site-year, with a site SD of 0.5 and a negative binomial shape of 8."""
+    rng = np.random.default_rng(seed)
+    site = np.repeat(np.arange(sites), years)
+    aadt = (rng.lognormal(9, 0.7, sites)[site] * rng.lognormal(0, 0.05, len(site))).round()
+    lanes, km = rng.choice([2, 2, 3, 4], sites)[site], rng.lognormal(0, 0.5, sites).round(3)[site]
+    mean = 1.45 * km * np.exp(0.6 * (np.log(aadt) - 9) + 0.05 * (lanes - 3) + rng.normal(0, 0.5, sites)[site])
+    crashes = rng.poisson(mean * rng.gamma(8, 1 / 8, len(site)))
+    return pl.DataFrame({"site": site, "aadt": aadt, "lanes": lanes, "km": km, "crashes": crashes})

@@ -8,6 +8,8 @@ FLAGS = -std=c++17 -march=$(CPU) -pthread -fopenmp -fno-math-errno -DNDEBUG -Wno
 STAN_FLAGS = -O2 -w -D_REENTRANT -DBOOST_DISABLE_ASSERTS -DSTAN_NO_RANGE_CHECKS -DTBB_INTERFACE_NEW \
 	-I$(CMDSTAN)/stan/src -I$(MATH) $(addprefix -I,$(LIBRARIES)) -isystem $(CONDA_PREFIX)/include
 
+all: sampler pointwise.so
+
 sampler: model.o chain.o likelihood.o whitening.o
 	$(CXX) $(FLAGS) $^ -L$(CONDA_PREFIX)/lib -Wl,-rpath,$(CONDA_PREFIX)/lib -Wl,--as-needed -ltbb -s -o $@
 
@@ -17,12 +19,17 @@ regression_generated.hpp: regression.stan
 model.o: model.cpp model.hpp regression_generated.hpp bundle.hpp likelihood.hpp whitening.hpp
 	$(CXX) $(FLAGS) $(STAN_FLAGS) -c $< -o $@
 
-chain.o: chain.cpp metric.hpp model.hpp bundle.hpp likelihood.hpp
+chain.o: chain.cpp sampler.hpp metric.hpp model.hpp bundle.hpp likelihood.hpp
 	$(CXX) $(FLAGS) $(STAN_FLAGS) -c $< -o $@
 
-likelihood.o: likelihood.cpp likelihood.hpp families.hpp com_poisson.hpp special.hpp batch.hpp bundle.hpp
+likelihood.o: likelihood.cpp likelihood.hpp families.hpp com_poisson.hpp special.hpp batch.hpp sparse.hpp bundle.hpp
 	$(CXX) $(FLAGS) -O3 -Wall -fno-strict-aliasing -c $< -o $@
 
-# Its loops are too short to gain from vectors.
-whitening.o: whitening.cpp whitening.hpp cholesky.hpp bundle.hpp
-	$(CXX) $(FLAGS) -O2 -Wall -c $< -o $@
+# The factor's loops are too short to gain from the vectors of -O3.
+whitening.o: whitening.cpp whitening.hpp cholesky.hpp batch.hpp sparse.hpp bundle.hpp
+	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
+
+# Python loads it, so it must need none of the tools' own libraries.
+pointwise.so: pointwise.cpp families.hpp com_poisson.hpp special.hpp batch.hpp
+	$(CXX) $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -shared -fPIC -fvisibility=hidden \
+		$< -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -s -o $@

@@ -65,6 +65,13 @@ RISKFIT_INLINE double sum(const Vector& a) {
   return total;
 }
 
+RISKFIT_INLINE Batch inverse_sqrt(const Batch& x) {
+  Batch root;
+#pragma omp simd simdlen(WIDTH)
+  for (int lane = 0; lane < LANES; ++lane) root[lane] = __builtin_sqrt(x[lane]);
+  return 1.0 / root;
+}
+
 namespace detail {
 
 constexpr double LOG_2_HIGH = 0x1.62e42feep-1, LOG_2_LOW = 0x1.a39ef35793c76p-33;

@@ -58,11 +58,27 @@ RISKFIT_INLINE Terms binomial(const Batch& y, const Batch& n, const Probability&
   return {y * mu.log_p + (n - y) * mu.log_q, {y * mu.d_log_p + (n - y) * mu.d_log_q, 0.0, 0.0}};
 }
 
-inline Terms beta_binomial(const Batch& y, const Batch& n, const Probability& mu, const Extras& extras) {
+// Two families have a term that holds no mean, only the dispersion and one count: the events, or the trials. It is
+// left out of their densities except at zeros, so that it can be worked out once for each value of that count.
+inline bool has_count_term(const Family& family) {
+  return family.kernel == Kernel::negbinomial || family.kernel == Kernel::beta_binomial;
+}
+
+RISKFIT_INLINE const Batch& count_of(const Family& family, const Cells& cells) {
+  return family.kernel == Kernel::negbinomial ? cells.y : cells.n;
+}
+
+// With its slope by the log of the dispersion.
+inline Sloped count_term(const Family& family, const Batch& count, const Extras& extras) {
+  const Sloped rising = log_rising_ratio(extras.dispersion, extras.log_dispersion, count);
+  return family.kernel == Kernel::negbinomial ? rising : Sloped{-rising.value, -rising.slope};
+}
+
+inline Terms beta_binomial(const Batch& y, bool all_zero, const Batch& n, const Probability& mu, const Extras& extras) {
   const Batch &phi = extras.dispersion, &log_phi = extras.log_dispersion;
   const Sloped events = log_rising_ratio(phi * mu.p, log_phi + mu.log_p, y);
   const Sloped others = log_rising_ratio(phi * mu.q, log_phi + mu.log_q, n - y);
-  const Sloped all = log_rising_ratio(phi, log_phi, n);
+  const Sloped all = all_zero ? log_rising_ratio(phi, log_phi, n) : Sloped{0.0, 0.0};
   return {y * mu.log_p + (n - y) * mu.log_q + events.value + others.value - all.value,
           {(y + events.slope) * mu.d_log_p + (n - y + others.slope) * mu.d_log_q,
            events.slope + others.slope - all.slope, 0.0}};
@@ -73,28 +89,26 @@ RISKFIT_INLINE Terms poisson(const Batch& y, const Batch& eta) {
   return {y * eta - mu, {y - mu, 0.0, 0.0}};
 }
 
-RISKFIT_INLINE Terms negbinomial(const Batch& y, bool all_zero, const Batch& eta, const Extras& extras) {
+RISKFIT_INLINE Terms negbinomial(const Batch& y, const Batch& eta, const Extras& extras) {
   const Batch& shape = extras.dispersion;
   const Probability share = logistic(eta - extras.log_dispersion);
-  if (all_zero) return {shape * share.log_q, {-shape * share.p, shape * (share.p + share.log_q), 0.0}};
-  const Sloped rising = log_rising_ratio(shape, extras.log_dispersion, y);
-  return {rising.value + y * eta + (shape + y) * share.log_q,
-          {y * share.q - shape * share.p, rising.slope + shape * share.log_q + (shape + y) * share.p, 0.0}};
+  return {y * eta + (shape + y) * share.log_q,
+          {y * share.q - shape * share.p, shape * share.log_q + (shape + y) * share.p, 0.0}};
 }
 
 RISKFIT_INLINE Terms count(const Family& family, const Batch& y, bool all_zero, const Batch& n, const Batch& eta,
                            const Extras& extras) {
   switch (family.kernel) {
     case Kernel::binomial: return binomial(y, n, probability(family.link, eta));
-    case Kernel::beta_binomial: return beta_binomial(y, n, probability(family.link, eta), extras);
+    case Kernel::beta_binomial: return beta_binomial(y, all_zero, n, probability(family.link, eta), extras);
     case Kernel::poisson: return poisson(y, eta);
-    default: return negbinomial(y, all_zero, eta, extras);
+    default: return negbinomial(y, eta, extras);
   }
 }
 
 // A batch's counts are all zero or all positive wherever zeros have a source of their own. For a one-inflated
 // binomial, "zero" stands for the rows in which every trial is an event.
-inline Terms count_with_zeros(const Family& family, const Cells& cells, bool all_zero, const Batch& eta,
+RISKFIT_INLINE Terms count_with_zeros(const Family& family, const Cells& cells, bool all_zero, const Batch& eta,
                               const Extras& extras) {
   const Probability& zero = extras.zero;
   if (all_zero && family.zeros == Zeros::hurdle) return {zero.log_p, {0.0, 0.0, zero.q}};

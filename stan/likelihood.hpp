@@ -9,15 +9,11 @@ namespace riskfit {
 
 class Likelihood {
  public:
-  explicit Likelihood(const Bundle& data);
-  ~Likelihood();
+  static std::unique_ptr<Likelihood> of(const Bundle& data);
+  virtual ~Likelihood() = default;
 
   // `coefficients` holds the latent vector, then the constants on their link scales.
-  double evaluate(const double* coefficients, double* gradient);
-
- private:
-  struct State;
-  std::unique_ptr<State> state_;
+  virtual double evaluate(const double* coefficients, double* gradient) = 0;
 };
 
 }  // namespace riskfit

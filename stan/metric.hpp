@@ -17,12 +17,13 @@ struct Metric {
     if (ridges.cols()) vector.noalias() += ridges * (ridges.transpose() * vector).eval();
   }
 
-  Eigen::VectorXd to_model(const Eigen::VectorXd& position) const {
-    Eigen::VectorXd point = position;
-    point.head(mixing.rows()).noalias() = mixing * position.head(mixing.rows());
-    point.array() *= scale.array();
+  void to_model(const Eigen::VectorXd& position, Eigen::VectorXd& point) const {
+    const int dense = mixing.rows();
+    point = position.cwiseProduct(scale);
+    point.head(dense).noalias() = mixing * position.head(dense);
+    point.head(dense).array() *= scale.head(dense).array();
     stretch(point);
-    return centre + point;
+    point += centre;
   }
 
   void pull_back(Eigen::VectorXd& gradient) const {
@@ -50,7 +51,9 @@ struct Metric {
   void learn(Eigen::MatrixXd draws, Eigen::MatrixXd gradients) {
     constexpr double PRIOR_DRAWS = 3;
     const int dense = mixing.rows(), rest = centre.size() - dense;
-    centre = to_model(draws.rightCols(1));
+    Eigen::VectorXd last;
+    to_model(draws.rightCols(1), last);
+    centre = last;
     draws.colwise() -= draws.rowwise().mean().eval();
     gradients.colwise() -= gradients.rowwise().mean().eval();
     const auto spread = [&](const Eigen::MatrixXd& values) {

@@ -11,42 +11,50 @@ namespace regression_model_namespace {
 using stan::math::var;
 using VarVector = Eigen::Matrix<var, -1, 1>;
 
-std::unique_ptr<riskfit::Whitening> whitening;
-std::unique_ptr<riskfit::Likelihood> likelihood;
+// What the two nodes share. `values` and `gradient` are over the coefficients, the effects and the constants.
+struct Fused {
+  riskfit::Whitening whitening;
+  std::unique_ptr<riskfit::Likelihood> likelihood;
+  int coefficients;
+  Eigen::VectorXd values, gradient;
+  const double* e = nullptr;
+  double* e_adjoint = nullptr;
+};
+std::unique_ptr<Fused> fused;
 
-template <typename E>
-Eigen::VectorXd whiten(const E& e, const Eigen::VectorXd& hyper, std::ostream*) {
-  Eigen::VectorXd x(e.size() + 1);
-  x[e.size()] = whitening->forward(e.data(), hyper.data(), x.data());
+Eigen::VectorXd whiten(const Eigen::VectorXd& hyper, std::ostream*) {
+  Eigen::VectorXd x(fused->coefficients + 1);
+  const double adjustment = fused->whitening.forward(fused->e, hyper.data(), fused->values.data());
+  x << fused->values.head(fused->coefficients), adjustment;
   return x;
 }
 
-template <typename E>
-VarVector whiten(const E& e_given, const VarVector& hyper_given, std::ostream* out) {
-  stan::arena_t<VarVector> e = e_given, hyper = hyper_given;
-  stan::arena_t<VarVector> x = whiten(Eigen::VectorXd(e.val()), Eigen::VectorXd(hyper.val()), out);
-  stan::math::reverse_pass_callback([e, hyper, x]() mutable {
-    const Eigen::VectorXd x_adjoint = x.adj();
-    Eigen::VectorXd e_adjoint(e.size()), hyper_adjoint(hyper.size());
-    whitening->reverse(x_adjoint.data(), x_adjoint[e.size()], e_adjoint.data(), hyper_adjoint.data());
-    e.adj() += e_adjoint;
+VarVector whiten(const VarVector& hyper_given, std::ostream* out) {
+  stan::arena_t<VarVector> hyper = hyper_given, x = whiten(Eigen::VectorXd(hyper.val()), out);
+  stan::math::reverse_pass_callback([hyper, x]() mutable {
+    // The effects reach the target through the likelihood alone, so their adjoints are its gradient.
+    const int count = fused->coefficients;
+    const Eigen::VectorXd adjoint = x.adj();  // a part of the view itself would be read at the wrong stride
+    fused->gradient.head(count) = adjoint.head(count);
+    Eigen::VectorXd hyper_adjoint(hyper.size());
+    fused->whitening.reverse(fused->gradient.data(), adjoint[count], fused->e_adjoint, hyper_adjoint.data());
     hyper.adj() += hyper_adjoint;
   });
   return x;
 }
 
-template <typename Coefficients, typename Effects, typename Constants>
-auto fused_log_likelihood(const Coefficients& coefficients, const Effects& effects, const Constants& constants,
-                          std::ostream*) {
+template <typename Coefficients, typename Constants>
+auto fused_log_likelihood(const Coefficients& coefficients_given, const Constants& constants_given, std::ostream*) {
   using Scalar = typename Coefficients::Scalar;
-  stan::arena_t<Eigen::Matrix<Scalar, -1, 1>> all(coefficients.size() + effects.size() + constants.size());
-  all << coefficients, effects, constants;
-  const Eigen::VectorXd values = stan::math::value_of(all);
-  stan::arena_t<Eigen::VectorXd> gradient(all.size());
-  const double value = likelihood->evaluate(values.data(), gradient.data());
+  stan::arena_t<Eigen::Matrix<Scalar, -1, 1>> coefficients = coefficients_given, constants = constants_given;
+  fused->values.head(coefficients.size()) = stan::math::value_of(coefficients);
+  fused->values.tail(constants.size()) = stan::math::value_of(constants);
+  const double value = fused->likelihood->evaluate(fused->values.data(), fused->gradient.data());
   if constexpr (std::is_same_v<Scalar, var>)
-    return stan::math::make_callback_var(
-        value, [all, gradient](auto& result) mutable { all.adj() += result.adj() * gradient; });
+    return stan::math::make_callback_var(value, [coefficients, constants](auto& result) mutable {
+      coefficients.adj() += result.adj() * fused->gradient.head(coefficients.size());
+      constants.adj() += result.adj() * fused->gradient.tail(constants.size());
+    });
   else
     return value;
 }
@@ -74,31 +82,49 @@ auto program_data(const Bundle& data, const std::map<std::string, std::vector<T>
 
 }  // namespace
 
+using regression_model_namespace::fused;
+
+// A point holds the program's leading parameters, then e, then the program's weights.
 struct Model::State {
   stan_model program;
+  int leading, latent, weights;
   stan::rng_t unused_rng;
+
+  Eigen::VectorXd take(const double* point) const {
+    using Part = Eigen::Map<const Eigen::VectorXd>;
+    fused->e = point + leading;
+    Eigen::VectorXd own(leading + weights);
+    own.head(leading) = Part(point, leading), own.tail(weights) = Part(point + leading + latent, weights);
+    return own;
+  }
 };
 
 Model::Model(const Bundle& data) {
-  regression_model_namespace::whitening = std::make_unique<Whitening>(data);
-  regression_model_namespace::likelihood = std::make_unique<Likelihood>(data);
+  const int latent = data.integer("n_latent");
+  const Eigen::VectorXd zeros = Eigen::VectorXd::Zero(latent + data.integer("n_constants"));
+  fused.reset(new regression_model_namespace::Fused{Whitening(data), Likelihood::of(data),
+                                                    data.integer("n_coefficients"), zeros, zeros});
   auto context = std::make_from_tuple<stan::io::array_var_context>(
       std::tuple_cat(program_data(data, data.reals), program_data(data, data.ints)));
-  state_.reset(new State{stan_model(context), stan::rng_t()});
+  state_.reset(new State{stan_model(context), data.integer("run.hyperparameters"), latent, data.integer("n_weights"),
+                         stan::rng_t()});
 }
 
 Model::~Model() = default;
 
-int Model::size() const { return state_->program.num_params_r(); }
+int Model::size() const { return state_->leading + state_->latent + state_->weights; }
 
 double Model::log_density(const double* point, double* gradient) const {
+  const auto& [program, leading, latent, weights, unused_rng] = *state_;
   Eigen::Map<Eigen::VectorXd> result(gradient, size());
   try {
     stan::math::nested_rev_autodiff tape;
-    regression_model_namespace::VarVector parameters = Eigen::Map<const Eigen::VectorXd>(point, size());
-    stan::math::var value = state_->program.log_prob<true, true>(parameters, nullptr);
+    regression_model_namespace::VarVector parameters = state_->take(point);
+    fused->e_adjoint = gradient + leading;
+    stan::math::var value = program.log_prob<true, true>(parameters, nullptr);
     value.grad();
-    result = parameters.adj();
+    const Eigen::VectorXd own = parameters.adj();
+    result.head(leading) = own.head(leading), result.tail(weights) = own.tail(weights);
     if (std::isfinite(value.val() + result.sum())) return value.val();
   } catch (const std::domain_error&) {
   }
@@ -106,10 +132,13 @@ double Model::log_density(const double* point, double* gradient) const {
   return -INFINITY;
 }
 
-std::vector<double> Model::constrain(const double* point) const {
-  Eigen::VectorXd parameters = Eigen::Map<const Eigen::VectorXd>(point, size()), values;
+void Model::constrain(const double* point, std::vector<double>& outputs) const {
+  Eigen::VectorXd parameters = state_->take(point), values;
   state_->program.write_array(state_->unused_rng, parameters, values, true, false, nullptr);
-  return {values.data() + size(), values.data() + values.size() - 1};
+  const double *end = values.data() + values.size() - 1, *weights = end - state_->weights;
+  outputs.assign(std::as_const(values).data() + parameters.size(), weights);
+  outputs.insert(outputs.end(), fused->values.data() + fused->coefficients, fused->values.data() + state_->latent);
+  outputs.insert(outputs.end(), weights, end);
 }
 
 }  // namespace riskfit

@@ -17,8 +17,8 @@ class Model {
   int size() const;
   // Minus infinity, with a gradient of zero, at a point that the program rejects.
   double log_density(const double* point, double* gradient) const;
-  // The program's transformed parameters, without `log_adjustment`.
-  std::vector<double> constrain(const double* point) const;
+  // The program's transformed parameters, with the effects before the weights and without `log_adjustment`.
+  void constrain(const double* point, std::vector<double>& outputs) const;
 
  private:
   struct State;

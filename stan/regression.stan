@@ -1,9 +1,10 @@
 // Every regression: the family, design, groups and priors are data. riskfit/engine/program.py writes them.
 functions {
-  // The two fused nodes, in model.cpp.
-  // Gives x, then its log Jacobian plus the quadratic part of the group effects' normal density.
-  vector whiten(vector e, vector hyper);
-  real fused_log_likelihood(vector coefficients, vector effects, vector constants);
+  // The two fused nodes, in model.cpp. The whitened coordinates and the group effects, of which there may be
+  // very many, pass from one to the other there, and are never put on the autodiff tape.
+  // Gives the coefficients' part of x, then x's log Jacobian plus the quadratic part of the effects' normal density.
+  vector whiten(vector hyper);
+  real fused_log_likelihood(vector coefficients, vector constants);
 
   // Up to a constant, so truncation needs no term. Codes are in the order of PRIORS in riskfit/engine/bundle.py.
   real log_prior(real x, int code, data real a, data real b, data real c) {
@@ -19,7 +20,6 @@ functions {
   }
 }
 data {
-  int n_latent;       // the coefficients, then the group effects
   int n_coefficients; // the thresholds, the intercepts, then the slopes
   int n_thresholds;
   int n_intercepts;   // thresholds included
@@ -73,7 +73,6 @@ parameters {
   vector[n_constants] free_constant;
   vector[n_dfs] free_df;
   vector[n_rhos] free_rho;
-  vector[n_latent] e;
   vector[n_weights] free_weight;
 }
 transformed parameters {
@@ -83,7 +82,6 @@ transformed parameters {
   vector[n_constants] constants;
   vector[n_dfs] dfs;
   vector[n_rhos] rhos;
-  vector[n_latent - n_coefficients] effects;
   vector[n_weights] log_weights;
   real log_adjustment = 0; // the Jacobians, the group effects' density and the LKJ priors
   {
@@ -203,10 +201,9 @@ transformed parameters {
       s += size;
     }
 
-    vector[n_latent + 1] x = whiten(e, hyper);
-    log_adjustment += x[n_latent + 1];
+    vector[n_coefficients + 1] x = whiten(hyper);
+    log_adjustment += x[n_coefficients + 1];
     coefficients = centre + head(x, n_coefficients);
-    effects = segment(x, n_coefficients + 1, n_latent - n_coefficients);
 
     // Keeps the thresholds in order, and leaves them as they are where the data already do.
     for (k in 1 : n_thresholds - 1) {
@@ -217,7 +214,7 @@ transformed parameters {
   }
 }
 model {
-  target += log_adjustment + fused_log_likelihood(coefficients, effects, free_constant);
+  target += log_adjustment + fused_log_likelihood(coefficients, free_constant);
   for (k in 1 : size(prior_code)) {
     real value;
     if (k <= n_intercepts) value = coefficients[k] + dot_product(to_means[k], coefficients);

@@ -1,9 +1,80 @@
 #include "whitening.hpp"
 
+#include "batch.hpp"
 #include "cholesky.hpp"
+#include "sparse.hpp"
 
 namespace riskfit {
 namespace {
+
+struct Stage {
+  virtual ~Stage() = default;
+  // `known` is x, then hyper.
+  virtual double forward(const double* e, double* known, const double* hyper) = 0;
+  virtual void reverse(double weight, const double* hyper, double* known_adjoint, double* hyper_adjoint,
+                       double* e_adjoint) = 0;
+};
+
+// One term whose levels are independent given the earlier stages, so that L is diagonal.
+struct DiagonalStage : Stage {
+  int start, size, precision;  // the last is a position in `hyper`
+  Sparse coupling;
+  std::vector<Batch> information, score, residual, inverse, x, work;
+
+  std::vector<Batch> padded(const double* values) const {
+    std::vector<Batch> batches((size + LANES - 1) / LANES, 0.0);
+    if (values) std::copy_n(values, size, lanes(batches));
+    return batches;
+  }
+  static double* lanes(std::vector<Batch>& batches) { return &batches[0][0]; }
+  int padding() const { return x.size() * LANES - size; }
+  void fill_work(const double* values) { work.back() = 0.0, std::copy_n(values + start, size, lanes(work)); }
+
+  DiagonalStage(const Bundle& data, const std::string& prefix)
+      : start(data.ints.at(prefix + "position").at(0)),
+        size(data.ints.at(prefix + "position").size()),
+        precision(data.integer(prefix + "precision")),
+        coupling(data, prefix + "coupling."),
+        information(padded(data.reals.at(prefix + "information").data())),
+        score(padded(data.reals.at(prefix + "score").data())) {
+    residual = inverse = x = work = padded(nullptr);
+  }
+
+  double forward(const double* e, double* known, const double* hyper) override {
+    const double scale = hyper[0], prior = hyper[precision];
+    residual = score;
+    coupling.add_product(known, lanes(residual));
+    fill_work(e);
+    Vector total{};
+    for (size_t at = 0; at < x.size(); ++at) {
+      const Batch diagonal = prior + scale * information[at], root = inverse[at] = inverse_sqrt(diagonal);
+      const Batch here = x[at] = root * (root * scale * residual[at] + work[at]);
+      total += fold(log(diagonal) + prior * here * here);
+    }
+    std::copy_n(lanes(x), size, known + start);
+    return 0.5 * (padding() * std::log(prior) - sum(total));
+  }
+
+  void reverse(double weight, const double* hyper, double* known_adjoint, double* hyper_adjoint,
+               double* e_adjoint) override {
+    const double scale = hyper[0], prior = hyper[precision];
+    fill_work(known_adjoint);
+    Vector of_scale{}, of_prior{};
+    for (size_t at = 0; at < x.size(); ++at) {
+      const Batch own = work[at] - weight * prior * x[at], variance = inverse[at] * inverse[at];
+      const Batch of_linear = own * variance, mean = variance * scale * residual[at];
+      const Batch of_diagonal = -0.5 * (of_linear * (mean + x[at]) + weight * variance);
+      of_scale += fold(of_linear * residual[at] + of_diagonal * information[at]);
+      of_prior += fold(of_diagonal - 0.5 * weight * x[at] * x[at]);
+      work[at] = own * inverse[at];
+      residual[at] = scale * of_linear;
+    }
+    std::copy_n(lanes(work), size, e_adjoint + start);
+    coupling.add_transposed_product(lanes(residual), known_adjoint);
+    hyper_adjoint[0] += sum(of_scale);
+    hyper_adjoint[precision] += sum(of_prior) + 0.5 * weight * padding() / prior;
+  }
+};
 
 // One entry of the group effects' precision matrix, in the lower triangle.
 struct PrecisionEntry {
@@ -14,19 +85,19 @@ struct PrecisionEntry {
   double value(const double* numbers) const { return multiplier * numbers[hyper]; }
 };
 
-struct Stage {
+struct FactoredStage : Stage {
   std::vector<int> position;  // in x, in the order of elimination
   int size;
   Cholesky cholesky;
   bool is_static;  // the factor is computed once, with a scale of one
   std::vector<double> fixed, information;  // on the factor's pattern
   std::vector<PrecisionEntry> precision;
-  std::vector<double> pull, score, coupling;
-  std::vector<int> coupling_start, coupling_column;
+  std::vector<double> pull, score;
+  Sparse coupling;
   double log_determinant = 0;
   std::vector<double> residual, solved, x, e_adjoint, linear_adjoint;
 
-  Stage(const Bundle& data, const std::string& prefix)
+  FactoredStage(const Bundle& data, const std::string& prefix)
       : position(data.ints.at(prefix + "position")),
         size(position.size()),
         cholesky(size, data.ints.at(prefix + "row"), data.ints.at(prefix + "column")),
@@ -35,9 +106,7 @@ struct Stage {
         information(fixed),
         pull(data.reals.at(prefix + "pull")),
         score(data.reals.at(prefix + "score")),
-        coupling(data.reals.at(prefix + "coupling")),
-        coupling_start(data.ints.at(prefix + "coupling_start")),
-        coupling_column(data.ints.at(prefix + "coupling_column")) {
+        coupling(data, prefix + "coupling.") {
     const auto &rows = data.ints.at(prefix + "row"), &columns = data.ints.at(prefix + "column");
     const auto& hypers = data.ints.at(prefix + "hyper");
     const auto& multipliers = data.reals.at(prefix + "multiplier");
@@ -59,17 +128,12 @@ struct Stage {
     log_determinant = cholesky.factor();
   }
 
-  // `known` is x, then hyper.
-  double forward(const double* e, double* known, const double* hyper) {
+  double forward(const double* e, double* known, const double* hyper) override {
     const double scale = is_static ? 1 : hyper[0];
     if (!is_static) factor(scale, hyper);
-    for (int at = 0; at < size; ++at) {
-      double rest = score[at];
-      for (int entry = coupling_start[at]; entry < coupling_start[at + 1]; ++entry)
-        rest -= coupling[entry] * known[coupling_column[entry]];
-      residual[at] = rest;
-      solved[at] = pull[at] + scale * rest;
-    }
+    residual = score;
+    coupling.add_product(known, residual.data());
+    for (int at = 0; at < size; ++at) solved[at] = pull[at] + scale * residual[at];
     cholesky.solve(solved.data());
     for (int at = 0; at < size; ++at) x[at] = solved[at] + e[position[at]];
     cholesky.solve_transposed(x.data());
@@ -80,7 +144,8 @@ struct Stage {
     return result;
   }
 
-  void reverse(double weight, const double* hyper, double* known_adjoint, double* hyper_adjoint, double* e_out) {
+  void reverse(double weight, const double* hyper, double* known_adjoint, double* hyper_adjoint,
+               double* e_out) override {
     const double scale = is_static ? 1 : hyper[0];
     for (int at = 0; at < size; ++at) e_adjoint[at] = known_adjoint[position[at]];
     for (const PrecisionEntry& entry : precision) {
@@ -97,10 +162,9 @@ struct Stage {
     double scale_adjoint = 0;
     for (int at = 0; at < size; ++at) {
       scale_adjoint += linear_adjoint[at] * residual[at];
-      const double through = scale * linear_adjoint[at];
-      for (int entry = coupling_start[at]; entry < coupling_start[at + 1]; ++entry)
-        known_adjoint[coupling_column[entry]] -= coupling[entry] * through;
+      residual[at] = scale * linear_adjoint[at];
     }
+    coupling.add_transposed_product(residual.data(), known_adjoint);
     if (is_static) return;
 
     cholesky.reverse(x.data(), e_adjoint.data(), linear_adjoint.data(), solved.data(), weight);
@@ -118,7 +182,7 @@ struct Stage {
 
 struct Whitening::State {
   int size, hypers;
-  std::vector<Stage> stages;
+  std::vector<std::unique_ptr<Stage>> stages;
   std::vector<double> known, known_adjoint;
 };
 
@@ -129,7 +193,10 @@ Whitening::Whitening(const Bundle& data) : state_(new State) {
   state.known.resize(state.size + state.hypers);
   state.known_adjoint = state.known;
   for (std::string prefix; data.has((prefix = "stage" + std::to_string(state.stages.size()) + ".") + "position");)
-    state.stages.emplace_back(data, prefix);
+    if (data.has(prefix + "precision"))
+      state.stages.push_back(std::make_unique<DiagonalStage>(data, prefix));
+    else
+      state.stages.push_back(std::make_unique<FactoredStage>(data, prefix));
 }
 
 Whitening::~Whitening() = default;
@@ -138,7 +205,7 @@ double Whitening::forward(const double* e, const double* hyper, double* x) {
   State& state = *state_;
   std::copy_n(hyper, state.hypers, &state.known[state.size]);
   double result = 0;
-  for (Stage& stage : state.stages) result += stage.forward(e, state.known.data(), hyper);
+  for (auto& stage : state.stages) result += stage->forward(e, state.known.data(), hyper);
   std::copy_n(state.known.data(), state.size, x);
   return result;
 }
@@ -148,7 +215,8 @@ void Whitening::reverse(const double* x_adjoint, double result_adjoint, double* 
   double* const own_hyper_adjoint = std::copy_n(x_adjoint, state.size, state.known_adjoint.data());
   std::fill_n(own_hyper_adjoint, state.hypers, 0);
   for (auto stage = state.stages.rbegin(); stage != state.stages.rend(); ++stage)
-    stage->reverse(result_adjoint, &state.known[state.size], state.known_adjoint.data(), own_hyper_adjoint, e_adjoint);
+    (*stage)->reverse(result_adjoint, &state.known[state.size], state.known_adjoint.data(), own_hyper_adjoint,
+                      e_adjoint);
   std::copy_n(own_hyper_adjoint, state.hypers, hyper_adjoint);
 }
 

@@ -22,7 +22,6 @@ from service.store import queue
 from service.store.database import Database, DiskFullError, NotFoundError, is_outage
 from service.store.queue import Lease
 from service.store.records import Job
-from service.store.results import pack_result
 from service.store.room import has_room
 from workers.lifecycle import Lifecycle
 from workers.scratch import job_scratch
@@ -111,7 +110,7 @@ def _run(attempt: Attempt, watch: Watch) -> None:
             attempt.wake()
         return
     timings = _timings(job, result, watch)
-    commit(queue.finish, result.failure, pack_result(result), timings, versions())
+    commit(queue.finish, result, timings, versions())
     log.info("Finished" if result.failure is None else f"Failed: {result.failure.code}")
 
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
-from riskfit.jobs import Failure
+from riskfit.jobs import Failure, Result
 from riskfit.timing import CLOCK
 from service.settings import MB, Settings
 from service.store import queue
@@ -223,4 +223,4 @@ def record_stop(database: Database, lease: Lease, stop: Stop) -> None:
         if stop.failure is None:
             queue.hand_back(connection, lease)
         else:
-            queue.finish(connection, lease, stop.failure)
+            queue.finish(connection, lease, Result({}, failure=stop.failure))

@@ -53,6 +53,10 @@ def sampler_program(source: Path = SOURCE) -> Path:
     return program
 
 
+def pointwise_library() -> Path:
+    return sampler_program().with_suffix(".so")
+
+
 def _compile(source: Path, program: Path, lock: int) -> None:
     workshop = program.parent / "build"
     shutil.rmtree(workshop, ignore_errors=True)
@@ -71,5 +75,6 @@ def _compile(source: Path, program: Path, lock: int) -> None:
     )
     if make.returncode:
         raise toolchain.ToolchainError(f"Could not compile the Stan program: {make.stderr[-3000:]}")
+    (workshop / "pointwise.so").replace(program.with_suffix(".so"))
     (workshop / "sampler").replace(program)
     shutil.rmtree(workshop)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
 from riskfit.engine.build import SOURCE
 
@@ -27,6 +28,8 @@ LINKS = _members("special.hpp", "Link")
 MU, DISPERSION, MIXING = range(3)
 # The most cells that the kernel takes at a time.
 BATCH = 32
+# An entry of a sparse matrix costs about as much as this many of a dense one.
+_SPARSE_COST = 6
 # The branches of `log_prior` in stan/regression.stan, which counts from 1.
 PRIORS = (
     "normal",
@@ -41,6 +44,22 @@ PRIORS = (
 )
 # What stan/chain.cpp writes before each draw, under ArviZ's names.
 STATS = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acceptance_rate")
+
+
+def matrix_data(prefix: str, matrix: csr_array) -> Arrays:
+    """Lays a matrix out for `stan/sparse.hpp`."""
+    is_dense = np.bincount(matrix.indices, minlength=matrix.shape[1]) * _SPARSE_COST > matrix.shape[0]
+    rest = matrix[:, ~is_dense]
+    rows = np.flatnonzero(np.diff(rest.indptr))
+    arrays = {
+        "dense_column": np.flatnonzero(is_dense),
+        "dense": matrix[:, is_dense].toarray().astype(float),
+        "row": rows,
+        "start": np.append(rest.indptr[rows], rest.nnz),
+        "column": np.flatnonzero(~is_dense)[rest.indices],
+        "value": rest.data.astype(float),
+    }
+    return {prefix + name: array for name, array in arrays.items()}
 
 
 def pack(arrays: Arrays) -> bytes:

@@ -13,7 +13,9 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.families.counts import BINOMIAL
 from riskfit.model.families.family import Family
 from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations, equal_rows
+from riskfit.model.matrices import Observations, equal_rows, informative
+
+_RUN_LENGTHS = (64, 32, 16, 8, 7, 6, 5, 4, 3, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -31,25 +33,17 @@ class Cells:
         return replace(self, y=self.y[rows], n=self.n[rows], weight=self.weight[rows], channels=channels)
 
 
-def informative_rows(
-    layout: Layout, observations: Observations, latent: Latent, shifts: Floats, prior_only: bool
-) -> Cells:
-    """Makes a cell of each row, but leaves out those that add nothing to the likelihood."""
+def row_cells(
+    layout: Layout, observations: Observations, latent: Latent, shifts: Floats
+) -> tuple[Cells, Ints]:
+    """Makes a cell of each row, or of each step of a sequential model, and gives each cell's row."""
     family, y, n = FAMILIES[layout.family], observations.response, observations.matrices.trials
-    offset, weights = observations.matrices.predictors[0].offset, observations.weights
-    adds = (n > 0) & (weights > 0) & ~np.isneginf(offset) & (not prior_only)
     if family.ordinal and family.ordinal.is_sequential:
         # A row is one trial at each threshold that it reached: did it stop there?
-        step, rows = np.nonzero(adds & (y >= np.arange(len(layout.thresholds))[:, None]))
+        rows, step = np.nonzero(y[:, None] >= np.arange(len(layout.thresholds)))
         channel = step_channel(layout, observations, latent, shifts, rows, step)
-        return Cells(
-            BINOMIAL,
-            layout.link,
-            (y[rows] == step).astype(float),
-            np.ones(len(rows)),
-            weights[rows],
-            {MU: channel},
-        )
+        stops, weights = (y[rows] == step).astype(float), observations.weights[rows]
+        return Cells(BINOMIAL, layout.link, stops, np.ones(len(rows)), weights, {MU: channel}), rows
     found = channels(layout, observations, latent, shifts)
     if family.fitting.of_log:
         family, y = family.fitting.of_log, np.log(y)
@@ -57,7 +51,15 @@ def informative_rows(
         n = np.zeros(len(y))
     if family.ordinal:
         n = np.full(len(y), float(len(layout.thresholds)))
-    return Cells(family, layout.link, y, n, weights, found).take(np.flatnonzero(adds))
+    return Cells(family, layout.link, y, n, observations.weights, found), np.arange(len(y))
+
+
+def informative_rows(
+    layout: Layout, observations: Observations, latent: Latent, shifts: Floats, prior_only: bool
+) -> Cells:
+    """Returns the cells of the rows that add to the likelihood."""
+    cells, rows = row_cells(layout, observations, latent, shifts)
+    return cells.take(np.flatnonzero(informative(observations)[rows] & (not prior_only)))
 
 
 def collapse(rows: Cells) -> Cells:
@@ -94,20 +96,24 @@ def collapse(rows: Cells) -> Cells:
 def _batched(cells: Cells, chosen: Bools) -> Ints:
     """Puts the chosen cells in the order that the kernel is fastest on.
 
-    A run of cells with the same coefficients fills whole batches, which need no gathering. The rest is
-    shuffled, since adding to the same gradient entry twice running makes the processor wait.
+    Within a run of batches, each lane keeps to one level of the term that has the most. Its effect is then
+    fetched, and its slope stored, once for the whole run.
     """
     rows = np.flatnonzero(chosen)
     lookups = [lookup.position[rows] for lookup in cells.channels[MU].lookups]
     if not lookups:
         return rows
-    finest = max(lookups, key=lambda position: len(np.unique(position)))
-    shuffled = np.random.default_rng(0).permutation(len(rows))
-    order = shuffled[np.argsort(finest[shuffled], kind="stable")]
-    _, starts, counts = np.unique(finest[order], return_index=True, return_counts=True)
-    is_left_over = np.arange(len(rows)) >= np.repeat(starts + counts // BATCH * BATCH, counts)
-    left_over = np.random.default_rng(0).permutation(order[is_left_over])
-    return rows[np.concatenate([order[~is_left_over], left_over])]
+    finest = max(lookups, key=lambda position: np.count_nonzero(np.bincount(position)))
+    order, left = rows[np.argsort(finest, kind="stable")], np.bincount(finest)
+    ends, runs = np.cumsum(left), []
+    for length in _RUN_LENGTHS:
+        level = np.repeat(np.arange(len(left)), left // length)
+        level = level[: len(level) // BATCH * BATCH] if length > 1 else level
+        firsts = (ends - left)[level] + length * (np.arange(len(level)) - np.searchsorted(level, level))
+        lanes = firsts.reshape(-1, 1, BATCH) if length > 1 else firsts
+        runs.append(order[lanes + np.arange(length)[:, None]].ravel())
+        left = left - length * np.bincount(level, minlength=len(left))
+    return np.concatenate(runs)
 
 
 def _channel_data(prefix: str, channel: Channel) -> Arrays:
@@ -124,20 +130,30 @@ def _channel_data(prefix: str, channel: Channel) -> Arrays:
     return {prefix + name: values for name, values in data.items()}
 
 
-def kernel_data(cells: Cells, coefficients: int) -> Arrays:
+def family_codes(cells: Cells) -> dict[str, int]:
+    return {
+        "family.kernel": KERNELS.index(cells.family.kernel),
+        "family.link": LINKS.index(cells.link),
+        "family.zeros": ZEROS.index(cells.family.zeros),
+    }
+
+
+def kernel_outcomes(cells: Cells) -> tuple[Floats, Bools]:
+    """Returns the outcomes as the kernel takes them, and marks the family's pile, as a rule the zeros."""
     family = cells.family
-    # The family's pile, as a rule the zeros, comes first in batches of its own.
-    is_zero = (cells.y == family.pile(cells.n)) & family.fitting.batches_zeros
+    is_zero = (cells.y == family.pile(cells.n)) & (family.zeros != "plain")
+    return np.log(cells.y) if family.fitting.takes_log else cells.y, is_zero
+
+
+def kernel_data(cells: Cells, coefficients: int) -> Arrays:
+    y, is_zero = kernel_outcomes(cells)
+    # The pile comes first, in batches of its own.
     parts = [_batched(cells, is_zero), _batched(cells, ~is_zero)]
     padded = [np.concatenate([part, np.repeat(part[-1:], -len(part) % BATCH)]) for part in parts]
     is_real = np.concatenate([np.arange(len(p)) < len(part) for p, part in zip(padded, parts, strict=True)])
-    cells = cells.take(np.concatenate(padded))
-    if family.fitting.takes_log:
-        cells = replace(cells, y=np.log(cells.y))
+    cells = replace(cells, y=y).take(np.concatenate(padded))
     data: dict[str, ArrayLike] = {
-        "family.kernel": KERNELS.index(family.kernel),
-        "family.link": LINKS.index(cells.link),
-        "family.zeros": ZEROS.index(family.zeros),
+        **family_codes(cells),
         "cells.coefficients": coefficients,
         "cells.zeros": len(padded[0]),
         "cells.values": np.column_stack([cells.y, cells.n, cells.weight * is_real]),

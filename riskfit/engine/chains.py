@@ -1,9 +1,10 @@
 """Runs chains as child processes, across the cores. All passes through pipes, so no file is left behind."""
 
+import fcntl
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,15 +16,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from riskfit.arrays import Floats
+from riskfit.draws import Draws
 from riskfit.engine.bundle import END, STATS, pack
 from riskfit.engine.cores import core_count, cores
 from riskfit.engine.program import Program
 from riskfit.errors import InputError
+from riskfit.posterior.chunks import chunks
 
 MAX_TREE_DEPTH = 10
 # Fewer cells than this do not repay a second thread.
 _CELLS_A_THREAD = 8192
 _TICK_S = 0.1
+# Draws are put in their places a block at a time, so that a chain's output is never held twice.
+_VALUES_A_BLOCK, _FEWEST_DRAWS_A_BLOCK = 2**17, 32
+# Linux's default limit for a process without privileges.
+_PIPE_BYTES = 2**20
 # The exit status of a chain that found the model at fault, so that another attempt would do no better.
 # It is not 1, with which OpenMP exits when it has no memory for a thread.
 _REFUSED = os.EX_DATAERR
@@ -46,13 +53,21 @@ class Round:
     seed: tuple[int, int]  # the job's, and the round's number
     windows: tuple[int, ...]  # of warm-up
     acceptance: float
-    draws: int
+    needs_nuts: bool = False  # otherwise each chain's warm-up decides
     thin: int = 1
+    first: int = 0  # the draws before this one are kept from earlier rounds
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where the chains write."""
+
+    stats: Draws
+    draws: Draws
 
 
 @dataclass(frozen=True)
 class Chain:
-    values: Floats  # draws × (STATS, then the program's outputs)
     state: Floats  # from which a later round carries on
     gradients: int
     cpu_s: float
@@ -79,13 +94,16 @@ class _Watch:
                 process.kill()
 
 
-def _settings(program: Program, plan: Round, chain: int, threads: int, state: Floats | None) -> bytes:
+def _settings(
+    program: Program, plan: Round, chain: int, draws: int, threads: int, state: Floats | None
+) -> bytes:
     settings: dict[str, ArrayLike] = {
-        "run.seed": np.random.SeedSequence([*plan.seed, chain]).generate_state(4) >> 1,
+        "run.seed": np.random.SeedSequence([*plan.seed, chain]).generate_state(2),
         "run.start": program.starts[chain % len(program.starts)],
         "run.windows": np.array(plan.windows, dtype=np.int64),
         "run.acceptance": plan.acceptance,
-        "run.draws": plan.draws,
+        "run.nuts": plan.needs_nuts,
+        "run.draws": draws,
         "run.thin": plan.thin,
         "run.max_depth": MAX_TREE_DEPTH,
         "run.threads": threads,
@@ -93,12 +111,54 @@ def _settings(program: Program, plan: Round, chain: int, threads: int, state: Fl
     return pack(settings if state is None else settings | {"run.state": state}) + END
 
 
+def _blocks(
+    stream: BufferedReader, shapes: Sequence[tuple[int, int]], read: Callable[[float], None]
+) -> Iterator[Floats]:
+    """Yields an array of each shape, unless the stream ends first. `read` is told of every row that comes."""
+    for shape in shapes:
+        block, filled = np.empty(shape), 0
+        buffer = block.reshape(-1).view(np.uint8).data
+        while filled < len(buffer):
+            if not (count := stream.readinto1(buffer[filled:])):
+                return
+            filled += count
+            read(count / block[0].nbytes)
+        yield block
+
+
+def _collect(
+    stream: BufferedReader, program: Program, plan: Round, chain: int, output: Output, watch: _Watch
+) -> Floats | None:
+    """Reads a chain's draws into their places, and returns what it wrote after them, if it got that far."""
+    warmup, width, end = sum(plan.windows), len(STATS) + len(program.outputs), output.draws.values.shape[2]
+    parts = chunks(end - plan.first, 1, max(_VALUES_A_BLOCK // width, _FEWEST_DRAWS_A_BLOCK))
+    shapes = [(warmup, 1), *((part.stop - part.start, width) for part in parts)]
+    rows = 0.0
+
+    def read(count: float) -> None:
+        nonlocal rows
+        rows += count
+        iterations = min(rows, warmup) + max(rows - warmup, 0) * plan.thin
+        watch.done[chain] = min(iterations / (warmup + (end - plan.first) * plan.thin), 1)
+
+    blocks = _blocks(stream, [*shapes, (1, 2 + 2 * program.size + program.dense**2)], read)
+    next(blocks, None)
+    for part, block in zip(parts, blocks, strict=False):
+        output.stats.put(chain, plan.first + part.start, block[:, : len(STATS)].T)
+        output.draws.put(chain, plan.first + part.start, program.parameters(block[:, len(STATS) :]))
+    return next(blocks, [None])[0]
+
+
 def _run_chain(
-    executable: Path, program: Program, plan: Round, chain: int, state: Floats | None, watch: _Watch
+    executable: Path,
+    program: Program,
+    plan: Round,
+    chain: int,
+    state: Floats | None,
+    output: Output,
+    watch: _Watch,
 ) -> Chain:
-    warmup, width = sum(plan.windows), len(STATS) + len(program.outputs)
-    output = np.empty(warmup + plan.draws * width + 2 + 2 * program.size + program.dense**2)
-    buffer, filled = output.data.cast("B"), 0
+    draws = output.draws.values.shape[2] - plan.first
     most = max(1, min(core_count() // len(watch.done), program.cells // _CELLS_A_THREAD))
     with cores(most) as threads:
         with watch.lock:
@@ -110,12 +170,15 @@ def _run_chain(
         assert process.stdin is not None
         assert process.stderr is not None
         with process:
+            stream = cast(BufferedReader, process.stdout)
+            # A wider pipe lets the chain go on while a block is put away. Linux refuses once a user has many.
+            with suppress(PermissionError):
+                fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             with suppress(BrokenPipeError), process.stdin:
-                process.stdin.writelines([program.data, _settings(program, plan, chain, threads, state)])
-            while count := cast(BufferedReader, process.stdout).readinto1(buffer[filled:]):
-                filled += count
-                iterations = min(filled / 8, warmup) + max(filled / 8 - warmup, 0) / width * plan.thin
-                watch.done[chain] = min(iterations / (warmup + plan.draws * plan.thin), 1)
+                process.stdin.writelines(
+                    [program.data, _settings(program, plan, chain, draws, threads, state)]
+                )
+            ending = _collect(stream, program, plan, chain, output, watch)
             complaint = process.stderr.read().decode(errors="replace").strip()
             with watch.lock:
                 watch.check()
@@ -125,10 +188,9 @@ def _run_chain(
     if process.returncode == _REFUSED:
         detail = f"The sampler could not start: {complaint}. Look for extreme values and very tight priors."
         raise InputError("cannot_sample", detail)
-    if filled < len(buffer):
+    if ending is None:
         raise ChainLostError(f"A chain ended with status {process.returncode}. {complaint}")
-    values, (gradients,), end_state = np.split(output[warmup:], [plan.draws * width, plan.draws * width + 1])
-    return Chain(values.reshape(-1, width), end_state.copy(), int(gradients), usage.ru_utime + usage.ru_stime)
+    return Chain(ending[1:], int(ending[0]), usage.ru_utime + usage.ru_stime)
 
 
 def run_round(
@@ -136,6 +198,7 @@ def run_round(
     program: Program,
     plan: Round,
     states: Sequence[Floats | None],
+    output: Output,
     report: Callable[[float], None],
 ) -> list[Chain]:
     """Each chain carries on from its state, if it has one. `report` takes the share done, and may raise."""
@@ -143,7 +206,7 @@ def run_round(
     with ThreadPoolExecutor(min(len(states), core_count())) as pool:
         try:
             futures = [
-                pool.submit(_run_chain, executable, program, plan, chain, state, watch)
+                pool.submit(_run_chain, executable, program, plan, chain, state, output, watch)
                 for chain, state in enumerate(states)
             ]
             while True:

@@ -5,9 +5,10 @@ They only guide the whitening, so they may be rough, but each cell's curvature m
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from riskfit.arrays import Floats
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
@@ -32,6 +33,26 @@ class Linear:
 
     def at(self, point: Floats) -> Etas:
         return {channel: matrix @ point + self.offsets[channel] for channel, matrix in self.matrices.items()}
+
+    @cached_property
+    def _stacked(self) -> tuple[csr_array, csr_array]:
+        stacked = vstack([*self.matrices.values()], format="csr")
+        return stacked, stacked.T.tocsr()
+
+    def gradient(self, slopes: Floats) -> Floats:
+        return np.asarray(self._stacked[1] @ slopes[[*self.matrices]].ravel())
+
+    def information(self, curvatures: Floats) -> csr_array:
+        numbers, count = [*self.matrices], len(self.cells.y)
+        values = curvatures[np.ix_(numbers, numbers)].swapaxes(1, 2)
+        columns = np.broadcast_to(np.arange(count)[:, None] + count * np.arange(len(numbers)), values.shape)
+        size = len(numbers) * count
+        weights = csr_array(
+            (values.flatten(), columns.flatten(), len(numbers) * np.arange(size + 1)), (size, size)
+        )
+        weights.eliminate_zeros()
+        stacked, transposed = self._stacked
+        return transposed @ (weights @ stacked)
 
 
 def linear(cells: Cells, end: int) -> Linear:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
+from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.linalg import SuperLU, cg, spilu, splu
 
@@ -14,6 +15,8 @@ from riskfit.engine.latent import Block
 _MOST_FOR_A_FACTOR = 3e8
 # Times the square root of the matrix's size, as in Amestoy, Davis and Duff's AMD.
 _DENSE_ROW = 10
+# LAPACK beats SuperLU on a matrix that is this small, or this full.
+_SMALL, _FULL = 150, 0.1
 
 
 def largest_first(blocks: Sequence[Block]) -> list[Block]:
@@ -90,22 +93,53 @@ def cholesky(matrix: csr_array) -> csr_array:
     return csr_array(factors.L @ diags_array(np.sqrt(factors.U.diagonal())))
 
 
-def solver(matrix: csr_array, order: Ints, factors: bool) -> Callable[[Floats], Floats]:
-    """Solves the part of a precision matrix that `order` picks. Both sides are all positions × columns."""
-    part = matrix[order][:, order]
-    scale = 1 / np.sqrt(part.diagonal())
-    unit = diags_array(scale) @ part @ diags_array(scale)
-    solve: Callable[[Floats], Floats]
-    if factors:
-        solve = _factorise(unit).solve
-    else:
+def _dense_solver(matrix: Floats) -> Callable[[Floats], Floats]:
+    scale = 1 / np.sqrt(np.abs(matrix.diagonal()))[:, None]
+    factors = lu_factor(matrix * scale * scale.T, overwrite_a=True, check_finite=False)
+    return lambda sides: scale * lu_solve(factors, scale * sides, check_finite=False)
+
+
+def _independent(matrix: csr_array) -> int:
+    """Counts the leading rows that share no entry with each other."""
+    first_columns = np.minimum.reduceat(matrix.indices, matrix.indptr[:-1])
+    return int(np.argmax(np.append(first_columns < np.arange(matrix.shape[0]), True)))
+
+
+def _sparse_solver(matrix: csr_array, factors: bool) -> Callable[[Floats], Floats]:
+    size = matrix.shape[0]
+    if size <= _SMALL or matrix.nnz > _FULL * size**2:
+        return _dense_solver(matrix.toarray())
+    if factors and size > (count := _independent(matrix)) > size / 2:
+        # The largest term is eliminated in one step, which leaves a far smaller system.
+        inverse, across = 1 / matrix.diagonal()[:count, None], matrix[:count, count:]
+        regression = csr_array(across.multiply(inverse))
+        solve_rest = _sparse_solver(csr_array(matrix[count:, count:] - across.T @ regression), factors)
 
         def solve(sides: Floats) -> Floats:
-            return np.column_stack([cg(unit, side, rtol=1e-9, maxiter=1000)[0] for side in sides.T])
+            rest = solve_rest(sides[count:] - regression.T @ sides[:count])
+            return np.vstack([inverse * sides[:count] - regression @ rest, rest])
 
-    def solve_scaled(sides: Floats) -> Floats:
+        return solve
+    scale = 1 / np.sqrt(matrix.diagonal())[:, None]
+    unit = csr_array(matrix.multiply(scale).multiply(scale.T))
+    if factors:
+        factored = _factorise(unit)
+        return lambda sides: scale * factored.solve(scale * sides)
+    return lambda sides: (
+        scale * np.column_stack([cg(unit, side, rtol=1e-9, maxiter=1000)[0] for side in (scale * sides).T])
+    )
+
+
+def solver(matrix: csr_array, order: Ints, factors: bool) -> Callable[[Floats], Floats]:
+    """Solves the part of a precision matrix that `order` picks. Both sides are all positions × columns."""
+    if matrix.shape[0] <= _SMALL:
+        solve = _dense_solver(matrix.toarray()[np.ix_(order, order)])
+    else:
+        solve = _sparse_solver(matrix[order][:, order], factors)
+
+    def solve_in_place(sides: Floats) -> Floats:
         solution = np.zeros(sides.shape)
-        solution[order] = scale[:, None] * solve(scale[:, None] * sides[order])
+        solution[order] = solve(sides[order])
         return solution
 
-    return solve_scaled
+    return solve_in_place

@@ -11,22 +11,23 @@ from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.engine.build import sampler_program
 from riskfit.engine.bundle import STATS
-from riskfit.engine.chains import Round, run_round
+from riskfit.engine.chains import Output, Round, run_round
 from riskfit.engine.cores import cores
 from riskfit.engine.program import prepare
 from riskfit.jobs import Progress, Sampler, ignore_progress
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations
+from riskfit.posterior.chunks import chunks
 from riskfit.posterior.convergence import Convergence, convergence
 from riskfit.timing import Stopwatch
 
 # Each window but the last ends with a new metric.
-_WARMUP = (20, 35, 55, 50)
+_WARMUP = (15, 25, 35, 40)
 _RETRY_WARMUP = (100, 100)
-# The acceptance rates that step sizes are tuned to. Divergences move a fit to the next.
+# The acceptance rates that step sizes are tuned to. Divergences move a fit to the next, and to NUTS.
 _ACCEPTANCES = (0.85, 0.95, 0.99, 0.998)
 _MOST_THINNING = 16
-# No round starts that would take a fit past this many gradients for each draw asked for. Most need about ten.
+# No round starts that would take a fit past this many gradients for each draw asked for. Most need about three.
 _GRADIENTS_A_DRAW = 2000
 _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()
@@ -40,11 +41,15 @@ class Sampled:
     timings: Mapping[str, float]
 
 
-def _extended(values: Floats, more: Floats) -> Floats:
-    """Joins two runs and keeps every second draw, so that longer chains take no more room."""
-    joined = np.concatenate([values, more], axis=2)
-    joined[_DIVERGING, :, 1::2] = np.maximum(joined[_DIVERGING, :, ::2], joined[_DIVERGING, :, 1::2])
-    return joined[:, :, 1::2]
+def _make_room(output: Output) -> int:
+    """Moves every second draw to the front, so that longer chains take no more room. Gives their number."""
+    diverging = output.stats.values[_DIVERGING]
+    kept = diverging.shape[1] // 2
+    diverging[:, 1::2] = np.maximum.reduceat(diverging, 2 * np.arange(kept), axis=1)
+    for part in (*output.stats.parts, *output.draws.parts):
+        for chunk in chunks(len(part), output.draws.count):
+            part[chunk, :, :kept] = part[chunk, :, 1::2]
+    return kept
 
 
 def fit(
@@ -63,11 +68,12 @@ def fit(
         program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0))
 
     acceptances = list(_ACCEPTANCES)
-    plan = Round((sampler.seed, 0), _WARMUP, acceptances.pop(0), sampler.draws)
+    plan = Round((sampler.seed, 0), _WARMUP, acceptances.pop(0))
     states: list[Floats | None] = [None] * sampler.chains
     gradients_left, cpu_s = _GRADIENTS_A_DRAW * sampler.chains * sampler.draws, 0.0
     retries: list[str] = []
-    values, thin = np.empty(0), 1
+    shape = sampler.chains, sampler.draws
+    output = Output(Draws.empty(STATS, *shape), Draws.empty(list(program.classes), *shape, program.singles))
 
     def report(fraction: float) -> None:
         # Each round takes most of what is left of the bar, since it is most likely the last.
@@ -77,27 +83,30 @@ def fit(
     while True:
         report(0)
         with stopwatch.stage("sampling_s"):
-            chains = run_round(executable, program, plan, states, report)
-            fresh = np.stack([chain.values for chain in chains]).transpose(2, 0, 1)
-            values = fresh if plan.windows else _extended(values, fresh)
-            draws = program.draws(values[len(STATS) :])
+            chains = run_round(executable, program, plan, states, output, report)
         report(1)
         with stopwatch.stage("diagnostics_s"), cores() as threads:
-            diagnosed = convergence(draws, threads).with_constants_stuck()
+            diagnosed = convergence(
+                output.draws, threads, list(program.classes.values())
+            ).with_constants_stuck()
         states, spent = [chain.state for chain in chains], sum(chain.gradients for chain in chains)
         gradients_left -= spent
         cpu_s += sum(chain.cpu_s for chain in chains)
-        divergences = int(values[_DIVERGING].sum())
+        divergences = int(output.stats.values[_DIVERGING].sum())
         if diagnosed.meets_targets(divergences) or 2 * spent > gradients_left:
             break
-        plan = replace(plan, seed=(sampler.seed, len(retries) + 1), thin=thin)
+        plan = replace(plan, seed=(sampler.seed, len(retries) + 1))
         if divergences and acceptances:
-            plan = replace(plan, windows=_RETRY_WARMUP, acceptance=acceptances.pop(0))
+            plan = replace(
+                plan, windows=_RETRY_WARMUP, acceptance=acceptances.pop(0), needs_nuts=True, first=0
+            )
             retries.append(f"Sampled again with smaller steps, since {divergences} of the draws diverged.")
-        elif not diagnosed.meets_targets() and thin < _MOST_THINNING:
-            plan, thin = replace(plan, windows=()), 2 * thin
+        elif not diagnosed.meets_targets() and plan.thin < _MOST_THINNING:
+            # A fixed length that has failed twice is too short for some direction, which NUTS can follow.
+            needs_nuts, thin = plan.needs_nuts or plan.thin > 1, 2 * plan.thin
+            plan = replace(plan, windows=(), thin=thin, needs_nuts=needs_nuts, first=_make_room(output))
             retries.append(f"Ran the chains to {thin} times their length and kept one draw in {thin}.")
         else:
             break
-    stats = dict(zip(STATS, values[: len(STATS)].copy(), strict=True))
-    return Sampled(draws, stats, tuple(retries), stopwatch.seconds | {"sampling_cpu_s": cpu_s}), diagnosed
+    stats, timings = dict(zip(STATS, output.stats.values, strict=True)), {"sampling_cpu_s": cpu_s}
+    return Sampled(output.draws, stats, tuple(retries), stopwatch.seconds | timings), diagnosed

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, eye_array, tril, vstack
+from scipy.sparse import csr_array, eye_array, vstack
 from scipy.sparse.linalg import lsmr
 
 from riskfit.arrays import Floats
@@ -28,6 +28,8 @@ _WIDE_GRID = np.arange(-40, 40, 0.25)
 _MOST_STEPS = 80
 _MOST_SD_UPDATES = 25
 _PROBES = 6
+# A last step's squared length in posterior SDs, for each root of the number of parameters.
+_NEAR_ENOUGH = 0.1
 _SD_MOVES = np.linspace(-1, 1, 101)
 # Keeps the information positive definite after rounding.
 _RIDGE = 1e-12
@@ -68,9 +70,11 @@ class ModePrior:
 
     def derivatives(self, point: Floats) -> tuple[Floats, csr_array]:
         _, slopes, curvatures = self.terms(point)
-        return slopes @ self.quantities, (
-            self.quantities.T @ diags_array(curvatures) @ self.quantities
-        ).tocsr()
+        return self._transposed @ slopes, self._transposed @ (_diagonal(curvatures) @ self.quantities)
+
+    @cached_property
+    def _transposed(self) -> csr_array:
+        return self.quantities.T.tocsr()
 
 
 def _as_student_t(prior: Prior) -> tuple[float, float, float]:
@@ -193,12 +197,14 @@ def _effect_precision(latent: Latent, sds: Floats, weights: Floats) -> csr_array
             structured.append(scales[0] * block.starting_precision(latent.end))
         else:
             diagonal[block.positions] = np.outer(block.level_weights(weights), scales).ravel()
-    return sum(structured, diags_array(diagonal, format="csr"))
+    return sum(structured, _diagonal(diagonal))
 
 
 def _level_weights(latent: Latent, sds: Floats, point: Floats) -> Floats:
     """Reweighted least squares: a level that is far out is held less tightly."""
     spread = np.ones(latent.weights)
+    if not latent.weights:
+        return spread
     squares = point**2 * _effect_precision(latent, sds, spread).diagonal()
     for block in latent.blocks:
         if block.first_weight is not None:
@@ -207,13 +213,10 @@ def _level_weights(latent: Latent, sds: Floats, point: Floats) -> Floats:
     return 1 / spread
 
 
-def _information(linear: Linear, curvatures: Floats) -> csr_array:
-    total = 0
-    for row, left in linear.matrices.items():
-        parts = [diags_array(curvatures[row, c]) @ right for c, right in linear.matrices.items()]
-        total = total + left.T @ sum(parts[1:], parts[0])
-    information = csr_array(total)
-    return information + diags_array(_RIDGE * information.diagonal())
+def _diagonal(values: Floats) -> csr_array:
+    """scipy's `diags_array` takes several times as long."""
+    places = np.arange(len(values) + 1)
+    return csr_array((values, places[:-1], places), (len(values), len(values)))
 
 
 def _updated_sds(
@@ -266,19 +269,19 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         etas = linear.at(point)
         slopes, curvatures = derivatives(cells, etas)
         weights = _level_weights(latent, sds, point)
-        information, penalty = _information(linear, curvatures), _effect_precision(latent, sds, weights)
+        information, penalty = linear.information(curvatures), _effect_precision(latent, sds, weights)
+        information += _diagonal(_RIDGE * information.diagonal())
         prior_gradient, prior_precision = prior.derivatives(point)
         # At the joint mode the effects explain too much, so the dispersion is tilted back, as in REML.
         tilt = np.zeros(latent.end)
         if dispersion is not None:
             share = dispersion_share(cells, etas, curvatures[MU, MU])
             tilt[dispersion] = 0.5 * freedom * share * variance_slope(linear)
-        gradient = prior_gradient - penalty @ point + tilt
-        gradient += sum(slopes[channel] @ matrix for channel, matrix in linear.matrices.items())
+        gradient = prior_gradient - penalty @ point + tilt + linear.gradient(slopes)
 
         # A constant's curvature vanishes far from its mode. This keeps its step to about 1.5.
         damping = np.where(np.arange(latent.end) >= latent.size, np.abs(gradient) / 1.5, 0)
-        precision = information + prior_precision + (penalty + diags_array(damping))
+        precision = information + prior_precision + (penalty + _diagonal(damping))
         if order is None:
             order = elimination_order(precision, latent.blocks, rest)
             factors = can_factor(precision, latent.blocks, rest)
@@ -287,15 +290,14 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
 
         def objective(at: Floats, penalty: csr_array = penalty, tilt: Floats = tilt) -> float:
             likelihood = cells.weight @ log_density(cells, linear.at(at))
-            shrinkage = 0.5 * penalty.diagonal() @ at**2 + at @ (tril(penalty, -1, "csr") @ at)
-            return float(likelihood + prior.terms(at)[0] - shrinkage + tilt @ at)
+            return float(likelihood + prior.terms(at)[0] - 0.5 * at @ (penalty @ at) + tilt @ at)
 
         moves = [
             matrix @ step for c, matrix in linear.matrices.items() if c != MU or cells.link != "identity"
         ]
         longest = max(np.abs(move).max(initial=5) for move in moves)
         previous, point = point, _line_search(objective, point, step * 5 / longest)
-        is_settled = gradient @ step < 0.05 or point is previous
+        is_settled = gradient @ step < _NEAR_ENOUGH * np.sqrt(latent.end) or point is previous
 
         updated = sds
         if iteration < _MOST_SD_UPDATES:

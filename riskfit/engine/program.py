@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit
 
-from riskfit.arrays import Floats
-from riskfit.draws import Draws
+from riskfit.arrays import Floats, Ints
 from riskfit.engine.bundle import DISPERSION, MIXING, MU, PRIORS, Arrays, pack
 from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.channels import Centring, centring
@@ -15,6 +15,7 @@ from riskfit.engine.curvature import Linear, linear
 from riskfit.engine.elimination import elimination_order, solver
 from riskfit.engine.latent import Latent, arrange
 from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mode, mode_prior, variance_slope
+from riskfit.engine.products import products_data
 from riskfit.engine.whitening import budget, plan_stages, ridges, whitening_data
 from riskfit.engine.zero_sums import run_of, to_weights
 from riskfit.model.families.links import LINKS
@@ -25,6 +26,9 @@ from riskfit.model.precision import at_rho
 
 # The warm-up learns a dense metric for this many coordinates: the SDs and the like, then coefficients.
 _MOST_DENSE = 40
+MANY_EFFECTS = 1000
+# Single precision then rounds an effect by under a thousandth of its SD given all else.
+_MOST_SDS_IN_A_SINGLE = 1e4
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,13 @@ class Program:
     starts: Floats  # the sampled coordinates at the mode, then at any other place that a chain should try
     dense: int
     cells: int
+    singles: int  # how many of the last parameters may be held in single precision
 
     @property
     def size(self) -> int:
         return self.starts.shape[1]
 
-    @property
+    @cached_property
     def outputs(self) -> list[str]:
         """The names of the program's transformed parameters, in its order."""
         latent = self.latent
@@ -54,18 +59,36 @@ class Program:
             *(f"log_weight[{number}]" for number in range(latent.weights)),
         ]
 
-    def draws(self, outputs: Floats) -> Draws:
-        """`outputs` is outputs × chains × draws."""
-        names = tuple(self.layout.classes())
+    @cached_property
+    def classes(self) -> dict[str, str]:
+        return self.layout.classes()
+
+    @cached_property
+    def _places(self) -> Ints:
         places = {name: place for place, name in enumerate(self.outputs)}
-        values = np.ascontiguousarray(outputs[[places.get(name, 0) for name in names]])
-        for term in (term for predictor in self.layout.predictors for term in predictor.penalised):
+        return np.array([places.get(name, 0) for name in self.classes])
+
+    def parameters(self, outputs: Floats) -> Floats:
+        """From draws × outputs to the layout's parameters × draws."""
+        values = outputs.take(self._places, axis=1).T
+        penalised = [term for predictor in self.layout.predictors for term in predictor.penalised]
+        first = len(values) - sum(len(term.weights) for term in penalised)
+        for term in penalised:
+            own = slice(first, first := first + len(term.weights))
             if run := run_of(term):
-                to_weights(values[names.index(term.weights[0]) :][: len(term.weights)], run)
+                values[own] = to_weights(values[own], run)
         # Both orders begin with the intercepts. einsum rounds alike on any number of threads.
-        slopes = outputs[: len(self.latent.coefficients)]
-        values[: self.latent.intercepts] += np.einsum("ij,jcd->icd", self.centring.to_zero, slopes)
-        return Draws(names, values)
+        slopes = outputs[:, : len(self.latent.coefficients)]
+        values[: self.latent.intercepts] += np.einsum("ij,dj->id", self.centring.to_zero, slopes)
+        return values
+
+
+def _singles(layout: Layout, latent: Latent, mode: Mode) -> int:
+    """Counts the pooled effects, if they are many and seven digits are plenty for each."""
+    count = sum(len(names) for p in layout.predictors for term in p.pooled for names in term.effects)
+    prior, posterior = mode.effect_precision.diagonal(), mode.precision.diagonal()
+    reach = (np.abs(mode.point) + 1 / np.sqrt(np.where(prior > 0, prior, np.inf))) * np.sqrt(posterior)
+    return count if count >= MANY_EFFECTS and (reach[prior > 0] < _MOST_SDS_IN_A_SINGLE).all() else 0
 
 
 def _shifts(predictors: Linear, latent: Latent, mode: Mode) -> tuple[Floats, Floats]:
@@ -223,8 +246,11 @@ def prepare(
             ridges(mode, stages[-1])[: latent.size], ((len(leading), latent.weights), (0, 0))
         ),
     }
-    parts = (data, _prior_data(latent), _precision_data(latent), whitening, kernel_data(cells, latent.end))
+    likelihood = products_data(predictors, latent, mode) or kernel_data(cells, latent.end)
+    parts = (data, _prior_data(latent), _precision_data(latent), whitening, likelihood)
     packed = b"".join(map(pack, parts))
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
     starts[1:, len(leading) :][:, :1] += moves[:, None]
-    return Program(layout, latent, centred, packed, starts, dense, len(cells.y))
+    return Program(
+        layout, latent, centred, packed, starts, dense, len(cells.y), _singles(layout, latent, mode)
+    )

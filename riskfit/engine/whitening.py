@@ -6,13 +6,13 @@ cost more than the likelihood, the parts that depend least on the SDs move to ea
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.sparse import coo_array, csr_array, diags_array, tril
+from scipy.sparse import coo_array, csr_array, tril
 
 from riskfit.arrays import Floats, Ints
-from riskfit.engine.bundle import Arrays
+from riskfit.engine.bundle import Arrays, matrix_data
 from riskfit.engine.elimination import cholesky, elimination_order, factor_cost, largest_first, solver
 from riskfit.engine.latent import Block, Latent
 from riskfit.engine.mode import Mode
@@ -23,6 +23,16 @@ _MOST_RIDGES = 12
 _LEAST_STRETCH = 1.5
 # Multiplications for each effect. They treble the cost of a gradient, but a split stage would mix far worse.
 _SERIES_ALLOWANCE = 200
+# A term with this many levels, whose SD the data fix as well as this many exact effects would, barely moves the
+# spread of the other parameters when its SD moves.
+_MANY_LEVELS, _MANY_MEASURED = 100, 12
+
+
+def _is_diagonal(precision: csr_array, block: Block) -> bool:
+    if block.precision or block.precision_size > 1:
+        return False
+    own = slice(block.start, block.start + block.levels)
+    return bool(precision[own, own].nnz == block.levels)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,15 @@ class Stage:
     @property
     def is_split(self) -> bool:
         return len(self.clusters) > 1
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether it has the program's quickest form, a term at a time with no factor."""
+        lone = [cluster[0] for cluster in self.clusters if len(cluster) == 1]
+        is_plain = len(lone) == len(self.clusters) and all(
+            _is_diagonal(self.precision, each) for each in lone
+        )
+        return bool(lone) and is_plain and not len(self.coefficients)
 
     @cached_property
     def order(self) -> Ints:
@@ -90,17 +109,28 @@ def _around_series(latent: Latent, precision: csr_array, anchors: Ints, limit: f
     return plans[int(np.argmin(costs))] if min(costs) <= most else []
 
 
+def _stands_alone(latent: Latent, mode: Mode, limit: float) -> bool:
+    """Whether the largest term may have a diagonal stage of its own, after all else."""
+    largest, *others = largest_first(latent.blocks)
+    is_rest_small = sum(len(each.names) for each in others) + _MOST_ANCHORED_SLOPES < (6 * limit) ** (1 / 3)
+    if largest.levels < _MANY_LEVELS or any(each.precision for each in others) or not is_rest_small:
+        return False
+    measured = (mode.information.diagonal() / mode.precision.diagonal())[largest.positions]
+    return _is_diagonal(mode.precision, largest) and bool(measured @ measured >= _MANY_MEASURED)
+
+
 def plan_stages(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
     precision, everything = mode.precision, np.arange(len(latent.coefficients))
 
     def fits(blocks: tuple[Block, ...], coefficients: Ints) -> bool:
         return factor_cost(precision, blocks, coefficients, limit) <= limit
 
-    if not latent.blocks or fits(latent.blocks, everything):
+    stands_alone = bool(latent.blocks) and _stands_alone(latent, mode, limit)
+    if not latent.blocks or (not stands_alone and fits(latent.blocks, everything)):
         return [Stage((latent.blocks,), everything, precision)]
     anchors = _anchors(latent, mode)
     slopes = Stage((), np.setdiff1d(everything, anchors), precision)
-    if fits(latent.blocks, anchors):
+    if not stands_alone and fits(latent.blocks, anchors):
         return [slopes, Stage((latent.blocks,), anchors, precision)]
     if stages := _around_series(latent, precision, anchors, limit):
         return [slopes, *stages]
@@ -169,22 +199,26 @@ def _conditional(mode: Mode, stage: Stage, earlier: Ints, later: list[Stage]) ->
     return _Conditional(fixed, information, csr_array(reduced[:, earlier]))
 
 
+def _hyper_places(latent: Latent) -> dict[int, int]:
+    """Finds where each term's precision begins in `hyper`, by the term's start."""
+    sizes = [1 + len(latent.constants), *(block.precision_size for block in latent.blocks)]
+    return dict(zip((block.start for block in latent.blocks), accumulate(sizes), strict=False))
+
+
 def _matrix_entries(latent: Latent, stage: Stage, conditional: _Conditional) -> Arrays:
     """The lower triangle as a list of entries, each a fixed value, information or a place in `hyper`."""
     fixed, information = (tril(part, format="coo") for part in (conditional.fixed, conditional.information))
     local = np.zeros(latent.size, dtype=np.int64)
     local[stage.order] = np.arange(len(stage.order))
     rows, columns = [fixed.row, information.row], [fixed.col, information.col]
-    places, place = [np.zeros(fixed.nnz + information.nnz, dtype=np.int64)], 1 + len(latent.constants)
+    places = [np.zeros(fixed.nnz + information.nnz, dtype=np.int64)]
     multipliers = [np.zeros(len(places[0]))]
-    for block in latent.blocks:
-        if block in stage.blocks:
-            row, column, number, multiplier = block.precision_entries()
-            rows.append(np.maximum(local[row], local[column]))
-            columns.append(np.minimum(local[row], local[column]))
-            multipliers.append(multiplier)
-            places.append(place + number)
-        place += block.precision_size
+    for block in stage.blocks:
+        row, column, number, multiplier = block.precision_entries()
+        rows.append(np.maximum(local[row], local[column]))
+        columns.append(np.minimum(local[row], local[column]))
+        multipliers.append(multiplier)
+        places.append(_hyper_places(latent)[block.start] + number)
     count = sum(map(len, places))
     return {
         "row": np.concatenate(rows),
@@ -205,29 +239,42 @@ def whitening_data(
     earlier = latent.size + np.flatnonzero(shift_rates)
     per_unit = np.concatenate([np.ones(latent.size), 1 / np.where(shift_rates, shift_rates, 1)])
     stages = [stage for stage in stages if len(stage.order)]
-    data: dict[str, ArrayLike] = {}
+    parts: list[Arrays] = []
     for number, stage in enumerate(stages):
         own, later = stage.order, stages[number + 1 :]
         given = (
             _conditional(mode, stage, earlier, later) if later else _last_conditional(mode, stage, earlier)
         )
         precision = given.fixed + given.information + mode.effect_precision[own][:, own]
-        coupling = csr_array(given.coupling @ diags_array(per_unit[earlier]))
-        fields: Arrays = {
-            **_matrix_entries(latent, stage, given),
-            "position": own,
-            "is_static": not stage.blocks and not (follows_scale and len(stages) == 1),
-            "pull": mode.prior_gradient[own],
-            # Chosen so that at the mode's SDs, e = 0 gives the mode.
-            "score": precision @ at_mode[own] + given.coupling @ at_mode[earlier] - mode.prior_gradient[own],
-            "coupling": coupling.data.astype(float),
-            "coupling_start": coupling.indptr,
-            # `hyper` follows x, and its shifts follow the scale.
-            "coupling_column": (earlier + (earlier >= latent.size))[coupling.indices],
-        }
-        data |= {f"stage{number}.{name}": array for name, array in fields.items()}
+        # Chosen so that at the mode's SDs, e = 0 gives the mode.
+        score = precision @ at_mode[own] + given.coupling @ at_mode[earlier] - mode.prior_gradient[own]
+        # `hyper` follows x, and its shifts follow the scale.
+        places = np.arange(len(earlier)), earlier + (earlier >= latent.size)
+        coupling = given.coupling @ csr_array((-per_unit[earlier], places), (len(earlier), latent.end + 1))
+        if stage.is_diagonal:
+            for block in stage.blocks:
+                rows = np.flatnonzero(np.isin(own, block.positions))
+                fields = {
+                    "position": own[rows],
+                    "precision": _hyper_places(latent)[block.start],
+                    "information": given.information.diagonal()[rows].astype(float),
+                    "score": score[rows],
+                }
+                parts.append({**fields, **matrix_data("coupling.", coupling[rows])})
+        else:
+            fields = {
+                "position": own,
+                "is_static": not stage.blocks and not (follows_scale and len(stages) == 1),
+                "pull": mode.prior_gradient[own],
+                "score": score,
+            }
+            parts.append(
+                {**fields, **_matrix_entries(latent, stage, given), **matrix_data("coupling.", coupling)}
+            )
         earlier = np.concatenate([earlier, own])
-    return data
+    return {
+        f"stage{number}.{name}": array for number, part in enumerate(parts) for name, array in part.items()
+    }
 
 
 def ridges(mode: Mode, stage: Stage) -> Floats:

@@ -52,8 +52,7 @@ def total_positions(term: PooledTerm, positions: Mapping[str, int], end: int) ->
     return own, np.roll(own, 1)
 
 
-def to_weights(totals: Floats, run: int) -> None:
-    """Turns weights × chains × draws of totals into weights, in place. A run's last place is not read."""
-    by_run = totals.reshape(-1, run, *totals.shape[1:])
-    by_run[:, -1] = 0
-    by_run[:, 1:] = np.diff(by_run, axis=1)
+def to_weights(totals: Floats, run: int) -> Floats:
+    """Turns weights × draws of totals into weights. A run's last place is not read."""
+    by_run = totals.reshape(-1, run, totals.shape[1])[:, :-1]
+    return np.diff(by_run, axis=1, prepend=0, append=0).reshape(totals.shape)

@@ -4,15 +4,17 @@ The definitions are Stan's: Vehtari, Gelman, Simpson, Carpenter and Bürkner (20
 folding, and localization: an improved R-hat for assessing convergence of MCMC".
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft
-from scipy.special import ndtri
+from scipy.special import chdtri, ndtri
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Bools, Floats, Ints, Singles
 from riskfit.draws import Draws
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.estimates import sorted_quantile
@@ -25,11 +27,19 @@ LIMIT_RHAT = 1.05
 LIMIT_ESS = 100
 LIMIT_DIVERGENT_SHARE = 0.01
 
-# Autocorrelations nearly always end within this many lags, which halves the length of the transforms.
-_FEW_LAGS = 40
+# Among many parameters some pass the target by chance. R-hat's excess goes as a chi-squared with one degree of
+# freedom fewer than the eight half chains, so its largest is allowed what 1.01 allows the largest of ten.
+_FEW, _FREEDOM, _CHANCE = 10, 7, 0.05
+_SHARE_PAST_TARGET = 0.01
 
-# Series are brought to unit scale first, so single precision leaves six digits and halves the work.
-Singles = NDArray[np.float32]
+# Autocorrelations nearly always end within this many lags, which are quicker to sum than to transform.
+_FEW_LAGS = 16
+
+
+def rhat_ceiling(parameters: int) -> float:
+    """The most that any R-hat may be in a class of so many parameters."""
+    growth = chdtri(_FREEDOM, _CHANCE / max(parameters, _FEW)) / chdtri(_FREEDOM, _CHANCE / _FEW)
+    return float(1 + (TARGET_RHAT - 1) * growth)
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,18 @@ class Convergence:
     ess_bulk: Floats
     ess_tail: Floats
     mcse_mean: Floats
+    classes: Sequence[str] = ()  # each parameter's; without them, chance excuses no R-hat
+
+    @property
+    def high_rhat(self) -> Bools:
+        """Marks the parameters past the target, in each class that has more of them or worse than chance gives."""
+        is_high, classes = self.rhat > TARGET_RHAT, np.array(self.classes)
+        for name in set(classes[is_high]) if len(classes) else ():
+            own = classes == name
+            is_few = is_high[own].sum() <= _SHARE_PAST_TARGET * own.sum()
+            if is_few and self.rhat[own & is_high].max() <= rhat_ceiling(own.sum()):
+                is_high[own] = False
+        return is_high
 
     @property
     def max_rhat(self) -> float:
@@ -64,10 +86,10 @@ class Convergence:
     def with_constants_stuck(self) -> "Convergence":
         """Treats draws that never vary as a sampler that could not move, as suits continuous parameters."""
         bulk, tail = np.nan_to_num(self.ess_bulk), np.nan_to_num(self.ess_tail)
-        return Convergence(self.rhat, bulk, tail, self.mcse_mean)
+        return replace(self, ess_bulk=bulk, ess_tail=tail)
 
     def meets_targets(self, divergences: int = 0) -> bool:
-        return self.max_rhat <= TARGET_RHAT and self.min_ess >= TARGET_ESS and divergences == 0
+        return not self.high_rhat.any() and self.min_ess >= TARGET_ESS and divergences == 0
 
     def is_usable(self, divergent_share: float = 0) -> bool:
         mixed = self.max_rhat <= LIMIT_RHAT and self.min_ess >= LIMIT_ESS
@@ -85,16 +107,26 @@ def _flat(positions: Ints) -> Ints:
     return positions + np.arange(len(positions))[:, None] * positions.shape[1]
 
 
-def _sorting(values: Floats) -> Ints:
-    """The flat positions that sort each row.
+def _sorted(values: Floats | Singles) -> tuple[Floats, Ints]:
+    """Sorts each row, and gives the flat position that each value came from.
 
-    A radix sort on 16-bit bins leaves the second sort little to do. Together they take under half the time
-    of `argsort` on processors where its vector instructions are slow.
+    A value's position rides in its lowest bits, since a plain sort takes a third of the time of `argsort`.
     """
-    above_least = values - values.min(axis=1, keepdims=True)
-    bins = (above_least * (65_535 / above_least.max(axis=1, keepdims=True))).astype(np.uint16)
-    rough = _flat(np.argsort(bins, axis=1, kind="stable"))
-    return rough.take(_flat(np.argsort(values.take(rough), axis=1, kind="stable")))
+    count = values.shape[1]
+    low = 2 ** count.bit_length() - 1
+    keys = values.astype(float).view(np.int64)
+    keys &= ~low
+    keys |= np.arange(count)
+    keys.view(float).sort(axis=1)
+    origins = _flat(np.minimum(keys & low, count - 1))
+    if values.dtype == np.float32:  # which has no digits there
+        keys &= ~low
+        return keys.view(float), origins
+    ordered = values.take(origins).astype(float, copy=False)
+    if (rows := np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1))).size:
+        mended = _flat(np.argsort(ordered[rows], axis=1, kind="stable"))
+        ordered[rows], origins[rows] = ordered[rows].take(mended), origins[rows].take(mended)
+    return ordered, origins
 
 
 def _normal_scores(ordered: Floats, origins: Ints) -> Singles:
@@ -117,24 +149,29 @@ def _normal_scores(ordered: Floats, origins: Ints) -> Singles:
     return scores.reshape(ordered.shape)
 
 
-def _folded_scores(ordered: Floats, origins: Ints, median: Floats) -> Singles:
-    """The scores of the distances from the median."""
-    # Read outwards from the middle, the distances are two sorted runs, which a stable sort only has to merge.
-    half = ordered.shape[1] // 2
-    distances = np.hstack([median - ordered[:, half - 1 :: -1], ordered[:, half:] - median])
-    sources = np.hstack([origins[:, half - 1 :: -1], origins[:, half:]])
-    merged = _flat(np.argsort(distances, axis=1, kind="stable"))
-    return _normal_scores(distances.take(merged), sources.take(merged))
-
-
 def _rhat(series: Singles) -> Floats:
-    """For parameters × chains × draws."""
+    """For parameters × chains × draws. Series are at unit scale, so single precision leaves six digits."""
     length = series.shape[2]
     means = series.mean(axis=2, keepdims=True)
     centred = series - means
-    within = np.einsum("pcd,pcd->pc", centred, centred).mean(axis=1, dtype=float) / (length - 1)
+    within = np.vecdot(centred, centred).mean(axis=1, dtype=float) / (length - 1)
     between = means[:, :, 0].var(axis=1, ddof=1, dtype=float)
     return np.sqrt(between / within + (length - 1) / length)
+
+
+def _lagged_products(centred: Singles, lags: int) -> Floats:
+    """Sums the products of draws at each lag, over all chains."""
+    parameters, chains, length = centred.shape
+    # The zeros keep the end of one chain from meeting the start of the next, or its own.
+    padded = np.zeros((parameters, chains, fft.next_fast_len(length + lags, real=True)), dtype=np.float32)
+    padded[:, :, :length] = centred
+    if lags <= _FEW_LAGS:
+        joined = padded.reshape(parameters, -1)
+        shifted = sliding_window_view(joined, joined.shape[1] - lags + 1, axis=1)
+        return np.vecdot(shifted, shifted[:, :1]).astype(float)
+    spectrum = fft.rfft(padded).view(np.float32)
+    squares = np.einsum("pcf,pcf->pf", spectrum, spectrum)
+    return np.asarray(fft.irfft(squares[:, ::2] + squares[:, 1::2], padded.shape[2])[:, :lags], dtype=float)
 
 
 def _ess(series: Singles, most_lags: int = _FEW_LAGS) -> Floats:
@@ -143,12 +180,7 @@ def _ess(series: Singles, most_lags: int = _FEW_LAGS) -> Floats:
     every_lag = 2 * ((length - 1) // 2)
     lags = min(most_lags, every_lag)
     means = series.mean(axis=2, keepdims=True)
-    padded = np.zeros((parameters, chains, fft.next_fast_len(length + lags, real=True)), dtype=np.float32)
-    np.subtract(series, means, out=padded[:, :, :length])
-    spectrum = fft.rfft(padded).view(np.float32)
-    squares = np.einsum("pcf,pcf->pf", spectrum, spectrum)
-    power = squares[:, ::2] + squares[:, 1::2]
-    autocovariance = fft.irfft(power, padded.shape[2])[:, :lags].astype(float) / (chains * length)
+    autocovariance = _lagged_products(series - means, lags) / (chains * length)
 
     total = autocovariance[:, :1] + means.var(axis=1, ddof=1, dtype=float)
     rho = 1 - (autocovariance[:, :1] * length / (length - 1) - autocovariance) / total
@@ -167,7 +199,7 @@ def _ess(series: Singles, most_lags: int = _FEW_LAGS) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _figures(values: Floats) -> Floats:
+def _figures(values: Floats | Singles) -> Floats:
     """From parameters × chains × draws to the four figures × parameters."""
     parameters, chains, length = values.shape
     half = length // 2
@@ -175,20 +207,20 @@ def _figures(values: Floats) -> Floats:
     flat = (np.delete(values, half, axis=2) if length % 2 else values).reshape(parameters, -1)
     whole = values.reshape(parameters, -1)
 
-    origins = _sorting(flat)
-    ordered = flat.take(origins)
+    ordered, origins = _sorted(flat)
     median = sorted_quantile(ordered, 0.5)[:, None]
-    scores, folded = _normal_scores(ordered, origins), _folded_scores(ordered, origins, median)
+    centred = flat - median.astype(flat.dtype)
+    scores, folded = _normal_scores(ordered, origins), _normal_scores(*_sorted(np.abs(centred)))
     rhat = np.fmax(_rhat(scores.reshape(split_shape)), _rhat(folded.reshape(split_shape)))
 
     def ess(series: NDArray[np.generic]) -> Floats:
         return _ess(series.astype(np.float32, copy=False).reshape(split_shape))
 
     if length % 2:
-        ordered = np.sort(whole, axis=1)
+        ordered = np.sort(whole, axis=1).astype(float)
     tails = [ess(flat <= sorted_quantile(ordered, share)[:, None]) for share in (0.05, 0.95)]
-    spread = ordered[:, -1] - ordered[:, 0]
-    mcse = whole.std(axis=1, ddof=1) / np.sqrt(ess((flat - median) / spread[:, None]))
+    spread = np.ptp(whole, axis=1).astype(float)
+    mcse = whole.std(axis=1, ddof=1) / np.sqrt(ess(centred / spread[:, None].astype(flat.dtype)))
 
     figures = np.stack([rhat, ess(scores), np.minimum(*tails), mcse])
     figures[:, spread == 0] = [[np.nan], [np.nan], [np.nan], [0]]
@@ -196,6 +228,7 @@ def _figures(values: Floats) -> Floats:
     return figures
 
 
-def convergence(draws: Draws, threads: int = 1) -> Convergence:
-    pieces = [draws.values[chunk] for chunk in chunks(len(draws.names), draws.count)]
-    return Convergence(*np.concatenate(list(map_pieces(_figures, pieces, threads)), axis=1))
+def convergence(draws: Draws, threads: int = 1, classes: Sequence[str] = ()) -> Convergence:
+    pieces = [part[chunk] for part in draws.parts for chunk in chunks(len(part), draws.count)]
+    rhat, bulk, tail, mcse = np.concatenate(list(map_pieces(_figures, pieces, threads)), axis=1)
+    return Convergence(rhat, bulk, tail, mcse, classes)

@@ -26,7 +26,8 @@ _SIMPLIFY = "drop terms that the data say little about or give them tighter prio
 class Diagnostics(Record):
     converged: bool = Field(description="False where the job failed as `not_converged`.")
     targets_met: bool = Field(
-        description=f"R-hat is at most {TARGET_RHAT}, ESS is at least {TARGET_ESS} and no draw diverged."
+        description=f"R-hat is at most {TARGET_RHAT}, but for what chance gives among hundreds of parameters. "
+        f"ESS is at least {TARGET_ESS}, and no draw diverged."
     )
     max_rhat: float | None
     min_ess_bulk: float | None
@@ -38,13 +39,14 @@ class Diagnostics(Record):
 
 
 def _sampling_findings(draws: Draws, convergence: Convergence, divergences: int) -> Iterator[Finding]:
-    if convergence.max_rhat > TARGET_RHAT:
-        worst = draws.names[np.nanargmax(convergence.rhat)]
+    if (is_high := convergence.high_rhat).any():
+        at = np.argmax(np.where(is_high, convergence.rhat, 0))
+        worst, rhat = draws.names[at], convergence.rhat[at]
         yield Finding(
             code="high_rhat",
-            severity="critical" if convergence.max_rhat > LIMIT_RHAT else "warning",
-            detail=f"The sampler's independent runs disagree on {np.sum(convergence.rhat > TARGET_RHAT)} of "
-            f"{len(draws.names)} parameters, most of all on {worst} (R-hat is {convergence.max_rhat:.3f} and "
+            severity="critical" if rhat > LIMIT_RHAT else "warning",
+            detail=f"The sampler's independent runs disagree on {is_high.sum()} of "
+            f"{len(draws.names)} parameters, most of all on {worst} (R-hat is {rhat:.3f} and "
             f"should be at most {TARGET_RHAT}).",
             advice=f"Fit again with a larger `sampler.draws`. If that does not help, {_SIMPLIFY}.",
         )

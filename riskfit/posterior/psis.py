@@ -6,15 +6,40 @@ where the largest ratios are all alike, which is harmless, and infinite where th
 
 import numpy as np
 
-from riskfit.arrays import Floats, log_sum_exp
+from riskfit.arrays import Floats, Singles, log_sum_exp
 
 HIGH_K = 0.7
 # Log ratios closer than this differ by rounding alone.
 _FLAT = 1e-9
+# Single precision holds the exponential of this, and of its negative, with room for a sum.
+_SINGLE_RANGE = 60
 
 
 def _tail_length(draws: int) -> int:
     return int(min(draws / 5, 3 * np.sqrt(draws)))
+
+
+def _mean_log1p(thetas: Floats, excess: Floats) -> Floats:
+    """For each row and each of its thetas, the mean of log(1 - theta * excess) over the row.
+
+    One logarithm serves sixteen factors. They are multiplied in fours first, as polynomials in theta, and the
+    four come from different quarters of the sorted row, so that they seldom all lie near zero.
+    """
+    rows, length = excess.shape
+    padded = np.zeros((rows, -(-length // 16) * 16))
+    np.divide(excess, -excess[:, -1:], out=padded[:, :length])
+    a, b, c, d = np.split(padded, 4, axis=1)
+    (s, p), (t, q) = (a + b, a * b), (c + d, c * d)
+    coefficients = np.stack([np.ones_like(a), s + t, p + q + s * t, p * t + q * s, p * q], axis=1)
+    x = thetas * excess[:, -1:]
+    square = x * x
+    powers = np.stack([np.ones_like(x), x, square, square * x, square * square], axis=2)
+    products = (
+        (coefficients.swapaxes(1, 2) @ powers.swapaxes(1, 2))
+        .reshape(rows, 4, -1, thetas.shape[1])
+        .prod(axis=1)
+    )
+    return np.asarray(np.log(products, out=products).sum(axis=1) / length)
 
 
 def _fit_pareto(excess: Floats) -> tuple[Floats, Floats]:
@@ -23,8 +48,7 @@ def _fit_pareto(excess: Floats) -> tuple[Floats, Floats]:
     points = 30 + int(np.sqrt(length))
     steps = 1 - np.sqrt(points / (np.arange(points) + 0.5))
     thetas = 1 / excess[:, -1:] + steps / (3 * excess[:, int(length / 4 + 0.5) - 1, None])  # rows × points
-    terms = np.einsum("rp,rt->rpt", -thetas, excess)
-    shapes = np.log1p(terms, out=terms).mean(axis=2)
+    shapes = _mean_log1p(thetas, excess)
     profile = length * (np.log(-thetas / shapes) - shapes - 1)
     theta = (thetas * np.exp(profile - log_sum_exp(profile, axis=1)[:, None])).sum(axis=1)
     shape = np.log1p(-theta[:, None] * excess).mean(axis=1)
@@ -57,21 +81,26 @@ def smoothed_log_weights(log_ratios: Floats) -> tuple[Floats, Floats]:
 
 
 @np.errstate(all="ignore")
-def leave_one_out(log_likelihood: Floats) -> Floats:
-    """From rows × draws to three figures for each row: elpd, p_loo and k.
+def leave_one_out(below: Floats | Singles) -> Floats:
+    """From rows × draws of log-likelihoods, less each row's largest, to elpd (less the same), p_loo and k.
 
     Outside the tail a weight times its likelihood is the same for every draw, so no weights are formed.
+    The argument is overwritten.
     """
-    draws = log_likelihood.shape[1]
+    draws = below.shape[1]
     length = _tail_length(draws)
-    parted = np.partition(log_likelihood, length, axis=1)
-    lowest = np.sort(parted[:, : length + 1], axis=1)[:, ::-1]
-    least = lowest[:, -1:]
-    raw = least - lowest
+    below.partition(length, axis=1)
+    lowest = np.sort(below[:, : length + 1], axis=1)[:, ::-1].astype(float)
+    least = lowest[:, -1]
+    raw = least[:, None] - lowest
     smoothed, k = _smoothed_tail(raw)
 
-    body = np.subtract(least, parted[:, length:], out=parted[:, length:])
-    total_weight = np.exp(body, out=body).sum(axis=1) + np.exp(smoothed).sum(axis=1)
+    wide = np.flatnonzero(least < -_SINGLE_RANGE)
+    of_wide = np.exp(least[wide, None] - below[wide, length:]).sum(axis=1)
+    likelihoods = np.exp(below, out=below)
+    fitted = np.log(np.einsum("rd->r", likelihoods) / np.float64(draws))
+    body = np.einsum("rd->r", np.reciprocal(likelihoods, out=likelihoods)[:, length:]) * np.exp(least)
+    body[wide] = of_wide
     weighted = np.logaddexp(np.log(draws - length), log_sum_exp(smoothed - raw[:, 1:], axis=1))
-    elpd = least[:, 0] + weighted - np.log(total_weight)
-    return np.stack([elpd, log_sum_exp(log_likelihood, axis=1) - np.log(draws) - elpd, k])
+    elpd = least + weighted - np.log(body + np.exp(smoothed).sum(axis=1))
+    return np.stack([elpd, fitted - elpd, k])

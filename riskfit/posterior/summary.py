@@ -1,18 +1,23 @@
 """Each parameter's estimate, with how well the sampler measured it."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 from pydantic import Field
 
+from riskfit.arrays import Floats, Singles
 from riskfit.draws import Draws
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.convergence import Convergence
-from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
+from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimate_figures, estimates
 from riskfit.posterior.stored import stored_draws
-from riskfit.records import Record, finite
+from riskfit.records import Record
+
+_QUALITY = ("mcse_mean", "rhat", "ess_bulk", "ess_tail")
 
 
 class ParameterSummary(Estimate):
@@ -39,16 +44,21 @@ def summarise(
     rows_used: int,
     findings: Sequence[Finding],
     threads: int = 1,
-) -> Summary:
-    """`classes` gives each parameter's class, and `findings` are those of the diagnostics."""
-    pieces = [draws.values[chunk].reshape(-1, draws.count) for chunk in chunks(len(draws.names), draws.count)]
-    found = [estimate for piece in map_pieces(estimates, pieces, threads) for estimate in piece]
-    quality = {name: list(map(finite, figures)) for name, figures in vars(convergence).items()}
-    parameters = [
-        {"name": name, "class": classes[name], **vars(estimate), **{key: quality[key][at] for key in quality}}
-        for at, (name, estimate) in enumerate(zip(draws.names, found, strict=True))
-    ]
-    return Summary.model_validate({"rows_used": rows_used, "parameters": parameters, "findings": findings})
+) -> dict[str, Any]:
+    """Returns a `Summary` as a document. `findings` are those of the diagnostics."""
+
+    def figures(piece: Floats | Singles) -> Floats:
+        return estimate_figures(piece.reshape(-1, draws.count).astype(float, copy=False), DEFAULT_INTERVAL)
+
+    pieces = [part[chunk] for part in draws.parts for chunk in chunks(len(part), draws.count)]
+    quality = [getattr(convergence, name) for name in _QUALITY]
+    table = np.column_stack([np.concatenate(list(map_pieces(figures, pieces, threads))), *quality])
+    # Records would take longer than the arithmetic, for thousands of parameters.
+    keys = (*Estimate.model_fields, *_QUALITY, "name", "class")
+    rows = zip(np.where(np.isfinite(table), table, np.array(None)).tolist(), draws.names, strict=True)
+    parameters = [dict(zip(keys, (*row, name, classes[name]), strict=True)) for row, name in rows]
+    document = Summary(rows_used=rows_used, parameters=[], findings=list(findings)).model_dump(mode="json")
+    return document | {"parameters": parameters}
 
 
 def read_summary(

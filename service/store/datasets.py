@@ -91,7 +91,7 @@ def insert_dataset(
         )
     )
     chunks = [{"dataset_id": dataset_id, **chunk} for chunk in table.chunks]
-    insert_blobs(connection, dataset_chunks, chunks, is_result=False)
+    insert_blobs(connection, dataset_chunks, chunks, table.size, is_result=False)
 
 
 def require_dataset(connection: Connection, project: str, dataset_id: str, hold: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, column, exists, func, select, table, true, update
 
-from riskfit.jobs import Failure
+from riskfit.jobs import Failure, Result
 from service.store.database import new_id
 from service.store.events import change_job
 from service.store.jobs import QUEUED, get_job, insert_job
@@ -127,19 +127,17 @@ def wait_for(
 def finish(
     connection: Connection,
     lease: Lease,
-    failure: Failure | None,
-    blobs: Sequence[dict[str, Any]] = (),
+    result: Result,
     timings: Mapping[str, float] | None = None,
     versions: Mapping[str, str] | None = None,
 ) -> bool:
     """Stores the result with the final state, unless the lease is lost."""
     if not _lock(connection, lease):
         return False
-    insert_result(connection, lease.job_id, blobs)
+    size = insert_result(connection, lease.job_id, result)
     ending: dict[str, Any] = {"status": "succeeded", "progress": {"stage": "done", "fraction": 1.0}}
-    if failure is not None:
-        ending = {"status": "failed", "error": failure.model_dump()}
-    size = sum(len(blob["data"]) for blob in blobs)
+    if result.failure is not None:
+        ending = {"status": "failed", "error": result.failure.model_dump()}
     ending |= {"timings": timings or {}, "versions": versions, "bytes": size}
     return change_job(connection, lease.job_id, lease.held, **ending)
 
@@ -161,7 +159,7 @@ def hand_back(connection: Connection, lease: Lease, lost: bool = False) -> bool:
 def retry_or_fail(connection: Connection, lease: Lease, failure: Failure, max_attempts: int) -> None:
     losses = connection.scalar(select(jobs.c.losses).where(lease.held))
     if losses is not None and losses + 1 >= max_attempts:
-        finish(connection, lease, failure)
+        finish(connection, lease, Result({}, failure=failure))
     else:
         hand_back(connection, lease, lost=True)
 

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from sqlalchemy import Connection, Select, func, select
 
 from riskfit.jobs import Result
+from riskfit.posterior.chunks import map_pieces
 from service.store.allowance import PARSED_JSON_GROWTH, charge, is_light
 from service.store.blobs import (
     DOCUMENT_FORMAT,
@@ -28,6 +29,7 @@ Value = TypeVar("Value")
 _CHUNK_BYTES = 2**20
 _CHUNK_COLUMNS = 512
 _CHUNKS_PER_READ = 32
+_PACKERS = 2
 
 
 def _blob(part: str, name: str, chunk: int, format: str, data: bytes) -> dict[str, Any]:
@@ -36,25 +38,29 @@ def _blob(part: str, name: str, chunk: int, format: str, data: bytes) -> dict[st
 
 def _frame_blobs(name: str, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
     fitting = int(frame.width * _CHUNK_BYTES / max(frame.estimated_size(), 1))
+    names, columns = frame.columns, frame.get_columns()
     step = min(max(1, fitting), _CHUNK_COLUMNS)
-    columns = frame.get_columns()
-    chunks = [pl.DataFrame(columns[start : start + step]) for start in range(0, frame.width, step)]
-    yield _blob("index", name, 0, DOCUMENT_FORMAT, pack_document([chunk.columns for chunk in chunks]))
-    for number, chunk in enumerate(chunks):
-        # Draws are random doubles, on which a stronger codec spends time and saves a few per cent.
-        yield _blob("chunk", name, number, FRAME_FORMAT, pack_frame(chunk, "lz4"))
+    parts = [slice(start, start + step) for start in range(0, frame.width, step)]
+    yield _blob("index", name, 0, DOCUMENT_FORMAT, pack_document([names[part] for part in parts]))
+    # Draws are random numbers, on which a stronger codec spends time and saves a few per cent.
+    packed = map_pieces(lambda part: pack_frame(pl.DataFrame(columns[part]), "lz4"), parts, _PACKERS)
+    for number, data in enumerate(packed):
+        yield _blob("chunk", name, number, FRAME_FORMAT, data)
 
 
-def pack_result(result: Result) -> list[dict[str, Any]]:
-    blobs = [
-        _blob("document", name, 0, DOCUMENT_FORMAT, pack_document(document))
-        for name, document in result.documents.items()
-    ]
-    return blobs + [blob for name, frame in result.frames.items() for blob in _frame_blobs(name, frame)]
+def pack_result(result: Result) -> Iterator[dict[str, Any]]:
+    """Packs only a little ahead of its reader, so that a large result is never in memory twice."""
+    for name, document in result.documents.items():
+        yield _blob("document", name, 0, DOCUMENT_FORMAT, pack_document(document))
+    for name, frame in result.frames.items():
+        yield from _frame_blobs(name, frame)
 
 
-def insert_result(connection: Connection, job_id: str, blobs: Sequence[dict[str, Any]]) -> None:
-    insert_blobs(connection, results, [{"job_id": job_id, **blob} for blob in blobs], is_result=True)
+def insert_result(connection: Connection, job_id: str, result: Result) -> int:
+    """Returns the bytes that it takes."""
+    expected = int(sum(frame.estimated_size() for frame in result.frames.values()))
+    rows = ({"job_id": job_id, **blob} for blob in pack_result(result))
+    return insert_blobs(connection, results, rows, expected, is_result=True)
 
 
 def read_document(connection: Connection, job_id: str, name: str) -> Any:

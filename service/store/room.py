@@ -3,7 +3,7 @@
 The disk of an external Postgres cannot be seen from here, so nothing is refused for it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,33 +53,43 @@ def pace(connection: Connection, remaining: int = 0) -> None:
             connection.execute(text("CHECKPOINT"))
 
 
-def _steps(items: Sequence[Item], sizes: Sequence[int]) -> Iterator[tuple[Sequence[Item], int]]:
-    """Gives each step's items, with the bytes of that step and all later ones."""
-    start, size, remaining = 0, 0, sum(sizes)
-    for end, each in enumerate(sizes):
-        if end > start and (size + each > _STEP_BYTES or end - start == _STEP_ROWS):
-            yield items[start:end], remaining
-            start, size, remaining = end, 0, remaining - size
-        size += each
-    if items:
-        yield items[start:], remaining
+def _steps(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[tuple[list[Item], int]]:
+    """Gives each step's items, with their bytes."""
+    step, size = list[Item](), 0
+    for item in items:
+        if step and (size + size_of(item) > _STEP_BYTES or len(step) == _STEP_ROWS):
+            yield step, size
+            step, size = [], 0
+        step.append(item)
+        size += size_of(item)
+    if step:
+        yield step, size
 
 
 def insert_blobs(
-    connection: Connection, table: Table, rows: Sequence[dict[str, Any]], is_result: bool
-) -> None:
-    """Only a result may take the last of the room, since its job was accepted earlier."""
-    disk, sizes = disk_of(connection), [len(row["data"]) for row in rows]
-    for step, remaining in _steps(rows, sizes):
-        pace(connection, remaining)
+    connection: Connection, table: Table, rows: Iterable[dict[str, Any]], expected: int, is_result: bool
+) -> int:
+    """Stores rows of about `expected` bytes as they are made, and returns their true size.
+
+    Only a result may take the last of the room, since its job was accepted earlier.
+    """
+    disk, written = disk_of(connection), 0
+    for step, size in _steps(rows, lambda row: len(row["data"])):
+        pace(connection, remaining := max(expected - written, size))
         if disk and remaining * _GROWTH > disk.room() - (0 if is_result else disk.headroom() // 4):
-            detail = f"The service's disk has no room for these {sum(sizes) / MB:,.1f} MB. {_ADVICE}"
+            detail = (
+                f"The service's disk has no room for these {(written + remaining) / MB:,.1f} MB. {_ADVICE}"
+            )
             raise DiskFullError(detail, is_for_all=disk.is_full())
         connection.execute(insert(table), step)
+        written += size
+    return written
 
 
 def delete_blobs(connection: Connection, table: Table, which: ColumnElement[bool]) -> None:
     found = connection.execute(select(func.octet_length(table.c.data), *table.primary_key).where(which)).all()
-    for step, remaining in _steps([row[1:] for row in found], [row[0] for row in found]):
+    remaining = sum(row[0] for row in found)
+    for step, size in _steps(found, lambda row: row[0]):
         pace(connection, remaining)
-        connection.execute(delete(table).where(tuple_(*table.primary_key).in_(step)))
+        connection.execute(delete(table).where(tuple_(*table.primary_key).in_([row[1:] for row in step])))
+        remaining -= size

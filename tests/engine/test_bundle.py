@@ -37,8 +37,8 @@ def test_a_batch_holds_the_widest_vectors():
 
 
 def test_a_draws_statistics_are_named_in_the_order_written():
-    (written,) = found("chain.cpp", r"std::array<double, \d+>{([^}]*)}")
-    marks = ("z_.V", "diverged", "energy", "n_leapfrog", "depth", "epsilon", "acceptance")
+    (written,) = found("chain.cpp", r"std::array{(-z[^}]*)}")
+    marks = ("z().V", "diverged", "energy", "move.steps", "move.depth", "move.step", "acceptance")
     names = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acceptance_rate")
     assert all(mark in value for mark, value in zip(marks, written.split(","), strict=True))
     assert names == bundle.STATS

@@ -200,3 +200,24 @@ def test_a_posterior_with_two_modes_does_not_pass_as_converged():
     priors = {"sigma": "normal(1, 0.01)", "nu": "normal(2, 0.01)"}
     built = build_design(pl.DataFrame({"y": y}), spec_for("student", "1", priors=priors))
     assert not fit(built.design.layout, built.observations, Sampler(seed=1, draws=200))[1].is_usable()
+
+
+def test_a_thousand_effects_are_held_in_single_precision_and_follow_their_closed_form():
+    rng = np.random.default_rng(1)
+    g = np.repeat(np.arange(1100), 3)
+    table = pl.DataFrame({"g": g, "y": rng.normal(size=1100)[g] + rng.normal(size=3300)})
+    priors = {"sd": "normal(1, 0.001)", "sigma": "normal(1, 0.001)", "Intercept": "normal(0, 0.001)"}
+    sampled = fitted(table, spec_for("gaussian", "(1 | g)", priors=priors))
+    assert len(sampled.draws.singles) == 1100
+    assert sampled.sample_stats["n_steps"].mean() < 4
+    for level in (0, 1099):
+        mean = table.filter(g=level)["y"].sum() / 4
+        assert_follows(draws(sampled, f"r_g[{level},Intercept]"), stats.norm(mean, 0.5))
+
+
+def test_effects_that_need_more_than_seven_digits_stay_in_double_precision():
+    rng = np.random.default_rng(1)
+    g = np.repeat(np.arange(1100), 3)
+    table = pl.DataFrame({"g": g, "y": 1e6 * rng.normal(size=1100)[g] + rng.normal(size=3300)})
+    built = build_design(table, spec_for("gaussian", "(1 | g)"))
+    assert not prepare(built.design.layout, built.observations).singles

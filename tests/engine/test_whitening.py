@@ -8,6 +8,7 @@ from harness.simulation import predictors, spec_for, with_response
 from riskfit.engine.program import prepare
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
+from riskfit.model.spec import RegressionSpec
 from tests.engine.oracle import our_density, plain_data, plain_density
 
 STEP = 1e-5
@@ -33,7 +34,7 @@ def assert_exact(built, factor_budget=None, prior_only=False):
         densities, gradients, outputs = our_density(
             "density", program.data, [point, *point + steps, *point - steps]
         )
-        named = program.draws(outputs.T[:, None, :]).values[:, 0, :]
+        named = program.parameters(outputs)
         named = np.vstack([named, outputs.T[len(named) :]])  # with the weights of Student terms
         above, below = slice(1, program.size + 1), slice(program.size + 1, None)
         slopes = (densities[above] - densities[below]) / (2 * STEP)
@@ -139,3 +140,27 @@ def test_a_cheaper_plan_of_stages_is_still_exact(family, budget, stages):
         crossed=11,
     )
     assert assert_exact(built, budget).data.count(b".is_static") == stages
+
+
+@pytest.mark.parametrize(
+    ("family", "terms", "diagonal"),
+    [
+        ("poisson", "z + (1 | g)", 1),
+        ("negbinomial", "z + (1 | h) + (1 | g)", 1),
+        ("gaussian", "z + (1 | g)", 1),
+        ("gaussian", "z + (1 | g) + (1 | h)", 2),
+    ],
+)
+def test_large_terms_in_stages_of_their_own_are_exact(family, terms, diagonal):
+    built = built_model(family, terms, 700, groups=105, crossed=40 if diagonal == 2 else 3)
+    program = assert_exact(built)
+    assert program.data.count(b".precision int") == diagonal
+    assert (b"products.rows" in program.data) == (family == "gaussian")
+
+
+def test_a_gaussian_by_its_cross_products_keeps_weights_offsets_and_equal_rows():
+    rng = np.random.default_rng(1)
+    table = predictors(rng, 400).with_columns(w=rng.integers(0, 4, 400))
+    table = pl.concat([with_response(rng, table, "lognormal", table["x"].to_numpy()) for _ in range(2)])
+    spec = RegressionSpec(formula="y | weights(w) ~ x * f + offset(log(t)) + (1 + z | g)", family="lognormal")
+    assert b"products.rows" in assert_exact(build_design(table, spec)).data

@@ -8,6 +8,7 @@ import pytest
 from scipy import linalg, stats
 
 from riskfit.analyses.regression.distributions import distributions
+from riskfit.draws import Draws
 from riskfit.engine.program import prepare
 from riskfit.model.design import Design
 from riskfit.model.distributions import log_prior
@@ -66,7 +67,7 @@ def test_the_sampler_sees_the_plain_density(terms, budget):
     for point in program.starts[0] + np.random.default_rng(5).normal(0, 0.7, (4, size)):
         points = [point, *point + steps, *point - steps]
         densities, gradients, outputs = our_density("density", program.data, points)
-        draws = program.draws(outputs.T[:, None, :])
+        draws = Draws(tuple(program.classes), program.parameters(outputs)[:, None, :])
         values = np.vstack([densities, draws.values[:, 0]])
         slopes = (values[:, 1 : size + 1] - values[:, size + 1 :]) / 2e-5
         assert gradients[0] == pytest.approx(slopes[0], rel=1e-5, abs=1e-5)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
 from riskfit.draws import Draws
-from riskfit.posterior.convergence import convergence
+from riskfit.posterior.convergence import Convergence, convergence
 
 
 def figures(values, threads=1):
@@ -71,3 +73,29 @@ def test_a_draw_that_is_not_finite_is_unusable(bad):
     values = np.random.default_rng(0).normal(size=(2, 4, 1000))
     values[1, 2, 3] = bad
     assert not figures(values).is_usable()
+
+
+def test_single_precision_gives_the_same_figures():
+    values = awkward_chains(4, 1000)[:8].astype(np.float32)
+    doubles = figures(values.astype(float))
+    singles = convergence(Draws(tuple("abcdefgh"), np.empty((0, 4, 1000)), values))
+    for name in ("rhat", "ess_bulk", "ess_tail", "mcse_mean"):
+        assert getattr(singles, name) == pytest.approx(getattr(doubles, name), rel=1e-4)
+
+
+def test_chance_among_many_effects_is_no_miss_but_one_stuck_effect_is():
+    rng = np.random.default_rng(1)
+    values = lfilter([1], [1, -0.55], rng.normal(size=(2000, 4, 1000)))
+    draws, classes = Draws(tuple(map(str, range(2000))), values), ["r"] * 2000
+    found = convergence(draws, classes=classes)
+    assert found.max_rhat > 1.01
+    assert found.meets_targets()
+    classes[found.rhat.argmax()] = "sd"
+    assert not replace(found, classes=classes).meets_targets()
+    values[7, 0] += 0.6
+    assert np.flatnonzero(convergence(draws, classes=["r"] * 2000).high_rhat).tolist().count(7)
+
+
+def test_a_class_whose_effects_all_mix_slowly_misses_the_target():
+    rhat = np.where(np.arange(10_000) < 200, 1.011, 1.004)
+    assert not Convergence(rhat, *np.full((3, 10_000), 500.0), ["r"] * 10_000).meets_targets()

@@ -178,7 +178,7 @@ def with_unknown_skew(experiment: Experiment, draws: Draws, seed: int) -> Draws:
     values += shifts[:, form]
     values[positive] = np.exp(values[positive])
 
-    moved = replace(draws, values=values.reshape(draws.values.shape))
+    moved = Draws(draws.names, values.reshape(-1, *draws.values.shape[1:]))
     treated = np.intersect1d(model.levels(experiment.treated), levels)
     if treated.size:
         position = {name: place for place, name in enumerate(draws.names)}

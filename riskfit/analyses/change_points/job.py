@@ -104,7 +104,6 @@ def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Res
     classes = {name: name.partition("[")[0] for name in named}
     times = model.series.times.to_list()
     documents = {
-        "summary": summarise(draws, classes, quality, model.series.periods, findings),
         "diagnostics": diagnostics,
         "changes": StoredChanges(
             weights=weights(model, weighing), times=times, locations=locations.tolist(), cycles=model.cycles
@@ -112,9 +111,9 @@ def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Res
         "spec": model.spec,
     }
     frames = {"draws": draws.to_frame(), "paths": stored.to_frame()}
-    return Result(
-        {name: record.model_dump(mode="json") for name, record in documents.items()}, frames, timings
-    )
+    summary = summarise(draws, classes, quality, model.series.periods, findings)
+    dumped = {name: record.model_dump(mode="json") for name, record in documents.items()}
+    return Result(dumped | {"summary": summary}, frames, timings)
 
 
 def _run(task: Task[ChangePointSpec]) -> Result:

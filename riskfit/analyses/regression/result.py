@@ -7,23 +7,17 @@ import polars as pl
 
 from riskfit.analyses.regression.checks.misfit import misfit_findings, prior_findings
 from riskfit.analyses.regression.checks.remedies import CheckedModel
-from riskfit.analyses.regression.distributions import likelihood
-from riskfit.arrays import Floats
+from riskfit.analyses.regression.loo import fingerprint, pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import Sampled
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Result
 from riskfit.model.build import Built
-from riskfit.model.design import Design
-from riskfit.model.families import FAMILIES
-from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations, distinct_rows, informative
-from riskfit.posterior.chunks import map_pieces, reporting
+from riskfit.posterior.chunks import reporting
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.diagnostics import diagnose, failure
-from riskfit.posterior.loo import Fingerprint, Loo, digest, loo_result
-from riskfit.posterior.psis import HIGH_K, leave_one_out
+from riskfit.posterior.loo import Loo, loo_result
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
@@ -49,7 +43,7 @@ def sampling_result(
     classes, rows = built.design.layout.classes(), len(built.observations.rows)
     summary = summarise(draws, classes, convergence, rows, diagnostics.findings, threads)
     documents = {
-        "summary": summary.model_dump(mode="json"),
+        "summary": summary,
         "diagnostics": diagnostics.model_dump(mode="json"),
     }
     statistics = Draws(tuple(stats), np.stack([*stats.values()], dtype=float))
@@ -95,39 +89,3 @@ def regression_result(
         "suspicions": [each.model_dump(mode="json") for each in suspicions],
     }
     return result | loo | Result(documents, timings=stopwatch.seconds)
-
-
-def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:
-    first, position = distinct_rows(observations.matrices, observations.response)
-    pointwise = likelihood(layout, observations, first, draws.of, draws.count)
-
-    @np.errstate(all="ignore")
-    def of_chunk(rows: slice) -> Floats:
-        return leave_one_out(pointwise.at(rows))
-
-    figures = np.concatenate(list(map_pieces(of_chunk, pointwise.fitted.chunks(), threads)), axis=1)
-    counted = informative(observations)
-    elpd, p_loo, k = np.where(counted, figures[:, position], np.array([[0], [0], [np.nan]]))
-    return pl.DataFrame(
-        {
-            "row": observations.rows + 1,
-            "elpd": elpd,
-            "p_loo": p_loo,
-            "pareto_k": np.where(np.isfinite(k), k, np.nan),
-            "high_k": k > HIGH_K,
-            "weight": (observations.weights * counted).astype(np.int64),
-        },
-        nan_to_null=True,
-    )
-
-
-def fingerprint(design: Design, observations: Observations) -> Fingerprint:
-    family = FAMILIES[design.layout.family]
-    return Fingerprint(
-        rows=digest(observations.rows),
-        response=digest(observations.response),
-        weights=digest(observations.weights),
-        measure="mass" if family.is_discrete else "density",
-        trials=digest(observations.matrices.trials) if family.has_trials else None,
-        sees_future=any(each.series for each in design.variables.values()),
-    )

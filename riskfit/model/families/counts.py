@@ -186,5 +186,4 @@ NEGBINOMIAL = Family(
     variance=lambda p: p.mu + np.exp(2 * p.eta - p.extras["shape"]),
     sample=lambda rng, p: draw_poisson(rng, draw_gamma(rng, p)),
     kernel="negbinomial",
-    fitting=Fitting(batches_zeros=True),
 )

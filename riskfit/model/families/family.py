@@ -11,6 +11,8 @@ from riskfit.arrays import Floats
 from riskfit.model.families.links import LINKS
 
 Support = Literal["binary", "successes", "count", "real", "positive", "ordered"]
+# A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
+_LINK_LIMIT = 700
 
 
 def specific_name(threshold: int) -> str:
@@ -83,7 +85,6 @@ class Fitting:
     takes_log: bool = False  # whether its kernel is given log y
     of_log: "Family | None" = None  # the family of log y, where that is fitted in its place
     is_orthogonal: bool = True  # whether the mean and the dispersion share no information
-    batches_zeros: bool = False  # whether its kernel takes the zeros apart from the other counts
     has_rival_modes: bool = False  # whether it can fit one cluster of rows and call the rest outliers
     # The change in eta that moves the distribution by about its own width, where that can be far from 1.
     resolution: Callable[[Predicted], Floats] | None = None
@@ -133,6 +134,12 @@ class Family:
     def direction(self, parameter: str) -> int:
         """Returns 1 if the parameter raises the outcome, -1 if it lowers it, and otherwise 0."""
         return {"mu": 1, **{extra.name: extra.direction for extra in self.extras}}.get(parameter, 0)
+
+    def on_link(self, name: str, constant: Floats) -> Floats:
+        """Puts the draws of an extra that has no formula on the scale of its link."""
+        (link,) = (extra.link for extra in self.extras if extra.name == name)
+        with np.errstate(divide="ignore"):
+            return LINKS[link].forward(constant).clip(-_LINK_LIMIT, _LINK_LIMIT)
 
     def pile(self, trials: Floats) -> Floats:
         """The outcome that inflation or a hurdle gives a source of its own."""

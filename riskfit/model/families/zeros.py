@@ -13,7 +13,7 @@ from riskfit.model.families.family import Extra, Family, Fitting, Predicted
 from riskfit.model.families.links import log_probabilities
 from riskfit.model.families.special import log1m_exp, softplus
 
-_FITTING = Fitting(is_orthogonal=False, batches_zeros=True)
+_FITTING = Fitting(is_orthogonal=False)
 
 
 def _inflated(base: Family, name: str, share: str, description: str, piles_at_trials: bool) -> Family:

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.predictions import PredictionOptions
+from riskfit.analyses.regression.loo import fingerprint, pointwise_loo
 from riskfit.analyses.regression.predictions.predict import predict
-from riskfit.analyses.regression.result import fingerprint, pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.fit import Sampled
 from riskfit.jobs import Result

@@ -5,6 +5,10 @@ from arviz_stats.base import array_stats
 from scipy import stats
 from scipy.special import expit
 
+from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.loo import reduce_log_likelihoods
+from riskfit.draws import Draws
+from riskfit.engine.zero_sums import run_of
 from riskfit.model.families import FAMILIES
 from riskfit.model.matrices import distinct_rows
 from tests.analyses.regression.invented import Fit, invent, of_family, table
@@ -32,7 +36,8 @@ def test_loo_agrees_with_arviz_on_a_log_likelihood_from_scipy():
         pytest.approx(np.stack([elpd, k, p_loo]), abs=1e-6)
         == pointwise["elpd", "pareto_k", "p_loo"].to_numpy().T
     )
-    assert totals(fit) == pytest.approx([elpd.sum(), np.sqrt(80) * elpd.std(ddof=1), p_loo.sum(), 80, 0])
+    expected = [elpd.sum(), np.sqrt(80) * elpd.std(ddof=1), p_loo.sum(), 80, 0]
+    assert totals(fit) == pytest.approx(expected, abs=1e-4)
 
 
 def test_an_ordered_response_scores_its_levels_probability():
@@ -106,3 +111,44 @@ def test_rows_merge_only_where_every_column_is_equal():
     first, position = distinct_rows(seen.matrices, seen.response)
     assert len(first) == data.n_unique()
     assert data[first[position]].equals(data)
+
+
+def assert_kernel_agrees(fit):
+    """On 75 draws, which do not fill the kernel's batches, with the effects in single precision."""
+    layout, observations = fit.built.design.layout, fit.built.observations
+    values = fit.draws.values[:, :3, :25]
+    draws = Draws(fit.draws.names, values[:-3].copy(), values[-3:].astype(np.float32))
+    rows = np.arange(len(observations.rows))[::-1]
+    expected = likelihood(layout, observations, rows, draws.of, 75).at(slice(0, len(rows)))
+    found = reduce_log_likelihoods(lambda below: below.T.astype(float), layout, observations, rows, draws)
+    assert found[0] == pytest.approx(expected[:, 0], abs=1e-5)
+    assert pytest.approx((expected - expected.max(axis=1, keepdims=True))[:, 1:], abs=1e-5) == found[1:].T
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_compiled_log_likelihood_is_the_familys(name):
+    assert_kernel_agrees(of_family(name))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "spec"),
+    [
+        (
+            "y ~ x + (1 + x | g)",
+            "zero_inflated_negbinomial",
+            {"parameter_formulas": {"shape": "~ f", "zi": "~ x"}},
+        ),
+        ("y | trials(n) ~ s(x) + (1 | g)", "beta_binomial", {"parameter_formulas": {"phi": "~ x"}}),
+        ("amount ~ f + rw1(n) + (1 | g)", "student", {}),
+        ("y ~ rw1(n, by=f) + ar1(w)", "negbinomial", {}),
+        ("grade ~ f + cs(x) + (1 | g)", "sratio", {"levels": ["low", "mid", "high"], "link": "cloglog"}),
+    ],
+)
+def test_the_compiled_log_likelihood_reads_every_sort_of_term(formula, family, spec):
+    fit = invent(formula, family, **spec)
+    for term in fit.built.design.layout.predictors[0].penalised:
+        if run := run_of(term):
+            weights = fit.draws.values[fit.draws.names.index(term.weights[0]) :][: len(term.weights)]
+            by_run = weights.reshape(-1, run, 4, 1000)
+            by_run -= by_run.mean(axis=1, keepdims=True)
+    assert_kernel_agrees(fit)

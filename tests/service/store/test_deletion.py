@@ -9,7 +9,7 @@ from riskfit.jobs import Result
 from service.store import aliases, deletion, jobs, schema
 from service.store.database import ConflictError, NotFoundError
 from service.store.keys import issue_token
-from service.store.results import insert_result, pack_result
+from service.store.results import insert_result
 
 
 def left(idle, table):
@@ -124,7 +124,7 @@ def recommended(database, add_job):
     study_id = add_job(kind="study", status="succeeded")
     best, other = (add_job(owner_id=study_id, status="succeeded") for _ in range(2))
     with database.write() as connection:
-        insert_result(connection, study_id, pack_result(Result({"study": {"recommended": best}}, {})))
+        insert_result(connection, study_id, Result({"study": {"recommended": best}}))
     return study_id, best, other
 
 

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from riskfit.jobs import Failure, Result
 from service.store import jobs, queue
 from service.store.queue import Lease
-from service.store.results import pack_result
 
 LOST = Failure(code="worker_lost", detail="It died.")
 
@@ -20,12 +19,12 @@ def claim(database, lease_s=60, is_spare_slot=False):
 
 def test_one_projects_many_jobs_do_not_starve_anothers_few(database, add_job):
     many = [add_job("busy") for _ in range(20)]
-    act(database, queue.finish, claim(database), None)
+    act(database, queue.finish, claim(database), Result({}))
     few = [add_job("quiet") for _ in range(2)]
     order = []
     for _ in range(5):
         order.append((lease := claim(database)).job_id)
-        act(database, queue.finish, lease, None)
+        act(database, queue.finish, lease, Result({}))
     assert order == [few[0], many[1], few[1], many[2], many[3]]
 
 
@@ -33,7 +32,7 @@ def test_a_free_worker_goes_to_the_project_with_the_fewest_running(database, add
     add_job("slow"), add_job("slow")
     claim(database)
     quick = [add_job("quick") for _ in range(2)]
-    act(database, queue.finish, claim(database), None)
+    act(database, queue.finish, claim(database), Result({}))
     assert claim(database).job_id == quick[1]
 
 
@@ -45,7 +44,7 @@ def test_a_spare_slot_takes_a_new_job_before_one_that_was_displaced_and_none_of_
     displaced, _ = add_job("slow"), add_job("slow")
     act(database, queue.hand_back, claim(database, is_spare_slot=True))
     add_job("quick")
-    act(database, queue.finish, claim(database, is_spare_slot=True), None)
+    act(database, queue.finish, claim(database, is_spare_slot=True), Result({}))
     idle.sql("UPDATE jobs SET created_at = created_at - interval '1 minute'")
     assert not act(database, queue.is_spare_slot_wanted)
     new = add_job("quick")
@@ -67,19 +66,19 @@ def test_a_worker_whose_lease_has_passed_to_another_can_write_nothing(database, 
     stale = claim(database, lease_s=-1)
     assert act(database, queue.expired_leases, 0) == [stale]
     act(database, queue.retry_or_fail, stale, LOST, 3)
-    current, blobs = claim(database), pack_result(Result({"answer": 1}))
+    current, result = claim(database), Result({"answer": 1})
     assert not act(database, queue.renew, stale, 60)
-    assert not act(database, queue.finish, stale, None, blobs)
+    assert not act(database, queue.finish, stale, result)
     assert not act(database, queue.hand_back, stale)
     assert idle.sql("SELECT 1 FROM results") == []
-    assert [act(database, queue.finish, current, None, blobs) for _ in "12"] == [True, False]
+    assert [act(database, queue.finish, current, result) for _ in "12"] == [True, False]
 
 
 def test_a_result_that_comes_after_a_cancel_is_dropped(database, add_job):
     job_id = add_job()
     lease = claim(database)
     act(database, jobs.cancel_job, "a", job_id)
-    assert not act(database, queue.finish, lease, None)
+    assert not act(database, queue.finish, lease, Result({}))
     assert act(database, jobs.get_job, "a", job_id).status == "cancelled"
 
 

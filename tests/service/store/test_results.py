@@ -12,7 +12,7 @@ from service.stack.database import migrate
 from service.store import blobs, datasets
 from service.store.blobs import Cache
 from service.store.database import NotFoundError
-from service.store.results import StoredResults, insert_result, pack_result
+from service.store.results import StoredResults, insert_result
 from service.store.schema import metadata
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -32,7 +32,7 @@ def stored(database, add_job):
     def store(documents=None, cache_bytes=10**8, **frames):
         job_id = add_job()
         with database.write() as connection:
-            insert_result(connection, job_id, pack_result(Result(documents or {}, frames)))
+            insert_result(connection, job_id, Result(documents or {}, frames))
         return StoredResults(database, Cache(cache_bytes), job_id)
 
     return store

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from sqlalchemy import insert
 
 from riskfit.analyses import all_kinds
 from riskfit.analyses.before_after.impact import read_impact
@@ -15,7 +16,8 @@ from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.loo import LooRow
 from riskfit.posterior.summary import read_summary
 from service.store.blobs import Cache
-from service.store.results import StoredResults, insert_result
+from service.store.results import StoredResults
+from service.store.schema import results
 
 
 @pytest.fixture
@@ -24,7 +26,7 @@ def sample(database, add_job):
         job_id = add_job()
         blobs = pl.read_parquet(Path(__file__).parent / f"samples/{name}.parquet").to_dicts()
         with database.write() as connection:
-            insert_result(connection, job_id, blobs)
+            connection.execute(insert(results), [{"job_id": job_id, **blob} for blob in blobs])
         return StoredResults(database, Cache(10**8), job_id)
 
     return restore

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-from scipy.special import logsumexp
 
 from riskfit.analyses.regression.cross_validation.folds import Folds
 from riskfit.analyses.regression.cross_validation.refits import LEAST_EFFECTIVE_DRAWS, Refitter
-from riskfit.arrays import Bools, Floats, Ints
+from riskfit.analyses.regression.loo import reduce_log_likelihoods
+from riskfit.arrays import Bools, Floats, Ints, Singles
+from riskfit.engine.cores import cores
 from riskfit.jobs import Stored
 from riskfit.model.matrices import Observations, distinct_rows, informative
-from riskfit.posterior.chunks import chunks
 from riskfit.posterior.stored import draw_count, stored_draws
 
 # An average that rests on fewer draws than this may be too low by any amount.
@@ -32,7 +32,7 @@ class HeldOutScores:
     variance: float  # of the total's Monte Carlo error, from the figures that refits gave
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(order=True)
 class _Score:
     """The doubtful score of a set of equal rows in one fold. Scores sort by their uncertainty."""
 
@@ -41,7 +41,7 @@ class _Score:
     rows: Ints = field(compare=False)
     held: Floats = field(compare=False)  # how many observations of each
     elpd: float = field(compare=False)
-    log_likelihood: Floats = field(compare=False)
+    log_likelihood: Floats | None = field(default=None, compare=False)
 
 
 def _sorts(observations: Observations) -> Ints:
@@ -95,20 +95,21 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
             raise UnconvergedFoldError(fold + 1)
         rows = np.flatnonzero(counted & (held > 0))
         _, first, position = np.unique(sorts[rows], return_index=True, return_inverse=True)
-        elpd, uncertainty = np.zeros((2, len(first)))
-        for part in chunks(len(first), draws.count):
-            refitter.progress("folds", done)
-            log_likelihood = refitter.log_likelihood(rows[first[part]], draws.of, draws.count)
-            elpd[part], uncertainty[part] = _averages(log_likelihood)
-            for at in np.flatnonzero(uncertainty[part] > 1 / LEAST_EFFECTIVE_DRAWS):
-                sort = part.start + at
-                alike = rows[position == sort]
-                score = _Score(
-                    uncertainty[sort], fold, alike, held[alike], elpd[sort], log_likelihood[at].copy()
-                )
-                heapq.heappush(waiting, score)
-                if len(waiting) > refitter.repair_refits_left:
-                    variance += give_up(heapq.heappop(waiting))
+        with cores() as threads:
+            elpd, uncertainty = reduce_log_likelihoods(
+                _averages, refitter.layout, observations, rows[first], draws, threads
+            )
+        for sort in np.flatnonzero(uncertainty > 1 / LEAST_EFFECTIVE_DRAWS):
+            alike = rows[position == sort]
+            heapq.heappush(waiting, _Score(uncertainty[sort], fold, alike, held[alike], elpd[sort]))
+            if len(waiting) > refitter.repair_refits_left:
+                variance += give_up(heapq.heappop(waiting))
+        if own := [score for score in waiting if score.fold == fold]:
+            firsts = np.array([score.rows[0] for score in own])
+            for score, values in zip(
+                own, refitter.log_likelihood(firsts, draws.of, draws.count), strict=True
+            ):
+                score.log_likelihood = values.copy()
         sure = uncertainty <= 1 / LEAST_EFFECTIVE_DRAWS
         totals[rows] += held[rows] * np.where(sure, elpd, 0)[position]
         variance += (np.bincount(position, held[rows]) ** 2 * (uncertainty - 1 / draws.count))[sure].sum()
@@ -124,9 +125,9 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
     return HeldOutScores(totals / observations.weights, doubtful, repaired & ~doubtful, variance)
 
 
-@np.errstate(all="ignore")
-def _averages(log_likelihood: Floats) -> tuple[Floats, Floats]:
+def _averages(below: Singles) -> Floats:
     """For each row, the log of its mean likelihood, and one over the number of draws that this rests on."""
-    total = logsumexp(log_likelihood, axis=1)
-    uncertainty = np.exp(2 * (log_likelihood - total[:, None])).sum(axis=1)
-    return total - np.log(log_likelihood.shape[1]), np.nan_to_num(uncertainty, nan=1)
+    likelihoods = np.exp(below, out=below)
+    total = likelihoods.sum(axis=1).astype(float)
+    uncertainty = np.vecdot(likelihoods, likelihoods) / total**2
+    return np.stack([np.log(total / below.shape[1]), np.nan_to_num(uncertainty, nan=1)])

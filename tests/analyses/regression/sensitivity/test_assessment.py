@@ -19,7 +19,7 @@ def report_of(fit, data=None):
     stored = fit.stored()
     summary = summarise(fit.draws, fit.built.design.layout.classes(), convergence(fit.draws), 60, [])
     return sensitivity(
-        Result({**stored.documents, "summary": summary.model_dump()}, stored.frames),
+        Result({**stored.documents, "summary": summary}, stored.frames),
         table() if data is None else data,
     )
 

@@ -1,0 +1,87 @@
+"""The log-likelihood of many rows under every draw, and the leave-one-out score that a fit stores."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.regression.distributions import likelihood
+from riskfit.arrays import Floats, Ints, Singles
+from riskfit.draws import Draws
+from riskfit.engine.pointwise import Pointwise
+from riskfit.model.design import Design
+from riskfit.model.families import FAMILIES
+from riskfit.model.layout import Layout
+from riskfit.model.matrices import Observations, distinct_rows, informative
+from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.loo import Fingerprint, digest
+from riskfit.posterior.psis import HIGH_K, leave_one_out
+
+_CELLS_A_PIECE = 2**19
+
+
+def reduce_log_likelihoods(
+    reduce: Callable[[Singles], Floats],
+    layout: Layout,
+    observations: Observations,
+    rows: Ints,
+    draws: Draws,
+    threads: int = 1,
+) -> Floats:
+    """Returns figures × rows, where the first figure is a log density. Each row must add to the likelihood.
+
+    `reduce` is given rows × draws of log-likelihoods less each row's largest, which its first figure regains.
+    """
+    levels = [term.level[rows] for term in observations.matrices.predictors[0].groups]
+    counts = observations.matrices.trials[rows], observations.response[rows]
+    order = np.lexsort(
+        [*sorted(levels, key=np.max), *(counts[::-1] if FAMILIES[layout.family].is_discrete else counts[:1])]
+    )
+    pointwise, whole = Pointwise(layout, observations, rows[order]), slice(0, len(rows))
+    # The terms that the kernel leaves out are the same under any draw, so the family's density at one gives them.
+    means = draws.means()
+    exact = likelihood(layout, observations, rows[order], means.of, 1).at(whole)[:, 0]
+    constants, bound = exact - pointwise.under(means).at(whole)[0], pointwise.under(draws)
+
+    @np.errstate(all="ignore")
+    def of_piece(piece: slice) -> Floats:
+        largest, below = bound.at(piece)
+        figures = reduce(below)
+        figures[0] += largest + constants[piece]
+        return figures
+
+    pieces = chunks(len(rows), draws.count, _CELLS_A_PIECE)
+    return np.concatenate(list(map_pieces(of_piece, pieces, threads)), axis=1)[:, np.argsort(order)]
+
+
+def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:
+    sorts, counted = distinct_rows(observations.matrices, observations.response)[1], informative(observations)
+    _, first, position = np.unique(sorts[counted], return_index=True, return_inverse=True)
+    rows = np.flatnonzero(counted)[first]
+    elpd, p_loo, k = figures = np.tile([[0], [0], [np.nan]], len(counted))
+    figures[:, counted] = reduce_log_likelihoods(leave_one_out, layout, observations, rows, draws, threads)[
+        :, position
+    ]
+    return pl.DataFrame(
+        {
+            "row": observations.rows + 1,
+            "elpd": elpd,
+            "p_loo": p_loo,
+            "pareto_k": np.where(np.isfinite(k), k, np.nan),
+            "high_k": k > HIGH_K,
+            "weight": (observations.weights * counted).astype(np.int64),
+        },
+        nan_to_null=True,
+    )
+
+
+def fingerprint(design: Design, observations: Observations) -> Fingerprint:
+    family = FAMILIES[design.layout.family]
+    return Fingerprint(
+        rows=digest(observations.rows),
+        response=digest(observations.response),
+        weights=digest(observations.weights),
+        measure="mass" if family.is_discrete else "density",
+        trials=digest(observations.matrices.trials) if family.has_trials else None,
+        sees_future=any(each.series for each in design.variables.values()),
+    )
