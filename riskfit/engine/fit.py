@@ -27,7 +27,7 @@ _RETRY_WARMUP = (100, 100)
 # The acceptance rates that step sizes are tuned to. Divergences move a fit to the next, and to NUTS.
 _ACCEPTANCES = (0.85, 0.95, 0.99, 0.998)
 _MOST_THINNING = 16
-# No round starts that would take a fit past this many gradients for each draw asked for. Most need about three.
+# No round starts that would take a fit past this many gradients for each draw asked for. Most need three.
 _GRADIENTS_A_DRAW = 2000
 _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()

@@ -1,6 +1,6 @@
 """Each row's log-likelihood under every draw, from the kernels in `stan/pointwise.cpp`.
 
-The kernels leave out the terms that hold no parameter, so these values differ from the whole by a constant a row.
+The kernels leave out the terms that hold no parameter, so each row's values are off by a constant.
 """
 
 import ctypes

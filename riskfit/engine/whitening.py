@@ -23,8 +23,8 @@ _MOST_RIDGES = 12
 _LEAST_STRETCH = 1.5
 # Multiplications for each effect. They treble the cost of a gradient, but a split stage would mix far worse.
 _SERIES_ALLOWANCE = 200
-# A term with this many levels, whose SD the data fix as well as this many exact effects would, barely moves the
-# spread of the other parameters when its SD moves.
+# A term with this many levels, whose SD the data fix as well as this many exact effects would, barely moves
+# the spread of the other parameters when its SD moves.
 _MANY_LEVELS, _MANY_MEASURED = 100, 12
 
 

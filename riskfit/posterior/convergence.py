@@ -27,8 +27,8 @@ LIMIT_RHAT = 1.05
 LIMIT_ESS = 100
 LIMIT_DIVERGENT_SHARE = 0.01
 
-# Among many parameters some pass the target by chance. R-hat's excess goes as a chi-squared with one degree of
-# freedom fewer than the eight half chains, so its largest is allowed what 1.01 allows the largest of ten.
+# Among many parameters some pass the target by chance. R-hat's excess goes as a chi-squared with one degree
+# of freedom fewer than the eight half chains. Its largest is allowed what 1.01 allows the largest of ten.
 _FEW, _FREEDOM, _CHANCE = 10, 7, 0.05
 _SHARE_PAST_TARGET = 0.01
 
@@ -58,7 +58,7 @@ class Convergence:
 
     @property
     def high_rhat(self) -> Bools:
-        """Marks the parameters past the target, in each class that has more of them or worse than chance gives."""
+        """Marks the parameters past the target, unless their class has no more or worse than chance gives."""
         is_high, classes = self.rhat > TARGET_RHAT, np.array(self.classes)
         for name in set(classes[is_high]) if len(classes) else ():
             own = classes == name

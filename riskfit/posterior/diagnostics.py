@@ -26,7 +26,7 @@ _SIMPLIFY = "drop terms that the data say little about or give them tighter prio
 class Diagnostics(Record):
     converged: bool = Field(description="False where the job failed as `not_converged`.")
     targets_met: bool = Field(
-        description=f"R-hat is at most {TARGET_RHAT}, but for what chance gives among hundreds of parameters. "
+        description=f"R-hat is at most {TARGET_RHAT}, but for chance among hundreds of parameters. "
         f"ESS is at least {TARGET_ESS}, and no draw diverged."
     )
     max_rhat: float | None

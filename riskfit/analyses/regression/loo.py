@@ -38,7 +38,7 @@ def reduce_log_likelihoods(
         [*sorted(levels, key=np.max), *(counts[::-1] if FAMILIES[layout.family].is_discrete else counts[:1])]
     )
     pointwise, whole = Pointwise(layout, observations, rows[order]), slice(0, len(rows))
-    # The terms that the kernel leaves out are the same under any draw, so the family's density at one gives them.
+    # What the kernel leaves out is the same under any draw, so the family's density at one gives it.
     means = draws.means()
     exact = likelihood(layout, observations, rows[order], means.of, 1).at(whole)[:, 0]
     constants, bound = exact - pointwise.under(means).at(whole)[0], pointwise.under(draws)
