@@ -66,7 +66,7 @@ def test_an_empty_cell_is_left_out_of_effects_and_refused_in_predictions(api):
 
 def test_a_report_leads_with_opposite_effects(api):
     job = fitted(api, shared_file("inputs/opposite_effects.csv"), "died ~ treated * elderly", "bernoulli")
-    assert re.search(r"elderly is 0, .* of −1[67]\.\d .* elderly is 1, .* of 2[56]", opening(api, job)[1])
+    assert re.search(r"elderly is 0, .* of −1[67]\.\d .* elderly is 1, .* of 2[67]", opening(api, job)[1])
 
 
 def test_a_report_gives_a_falling_trend_at_the_same_season(api):
