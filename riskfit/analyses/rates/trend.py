@@ -1,25 +1,37 @@
 """A smooth trend over time, whose band allows for periods that share their luck with their neighbours.
 
 It is a penalised spline (Eilers and Marx 1996) fitted by quasi-likelihood. A slow swing may be the trend or
-may be a level that wanders about it, so the last step averages over both readings.
+may be a level that wanders about it, so the last step averages over both readings. A random walk would still
+pass for a curve, so where one is likely the band also takes in any straight trend that it may have left.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from riskfit.analyses.serial import NoisyWander
-from riskfit.arrays import Floats, log_sum_exp
+from riskfit.arrays import Bools, Floats, log_sum_exp
 
 FEWEST_PERIODS = 4
 _MOST_SEGMENTS = 20
 _SMOOTHNESSES = np.logspace(-4, 7, 45)
+# Log priors on those. One that is flat in the logarithm would put most of its weight on straight lines.
+_CURVED = special.log_softmax(-np.log(_SMOOTHNESSES) / 4)
+_STRAIGHT = np.append(np.full(len(_SMOOTHNESSES) - 1, -np.inf), 0)
 _EXCESSES = np.logspace(-12, 1, 40)
 _ITERATIONS = 40
 # The shares of the scatter that may be due to a wandering level, and how many memories are tried for each.
 _SHARES, _MEMORIES = np.array([0.5, 0.8, 0.96]), 3
 _P_WANDER = 0.5
+# The prior probabilities of a curve, and of a line with scatter that is independent, wanders or walks.
+_P_CURVE, _P_LINE, _P_WANDERING_LINE, _P_WALK = 0.15, 0.25, 0.1, 0.5
+# The band widens for a walk between these probabilities of one. An unlikely walk would hide every weak trend.
+_LIKELY_WALK = (0.3, 0.7)
+# A walk that goes less far over the series than this many SDs of the noise counts as none.
+_LEAST_WALK, _LONGEST_STEP, _WALKS = 3.3, 10, 8
+# A level whose memory is this many times the series' span is a random walk.
+_FOR_EVER = 100
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Trend:
     dispersion: Floats  # each period's variance about the trend, over the binomial or Poisson variance
     degrees: float  # of freedom left to estimate it
     correlation: float  # of neighbouring periods about the trend
-    p_wander: float
+    p_wander: float  # or of a random walk, if that is greater
 
 
 def _basis(times: Floats) -> Floats:
@@ -50,12 +62,19 @@ class Smooth:
     scale: Floats  # of the scatter, over what the covariance states
     used: Floats  # degrees of freedom
     log_evidence: Floats  # but for the covariance's determinant
+    line_log_evidence: Floats  # the same for a straight line alone
+
+    def averaged(self, chances: Floats) -> tuple[Floats, Floats]:
+        """Returns the mean and the SD of each period's value."""
+        mean = chances @ self.values
+        return mean, np.sqrt(chances * self.scale @ self.variances + chances @ (self.values - mean) ** 2)
 
 
-def _smooth(basis: Floats, response: Floats, weighted: Floats, least_scale: Floats) -> Smooth:
+def _smooth(basis: Floats, response: Floats, weighted: Floats, least_scale: Floats, walks: Bools) -> Smooth:
     """Fits the response, averaged over the smoothness by restricted likelihood.
 
     `weighted` is covariances × periods × columns: each inverse applied to the basis and then the response.
+    A random walk has no level of its own, and could be any curve. Its fit is a line, less that line's mean.
     """
     periods, size = basis.shape
     differences, products = np.diff(np.eye(size), 2, axis=0), basis.T @ weighted
@@ -71,11 +90,13 @@ def _smooth(basis: Floats, response: Floats, weighted: Floats, least_scale: Floa
     misfit = np.maximum((weighted[:, :, -1] @ response)[:, None] - (projected**2 / precision).sum(axis=2), 0)
     scales = np.maximum(misfit / (periods - 2), least_scale[:, None])
     deviance = misfit / scales + (periods - 2) * np.log(scales) + np.log(precision).sum(axis=2)
-    # A prior that is flat in the logarithm would put most of its weight on straight lines.
-    log_mass = ((size - 2.5) * np.log(_SMOOTHNESSES) - deviance) / 2
+    log_likelihood = ((size - 2) * np.log(_SMOOTHNESSES) - deviance) / 2
+    log_likelihood += np.log(whitening.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
+    log_mass = log_likelihood + np.where(walks[:, None], _STRAIGHT, _CURVED)
     chances, coefficients = special.softmax(log_mass, axis=1), projected / precision
     mean, scale = np.vecmat(chances, coefficients), np.vecdot(chances, scales)
-    apart, columns = coefficients - mean[:, None], basis @ turned
+    apart = coefficients - mean[:, None]
+    columns = (basis - walks[:, None, None] * gram[0].sum(axis=0) / gram[0].sum()) @ turned
     covariance = apart.mT * (chances / scale[:, None])[:, None] @ apart
     covariance += np.vecmat(chances, 1 / precision)[:, None] * np.eye(size)
     return Smooth(
@@ -83,38 +104,56 @@ def _smooth(basis: Floats, response: Floats, weighted: Floats, least_scale: Floa
         np.vecdot(columns @ covariance, columns),
         scale,
         np.vecdot(chances, (seen / precision).sum(axis=2)),
-        log_sum_exp(log_mass.T) + np.log(whitening.diagonal(axis1=1, axis2=2)).sum(axis=1),
+        log_sum_exp(log_mass.T),
+        log_likelihood[:, -1],
     )
 
 
-def _with_wander(
-    times: Floats, basis: Floats, response: Floats, weights: Floats, chance: Floats
-) -> tuple[Smooth, Floats, Floats, Floats]:
-    """Fits with independent scatter, and with scatter of which a share wanders.
+@dataclass(frozen=True)
+class Readings:
+    """Ways to read the scatter: first as independent, then as partly wandering, and last as partly a walk."""
 
-    Returns the fits, their probabilities, and each one's variance that wanders and its lag-one correlation.
-    """
-    period, typical = np.diff(times).min(), 1 / weights.mean()
+    noise: Floats  # the share of the scatter's variance that is independent
+    level: Floats  # the variance of the rest, in the same unit
+    memory: Floats
+    walks: Bools
+
+
+def _readings(times: Floats) -> Readings:
+    period, endless = np.diff(times).min(), _FOR_EVER * np.ptp(times)
     memories = period * np.geomspace(1.5, max(len(times) / 3, 3), _MEMORIES)
-    share, memory = (
-        np.append(0, np.repeat(_SHARES, _MEMORIES)),
-        np.append(period, np.tile(memories, len(_SHARES))),
-    )
-    scatter = NoisyWander(times, np.sqrt(share * typical), memory, weights / (1 - share[:, None]))
+    cases = [(1, 0, period), *((1 - share, share, memory) for share in _SHARES for memory in memories)]
+    for step in np.geomspace(_LEAST_WALK / np.sqrt(len(times)), _LONGEST_STEP, _WALKS):
+        noise = 1 / (1 + step**2)
+        cases.append((noise, (1 - noise) * endless / np.diff(times).mean() / 2, endless))
+    noise, level, memory = np.transpose(cases)
+    return Readings(noise, level, memory, memory == endless)
+
+
+def _fit_readings(
+    readings: Readings, times: Floats, basis: Floats, response: Floats, weights: Floats, chance: Floats
+) -> tuple[Smooth, Floats, Floats]:
+    """Returns the fits, their probabilities given a curve, and the probability of each walk about a line."""
+    noise, walks = readings.noise, readings.walks
+    sd = np.sqrt(readings.level / weights.mean())
+    scatter = NoisyWander(times, sd, readings.memory, weights / noise[:, None])
     columns = np.broadcast_to(
         np.vstack([basis.T, response])[:, None], (basis.shape[1] + 1, *scatter.weights.shape)
     )
     # Chance alone is independent, so what does not wander is at least that.
-    least = np.maximum(np.mean(weights / chance) / (1 - share), 1)
-    fits = _smooth(basis, response, (scatter.noise(columns) * scatter.weights).transpose(1, 2, 0), least)
-    log_prior = np.log(np.where(share > 0, _P_WANDER / (len(share) - 1), 1 - _P_WANDER))
-    log_determinant = scatter.log_determinant + len(times) * np.log1p(-share)
-    return (
-        fits,
-        special.softmax(log_prior + fits.log_evidence - log_determinant / 2),
-        share,
-        np.exp(-period / memory),
-    )
+    least = np.maximum(np.mean(weights / chance) / noise, 1)
+    weighted = (scatter.noise(columns) * scatter.weights).transpose(1, 2, 0)
+    fits = _smooth(basis, response, weighted, least, walks)
+    fits = replace(fits, variances=fits.variances + (walks * noise / weights.sum())[:, None])
+
+    def log_prior(independent: float, wandering: float, walking: float) -> Floats:
+        kinds = np.where(walks, 2, readings.level > 0)
+        return special.xlogy(1, (np.array([independent, wandering, walking]) / np.bincount(kinds))[kinds])
+
+    log_root = (scatter.log_determinant + len(times) * np.log(noise)) / 2
+    curves = log_prior(1 - _P_WANDER, _P_WANDER, 0) + fits.log_evidence - log_root
+    lines = log_prior(_P_LINE, _P_WANDERING_LINE, _P_WALK) + fits.line_log_evidence - log_root
+    return fits, special.softmax(curves), special.softmax([lines, curves + np.log(_P_CURVE)])[0] * walks
 
 
 def _excess(pearson: Floats, reach: Floats, degrees: float) -> float:
@@ -156,7 +195,7 @@ def _fitted(times: Floats, events: Floats, size: Floats, binomial: bool, level: 
         working = linear + (events - size * rate) / chance
         centre = np.average(working, weights=weights)
         weighted = weights[None, :, None] * np.column_stack([basis, working - centre])
-        fit = _smooth(basis, working - centre, weighted, np.ones(1))
+        fit = _smooth(basis, working - centre, weighted, np.ones(1), np.zeros(1, bool))
         move, used = ((centre + fit.values[0]).clip(lowest, highest) - linear).clip(-3, 3), fit.used[0]
         linear, degrees = linear + move, max(len(times) - used, 1)
         pearson = (events - size * inverse(linear)) ** 2 / chance
@@ -164,24 +203,30 @@ def _fitted(times: Floats, events: Floats, size: Floats, binomial: bool, level: 
         if np.abs(move).max() < 1e-4 and abs(excess - before) <= 1e-3 * excess:
             break
 
-    fits, chances, share, lingering = _with_wander(times, basis, working - centre, weights, chance)
-    middle, scatter = chances @ fits.values, chances * fits.scale
-    variances = scatter @ fits.variances + chances @ (fits.values - middle) ** 2
+    readings = _readings(times)
+    fits, chances, of_walks = _fit_readings(readings, times, basis, working - centre, weights, chance)
+    (middle, sd), scatter, share = fits.averaged(chances), chances * fits.scale, 1 - readings.noise
+    lingering = np.exp(-np.diff(times).min() / readings.memory)
     # Periods that share their luck tell less of its size than as many independent ones would.
     correlation = float(scatter @ (share * lingering) / scatter.sum())
     degrees = max(
         (len(times) - chances @ fits.used) * (1 - correlation**2) / (1 + correlation**2), min(degrees, 3)
     )
     linear = (centre + middle).clip(lowest, highest)
-    margin = special.stdtrit(degrees, (1 + level) / 2) * np.sqrt(variances)
-    lower, upper = inverse(linear - margin), inverse(np.minimum(linear + margin, 600))
+    margin = special.stdtrit(degrees, (1 + level) / 2) * sd
+    lower, upper = linear - margin, linear + margin
+    if widening := np.interp(of_walks.sum(), _LIKELY_WALK, (0, 1)):
+        line, sd = fits.averaged(of_walks / of_walks.sum())
+        margin = special.stdtrit(len(times) - 2, (1 + level) / 2) * sd
+        lower += widening * np.minimum(centre + line - margin - lower, 0)
+        upper += widening * np.maximum(centre + line + margin - upper, 0)
     dispersion = chance * (scatter @ (1 - share) / weights + scatter @ share / weights.mean())
     return Trend(
         inverse(linear),
-        lower,
-        upper,
+        inverse(lower),
+        inverse(np.minimum(upper, 600)),
         np.maximum(dispersion, 1),
         float(degrees),
         correlation,
-        float(1 - chances[0]),
+        float(max(1 - chances[0], of_walks.sum())),
     )

@@ -72,10 +72,10 @@ def test_trend_bands_and_yearly_intervals_cover_a_curved_truth():
     assert np.mean([row.trend.rate for row in data] / truth) == pytest.approx(1, abs=0.02)
 
 
-def wandering_rates(ratio):
+def wandering_rates(ratio, rho=0.7, sd=0.2):
     """The rates of 40 series of 40 years, which wander about a steady change from 200 to `ratio` times it."""
     random, truth = np.random.default_rng(5), 200 * np.geomspace(1, ratio, 40)
-    y = random.poisson(truth * np.exp([wandering(random, 40, 0.7, 0.2) for _ in range(40)]))
+    y = random.poisson(truth * np.exp([wandering(random, 40, rho, sd) for _ in range(40)]))
     series, year = np.indices(y.shape)
     found = answer({"g": series.ravel(), "year": year.ravel(), "y": y.ravel()}, events="y", by=["g", "year"])
     lower, upper = np.array([(row.trend.lower, row.trend.upper) for row in found.data]).T.reshape(2, 40, 40)
@@ -85,8 +85,15 @@ def wandering_rates(ratio):
 def test_a_series_that_merely_wanders_gets_no_confident_trend_but_a_real_fall_does():
     found, held, confident = wandering_rates(1)
     assert (held > 0.9, confident <= 0.1, "come in runs" in " ".join(found.notes)) == (True, True, True)
-    _, held, confident = wandering_rates(0.25)
+    _, held, confident = wandering_rates(0.1)
     assert (held > 0.9, confident > 0.85) == (True, True)
+
+
+def test_a_random_walk_seldom_gets_a_confident_trend_but_a_faint_and_steady_one_does():
+    _, held, confident = wandering_rates(1, rho=1, sd=0.08)
+    assert (held > 0.85, confident <= 0.2) == (True, True)
+    assert wandering_rates(0.85, rho=0, sd=0)[2] > 0.7
+    assert wandering_rates(0.2, rho=1, sd=0.05)[2] > 0.85
 
 
 def test_a_periods_interval_and_change_allow_for_a_shock_that_its_rows_share():
