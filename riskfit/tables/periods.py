@@ -13,6 +13,16 @@ from riskfit.wording import quoted
 
 Period = Literal["year", "quarter", "month", "week", "day"]
 _DURATIONS: dict[Period, str] = {"year": "1y", "quarter": "1q", "month": "1mo", "week": "1w", "day": "1d"}
+_FIRST_YEAR, _LAST_YEAR = 1800, 2200
+
+
+def are_years(*numbers: float) -> bool:
+    """Whether the numbers all lie where the years of a record do."""
+    return all(_FIRST_YEAR <= number <= _LAST_YEAR for number in numbers)
+
+
+def holds_years(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() and bool(column.alias("").is_between(_FIRST_YEAR, _LAST_YEAR).all())
 
 
 def period_starts(dates: pl.Series, period: Period) -> pl.Series:

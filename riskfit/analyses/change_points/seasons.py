@@ -5,7 +5,9 @@ import polars as pl
 
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
+from riskfit.model.terms.season import waves
 from riskfit.records import Record
+from riskfit.tables.periods import holds_years
 from riskfit.tables.roles import positions
 from riskfit.tables.timeline import DAYS_A_YEAR
 
@@ -19,10 +21,9 @@ class Cycle(Record):
     harmonics: int
 
     def columns(self, times: Floats) -> Floats:
-        """Returns waves × times. Faster waves are smaller, so that a smooth cycle is the likelier."""
-        order = np.arange(1, self.harmonics + 1)[:, None]
-        angles = 2 * np.pi * order * (times % self.length / self.length)
-        return np.vstack([np.sin(angles) / order, np.cos(angles) / order])
+        """Returns waves × times, with the sines first."""
+        columns = waves(times % self.length / self.length, 2 * self.harmonics).T
+        return np.vstack([columns[1::2], columns[::2]])
 
 
 def season_columns(cycles: tuple[Cycle, ...], times: Floats) -> Floats:
@@ -33,7 +34,7 @@ def _natural_lengths(times: pl.Series) -> tuple[float, ...]:
     if times.dtype == pl.Date:
         return DAYS_A_YEAR, _WEEK
     # Such numbers are years with fractions, as in 2019.25.
-    return (1.0,) if times[0] >= 1800 and times[-1] <= 2200 else ()
+    return (1.0,) if holds_years(times) else ()
 
 
 def cycles_of(times: pl.Series, season: bool | float) -> tuple[Cycle, ...]:

@@ -13,8 +13,8 @@ from heapq import nlargest
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.classifiers.encoding import holds_years
 from riskfit.arrays import Floats, Ints, numbered
+from riskfit.tables.periods import holds_years
 
 _MIN_CLUSTERS = 20
 # Sizes are those of the average row's group. A feature whose levels are larger is an ordinary category.

@@ -39,10 +39,6 @@ def label_of(value: str | bool | float) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def holds_years(column: pl.Series) -> bool:
-    return column.dtype.is_numeric() and bool(column.is_between(1800, 2200).all())
-
-
 def levels_of(column: pl.Series) -> list[str]:
     """Lists a column's distinct labels, with numbers in numeric order and text in code point order."""
     return as_labels(column.drop_nulls().unique().sort()).to_list()

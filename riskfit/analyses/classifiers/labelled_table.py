@@ -12,7 +12,6 @@ from riskfit.analyses.classifiers.encoding import (
     MAX_LEVELS,
     as_labels,
     first_row,
-    holds_years,
     is_category,
     levels_of,
     refuse_stray_text,
@@ -21,6 +20,7 @@ from riskfit.analyses.classifiers.spec import PARAMETER_NAMES, Algorithm, ByGrou
 from riskfit.arrays import Ints, numbered
 from riskfit.errors import InputError
 from riskfit.findings import Finding
+from riskfit.tables.periods import holds_years
 from riskfit.tables.roles import any_column, named_column
 from riskfit.wording import listed
 

@@ -13,29 +13,38 @@ from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.posterior.estimates import Estimate, estimates
 from riskfit.records import Record
+from riskfit.tables.periods import are_years
 from riskfit.tables.timeline import DAYS_A_YEAR, as_times
+from riskfit.wording import counted
 
 
 class StudyTrend(Record):
     """The average change over one year, or over one unit where the times are plain numbers."""
 
+    over: str = Field("1 year", description="That stretch, or the whole span where the times cover less.")
     ratio: Estimate | None = Field(description="Null where the outcome can be zero or below on average.")
     difference: Estimate = Field(description="In the outcome's own units, as for an effect.")
 
 
-def _ends(values: pl.Series) -> tuple[object, object, float]:
-    """Returns the first time, the last at the same season where there is one, and the years between."""
+def _ends(values: pl.Series) -> tuple[object, object, float, str]:
+    """Returns the first time and the last, at the same season where there is one.
+
+    With them come the number of stretches between the two, and a stretch in words. It is never longer than
+    the span, since a few days' change would compound to an absurd one over a year.
+    """
     name, values = values.name, values.alias("").drop_nulls().unique()
     pairs = sorted(zip(as_times(name, values), values, strict=True))
     (start, first), (end, last) = pairs[0], pairs[-1]
     if not isinstance(start, date):
-        return first, last, end - start
+        span, noun = end - start, "year" if are_years(start, end) else "unit"
+        return first, last, max(span, 1), f"1 {noun}" if span >= 1 else f"{span:.3g} {noun}s"
     end, last = next(
         (pair for pair in pairs[:0:-1] if pair[0].month == start.month and pair[0].year > start.year),
         pairs[-1],
     )
     first, last = (each.isoformat() if isinstance(each, date) else each for each in (first, last))
-    return first, last, (end - start).days / DAYS_A_YEAR
+    days = (end - start).days
+    return first, last, max(days / DAYS_A_YEAR, 1), "1 year" if days >= 365 else counted(days, "day")
 
 
 @np.errstate(all="ignore")
@@ -43,7 +52,7 @@ def study_trend(job: Parent, time: str) -> StudyTrend | None:
     """Spreads the change over the whole span evenly over its years. None where the data cannot give one."""
     table = job.table()
     fitted = fitted_to(job.results, table, part := few_rows(table, job.sampler.seed).answer)
-    start, end, years = _ends(part.get_column(time)[fitted.observations.rows])
+    start, end, years, over = _ends(part.get_column(time)[fitted.observations.rows])
     try:
         plan = plan_effects(
             fitted, EffectOptions.model_validate({"variable": time, "from": start, "to": end})
@@ -57,4 +66,4 @@ def study_trend(job: Parent, time: str) -> StudyTrend | None:
     )
     ratio, difference = estimates(np.stack([(after / before) ** (1 / years), (after - before) / years]))
     has_ratio = outcome.measure(fitted.observations.response, np.stack([before, after])) != "real"
-    return StudyTrend(ratio=ratio if has_ratio else None, difference=difference)
+    return StudyTrend(over=over, ratio=ratio if has_ratio else None, difference=difference)

@@ -10,7 +10,7 @@ from riskfit.analyses.time_series.spec import LAST_DAY, TimeSeriesSpec
 from riskfit.arrays import Ints
 from riskfit.errors import InputError
 from riskfit.findings import Finding
-from riskfit.tables.periods import Calendar, Period, calendar_of, period_starts
+from riskfit.tables.periods import Calendar, Period, are_years, calendar_of, period_starts
 from riskfit.tables.roles import Time, refuse_rows
 from riskfit.tables.timeline import Timeline, as_times, timeline_of
 from riskfit.wording import counted, quoted
@@ -32,7 +32,7 @@ class Clock:
     def per_year(self) -> float | None:
         """The periods in a year, which plain numbers have only if they look like years."""
         line = self.timeline
-        return line.per_year or (1 / line.step if 1600 <= line.first <= 2200 else None)
+        return line.per_year or (1 / line.step if are_years(line.first) else None)
 
     @property
     def noun(self) -> str:

@@ -62,13 +62,16 @@ def _learn(written: Written, learning: Learning) -> Variable:
     return learning.number(written).model_copy(update={"cycle": cycle})
 
 
-def _basis(turns: Floats, width: int) -> Floats:
-    """The columns are the first harmonic's cosine and sine, then the second's, and so on."""
+def waves(turns: Floats, width: int) -> Floats:
+    """Returns times × waves: the first harmonic's cosine and sine, then half the second's, and so on."""
     harmonic, is_sine = np.arange(width) // 2 + 1, np.arange(width) % 2 == 1
-    # A last cosine with no sine flips between 1 and -1, so it has the variance of a pair by itself.
-    sizes = 1 / harmonic / np.sqrt(np.sum(1 / np.unique(harmonic) ** 2))
     angles = 2 * np.pi * turns[:, None] * harmonic
-    return np.where(is_sine, np.sin(angles), np.cos(angles)) * sizes
+    return np.where(is_sine, np.sin(angles), np.cos(angles)) / harmonic
+
+
+def _basis(turns: Floats, width: int) -> Floats:
+    # A last cosine with no sine flips between 1 and -1, so it has the variance of a pair by itself.
+    return waves(turns, width) / np.sqrt(np.sum(1 / np.arange(1, (width + 1) // 2 + 1) ** 2))
 
 
 def _columns(variable: Variable, scope: Scope, allow_new_groups: bool) -> PooledColumns:

@@ -141,6 +141,14 @@ def test_a_monthly_study_has_a_season_and_gives_the_trend_for_a_year(api):
     assert holds(found["trend"]["difference"], 80 * (0.93**7 - 1) / 7)
 
 
+def test_the_trend_of_a_few_days_is_over_those_days(api):
+    y = np.random.default_rng(1).poisson(400 * np.geomspace(1, 1.5, 10))
+    days = [f"2024-03-{day:02}" for day in range(1, 11)]
+    trend = study(api, pl.DataFrame({"y": y, "day": days}), time="day")[0]["trend"]
+    assert trend["over"] == "9 days"
+    assert 1 < trend["ratio"]["lower"] < 1.5 < trend["ratio"]["upper"] < 2.5
+
+
 def test_shocks_that_sites_share_are_no_trend_and_models_are_scored_on_later_years(api):
     random = np.random.default_rng(1)
     site, year = np.divmod(np.arange(160), 8)

@@ -10,7 +10,6 @@ from scipy.special import fdtrc, ndtr
 
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.clusters import between_levels
-from riskfit.analyses.regression.checks.predictors import YEARS
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.scores import RowScores
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
@@ -21,7 +20,8 @@ from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
 from riskfit.model.design import MAX_SERIES_EFFECTS, Design
 from riskfit.model.formula import editing
-from riskfit.tables.periods import period_starts
+from riskfit.model.terms.season import waves
+from riskfit.tables.periods import holds_years, period_starts
 from riskfit.tables.timeline import Timeline, as_times, fitting_timeline
 from riskfit.wording import quoted
 
@@ -86,8 +86,8 @@ def periods_of(columns: tuple[str, ...], expression: str, values: pl.Series) -> 
     return Periods(columns, expression, timeline, positions)
 
 
-def _holds_years(values: pl.Series) -> bool:
-    return values.dtype.is_integer() and bool(values.alias("").is_between(*YEARS).all())
+def _holds_whole_years(values: pl.Series) -> bool:
+    return values.dtype.is_integer() and holds_years(values)
 
 
 def _is_time(values: pl.Series) -> bool:
@@ -99,7 +99,7 @@ def _is_time(values: pl.Series) -> bool:
         # Months up to 12 and days up to 31 come round again, and count no time by themselves.
         highest = {"quarter": 4, "month": 12, "week": 53, "day": 31}.get(values.name.lower(), 0)
         return bool((values > highest).any())
-    return values.dtype == pl.Date or _holds_years(values)
+    return values.dtype == pl.Date or _holds_whole_years(values)
 
 
 def table_periods(design: Design, table: pl.DataFrame) -> Periods | None:
@@ -116,7 +116,7 @@ def table_periods(design: Design, table: pl.DataFrame) -> Periods | None:
     months = [each for each in table if each.name.lower() == "month" and each.dtype.is_integer()]
     for values in columns:
         names, expression = (values.name,), quoted_name(values.name)
-        if months and _holds_years(values) and months[0].is_between(1, 12).all():
+        if months and _holds_whole_years(values) and months[0].is_between(1, 12).all():
             dates = pl.select(pl.date(pl.lit(values.alias("")), pl.lit(months[0]), 1)).to_series()
             month = months[0].name
             found = periods_of((*names, month), f"date({expression}, {quoted_name(month)}, 1)", dates)
@@ -148,9 +148,8 @@ def _lag_correlation(errors: Floats) -> tuple[float, float]:
 def _without_season(errors: Floats, length: float) -> tuple[Floats, float]:
     """Returns the errors less their cycle, and its p-value, allowing for errors that linger (Prais 1954)."""
     seen = ~np.isnan(errors)
-    angles = 2 * np.pi * np.arange(len(errors))[seen, None] / length
-    angles = angles * np.arange(1, min(_HARMONICS, int(length - 1) // 2) + 1)
-    y, x = errors[seen], np.column_stack([np.ones(seen.sum()), np.cos(angles), np.sin(angles)])
+    cycle = waves(np.flatnonzero(seen) / length, 2 * min(_HARMONICS, int(length - 1) // 2))
+    y, x = errors[seen], np.column_stack([np.ones(seen.sum()), cycle])
     rest = np.full(len(errors), np.nan)
     rest[seen] = y - x @ np.linalg.lstsq(x, y)[0]
     rho = np.clip(_lag_correlation(rest[None])[0] + x.shape[1] / len(y), -0.9, 0.95)

@@ -16,6 +16,7 @@ from riskfit.model.formula.formula import parse_formula
 from riskfit.model.formula.variables import variable as written_variable
 from riskfit.model.rows import rows_of
 from riskfit.model.terms.kinds import variable_values
+from riskfit.tables.periods import are_years
 
 # The formula that holds the terms of cs(), which are the same at every threshold.
 BY_THRESHOLD = "cs1"
@@ -24,7 +25,6 @@ _MOST_LEVELS = 20
 _KNOTS, _BINS = 5, 5
 # So few whole numbers may be codes, or limits such as 30, 50 and 70, unless they are years.
 _MOST_CODES, _ROWS_PER_CODE = 100, 5
-YEARS = 1850, 2150
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Covariate:
     def may_be_codes(self) -> bool:
         x = self.distinct
         is_few = len(x) <= min(_MOST_CODES, max(len(self.values) / _ROWS_PER_CODE, _KNOTS))
-        are_years = YEARS[0] <= x[0] and x[-1] <= YEARS[1]
-        return isinstance(parse(self.term), Name) and is_few and not are_years and bool((x % 1 == 0).all())
+        is_whole = bool((x % 1 == 0).all())
+        return isinstance(parse(self.term), Name) and is_few and is_whole and not are_years(x[0], x[-1])
 
     def categories(self) -> Floats:
         # Column by column in memory, since numpy is slow along a short last axis.
