@@ -8,9 +8,8 @@ from riskfit.analyses.before_after.impact import counterfactual, impact_result
 from riskfit.analyses.before_after.panel import BeforeAfterSpec
 from riskfit.analyses.before_after.report import PLOTS, impact_report
 from riskfit.analyses.before_after.skew import with_unknown_skew
-from riskfit.analyses.regression.result import MOST_VALUES, sampling_result
+from riskfit.analyses.regression.result import check_room_for_draws, sampling_result
 from riskfit.engine.fit import fit
-from riskfit.errors import InputError
 from riskfit.jobs import Resolved, Result, Task
 from riskfit.posterior.chunks import reporting
 
@@ -22,9 +21,7 @@ def _resolve(task: Task[BeforeAfterSpec]) -> Resolved[BeforeAfterSpec]:
     parameters = list(experiment.built.design.layout.classes())
     # Each treated site stores two more sets of draws, and they are held at once.
     width = len(parameters) + 2 * np.unique(experiment.panel.site[experiment.panel.treated]).size
-    if width * task.sampler.chains * task.sampler.draws > MOST_VALUES:
-        detail = f"This many sites leave room for at most {MOST_VALUES // width:,} draws over all chains."
-        raise InputError("too_many_draws", f"{detail} Ask for fewer.")
+    check_room_for_draws(width, task.sampler)
     return Resolved(experiment.spec, parameters, findings=experiment.findings)
 
 

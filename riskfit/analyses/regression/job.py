@@ -13,10 +13,9 @@ from riskfit.analyses.regression.plots import PLOTS
 from riskfit.analyses.regression.predictions.predict import observation_count, predict, prepare
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.analyses.regression.report import regression_report
-from riskfit.analyses.regression.result import MOST_VALUES, regression_result
+from riskfit.analyses.regression.result import check_room_for_draws, regression_result
 from riskfit.analyses.regression.sensitivity.question import SENSITIVITY
 from riskfit.engine.fit import fit
-from riskfit.errors import InputError
 from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.build import build_design
 from riskfit.model.spec import RegressionSpec
@@ -25,13 +24,8 @@ from riskfit.timing import Stopwatch
 
 def _resolve(task: Task[RegressionSpec]) -> Resolved[RegressionSpec]:
     built = build_design(task.table, task.spec)
-    parameters, draws = list(built.design.layout.classes()), task.sampler.chains * task.sampler.draws
-    if len(parameters) * draws > MOST_VALUES:
-        raise InputError(
-            "too_many_draws",
-            f"{draws:,} draws of {len(parameters):,} parameters are more than the {MOST_VALUES:,} values "
-            f"that a job may store. Ask for at most {MOST_VALUES // len(parameters):,} draws in all.",
-        )
+    parameters = list(built.design.layout.classes())
+    check_room_for_draws(len(parameters), task.sampler)
     return Resolved(built.design.spec, parameters, built.design.inputs, built.findings)
 
 

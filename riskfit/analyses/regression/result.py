@@ -11,8 +11,9 @@ from riskfit.analyses.regression.loo import fingerprint, pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import Sampled
+from riskfit.errors import InputError
 from riskfit.findings import Finding
-from riskfit.jobs import Progress, Result
+from riskfit.jobs import Progress, Result, Sampler
 from riskfit.model.build import Built
 from riskfit.posterior.chunks import reporting
 from riskfit.posterior.convergence import Convergence
@@ -22,7 +23,7 @@ from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
 # Parameters × chains × draws: 1.6 GB of doubles.
-MOST_VALUES = 210_000_000
+_MOST_VALUES = 210_000_000
 # The share of the job that is done when sampling ends, when LOO does, and when the checks do.
 _SAMPLED, _LEFT_OUT, _CHECKED = 0.9, 0.97, 0.98
 
@@ -32,6 +33,16 @@ _PRIOR_ONLY = Finding(
     detail="These draws come from the priors alone. The response was ignored.",
     advice="Use them to judge the priors, and fit again without `prior_only` to learn from the data.",
 )
+
+
+def check_room_for_draws(width: int, sampler: Sampler) -> None:
+    """`width` is the number of values that the job stores for each draw."""
+    if width * (draws := sampler.chains * sampler.draws) > _MOST_VALUES:
+        raise InputError(
+            "too_many_draws",
+            f"{draws:,} draws of {width:,} parameters are more than the {_MOST_VALUES:,} values "
+            f"that a job may store. Ask for at most {_MOST_VALUES // width:,} draws in all.",
+        )
 
 
 def sampling_result(

@@ -6,7 +6,7 @@ import polars as pl
 
 from riskfit.analyses import Kind
 from riskfit.analyses.questions import question
-from riskfit.analyses.regression.result import MOST_VALUES, sampling_result
+from riskfit.analyses.regression.result import check_room_for_draws, sampling_result
 from riskfit.analyses.time_series.alarms import judge
 from riskfit.analyses.time_series.backtest import backtest
 from riskfit.analyses.time_series.counts import Counts, counts_of, read_counts
@@ -42,10 +42,7 @@ def _resolve(task: Task[TimeSeriesSpec]) -> Resolved[TimeSeriesSpec]:
     if counts.start is not None:
         without_intervention(counts)
     parameters = list(built.design.layout.classes())
-    if len(parameters) * task.sampler.chains * task.sampler.draws > MOST_VALUES:
-        most = MOST_VALUES // len(parameters)
-        detail = f"This many counts leave room for at most {most:,} draws over all chains."
-        raise InputError("too_many_draws", f"{detail} Ask for fewer.")
+    check_room_for_draws(len(parameters), task.sampler)
     return Resolved(task.spec, parameters, findings=[*counts.findings, *built.findings])
 
 
