@@ -1,6 +1,6 @@
 """How often the checks speak up: on data from the fitted family, and on data from another.
 
-python -m benchmarks.checks [--repeats N] [--only sound|known|unsound|speed]
+python -m benchmarks.checks [--repeats N] [--only sound|known|unsound|periods|speed]
 """
 
 import argparse
@@ -29,6 +29,19 @@ STRUCTURES = {
     "rare": (600, "x + z", lambda t, u: -2 + 0.5 * t["x"]),
     "small groups": (120, "x + (1 | g)", lambda t, u: 0.8 + 0.3 * t["x"] + u[t["g"], 0]),
     "slopes": (200, "x + (1 + x | h)", lambda t, u: 0.5 + u[t["h"], 0] + (0.3 + u[t["h"], 1] / 2) * t["x"]),
+}
+
+# Each row's time, and the terms of a model that is right for it. Any groups are in step with the times.
+TIMES = {
+    "12 years": (2000 + np.arange(12), "x"),
+    "40 years": (1980 + np.arange(40), "x + when"),
+    "72 months": (np.datetime64("2015-01") + np.arange(72), "x"),
+    "150 days": (np.datetime64("2020-01-01") + np.arange(150), "x"),
+    "20 sites by 8 years": (2010 + np.arange(160) % 8, "x + when + (1 | g)"),
+    "400 dated rows": (
+        np.datetime64("2018-01-01") + np.random.default_rng(0).integers(0, 1460, 400),
+        "x + f",
+    ),
 }
 
 # The true family, its extras and curvature; then the fitted family, and the finding that is due.
@@ -76,7 +89,7 @@ def tally(outcomes):
         alarms.update([family, structure, "all"] * bool(found))
         if found or tables["all"] % len(FAMILIES) == 0:
             print(f"  {alarms['all']} of {tables['all']} so far: {family}, {structure}, {found}", flush=True)
-    for name in [*FAMILIES, *STRUCTURES, "all"]:
+    for name in filter(tables.get, [*FAMILIES, *STRUCTURES, *TIMES, "all"]):
         print(f"{name:30} {alarms[name]:3} of {tables[name]} get a finding", flush=True)
 
 
@@ -120,6 +133,26 @@ def unsound(repeats):
         print(f"{true} as {family}: {code} in {due}, any finding in {some} of {len(found)}", flush=True)
 
 
+def periods(repeats):
+    """How often the three checks over time speak up where the periods are in truth independent."""
+    families = ("poisson", "negbinomial", "binomial", "gaussian", "lognormal")
+
+    def outcomes():
+        for seed, (_, structure, family) in enumerate(product(range(repeats), TIMES, families)):
+            rng, (times, terms) = np.random.default_rng(seed), TIMES[structure]
+            when = times.astype("datetime64[D]") if times.dtype.kind == "M" else times
+            site = np.arange(len(times)) // 8
+            table = predictors(rng, len(times)).with_columns(when=when, g=site)
+            eta = 1 + 0.3 * table["x"].to_numpy() + rng.normal(0, 0.5, len(site))[site] * ("|" in terms)
+            table = with_response(rng, table, family, eta)
+            built = build_design(table, spec_for(family, terms))
+            if draws := fitted(built, seed):
+                found = findings(table, built, draws, seed)
+                yield structure, family, {"autocorrelation", "seasonality", "shared_periods"} & set(found)
+
+    tally(outcomes())
+
+
 def speed(repeats):
     """Repeating a small table keeps the fit right for it, without the time to fit a large one."""
     for true, family in [
@@ -142,7 +175,7 @@ def speed(repeats):
 
 
 if __name__ == "__main__":
-    parts = {"sound": sound, "known": known, "unsound": unsound, "speed": speed}
+    parts = {"sound": sound, "known": known, "unsound": unsound, "periods": periods, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", choices=parts)

@@ -1,8 +1,8 @@
 """Forecasts, fake interventions and alarms, on real series and simulated outbreaks, beside their peers.
 
-python -m benchmarks.time_series PART [--python PATH] [--rscript PATH] [--cache DIR]
+python -m benchmarks.time_series PART [--python PATH] [--rscript PATH] [--cache DIR] [--seed N]
 
-PART is `forecasts`, `controls`, `alarms` or `timing`.
+PART is `forecasts`, `held_out`, `controls`, `drift`, `alarms`, `calm` or `timing`.
 `--python` is a Python that has statsforecast, and `--rscript` an Rscript that has surveillance. A peer is run
 once, and its answers are then read from `--cache`.
 """
@@ -19,7 +19,15 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from benchmarks.time_series_cases import WATCHED, WEEKS, outbreak_world, real_cases, states
+from benchmarks.time_series_cases import (
+    WATCHED,
+    WEEKS,
+    calm_world,
+    held_out_cases,
+    outbreak_world,
+    real_cases,
+    states,
+)
 from riskfit.analyses.before_after.impact import stored_effects
 from riskfit.analyses.time_series.alarms import FALSE_ALARM_RATE, judge, read_alarms
 from riskfit.analyses.time_series.backtest import ranks, share_held
@@ -35,7 +43,7 @@ from riskfit.posterior.estimates import DEFAULT_INTERVAL
 HERE = Path(__file__).parent
 SAMPLER = Sampler(seed=1, chains=2, draws=500)
 KEPT, WORLDS, FAKE_LAWS = 0.7, 150, 20
-RATES = (FALSE_ALARM_RATE, 0.0125, 0.015, 0.02, 0.05)
+RATES = (FALSE_ALARM_RATE, 0.05)
 SPEC = TimeSeriesSpec(time="time", count="count", by="series")
 
 
@@ -97,8 +105,8 @@ def experiment(table, start, treated=None):
     return by_series, not fake.lower < 1 < fake.upper, real.upper < 1
 
 
-def forecasts(options):
-    for case in real_cases():
+def forecasts(options, cases=real_cases):
+    for case in cases():
         runs, observed, scales = [], [], []
         for origin in case.origins:
             past, future = case.split(origin)
@@ -130,6 +138,10 @@ def forecasts(options):
             )
 
 
+def held_out(options):
+    forecasts(options, held_out_cases)
+
+
 def controls(options):
     """Gives one state at a time a law in one of its last years, with 15 other states as controls."""
     table, random, runs = states("us_seatbelt_laws.csv"), np.random.default_rng(1), []
@@ -142,22 +154,54 @@ def controls(options):
     print(f"Of {FAKE_LAWS} laws, fake effects claimed {claimed}, real ones found {found}.")
 
 
-def raised(events, rates):
-    """Returns rates × weeks: whether each of the last weeks raises an alarm."""
-    table = pl.DataFrame({"time": np.arange(WEEKS), "count": events})
-    counts = read_counts(table, TimeSeriesSpec(time="time", count="count", cycle=52))
+def drift(options):
+    """Gives a fake law to 4 of 10 sites that were leaving the others by 1% a year, too slowly to be clear."""
+    random, runs = np.random.default_rng(options.seed), []
+    site, year = np.divmod(np.arange(120), 12)
+    for _ in range(FAKE_LAWS):
+        wander = random.normal(0, 0.01, (10, 12)).cumsum(axis=1).ravel()
+        rate = 1000 * np.exp(random.normal(0, 0.3, 10)[site] + wander - 0.01 * year * (site < 4))
+        table = pl.DataFrame({"series": site, "time": 2000 + year, "count": random.poisson(rate)})
+        runs.append(experiment(table, 2007, [0, 1, 2, 3])[1:])
+    claimed, found = np.sum(runs, axis=0)
+    print(f"Of {FAKE_LAWS} laws, fake effects claimed {claimed}, real ones found {found}.")
+
+
+def raised(events, rates, last=WATCHED, cycle=52):
+    """Returns rates × periods: whether each of the last periods raises an alarm in any series."""
+    time, series = np.indices(events.reshape(len(events), -1).shape).reshape(2, -1)
+    table = pl.DataFrame({"time": time, "series": series, "count": events.ravel()})
+    counts = read_counts(table, SPEC.model_copy(update={"cycle": cycle}))
     stored = judge(counts, state_space(counts, build_model(counts, counts.seen)), 1, ignore_progress)
     stored |= Result({"diagnostics": {"findings": []}})
-    return [[each.alarm for each in read_alarms(counts, stored, WATCHED, rate).data] for rate in rates]
+    found = [[each.alarm for each in read_alarms(counts, stored, last, rate).data] for rate in rates]
+    return np.reshape(found, (len(rates), last, -1)).any(axis=2)
+
+
+def calm(options):
+    """Counts the alarms in series that have no outbreak, after their first two years."""
+    random = np.random.default_rng(options.seed)
+
+    def monthly(mean, width):
+        season = 0.2 * np.cos(np.arange(120) * np.pi / 6)[:, None]
+        return random.poisson(mean * np.exp(season + random.normal(0, 0.1, (120, width))))
+
+    kinds = {
+        "Weekly": [(calm_world(random, at % 2)[0], 208, 52) for at in range(50)],
+        "Monthly, 0.3 events": [(monthly(0.3, 1), 96, 12) for _ in range(40)],
+        "Monthly, 100 events": [(monthly(100, 1), 96, 12) for _ in range(40)],
+        "Monthly, 8 series of 3 events": [(monthly(3, 8), 96, 12) for _ in range(20)],
+    }
+    for name, worlds in kinds.items():
+        found = np.hstack([raised(events, RATES, *rest) for events, *rest in worlds])
+        shares = (f"{each.mean():.2%} at {rate}" for rate, each in zip(RATES, found, strict=True))
+        print(f"{name}: {', '.join(shares)}, of {found.shape[1]:,} periods", flush=True)
 
 
 def alarms(options):
-    worlds, rates = (
-        [outbreak_world(seed) for seed in range(100, 100 + WORLDS)],
-        RATES,
-    )
-    ours = np.array([raised(events, rates) for events, _ in worlds]).swapaxes(0, 1)
-    methods = {f"riskfit at {rate}": each for rate, each in zip(rates, ours, strict=True)}
+    worlds = [outbreak_world(options.seed + at) for at in range(WORLDS)]
+    ours = np.array([raised(events, RATES) for events, _ in worlds]).swapaxes(0, 1)
+    methods = {f"riskfit at {rate}": each for rate, each in zip(RATES, ours, strict=True)}
     if printed := peer_alarms(worlds, options.rscript, options.cache):
         methods["farringtonFlexible at 0.01"] = np.array(printed.split(), int).reshape(WORLDS, WATCHED) > 0
     during = np.array([np.isin(np.arange(WEEKS - WATCHED, WEEKS), weeks) for _, weeks in worlds])
@@ -187,11 +231,12 @@ def timing(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (forecasts, controls, alarms, timing)}
+    parts = {part.__name__: part for part in (forecasts, held_out, controls, drift, alarms, calm, timing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--python")
     parser.add_argument("--rscript")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/riskfit/peers")
+    parser.add_argument("--seed", type=int, default=100)
     chosen = parser.parse_args()
     parts[chosen.part](chosen)

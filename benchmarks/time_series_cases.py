@@ -71,17 +71,57 @@ def real_cases():
     ]
 
 
+def yearly(name, column):
+    rows = pl.read_csv(SHARED / "data" / name)
+    return rows.select(series=pl.lit(column), time="year", count=column).sort("time")
+
+
+def german_road_users():
+    """Those in accidents with injuries, by their kind of vehicle. The table's last pair is for everyone."""
+    path = SHARED / "data/as_published/destatis_46241-0011.csv"
+    lines = [line.split(";") for line in path.read_text().splitlines()]
+    rows = [
+        (line[1], int(line[0]), int(line[-2]))
+        for line in lines
+        if line[2:4] == ["Unfälle mit Personenschaden", "Insgesamt"] and line[-2].isdigit()
+    ]
+    table = pl.DataFrame(rows, ["series", "time", "count"], orient="row")
+    return table.filter(pl.len().over("series") == 8, pl.col("series") != "Insgesamt").sort("series", "time")
+
+
+def held_out_cases():
+    """Series that had no part in choosing the model or its priors."""
+    air = published("cenipa_ocorrencia.csv", "ocorrencia_dia").filter(pl.col("time") < date(2026, 1, 1))
+    incidents = air.filter(pl.col("ocorrencia_classificacao") == "INCIDENTE")
+    busiest = monthly(incidents, pl.col("ocorrencia_uf")).filter(pl.col("series").is_in(["SP", "RJ", "MG"]))
+    sea = pl.read_csv(SHARED / "data/helcom_accidents.csv", infer_schema_length=None)
+    baltic = sea.group_by(time="year").len("count").with_columns(series=pl.lit("Baltic")).sort("time")
+    return [
+        Case("CENIPA incidents in 3 states", busiest, (66, 102, 138, 174), memory=60),
+        Case("British coal mines", yearly("coal.csv", "disasters"), (*range(15, 106, 10),), 5),
+        Case("World air crashes", yearly("crashes_by_year.csv", "crashes"), (*range(12, 43, 3),), 3),
+        Case("Baltic shipping", baltic, (*range(10, 33, 2),), 2),
+        Case("German road users", german_road_users(), (4, 5, 6, 7), 1, True),
+    ]
+
+
+def calm_world(random, wanders):
+    """Returns weekly counts, with their means and dispersion, after Noufaily et al. (2013)."""
+    week = np.arange(WEEKS)
+    cycle = random.uniform(0, 0.6) * np.cos(2 * np.pi * (week / 52 + random.random()))
+    wander = random.normal(0, 0.015 * wanders, WEEKS).cumsum()
+    mean = np.exp(random.uniform(0, 4) + cycle + random.normal(0, 0.05) * week / 52 + wander)
+    dispersion = random.choice([1.01, 1.5, 2, 3])
+    return random.negative_binomial(mean / (dispersion - 1), 1 / dispersion), mean, dispersion
+
+
 def outbreak_world(seed):
-    """Returns weekly counts and the weeks of the last year's outbreak, after Noufaily et al. (2013).
+    """Returns weekly counts and the weeks of the last year's outbreak.
 
     Two earlier outbreaks are there to raise the bar. Every second world also wanders.
     """
-    random, week = np.random.default_rng(seed), np.arange(WEEKS)
-    cycle = random.uniform(0, 0.6) * np.cos(2 * np.pi * (week / 52 + random.random()))
-    wander = random.normal(0, 0.015 * (seed % 2), WEEKS).cumsum()
-    mean = np.exp(random.uniform(0, 4) + cycle + random.normal(0, 0.05) * week / 52 + wander)
-    dispersion = random.choice([1.01, 1.5, 2, 3])
-    counts = random.negative_binomial(mean / (dispersion - 1), 1 / dispersion)
+    random = np.random.default_rng(seed)
+    counts, mean, dispersion = calm_world(random, seed % 2)
     for start in [
         *random.integers(52, WEEKS - WATCHED - 10, 2),
         random.integers(WEEKS - WATCHED, WEEKS - 10),

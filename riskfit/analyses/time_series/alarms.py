@@ -25,8 +25,10 @@ FALSE_ALARM_RATE, USUAL_LAST = 0.01, 12
 _DRAWS = 1000
 # The share of the false-alarm rate at which a single count, and a run of each length, raises an alarm. These
 # overlap, and a run must also have lasted, so the shares can add up to more than one.
-_SUDDEN, _RUNS = 0.5, {2: 0.5, 4: 0.25, 10: 0.2}
-_LASTING = 0.75
+# Each is a bar for a mid-p value. Counting ties in full would leave a fifth of the stated rate unused.
+_SUDDEN, _RUNS = 0.4, {2: 0.5, 3: 0.3, 10: 0.15}
+# The share of a run's mean excess that each of its tails must keep.
+_LASTING = {2: 0.4, 3: 0.4, 10: 0.75}
 # A count that would raise an alarm at this rate is kept out of what later periods are judged by.
 # In a sustained rise it must also be high by itself.
 _OUTBREAK, _HIGH = 0.008, 0.1
@@ -38,7 +40,7 @@ class Judgement(Record):
     by: Label | None
     observed: int
     expected: Estimate = Field(description="The count that earlier periods foretold, with a 95% interval.")
-    p: float = Field(description="The probability of at least the observed count.")
+    p: float = Field(description="The probability of a higher count, and half that of the same count.")
     p_sustained: float = Field(description="The same for the total of the run that ends here, or else 1.")
     run: int | None = Field(description="The periods in that run, where there is one.")
     alarm: bool
@@ -55,7 +57,7 @@ class Alarms(Record):
 
 
 def run_probability(observed: Floats, means: Floats, variances: Floats) -> Floats:
-    """Returns the chance of at least each series' total over a run, or 1 where the rise has not lasted.
+    """Returns the mid-p value of each series' total over a run, or 1 where the rise has not lasted.
 
     `observed` is periods × series. The others are what `Bank.foretell_totals` gave before the run began.
     """
@@ -63,11 +65,12 @@ def run_probability(observed: Floats, means: Floats, variances: Floats) -> Float
     # Under each member, the total is taken to be negative binomial.
     mean = means[:, run - 1].clip(1e-9)
     chance = mean / np.maximum(variances[:, run - 1], 1.0001 * mean)
-    p = betainc(observed.sum(axis=0), mean * chance / (1 - chance), 1 - chance).mean(axis=0)
+    reached = observed.sum(axis=0) + np.array([0, 1])[:, None, None]
+    p = betainc(reached, mean * chance / (1 - chance), 1 - chance).mean(axis=(0, 1))
     # Each of the run's tails must be high too, or one bad period would raise an alarm in those after it.
     excess = observed - np.diff(means[:, :run].mean(axis=0), axis=0, prepend=0)
     tails = excess[::-1].cumsum(axis=0) / np.arange(1, run + 1)[:, None]
-    return np.where((tails[-1] > 0) & (tails.min(axis=0) >= _LASTING * tails[-1]) & np.isfinite(p), p, 1)
+    return np.where((tails[-1] > 0) & (tails.min(axis=0) >= _LASTING[run] * tails[-1]) & np.isfinite(p), p, 1)
 
 
 def _gravest_run(counts: Floats, totals: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
@@ -104,7 +107,7 @@ def _judge_block(space: StateSpace, counts: Counts, seed: tuple[int, int], progr
         totals.append(bank.foretell_totals(max(_RUNS)))
         foretold = bank.foretell()
         figures = estimate_figures(foretold.sample(drawing, _DRAWS), DEFAULT_INTERVAL)
-        p = np.where(space.counts[now] > 0, foretold.chance_of_at_least(space.counts[now]), 1)
+        p = foretold.mid_p(space.counts[now])
         p_sustained, run = _gravest_run(space.counts[: now + 1], totals)
         judged[now, seen[now]] = np.column_stack([figures, p, p_sustained, run])[seen[now]]
         recent = slice(max(now - 2 * patience, 0), now)

@@ -62,7 +62,7 @@ def backtest(counts: Counts, space: StateSpace, seed: int, progress: Progress) -
         for bank in in_order(block, random):
             progress("backtest", (origin := bank.period) / periods)
             for period in range(origin, min(origin + _FARTHEST, periods)) if origin in origins else ():
-                draws, observed = bank.foretell(period - origin).sample(random, _DRAWS), block.counts[period]
+                draws, observed = bank.forecast(period - origin).sample(random, _DRAWS), block.counts[period]
                 same_season = period - cycle * ((period - origin) // cycle + 1)
                 repeated = same_season if same_season >= 0 else origin - 1
                 naive = np.where(block.used[repeated], block.counts[repeated], np.nan)

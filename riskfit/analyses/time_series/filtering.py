@@ -24,6 +24,9 @@ _MEMBERS_ALONE, _MEMBERS_TOGETHER = 256, 160
 # A worn bank is drawn afresh, but only once the record is this many times as long as when it last was.
 _GROWTH = 1.4
 _FREEDOM = 8
+# Real series have heavier tails than their calm stretches show. So in this share of a forecast's paths, the
+# lingering shocks that are still to come are so many times as large as those of the past.
+TURBULENT_SHARE, TURBULENCE = 0.25, 2.0
 _FREE_GRID = np.linspace(-20, 20, 401)
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
@@ -111,10 +114,14 @@ class Foretold:
         scores = random.standard_normal((draws, self.centre.shape[1]))
         return self.space.family.sample(random, self._at(random.random(draws), scores)).T
 
-    def chance_of_at_least(self, counts: Floats) -> Floats:
-        """Integrates over a lattice, which reaches far smaller chances than a sample would."""
+    def mid_p(self, counts: Floats) -> Floats:
+        """Returns the chance of a higher count, and half that of the same count.
+
+        It integrates over a lattice, which reaches far smaller chances than a sample would.
+        """
         predicted = self._at(np.arange(len(_TAIL_SCORES)) * _GOLDEN % 1, _TAIL_SCORES[:, None])
-        return (_TAIL_WEIGHTS @ (1 - self.space.family.cdf(counts - 1, predicted))).clip(0, 1)
+        below = np.where(counts > 0, self.space.family.cdf(counts - 1, predicted), 0)
+        return (_TAIL_WEIGHTS @ (1 - (below + self.space.family.cdf(counts, predicted)) / 2)).clip(0, 1)
 
 
 def _on_free_scale(prior: Prior, is_rho: bool, free: Floats) -> tuple[Floats, Floats]:
@@ -147,16 +154,31 @@ class Bank:
         self.mean = np.zeros_like(first_variance)
         self.covariance = first_variance[:, :, None] * np.eye(self.mean.shape[1])
 
+    def _shocks(self, periods: int) -> Floats:
+        """Returns members × states: the variance that so many periods add."""
+        return self.noise * (self.kept[:, :, None] ** (2 * np.arange(periods))).sum(axis=2)
+
     def foretell(self, ahead: int = 0) -> Foretold:
         """Gives the distribution of this period's counts, or of those so many periods later."""
         period = self.period + ahead
         loadings = self.space.loadings(period)
         faded = loadings * self.kept[:, None] ** ahead
-        added = self.noise * (self.kept[:, :, None] ** (2 * np.arange(ahead))).sum(axis=2)
-        variance = (faded @ self.covariance * faded).sum(axis=2) + added @ loadings.T**2
+        variance = (faded @ self.covariance * faded).sum(axis=2) + self._shocks(ahead) @ loadings.T**2
         centre = (faded * self.mean[:, None]).sum(axis=2) + self.space.offset[period]
         weights = softmax(self.log_weights)
         return Foretold(self.space, period, weights, self.settings[:, 0], centre, variance.clip(0))
+
+    def forecast(self, ahead: int) -> Foretold:
+        """Foretells as a forecast from the exact fit does, with a share of turbulent paths."""
+        calm = self.foretell(ahead)
+        coming = (self._shocks(ahead + 1) * (self.kept != 1)) @ self.space.loadings(calm.period).T ** 2
+        return replace(
+            calm,
+            weights=np.outer([1 - TURBULENT_SHARE, TURBULENT_SHARE], calm.weights).ravel(),
+            log_dispersion=np.tile(calm.log_dispersion, 2),
+            centre=np.tile(calm.centre, (2, 1)),
+            variance=np.vstack([calm.variance, calm.variance + (TURBULENCE**2 - 1) * coming]),
+        )
 
     def foretell_totals(self, length: int) -> tuple[Floats, Floats]:
         """Returns the means and the variances of the running totals of the next counts that were seen.

@@ -4,7 +4,7 @@ A level wanders, on top of a steady trend and a season. Shocks to it linger and 
 of that, and each also has its own level and its own lasting departures from the rest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import polars as pl
 
 from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.analyses.time_series.counts import Counts
-from riskfit.analyses.time_series.filtering import Part, StateSpace
+from riskfit.analyses.time_series.filtering import TURBULENCE, TURBULENT_SHARE, Part, StateSpace
 from riskfit.analyses.time_series.trends import drift_from_controls, steep_trend
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
@@ -30,8 +30,11 @@ _OWN_COLUMNS = ("time", "series", "events", "size", "trend", "drift", "intervent
 _MOST_COEFFICIENTS = 60
 # On the scale of the link and for one year: the SD of the trend, and the usual size of the level's wandering.
 _TREND, _WANDER = 0.04, 0.035
+# The SD of the treated series' own trend beside their controls', unless they were clearly leaving them.
+_DRIFT = 0.02
 # The scales of the priors on the other SDs. That of a series' own wandering is for one year too.
 _SHOCK, _SEASON, _SERIES, _OWN_WANDER = 0.15, 0.15, 1, 0.05
+_SHOCKS_SD = "sd_ar1(time)"
 _LINGERING, _DISPERSION = "normal(0.8, 0.2)", "lognormal(4.5, 2.5)"
 # The filter's level starts this loosely about the first counts.
 _FIRST_LEVEL = 2.0
@@ -106,9 +109,10 @@ def _regression(counts: Counts, has_rule: bool) -> RegressionSpec:
     scales |= {f"season({each})": _SEASON for each in _seasons(counts)}
     trend = steep_trend(counts, _per_year(counts), _STEEP * _TREND, any(_seasons(counts))) or _TREND
     terms, priors = ["trend", "rw1(time)"], {"b_trend": f"normal(0, {trend:.3g})", "rho": _LINGERING}
-    if drift := drift_from_controls(counts, _per_year(counts)):
+    if not counts.treated.all():
         terms.append("drift")
-        priors["b_drift"] = f"normal(0, {2 * drift:.3g})"
+        drift = max(2 * drift_from_controls(counts, _per_year(counts)), _DRIFT)
+        priors["b_drift"] = f"normal(0, {drift:.3g})"
     # A short record cannot rule out slow wandering, so this prior keeps its SD away from zero.
     priors["sd_rw1(time)"] = f"lognormal({np.log(_WANDER * step):.3g}, 0.5)"
     priors["shape" if counts.spec.trials is None else "phi"] = _DISPERSION
@@ -159,7 +163,16 @@ def predictive(
 ) -> Distributions:
     """Gives the cells' distributions. Periods past the fit's last share one path in each draw."""
     matrices = encode(design, _table(counts, cells))
-    return distributions(design.layout, matrices, read, draws, new_period_seed=seed)
+    turbulence = np.where(np.arange(draws) % round(1 / TURBULENT_SHARE), 1, TURBULENCE)
+
+    def read_turbulent(names: Sequence[str]) -> Floats:
+        # The fitted periods have their shocks already, so the SD reaches only the periods to come.
+        values = read(names)
+        if _SHOCKS_SD in names:
+            return np.where(np.equal(names, _SHOCKS_SD)[:, None], values * turbulence, values)
+        return values
+
+    return distributions(design.layout, matrices, read_turbulent, draws, new_period_seed=seed)
 
 
 def check_cells(counts: Counts, design: Design, cells: Cells) -> None:

@@ -49,12 +49,12 @@ def test_the_filter_foretells_what_an_exact_fit_to_the_earlier_periods_does(widt
         fitted = predictive(
             counts, earlier.design, cells_of(counts, period == 36 + ahead), draws.of, draws.count, 1
         )
-        exact, foretold = fitted.family.sample(random, fitted.at(slice(None))), bank.foretell(ahead)
+        exact, foretold = fitted.family.sample(random, fitted.at(slice(None))), bank.forecast(ahead)
         for ours, theirs in zip(foretold.sample(random, 4000), exact, strict=True):
             assert stats.ks_2samp(ours, theirs).statistic < 0.07
         high = np.quantile(exact, 0.97, axis=1).round()
-        tail = 1 - fitted.family.cdf(high[:, None] - 1, fitted.at(slice(None))).mean(axis=1)
-        assert foretold.chance_of_at_least(high) == pytest.approx(tail, rel=0.4)
+        below = [fitted.family.cdf(high[:, None] - tie, fitted.at(slice(None))) for tie in (0, 1)]
+        assert foretold.mid_p(high) == pytest.approx(1 - np.mean(below, axis=(0, 2)), rel=0.4)
     fitted = predictive(counts, earlier.design, cells_of(counts, period >= 36), draws.of, draws.count, 1)
     totals = fitted.family.sample(random, fitted.at(slice(None))).reshape(6, width, -1).sum(axis=0)
     means, variances = (each[:, -1] for each in bank.foretell_totals(6))
@@ -101,9 +101,9 @@ def test_a_small_rise_that_lasts_raises_an_alarm_and_a_new_level_stops_raising_t
 def test_a_runs_probability_is_that_of_its_total():
     totals = np.full((1, 10, 1), 3.0).cumsum(axis=1)
     assert run_probability(np.full((10, 1), 5), totals, totals) == pytest.approx(
-        stats.poisson.sf(49, 30), rel=0.01
+        stats.poisson.sf([49, 50], 30).mean(), rel=0.01
     )
-    assert run_probability(np.array([[20], [20], [20], [4]]), totals, totals) == 1
+    assert run_probability(np.array([[20], [20], [4]]), totals, totals) == 1
 
 
 def test_the_back_test_holds_where_the_model_does_and_warns_where_it_does_not():

@@ -32,3 +32,11 @@ def test_a_treated_series_that_was_already_leaving_its_controls_is_expected_to_g
     columns = {"t": 2000 + year, "site": site, "n": np.random.default_rng(1).poisson(rate)}
     found = cmf(api, columns, by="site", treated=[0], intervention=2011)
     assert 0.85 * effect < found["lower"] < effect < found["upper"] < 1.15 * effect
+
+
+def test_a_drift_from_the_controls_that_is_too_faint_to_be_clear_is_no_effect_of_a_rule(api):
+    site, year = np.divmod(np.arange(120), 12)
+    counts = np.random.default_rng(1).poisson(1000 * np.exp(-0.01 * year * (site < 4)))
+    columns = {"t": 2000 + year, "site": site, "n": counts}
+    found = cmf(api, columns, by="site", treated=[0, 1, 2, 3], intervention=2007)
+    assert 0.85 < found["lower"] < 1 < found["upper"] < 1.15
