@@ -19,13 +19,12 @@ from riskfit.analyses.rates.question import (
 from riskfit.analyses.rates.trend import FEWEST_PERIODS, trend
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
-from riskfit.tables.periods import calendar_of
+from riskfit.tables.periods import Calendar, calendar_of
+from riskfit.tables.timeline import DAYS_A_YEAR
 from riskfit.wording import counted
 
 MOST_GROUPS = 50_000
 MOST_TRENDS = 1_000
-# The probability of a wandering level above which the notes mention it.
-_CLEAR_WANDER = 0.8
 
 
 def _change(before: Rate, after: Rate, correlation: float) -> PeriodChange:
@@ -98,6 +97,12 @@ class Trends:
     notes: list[str] = field(default_factory=list)
 
 
+def _cycles(calendar: Calendar) -> list[float]:
+    """Returns the lengths in periods of the week and the year, where the calendar can show them."""
+    lengths = {"own": (), "day": (7, DAYS_A_YEAR), "month": (12,)}[calendar.unit]
+    return [length / calendar.step for length in lengths if length >= 4 * calendar.step]
+
+
 def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     count = len(totals.events)
     within = totals.within or Dispersion(np.ones(count), np.full(count, np.inf), np.ones(count))
@@ -111,7 +116,8 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     calendar = calendar_of(given.time, totals.keys[time], question.every)
     times, continues = calendar.numbers(totals.keys[time]), np.diff(_runs(totals.keys, keys)) == 0
     successors = frozenset((np.flatnonzero(continues & (np.diff(times) == calendar.step)) + 1).tolist())
-    bands, notes, wandering = {}, [], 0
+    bands, notes, wandering, seasonal = {}, [], 0, 0
+    cycles = _cycles(calendar)
     if gaps := int((np.diff(times)[continues] // calendar.step - 1).sum()):
         notes.append(
             f"{counted(gaps, 'period')} had no rows, and so no rate and no part in the trend. "
@@ -131,14 +137,15 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
         if not given.binomial:  # a weight that fell with a period's own count would drag the trend down
             weight[:] = weight.mean()
         events, size = totals.events[groups] * weight, totals.size[groups] * weight
-        if found := trend(times[groups].astype(float), events, size, given.binomial, question.level):
+        periods = (times[groups] - times[groups[0]]) / calendar.step
+        if found := trend(periods, events, size, given.binomial, question.level, cycles):
             # A shock that all of a period's rows share shows only in the scatter between periods.
             effect = found.dispersion / weight
             is_wider = (effect > within.effect[groups]) | (totals.within is None)
             wider = groups[is_wider]
             spread.effect[wider], spread.degrees[wider] = effect[is_wider], found.degrees
             correlations[groups] = found.correlation * effect / spread.effect[groups]
-            wandering += found.p_wander > _CLEAR_WANDER
+            wandering, seasonal = wandering + found.wanders, seasonal + found.has_season
             figures = question.scale * np.column_stack([found.rate, found.lower, found.upper])
             for group, (rate, lower, upper) in zip(groups.tolist(), figures.tolist(), strict=True):
                 bands[group] = TrendBand(rate=rate, lower=lower, upper=upper)
@@ -146,11 +153,19 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
         notes.append(
             f"The trend is null where there are under {FEWEST_PERIODS} periods, or events in under 2."
         )
-    if wandering:
-        where = "" if len(series) == 1 else f" in {wandering:,} of the {len(series):,} series"
+
+    def where(number: int) -> str:
+        return "" if len(series) == 1 else f" in {number:,} of the {len(series):,} series"
+
+    if seasonal:
         notes.append(
-            f"High and low periods come in runs{where}. Such runs can pass for a trend, so its band allows "
-            "for them: read a rise or a fall only where no level line fits inside the band."
+            f"The rate follows the season or the week{where(seasonal)}, and the trend leaves that out."
+        )
+    if wandering:
+        notes.append(
+            f"High and low periods may come in runs{where(wandering)}. Such runs can pass for a trend, so "
+            "its band allows for them: read a rise or a fall only where no level line fits inside the band. "
+            "For a sudden step, use a change_point job."
         )
     return Trends(spread, correlations, bands, successors, notes)
 

@@ -5,11 +5,13 @@ may be a level that wanders about it, so the last step averages over both readin
 pass for a curve, so where one is likely the band also takes in any straight trend that it may have left.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
+from riskfit.analyses.cycles import clear_cycle, wave_count
 from riskfit.analyses.serial import NoisyWander
 from riskfit.arrays import Bools, Floats, log_sum_exp
 
@@ -21,9 +23,11 @@ _CURVED = special.log_softmax(-np.log(_SMOOTHNESSES) / 4)
 _STRAIGHT = np.append(np.full(len(_SMOOTHNESSES) - 1, -np.inf), 0)
 _EXCESSES = np.logspace(-12, 1, 40)
 _ITERATIONS = 40
+# On the link's scale, how far the band may reach above the highest rate. A run of zeros leaves it unbounded.
+_HEADROOM = 3
 # The shares of the scatter that may be due to a wandering level, and how many memories are tried for each.
 _SHARES, _MEMORIES = np.array([0.5, 0.8, 0.96]), 3
-_P_WANDER = 0.5
+_P_WANDER, _CLEAR_WANDER = 0.5, 0.8
 # The prior probabilities of a curve, and of a line with scatter that is independent, wanders or walks.
 _P_CURVE, _P_LINE, _P_WANDERING_LINE, _P_WALK = 0.15, 0.25, 0.1, 0.5
 # The band widens for a walk between these probabilities of one. An unlikely walk would hide every weak trend.
@@ -42,7 +46,8 @@ class Trend:
     dispersion: Floats  # each period's variance about the trend, over the binomial or Poisson variance
     degrees: float  # of freedom left to estimate it
     correlation: float  # of neighbouring periods about the trend
-    p_wander: float  # or of a random walk, if that is greater
+    wanders: bool  # whether the band is clearly wider for a level that wanders or walks
+    has_season: bool
 
 
 def _basis(times: Floats) -> Floats:
@@ -164,8 +169,21 @@ def _excess(pearson: Floats, reach: Floats, degrees: float) -> float:
     return float(np.exp(np.interp(-np.log(degrees), -np.log(statistics), np.log(_EXCESSES))))
 
 
-def trend(times: Floats, events: Floats, size: Floats, binomial: bool, level: float) -> Trend | None:
-    """Fits the trend.
+def _season(times: Floats, linear: Floats, cycles: Sequence[float]) -> tuple[Floats, int]:
+    """Returns the sum of the cycles that are clearly there, and the degrees of freedom that they take."""
+    season, used, places = np.zeros(len(times)), 0, (times - times[0]).astype(np.int64)
+    for length in cycles if 2 * len(times) > places[-1] else ():
+        values = np.full(places[-1] + 1, np.nan)
+        values[places] = linear - season
+        if (cycle := clear_cycle(values, length)) is not None:
+            season, used = season + cycle[places], used + wave_count(length)
+    return season, used
+
+
+def trend(
+    times: Floats, events: Floats, size: Floats, binomial: bool, level: float, cycles: Sequence[float] = ()
+) -> Trend | None:
+    """Fits the trend, without any season. `times` and the lengths of the possible `cycles` are in periods.
 
     It returns None if there are too few periods or no finite trend, as when all events fall in the last
     period.
@@ -175,29 +193,38 @@ def trend(times: Floats, events: Floats, size: Floats, binomial: bool, level: fl
     if len(times) < FEWEST_PERIODS or (informative.sum() < 2 and not mixed):
         return None
     try:
-        return _fitted(times, events, size, binomial, level)
+        return _fitted(times, events, size, binomial, level, cycles)
     except np.linalg.LinAlgError:
         return None
 
 
-def _fitted(times: Floats, events: Floats, size: Floats, binomial: bool, level: float) -> Trend:
+def _fitted(
+    times: Floats, events: Floats, size: Floats, binomial: bool, level: float, cycles: Sequence[float]
+) -> Trend:
     inverse = special.expit if binomial else np.exp
     basis = _basis(times)
     start = (events + 0.5) / (size + 1) if binomial else (events + 0.5) / size
     linear = special.logit(start) if binomial else np.log(start)
     lowest, highest = linear.min() - 15, linear.max() + 15
-    excess = 0.0
+    (season, seasonal_degrees), ceiling, excess = (
+        _season(times, linear, cycles),
+        linear.max() + _HEADROOM,
+        0.0,
+    )
     for _ in range(_ITERATIONS):
         rate = inverse(linear)
         chance = size * rate * (special.expit(-linear) if binomial else 1)  # the variance by chance alone
         reach = np.maximum(size - 1, 0) if binomial else size * rate
         weights = chance / (1 + excess * reach)
-        working = linear + (events - size * rate) / chance
+        working = linear - season + (events - size * rate) / chance
         centre = np.average(working, weights=weights)
         weighted = weights[None, :, None] * np.column_stack([basis, working - centre])
         fit = _smooth(basis, working - centre, weighted, np.ones(1), np.zeros(1, bool))
-        move, used = ((centre + fit.values[0]).clip(lowest, highest) - linear).clip(-3, 3), fit.used[0]
-        linear, degrees = linear + move, max(len(times) - used, 1)
+        move, used = (
+            ((centre + season + fit.values[0]).clip(lowest, highest) - linear).clip(-3, 3),
+            fit.used[0],
+        )
+        linear, degrees = linear + move, max(len(times) - used - seasonal_degrees, 1)
         pearson = (events - size * inverse(linear)) ** 2 / chance
         before, excess = excess, _excess(pearson, reach, degrees)
         if np.abs(move).max() < 1e-4 and abs(excess - before) <= 1e-3 * excess:
@@ -205,12 +232,15 @@ def _fitted(times: Floats, events: Floats, size: Floats, binomial: bool, level: 
 
     readings = _readings(times)
     fits, chances, of_walks = _fit_readings(readings, times, basis, working - centre, weights, chance)
+    # A fitted season has taken up some of the scatter.
+    fits = replace(fits, scale=fits.scale * len(times) / (len(times) - seasonal_degrees))
     (middle, sd), scatter, share = fits.averaged(chances), chances * fits.scale, 1 - readings.noise
     lingering = np.exp(-np.diff(times).min() / readings.memory)
     # Periods that share their luck tell less of its size than as many independent ones would.
     correlation = float(scatter @ (share * lingering) / scatter.sum())
     degrees = max(
-        (len(times) - chances @ fits.used) * (1 - correlation**2) / (1 + correlation**2), min(degrees, 3)
+        (len(times) - chances @ fits.used - seasonal_degrees) * (1 - correlation**2) / (1 + correlation**2),
+        min(degrees, 3),
     )
     linear = (centre + middle).clip(lowest, highest)
     margin = special.stdtrit(degrees, (1 + level) / 2) * sd
@@ -224,9 +254,10 @@ def _fitted(times: Floats, events: Floats, size: Floats, binomial: bool, level: 
     return Trend(
         inverse(linear),
         inverse(lower),
-        inverse(np.minimum(upper, 600)),
+        inverse(np.minimum(upper, np.maximum(linear, ceiling))),
         np.maximum(dispersion, 1),
         float(degrees),
         correlation,
-        float(max(1 - chances[0], of_walks.sum())),
+        bool(1 - chances[0] > _CLEAR_WANDER or widening > 0.5),
+        seasonal_degrees > 0,
     )

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from harness.series import wandering
+from harness.series import months, wandering
 from riskfit.analyses.rates.answer import rates
 from riskfit.analyses.rates.question import RatesQuestion
 from riskfit.errors import InputError
@@ -94,6 +94,21 @@ def test_a_random_walk_seldom_gets_a_confident_trend_but_a_faint_and_steady_one_
     assert (held > 0.85, confident <= 0.2) == (True, True)
     assert wandering_rates(0.85, rho=0, sd=0)[2] > 0.7
     assert wandering_rates(0.2, rho=1, sd=0.05)[2] > 0.85
+
+
+@pytest.mark.parametrize(("periods", "ratio"), [(24, 1), (120, 1), (120, 0.7)])
+def test_a_season_is_no_trend_and_hides_none(periods, ratio):
+    truth, cycle = 200 * np.geomspace(1, ratio, periods), 0.3 * np.sin(np.arange(periods) * np.pi / 6)
+    y = np.random.default_rng(1).poisson(truth * np.exp(cycle))
+    found = answer({"month": months(periods), "y": y}, events="y", by="month")
+    lower, upper = np.array([(row.trend.lower, row.trend.upper) for row in found.data]).T
+    assert ((0.75 * truth < lower) & (lower < truth) & (truth < upper) & (upper < 1.3 * truth)).all()
+    assert "follows the season" in found.notes[0]
+
+
+def test_a_long_run_of_zeros_has_a_bounded_band():
+    data = answer({"year": range(30), "y": [0] * 25 + [1, 0, 3, 2, 5]}, events="y", by="year").data
+    assert max(row.trend.upper for row in data) < 200
 
 
 def test_a_periods_interval_and_change_allow_for_a_shock_that_its_rows_share():

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy.special import fdtrc, ndtr
 
+from riskfit.analyses.cycles import lag_correlation, without_season
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.clusters import between_levels
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
@@ -20,7 +20,6 @@ from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
 from riskfit.model.design import MAX_SERIES_EFFECTS, Design
 from riskfit.model.formula import editing
-from riskfit.model.terms.season import waves
 from riskfit.tables.periods import holds_years, period_starts
 from riskfit.tables.timeline import Timeline, as_times, fitting_timeline
 from riskfit.wording import quoted
@@ -41,7 +40,6 @@ _FALSE_ALARMS_OF_SERIES = 0.01
 # The smallest faults that matter: a correlation from one period to the next, the variance that shared shocks
 # add to a period's total as a share of what the model allows, and a season's share of the errors' variance.
 _LEAST_CORRELATION, _LEAST_EXCESS, _LEAST_SEASONAL_SHARE = 0.15, 0.5, 0.05
-_HARMONICS = 3
 
 
 @dataclass(frozen=True)
@@ -133,33 +131,6 @@ def _errors(cells: Ints, scores: Floats, information: Floats, size: int) -> Floa
     return np.bincount(cells, scores, size) / np.sqrt(np.where(variances > 0, variances, np.nan))
 
 
-def _lag_correlation(errors: Floats) -> tuple[float, float]:
-    """Returns the correlation from one period to the next in series × periods, and its one-sided p-value."""
-    products = (errors[:, 1:] * errors[:, :-1]).ravel()
-    products, variance = products[~np.isnan(products)], np.nanmean(errors**2)
-    if len(products) < _FEWEST_PERIODS or not variance > 0:
-        return 0.0, 1.0
-    # A third of the variance is that seen in the products, so that two rare events in a row are no pattern.
-    spread = np.sqrt((2 * len(products) * variance**2 + products @ products) / 3)
-    # A fitted level alone makes the products' sum about one variance below zero.
-    return float(products.mean() / variance), float(ndtr(-(products.sum() + variance) / spread))
-
-
-def _without_season(errors: Floats, length: float) -> tuple[Floats, float]:
-    """Returns the errors less their cycle, and its p-value, allowing for errors that linger (Prais 1954)."""
-    seen = ~np.isnan(errors)
-    cycle = waves(np.flatnonzero(seen) / length, 2 * min(_HARMONICS, int(length - 1) // 2))
-    y, x = errors[seen], np.column_stack([np.ones(seen.sum()), cycle])
-    rest = np.full(len(errors), np.nan)
-    rest[seen] = y - x @ np.linalg.lstsq(x, y)[0]
-    rho = np.clip(_lag_correlation(rest[None])[0] + x.shape[1] / len(y), -0.9, 0.95)
-    y, x = y[1:] - rho * y[:-1], x[1:] - rho * x[:-1]
-    left, width = np.sum((y - x @ np.linalg.lstsq(x, y)[0]) ** 2), x.shape[1] - 1
-    if (degrees := len(y) - width - 1) < 2 or not left > 0:
-        return errors, 1.0
-    return rest, float(fdtrc(width, degrees, (y.var() * len(y) / left - 1) * degrees / width))
-
-
 def _adding(model: CheckedModel, periods: Periods, term: str) -> Remedy:
     """Adds a term over time, and leaves out any rows that have no time."""
     remedy = remedies.with_terms(model, [term])
@@ -188,7 +159,7 @@ def period_findings(
     for term, length in periods.seasons.items() if not is_free or is_grouped else ():
         if any(each.cycle and (each.cycle.length == 7) == (length == 7) for each in own):
             continue
-        rest, chance = _without_season(errors, length)
+        rest, chance = without_season(errors, length)
         if chance <= FALSE_ALARMS and np.nanvar(rest) <= (1 - _LEAST_SEASONAL_SHARE) * np.nanvar(errors):
             detail = (
                 f"The outcomes rise and fall with the {'day of the week' if length == 7 else 'season'} in "
@@ -201,7 +172,7 @@ def period_findings(
     has_faults = False
     if () not in series and (not is_free or is_grouped):
         term = f"ar1({periods.expression})"
-        correlation, chance = _lag_correlation(errors[None])
+        correlation, chance = lag_correlation(errors[None])
         if chance <= _FALSE_ALARMS_OF_SERIES and correlation >= _LEAST_CORRELATION:
             has_faults = True
             detail = (
@@ -229,7 +200,7 @@ def period_findings(
         if has_faults or is_taken or size > MAX_SERIES_EFFECTS // 2:
             continue
         cells = _errors(group.level[is_dated] * count + positions, scores, information, size)
-        correlation, chance = _lag_correlation(cells.reshape(-1, count))
+        correlation, chance = lag_correlation(cells.reshape(-1, count))
         if chance <= FALSE_ALARMS and correlation >= _LEAST_CORRELATION:
             detail = (
                 f"Each {quoted(grouping.name)} drifts above or below the fit for several periods of {name} "
