@@ -154,6 +154,21 @@ def weigh_backgrounds(
     return [*samples, unchanged(1, log_priors[-2]), unchanged(2, log_priors[-1])]
 
 
+@np.errstate(all="ignore")
+def weigh_step_on_trend(model: ChangeModel, best: float, tick: Callable[[], None]) -> tuple[float, int]:
+    """Returns the log evidence for one change on a straight trend, and the first period after it."""
+    cases, log_mass = _integrate(
+        model,
+        lambda cases, rng: _with_changes(model, replace(cases, slopes=1), 1, rng),
+        np.zeros(1),
+        best,
+        tick,
+    )
+    return float(log_sum(log_mass[:, 0])), int(
+        np.bincount(cases.cuts[:, 0], softmax(log_mass[:, 0])).argmax()
+    )
+
+
 def _moved(model: ChangeModel, cases: Cases, rng: Generator) -> Cases:
     """Offers one change of each case a new place, by Metropolis's rule, so that copies of a case differ."""
     fit, rows = fit_cases(model, cases), np.arange(len(cases))

@@ -13,12 +13,14 @@ from riskfit.analyses.change_points.seasons import Cycle, cycles_of
 from riskfit.analyses.change_points.series import MAX_CHANGES, ChangePriors
 from riskfit.analyses.change_points.verdict import Weights
 from riskfit.arrays import Floats
+from riskfit.expressions.values import label
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
 from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.posterior.stored import fit_findings, stored_draws
 from riskfit.records import Record
 from riskfit.tables.roles import Time, positions
+from riskfit.wording import listed
 
 # Standard errors by which a check must be off.
 _SURPRISE = 3
@@ -168,7 +170,16 @@ def _fit_findings(model: ChangeModel, weighing: Weighing, paths: Paths, stored: 
 def _rival_findings(model: ChangeModel, weighing: Weighing) -> Iterator[Finding]:
     is_fixed, most = model.spec.changes != "auto", model.most_changes
     automatic = _variant(model, changes="auto") if is_fixed else None
-    if weighing.trend_probability >= CLEAR_TREND and (is_fixed or weighing.explanation == "trend"):
+    if weighing.step_on_trend is not None:
+        first = label(model.series.times[weighing.step_on_trend])
+        yield Finding(
+            code="step_on_trend",
+            severity="warning",
+            detail=f"A trend with one abrupt step, from {first}, explains the series clearly better than a "
+            "trend, a wandering level or changes alone.",
+            advice=f"To measure the step, fit a time_series with {first} as its `intervention`.",
+        )
+    elif weighing.trend_probability >= CLEAR_TREND and (is_fixed or weighing.explanation == "trend"):
         yield Finding(
             code="steady_trend",
             severity="warning" if is_fixed else "info",
@@ -199,11 +210,24 @@ def _rival_findings(model: ChangeModel, weighing: Weighing) -> Iterator[Finding]
         )
 
 
-def check(model: ChangeModel, weighing: Weighing, paths: Paths, stored: Paths) -> list[Finding]:
+def _lone_period(lone: list[str]) -> Finding:
+    return Finding(
+        code="lone_period",
+        severity="warning",
+        detail=f"The rate of {listed(lone, quote=False)} lasts for one period only. One disaster, a wrong "
+        "figure or a period that is only partly recorded would look the same.",
+        advice="Check the count. Unless it starts a new rate, fit again without it before you predict.",
+    )
+
+
+def check(
+    model: ChangeModel, weighing: Weighing, paths: Paths, stored: Paths, lone: list[str]
+) -> list[Finding]:
     """Returns the findings, gravest first. `paths` are of the reported explanation, and `stored` of all."""
     findings = [
         *_fit_findings(model, weighing, paths, stored),
         *_rival_findings(model, weighing),
+        *([_lone_period(lone)] if lone else []),
         *model.series.findings,
     ]
     return sorted(findings, key=lambda finding: finding.severity == "info")

@@ -5,14 +5,19 @@ and a wandering level with or without a season.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
-from riskfit.analyses.change_points.background import Sample, draw_background, weigh_backgrounds
+from riskfit.analyses.change_points.background import (
+    Sample,
+    draw_background,
+    weigh_backgrounds,
+    weigh_step_on_trend,
+)
 from riskfit.analyses.change_points.lattice import Dispersions, log_sum
 from riskfit.analyses.change_points.model import ChangeModel
 from riskfit.analyses.change_points.paths import Paths
@@ -43,6 +48,8 @@ class Weighing:
     # Where the number of changes is fixed, each of these is weighed against that number alone, at even odds.
     trend_probability: float
     unchanged_probability: float  # of a rate that is constant or merely wanders
+    # Where no change is reported but one on top of a trend is clearly likelier: the first period after it.
+    step_on_trend: int | None = None
 
     @property
     def count_probabilities(self) -> Floats:
@@ -120,7 +127,13 @@ def weigh(model: ChangeModel, tick: Callable[[], None] = lambda: None) -> Weighi
     if not is_fixed:
         posterior = softmax(log_mass)
         trend, unchanged = posterior[:, -2:].sum(), posterior[:, 0].sum()
-        return Weighing(steps, trends, samples, posterior, _reported(posterior), trend, unchanged)
+        found = Weighing(steps, trends, samples, posterior, _reported(posterior), trend, unchanged)
+        if not (samples and most) or found.explanation not in ("trend", "wandering"):
+            return found
+        # It is as likely beforehand as a change and a trend that are independent of each other.
+        bar = float(log_sum(log_mass.ravel()) - log_priors[1] - log_priors[-2] + logit(CLEAR_TREND))
+        log_evidence, cut = weigh_step_on_trend(model, bar, tick)
+        return replace(found, step_on_trend=cut if log_evidence > bar else None)
     totals, posterior = log_sum(log_mass, axis=0), np.zeros_like(log_mass)
     posterior[:, most] = softmax(log_mass[:, most])
     rivals = expit(np.array([log_sum(totals[-2:]), totals[0]]) - totals[most])

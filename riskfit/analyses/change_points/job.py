@@ -15,7 +15,7 @@ from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.prediction import predict
 from riskfit.analyses.change_points.report import PLOTS, changes_report
 from riskfit.analyses.change_points.series import ChangePointSpec
-from riskfit.analyses.change_points.verdict import weights
+from riskfit.analyses.change_points.verdict import lone_periods, weights
 from riskfit.analyses.predictions import Predictions
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.arrays import Floats
@@ -98,7 +98,8 @@ def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Res
     progress("summarising", 0.95)
     named = named_draws(model, weighing, paths[:count])
     draws = Draws(tuple(named), np.array(list(named.values())).reshape(-1, sampler.chains, sampler.draws))
-    quality, findings = convergence(draws), check(model, weighing, paths[:count], stored)
+    lone = lone_periods(model, locations)
+    quality, findings = convergence(draws), check(model, weighing, paths[:count], stored, lone)
     # Independent draws have nothing to converge to, and a stray R-hat among few of them means nothing.
     diagnostics = diagnose(draws, quality).model_copy(update={"converged": True, "findings": findings})
     classes = {name: name.partition("[")[0] for name in named}
@@ -106,7 +107,10 @@ def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Res
     documents = {
         "diagnostics": diagnostics,
         "changes": StoredChanges(
-            weights=weights(model, weighing), times=times, locations=locations.tolist(), cycles=model.cycles
+            weights=weights(model, weighing, lone),
+            times=times,
+            locations=locations.tolist(),
+            cycles=model.cycles,
         ),
         "spec": model.spec,
     }

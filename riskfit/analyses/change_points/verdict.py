@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from pydantic import Field
 
 from riskfit.analyses.change_points.explanations import CLEAR_TREND, WANDERING, Explanation, Weighing
 from riskfit.analyses.change_points.model import ChangeModel
+from riskfit.arrays import Floats
+from riskfit.expressions.values import label
 from riskfit.records import Record
-from riskfit.wording import chance, counted
+from riskfit.wording import chance, counted, listed
 
 
 class CountProbability(Record):
@@ -37,6 +40,12 @@ def _finding(model: ChangeModel, weighing: Weighing) -> str:
     trend, any_change = chance(weighing.trend_probability), chance(1 - counts[0])
     if model.spec.changes != "auto":
         return f"The estimates assume {changes}, as asked. Against that, a trend's probability is {trend}."
+    if weighing.step_on_trend is not None:
+        last = label(model.series.times[weighing.step_on_trend - 1])
+        return (
+            f"The rate seems to have stepped abruptly after {last}, on top of a trend. "
+            "The estimates and probabilities do not allow for both at once."
+        )
     if weighing.explanation == "changes":
         return (
             f"The rate changed abruptly (probability {any_change}). "
@@ -66,11 +75,22 @@ def _allowances(weighing: Weighing) -> Iterator[str]:
         yield "The rate also rises and falls in a regular cycle, and the estimates are adjusted for it."
 
 
-def weights(model: ChangeModel, weighing: Weighing) -> Weights:
+def lone_periods(model: ChangeModel, locations: Floats) -> list[str]:
+    """Lists the periods that have a rate to themselves, each change being at its likeliest time."""
+    ends = np.r_[-1, locations.argmax(axis=1), model.series.periods - 1]
+    return [label(model.series.times[int(end)]) for end in ends[1:][np.diff(ends) == 1]]
+
+
+def weights(model: ChangeModel, weighing: Weighing, lone: list[str]) -> Weights:
+    alone = (
+        [f"The rate of {listed(lone, quote=False)} stands alone, and may be no lasting change."]
+        if lone
+        else []
+    )
     is_weighed = model.spec.wander and model.spec.changes in ("auto", 0)
     return Weights(
         explanation=weighing.explanation,
-        verdict=" ".join([_finding(model, weighing), *_allowances(weighing)]),
+        verdict=" ".join([_finding(model, weighing), *alone, *_allowances(weighing)]),
         counts=[
             CountProbability(changes=changes, probability=probability)
             for changes, probability in enumerate(weighing.count_probabilities)

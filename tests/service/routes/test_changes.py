@@ -186,3 +186,23 @@ def test_coal_mining_disasters_fall_around_1890(api):
     found = changes_of(api, job)
     assert found["data"][0]["mode"] == 1891
     assert found["data"][0]["before"]["mean"] == pytest.approx(3.1, abs=0.1)
+
+
+def yearly_changes(api, means):
+    table = pl.DataFrame({"year": range(1990, 2020), "crashes": np.random.default_rng(1).poisson(means)})
+    return changes_of(api, api.fit(api.upload(table), MODEL, sampler={"seed": 1}))
+
+
+def test_a_step_on_top_of_a_trend_is_not_called_a_steady_trend(api):
+    trend = 500 * 1.03 ** np.arange(30)
+    stepped = yearly_changes(api, trend * np.repeat([1, 0.7], 15))
+    assert list(codes(stepped)) == ["step_on_trend"]
+    assert "stepped abruptly after 2004" in stepped["verdict"]
+    assert list(codes(yearly_changes(api, trend))) == ["steady_trend"]
+
+
+@pytest.mark.parametrize("year", [1990, 2004, 2019])
+def test_one_disastrous_year_is_named_as_such(api, year):
+    found = yearly_changes(api, np.where(np.arange(1990, 2020) == year, 250, 50))
+    assert list(codes(found)) == ["lone_period"]
+    assert f"{year} stands alone" in found["verdict"]
