@@ -1,6 +1,6 @@
 """The measure's impact: what the treated sites would have had without it, stored as draws and summarised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.random import Generator
 from pydantic import Field
 
 from riskfit.analyses.before_after.experiment import Experiment
+from riskfit.analyses.before_after.head_start import HeadStart
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.predictions.predict import group_sums
 from riskfit.arrays import Floats, Ints
@@ -61,7 +62,7 @@ def observed_risks(random: Generator, observed: Floats, trials: Floats | None, d
 
 
 @np.errstate(all="ignore")
-def counterfactual(experiment: Experiment, draws: Draws, seed: int) -> Counterfactual:
+def counterfactual(experiment: Experiment, draws: Draws, seed: int, lead: HeadStart | None) -> Counterfactual:
     treated, random = experiment.treated, np.random.default_rng(seed)
     rows = np.flatnonzero(informative(treated))
     rows = rows[np.argsort(experiment.panel.site[treated.rows[rows]], kind="stable")]
@@ -74,7 +75,16 @@ def counterfactual(experiment: Experiment, draws: Draws, seed: int) -> Counterfa
     )
     has_trials = fitted.family.support == "successes"
 
-    pieces = map_pieces(lambda part: risks_and_counts(random, fitted.at(part), has_trials), fitted.chunks())
+    scores = np.random.default_rng([seed, 1]).standard_normal(draws.count)
+
+    def drawn(part: slice) -> Floats:
+        predicted = fitted.at(part)
+        if lead:
+            doubt = lead.doubt(experiment.panel.period[treated.rows[rows[part]]])
+            predicted = replace(predicted, eta=predicted.eta + doubt[:, None] * scores)
+        return risks_and_counts(random, predicted, has_trials)
+
+    pieces = map_pieces(drawn, fitted.chunks())
     risk, without = map(_with_total, np.concatenate(list(group_sums(pieces, site)), axis=1))
     periods, observed, trials = (
         _with_total(np.bincount(site, values).astype(float))

@@ -4,6 +4,7 @@ import numpy as np
 
 from riskfit.analyses import Kind
 from riskfit.analyses.before_after.experiment import build_experiment
+from riskfit.analyses.before_after.head_start import head_start
 from riskfit.analyses.before_after.impact import counterfactual, impact_result
 from riskfit.analyses.before_after.panel import BeforeAfterSpec
 from riskfit.analyses.before_after.report import PLOTS, impact_report
@@ -32,16 +33,15 @@ def _run(task: Task[BeforeAfterSpec]) -> Result:
         layout, observations, task.sampler, progress=lambda stage, done: task.progress(stage, _SAMPLED * done)
     )
     with reporting(task.progress, "impact", _SAMPLED, 1):
-        result, seed = (
-            sampling_result(experiment.built, sampled, convergence, experiment.findings),
-            task.sampler.seed,
-        )
+        lead, seed = head_start(experiment, sampled.draws), task.sampler.seed
+        findings = (*experiment.findings, *([lead.finding] if lead else []))
+        result = sampling_result(experiment.built, sampled, convergence, findings)
         if result.failure:
             return result
         # This makes several passes, so the progress bar stands still, but the job can be cancelled.
         with reporting(task.progress, "impact", _SAMPLED, _SAMPLED):
             skewed = with_unknown_skew(experiment, sampled.draws, seed)
-        return result | impact_result(experiment, counterfactual(experiment, skewed, seed))
+        return result | impact_result(experiment, counterfactual(experiment, skewed, seed, lead))
 
 
 BEFORE_AFTER = Kind(

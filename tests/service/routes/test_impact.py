@@ -198,3 +198,16 @@ def test_a_study_that_cannot_tell_the_effect_is_a_422_that_names_the_cause(api, 
     refused = validate(api, table, **model)
     assert (refused.status_code, refused.json()["code"]) == (422, code)
     assert named in refused.json()["detail"]
+
+
+@pytest.mark.parametrize(("fall", "cmf"), [(0.02, 1), (0.02, 0.6), (0, 0.85)])
+def test_sites_that_were_already_falling_get_no_credit_for_going_on(api, fall, cmf):
+    random, (site, year) = np.random.default_rng(1), np.indices((20, 10))
+    treated = (site < 7) & (year >= 6)
+    mean = random.lognormal(6, 0.3, (20, 1)) * np.exp(-fall * year * (site < 7)) * np.where(treated, cmf, 1)
+    columns = {"site name": site, "year": year, "treated": treated, "crashes": random.poisson(mean)}
+    table = pl.DataFrame({name: values.ravel() for name, values in columns.items()})
+    found = impact(api, table, formula="crashes ~ 1")
+    assert holds(found["cmf"], cmf)
+    assert holds(found["cmf"], 1) == (cmf == 1)
+    assert [each["code"] for each in found["findings"]] == ["already_falling"] * bool(fall)
