@@ -97,6 +97,8 @@ SWINGS = {
     "120 periods, correlation 0.9, SD 20%": (120, 1, (0.9, 0.2)),
     "15 years of 30 rows that share shocks of 12%": (15, 30, (0, 0.12)),
     "30 years of a random walk, steps of 8%": (30, 1, (1, 0.08)),
+    "100 periods of a random walk, steps of 5%": (100, 1, (1, 0.05)),
+    "15 independent years": (15, 1, (0, 0)),
 }
 
 
