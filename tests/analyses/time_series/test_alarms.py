@@ -39,23 +39,29 @@ def wandering(seed, periods, width, level):
 @pytest.mark.parametrize(
     ("width", "level", "spec"), [(1, 300, {}), (6, 1.5, {}), (1, 30, {"size": 150, "trials": "size"})]
 )
-def test_the_filter_foretells_what_an_exact_fit_to_the_earlier_periods_does(width, level, spec):
+def test_the_filter_foretells_what_an_exact_fit_to_the_earlier_periods_does(width, level, spec, monkeypatch):
     counts, random = counts_from(wandering(1, 42, width, level), **spec), np.random.default_rng(0)
     period = np.indices(counts.seen.shape)[0]
     earlier = build_model(counts, period < 36)
     draws = fit(earlier.design.layout, earlier.observations, Sampler(seed=1, chains=2))[0].draws
     bank = next(bank for bank in in_order(space_of(counts), random) if bank.period == 36)
+
+    def exact(chosen):
+        return predictive(counts, earlier.design, cells_of(counts, chosen), draws.of, draws.count, 1)
+
     for ahead in (0, 5):
-        fitted = predictive(
-            counts, earlier.design, cells_of(counts, period == 36 + ahead), draws.of, draws.count, 1
-        )
-        exact, foretold = fitted.family.sample(random, fitted.at(slice(None))), bank.forecast(ahead)
-        for ours, theirs in zip(foretold.sample(random, 4000), exact, strict=True):
+        fitted = exact(period == 36 + ahead)
+        drawn = fitted.family.sample(random, fitted.at(slice(None)))
+        for ours, theirs in zip(bank.forecast(ahead).sample(random, 4000), drawn, strict=True):
             assert stats.ks_2samp(ours, theirs).statistic < 0.07
-        high = np.quantile(exact, 0.97, axis=1).round()
+    # Alarms have no turbulent paths.
+    monkeypatch.setattr("riskfit.analyses.time_series.model.TURBULENCE", 1)
+    for ahead in (0, 5):
+        fitted = exact(period == 36 + ahead)
+        high = np.quantile(fitted.family.sample(random, fitted.at(slice(None))), 0.97, axis=1).round()
         below = [fitted.family.cdf(high[:, None] - tie, fitted.at(slice(None))) for tie in (0, 1)]
-        assert foretold.mid_p(high) == pytest.approx(1 - np.mean(below, axis=(0, 2)), rel=0.4)
-    fitted = predictive(counts, earlier.design, cells_of(counts, period >= 36), draws.of, draws.count, 1)
+        assert bank.foretell(ahead).mid_p(high) == pytest.approx(1 - np.mean(below, axis=(0, 2)), rel=0.4)
+    fitted = exact(period >= 36)
     totals = fitted.family.sample(random, fitted.at(slice(None))).reshape(6, width, -1).sum(axis=0)
     means, variances = (each[:, -1] for each in bank.foretell_totals(6))
     assert means.mean(axis=0) == pytest.approx(totals.mean(axis=1), rel=0.05)

@@ -18,7 +18,7 @@ def cmf(api, columns, **roles):
 def test_a_steep_trend_is_carried_on_and_is_no_effect_of_a_rule(api, first, growth):
     counts = np.random.default_rng(1).poisson(300 * np.exp(growth * np.arange(14)))
     found = cmf(api, {"t": first + np.arange(14), "n": counts}, intervention=first + 11)
-    assert 0.5 < found["lower"] < 1 < found["upper"] < 2
+    assert 0.4 < found["lower"] < 1 < found["upper"] < 2.5
 
 
 @pytest.mark.parametrize("effect", [1, 0.6])

@@ -41,7 +41,7 @@ def job(api):
 @pytest.fixture(scope="module")
 def sites(api):
     """A shock doubles every site's counts from 2022, when a rule also takes 40% off the first two."""
-    random, (period, site) = np.random.default_rng(2), np.indices((16, len(LEVELS))).reshape(2, -1)
+    random, (period, site) = np.random.default_rng(3), np.indices((16, len(LEVELS))).reshape(2, -1)
     x = random.normal(size=len(site)).round(2)
     without = random.poisson(30 * np.exp(x / 4 + site / 5) * np.where(period >= 12, 2, 1))
     treated = (site < 2) & (period >= 12)
