@@ -187,6 +187,7 @@ def main():
         api = deployment.apis[deployment.start_api()]
         deployment.start_worker()
         crowd, neighbour = deployment.project(), deployment.project()
+        crowd.timeout = 600
         until(lambda: crowd.get("/readyz").is_success)
         reads, until_then = reads_of(neighbour), time.monotonic() + 3
         idle = timed(reads, lambda: time.monotonic() > until_then)
