@@ -37,6 +37,8 @@ class PackedTable:
 
 def pack_table(table: pl.DataFrame, merged: MergedSpellings | None = None) -> PackedTable:
     step = max(1, int(table.height * _CHUNK_BYTES / max(table.estimated_size(), _CHUNK_BYTES)))
+    # Each column of each chunk has a header, which in a very wide table would outweigh its few rows.
+    step = max(step, table.width // 5)
     parts = {start: table.slice(start, step) for start in range(0, max(1, table.height), step)}
     return PackedTable(
         table.height,
