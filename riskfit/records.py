@@ -8,6 +8,8 @@ import polars as pl
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from pydantic_core import to_json
 
+_ROWS_AT_ONCE = 10_000
+
 
 class Record(BaseModel):
     """Frozen, with unknown fields refused. NaN and infinities are written as null."""
@@ -39,7 +41,10 @@ def json_parts(value: Any) -> Iterator[bytes]:
     Polars writes the frames, since a million rows as Python objects would take a gigabyte.
     """
     if isinstance(value, pl.DataFrame):
-        yield value.write_json().encode()
+        yield b"["
+        for number, part in enumerate(value.iter_slices(_ROWS_AT_ONCE)):
+            yield (b"," if number else b"") + part.write_json().encode()[1:-1]
+        yield b"]"
     elif isinstance(value, Mapping) and value:
         for position, (name, member) in enumerate(value.items()):
             parts = json_parts(member)

@@ -59,11 +59,18 @@ def id_of(dataset: Dataset | str) -> str:
     return dataset if isinstance(dataset, str) else dataset["id"]
 
 
+def _query_of(url: httpx.URL) -> dict[str, list[str]]:
+    return {name: url.params.get_list(name) for name in url.params}
+
+
 def answer_to(connection: Connection, response: httpx.Response) -> Answer:
     """A large question becomes a job, whose result is the answer. Any other job is its own answer."""
     if response.status_code != 202:
         return Answer(parsed(response))
-    job = Job(connection, parsed(response)).wait()
+    job, url = Job(connection, parsed(response)).wait(), response.request.url
+    if job.record["kind"] == "groups" and {"sort", "limit", "after"} & set(url.params):
+        # The job made the whole table, from which the service now gives any page.
+        return Answer(parsed(connection.send("GET", str(url.copy_with(query=None)), params=_query_of(url))))
     return job.get("result") if "result" in job.record["links"] else Answer(job.record)
 
 

@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 
 from riskfit.arrays import Floats
 from riskfit.findings import Finding
-from riskfit.posterior.estimates import Estimate, Interval, estimates, sorted_quantile
+from riskfit.listing import Columns, listing_of, records_of
+from riskfit.posterior.estimates import Estimate, Interval, estimate_figures, sorted_quantile
 from riskfit.records import ONE_OR_MORE, Record, Request
 
 PredictionType = Literal["mean", "rate", "outcome", "linear"]
@@ -79,27 +80,39 @@ class Prediction(Estimate):
 
 class Predictions(Record):
     type: PredictionType
-    data: list[Prediction] = Field(description="In the rows' order. Totals are sorted by their `by` values.")
+    data: Annotated[Sequence[Prediction], listing_of(Prediction)] = Field(
+        description="In the rows' order. Totals are sorted by their `by` values."
+    )
     findings: list[Finding] = Field(description="The fit's, and `extrapolation` where it applies.")
 
 
-def described(layers: Floats, options: PredictionOptions, levels: Sequence[str] = ()) -> list[Prediction]:
-    """Summarises layers × rows × draws, whose layers are the prediction and then any ordered levels."""
+def prediction_figures(layers: Floats, options: PredictionOptions) -> Floats:
+    """Summarises layers × rows × draws, whose layers are the prediction and then any ordered levels.
+
+    Each row gets its estimate, its quantiles, its chance of passing the threshold and its levels' estimates.
+    """
     draws, *of_levels = layers
-    extras: dict[str, Sequence[Any]] = {}
+    figures = [estimate_figures(draws, options)]
     if options.quantiles:
         ordered = np.sort(draws, axis=1)
-        table = np.column_stack([sorted_quantile(ordered, probability) for probability in options.quantiles])
-        extras["quantiles"] = [
-            dict(zip(map(str, options.quantiles), row, strict=True)) for row in table.tolist()
-        ]
+        figures += [sorted_quantile(ordered, probability) for probability in options.quantiles]
     if options.threshold:
-        extras["p_threshold"] = options.threshold.probability(draws).tolist()
-    if of_levels:
-        by_row = zip(*(estimates(layer, options) for layer in of_levels), strict=True)
-        name = "counts" if options.aggregate == "sum" else "probabilities"
-        extras[name] = [dict(zip(levels, row, strict=True)) for row in by_row]
-    return [
-        Prediction(**vars(estimate), **{name: values[row] for name, values in extras.items()})
-        for row, estimate in enumerate(estimates(draws, options))
-    ]
+        figures.append(options.threshold.probability(draws))
+    return np.column_stack([*figures, *(estimate_figures(layer, options) for layer in of_levels)])
+
+
+def described(
+    figures: Floats, options: PredictionOptions, labels: Columns, levels: Sequence[str] = ()
+) -> Sequence[Prediction]:
+    """Names the columns of `prediction_figures`. `labels` holds the fields that say what each row is of."""
+    remaining = iter(figures.T)
+    columns: dict[str, Any] = dict(zip(Estimate.model_fields, remaining, strict=False)) | dict(labels)
+    if options.quantiles:
+        columns["quantiles"] = dict(zip(map(str, options.quantiles), remaining, strict=False))
+    if options.threshold:
+        # As a list it keeps its NaN, which is written as null, where None would leave the field out.
+        columns["p_threshold"] = next(remaining).tolist()
+    if levels:
+        by_level = {level: dict(zip(Estimate.model_fields, remaining, strict=False)) for level in levels}
+        columns["counts" if options.aggregate == "sum" else "probabilities"] = by_level
+    return records_of(Prediction, columns, len(figures))

@@ -6,7 +6,7 @@ kind that has a `PredictionMethod`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import polars as pl
 from pydantic import Field
@@ -15,7 +15,8 @@ from riskfit.analyses import Kind, PredictionMethod, all_kinds
 from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.charts.report import Report
 from riskfit.errors import InputError
-from riskfit.jobs import Parent, Resolved, Result, Task
+from riskfit.jobs import Parent, Resolved, Result, Stored, Task
+from riskfit.listing import as_content
 from riskfit.posterior.chunks import reporting
 from riskfit.records import Record, Request
 
@@ -71,7 +72,9 @@ def question(
         parent = _parent(task)
         with reporting(task.progress, "answering", 0, 1):
             record = answer(parent, task.table, task.spec)
-        return Result({"result": {"job": parent.id, **record.model_dump(mode="json")}})
+        content = {"job": parent.id, **as_content(record, "json")}
+        frames = {"result": content.pop("data")} if isinstance(content.get("data"), pl.DataFrame) else {}
+        return Result({"result": content | ({"data": None} if frames else {})}, frames)
 
     name = spec.model_fields["kind"].default
     return Question(
@@ -79,9 +82,15 @@ def question(
     )
 
 
+def stored_answer(stored: Stored) -> dict[str, Any]:
+    """Reads what a question's job stored. Long data are stored beside the rest, and come as a frame."""
+    document = stored.document("result")
+    return document | ({"data": stored.frame("result")} if document.get("data", ()) is None else {})
+
+
 def result_of(job: Parent, record: type[Answer], most: int | None = None) -> Answer:
     """Reads the answer that a question's job stored. `most` keeps only the first rows of its data."""
-    document = {name: value for name, value in job.results.document("result").items() if name != "job"}
+    document = {name: value for name, value in stored_answer(job.results).items() if name != "job"}
     return record.model_validate(document | ({"data": document["data"][:most]} if most else {}))
 
 

@@ -2,7 +2,10 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -23,6 +26,8 @@ INTERVALS = (
     "Figures are medians. Each range in brackets is a 95% interval, and holds only as far as the model does."
 )
 
+_artist: ContextVar[Callable[[Chart], object] | None] = ContextVar("artist", default=None)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -41,6 +46,32 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: int, lab
 class Section:
     heading: str
     parts: Sequence[str | Table | Chart]
+
+    def __post_init__(self) -> None:
+        if start_drawing := _artist.get():
+            for part in self.parts:
+                if isinstance(part, dict):
+                    start_drawing(part)
+
+
+@contextmanager
+def drawing_ahead(to_svg: Callable[[Chart], bytes]) -> Iterator[Callable[[Chart], bytes]]:
+    """Inside, each new section's charts are drawn while later ones are worked out. Gives their `to_svg`."""
+    # Each chart is kept with its image, so that its ID cannot pass to another.
+    images: dict[int, tuple[Chart, Future[bytes]]] = {}
+    pool, context = ThreadPoolExecutor(1), copy_context()
+
+    def started(chart: Chart) -> Future[bytes]:
+        if id(chart) not in images:
+            images[id(chart)] = chart, pool.submit(context.run, to_svg, chart)
+        return images[id(chart)][1]
+
+    token = _artist.set(started)
+    try:
+        yield lambda chart: started(chart).result()
+    finally:
+        _artist.reset(token)
+        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ MAX_GROUP_TERMS = 20
 MAX_RESPONSE_LEVELS = 50
 # Rows × stored columns. A factor stores one column, however many levels it has.
 MAX_CELLS = 100_000_000
-_DESIGN_BYTES_PER_PARAMETER = 2000
+_DESIGN_BYTES_PER_PARAMETER = 600
 
 
 class Polynomial(Record):

@@ -36,6 +36,17 @@ def reporting(progress: Progress, stage: str, start: float, end: float) -> Itera
         _listener.reset(token)
 
 
+@contextmanager
+def portion(number: int, count: int) -> Iterator[None]:
+    """Inside, progress counts towards this one of `count` equal parts of the work."""
+    whole = _listener.get()
+    token = _listener.set(lambda share: whole((number + share) / count))
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
 def _in_threads(work: Callable[[Piece], Done], pieces: Sequence[Piece], threads: int) -> Iterator[Done]:
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Done]] = deque()

@@ -45,15 +45,22 @@ def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:
 
 def estimate_figures(draws: Floats, interval: Interval) -> Floats:
     """Reduces quantities × draws to quantities × the fields of an Estimate."""
-    ordered = np.sort(draws, axis=1)
+    ordered = np.array(draws, dtype=float, order="C")
+    ordered.sort(axis=1)
     tail = (1 - interval.level) / 2
     with np.errstate(over="ignore", invalid="ignore"):
         if interval.interval == "hdi":
             lower, upper = _narrowest(ordered, interval.level)
         else:
             lower, upper = sorted_quantile(ordered, tail), sorted_quantile(ordered, 1 - tail)
-        centre = [ordered.mean(axis=1), ordered.std(axis=1, ddof=1), sorted_quantile(ordered, 0.5)]
-    return np.column_stack([*centre, lower, upper])
+        figures = np.column_stack([ordered.mean(axis=1), lower, sorted_quantile(ordered, 0.5), lower, upper])
+        ordered -= figures[:, :1]
+        figures[:, 1] = np.sqrt(np.einsum("qd,qd->q", ordered, ordered) / (ordered.shape[1] - 1))
+    return figures
+
+
+def estimate_columns(figures: Floats) -> dict[str, Floats]:
+    return dict(zip(Estimate.model_fields, figures.T, strict=True))
 
 
 def estimates(draws: Floats, interval: Interval = DEFAULT_INTERVAL) -> list[Estimate]:

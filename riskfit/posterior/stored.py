@@ -9,14 +9,23 @@ from riskfit.draws import DrawReader
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
 
+_NAMES_AT_ONCE = 1024
+
 
 def stored_draws(stored: Stored) -> DrawReader:
     """Returns a reader of a job's draws that loads only the columns asked for."""
 
     def read(names: Sequence[str]) -> Floats:
-        # A frame's own `to_numpy` wakes polars' threads, which takes longer than copying a few columns.
-        columns = [column.to_numpy() for column in stored.frame("draws", names).get_columns()]
-        return np.array(columns) if columns else np.empty((0, 0))
+        values = np.empty((0, 0))
+        # A part at a time, so that the store's columns and their copy are never both whole in memory.
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            frame = stored.frame("draws", names[start : start + _NAMES_AT_ONCE])
+            if not start:
+                values = np.empty((len(names), frame.height))
+            # A frame's own `to_numpy` wakes polars' threads, which takes longer than copying a few columns.
+            for at, column in enumerate(frame.get_columns(), start):
+                values[at] = column.to_numpy()
+        return values
 
     return read
 

@@ -16,6 +16,7 @@ from pydantic import Field, create_model
 from pydantic_core import to_json
 
 from riskfit.analyses.questions import MOST_CELLS_AT_ONCE, Question, Spec
+from riskfit.listing import as_content
 from riskfit.records import Record, json_parts
 from riskfit.tables.keys import check_codes
 from service.api.creation import Creation
@@ -43,13 +44,15 @@ def named(*records: type[Record]) -> Any:
 
 def json_response(content: Any) -> Response:
     """Sends JSON without validating it, which was done when it was made and is slow for a large answer."""
-    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+    has_frames = isinstance(content, dict) and any(
+        isinstance(each, pl.DataFrame) for each in content.values()
+    )
+    body = b"".join(json_parts(content)) if has_frames else to_json(content, inf_nan_mode="null")
+    return Response(body, media_type="application/json")
 
 
 def answer(job: FinishedJob, content: Record | Mapping[str, Any]) -> Response:
-    return json_response(
-        {"job": job.id, **(content.model_dump() if isinstance(content, Record) else content)}
-    )
+    return json_response({"job": job.id, **(as_content(content) if isinstance(content, Record) else content)})
 
 
 def answer_with_frames(job: FinishedJob, content: Mapping[str, Any]) -> Response:
@@ -96,5 +99,8 @@ def ask(
             f"Use a key that can write{f', or {smaller}' if smaller else ''}."
         )
         raise ProblemError(403, "read_only", detail)
-    queued = submit(creation, job.record.dataset if data is None else data, spec, job.record.sampler)
+    return deferred(submit(creation, job.record.dataset if data is None else data, spec, job.record.sampler))
+
+
+def deferred(queued: Job) -> Response:
     return Response(queued.model_dump_json(), 202, {"Location": queued.links["self"]}, "application/json")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, cast
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
-from riskfit.analyses.questions import MOST_CELLS_AT_ONCE
+from riskfit.analyses.questions import MOST_CELLS_AT_ONCE, result_of
 from riskfit.analyses.regression.groups.league import group_names
 from riskfit.analyses.regression.groups.question import GROUPS
 from riskfit.analyses.regression.groups.table import (
@@ -19,11 +19,13 @@ from riskfit.analyses.regression.groups.table import (
 )
 from riskfit.model.design import stored_design
 from riskfit.tables.export import MEDIA_TYPES, exported
-from service.api.answers import DEFERRED, answer, ask, named
+from service.api.answers import DEFERRED, answer, ask, deferred, named
 from service.api.creation import PossibleCreator
-from service.api.dependencies import After, AskedInterval, FinishedJob, finished_job
+from service.api.dependencies import After, AskedInterval, FinishedJob, finished_job, load_finished
 from service.api.openapi import JOB_ID, example
+from service.store.jobs import same_question
 from service.store.pages import page_start
+from service.store.records import Job
 
 router = APIRouter(tags=["results"])
 
@@ -61,7 +63,7 @@ _RESPONSES = example(_GROUPS) | DEFERRED
 _RESPONSES[200]["content"]["text/csv"] = {"schema": {"type": "string"}, "example": "level,rows\nF07,200\n"}
 # Pages are wanted most where levels are many, and a job for each page would rank them all again.
 _MOST_CELLS_KEPT = 10 * MOST_CELLS_AT_ONCE
-_BYTES_PER_LEVEL = 6000
+_BYTES_PER_LEVEL = 400
 
 
 def _kept_table(job: FinishedJob, options: dict[str, Any]) -> Groups | None:
@@ -75,6 +77,12 @@ def _kept_table(job: FinishedJob, options: dict[str, Any]) -> Groups | None:
         return table, _BYTES_PER_LEVEL * len(table.data)
 
     return job.results.remember(f"league table {spec.model_dump_json()}", build)
+
+
+def _job_for(job: FinishedJob, options: dict[str, Any]) -> Job | None:
+    spec = GROUPS.spec.model_validate({**options, "parent": job.id})
+    with job.caller.database.read() as connection:
+        return same_question(connection, job.id, spec.model_dump(mode="json"))
 
 
 @router.get("/jobs/{job_id}/groups", response_model=named(GroupNames), responses=example(_NAMES))
@@ -110,12 +118,19 @@ def get_group(
     check_sort(sort)
     start = page_start(after)
     is_plain = (sort, limit, after, format) == (None, None, None, "json")
-    if is_plain or creation.is_lean or (table := _kept_table(job, options)) is None:
+    if is_plain:
         return ask(creation, job, GROUPS, options, smaller=None)
+    asked = _job_for(job, options)
+    if asked and asked.status == "succeeded":
+        table: Groups | None = result_of(load_finished(job.caller, asked.id).as_parent(), Groups)
+    else:
+        table = None if creation.is_lean else _kept_table(job, options)
+    if table is None:
+        return deferred(asked) if asked else ask(creation, job, GROUPS, options, smaller=None)
     page = page_of(table, sort, limit, start)
     if format == "json":
         return answer(job, page)
     headers = {"Content-Disposition": f'attachment; filename="{job.id}-groups.csv"'}
     if page.next:
         headers["Link"] = f'<?{request.url.include_query_params(after=page.next).query}>; rel="next"'
-    return Response(b"".join(exported(as_columns(page.data), "csv")), 200, headers, MEDIA_TYPES["csv"])
+    return Response(b"".join(exported(as_columns(page.levels), "csv")), 200, headers, MEDIA_TYPES["csv"])

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from riskfit.analyses import all_kinds
 from riskfit.analyses.predictions import PredictionOptions, Predictions
-from riskfit.analyses.questions import PREDICTION, Question
+from riskfit.analyses.questions import PREDICTION, Question, stored_answer
 from riskfit.errors import InputError
 from riskfit.posterior.stored import fit_findings
 from service.api.answers import DEFERRED, MOST_LIGHT_CELLS, answer, ask, json_response, named
@@ -111,4 +111,4 @@ async def predict(
 @light
 def get_result(job: Annotated[FinishedJob, finished_job("result")]) -> Response:
     """The answer to a question too large to answer at once. `kind` says of what, and `job` of whom."""
-    return json_response({"kind": job.record.kind, **job.results.document("result")})
+    return json_response({"kind": job.record.kind, **stored_answer(job.results)})

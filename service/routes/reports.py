@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
-from riskfit.charts.report import POLICY, Provenance, page
+from riskfit.charts.report import POLICY, Provenance, drawing_ahead, page
 from riskfit.jobs import Parent
 from service.api.auth import Identity
 from service.api.dependencies import FinishedJob, finished_job
@@ -59,8 +59,8 @@ def get_report(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
 
     def write() -> tuple[bytes, int]:
         assert job.kind.report is not None
-        report = job.kind.report(parent, *cited)
-        body = page(report, _origin(job), lambda chart: renderer.render(chart, "svg")).encode()
+        with drawing_ahead(lambda chart: renderer.render(chart, "svg")) as to_svg:
+            body = page(job.kind.report(parent, *cited), _origin(job), to_svg).encode()
         return body, len(body)
 
     body = job.results.remember(f"report with {[each.id for each in cited]}", write)

@@ -70,7 +70,7 @@ class Cache:
     """Drops what was used longest ago. Values are shared between threads, so nobody may change one."""
 
     def __init__(self, limit: float) -> None:
-        self._limit = limit
+        self.limit = limit
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._lock = threading.Lock()
         self._loading: WeakValueDictionary[Hashable, threading.RLock] = WeakValueDictionary()
@@ -86,11 +86,11 @@ class Cache:
     def put(self, key: Hashable, value: Any, size: float) -> None:
         size = int(size) + _ENTRY_BYTES
         with self._lock:
-            if size > self._limit or key in self._entries:
+            if size > self.limit or key in self._entries:
                 return
             self._entries[key] = (value, size)
             self.size += size
-            while self.size > self._limit:
+            while self.size > self.limit:
                 self.size -= self._entries.popitem(last=False)[1][1]
 
     def fetch(self, key: Hashable, load: Callable[[], tuple[Value, float]]) -> Value:

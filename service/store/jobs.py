@@ -118,6 +118,13 @@ def owned_jobs(connection: Connection, owner_id: str) -> list[Job]:
     return [job_record(row) for row in connection.execute(query)]
 
 
+def same_question(connection: Connection, parent_id: str, model: Mapping[str, Any]) -> Job | None:
+    """Finds the first job that has answered this question of the parent, or is still to."""
+    query = select(jobs).filter_by(parent_id=parent_id, kind=model["kind"]).order_by(jobs.c.created_at)
+    rows = connection.execute(query.where(jobs.c.status.in_([*UNFINISHED, "succeeded"])))
+    return next((job_record(row) for row in rows if row.model == model), None)
+
+
 def list_jobs(
     connection: Connection,
     project: str,

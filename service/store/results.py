@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import polars as pl
+from psycopg import pq
 from pydantic_core import from_json
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, event, func, select
 
 from riskfit.jobs import Result
 from riskfit.posterior.chunks import map_pieces
@@ -30,6 +31,7 @@ _CHUNK_BYTES = 2**20
 _CHUNK_COLUMNS = 512
 _CHUNKS_PER_READ = 32
 _PACKERS = 2
+_FEW_COLUMNS = 64
 
 
 def _blob(part: str, name: str, chunk: int, format: str, data: bytes) -> dict[str, Any]:
@@ -74,6 +76,11 @@ def _charge_for(connection: Connection, blobs: Select[Any]) -> None:
         charge(connection.scalar(blobs.with_only_columns(func.sum(func.octet_length(results.c.data)))) or 0)
 
 
+def _in_binary(connection: Connection, cursor: Any, *_: object) -> None:
+    """As text, bytes are sent in hexadecimal, which takes four times as long."""
+    cursor.format = pq.Format.BINARY
+
+
 @dataclass(frozen=True)
 class StoredResults:
     """A `riskfit.jobs.Stored`. What it gives is shared through the cache and must not be changed."""
@@ -92,8 +99,12 @@ class StoredResults:
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         chunk_of = self._index(name)
         wanted = list(chunk_of if columns is None else columns)
-        chunks = self._chunks(name, {chunk_of[column] for column in wanted})
-        frame = pl.DataFrame([chunks[chunk_of[column]][column] for column in wanted])
+        numbers, names = {chunk_of[column] for column in wanted}, set(wanted)
+        # A pass over a frame that the cache cannot hold would only push everything else out.
+        is_vast = (next(reversed(chunk_of.values()), 0) + 1) * _CHUNK_BYTES > self.cache.limit / 2
+        chunks = self._chunks(name, numbers, is_kept=len(wanted) <= _FEW_COLUMNS or not is_vast)
+        found = {column: chunk[column] for chunk in chunks for column in chunk.keys() & names}
+        frame = pl.DataFrame([found[column] for column in wanted])
         charge(8 * frame.height * frame.width)  # Its reader will copy it.
         return frame
 
@@ -120,23 +131,24 @@ class StoredResults:
 
         return self.cache.fetch((self.job_id, "index", name), load)
 
-    def _chunks(self, name: str, numbers: set[int]) -> dict[int, dict[str, pl.Series]]:
+    def _chunks(self, name: str, numbers: set[int], is_kept: bool) -> Iterator[dict[str, pl.Series]]:
         chunks = {number: self.cache.get((self.job_id, "chunk", name, number)) for number in numbers}
         absent = sorted(number for number, chunk in chunks.items() if chunk is None)
+        yield from filter(None, chunks.values())
         for start in range(0, len(absent), _CHUNKS_PER_READ):
             batch = absent[start : start + _CHUNKS_PER_READ]
             query = select(results).filter_by(job_id=self.job_id, part="chunk", name=name)
             with self.database.read() as connection:
                 query = query.where(results.c.chunk.in_(batch))
                 _charge_for(connection, query)
+                event.listen(connection, "before_cursor_execute", _in_binary)
                 rows = connection.execute(query).all()
             if not rows:
                 raise NotFoundError("job", self.job_id)
             for row in rows:
                 frame = unpack_frame(row.format, row.data)
                 charge(frame.estimated_size() - len(row.data))
-                chunks[row.chunk] = {column.name: column for column in frame.get_columns()}
-                self.cache.put(
-                    (self.job_id, "chunk", name, row.chunk), chunks[row.chunk], frame.estimated_size()
-                )
-        return chunks
+                chunk = {column.name: column for column in frame.get_columns()}
+                if is_kept:
+                    self.cache.put((self.job_id, "chunk", name, row.chunk), chunk, frame.estimated_size())
+                yield chunk

@@ -10,6 +10,7 @@ import xarray
 from riskfit.draws import Draws
 from riskfit.errors import InputError
 from riskfit.jobs import Result
+from riskfit.posterior import export
 from riskfit.posterior.export import chosen_parameters, export_draws
 
 NAMES = (
@@ -67,3 +68,23 @@ def test_a_stem_chooses_all_its_levels_once():
 def test_an_unknown_parameter_is_named_with_the_nearest():
     with pytest.raises(InputError, match=r"'b_intercep'\. Did you mean 'b_Intercept'"):
         chosen_parameters(["r_maker,b_intercep,b_I(a/b)"], NAMES)
+
+
+@pytest.mark.parametrize(
+    ("format", "read"),
+    [
+        ("parquet", pl.read_parquet),
+        ("csv", lambda f: pl.read_csv(f, schema_overrides={"r_g[39,Intercept]": pl.Float32})),
+        (
+            "json",
+            lambda f: pl.DataFrame(json.load(f)["data"], schema_overrides={"r_g[39,Intercept]": pl.Float32}),
+        ),
+    ],
+)
+def test_a_file_written_a_few_columns_at_a_time_is_one_table(format, read, monkeypatch):
+    monkeypatch.setattr(export, "_CELLS_AT_ONCE", 3 * 200)
+    names = ("b_two\nlines", *(f"r_g[{level},Intercept]" for level in range(40)))
+    frame = Draws(names, np.random.default_rng(0).normal(size=(41, 2, 100))).to_frame()
+    frame = frame.cast({names[-1]: pl.Float32})
+    stored = Result({"summary": {"parameters": [{"name": name} for name in names]}}, {"draws": frame})
+    assert read(io.BytesIO(b"".join(export_draws(stored, "job_1", format)))).equals(frame)

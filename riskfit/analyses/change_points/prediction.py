@@ -9,8 +9,13 @@ from riskfit.analyses.change_points.changes import StoredChanges
 from riskfit.analyses.change_points.model import predicted
 from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.series import ChangePointSpec
-from riskfit.analyses.predictions import PredictionOptions, Predictions, described
-from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES, group_rows, group_sums, labels
+from riskfit.analyses.predictions import PredictionOptions, Predictions, described, prediction_figures
+from riskfit.analyses.regression.predictions.predict import (
+    MOST_ESTIMATES,
+    group_rows,
+    group_sums,
+    row_labels,
+)
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.findings import Finding
@@ -104,16 +109,11 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
             factors = 1 / (counts if options.aggregate == "mean" else pooled)[group]
         order = np.argsort(group, kind="stable")
         found = group_sums(pieces(order, factors), group[order])
-        extras = [
-            {"by": key or None, "rows": rows}
-            for key, rows in zip(grouping.keys, counts.tolist(), strict=True)
-        ]
     else:
         found = pieces(np.arange(table.height), np.ones(table.height))
-        extras = [{"keep": values or None} for values in labels(table, options.keep)]
-    plain = (prediction for piece in found for prediction in described(piece, options))
+    figures = np.concatenate([prediction_figures(piece, options) for piece in found])
     return Predictions(
         type=options.type,
-        data=[prediction.model_copy(update=extra) for prediction, extra in zip(plain, extras, strict=True)],
+        data=described(figures, options, row_labels(table, options, grouping)),
         findings=[*fit_findings(stored), *_extrapolation(spec.time, when, fitted)],
     )

@@ -1,15 +1,22 @@
-"""Works out each row's distribution under each draw, a chunk of rows at a time."""
+"""Works out each row's distribution under each draw, a chunk of rows at a time.
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+Where the rows use more effects than fit in memory, their draws are read for a window of rows at a time. Rows
+in any order give the same figures, but those in `reading_order` read each effect only once.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple, Protocol
+from threading import Lock
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
+from riskfit.engine.cores import cores
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.families.links import LINKS
@@ -18,28 +25,117 @@ from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns, se
 from riskfit.model.terms.group import new_level_effects
 from riskfit.model.terms.kinds import KINDS
 from riskfit.model.terms.term import NewEffects, Seeds
-from riskfit.posterior.chunks import chunks
+from riskfit.posterior.chunks import chunks, map_pieces
 
 # A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
 _LINK_LIMIT = 700
+# A window holds so many parameters × draws, and rows that need only a few windows are read whole.
+# glibc maps any block over 32 MiB afresh, and the page faults would take as long as the reading.
+_WINDOW_CELLS, _WHOLE_WINDOWS = 4_000_000, 6
+_USES_AHEAD = 256  # of each parameter of a window, which bounds the search for its end
+# A cell of a dense product is about this many times quicker than one of a sparse product.
+_DENSE_GAIN = 6
+_FEWEST_SHARED, _MOST_THREADS = 8, 4
+
+
+Piece = TypeVar("Piece")
+Done = TypeVar("Done")
+
+
+def in_threads(work: Callable[[Piece], Done], pieces: Sequence[Piece]) -> Iterator[Done]:
+    """Does as `map_pieces`, on the cores that are free. `work` may overflow on the way to a right answer."""
+    quiet = np.errstate(all="ignore")(work)
+    if len(pieces) < _FEWEST_SHARED:
+        yield from map_pieces(quiet, pieces)
+        return
+    with cores(_MOST_THREADS) as threads:
+        yield from map_pieces(quiet, pieces, threads)
+
+
+def largest_term(matrices: Matrices) -> Ints:
+    """Each row's level in the term that has the most."""
+    levels = [each.level for predictor in matrices.predictors for each in predictor.pooled]
+    return max(levels, key=lambda each: each.max(initial=0), default=np.zeros(len(matrices.trials), np.int64))
+
+
+def reading_order(matrices: Matrices, rows: Ints) -> Ints:
+    """The order in which to work these rows out, so that neighbours share their effects."""
+    return np.argsort(largest_term(matrices)[rows], kind="stable")
+
+
+class _Window(NamedTuple):
+    rows: range
+    columns: sparse.csr_array  # those rows × the parameters that they use
+    draws: Floats  # those parameters × draws
+
+    def product(self, rows: range, is_batched: bool) -> Floats:
+        columns = self.columns
+        edges = columns.indptr[rows.start - self.rows.start : rows.stop - self.rows.start + 1]
+        used, values = columns.indices[edges[0] : edges[-1]], columns.data[edges[0] : edges[-1]]
+        if not is_batched:
+            distinct = np.flatnonzero(np.bincount(used))
+            if len(distinct) * len(rows) <= _DENSE_GAIN * len(used):
+                dense = np.zeros((len(rows), len(distinct)))
+                dense[np.arange(len(rows)).repeat(np.diff(edges)), distinct.searchsorted(used)] = values
+                return dense @ self.draws.take(distinct, axis=0)
+        if rows != self.rows:
+            columns = sparse.csr_array((values, used, edges - edges[0]), (len(rows), columns.shape[1]))
+        # A sparse product sums each row alone, so a row's value is the same to the last bit in any batch.
+        return columns @ self.draws
 
 
 @dataclass(frozen=True)
 class _LinearPredictor:
     columns: sparse.csr_array  # rows × parameters
-    draws: Floats  # parameters × draws
+    names: Sequence[str]
+    read: DrawReader
+    count: int  # of draws
     offset: Floats
     new_levels: tuple[NewEffects, ...]
+    # The last two, since threads work a little out of step.
+    _windows: deque[_Window] = field(default_factory=lambda: deque(maxlen=2))
+    _lock: Lock = field(default_factory=Lock)
 
-    def at(self, rows: slice) -> Floats:
-        # A sparse product sums each row alone, so a row's value is the same to the last bit in any batch.
-        is_whole = rows == slice(0, len(self.offset))
-        eta = (self.columns if is_whole else self.columns[rows]) @ self.draws
+    def _read(self, names: Sequence[str]) -> Floats:
+        return np.ascontiguousarray(self.read(names)) if names else np.empty((0, self.count))
+
+    def _window_from(self, rows: range) -> _Window:
+        (height, width), most = self.columns.shape, max(_WINDOW_CELLS // self.count, 1)
+        if width <= _WHOLE_WINDOWS * most or len(rows) == height:
+            return _Window(range(height), self.columns, self._read(self.names))
+        starts = self.columns.indptr
+        ahead = self.columns.indices[starts[rows.start] :][: _USES_AHEAD * most]
+        firsts = np.sort(np.unique(ahead, return_index=True)[1])
+        end = starts[rows.start] + (firsts[most] if len(firsts) > most else len(ahead))
+        rows = range(rows.start, max(rows.stop, int(np.searchsorted(starts, end, "right")) - 1))
+        part = self.columns[rows.start : rows.stop]
+        used, local = np.unique(part.indices, return_inverse=True)
+        columns = sparse.csr_array((part.data, local, part.indptr), (len(rows), len(used)))
+        return _Window(rows, columns, self._read([self.names[at] for at in used.tolist()]))
+
+    def _window(self, rows: range) -> _Window:
+        with self._lock:
+            for window in self._windows:
+                if window.rows.start <= rows.start and rows.stop <= window.rows.stop:
+                    return window
+            if len(self._windows) == self._windows.maxlen:
+                self._windows.popleft()
+            self._windows.append(self._window_from(rows))
+            return self._windows[-1]
+
+    def at(self, rows: slice, is_batched: bool) -> Floats:
+        span = range(len(self.offset))[rows]
+        eta = self._window(span).product(span, is_batched)
         for effects in self.new_levels:
             eta += effects(rows)
         if self.offset[rows].any():
             eta += self.offset[rows, None]
         return eta
+
+    def under(self, draws: slice) -> Floats:
+        """Returns draws × rows for a few draws, and fitted levels alone."""
+        whole = self._window(range(len(self.offset)))
+        return np.add((whole.columns @ whole.draws[:, draws]).T, self.offset, order="C")
 
 
 @dataclass(frozen=True)
@@ -55,9 +151,9 @@ class Distributions:
     def chunks(self) -> list[slice]:
         return chunks(len(self.trials), self.draws)
 
-    def at(self, rows: slice) -> Predicted:
-        """rows × draws."""
-        extras = {name: predictor.at(rows) for name, predictor in self.predictors.items()}
+    def at(self, rows: slice, is_batched: bool = False) -> Predicted:
+        """rows × draws. With `is_batched`, a row's figures do not depend on the others, even in rounding."""
+        extras = {name: predictor.at(rows, is_batched) for name, predictor in self.predictors.items()}
         eta = extras.pop("mu")
         return Predicted(
             self.link, eta, {**extras, **self.constants}, self.trials[rows, None], self.thresholds
@@ -85,7 +181,7 @@ def _fitted_effects(term: PooledTerm, columns: PooledColumns) -> _Block:
     rows = np.flatnonzero(columns.level < len(effects[0]))
     used, position = np.unique(columns.level[rows], return_inverse=True)
     width = len(effects)
-    names = [by_level[level] for level in used for by_level in effects]
+    names = [by_level[level] for level in used.tolist() for by_level in effects]
     places = (position[:, None] * width + np.arange(width)).ravel()
     return _Block(names, np.repeat(rows, width), places, columns.values[rows].ravel())
 
@@ -134,7 +230,9 @@ def _linear_predictor(
     new = (_new_effects(term, pooled, read, seeds) for term, pooled in terms if pooled.new_levels)
     return _LinearPredictor(
         _side_by_side(blocks, height),
-        np.ascontiguousarray(read(names)) if names else np.empty((0, draws)),
+        names,
+        read,
+        draws,
         columns.offset,
         tuple(filter(None, new)),
     )

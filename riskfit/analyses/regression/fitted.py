@@ -11,14 +11,18 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.questions import Question, Spec, question
+from riskfit.analyses.regression.sample import thinned
+from riskfit.arrays import Floats
 from riskfit.charts.report import Report
-from riskfit.draws import thinning
+from riskfit.draws import DrawReader, thinning
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Stored
+from riskfit.listing import Listing
 from riskfit.model.design import Design, stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Observations
-from riskfit.posterior.stored import draw_count
+from riskfit.posterior.chunks import chunks
+from riskfit.posterior.stored import draw_count, stored_draws
 from riskfit.records import Record
 
 # Summing a cell is far quicker than summarising it, as a prediction does, so this many count as one.
@@ -28,6 +32,7 @@ FEWEST_DRAWS = 400
 # In summed cells, about three seconds.
 MOST_WORK = 400_000_000
 _BYTES_PER_CHARACTER = 8
+_MANY_EFFECTS, _HELD_AT_ONCE = 20_000, 2**21
 EQUALITIES = ("==", "!=", "in", "not in", "%in%")
 
 
@@ -35,6 +40,8 @@ EQUALITIES = ("==", "!=", "in", "not in", "%in%")
 class FittedModel:
     stored: Stored
     design: Design
+    # These may be of fewer draws than `stored` has.
+    read: DrawReader
     draws: int
     table: pl.DataFrame  # the dataset, with any rows that the fit left out
     observations: Observations
@@ -51,7 +58,9 @@ def fitted_to(stored: Stored, table: pl.DataFrame, part: pl.DataFrame | None = N
     """Joins a fit to its table. `part` holds some of the rows, for an answer averaged over those alone."""
     design = stored_design(stored)
     rows, whole = (table, None) if part is None or part is table else (part, table)
-    return FittedModel(stored, design, draw_count(stored), rows, observe(design, rows), whole)
+    return FittedModel(
+        stored, design, stored_draws(stored), draw_count(stored), rows, observe(design, rows), whole
+    )
 
 
 def require_regression(parent: Parent) -> None:
@@ -135,10 +144,37 @@ def with_fewer_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -
     return Abridged(_Thinned(stored, count), [f"From {count:,} of the {available:,} draws."])
 
 
+def _held(design: Design, read: DrawReader) -> tuple[DrawReader, int]:
+    """Reads the effects once for all of a report, since each pass over a large fit takes seconds."""
+    names = [name for name, kind in design.layout.classes().items() if kind == "r"]
+    if len(names) < _MANY_EFFECTS:
+        return read, 0
+    places, values = (
+        {name: at for at, name in enumerate(names)},
+        np.empty((len(names), FEWEST_DRAWS), np.float32),
+    )
+    for part in chunks(*values.shape, _HELD_AT_ONCE):
+        values[part] = read(names[part])
+
+    def held(wanted: Sequence[str]) -> Floats:
+        at = np.array([places.get(name, -1) for name in wanted], dtype=np.int64)
+        found = values[at].astype(float)
+        if len(others := np.flatnonzero(at < 0)):
+            found[others] = read([wanted[each] for each in others.tolist()])
+        return found
+
+    return held, values.nbytes
+
+
 def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
     fewer = with_fewer_draws(fitted.stored, MOST_WORK / max(work, 1))
-    return Abridged(replace(fitted, stored=fewer.answer, draws=draw_count(fewer.answer)), fewer.notes)
+    if (count := draw_count(fewer.answer)) == fitted.draws:
+        return Abridged(fitted)
+    read = thinned(stored_draws(fitted.stored), count)
+    if count == FEWEST_DRAWS:
+        read = fitted.stored.remember("fewest draws", lambda: _held(fitted.design, read))
+    return Abridged(replace(fitted, read=read, draws=count), fewer.notes)
 
 
 def few_rows(table: pl.DataFrame, seed: int, most: int = MOST_ROWS) -> Abridged[pl.DataFrame]:
@@ -154,6 +190,8 @@ def cached(job: Parent, name: str, work_out: Callable[[], Abridged[Answer]]) -> 
 
     def build() -> tuple[Abridged[Answer], int]:
         abridged = work_out()
-        return abridged, _BYTES_PER_CHARACTER * len(repr(abridged))
+        data = getattr(abridged.answer, "data", None)
+        listed = data.frame.estimated_size() if isinstance(data, Listing) else 0
+        return abridged, int(listed) + _BYTES_PER_CHARACTER * len(repr(abridged))
 
     return job.results.remember(f"overview of {name}", build)

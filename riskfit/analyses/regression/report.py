@@ -117,6 +117,12 @@ def _is_far_off(overall: BandAverage) -> bool:
 def regression_report(job: Parent, is_rescored: bool = False) -> Report:
     """`is_rescored` leaves out the fit's own LOO score, for a study that has a sounder one."""
     design, findings = stored_design(job.results), fit_findings(job.results)
+    # These take longer to draw than to work out, so they come first and are drawn during the rest.
+    closing = [parameters_section(job, DENSITY), sampling_section(job)]
+    model = (
+        f"{design.spec.formula}, with the family {design.layout.family} and the {design.layout.link} link."
+    )
+    evidence = [Section("The model", [model, *attempted(RIBBONS, job)])]
     effects, prior_only = overview.main_effects(job), design.spec.prior_only
     own = averages_by(job, ()).answer
     is_off = not prior_only and (
@@ -128,10 +134,6 @@ def regression_report(job: Parent, is_rescored: bool = False) -> Report:
         answer.append(PRIORS_ALONE)
     else:
         answer += [*effect_sentences(effects.answer, design), *filter(None, [effects.omission])]
-    model = (
-        f"{design.spec.formula}, with the family {design.layout.family} and the {design.layout.link} link."
-    )
-    evidence = [Section("The model", [model, *attempted(RIBBONS, job)])]
     evidence += [averages_section(own, design)] if is_off else []
     evidence += [effects_section(effects, design)] if effects.answer else []
     for group in [] if prior_only else compared_groups(design)[:_MOST_GROUPS]:
@@ -151,7 +153,7 @@ def regression_report(job: Parent, is_rescored: bool = False) -> Report:
         sensitivity = overview.prior_sensitivity(job)
         explanations = [each for each in sensitivity.answer.findings if each not in findings]
         evidence.append(sensitivity_section(sensitivity, explanations))
-    evidence += [parameters_section(job, DENSITY), sampling_section(job)]
+    evidence += closing
     limits = [
         INTERVALS,
         *([f"About each effect: {CAUTION[0].lower()}{CAUTION[1:]}"] if effects.answer else []),

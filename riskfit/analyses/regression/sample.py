@@ -9,7 +9,7 @@ from riskfit.draws import DrawReader, Draws, thinning
 from riskfit.model.matrices import Matrices, Observations, informative, select_rows
 from riskfit.posterior.chunks import chunks
 
-_NAMES_AT_ONCE = 256
+_NAMES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)

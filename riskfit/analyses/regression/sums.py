@@ -1,22 +1,21 @@
 """Expected outcomes summed over sets of rows within each draw. Rows that look alike are worked out once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csc_array
 
-from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.distributions import Distributions, distributions, in_threads, largest_term
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats, Ints
 from riskfit.model.matrices import Matrices, distinct_rows, select_rows
-from riskfit.posterior.chunks import map_pieces
-from riskfit.posterior.stored import stored_draws
+from riskfit.posterior.chunks import portion
 
 # In summed cells: the cost of encoding a row, and of summarising one draw of one quantity.
 _ENCODING, _SUMMARISING = 100, 4
-_STEPS = 50
+_MANY_LEVELS = 2000
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,12 @@ class Sum:
         shares.data /= self.sizes[shares.indices]
         return replace(self, factors=shares)
 
+    def of_sets(self, sets: Ints) -> "Sum":
+        """Returns the plan for some of the sets, with only their rows."""
+        factors = self.factors[sets]
+        rows = np.flatnonzero(np.diff(factors.indptr))
+        return Sum(select_rows(self.matrices, rows), factors[:, rows], self.sizes[sets], self.rows)
+
 
 def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints, sets: int) -> Sum:
     """Plans a sum. `member` gives each row's set, or is splits × rows for several ways of splitting."""
@@ -44,8 +49,9 @@ def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints
         factors = weights * outcome.exposure(mean.offset)
         matrices = replace(matrices, predictors=(replace(mean, offset=np.zeros_like(weights)), *extras))
     first, position = distinct_rows(matrices)
-    # In order of set, so that a chunk of rows adds to few sets.
-    order = np.argsort(splits[-1, first], kind="stable")
+    # A chunk of rows should add to few sets and read few effects. Where effects are many, they come first.
+    keys = largest_term(matrices)[first], splits[-1, first]
+    order = np.lexsort(keys[::-1] if keys[0].max() >= _MANY_LEVELS else keys)
     cells = splits.ravel(), np.tile(np.argsort(order)[position], len(splits))
     by_set = csc_array((np.tile(factors, len(splits)), cells), (sets, len(first)))
     by_set.eliminate_zeros()
@@ -64,22 +70,30 @@ def work_of(fitted: FittedModel, outcome: Outcome, plan: Sum, summaries: int) ->
 
 def sums(fitted: FittedModel, outcome: Outcome, plans: Iterable[Sum], count: int) -> Iterator[Floats]:
     """Yields sets × draws for each of `count` plans."""
-    # One run of progress over all the plans, which are made only as they are needed.
-    progress = map_pieces(int, range(count * _STEPS))
-    for plan in plans:
-        rows = distributions(fitted.design.layout, plan.matrices, stored_draws(fitted.stored), fitted.draws)
-        totals, chunks = np.zeros((len(plan.sizes), fitted.draws)), rows.chunks()
-        for step in range(_STEPS):
-            for chunk in chunks[step::_STEPS]:
-                with np.errstate(all="ignore"):
-                    add_to_totals(totals, plan.factors, chunk, outcome.expected(rows.at(chunk)))
-            next(progress)
+    for number, plan in enumerate(plans):
+        with portion(number, count):
+            totals = expected_sums(fitted, outcome, plan)
         yield totals
 
 
-def add_to_totals(totals: Floats, factors: csc_array, chunk: slice, values: Floats) -> None:
-    edges = factors.indptr[chunk.start : chunk.stop + 1]
-    cells = slice(edges[0], edges[-1])
-    touched, local = np.unique(factors.indices[cells], return_inverse=True)
-    block = csc_array((factors.data[cells], local, edges - edges[0]), (len(touched), len(values)))
-    totals[touched] += block @ values
+def expected_sums(fitted: FittedModel, outcome: Outcome, plan: Sum) -> Floats:
+    rows = distributions(fitted.design.layout, plan.matrices, fitted.read, fitted.draws)
+    return totals_of(plan, rows, lambda chunk: outcome.expected(rows.at(chunk)))
+
+
+def totals_of(plan: Sum, rows: Distributions, values: Callable[[slice], Floats]) -> Floats:
+    """Sums each chunk's rows × draws into sets × draws."""
+    factors, totals, pieces = plan.factors, np.zeros((len(plan.sizes), rows.draws)), rows.chunks()
+
+    def of_chunk(chunk: slice) -> tuple[Ints, Floats]:
+        edges = factors.indptr[chunk.start : chunk.stop + 1]
+        sets, shares = factors.indices[edges[0] : edges[-1]], factors.data[edges[0] : edges[-1]]
+        if (np.diff(edges) == 1).all() and (sets == sets[0]).all():
+            return sets[:1], shares @ values(chunk)
+        touched, local = np.unique(sets, return_inverse=True)
+        block = csc_array((shares, local, edges - edges[0]), (len(touched), len(edges) - 1))
+        return touched, block @ values(chunk)
+
+    for touched, added in in_threads(of_chunk, pieces):
+        totals[touched] += added
+    return totals

@@ -8,6 +8,7 @@ from riskfit.arrays import Floats, Ints
 # Above this, lgamma(a + n) - lgamma(a) loses digits to cancellation and Stirling's series is exact.
 _LARGE = 1e4
 _FEWEST_TABULATED = 1000
+_TERMS_PER_GAMMA = 4  # that can be summed in the time of one gamma function
 
 
 def softplus(x: Floats) -> Floats:
@@ -36,17 +37,27 @@ def log_factorial(n: Floats) -> Floats:
     return gammaln(np.arange(1, counts.max() + 2))[counts]
 
 
+def _rising_ratios(log_a: Floats, most: int) -> Floats:
+    """Returns `log_rising_ratio` for each count from zero to `most`, by summing its terms."""
+    table = np.zeros((most + 1, len(log_a)))
+    table[2:] = np.log1p(np.arange(1, most)[:, None] * np.exp(-np.maximum(log_a, -600)))
+    table[2:] -= np.minimum(log_a + 600, 0)  # where 1 / a would overflow
+    return table.cumsum(axis=0)
+
+
 def log_rising_ratio(log_a: Floats, n: Floats) -> Floats:
     """log(a (a + 1) … (a + n - 1) / a^n), which tends to zero as `a` grows."""
-    if n.ndim == 2 and n.shape[1] == 1 and log_a.ndim == 1:
+    is_by_draw = n.ndim == 2 and log_a.ndim == 1
+    if is_by_draw and n.shape[1] == 1 and n.size:
         # `a` varies by draw alone, so rows with equal counts share the work.
         distinct, position = np.unique(n[:, 0], return_inverse=True)
+        if distinct[0] >= 0 and distinct[-1] <= _TERMS_PER_GAMMA * len(distinct) and not (distinct % 1).any():
+            return _rising_ratios(log_a, int(distinct[-1]))[n[:, 0].astype(np.int64)]
         return log_rising_ratio(log_a[None, :], distinct[:, None])[position]
-    if n.ndim == 2 and log_a.shape == n.shape[1:] and (counts := _small_counts(n, len(n))) is not None:
-        table = log_rising_ratio(log_a[None, :], np.arange(counts.max() + 1.0)[:, None])
-        return np.take_along_axis(table, counts, axis=0)
+    if is_by_draw and len(log_a) == n.shape[1] and (counts := _small_counts(n, len(n))) is not None:
+        return np.take_along_axis(_rising_ratios(log_a, counts.max()), counts, axis=0)
     if log_a.size == 1 and log_a.ndim <= n.ndim and (counts := _small_counts(n, n.size)) is not None:
-        return log_rising_ratio(log_a.ravel(), np.arange(counts.max() + 1.0))[counts]
+        return _rising_ratios(log_a.ravel(), counts.max())[counts, 0]
     a = np.exp(np.minimum(log_a, 700))
     ratio = gammaln(a + n) - gammaln(a + 1) - (n - 1) * log_a
     if np.any(a > _LARGE):

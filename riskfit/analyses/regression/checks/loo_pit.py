@@ -4,12 +4,11 @@ import numpy as np
 from scipy.special import smirnov, smirnovi
 
 from riskfit.analyses.regression.checks.records import LooPit, PitPoint
-from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.distributions import in_threads, likelihood
 from riskfit.analyses.regression.sample import Sample, thinned
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.layout import Layout
-from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.loo import RELIABLE_HIGH_K_SHARE
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
 
@@ -21,7 +20,6 @@ def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
     pointwise = likelihood(layout, sample, np.arange(len(sample)), thinned(read, draws), draws)
     fitted = pointwise.fitted
 
-    @np.errstate(all="ignore")
     def of_chunk(rows: slice) -> Floats:
         rng, y, predicted = (
             np.random.default_rng([seed, rows.start]),
@@ -33,7 +31,7 @@ def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
         below = (outcomes < y) + rng.random(y.shape) * (outcomes == y)
         return np.stack([(np.exp(log_weights) * below).sum(axis=1), k])
 
-    return np.concatenate(list(map_pieces(of_chunk, fitted.chunks())), axis=1)
+    return np.concatenate(list(in_threads(of_chunk, fitted.chunks())), axis=1)
 
 
 def loo_pit(values: Floats, k: Floats) -> LooPit:

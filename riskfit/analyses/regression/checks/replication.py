@@ -1,18 +1,18 @@
 """Data simulated from a fit, and statistics of those beside the same statistics of the real data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from riskfit.analyses.regression.distributions import Distributions, distributions
+from riskfit.analyses.regression.distributions import Distributions, distributions, in_threads
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Layout
-from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.chunks import chunks
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,7 @@ class Replicated:
 
 
 def _batch(fitted: Distributions, draws: slice) -> Batch:
-    linear = {
-        name: np.ascontiguousarray(
-            replace(predictor, draws=predictor.draws[:, draws]).at(slice(0, len(fitted.trials))).T
-        )
-        for name, predictor in fitted.predictors.items()
-    }
+    linear = {name: predictor.under(draws) for name, predictor in fitted.predictors.items()}
     eta, constants = linear.pop("mu"), {name: each[draws, None] for name, each in fitted.constants.items()}
     thresholds = fitted.thresholds[:, draws, None] if fitted.thresholds.size else fitted.thresholds
     return Batch(fitted.family, Predicted(fitted.link, eta, linear | constants, fitted.trials, thresholds))
@@ -94,7 +89,6 @@ def compare(
     """Simulates the sample's outcomes once for each draw that `read` gives, with the fitted group effects."""
     fitted = distributions(layout, sample.matrices, read, draws)
 
-    @np.errstate(all="ignore")
     def of_piece(piece: slice) -> list[Floats]:
         batch = _batch(fitted, piece)
         outcomes = fitted.family.sample(np.random.default_rng([seed, piece.start]), batch.predicted)
@@ -103,7 +97,7 @@ def compare(
             for statistic in statistics.values()
         ]
 
-    pieces = zip(*map_pieces(of_piece, chunks(draws, len(sample))), strict=True)
+    pieces = zip(*in_threads(of_piece, chunks(draws, len(sample))), strict=True)
     # NaN comes of overflow under a very wide distribution, so it ranks as too large to hold.
     joined = (np.concatenate(each, axis=1) for each in pieces)
     return {

@@ -4,28 +4,29 @@ That is more than the outcome at an effect of zero wherever the link bends, as a
 The average is over the fitted levels within each draw, so it is finite for few levels and for heavy tails.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.distributions import distributions, in_threads
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.outcome import Outcome
-from riskfit.analyses.regression.sums import Sum, add_to_totals
+from riskfit.analyses.regression.sums import Sum, totals_of
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.design import Design
 from riskfit.model.encoding import observe
 from riskfit.model.families.family import Predicted
-from riskfit.model.layout import GroupTerm
+from riskfit.model.layout import GroupTerm, Layout
 from riskfit.model.matrices import Matrices
-from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.stored import stored_draws
+from riskfit.posterior.chunks import chunks
 
 # A rule with 2, 3, … points averages exp() to a part in a thousand, for normal effects with up to these SDs.
 _WIDEST = (0.33, 0.7, 1.1, 1.5, 1.9, 2.3)
+_CELLS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -47,51 +48,73 @@ class EffectDistribution:
         return values @ self.means + self.points[:, None] * np.copysign(sds, signs)
 
 
-def level_effects(terms: Sequence[GroupTerm], read: DrawReader) -> Floats:
-    """Returns coefficients × levels × draws."""
-    names = [name for term in terms for effects in term.effects for name in effects]
-    return read(names).reshape(-1, len(terms[0].levels), read(names[:1]).shape[1])
+def _level_effects(terms: Sequence[GroupTerm], read: DrawReader) -> Iterator[Floats]:
+    """Yields coefficients × levels × draws, for some of the levels at a time."""
+    names = [effects for term in terms for effects in term.effects]
+    draws = read(names[0][:1]).shape[1]
+    for part in chunks(len(names[0]), len(names) * draws, _CELLS_AT_ONCE):
+        yield read([name for effects in names for name in effects[part]]).reshape(len(names), -1, draws)
 
 
-def covariances(effects: Floats) -> Floats:
-    """Returns coefficients × coefficients × draws, over the levels."""
-    means = effects.mean(axis=1)
-    return np.einsum("ald,bld->abd", effects, effects) / effects.shape[1] - means[:, None] * means
+def level_moments(terms: Sequence[GroupTerm], read: DrawReader, row: Floats) -> tuple[Floats, Floats, Floats]:
+    """Returns the means and covariances of the levels' effects, and their range on this row, in each draw."""
+    parts = []
+    for effects in _level_effects(terms, read):
+        on_row = np.einsum("a,ald->ld", row, effects)
+        products = np.einsum("ald,bld->abd", effects, effects)
+        parts.append((effects.sum(axis=1), products, on_row.min(axis=0), on_row.max(axis=0)))
+        totals, products, lows, highs = zip(*parts, strict=True)
+        parts = [(sum(totals), sum(products), np.min(lows, axis=0), np.max(highs, axis=0))]
+    (totals, products, low, high), count = parts[0], len(terms[0].levels)
+    means = totals / count
+    return means, products / count - means[:, None] * means, high - low
 
 
-def _quadrature(values: Floats, count: int) -> Floats:
+def _quadrature(scores: Floats, masses: Floats, count: int) -> Floats:
     """Returns the points and weights that match most moments of each column (Golub and Welsch 1969)."""
-    centred = values - values.mean(axis=0)
-    scores = centred / np.maximum(centred.std(axis=0), 1e-300)
-    jacobi = np.zeros((values.shape[1], count + 1, count))
-    before, polynomial = np.zeros_like(scores), np.ones_like(scores)
+    jacobi, total = np.zeros((scores.shape[1], count + 1, count)), masses.sum(axis=0)
+    before, polynomial = np.zeros(()), np.broadcast_to(np.sqrt(masses / total), scores.shape)
     for at in range(count):
         following = scores * polynomial
-        jacobi[:, at, at] = (following * polynomial).mean(axis=0)
+        jacobi[:, at, at] = np.einsum("ld,ld->d", following, polynomial)
+        if at == count - 1:
+            break
         following -= jacobi[:, at, at] * polynomial + (jacobi[:, at, at - 1] * before if at else 0)
-        norm = np.sqrt((following**2).mean(axis=0))
+        norm = np.sqrt(np.einsum("ld,ld->d", following, following))
         # Where the levels have no more distinct values, the remaining points get no weight.
         jacobi[:, at + 1, at] = np.where(norm > 1e-6, norm, 0)
-        before, polynomial = polynomial, following / np.where(norm > 1e-6, norm, np.inf)
+        following *= 1 / np.where(norm > 1e-6, norm, np.inf)
+        before, polynomial = polynomial, following
     points, vectors = np.linalg.eigh(jacobi[:, :count])
-    return np.stack([points.T, vectors[:, 0].T ** 2])
+    return np.stack([points.T, vectors[:, 0].T ** 2 * total])
 
 
 def _spread(
     terms: Sequence[GroupTerm], values: Floats, read: DrawReader, is_linear: bool
 ) -> EffectDistribution:
-    effects, average = level_effects(terms, read), values.mean(axis=0)
+    average = values.mean(axis=0)
     average = average if average.any() else np.ones_like(average)
-    moments = covariances(effects)
+    means, moments, span = level_moments(terms, read, average)
+    if is_linear:
+        return EffectDistribution(means, moments, np.zeros_like(means[:1]), np.ones_like(means[:1]), average)
     sds = np.sqrt(np.einsum("ab,abd->d", values.T @ values / len(values), moments).clip(0))
-    on_average = np.tensordot(average, effects, 1)
+    centre, sd = average @ means, np.sqrt(np.einsum("a,b,abd->d", average, average, moments).clip(1e-300))
     # One level that stands far out needs more points than the SD alone would suggest.
-    reach = np.ptp(on_average, axis=0) / np.maximum(5 * on_average.std(axis=0), 1e-300)
-    width = np.quantile(sds * np.maximum(reach, 1), 0.9)
-    count = 1 if is_linear else 2 + int(np.searchsorted(_WIDEST, width))
-    parts = chunks(*on_average.shape[::-1])
-    points, weights = np.concatenate([_quadrature(on_average[:, part], count) for part in parts], axis=2)
-    return EffectDistribution(effects.mean(axis=1), moments, points, weights, average)
+    count = 2 + int(np.searchsorted(_WIDEST, np.quantile(sds * np.maximum(span / (5 * sd), 1), 0.9)))
+
+    def of_draws(effects: Floats, part: slice) -> Floats:
+        scores = (np.einsum("a,ald->ld", average, effects[:, :, part]) - centre[part]) / sd[part]
+        return _quadrature(scores, np.ones((len(scores), 1)), count)
+
+    rules = []
+    for effects in _level_effects(terms, read):
+        parts = in_threads(partial(of_draws, effects), chunks(effects.shape[2], effects.shape[1]))
+        rules.append(np.concatenate(list(parts), axis=2))
+    # Each rule keeps the moments of its own levels, so a rule for all their points keeps those of all.
+    points, weights = np.concatenate(rules, axis=1)
+    if len(rules) > 1:
+        points, weights = _quadrature(points, weights, count)
+    return EffectDistribution(means, moments, points, weights / len(terms[0].levels), average)
 
 
 def _with_average_means(design: Design, group: Collection[str]) -> Design:
@@ -133,26 +156,53 @@ def _averaged(outcome: Outcome, predicted: Predicted, rules: Sequence[tuple[str,
     return first + sum(weight * (other - first) for weight, other in zip(weights[1:], others, strict=True))
 
 
-def average_sums(fitted: FittedModel, outcome: Outcome, plan: Sum, names: Collection[str]) -> Floats:
+def _own_values(layout: Layout, matrices: Matrices, names: Collection[str]) -> dict[str, Floats]:
+    """Returns rows × the group's coefficients, for each linear predictor that has the group."""
+    return {
+        predictor.parameter: np.hstack(own)
+        for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True)
+        if (
+            own := [
+                each.values
+                for term, each in zip(predictor.groups, columns.groups, strict=True)
+                if term.group in names
+            ]
+        )
+    }
+
+
+def effect_distributions(
+    fitted: FittedModel, outcome: Outcome, plan: Sum, names: Collection[str]
+) -> dict[str, EffectDistribution]:
+    layout, read = fitted.design.layout, fitted.read
+    is_linear = layout.link == "identity" and outcome.family.support == "real" and not outcome.logarithm
+    terms = {
+        each.parameter: [term for term in each.groups if term.group in names] for each in layout.predictors
+    }
+    return {
+        parameter: _spread(terms[parameter], values, read, is_linear and parameter == "mu")
+        for parameter, values in _own_values(layout, plan.matrices, names).items()
+    }
+
+
+def average_sums(
+    fitted: FittedModel,
+    outcome: Outcome,
+    plan: Sum,
+    names: Collection[str],
+    spreads: Mapping[str, EffectDistribution],
+) -> Floats:
     """Returns sets × draws for a plan of `anonymous_rows`."""
-    layout, read, spreads = fitted.design.layout, stored_draws(fitted.stored), []
-    for predictor, columns in zip(layout.predictors, plan.matrices.predictors, strict=True):
-        own = [pair for pair in zip(predictor.groups, columns.groups, strict=True) if pair[0].group in names]
-        if own:
-            values = np.hstack([each.values for _, each in own])
-            is_linear = predictor.parameter == "mu" and layout.link == "identity"
-            is_linear &= outcome.family.support == "real" and not outcome.logarithm
-            spread = _spread([term for term, _ in own], values, read, is_linear)
-            spreads.append((predictor.parameter, spread, values, (values == values[0]).all()))
-    rows = distributions(layout, plan.matrices, read, fitted.draws, names)
-    totals = np.zeros((len(plan.sizes), fitted.draws))
+    layout = fitted.design.layout
+    rows = distributions(layout, plan.matrices, fitted.read, fitted.draws, names)
+    values = _own_values(layout, plan.matrices, names)
+    alike = {name: spreads[name].shifts(each[:1]) for name, each in values.items() if (each == each[0]).all()}
 
-    def add(chunk: slice) -> None:
+    def of_chunk(chunk: slice) -> Floats:
         rules = [
-            (parameter, spread.shifts(values[:1] if is_constant else values[chunk]), spread.weights)
-            for parameter, spread, values, is_constant in spreads
+            (name, alike[name] if name in alike else spread.shifts(values[name][chunk]), spread.weights)
+            for name, spread in spreads.items()
         ]
-        add_to_totals(totals, plan.factors, chunk, _averaged(outcome, rows.at(chunk), rules))
+        return _averaged(outcome, rows.at(chunk), rules)
 
-    list(map_pieces(add, rows.chunks()))
-    return totals
+    return totals_of(plan, rows, of_chunk)

@@ -7,14 +7,13 @@ from typing import Literal
 import numpy as np
 
 from riskfit.analyses.regression.fitted import FittedModel
-from riskfit.analyses.regression.groups.average_level import covariances, level_effects
+from riskfit.analyses.regression.groups.average_level import level_moments
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Predicted
 from riskfit.model.families.links import LINKS
 from riskfit.model.layout import GroupTerm, PenalisedTerm
-from riskfit.posterior.stored import stored_draws
 
 Scale = Literal["logit", "probit", "cloglog", "response", "log", "count"]
 
@@ -42,7 +41,7 @@ def _variance(term: GroupTerm, values: Floats, weights: Floats, read: DrawReader
     if term.df:
         # The variance of a Student t can be infinite, but that of the fitted levels cannot.
         count = len(term.levels)
-        return np.tensordot(moments, covariances(level_effects([term], read))) * count / max(count - 1, 1)
+        return np.tensordot(moments, level_moments([term], read, values[0])[1]) * count / max(count - 1, 1)
     sds = read([sd.name for sd in term.sds])
     variance = np.diag(moments) @ sds**2
     if term.correlations:
@@ -75,7 +74,7 @@ def _why_none(fitted: FittedModel, groups: Collection[str]) -> str | None:
 
 
 def _on_its_scale(fitted: FittedModel, own: Floats, total: Floats, weights: Floats) -> Icc:
-    layout, read = fitted.design.layout, stored_draws(fitted.stored)
+    layout, read = fitted.design.layout, fitted.read
     if layout.link in _LATENT:
         scale, within, written = _LATENT[layout.link]
         detail = f"On the latent {scale} scale, where the variance within a group is {written}."
@@ -103,7 +102,7 @@ def icc(fitted: FittedModel, groups: Collection[str]) -> Icc:
     if reason := _why_none(fitted, groups):
         return Icc(f"There is no intraclass correlation: {reason}.")
     seen, terms = fitted.observations, fitted.design.layout.predictors[0].groups
-    columns, read = seen.matrices.predictors[0], stored_draws(fitted.stored)
+    columns, read = seen.matrices.predictors[0], fitted.read
     weights = seen.weights * seen.matrices.trials * np.isfinite(columns.offset)
     variances = np.stack(
         [

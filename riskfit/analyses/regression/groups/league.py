@@ -4,34 +4,49 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+from riskfit.analyses.regression.distributions import in_threads
 from riskfit.analyses.regression.fitted import FittedModel
-from riskfit.analyses.regression.groups.average_level import anonymous_rows, average_sums
+from riskfit.analyses.regression.groups.average_level import (
+    anonymous_rows,
+    average_sums,
+    effect_distributions,
+)
 from riskfit.analyses.regression.groups.icc import icc
 from riskfit.analyses.regression.groups.outliers import Outliers, outliers, same_group
+from riskfit.analyses.regression.groups.ranks import scoreboard
 from riskfit.analyses.regression.groups.table import (
-    GroupLevel,
     GroupName,
     GroupNames,
     GroupOptions,
     Groups,
     RankBy,
     Verdict,
+    levels_from,
 )
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
-from riskfit.analyses.regression.sums import Sum, plan_sum, sums, work_of
+from riskfit.analyses.regression.sums import Sum, expected_sums, plan_sum, work_of
 from riskfit.arrays import Floats, Ints
-from riskfit.draws import DrawReader
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
+from riskfit.listing import Columns, frame_of
 from riskfit.model.design import Design
-from riskfit.posterior.chunks import chunks
+from riskfit.posterior.chunks import chunks, portion
 from riskfit.posterior.contrasts import quotient
-from riskfit.posterior.estimates import Interval, estimate, estimates
+from riskfit.posterior.estimates import (
+    Estimate,
+    Interval,
+    estimate,
+    estimate_columns,
+    estimate_figures,
+)
 from riskfit.posterior.stored import fit_findings, stored_draws
 
-# Levels × draws. Ranks need every level's draws at once.
-MOST_RANKED_VALUES = 50_000_000
+# Levels × draws: those that are ranked, in a file of four bytes each, and those that are worked out at once.
+MOST_RANKED_VALUES = 1_000_000_000
+_CELLS_AT_ONCE = 2**21
+_FIGURES = len(Estimate.model_fields)
 
 _ABOVE_ONE = Finding(
     code="standardised_above_one",
@@ -52,8 +67,6 @@ class GroupPlan:
     member: Ints
     predicted: Sum
     expected: Sum
-    # The verdicts read every draw even where `fitted` is thinned, so that they are the same everywhere.
-    read: DrawReader
 
 
 def group_names(design: Design) -> GroupNames:
@@ -92,12 +105,18 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
         plan_sum(outcome, matrices, seen.weights, member, len(term.levels))
         for matrices in (seen.matrices, anonymous_rows(fitted, names))
     )
-    read = stored_draws(fitted.stored)
-    return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected, read)
+    return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected)
 
 
 def plan_outliers(plan: GroupPlan) -> Outliers:
-    return outliers(plan.fitted.design, plan.fitted.observations, plan.options.group, plan.read)
+    """The verdicts read every draw even where the plan has fewer, so that they are the same everywhere."""
+    fitted, group = plan.fitted, plan.options.group
+
+    def build() -> tuple[Outliers, int]:
+        found = outliers(fitted.design, fitted.observations, group, stored_draws(fitted.stored))
+        return found, sum(each.nbytes for pair in found.shifts.values() for each in pair) + 4 * found.p.nbytes
+
+    return fitted.stored.remember(f"outliers of {group}", build)
 
 
 def verdicts(plan: GroupPlan, found: Outliers) -> list[Verdict | None]:
@@ -117,70 +136,107 @@ def groups_work(plan: GroupPlan) -> int:
     return sum(work_of(plan.fitted, plan.outcome, each, 5) for each in (plan.predicted, plan.expected))
 
 
-def _ranks(scores: Floats) -> Floats:
-    """Replaces levels × draws by ranks. 1 is the highest, and ties share the average of their places."""
-    for draw in scores.T:
-        _, position, counts = np.unique(-draw, return_inverse=True, return_counts=True)
-        draw[:] = (np.cumsum(counts) - (counts - 1) / 2)[position]
-    return scores
+class _NoRatio(Exception):
+    """An average turned out not to be above zero."""
 
 
-def _figures(
-    predicted: Floats, expected: Floats, others: dict[str, Floats], overall: float, interval: Interval
-) -> list[dict[str, Any]]:
-    """Returns each level's fields from levels × draws. Without a ratio, `estimate` uses the difference."""
-    ratio = others.get("standardised_ratio")
-    adjusted = overall + predicted - expected if ratio is None else overall * ratio
-    quantities = {"predicted": predicted, "expected": expected, "estimate": adjusted, **others}
-    found = {name: estimates(draws, interval) for name, draws in quantities.items()}
-    above = (predicted > expected).mean(axis=1)
-    return [{name: found[name][at] for name in found} | {"p_above_average": p} for at, p in enumerate(above)]
+def _figures(predicted: Floats, expected: Floats, has_ratio: bool, interval: Interval) -> Floats:
+    """From levels × draws to the figures of `predicted`, `expected`, the difference and any ratio, in turn.
+
+    The last column is the probability of lying above the average.
+    """
+
+    def of_chunk(part: slice) -> Floats:
+        own, average = predicted[part], expected[part]
+        quantities = [own, average, own - average, *([quotient(own, average)] if has_ratio else [])]
+        above = np.count_nonzero(own > average, axis=1) / own.shape[1]
+        return np.column_stack([*(estimate_figures(each, interval) for each in quantities), above])
+
+    return np.concatenate(list(in_threads(of_chunk, chunks(*predicted.shape))))
+
+
+def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bool) -> Columns:
+    """Works the levels out a block at a time. Without a ratio, `estimate` uses the difference."""
+    fitted, outcome, options = plan.fitted, plan.outcome, plan.options
+    own, average = plan.predicted.as_averages(), plan.expected.as_averages()
+    spreads = effect_distributions(fitted, outcome, average, plan.names)
+    # A sum of measurements, such as reaction times, means nothing.
+    units = (np.ones_like(own.sizes) if outcome.family.support == "real" else own.sizes)[ranked, None]
+    blocks, parts, by_ratio = (
+        chunks(len(ranked), fitted.draws, _CELLS_AT_ONCE),
+        [],
+        _rank_by(options, has_ratio) == "ratio",
+    )
+    with scoreboard(len(ranked), fitted.draws) as board:
+        for number, block in enumerate(blocks):
+            with portion(number, len(blocks) + 1):
+                with portion(0, 3):
+                    expected = average_sums(
+                        fitted, outcome, average.of_sets(ranked[block]), plan.names, spreads
+                    )
+                with portion(1, 3):
+                    predicted = expected_sums(fitted, outcome, own.of_sets(ranked[block]))
+                if has_ratio and outcome.measure(fitted.observations.response, predicted, expected) == "real":
+                    raise _NoRatio
+                with portion(2, 3):
+                    parts.append(_figures(predicted, expected, has_ratio, options))
+            # The logarithm keeps the digits of a ratio near one.
+            board.write(
+                block,
+                np.log(quotient(predicted, expected)) if by_ratio else (predicted - expected) * units[block],
+            )
+        with portion(len(blocks), len(blocks) + 1):
+            board.rank()
+            ranks = np.concatenate(
+                [estimate_figures(board.read(block).astype(float), options) for block in blocks]
+            )
+
+    *figures, above = np.hsplit(whole := np.concatenate(parts), range(_FIGURES, whole.shape[1], _FIGURES))
+    quantities = {
+        "predicted": figures[0],
+        "expected": figures[1],
+        "excess": figures[2] * units,
+        "rank": ranks,
+    }
+    if has_ratio:
+        quantities |= {"standardised_ratio": figures[3], "estimate": overall * figures[3]}
+    else:
+        quantities["estimate"] = figures[2] + overall * np.array(
+            [name != "sd" for name in Estimate.model_fields]
+        )
+    return {name: estimate_columns(each) for name, each in quantities.items()} | {
+        "p_above_average": above[:, 0]
+    }
 
 
 @np.errstate(all="ignore")
 def groups(plan: GroupPlan) -> Groups:
     fitted, outcome, options, sizes = plan.fitted, plan.outcome, plan.options, plan.predicted.sizes
     seen, ranked = fitted.observations, np.flatnonzero(sizes)
-    expected = average_sums(fitted, outcome, plan.expected.as_averages(), plan.names)[ranked]
-    predicted = next(sums(fitted, outcome, [plan.predicted.as_averages()], 1))[ranked]
     observed = np.bincount(plan.member, seen.weights * outcome.observed(seen.response), len(sizes))
-    overall = float(observed.sum() / sizes.sum())
-    has_ratio = outcome.measure(seen.response, predicted, expected) != "real"
-    rank_by = _rank_by(options, has_ratio)
-    # A sum of measurements, such as reaction times, means nothing.
-    units = (np.ones_like(sizes) if outcome.family.support == "real" else sizes)[ranked, None]
-    ranks = _ranks(quotient(predicted, expected) if rank_by == "ratio" else (predicted - expected) * units)
+    overall, has_ratio = float(observed.sum() / sizes.sum()), outcome.measure(seen.response) != "real"
+    try:
+        columns = _ranked_columns(plan, ranked, overall, has_ratio)
+    except _NoRatio:
+        columns = _ranked_columns(plan, ranked, overall, has_ratio := False)
+    places = pl.Series([None] * len(sizes), dtype=pl.UInt32).scatter(ranked, np.arange(len(ranked)))
+    figures = frame_of(columns).select(pl.all().gather(places))
 
-    figures: dict[int, dict[str, Any]] = {}
-    for part in chunks(len(ranked), fitted.draws):
-        others = {"excess": (predicted[part] - expected[part]) * units[part], "rank": ranks[part]}
-        if has_ratio:
-            others["standardised_ratio"] = quotient(predicted[part], expected[part])
-        found = _figures(predicted[part], expected[part], others, overall, options)
-        for at, fields in zip(ranked[part].tolist(), found, strict=True):
-            figures[at] = fields | {"raw": observed[at] / sizes[at]}
-
+    counts = {"rows": np.bincount(plan.member, minlength=len(sizes)), "size": sizes, "observed": observed}
+    plain: dict[str, Any] = {"level": list(plan.levels), **counts, "raw": observed / sizes}
     if not fitted.design.spec.prior_only:
         tested = plan_outliers(plan)
-        sides = verdicts(plan, tested)
-        for at in np.flatnonzero(np.isfinite(tested.p)).tolist():
-            figures[at].update(outlier=sides[at], p_outlier=tested.p[at])
-
-    rows, share = np.bincount(plan.member, minlength=len(sizes)), icc(fitted, plan.names)
-    passes_one = outcome.label.is_risk and any((each["estimate"].upper or 0) > 1 for each in figures.values())
+        plain |= {"outlier": verdicts(plan, tested), "p_outlier": tested.p}
+    levels, share = levels_from(frame_of(plain).hstack(figures)), icc(fitted, plan.names)
+    passes_one = outcome.label.is_risk and (levels.frame["estimate"].struct.field("upper") > 1).any()
     return Groups(
         group=options.group,
         outcome=outcome.label,
         overall=overall,
-        rank_by=rank_by,
+        rank_by=_rank_by(options, has_ratio),
         icc=None if share.draws is None else estimate(share.draws, options),
         icc_scale=share.scale,
         icc_detail=share.detail,
-        data=[
-            GroupLevel(
-                level=name, rows=rows[at], size=sizes[at], observed=observed[at], **figures.get(at, {})
-            )
-            for at, name in enumerate(plan.levels)
-        ],
+        data=levels,
         findings=[*fit_findings(fitted.stored), *([_ABOVE_ONE] if passes_one else [])],
     )

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.interpolate import CubicSpline
 from scipy.special import log_ndtr
 
+from riskfit.analyses.regression.distributions import in_threads
 from riskfit.analyses.regression.groups.level_likelihoods import LevelLikelihoods
 from riskfit.analyses.regression.groups.level_regression import LevelRegression
 from riskfit.arrays import Bools, Floats, Ints, log_sum_exp
@@ -125,43 +126,46 @@ class LeaveLevelOut:
 
     def _by_chunks(self, work: Callable[[slice], Floats], count: int) -> Floats:
         pieces = chunks(count, 4 * len(_POINTS) * len(self.nodes))
-        return np.concatenate([work(piece) for piece in pieces], axis=-1)
+        return np.concatenate(list(in_threads(work, pieces)), axis=-1)
 
     def predict(self, is_reference: Bools, previous: LevelPrediction | None = None) -> LevelPrediction:
         """Makes one pass of expectation propagation. Given a `previous` one, it goes on from there."""
         precision, pull = (
             each * is_reference for each in (previous.sites if previous else self._first_sites())
         )
-        mean, shared, log_normaliser = self._shared(precision, pull)
-        kept = np.maximum(1 - precision * shared, 1e-12)
-        log_sites = (mean**2 / shared - (mean - shared * pull) ** 2 / (shared * kept) + np.log(kept)) / 2
-        mean, shared = (mean - shared * pull) / kept, shared / kept
-        variance, curves = shared + self.spread, self.likelihoods.log_likelihood
-        if previous:
-            start = previous.posterior_mean + (mean - previous.mean) * previous.posterior_sd**2 / variance
-        else:
-            start = mean + (curves.centre - mean) * variance / (variance + curves.width**2)
-        log_density, centre, sd = self._by_chunks(
-            lambda at: self._posterior(self.levels[at], mean[:, at], variance[:, at], start[:, at]),
-            len(self.levels),
-        )
-        slope, curvature = (centre - mean) / variance, np.maximum(1 - sd**2 / variance, 0) / variance
-        scale = 1 / np.maximum(1 - curvature * shared, 1e-12)
+        means, variances, log_normaliser = self._shared(precision, pull)
+        curves = self.likelihoods.log_likelihood
+        centres, sds, log_densities = np.empty_like(means), np.empty_like(means), np.empty_like(means)
+
+        def update(at: slice) -> Floats:
+            """Writes the levels' figures over what they were made from, and returns their log evidence."""
+            mean, shared, own = means[:, at], variances[:, at], pull[:, at]
+            kept = np.maximum(1 - precision[:, at] * shared, 1e-12)
+            log_sites = (mean**2 / shared - (mean - shared * own) ** 2 / (shared * kept) + np.log(kept)) / 2
+            mean, shared = (mean - shared * own) / kept, shared / kept
+            variance = shared + self.spread[:, at]
+            if previous:
+                moved = (mean - previous.mean[:, at]) * previous.posterior_sd[:, at] ** 2 / variance
+                start = previous.posterior_mean[:, at] + moved
+            else:
+                start = mean + (curves.centre[at] - mean) * variance / (variance + curves.width[at] ** 2)
+            log_density, centre, sd = self._posterior(self.levels[at], mean, variance, start)
+            slope, curvature = (centre - mean) / variance, np.maximum(1 - sd**2 / variance, 0) / variance
+            scale = 1 / np.maximum(1 - curvature * shared, 1e-12)
+            means[:, at], variances[:, at], centres[:, at], sds[:, at] = mean, variance, centre, sd
+            precision[:, at], pull[:, at] = curvature * scale, (slope + curvature * mean) * scale
+            log_densities[:, at] = log_density
+            return ((log_density - log_sites) * is_reference[at]).sum(axis=1, keepdims=True)
+
+        log_evidence = log_normaliser + self._by_chunks(update, len(self.levels)).sum(axis=1)
         return LevelPrediction(
-            is_reference,
-            mean,
-            variance,
-            centre,
-            sd,
-            log_density,
-            log_normaliser + ((log_density - log_sites) * is_reference).sum(axis=1),
-            (curvature * scale, (slope + curvature * mean) * scale),
+            is_reference, means, variances, centres, sds, log_densities, log_evidence, (precision, pull)
         )
 
     def has_settled(self, previous: LevelPrediction, latest: LevelPrediction) -> bool:
         matters = latest.log_evidence >= latest.log_evidence.max() - _NEGLIGIBLE
-        noise = latest.variance + self.likelihoods.log_likelihood.width**2
-        return bool((((latest.mean - previous.mean) ** 2 / noise)[matters] < 0.02**2).all())
+        noise = latest.variance[matters] + self.likelihoods.log_likelihood.width**2
+        return bool(((latest.mean[matters] - previous.mean[matters]) ** 2 / noise < 0.02**2).all())
 
     def _refined(self, values: Floats, points: Floats, softness: float) -> Floats:
         """Interpolates over the SD. Depths are compressed, so that a cliff causes no ripples."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import exprel
 
-from riskfit.arrays import Bools, Floats, Ints
+from riskfit.arrays import Bools, Floats, Ints, Singles
 from riskfit.model.families.family import Family, Predicted
 from riskfit.posterior.chunks import chunks
 
@@ -91,7 +91,7 @@ class TabulatedFunctions:
     centre: Floats
     width: Floats
     step: Floats
-    depths: Floats  # levels × nodes, as logarithms, which a cubic follows well even far out
+    depths: Singles  # levels × nodes, as logarithms, which a cubic follows well even far out
 
     def at(self, points: Floats, levels: Ints) -> Floats:
         """Evaluates the functions. The last axis of `points` runs over `levels`."""
@@ -166,6 +166,17 @@ def _ties(rows: LevelRows, values: Floats, peak: Floats, is_at_edge: Bools) -> t
     return tie * (along - 0.5), tie * (0.5 - along)
 
 
+def _depths(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Returns the depths of the likelihood and its two tails, and the logarithm of its area."""
+    areas, nothing = _log_areas(nodes, values), np.full((len(nodes), 1), -np.inf)
+    rising = np.logaddexp.accumulate(np.hstack([nothing, areas]), axis=1)
+    falling = np.logaddexp.accumulate(np.hstack([nothing, areas[:, ::-1]]), axis=1)[:, ::-1]
+    # The area beyond the grid is unknown, so each tail ends level.
+    rising[:, 0], falling[:, -1] = rising[:, 1], falling[:, -2]
+    curves = np.stack([values, rising - rising[:, -1:], falling - falling[:, :1]])
+    return np.log1p(-curves / _SOFTNESS), rising[:, -1]
+
+
 def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     """The curves are functions of a level's effect, which is `effects` at the fit."""
     centre, width = peaks(rows)
@@ -174,23 +185,12 @@ def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     values = rows.log_likelihoods(nodes)
     peak = nodes[np.arange(rows.levels), values.argmax(axis=1)]
     values -= values.max(axis=1, keepdims=True)
-    is_at_edge = values[:, [0, -1]].max(axis=1) > -_FLAT
-    areas, nothing = _log_areas(nodes, values), np.full((rows.levels, 1), -np.inf)
-    rising = np.logaddexp.accumulate(np.hstack([nothing, areas]), axis=1)
-    falling = np.logaddexp.accumulate(np.hstack([nothing, areas[:, ::-1]]), axis=1)[:, ::-1]
-    # The area beyond the grid is unknown, so each tail ends level.
-    rising[:, 0], falling[:, -1] = rising[:, 1], falling[:, -2]
-
-    def curves(log_values: Floats) -> TabulatedFunctions:
-        return TabulatedFunctions(centre + effects, width, step, np.log1p(-log_values / _SOFTNESS))
-
+    is_at_edge, is_informative = values[:, [0, -1]].max(axis=1) > -_FLAT, values.min(axis=1) < -_FLAT
+    ties = _ties(rows, values, peak, is_at_edge)
+    tables, log_area = np.empty((3, *values.shape), np.float32), np.empty(rows.levels)
+    for part in chunks(rows.levels, _NODES):
+        tables[:, part], log_area[part] = _depths(nodes[part], values[part])
+    likelihood, high, low = (TabulatedFunctions(centre + effects, width, step, each) for each in tables)
     return LevelLikelihoods(
-        curves(values),
-        curves(rising - rising[:, -1:]),
-        curves(falling - falling[:, :1]),
-        peak + effects,
-        rising[:, -1],
-        *_ties(rows, values, peak, is_at_edge),
-        is_at_edge,
-        values.min(axis=1) < -_FLAT,
+        likelihood, high, low, peak + effects, log_area, *ties, is_at_edge, is_informative
     )

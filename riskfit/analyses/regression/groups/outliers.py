@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.distributions import distributions, reading_order
 from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, LevelPrediction
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, level_likelihoods
 from riskfit.analyses.regression.groups.level_regression import level_regression
@@ -20,7 +20,7 @@ from riskfit.posterior.chunks import chunks
 
 FALSE_DISCOVERY_RATE = 0.05
 FEWEST_LEVELS = 3
-_MOST_PASSES = 20
+_MOST_PASSES, _NAMES_AT_ONCE = 20, 1024
 # A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
 _FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
 
@@ -54,7 +54,7 @@ def posterior_centres(layout: Layout, read: DrawReader) -> DrawReader:
     """Reads one value for each parameter: the mean of an effect, and the median of a spread."""
     classes, values = layout.classes(), dict[str, float]()
     effects = [name for name, kind in classes.items() if kind in ("b", "cor", *POOLED_CLASSES)]
-    for part in chunks(len(effects), 256):
+    for part in chunks(len(effects), 1, _NAMES_AT_ONCE):
         values.update(zip(effects[part], read(effects[part]).mean(axis=1).tolist(), strict=True))
     values.update({name: float(np.median(read([name]))) for name in classes.keys() - values.keys()})
 
@@ -75,7 +75,8 @@ def _unmasked(model: LeaveLevelOut, levels: Ints) -> LevelPrediction:
     suspects = max(len(levels) // 5, min((len(levels) - 1) // 3, 3))
     aside = levels[np.argsort(model.tails(found, levels)[0], kind="stable")[:suspects]]
     for _ in range(_MOST_PASSES):
-        previous, found = found, model.predict(informative & ~np.isin(model.levels, aside), found)
+        previous = found
+        found = model.predict(informative & ~np.isin(model.levels, aside), previous)
         # The bar is Bonferroni's, since trimming the rest makes a sound table's ends look further out.
         stays = (
             model.tails(found, aside)[0] <= np.log(FALSE_DISCOVERY_RATE / len(levels))
@@ -103,7 +104,9 @@ def _outliers(
     layout = design.layout
     first, position = distinct_rows(seen.matrices, seen.response)
     weights = np.bincount(position, seen.weights).astype(float)
-    first, weights = first[weights > 0], weights[weights > 0]
+    order = reading_order(seen.matrices, first)
+    order = order[weights[order] > 0]
+    first, weights = first[order], weights[order]
     matrices = select_rows(seen.matrices, first)
     term, member = next(
         (term, each.level)

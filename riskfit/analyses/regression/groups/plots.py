@@ -1,6 +1,6 @@
 """Plots of a group's levels: the league table, shrinkage and the funnel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +53,7 @@ def standing_out(levels: Iterable[tuple[str, Verdict | None, float | None]]) -> 
 
 
 def outliers_of(table: Groups) -> dict[Verdict, list[str]]:
-    return standing_out((each.level, each.outlier, each.p_outlier) for each in table.data)
+    return standing_out(table.levels.frame.select("level", "outlier", "p_outlier").drop_nulls().rows())
 
 
 def outlier_notes(found: dict[Verdict, list[str]]) -> list[str]:
@@ -89,14 +89,14 @@ def league_chart(
     abridged: Abridged[Groups], design: Design | None = None, levels: Sequence[str] = (), level: float = 0.95
 ) -> c.Chart:
     table = abridged.answer
-    data = [
-        table.data[at] for at in level_positions(levels, [each.level for each in table.data])
-    ] or table.data
-    ranked = [each for each in sorted_levels(data, "-estimate") if each.estimate]
-    chosen, left_out = evenly([each.outlier for each in ranked], "rank")
+    data = table.levels
+    if levels:
+        data = data[np.array(level_positions(levels, data.frame["level"].to_list()))]
+    ranked = sorted_levels(data, "-estimate", "estimate")
+    chosen, left_out = evenly(ranked.frame["outlier"].to_list(), "rank")
     spans = [
         _LevelSpan(each.level, each.estimate.median, each.estimate.lower, each.estimate.upper, each.outlier)
-        for each in (ranked[at] for at in chosen)
+        for each in ranked[chosen]
         if each.estimate and each.estimate.median is not None
     ]
     notes = [
@@ -118,11 +118,11 @@ def league_chart(
 
 def shrinkage_chart(abridged: Abridged[Groups], design: Design | None = None) -> c.Chart:
     table, colours = abridged.answer, {"Raw": c.ORANGE, "Model's estimate": c.BLUE}
-    levels = sorted((each for each in table.data if each.predicted), key=lambda each: each.size)
-    chosen, left_out = evenly([each.outlier for each in levels])
+    levels = sorted_levels(table.levels, "size", "predicted")
+    chosen, left_out = evenly(levels.frame["outlier"].to_list())
     data = [
         {"name": each.level, "size": each.size, "raw": each.raw, "fitted": each.predicted.median}
-        for each in (levels[at] for at in chosen)
+        for each in levels[chosen]
         if each.predicted
     ]
     size = 50 if len(data) <= 100 else 16
@@ -172,20 +172,28 @@ def funnel(job: Parent, group: str) -> c.Chart:
     tested, layout = plan_outliers(plan), fitted.design.layout
     # With too few levels to predict one from the others, the limits are those of chance alone.
     without = () if tested.shifts else plan.names
-    centres = posterior_centres(layout, plan.read)
+    centres = posterior_centres(layout, fitted.read)
     at_fit = distributions(layout, select_rows(sample.matrices, order), centres, 1, without)
     rng, is_real = np.random.default_rng(seed), outcome.family.support == "real"
     present, position = np.unique(member[order], return_inverse=True)
-    shifts = {"mu": np.zeros((len(present), draws))}
-    for parameter, (means, sds) in tested.shifts.items():
-        normal = np.ix_(present, rng.integers(means.shape[1], size=draws))
-        shifts[parameter] = rng.normal(means[normal], sds[normal])
+    normals = {name: rng.integers(means.shape[1], size=draws) for name, (means, _) in tested.shifts.items()}
 
-    def simulate(rows: slice) -> Floats:
-        predicted = at_fit.at(rows)
-        for parameter, values in shifts.items():
-            predicted = shifted(predicted, parameter, values[position[rows]])
-        return outcome.observed(outcome.family.sample(rng, predicted)).astype(float)
+    def simulate(levels: slice) -> Iterator[Floats]:
+        """Yields some levels' simulated totals."""
+        shifts = {"mu": np.zeros((levels.stop - levels.start, draws))}
+        for parameter, (means, sds) in tested.shifts.items():
+            normal = np.ix_(present[levels], normals[parameter])
+            shifts[parameter] = rng.normal(means[normal], sds[normal])
+        start, end = np.searchsorted(position, [levels.start, levels.stop])
+
+        def of_chunk(part: slice) -> Floats:
+            rows = slice(start + part.start, start + part.stop)
+            predicted = at_fit.at(rows)
+            for parameter, values in shifts.items():
+                predicted = shifted(predicted, parameter, values[position[rows] - levels.start])
+            return outcome.observed(outcome.family.sample(rng, predicted)).astype(float)
+
+        return group_sums(map_pieces(of_chunk, chunks(end - start, draws)), position[start:end])
 
     def summarise(totals: Floats) -> Floats:
         centre = np.median(totals, axis=1) if is_real else totals.mean(axis=1)
@@ -193,7 +201,7 @@ def funnel(job: Parent, group: str) -> c.Chart:
         totals = totals + outcome.family.is_discrete * rng.uniform(-0.5, 0.5, totals.shape)
         return np.vstack([centre, np.quantile(totals, [0.005, 0.025, 0.975, 0.995], axis=1)])
 
-    pieces = group_sums(map_pieces(simulate, chunks(len(sample), draws)), member[order])
+    pieces = (totals for levels in chunks(len(present), draws) for totals in simulate(levels))
     expected, *limits = np.hstack([summarise(totals) for totals in pieces])
     counts = np.bincount(member)[present].astype(float)
     observed = np.bincount(member, outcome.observed(sample.response))[present]

@@ -2,11 +2,13 @@
 
 from typing import Literal
 
+import numpy as np
+
 from riskfit.analyses.questions import QuestionSpec, result_of
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.plots import league_chart, outliers_of, shrinkage_chart
-from riskfit.analyses.regression.groups.table import GroupLevel, GroupOptions, Groups, sorted_levels
+from riskfit.analyses.regression.groups.table import GroupOptions, Groups, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.charts.chart import Chart, short
 from riskfit.charts.figures import figure, fixed, spread
@@ -29,13 +31,9 @@ class GroupSpec(QuestionSpec, GroupOptions):
     kind: Literal["groups"] = "groups"
 
 
-def _ranked(found: Groups) -> list[GroupLevel]:
-    return [each for each in sorted_levels(found.data, "rank") if each.rank]
-
-
 def league_sentence(found: Groups) -> str:
     """Names every level that stands out."""
-    tested, group = sum(each.p_outlier is not None for each in found.data), short(found.group)
+    tested, group = found.levels.frame["p_outlier"].count(), short(found.group)
     if not tested:
         return f"The levels of {group} were not tested for any that stand out from the rest."
     judged = " that can be judged" if tested < len(found.data) else ""
@@ -54,10 +52,11 @@ def league_sentence(found: Groups) -> str:
 
 
 def league_section(abridged: Abridged[Groups], design: Design | None = None, level: float = 0.95) -> Section:
-    found, ranked = abridged.answer, _ranked(abridged.answer)
+    found, ranked = abridged.answer, sorted_levels(abridged.answer.levels, "rank", "rank")
     is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * _ENDS_LISTED
-    middle = range(_ENDS_LISTED, len(ranked) - _ENDS_LISTED) if is_long else ()
-    shown = [each for at, each in enumerate(ranked) if each.outlier or at not in middle]
+    is_shown = np.full(len(ranked), not is_long) | ranked.frame["outlier"].is_not_null().to_numpy()
+    is_shown[:_ENDS_LISTED] = is_shown[-_ENDS_LISTED:] = True
+    shown = ranked[np.flatnonzero(is_shown)]
     rows = [
         [
             each.level,

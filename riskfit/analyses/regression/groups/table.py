@@ -1,14 +1,18 @@
 """The records of a league table, and its levels in a chosen order, as pages or as the columns of a file."""
 
-from typing import Literal, get_args
+from collections.abc import Sequence
+from typing import Annotated, Literal, get_args
 
+import numpy as np
 import polars as pl
 from pydantic import Field
 
 from riskfit.analyses.regression.groups.icc import Scale
 from riskfit.analyses.regression.outcome import Event, OutcomeLabel
+from riskfit.arrays import Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
+from riskfit.listing import Listing, listing_of
 from riskfit.posterior.estimates import Estimate, Interval
 from riskfit.records import Record
 
@@ -55,11 +59,19 @@ class Groups(Record):
     icc: Estimate | None
     icc_scale: Scale | None
     icc_detail: str = Field(description="How it was worked out, or why there is none.")
-    data: list[GroupLevel] = Field(description="In the order of the levels, unless `sort` is given.")
+    data: Annotated[Sequence[GroupLevel], listing_of(GroupLevel)] = Field(
+        description="In the order of the levels, unless `sort` is given."
+    )
     next: str | None = Field(
         default=None, description="Send it as `after` for the next page. Null on the last."
     )
     findings: list[Finding]
+
+    @property
+    def levels(self) -> Listing[GroupLevel]:
+        if isinstance(self.data, Listing):
+            return self.data
+        return Listing(GroupLevel, pl.DataFrame([each.model_dump() for each in self.data], _SCHEMA))
 
 
 class GroupName(Record):
@@ -72,7 +84,23 @@ class GroupNames(Record):
 
 
 SORT_KEYS = tuple(name for name in GroupLevel.model_fields if name != "outlier")
-_TYPES: dict[str, type[pl.DataType]] = {"level": pl.String, "rows": pl.Int64, "outlier": pl.String}
+_ESTIMATE = pl.Struct(dict.fromkeys(Estimate.model_fields, pl.Float64))
+_SCHEMA = pl.Schema(
+    {
+        name: _ESTIMATE if Estimate in get_args(field.annotation) else pl.Float64()
+        for name, field in GroupLevel.model_fields.items()
+    }
+    | {"level": pl.String(), "rows": pl.Int64(), "outlier": pl.String()}
+)
+
+
+def levels_from(frame: pl.DataFrame) -> Listing[GroupLevel]:
+    """A field that has no column is null."""
+    columns = (
+        (pl.col(name) if name in frame else pl.lit(None)).cast(kind).alias(name)
+        for name, kind in _SCHEMA.items()
+    )
+    return Listing(GroupLevel, frame.select(columns))
 
 
 def check_sort(sort: str | None) -> None:
@@ -82,41 +110,38 @@ def check_sort(sort: str | None) -> None:
         raise InputError("bad_option", f"The levels cannot be sorted by '{key[:80]}'.{hint}", "/sort")
 
 
-def _figure(level: GroupLevel, key: str) -> float | str | None:
-    """An Estimate sorts by its median, and a rank by its mean, since median ranks often tie."""
-    value = getattr(level, key)
-    return (value.mean if key == "rank" else value.median) if isinstance(value, Estimate) else value
+def level_order(levels: Listing[GroupLevel], sort: str) -> Ints:
+    """Orders levels by a figure, from the highest if `sort` starts with a minus.
 
-
-def sorted_levels(levels: list[GroupLevel], sort: str) -> list[GroupLevel]:
-    """Sorts levels by a figure, in descending order if `sort` starts with a minus.
-
-    Ties keep their order, and levels without the figure come last.
+    An Estimate sorts by its median, and a rank by its mean, since median ranks often tie. Ties keep their
+    order, and levels without the figure come last.
     """
-    figures = pl.DataFrame({"figure": [_figure(each, sort.removeprefix("-")) for each in levels]})
-    order = figures.with_row_index().sort(
-        "figure", descending=sort.startswith("-"), nulls_last=True, maintain_order=True
+    figure = levels.frame[key := sort.removeprefix("-")]
+    if figure.dtype == _ESTIMATE:
+        figure = figure.struct.field("mean" if key == "rank" else "median")
+    order = (
+        pl.DataFrame({"figure": figure})
+        .with_row_index()
+        .sort("figure", descending=sort.startswith("-"), nulls_last=True, maintain_order=True)
     )
-    return [levels[at] for at in order["index"]]
+    return order["index"].to_numpy().astype(np.int64)
+
+
+def sorted_levels(levels: Listing[GroupLevel], sort: str, having: str) -> Listing[GroupLevel]:
+    """Keeps the levels that have the figure `having`."""
+    order = level_order(levels, sort)
+    return levels[order[levels.frame[having].is_not_null().to_numpy()[order]]]
 
 
 def page_of(table: Groups, sort: str | None, limit: int | None, start: int) -> Groups:
-    levels = sorted_levels(table.data, sort) if sort else table.data
+    levels = table.levels
+    order = level_order(levels, sort) if sort else np.arange(len(levels))
     end = len(levels) if limit is None else start + limit
     return table.model_copy(
-        update={"data": levels[start:end], "next": str(end) if end < len(levels) else None}
+        update={"data": levels[order[start:end]], "next": str(end) if end < len(levels) else None}
     )
 
 
-def as_columns(levels: list[GroupLevel]) -> pl.DataFrame:
+def as_columns(levels: Listing[GroupLevel]) -> pl.DataFrame:
     """Gives each figure of an Estimate a column of its own, such as `excess.median`."""
-    columns = []
-    for name, field in GroupLevel.model_fields.items():
-        values = [getattr(each, name) for each in levels]
-        if Estimate not in get_args(field.annotation):
-            columns.append(pl.Series(name, values, _TYPES.get(name, pl.Float64)))
-            continue
-        for part in Estimate.model_fields:
-            figures = [each and getattr(each, part) for each in values]
-            columns.append(pl.Series(f"{name}.{part}", figures, pl.Float64))
-    return pl.DataFrame(columns)
+    return levels.frame.unnest([name for name, kind in _SCHEMA.items() if kind == _ESTIMATE], separator=".")

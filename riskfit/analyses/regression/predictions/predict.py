@@ -1,14 +1,27 @@
 """A regression's predictions for new rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.predictions import Prediction, PredictionOptions, Predictions, described
-from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.predictions import (
+    PredictionOptions,
+    Predictions,
+    described,
+    prediction_figures,
+)
+from riskfit.analyses.regression.distributions import (
+    Distributions,
+    distributions,
+    in_threads,
+    largest_term,
+    reading_order,
+)
+from riskfit.analyses.regression.predictions.levels import exact_figures, is_exact, level_chances
 from riskfit.analyses.regression.predictions.quantities import (
     denominators,
     encode_for,
@@ -21,20 +34,23 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, names_in, walk
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
+from riskfit.listing import Columns
 from riskfit.model.design import Design, stored_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.inputs import extrapolation
 from riskfit.model.matrices import Matrices, distinct_rows, select_rows
 from riskfit.model.response import frequency_weights
 from riskfit.model.rows import rows_of
-from riskfit.posterior.chunks import map_pieces
+from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.tables.roles import any_column
 
-MOST_ESTIMATES = 250_000
+MOST_ESTIMATES, MOST_QUANTILES = 1_000_000, 26_000_000
 MOST_SIMULATED_OBSERVATIONS = 5_000_000
 # An SD this many times the mean leaves that of 4,000 independent draws with an error of a sixth.
 _UNSTABLE_SPREAD = 10
+# Averaging a row's probabilities is so many times quicker than simulating and sorting its outcomes.
+_EXACT_GAIN = 8
 _WEIGHTED = Finding(
     code="weighted_totals",
     severity="info",
@@ -64,6 +80,15 @@ def labels(table: pl.DataFrame, names: Sequence[str]) -> list[dict[str, Any]]:
     return [{name: values[row] for name, values in columns.items()} for row in range(table.height)]
 
 
+def row_labels(table: pl.DataFrame, options: PredictionOptions, grouping: RowGroups | None) -> Columns:
+    """Returns the fields that say which row or total each prediction is of."""
+    if grouping is None:
+        return {"keep": {name: table.get_column(name) for name in options.keep}} if options.keep else {}
+    _, first, counts = np.unique(grouping.group, return_index=True, return_counts=True)
+    by = {name: table.get_column(name).gather(first) for name in options.by}
+    return {**({"by": by} if by else {}), "rows": counts}
+
+
 def group_sums(pieces: Iterable[Floats], group: Ints) -> Iterator[Floats]:
     """From chunks of … × rows × draws, with each group's rows together, to chunks of … × groups × draws.
 
@@ -73,7 +98,9 @@ def group_sums(pieces: Iterable[Floats], group: Ints) -> Iterator[Floats]:
     for piece in pieces:
         end = start + piece.shape[-2]
         edges = np.flatnonzero(np.diff(group[start:end])) + 1
-        sums = np.stack([part.sum(axis=-2) for part in np.split(piece, edges, axis=-2)], axis=-2)
+        sums = np.stack(
+            [piece[..., a:b, :].sum(axis=-2) for a, b in pairwise([0, *edges.tolist(), end - start])], axis=-2
+        )
         if unfinished is not None:
             sums[..., 0, :] += unfinished
         goes_on = end < len(group) and group[end] == group[end - 1]
@@ -105,7 +132,10 @@ def observation_count(stored: Stored, table: pl.DataFrame, options: PredictionOp
     """How many rows are worked out: each observation of a weighted row has an outcome of its own."""
     if options.type != "outcome":
         return table.height
-    return int(_weights(stored_design(stored), table, options).sum())
+    design = stored_design(stored)
+    if is_exact(FAMILIES[design.layout.family], options):
+        return -(-table.height // _EXACT_GAIN)
+    return int(_weights(design, table, options).sum())
 
 
 def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> PredictionPlan:
@@ -116,10 +146,13 @@ def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> 
     design = stored_design(stored)
     matrices, weights = encode_for(design, table, options), _weights(design, table, options)
     grouping = group_rows(table, options.by) if options.aggregate else None
-    count = (len(grouping.keys) if grouping else table.height) * (1 + len(ordered_levels(design)))
-    if count > MOST_ESTIMATES:
+    rows = len(grouping.keys) if grouping else table.height
+    if (count := rows * (1 + len(ordered_levels(design)))) > MOST_ESTIMATES:
         detail = f"The answer would hold {count:,} estimates, and the limit is {MOST_ESTIMATES:,}."
         raise InputError("answer_too_large", f"{detail} Ask for fewer rows at a time, or for coarser totals.")
+    if (count := rows * len(options.quantiles)) > MOST_QUANTILES:
+        detail = f"The answer would hold {count:,} quantiles, and the limit is {MOST_QUANTILES:,}."
+        raise InputError("answer_too_large", f"{detail} Ask for fewer.", "/quantiles")
     if options.type == "outcome" and weights.sum() > MOST_SIMULATED_OBSERVATIONS:
         detail = f"A total of outcomes takes at most {MOST_SIMULATED_OBSERVATIONS:,} observations."
         raise InputError("answer_too_large", f'{detail} Ask for the type "mean".', "/type")
@@ -128,22 +161,20 @@ def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> 
     return PredictionPlan(design, matrices, grouping, weights)
 
 
-def _pieces(
-    stored: Stored,
-    prepared: PredictionPlan,
-    options: PredictionOptions,
-    seed: int,
-    rows: Ints,
-    factors: Floats,
-) -> Iterator[Floats]:
-    """Chunks of layers × rows × draws for these rows, each multiplied by its factor."""
-    design, matrices = prepared.design, select_rows(prepared.matrices, rows)
+def _distributions(
+    stored: Stored, prepared: PredictionPlan, options: PredictionOptions, seed: int, rows: Ints
+) -> Distributions:
+    layout, matrices = prepared.design.layout, select_rows(prepared.matrices, rows)
     group_seed = seed if options.new_groups == "sample" else None
-    fitted = distributions(
-        design.layout, matrices, stored_draws(stored), draw_count(stored), (), group_seed, seed
-    )
+    return distributions(layout, matrices, stored_draws(stored), draw_count(stored), (), group_seed, seed)
+
+
+def _scaled(
+    fitted: Distributions, design: Design, options: PredictionOptions, seed: int, factors: Floats
+) -> Callable[[slice], Floats]:
+    """For a chunk of rows, layers × rows × draws, with each row multiplied by its factor."""
     of_chunk = quantity(fitted, options.type, ordered_levels(design), seed)
-    return map_pieces(lambda chunk: of_chunk(chunk) * factors[rows[chunk], None], fitted.chunks())
+    return of_chunk if (factors == 1).all() else lambda chunk: of_chunk(chunk) * factors[chunk, None]
 
 
 def _divisors(prepared: PredictionPlan, options: PredictionOptions) -> Floats:
@@ -153,22 +184,26 @@ def _divisors(prepared: PredictionPlan, options: PredictionOptions) -> Floats:
     return denominators(FAMILIES[prepared.design.layout.family], prepared.matrices)
 
 
-def _each_row(
-    stored: Stored, prepared: PredictionPlan, options: PredictionOptions, seed: int
-) -> list[Prediction]:
-    if options.type == "outcome":
+def _each_row(stored: Stored, prepared: PredictionPlan, options: PredictionOptions, seed: int) -> Floats:
+    design, exact = prepared.design, is_exact(FAMILIES[prepared.design.layout.family], options)
+    if options.type == "outcome" and not exact:
         rows = position = np.arange(len(prepared.weights))
     else:
         rows, position = distinct_rows(prepared.matrices)
-    pieces = _pieces(stored, prepared, options, seed, rows, 1 / _divisors(prepared, options))
-    levels = list(ordered_levels(prepared.design))
-    found = [prediction for piece in pieces for prediction in described(piece, options, levels)]
-    return [found[at] for at in position]
+    order = reading_order(prepared.matrices, rows)
+    fitted = _distributions(stored, prepared, options, seed, rows[order])
+    if exact:
+        figures = exact_figures(level_chances(fitted), list(ordered_levels(design).values()), options)
+    else:
+        layers = _scaled(fitted, design, options, seed, 1 / _divisors(prepared, options)[rows[order]])
+        pieces = in_threads(lambda chunk: prediction_figures(layers(chunk), options), fitted.chunks())
+        figures = np.concatenate(list(pieces))
+    return figures[order.argsort()[position]]
 
 
 def _totals(
     stored: Stored, prepared: PredictionPlan, grouping: RowGroups, options: PredictionOptions, seed: int
-) -> list[Prediction]:
+) -> Floats:
     group, weights, divisors = grouping.group, prepared.weights, _divisors(prepared, options)
     if options.aggregate == "mean":
         shares = 1 / (divisors * np.bincount(group, weights)[group])
@@ -183,30 +218,28 @@ def _totals(
     else:
         rows, position = distinct_rows(prepared.matrices, group.astype(float))
         factors = np.asarray(np.bincount(position, shares * weights), dtype=float)[position]
-    rows = rows[np.argsort(group[rows], kind="stable")]
+    rows = rows[np.lexsort((largest_term(prepared.matrices)[rows], group[rows]))]
 
-    sums = group_sums(_pieces(stored, prepared, options, seed, rows, factors), group[rows])
-    levels = list(ordered_levels(prepared.design))
-    found = (prediction for piece in sums for prediction in described(piece, options, levels))
-    return [
-        prediction.model_copy(update={"by": key or None, "rows": count})
-        for prediction, key, count in zip(found, grouping.keys, np.bincount(group).tolist(), strict=True)
-    ]
+    fitted = _distributions(stored, prepared, options, seed, rows)
+    pieces = in_threads(_scaled(fitted, prepared.design, options, seed, factors[rows]), fitted.chunks())
+    return np.concatenate([prediction_figures(piece, options) for piece in group_sums(pieces, group[rows])])
 
 
-def _unstable_means(data: list[Prediction], options: PredictionOptions) -> list[Finding]:
+def _unstable_means(figures: Floats, options: PredictionOptions) -> list[Finding]:
     """Under a log link, one far draw of a vague posterior can outweigh all the others."""
-    unstable = [
-        position
-        for position, each in enumerate(data, 1)
-        if each.upper and each.upper > 0 and (each.mean is None or each.mean > each.upper)
-        if each.sd is None or each.sd > _UNSTABLE_SPREAD * (each.mean or 0)
-    ]
-    if options.type == "linear" or not unstable:
+    mean, sd, _, _, upper = figures.T[: len(Estimate.model_fields)]
+    is_unstable = (
+        (upper > 0)
+        & (upper < np.inf)
+        & ~(mean <= upper)
+        & ~(np.isfinite(sd) & (sd <= _UNSTABLE_SPREAD * mean))
+    )
+    if options.type == "linear" or not len(unstable := np.flatnonzero(is_unstable) + 1):
         return []
     detail = (
-        f"In {len(unstable):,} of {len(data):,} predictions, of which the first is number {unstable[0]:,}, "
-        "the mean and SD rest on a few extreme draws and would change greatly with the seed."
+        f"In {len(unstable):,} of {len(figures):,} predictions, of which the first is number "
+        f"{unstable[0]:,}, the mean and SD rest on a few extreme draws and would change greatly with "
+        "the seed."
     )
     advice = "Use the median and the interval. The data say little of such rows; tighter priors would help."
     return [Finding(code="unstable_mean", severity="warning", detail=detail, advice=advice)]
@@ -231,16 +264,15 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
     # A rate with no exposure, or a mean that overflows, comes out as null.
     with np.errstate(all="ignore"):
         if prepared.grouping:
-            data = _totals(stored, prepared, prepared.grouping, options, seed)
+            figures = _totals(stored, prepared, prepared.grouping, options, seed)
         else:
-            data = _each_row(stored, prepared, options, seed)
-    if options.keep:
-        kept = zip(data, labels(table, options.keep), strict=True)
-        data = [prediction.model_copy(update={"keep": values}) for prediction, values in kept]
+            figures = _each_row(stored, prepared, options, seed)
+    labelled = row_labels(table, options, prepared.grouping)
+    data = described(figures, options, labelled, list(ordered_levels(prepared.design)))
     findings = [
         *fit_findings(stored),
         *extrapolation(prepared.design, table, per_unit=options.type == "rate"),
-        *_unstable_means(data, options),
+        *_unstable_means(figures, options),
         *_transformed_totals(prepared.design, options),
     ]
     if (prepared.weights != 1).any():

@@ -70,7 +70,7 @@ def quantity(
 
     @np.errstate(all="ignore")
     def of_chunk(rows: slice) -> Floats:
-        predicted = fitted.at(rows)
+        predicted = fitted.at(rows, is_batched=True)
         if type == "linear":
             return predicted.eta[None]
         if type == "outcome":

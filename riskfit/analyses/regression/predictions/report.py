@@ -1,14 +1,15 @@
 """The report of predictions for new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from riskfit.analyses.predictions import Prediction, Predictions
 from riskfit.analyses.questions import result_of
 from riskfit.charts.chart import short
 from riskfit.charts.figures import figure, fixed, spread, subgroup_name, value_name
-from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, intervals_note, priors_alone, table
+from riskfit.charts.report import Report, Section, intervals_note, priors_alone, table
 from riskfit.jobs import Parent
+from riskfit.listing import Listing
 from riskfit.wording import chance
 
 _PREDICTED = {
@@ -42,8 +43,9 @@ def _predicted(each: Prediction, job: Parent) -> dict[str, str]:
     return cells
 
 
-def _predictions_answer(found: Predictions, every: Sequence[Mapping[str, Any]], job: Parent) -> str:
+def _predictions_answer(found: Predictions, job: Parent) -> str:
     what, how, first = _PREDICTED[found.type], job.model["aggregate"], found.data[0]
+    every = found.data
     is_ordered = bool(first.counts or first.probabilities)
     if how:
         # Rates are not added up: their "sum" is all the events over all the trials or exposure.
@@ -53,15 +55,16 @@ def _predictions_answer(found: Predictions, every: Sequence[Mapping[str, Any]], 
         cells = [f"{heading}: {cell}." for heading, cell in _predicted(first, job).items()]
         return " ".join([f"This predicts {what}.", *cells])
     answer = f"These predict {what}, for each of {len(every):,} {'subgroups' if how else 'rows'}."
-    medians = sorted(each["median"] for each in every if each["median"] is not None)
+    given = every.frame["median"] if isinstance(every, Listing) else (each.median for each in every)
+    medians = sorted(each for each in given if each is not None)
     if is_ordered or not medians:
         return answer
     return f"{answer} Their medians run from {figure(medians[0])} to {figure(medians[-1])}."
 
 
 def predictions_report(job: Parent) -> Report:
-    found, every = result_of(job, Predictions, MOST_TABLE_ROWS), job.results.document("result")["data"]
-    answer = [_predictions_answer(found, every, job), *priors_alone(found.findings)]
+    found = result_of(job, Predictions)
+    answer = [_predictions_answer(found, job), *priors_alone(found.findings)]
     rows = (
         [
             "All rows" if job.model["aggregate"] and not each.by else row_name(number, each.by or each.keep),
@@ -69,5 +72,7 @@ def predictions_report(job: Parent) -> Report:
         ]
         for number, each in enumerate(found.data, 1)
     )
-    section = Section("The predictions", [table(["For", *_predicted(found.data[0], job)], rows, len(every))])
+    section = Section(
+        "The predictions", [table(["For", *_predicted(found.data[0], job)], rows, len(found.data))]
+    )
     return Report("Predictions", answer, [section], found.findings, [intervals_note(job.model["level"])])

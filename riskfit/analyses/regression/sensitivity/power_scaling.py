@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.distributions import in_threads, likelihood, reading_order
 from riskfit.analyses.regression.sensitivity.result import Reweighting
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
@@ -17,7 +17,6 @@ from riskfit.model.distributions import log_prior
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
 from riskfit.model.matrices import Observations, distinct_rows, informative
 from riskfit.model.terms.group import correlation_matrices
-from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
 from riskfit.records import finite
 
@@ -38,16 +37,32 @@ def reweigh(log_density: Floats) -> tuple[Floats, Reweighting]:
     )
 
 
+def _distance(widths: Floats, weights: Floats) -> Floats:
+    """Returns the cumulative Jensen-Shannon distance (Nguyen and Vreeken 2015) that the weights make.
+
+    `weights` are in the order of the draws' values, and `widths` are the gaps between those.
+    """
+    plain = np.arange(1, weights.shape[-1]) / weights.shape[-1]
+    weighted = (weights / weights.sum(axis=-1, keepdims=True)).cumsum(axis=-1)[..., :-1]
+    both = plain + weighted
+    divergence = plain * np.log2(2 * plain / both) + weighted * np.log2(
+        np.maximum(2 * weighted / both, 1e-300)
+    )
+    return np.sqrt((widths * divergence).sum(axis=-1).clip(0) / (widths * both).sum(axis=-1))
+
+
 @np.errstate(all="ignore")
 def sensitivities(draws: Floats, weights: Floats) -> Floats:
     """Takes parameters × draws and densities × powers × draws, and returns parameters × densities."""
-    from arviz_stats.base import array_stats  # takes a second to import
+    order = draws.argsort(axis=1)
+    widths = np.diff(np.take_along_axis(draws, order, axis=1))
 
-    def by_density(lower: Floats, upper: Floats) -> Floats:
-        one_chain = np.broadcast_arrays(draws[:, None], lower, upper)
-        return array_stats.power_scale_sense(*one_chain, *POWERS)
+    def by_power(own: Floats) -> Floats:
+        # The distance is more sensitive to one tail, so it is taken from both ends.
+        return np.maximum(_distance(widths, own[order]), _distance(widths[:, ::-1], own[order[:, ::-1]]))
 
-    return np.column_stack([by_density(*each) for each in weights])
+    steps = np.abs(np.log2(POWERS))[:, None]
+    return np.column_stack([(np.stack([*map(by_power, each)]) / steps).mean(axis=0) for each in weights])
 
 
 @dataclass(frozen=True)
@@ -102,10 +117,12 @@ def prior_terms(layout: Layout, read: DrawReader) -> list[PriorTerm]:
 def log_likelihood(layout: Layout, observations: Observations, read: DrawReader, draws: int) -> Floats:
     first, position = distinct_rows(observations.matrices, observations.response)
     weights = np.bincount(position, observations.weights * informative(observations))
-    first, weights = first[weights > 0], weights[weights > 0]
+    order = reading_order(observations.matrices, first)
+    order = order[weights[order] > 0]
+    first, weights = first[order], weights[order]
     pointwise = likelihood(layout, observations, first, read, draws)
 
     def of_chunk(rows: slice) -> Floats:
-        return np.einsum("r,rd->d", weights[rows], pointwise.at(rows))
+        return weights[rows] @ pointwise.at(rows)
 
-    return sum(map_pieces(of_chunk, pointwise.fitted.chunks()), np.zeros(draws))
+    return sum(in_threads(of_chunk, pointwise.fitted.chunks()), np.zeros(draws))

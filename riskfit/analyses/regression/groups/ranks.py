@@ -1,0 +1,84 @@
+"""Each level's rank in each draw, for more levels × draws than fit in memory.
+
+Scores come a few levels at a time, and are ranked a few draws at a time. In between they wait in a file.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+import numpy as np
+
+from riskfit.analyses.regression.distributions import in_threads
+from riskfit.arrays import Floats, Singles
+from riskfit.posterior.chunks import chunks
+
+# The four bytes of single precision tell scores apart to a part in ten million, and hold every rank.
+_BYTES = 4
+_MOST_BYTES_IN_MEMORY, _PANEL_CELLS = 2**26, 2**22
+
+
+def ranks_of(scores: Singles) -> Singles:
+    """Ranks draws × levels. 1 is the highest, NaN comes last, and ties share the average of their places."""
+    count = scores.shape[1]
+    # Each score's bits, made to sort as it does, go above its position. numpy sorts those several times
+    # sooner than it finds an order.
+    bits = np.where(np.isnan(scores), np.float32(np.nan), 0 - scores).view(np.int32)
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64, order="C") << 32
+    keys |= np.arange(count)
+    keys.sort(axis=1)
+    ordered, places = (keys >> 32).ravel(), np.tile(np.arange(1, count + 1, dtype=np.float32), len(keys))
+    is_tied = ordered[1:] == ordered[:-1]
+    is_tied[count - 1 :: count] = False
+    if len(tied := np.flatnonzero(is_tied)):
+        starts = np.diff(tied, prepend=-2) > 1
+        run = starts.cumsum() - 1
+        places[tied] = places[tied + 1] = (places[tied[starts]] + np.bincount(run) / 2)[run]
+    keys &= 0xFFFFFFFF
+    keys += count * np.arange(len(keys))[:, None]
+    ranks = np.empty(keys.size, np.float32)
+    ranks[keys.ravel()] = places
+    return ranks.reshape(keys.shape)
+
+
+@dataclass(frozen=True)
+class Scoreboard:
+    """Levels × draws, kept as panels of all the levels in a few draws."""
+
+    file: IO[bytes]
+    levels: int
+    panels: list[slice]
+
+    def _seek(self, panel: slice, level: int) -> None:
+        self.file.seek(_BYTES * (panel.start * self.levels + level * (panel.stop - panel.start)))
+
+    def _read(self, panel: slice, levels: slice) -> Singles:
+        self._seek(panel, levels.start)
+        shape = levels.stop - levels.start, panel.stop - panel.start
+        return np.frombuffer(self.file.read(_BYTES * shape[0] * shape[1]), np.float32).reshape(shape)
+
+    def write(self, levels: slice, scores: Floats) -> None:
+        for panel in self.panels:
+            self._seek(panel, levels.start)
+            self.file.write(scores[:, panel].astype(np.float32).tobytes())
+
+    def rank(self) -> None:
+        """Replaces each score by its rank."""
+        for panel in self.panels:
+            scores = self._read(panel, slice(0, self.levels)).T
+            ranks = in_threads(ranks_of, [scores[draws] for draws in chunks(*scores.shape)])
+            self._seek(panel, 0)
+            self.file.write(np.concatenate(list(ranks)).T.tobytes())
+
+    def read(self, levels: slice) -> Singles:
+        return np.hstack([self._read(panel, levels) for panel in self.panels])
+
+
+@contextmanager
+def scoreboard(levels: int, draws: int) -> Iterator[Scoreboard]:
+    with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as file:
+        if _BYTES * levels * draws > _MOST_BYTES_IN_MEMORY:
+            file.rollover()
+        yield Scoreboard(file, levels, chunks(draws, levels, _PANEL_CELLS))

@@ -1,0 +1,81 @@
+"""A fit too large for memory is read in parts. The parts are made tiny here, and must change no figure."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import rankdata
+
+from riskfit.analyses.regression import distributions
+from riskfit.analyses.regression.groups import average_level, league, ranks
+from riskfit.analyses.regression.groups.table import as_columns
+from riskfit.model.matrices import select_rows
+from tests.analyses.regression.asking import ask, effect
+from tests.analyses.regression.invented import invent, table
+
+SITES, DRAWS = 120, 4000
+DATA = table(360).with_columns(site=np.random.default_rng(0).permutation(360) % SITES)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return invent("y | trials(n) ~ x + (1 | site) + (1 | g)", "binomial", DATA)
+
+
+def in_parts(monkeypatch):
+    monkeypatch.setattr(distributions, "_WINDOW_CELLS", 20 * DRAWS)
+    monkeypatch.setattr(league, "_CELLS_AT_ONCE", 25 * DRAWS)
+    monkeypatch.setattr(average_level, "_CELLS_AT_ONCE", 17 * DRAWS)
+    monkeypatch.setattr(ranks, "_MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(ranks, "_PANEL_CELLS", 700 * SITES)
+
+
+def test_rows_in_reading_order_read_few_effects_at_a_time_and_each_about_once(fit, monkeypatch):
+    in_parts(monkeypatch)
+    matrices, asked = fit.built.observations.matrices, []
+
+    def read(names):
+        asked.append(len(names))
+        return fit.draws.of(names)
+
+    order = distributions.reading_order(matrices, np.arange(DATA.height))
+    rows = distributions.distributions(fit.built.design.layout, select_rows(matrices, order), read, DRAWS)
+    eta = np.concatenate([rows.at(slice(start, start + 3)).eta for start in range(0, DATA.height, 3)])
+    by_hand = [
+        fit["b_Intercept"] + x * fit["b_x"] + fit[f"r_site[{site},Intercept]"] + fit[f"r_g[{g},Intercept]"]
+        for x, site, g in DATA[order].select("x", "site", "g").rows()
+    ]
+    assert np.allclose(eta, by_hand, rtol=0, atol=1e-12)
+    assert max(asked) <= 20
+    assert sum(asked) < 1.5 * SITES
+
+
+def test_every_answer_is_the_same_in_parts(fit, monkeypatch):
+    def answers():
+        levels = as_columns(ask("groups", fit, DATA, group="site").levels).drop("level", "outlier")
+        totals = fit.means(DATA, aggregate="sum", by=["f"])
+        changed = effect(fit, "x", 0, 1, DATA, by=["f"]).data
+        return [
+            *levels.to_numpy().ravel(),
+            *fit.means(DATA),
+            *totals,
+            *(each.difference.sd for each in changed),
+        ]
+
+    whole = answers()
+    in_parts(monkeypatch)
+    assert answers() == pytest.approx(whole, rel=1e-6, abs=1e-9)
+
+
+def test_ranks_are_those_of_each_draw_with_ties_averaged():
+    rng = np.random.default_rng(1)
+    scores = rng.choice([-np.inf, -2.5, -0.0, 0.0, 1e-30, 7, np.inf, *rng.normal(size=40)], (50, 30))
+    scores[0] = 7
+    assert np.array_equal(ranks.ranks_of(scores.astype(np.float32)), rankdata(-scores, axis=1))
+
+
+def test_levels_of_measurements_far_from_zero_keep_their_ranks():
+    data = table().with_columns(amount=pl.col("amount") + 1e9)
+    fit = invent("amount ~ 1 + (1 | g)", "gaussian", data, {"b_Intercept": 1e9})
+    levels = ask("groups", fit, data, group="g").data
+    expected = rankdata([-fit[f"r_g[{each.level},Intercept]"] for each in levels], axis=0)
+    assert [each.rank.mean for each in levels] == pytest.approx(expected.mean(axis=1), abs=1e-3)
