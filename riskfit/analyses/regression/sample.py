@@ -53,5 +53,6 @@ def thinned(read: DrawReader, count: int) -> DrawReader:
 
 def few_of(draws: Draws, count: int) -> DrawReader:
     """Does as `thinned` for draws that are at hand, without copying those that it leaves out."""
-    kept = draws.values.reshape(len(draws.names), -1)[:, None, thinning(draws.count, count)]
-    return Draws(draws.names, kept).of
+    chosen = thinning(draws.count, count)
+    kept = [part.reshape(len(part), -1).take(chosen, axis=1) for part in draws.parts]
+    return Draws(draws.names, np.concatenate(kept, dtype=float)[:, None]).of

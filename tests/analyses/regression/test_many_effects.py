@@ -8,6 +8,8 @@ from scipy.stats import rankdata
 from riskfit.analyses.regression import distributions
 from riskfit.analyses.regression.groups import average_level, league, ranks
 from riskfit.analyses.regression.groups.table import as_columns
+from riskfit.analyses.regression.sample import few_of
+from riskfit.draws import Draws
 from riskfit.model.matrices import select_rows
 from tests.analyses.regression.asking import ask, effect
 from tests.analyses.regression.invented import invent, table
@@ -79,3 +81,9 @@ def test_levels_of_measurements_far_from_zero_keep_their_ranks():
     levels = ask("groups", fit, data, group="g").data
     expected = rankdata([-fit[f"r_g[{each.level},Intercept]"] for each in levels], axis=0)
     assert [each.rank.mean for each in levels] == pytest.approx(expected.mean(axis=1), abs=1e-3)
+
+
+def test_a_few_draws_include_those_held_in_single_precision(fit):
+    names, values = fit.draws.names, fit.draws.values
+    draws = Draws(names, values[:4], values[4:].astype(np.float32))
+    assert few_of(draws, 8)(names) == pytest.approx(fit.draws.of(names)[:, ::500], rel=1e-6)
