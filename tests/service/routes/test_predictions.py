@@ -102,6 +102,10 @@ def test_a_large_question_becomes_a_job_with_the_same_answer(api, job):
     assert (queued.status_code, queued.json()["parent"]) == (202, job["id"])
     large = api.get(api.wait(queued.json())["links"]["result"]).json()
     assert len(large["data"]) >= MANY
+    # A finding may count the rows that it is about.
+    assert [each["code"] for each in large.pop("findings")] == [
+        each["code"] for each in small.pop("findings")
+    ]
     assert large | {"data": large["data"][-3:]} == small | {"kind": "prediction"}
 
 
