@@ -69,16 +69,21 @@ CASES = {name: (name, "x + (1 | g)", {}) for name in FAMILIES} | {
         {"priors": {"df": "lognormal(1.5, 1)"}},
     ),
     "heavy_slopes": ("gaussian", "x + (1 + x | gr(g, dist='student'))", {"priors": {"cor": "lkj(2)"}}),
+    "many_levels": ("negbinomial", "x + (1 | g)", {}),
+    "cross_products": ("gaussian", "x + (1 | g) + (1 | h)", {}),
 }
+# Rows and levels. These cases are large enough for a diagonal stage, and for a Gaussian's cross-products.
+SIZES = {"many_levels": (600, 110), "cross_products": (600, 110, 40)}
 
 
 @cache
 def model(case):
     family, terms, options = CASES[case]
     rng = np.random.default_rng(0)
-    table = with_response(rng, predictors(rng, 64), family, np.zeros(64))
+    rows, *levels = SIZES.get(case, [64])
+    table = with_response(rng, predictors(rng, rows, *levels), family, np.zeros(rows))
     # The fifth of these ten periods has no row.
-    table = table.with_columns(period=rng.choice([1, 2, 3, 4, 6, 7, 8, 9, 10], 64))
+    table = table.with_columns(period=rng.choice([1, 2, 3, 4, 6, 7, 8, 9, 10], rows))
     priors = {"Intercept": "normal(0.5, 1)", "b": "normal(0, 0.5)", "sd": "normal(0, 0.7)"}
     priors |= {extra.name: EXTRA_PRIORS[extra.name] for extra in FAMILIES[family].extras}
     return build_design(table, spec_for(family, terms, priors=priors | options.get("priors", {})))

@@ -49,9 +49,10 @@ def run_riskfit(api, case):
         started = time.perf_counter()
         job = api.fit(dataset, case["model"], sampler={"seed": seed})
         wall_s = time.perf_counter() - started
-        ess = api.get(f"/v1/jobs/{job['id']}/diagnostics").json()["min_ess_bulk"]
-        runs.append({"wall_s": wall_s, "ess": ess, **job["timings"]})
-    median = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+        found = api.get(f"/v1/jobs/{job['id']}/diagnostics").json()
+        ess = {"ess": found["min_ess_bulk"], "tail_ess": found["min_ess_tail"]}
+        runs.append({"wall_s": wall_s, **ess, **job["timings"]})
+    median = {name: statistics.median(run.get(name, 0) for run in runs) for name in runs[0]}
     return Run(median["wall_s"], median["sampling_cpu_s"], median["ess"]), median
 
 
@@ -106,6 +107,10 @@ def print_tables(ours, stages, brms, nutpie, grouped):
         print(f"\nGeometric mean of the wall times' ratios: {statistics.geometric_mean(sooner.values()):.0f}")
     if with_groups := [value for name, value in faster.items() if name in grouped]:
         print(f"Of ESS per CPU second, with group terms: {statistics.geometric_mean(with_groups):.0f}")
+    print_stages(stages)
+
+
+def print_stages(stages):
     print("\n| Case |", " | ".join(stage.removesuffix("_s") for stage in STAGES), "| queue, store and HTTP |")
     print("|---" * (len(STAGES) + 2) + "|")
     for name, timings in stages.items():
