@@ -1,13 +1,21 @@
 """How often a trend beside `ar1()` is judged rightly, and what small models over time cost.
 
 python -m benchmarks.time_terms [REPEATS]
+python -m benchmarks.time_terms --stan CONDA_PREFIX    (with cmdstanr: the real cases beside plain Stan)
 """
 
+import json
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks.peers import run_riskfit
+from harness.real_data import SHARED
+from harness.serving import serving
 from riskfit.engine.fit import fit
 from riskfit.jobs import Sampler
 from riskfit.model.build import build_design
@@ -81,6 +89,28 @@ def speed_table():
         print(f"| `{formula}` | {family} | {sites} × {periods} | {figures} |", flush=True)
 
 
+def against_stan(prefix):
+    cases = json.loads((SHARED / "reference/more_cases.json").read_text())
+    print("| Case | CPU s | ESS per CPU s | Plain Stan's | Ratio |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as folder, serving(Path(folder, "data")) as service:
+        for name in ("california_ar1", "states_ar1"):
+            with service.client() as api:
+                ours = run_riskfit(api, cases[name])[0]
+            cases[name]["stan"]["thin"] = 1
+            (unthinned := Path(folder, "cases.json")).write_text(json.dumps(cases))
+            script = [SHARED / "reference/run_stan.R", unthinned, SHARED / "data", folder, name]
+            subprocess.run(["micromamba", "run", "--prefix", prefix, "Rscript", *script], check=True)
+            peer = json.loads(Path(folder, f"{name}.json").read_text())
+            theirs = peer["min_ess_bulk"] / peer["chain_s"]
+            figures = (
+                f"{ours.cpu_s:.2f} | {ours.efficiency:,.0f} | {theirs:.1f} | {ours.efficiency / theirs:,.0f}"
+            )
+            print(f"| {name} | {figures} |", flush=True)
+
+
 if __name__ == "__main__":
-    trend_table(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
-    speed_table()
+    if sys.argv[1:2] == ["--stan"]:
+        against_stan(sys.argv[2])
+    else:
+        trend_table(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
+        speed_table()

@@ -129,7 +129,7 @@ def _slope_term(values: pl.Series, term: str) -> str:
     return f"scale({term})" if is_plain_number and values.drop_nulls().n_unique() > 2 else term
 
 
-def _left_out(detail: str, advice: str) -> Finding:
+def left_out(detail: str, advice: str) -> Finding:
     return Finding(code="models_left_out", severity="info", detail=detail, advice=advice)
 
 
@@ -160,7 +160,7 @@ def _group_structures(
     structures, findings = [Structure(Pooling.COMPLETE)], []
     if reason := _why_not_unpooled(table, group, changing):
         advice = "Nothing need be done: partial pooling suits such groups."
-        findings.append(_left_out(f"No pooling was not fitted: {reason}.", advice))
+        findings.append(left_out(f"No pooling was not fitted: {reason}.", advice))
     else:
         structures.append(Structure(Pooling.NONE))
     structures.append(Structure(Pooling.PARTIAL))
@@ -169,7 +169,7 @@ def _group_structures(
         detail = (
             f"Varying slopes were tried for the first {MOST_SLOPES} columns, and not for {listed(untried)}."
         )
-        findings.append(_left_out(detail, "List first the predictors whose effect may differ by group."))
+        findings.append(left_out(detail, "List first the predictors whose effect may differ by group."))
     return structures, findings
 
 
@@ -209,7 +209,7 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
         findings.append(_unspaced(time))
     if spec.group is None:
         return Plan(spec, terms, base, [Structure(Pooling.COMPLETE)], findings, bool(over_time))
-    structures, left_out = _group_structures(known, spec, spec.group, list(terms))
+    structures, untried = _group_structures(known, spec, spec.group, list(terms))
     has_gaps = spec.missing == "drop" and table.get_column(spec.group).has_nulls()
     slopes = {column: _slope_term(table.get_column(column), term) for column, term in terms.items()}
-    return Plan(spec, terms, base, structures, findings + left_out, bool(over_time), has_gaps, slopes)
+    return Plan(spec, terms, base, structures, findings + untried, bool(over_time), has_gaps, slopes)
