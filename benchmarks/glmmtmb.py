@@ -128,7 +128,7 @@ def questions(folder, rscript):
             ),
             "The report": lambda path: api.get(f"{path}/report"),
             "Outcomes of every row": lambda path: api.post(
-                f"{path}/predictions", json={"dataset": dataset["id"], "quantity": "outcome"}
+                f"{path}/predictions", json={"dataset": dataset["id"], "type": "outcome"}
             ),
         }
         for seed in SEEDS:
