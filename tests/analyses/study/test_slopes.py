@@ -9,7 +9,7 @@ LEVELS, EACH = 300, 5
 
 
 def statistics(seed, slope_sd, correlation):
-    """The score statistic of a Gaussian model with known noise, and a function that gives its likelihood ratio."""
+    """The score statistic of a Gaussian model with known noise, and a function for its likelihood ratio."""
     rng = np.random.default_rng(seed)
     x, (a, b) = rng.normal(size=(LEVELS, EACH)), rng.normal(size=(2, LEVELS, 1))
     y = a + slope_sd * (correlation * a + np.sqrt(1 - correlation**2) * b) * x + rng.normal(size=x.shape)

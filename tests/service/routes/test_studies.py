@@ -246,13 +246,12 @@ def test_cancelling_a_study_cancels_its_jobs_which_it_needs_until_then(project):
     assert not {"queued", "running"} & set(statuses)
 
 
-def test_with_many_groups_only_the_slope_that_varies_is_fitted(api):
+@pytest.mark.parametrize("spread", [0, 0.25])
+def test_with_many_groups_a_slope_is_fitted_only_if_it_seems_to_vary(api, spread):
     random, group = np.random.default_rng(4), np.repeat(np.arange(120), 8)
-    (x, z), (level, slope) = random.normal(size=(2, len(group))), random.normal(size=(2, 120))[:, group]
-    table = pl.DataFrame(
-        {"y": random.poisson(np.exp(1 + level / 2 + x * slope / 4 + z / 4)), "x": x, "z": z, "g": group}
-    )
-    found, chosen = study(api, table, group="g", predictors=["x", "z"])
-    assert chosen["label"] == "poisson with varying slopes for x"
-    assert not [each for each in found["models"] if "slopes for z" in each["label"]]
-    assert [each for each in found["findings"] if "slopes for 'z' were not fitted" in each["detail"]]
+    x, (level, slope) = random.normal(size=len(group)), random.normal(size=(2, 120))[:, group]
+    y = random.poisson(np.exp(1 + level / 2 + x * (0.2 + spread * slope)))
+    found, chosen = study(api, pl.DataFrame({"y": y, "x": x, "g": group}), group="g", predictors=["x"])
+    assert chosen["label"] == f"poisson with {'varying slopes for x' if spread else 'partial pooling'}"
+    assert any("slopes for x" in each["label"] for each in found["models"]) == bool(spread)
+    assert any("'x' were not fitted" in each["detail"] for each in found["findings"]) != bool(spread)
