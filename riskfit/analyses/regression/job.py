@@ -18,15 +18,16 @@ from riskfit.analyses.regression.sensitivity.question import SENSITIVITY
 from riskfit.engine.fit import fit
 from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.build import build_design
+from riskfit.model.layout import POOLED_CLASSES
 from riskfit.model.spec import RegressionSpec
 from riskfit.timing import Stopwatch
 
 
 def _resolve(task: Task[RegressionSpec]) -> Resolved[RegressionSpec]:
     built = build_design(task.table, task.spec)
-    parameters = list(built.design.layout.classes())
-    check_room_for_draws(len(parameters), task.sampler)
-    return Resolved(built.design.spec, parameters, built.design.inputs, built.findings)
+    classes = built.design.layout.classes()
+    check_room_for_draws(len(classes), task.sampler, sum(each in POOLED_CLASSES for each in classes.values()))
+    return Resolved(built.design.spec, list(classes), built.design.inputs, built.findings)
 
 
 def _run(task: Task[RegressionSpec]) -> Result:

@@ -11,6 +11,7 @@ from riskfit.analyses.regression.loo import fingerprint, pointwise_loo
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import Sampled
+from riskfit.engine.program import MANY_EFFECTS
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Result, Sampler
@@ -22,8 +23,7 @@ from riskfit.posterior.loo import Loo, loo_result
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
-# Parameters × chains × draws: 1.6 GB of doubles.
-_MOST_VALUES = 210_000_000
+_MOST_BYTES = 2_200_000_000
 # The share of the job that is done when sampling ends, when LOO does, and when the checks do.
 _SAMPLED, _LEFT_OUT, _CHECKED = 0.9, 0.97, 0.98
 
@@ -35,13 +35,14 @@ _PRIOR_ONLY = Finding(
 )
 
 
-def check_room_for_draws(width: int, sampler: Sampler) -> None:
-    """`width` is the number of values that the job stores for each draw."""
-    if width * (draws := sampler.chains * sampler.draws) > _MOST_VALUES:
+def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None:
+    """`width` is the number of values that the job stores for each draw, of which `effects` are pooled."""
+    most = _MOST_BYTES // (8 * width - 4 * effects * (effects >= MANY_EFFECTS))
+    if (draws := sampler.chains * sampler.draws) > most:
         raise InputError(
             "too_many_draws",
-            f"{draws:,} draws of {width:,} parameters are more than the {_MOST_VALUES:,} values "
-            f"that a job may store. Ask for at most {_MOST_VALUES // width:,} draws in all.",
+            f"{draws:,} draws of {width:,} parameters are more than the {_MOST_BYTES / 1e9} GB "
+            f"that a job may store. Ask for at most {most:,} draws in all.",
         )
 
 

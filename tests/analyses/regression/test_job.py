@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 from harness.real_data import shared_file
-from harness.simulation import predictors, spec_for, with_response
+from harness.simulation import predictors, road_network, spec_for, with_response
 from riskfit.model.families import FAMILIES
 
 REFERENCE_CASES = [
@@ -139,7 +139,22 @@ def test_a_weighted_table_fits_as_the_expanded_one(api):
 
 
 def test_too_many_draws_of_too_many_parameters_are_refused(api):
-    dataset = api.upload(pl.DataFrame({"y": [0, 1] * 1000, "g": np.arange(2000) // 2}))
+    dataset = api.upload(pl.DataFrame({"y": [0, 1] * 2000, "g": np.arange(4000) // 2}))
     model = {"formula": "y ~ (1 | g)", "family": "bernoulli"}
     body = {"dataset": dataset["id"], "model": model, "sampler": {"chains": 16, "draws": 20_000}}
     assert api.post("/v1/jobs", json=body).json()["code"] == "too_many_draws"
+
+
+def test_a_fit_whose_effects_are_stored_in_single_precision_answers_every_way(api):
+    model = {"family": "negbinomial", "formula": "crashes ~ log(aadt) + lanes + offset(log(km)) + (1 | site)"}
+    job = api.fit(api.upload(road_network(1000)), model, sampler={"seed": 1})
+    path = f"/v1/jobs/{job['id']}"
+    summary = {each["name"]: each for each in api.get(f"{path}/summary").json()["parameters"]}
+    for name, truth in {"b_log(aadt)": 0.6, "sd_site__Intercept": 0.5, "shape": 8}.items():
+        assert abs(summary[name]["mean"] - truth) < 3 * summary[name]["sd"]
+    effect = "r_site[7,Intercept]"
+    draws = pl.read_csv(api.get(f"{path}/draws", params={"parameter": effect, "format": "csv"}).content)
+    assert draws[effect].mean() == pytest.approx(summary[effect]["mean"], abs=1e-6)
+    assert api.get(f"{path}/diagnostics").json()["targets_met"]
+    assert api.get(f"{path}/loo").json()["reliable"]
+    assert api.get(f"{path}/report").status_code == 200
