@@ -153,7 +153,7 @@ def test_a_fit_whose_effects_are_stored_in_single_precision_answers_every_way(ap
     for name, truth in {"b_log(aadt)": 0.6, "sd_site__Intercept": 0.5, "shape": 8}.items():
         assert abs(summary[name]["mean"] - truth) < 3 * summary[name]["sd"]
     effect = "r_site[7,Intercept]"
-    draws = pl.read_csv(api.get(f"{path}/draws", params={"parameter": effect, "format": "csv"}).content)
+    draws = pl.read_csv(api.get(f"{path}/draws", params={"parameters": effect, "format": "csv"}).content)
     assert draws[effect].mean() == pytest.approx(summary[effect]["mean"], abs=1e-6)
     assert api.get(f"{path}/diagnostics").json()["targets_met"]
     assert api.get(f"{path}/loo").json()["reliable"]
