@@ -1,4 +1,4 @@
-"""The full posterior over HTTP, side by side with the point estimate of glmmTMB or lme4. See docs/performance.md.
+"""The full posterior over HTTP, beside the point estimate of glmmTMB or lme4. See docs/performance.md.
 
     python -m benchmarks.glmmtmb [--rscript RSCRIPT] [peers] [growth] [questions]
 
@@ -92,9 +92,7 @@ def answer(api, response):
 
 def growth(folder, rscript):
     """The memory is the whole service's, with its database."""
-    print(
-        "| Sites | Seconds | GB above idle | GB in all | League table s | One prediction s | Report s | Peer s |"
-    )
+    print("| Sites | Seconds | GB above idle | GB in all | League s | Prediction s | Report s | Peer s |")
     print("|---" * 8 + "|")
     for sites in (1000, 10_000, 100_000):
         case = network(folder, sites)

@@ -19,7 +19,7 @@ from riskfit.wording import listed
 
 _DRAWS = 100
 _MOST_EXPANDED = 100_000
-# A slope is chosen only if it leads by 4, which takes a statistic of about 8. Chance passes this one time in ten.
+# A slope is chosen only if it leads by 4, a statistic of about 8. Chance passes this one time in ten.
 _WORTH_FITTING = 4
 
 
