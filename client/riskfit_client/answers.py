@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from importlib import import_module
+from itertools import chain
 from typing import Any, Literal, TypedDict
 
 _TABLES = ("data", "parameters", "statistics", "models", "pointwise", "sites")
@@ -28,12 +29,16 @@ class Finding(TypedDict):
     advice: str
 
 
-def _flattened(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in row.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def _columns(rows: list[Mapping[str, Any]], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    for name in dict.fromkeys(chain.from_iterable(rows)):
+        values = [row.get(name) for row in rows]
+        kinds = set(map(type, values))
+        if dict not in kinds:
+            yield prefix + name, values
+            continue
+        if kinds - {dict, type(None)}:
+            yield prefix + name, [None if isinstance(each, dict) else each for each in values]
+        yield from _columns([each if isinstance(each, dict) else {} for each in values], f"{prefix}{name}.")
 
 
 class Answer(dict[str, Any]):
@@ -47,9 +52,7 @@ class Answer(dict[str, Any]):
         """The answer's table, nested fields named like `estimate.mean`. An answer without one is one row."""
         tables = (self.get(name) for name in _TABLES)
         table = next((rows for rows in tables if isinstance(rows, list)), [self])
-        rows = [dict(_flattened(row)) for row in table]
-        names = dict.fromkeys(name for row in rows for name in row)
-        return {name: [row.get(name) for row in rows] for name in names}
+        return dict(_columns(table))
 
     def to_pandas(self) -> Any:
         return import_module("pandas").DataFrame(self.columns())

@@ -16,9 +16,12 @@ class Frame(Protocol):
 
 
 Rows = Iterable[Mapping[str, Any]] | Frame
+_PLAIN_TYPES = {str, int, bool, type(None)}
 
 
 def _plain(value: Any) -> Any:
+    if type(value) in _PLAIN_TYPES or (type(value) is float and math.isfinite(value)):
+        return value
     if hasattr(value, "dtype"):  # a numpy scalar
         value = (value.astype("datetime64[us]") if value.dtype.kind == "M" else value).item()
     if isinstance(value, decimal.Decimal):
@@ -65,6 +68,8 @@ def json_rows(source: Any) -> list[dict[str, Any]]:
     rows = [{str(name): _plain(value) for name, value in row.items()} for row in source]
     for number, row in enumerate(rows, 1):
         for name, value in row.items():
+            if type(value) in _PLAIN_TYPES:
+                continue
             if isinstance(value, float) and math.isinf(value):
                 raise ValueError(f"Column '{name}' is infinite in row {number}. Give a number or None.")
             if isinstance(value, datetime.timedelta):

@@ -44,7 +44,7 @@ def thinned(read: DrawReader, count: int) -> DrawReader:
     """Reads `count` draws, spread evenly over the chains."""
 
     def spread(draws: Floats) -> Floats:
-        return draws[:, thinning(draws.shape[1], count)]
+        return draws.take(thinning(draws.shape[1], count), axis=1)
 
     return lambda names: np.concatenate(
         [spread(read(names[part])) for part in chunks(len(names), 1, _NAMES_AT_ONCE)]

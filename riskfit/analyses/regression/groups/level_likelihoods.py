@@ -181,7 +181,10 @@ def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     """The curves are functions of a level's effect, which is `effects` at the fit."""
     centre, width = peaks(rows)
     step = np.arcsinh((_REACH * rows.unit + 4 * np.abs(effects).max()) / width) / (_NODES // 2)
-    nodes = centre[:, None] + width[:, None] * np.sinh(step[:, None] * (np.arange(_NODES) - _NODES // 2))
+    nodes = np.outer(step, np.arange(_NODES) - _NODES // 2)
+    np.sinh(nodes, out=nodes)
+    nodes *= width[:, None]
+    nodes += centre[:, None]
     values = rows.log_likelihoods(nodes)
     peak = nodes[np.arange(rows.levels), values.argmax(axis=1)]
     values -= values.max(axis=1, keepdims=True)
