@@ -1,6 +1,6 @@
 """Times every route on a small and a large generated table, and prints one table with the slowest first.
 
-python -m benchmarks.routes [--rows 500 50000]
+python -m benchmarks.routes [--rows 500 20000]
 
 A question is timed until its answer has been read, with any job that it becomes: first over plain HTTP, then
 again with whatever the service has cached, and then through the Python client. A fit is timed once.
@@ -246,6 +246,6 @@ def run(service, sizes, scratch):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[500, 50_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[500, 20_000])
     with tempfile.TemporaryDirectory() as directory, serving(Path(directory) / "data") as running:
         run(running, parser.parse_args().rows, Path(directory))

@@ -17,6 +17,7 @@ PRECISION_PRIOR = "inv_gamma(0.4, 0.3)"
 _LOG_ZERO = -1e300
 # A beta-binomial's CDF is a sum within this many counts of either end, and elsewhere an integral.
 _MOST_SUMMED = 200
+_FEWEST_WALKED, _MEAN_WALKED, _MOST_WALKED, _LEAST_MASS = 5000, 3, 40, 1e-20
 _NODES = np.linspace(-9, 9, 31)[:, None]
 
 
@@ -172,6 +173,28 @@ def draw_gamma(rng: Generator, p: Predicted) -> Floats:
     return mu * (rng.standard_gamma(shape) / shape)
 
 
+def _draw_negbinomial(rng: Generator, p: Predicted) -> Floats:
+    """Small counts are found by walking up their probabilities, several times sooner than by two draws."""
+    mu, shape = p.mu, np.exp(np.clip(p.extras["shape"], -100, 100))
+    odds = mu / shape
+    if odds.size < _FEWEST_WALKED or not (
+        mu.mean() <= _MEAN_WALKED and max(mu.max(), odds.max()) <= _MOST_WALKED
+    ):
+        return draw_poisson(rng, draw_gamma(rng, p))
+    ratio = odds / (1 + odds)
+    # Each probability is the last times (first + ratio × count) / (count + 1).
+    mass, first, ratio = (each.ravel() for each in (np.exp(-shape * np.log1p(odds)), shape * ratio, ratio))
+    left, counts, at = rng.random(odds.size) - mass, np.zeros(odds.size), np.arange(odds.size)
+    count = 0
+    # A mass that has shrunk to nothing ends a walk that rounding would leave open.
+    while len(going := np.flatnonzero((left > 0) & (mass > _LEAST_MASS))):
+        at, left, mass = at.take(going), left.take(going), mass.take(going)
+        mass *= (first.take(at) + count * ratio.take(at)) / (count + 1)
+        left -= mass
+        counts[at] = count = count + 1
+    return counts.reshape(odds.shape)
+
+
 NEGBINOMIAL = Family(
     name="negbinomial",
     description="Counts that vary more than a Poisson's.",
@@ -184,6 +207,6 @@ NEGBINOMIAL = Family(
     ),
     mean=lambda p: p.mu,
     variance=lambda p: p.mu + np.exp(2 * p.eta - p.extras["shape"]),
-    sample=lambda rng, p: draw_poisson(rng, draw_gamma(rng, p)),
+    sample=_draw_negbinomial,
     kernel="negbinomial",
 )

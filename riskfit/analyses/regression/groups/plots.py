@@ -1,11 +1,11 @@
 """Plots of a group's levels: the league table, shrinkage and the funnel."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.distributions import distributions, in_threads
 from riskfit.analyses.regression.fitted import Abridged, fitted_to
 from riskfit.analyses.regression.groups.league import plan_groups, plan_outliers, verdicts
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
@@ -21,7 +21,8 @@ from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
 from riskfit.model.matrices import select_rows
-from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.chunks import chunks
+from riskfit.posterior.estimates import sorted_quantile
 from riskfit.wording import listed
 
 _MOST_OBSERVATIONS, _CELLS = 100_000, 40_000_000
@@ -178,8 +179,9 @@ def funnel(job: Parent, group: str) -> c.Chart:
     present, position = np.unique(member[order], return_inverse=True)
     normals = {name: rng.integers(means.shape[1], size=draws) for name, (means, _) in tested.shifts.items()}
 
-    def simulate(levels: slice) -> Iterator[Floats]:
-        """Yields some levels' simulated totals."""
+    def simulate(levels: slice) -> Floats:
+        """Returns some levels' expected totals and their limits."""
+        rng = np.random.default_rng([seed, levels.start])
         shifts = {"mu": np.zeros((levels.stop - levels.start, draws))}
         for parameter, (means, sds) in tested.shifts.items():
             normal = np.ix_(present[levels], normals[parameter])
@@ -193,16 +195,17 @@ def funnel(job: Parent, group: str) -> c.Chart:
                 predicted = shifted(predicted, parameter, values[position[rows] - levels.start])
             return outcome.observed(outcome.family.sample(rng, predicted)).astype(float)
 
-        return group_sums(map_pieces(of_chunk, chunks(end - start, draws)), position[start:end])
-
-    def summarise(totals: Floats) -> Floats:
+        pieces = group_sums(map(of_chunk, chunks(end - start, draws)), position[start:end])
+        totals = np.concatenate(list(pieces))
         centre = np.median(totals, axis=1) if is_real else totals.mean(axis=1)
         # Each whole count is spread over its own unit, or the limits would jump from one to the next.
-        totals = totals + outcome.family.is_discrete * rng.uniform(-0.5, 0.5, totals.shape)
-        return np.vstack([centre, np.quantile(totals, [0.005, 0.025, 0.975, 0.995], axis=1)])
+        totals += outcome.family.is_discrete * rng.uniform(-0.5, 0.5, totals.shape)
+        totals.sort(axis=1)
+        return np.vstack(
+            [centre, *(sorted_quantile(totals, share) for share in (0.005, 0.025, 0.975, 0.995))]
+        )
 
-    pieces = (totals for levels in chunks(len(present), draws) for totals in simulate(levels))
-    expected, *limits = np.hstack([summarise(totals) for totals in pieces])
+    expected, *limits = np.hstack(list(in_threads(simulate, chunks(len(present), draws))))
     counts = np.bincount(member)[present].astype(float)
     observed = np.bincount(member, outcome.observed(sample.response))[present]
     response = c.short(outcome.label.response, 24)
