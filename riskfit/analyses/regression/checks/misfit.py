@@ -31,7 +31,7 @@ from riskfit.wording import listed
 
 _MOST_SIMULATED, _MOST_SCORED = 15_000, 50_000  # observations
 _MOST_PRODUCTS = 3_000_000
-_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 8, 100, 40_000
+_FEWEST_DRAWS, _MOST_DRAWS, _CELLS = 12, 100, 200_000
 _PRIOR_OBSERVATIONS, _PRIOR_DRAWS = 2000, 1000
 # Any of these can put the means off, and has a better cure.
 FAULTS_OF_THE_MEAN = {
