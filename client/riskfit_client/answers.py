@@ -1,6 +1,6 @@
 """What the service sends back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from itertools import chain
 from typing import Any, Literal, TypedDict
@@ -29,7 +29,7 @@ class Finding(TypedDict):
     advice: str
 
 
-def _columns(rows: list[Mapping[str, Any]], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+def _columns(rows: Sequence[Mapping[str, Any]], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
     for name in dict.fromkeys(chain.from_iterable(rows)):
         values = [row.get(name) for row in rows]
         kinds = set(map(type, values))

@@ -191,7 +191,8 @@ def _draw_negbinomial(rng: Generator, p: Predicted) -> Floats:
         at, left, mass = at.take(going), left.take(going), mass.take(going)
         mass *= (first.take(at) + count * ratio.take(at)) / (count + 1)
         left -= mass
-        counts[at] = count = count + 1
+        count += 1
+        counts[at] = count
     return counts.reshape(odds.shape)
 
 

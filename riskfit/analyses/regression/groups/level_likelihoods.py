@@ -181,7 +181,7 @@ def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     """The curves are functions of a level's effect, which is `effects` at the fit."""
     centre, width = peaks(rows)
     step = np.arcsinh((_REACH * rows.unit + 4 * np.abs(effects).max()) / width) / (_NODES // 2)
-    nodes = np.outer(step, np.arange(_NODES) - _NODES // 2)
+    nodes: Floats = step[:, None] * (np.arange(_NODES) - _NODES // 2)
     np.sinh(nodes, out=nodes)
     nodes *= width[:, None]
     nodes += centre[:, None]
