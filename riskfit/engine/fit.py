@@ -1,6 +1,6 @@
 """Samples a model, and tries again by itself until the chains meet their targets or the budget is spent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from riskfit.engine.build import sampler_program
 from riskfit.engine.bundle import STATS
 from riskfit.engine.chains import Output, Round, run_round
 from riskfit.engine.cores import cores
-from riskfit.engine.program import prepare
+from riskfit.engine.program import Program, prepare
 from riskfit.jobs import Progress, Sampler, ignore_progress
-from riskfit.model.layout import Layout
+from riskfit.model.families.special import log1m_exp
+from riskfit.model.layout import Layout, Prior
 from riskfit.model.matrices import Observations
+from riskfit.model.precision import at_rho
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.convergence import Convergence, convergence
 from riskfit.timing import Stopwatch
@@ -29,6 +31,11 @@ _ACCEPTANCES = (0.85, 0.95, 0.99, 0.998)
 _MOST_THINNING = 16
 # No round starts that would take a fit past this many gradients for each draw asked for. Most need three.
 _GRADIENTS_A_DRAW = 2000
+# From the median to the 97.5% point, in interquartile ranges. A normal has 1.45. A Cauchy has 6.4, but a
+# fixed length may show as little as 2.
+_LONG_TAIL = 1.75
+# Up to about this many of its scales an SD is sampled by its log, which shortens any tail.
+_LOG_LIKE = 2.5
 _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()
 
@@ -50,6 +57,35 @@ def _make_room(output: Output) -> int:
         for chunk in chunks(len(part), output.draws.count):
             part[chunk, :, :kept] = part[chunk, :, 1::2]
     return kept
+
+
+def _lacks_variance(prior: Prior) -> bool:
+    return prior.distribution == "cauchy" or (prior.distribution == "student_t" and prior.arguments[0] <= 2)
+
+
+def _open_sides(program: Program, draws: Draws) -> Iterator[tuple[str, Floats]]:
+    """Gives the draws, on the sampler's scale, whose upper tail may fall as slowly as a Cauchy's."""
+    for coefficient in program.latent.coefficients:
+        if _lacks_variance(coefficient.prior):
+            values = draws.of([coefficient.name])[0]
+            yield from ((coefficient.name, side * values) for side in (1, -1))
+    sds = [(sd, block.precision) for block in program.latent.blocks for sd in block.sds]
+    for (sd, precision), scale in zip(sds, program.sd_scales, strict=True):
+        unit = draws.of([sd.name])[0] / scale
+        if precision and precision.rho:
+            unit /= [at_rho(precision.sd_powers, rho) for rho in draws.view(precision.rho.name)]
+        if np.quantile(unit, 0.99) > _LOG_LIKE:
+            yield sd.name, unit + log1m_exp(-unit)
+
+
+@np.errstate(all="ignore")
+def _long_tailed(program: Program, draws: Draws) -> str | None:
+    """Names a parameter whose tail a fixed length would cut short, with no sign in R-hat or ESS."""
+    for name, values in _open_sides(program, draws):
+        lower, median, upper, far = np.quantile(values, [0.25, 0.5, 0.75, 0.975])
+        if far - median > _LONG_TAIL * (upper - lower):
+            return name
+    return None
 
 
 def fit(
@@ -93,7 +129,8 @@ def fit(
         gradients_left -= spent
         cpu_s += sum(chain.cpu_s for chain in chains)
         divergences = int(output.stats.values[_DIVERGING].sum())
-        if diagnosed.meets_targets(divergences) or 2 * spent > gradients_left:
+        long_tailed = None if plan.needs_nuts else _long_tailed(program, output.draws)
+        if (diagnosed.meets_targets(divergences) and not long_tailed) or 2 * spent > gradients_left:
             break
         plan = replace(plan, seed=(sampler.seed, len(retries) + 1))
         if divergences and acceptances:
@@ -101,6 +138,9 @@ def fit(
                 plan, windows=_RETRY_WARMUP, acceptance=acceptances.pop(0), needs_nuts=True, first=0
             )
             retries.append(f"Sampled again with smaller steps, since {divergences} of the draws diverged.")
+        elif long_tailed:
+            plan = replace(plan, windows=_RETRY_WARMUP, needs_nuts=True, first=0)
+            retries.append(f"Sampled again with longer trajectories, since {long_tailed} has a long tail.")
         elif not diagnosed.meets_targets() and plan.thin < _MOST_THINNING:
             # A fixed length that has failed twice is too short for some direction, which NUTS can follow.
             needs_nuts, thin = plan.needs_nuts or plan.thin > 1, 2 * plan.thin

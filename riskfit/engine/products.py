@@ -1,6 +1,7 @@
 """A Gaussian likelihood as cross-products, which spare each gradient its pass over the rows."""
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 from scipy.sparse import csr_array, diags_array, tril
 
 from riskfit.engine.bundle import DISPERSION, MU, Arrays, matrix_data
@@ -8,9 +9,19 @@ from riskfit.engine.curvature import Linear
 from riskfit.engine.latent import Latent
 from riskfit.engine.mode import Mode
 
-# Where the data hold an effect this much more tightly than its prior, the products' rounding would show.
+# Where one direction is this much stiffer than another, the products' rounding would show: an effect's data
+# against its prior, or a coefficient against a combination of nearly collinear ones.
 _MOST_STIFFNESS = 1e7
 _FEWEST_CELLS = 256
+
+
+def _is_stiff(latent: Latent, mode: Mode) -> bool:
+    prior, count = mode.effect_precision.diagonal(), len(latent.coefficients)
+    if (mode.information.diagonal() > _MOST_STIFFNESS * prior)[prior > 0].any():
+        return True
+    precision = mode.precision[:count, :count].toarray()
+    _, failed_column = dpotrf(precision - np.diag(precision.diagonal() / _MOST_STIFFNESS))
+    return bool(failed_column)
 
 
 def products_data(predictors: Linear, latent: Latent, mode: Mode) -> Arrays | None:
@@ -19,10 +30,9 @@ def products_data(predictors: Linear, latent: Latent, mode: Mode) -> Arrays | No
     has_one_sigma = cells.family.kernel == "gaussian" and cells.channels[DISPERSION].intercept == latent.size
     if not (has_one_sigma and latent.constants and cells.link == "identity") or len(cells.y) < _FEWEST_CELLS:
         return None
-    prior = mode.effect_precision.diagonal()
-    design, point = predictors.matrices[MU][:, : latent.size], mode.point[: latent.size]
-    if (mode.information.diagonal() > _MOST_STIFFNESS * prior)[prior > 0].any():
+    if _is_stiff(latent, mode):
         return None
+    design, point = predictors.matrices[MU][:, : latent.size], mode.point[: latent.size]
     products = csr_array(design.T @ diags_array(cells.weight) @ design)
     if products.nnz > 2 * design.nnz:
         return None

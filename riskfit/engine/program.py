@@ -41,6 +41,7 @@ class Program:
     dense: int
     cells: int
     singles: int  # how many of the last parameters may be held in single precision
+    sd_scales: Floats  # an SD is this times the softplus of its free parameter, and any factor of rho
 
     @property
     def size(self) -> int:
@@ -218,6 +219,7 @@ def prepare(
     leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
     start = np.concatenate([leading, np.zeros(latent.size), _free_weights(mode.weights)])
     dense = min(len(leading) + len(latent.coefficients), _MOST_DENSE)
+    sd_scales = mode.sds * headroom / _sd_factors(latent)
     data = {
         "n_latent": latent.size,
         "n_coefficients": len(latent.coefficients),
@@ -233,7 +235,7 @@ def prepare(
         "to_means": centred.to_means,
         "centre": mode.point[: len(latent.coefficients)],
         "gap_scale": _gap_scales(latent, mode),
-        "sd_scale": mode.sds * headroom / _sd_factors(latent),
+        "sd_scale": sd_scales,
         "constant_is_share": np.array([link == "logit" for _, link in prior.constants], dtype=np.int64),
         "constant_least": np.array([LINKS[link].limits[0] for _, link in prior.constants], dtype=float),
         "shift_slope": slopes,
@@ -251,6 +253,5 @@ def prepare(
     packed = b"".join(map(pack, parts))
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
     starts[1:, len(leading) :][:, :1] += moves[:, None]
-    return Program(
-        layout, latent, centred, packed, starts, dense, len(cells.y), _singles(layout, latent, mode)
-    )
+    singles = _singles(layout, latent, mode)
+    return Program(layout, latent, centred, packed, starts, dense, len(cells.y), singles, sd_scales)

@@ -76,6 +76,35 @@ def test_a_response_near_a_billion_and_a_predictor_in_the_millions_keep_their_pr
     assert_follows(at_seven_million, stats.t(58, line.intercept, line.intercept_stderr))
 
 
+def test_a_timestamps_slope_by_group_keeps_its_precision():
+    # Over a quarter of an hour the interaction's column is the factor's, to seven digits.
+    rng = np.random.default_rng(1)
+    seconds, second, y = 300 * rng.normal(size=2000), rng.integers(0, 2, 2000), rng.normal(size=2000)
+    table = pl.DataFrame({"y": y, "t": 1.7e9 + seconds, "f": np.array(["a", "b"])[second]})
+    priors = {"Intercept": "normal(0, 1e12)", "b": "normal(0, 1e12)"}
+    sampled = fitted(table, spec_for("gaussian", "f * t", priors=priors))
+    a, b = (stats.linregress(seconds[second == level], y[second == level]) for level in (0, 1))
+    assert_follows(
+        draws(sampled, sampled.draws.names[3]), stats.norm(b.slope - a.slope, np.hypot(a.stderr, b.stderr))
+    )
+
+
+@pytest.mark.parametrize(
+    ("terms", "priors", "name", "exact"),
+    [
+        ("x", {"b": "student_t(1.5, 0, 1)"}, "b_x", stats.t(1.5)),
+        ("(1 | g)", {"sd": "cauchy(0, 1)"}, "sd_g__Intercept", stats.halfcauchy()),
+        ("(1 | g)", {"sd": "lognormal(0, 2)"}, "sd_g__Intercept", stats.lognorm(2)),
+    ],
+)
+def test_a_long_tail_is_not_cut_short(terms, priors, name, exact):
+    table = grouped("poisson").with_columns(pl.col("g") % 3)
+    spec = spec_for("poisson", terms, priors=priors | {"Intercept": "normal(0, 1)"}, prior_only=True)
+    built = build_design(table, spec)
+    fits = [fit(built.design.layout, built.observations, Sampler(seed=seed), True)[0] for seed in range(5)]
+    assert np.mean([draws(each, name) > exact.ppf(0.995) for each in fits]) > 0.001
+
+
 def test_prior_only_gives_the_priors_whatever_the_response():
     priors = {
         "Intercept": "normal(3, 0.5)",

@@ -1,12 +1,13 @@
 """The log-likelihood of many rows under every draw, and the leave-one-out score that a fit stores."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.distributions import likelihood
-from riskfit.arrays import Floats, Ints, Singles
+from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.engine.pointwise import Pointwise
 from riskfit.model.design import Design
@@ -18,20 +19,26 @@ from riskfit.posterior.loo import Fingerprint, digest
 from riskfit.posterior.psis import HIGH_K, leave_one_out
 
 _CELLS_A_PIECE = 2**19
+# Single precision errs by about 1e-7 for each observation, and equal observations err alike.
+_MOST_ALIKE_IN_SINGLE = 1000
 
 
 def reduce_log_likelihoods(
-    reduce: Callable[[Singles], Floats],
+    reduce: Callable[[Any], Floats],
     layout: Layout,
     observations: Observations,
     rows: Ints,
     draws: Draws,
     threads: int = 1,
+    alike: Floats | None = None,
 ) -> Floats:
     """Returns figures × rows, where the first figure is a log density. Each row must add to the likelihood.
 
     `reduce` is given rows × draws of log-likelihoods less each row's largest, which its first figure regains.
+    They are in single precision, unless a row stands for many observations: `alike`, or else its weight.
     """
+    if not len(rows):
+        return reduce(np.empty((0, draws.count)))
     levels = [term.level[rows] for term in observations.matrices.predictors[0].groups]
     counts = observations.matrices.trials[rows], observations.response[rows]
     order = np.lexsort(
@@ -42,11 +49,12 @@ def reduce_log_likelihoods(
     means = draws.means()
     exact = likelihood(layout, observations, rows[order], means.of, 1).at(whole)[:, 0]
     constants, bound = exact - pointwise.under(means).at(whole)[0], pointwise.under(draws)
+    is_heavy = (observations.weights[rows] if alike is None else alike)[order] > _MOST_ALIKE_IN_SINGLE
 
     @np.errstate(all="ignore")
     def of_piece(piece: slice) -> Floats:
         largest, below = bound.at(piece)
-        figures = reduce(below)
+        figures = reduce(below.astype(float) if is_heavy[piece].any() else below)
         figures[0] += largest + constants[piece]
         return figures
 
@@ -59,9 +67,9 @@ def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, thre
     _, first, position = np.unique(sorts[counted], return_index=True, return_inverse=True)
     rows = np.flatnonzero(counted)[first]
     elpd, p_loo, k = figures = np.tile([[0], [0], [np.nan]], len(counted))
-    figures[:, counted] = reduce_log_likelihoods(leave_one_out, layout, observations, rows, draws, threads)[
-        :, position
-    ]
+    alike = np.bincount(position, observations.weights[counted]).astype(float)
+    scored = reduce_log_likelihoods(leave_one_out, layout, observations, rows, draws, threads, alike)
+    figures[:, counted] = scored[:, position]
     return pl.DataFrame(
         {
             "row": observations.rows + 1,

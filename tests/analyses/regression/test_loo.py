@@ -66,6 +66,16 @@ def test_a_weighted_table_gives_the_expanded_tables_figures():
     assert totals(weighted) == pytest.approx(totals(Fit(expanded.built, weighted.draws, expanded.table)))
 
 
+def test_a_row_that_stands_for_a_hundred_million_keeps_its_digits():
+    # To second order, each observation adds its log-likelihood's variance to p_loo.
+    data = pl.DataFrame({"y": [0, 2], "w": [10**8, 10**8]})
+    log_rate = np.random.default_rng(0).normal(0, 2e8**-0.5, (4, 1000))
+    loo = invent("y | weights(w) ~ 1", "poisson", data, fixed={"b_Intercept": log_rate}).loo().document("loo")
+    rows = stats.poisson.logpmf([[0], [2]], np.exp(log_rate.ravel()))
+    assert loo["p_loo"] == pytest.approx(1e8 * rows.var(axis=1).sum(), abs=0.02)
+    assert loo["elpd"] == pytest.approx(1e8 * (rows.mean(axis=1) - rows.var(axis=1) / 2).sum(), abs=0.1)
+
+
 @pytest.mark.parametrize("name", ["beta_binomial", "zero_inflated_binomial", "poisson", "hurdle_negbinomial"])
 def test_rows_with_no_trials_or_exposure_add_nothing(name):
     empty = table().head(5).with_columns(n=pl.col("n") * 0, y=pl.col("y") * 0, t=0.0)
@@ -111,6 +121,13 @@ def test_rows_merge_only_where_every_column_is_equal():
     first, position = distinct_rows(seen.matrices, seen.response)
     assert len(first) == data.n_unique()
     assert data[first[position]].equals(data)
+
+
+def test_a_fold_with_no_rows_has_no_figures():
+    fit = of_family("binomial")
+    layout, observations = fit.built.design.layout, fit.built.observations
+    found = reduce_log_likelihoods(lambda below: below.T, layout, observations, np.arange(0), fit.draws)
+    assert found.shape == (fit.draws.count, 0)
 
 
 def assert_kernel_agrees(fit):
