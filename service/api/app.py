@@ -21,7 +21,7 @@ from service import routes
 from service.api import monitoring, sign_in
 from service.api.backend import Backend, open_backend
 from service.api.computing.answering import answer_requests
-from service.api.computing.dispatch import Dispatcher, check_place
+from service.api.computing.dispatch import Dispatcher, check_place, warm_up
 from service.api.computing.pool import Pool
 from service.api.computing.processes import Forker
 from service.api.errors import problem_response
@@ -40,7 +40,8 @@ from service.store.database import RefusedError
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     backend: Backend = app.state.backend
     configure_logs(backend.settings.log_level)
-    tasks = [asyncio.create_task(backend.listener.listen()), asyncio.create_task(app.state.pool.watch())]
+    duties = backend.listener.listen(), app.state.pool.watch(), warm_up(app.state.pool, backend)
+    tasks = [asyncio.create_task(duty) for duty in duties]
     yield
     for task in tasks:
         task.cancel()

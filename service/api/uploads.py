@@ -1,7 +1,7 @@
 """Uploads. The body is spooled to disk, and then read and stored in a thread."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
@@ -19,7 +19,7 @@ from riskfit.tables.reading.formats import read_table
 from riskfit.tables.reading.options import Conventions, ReadOptions
 from riskfit.wording import quoted
 from service.api.auth import Identity
-from service.api.computing.messages import spool
+from service.api.computing.spool import Spool
 from service.api.creation import Creation, save_dataset
 from service.api.openapi import DATASET_ID
 from service.store.records import Dataset
@@ -101,8 +101,8 @@ def _types(texts: list[str]) -> dict[str, ValueType]:
 
 
 @asynccontextmanager
-async def _received(request: Request) -> AsyncIterator[tuple[UploadFile, str | None]]:
-    """The file and its name. Any other media type is a raw body, since curl calls a plain upload a form."""
+async def _received(request: Request) -> AsyncIterator[tuple[Callable[[], bytes], str | None]]:
+    """The file's reader and name. Any other media type is raw, since curl calls a plain upload a form."""
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         async with request.form(max_files=1, max_fields=20) as form:
             file, name = form.get("file"), form.get("name")
@@ -115,21 +115,20 @@ async def _received(request: Request) -> AsyncIterator[tuple[UploadFile, str | N
                     "invalid_request",
                     f"The form has a field {quoted(others[0])}. Options go in the URL's query.",
                 )
-            yield file, name if isinstance(name, str) else file.filename
+            yield file.file.read, name if isinstance(name, str) else file.filename
     else:
-        with spool() as file:
+        with Spool() as body:
             async for chunk in request.stream():
-                await file.write(chunk)
-            await file.seek(0)
-            yield file, None
+                await body.write(chunk)
+            yield body.content, None
 
 
 async def store_upload(creation: Creation, request: Request, options: UploadOptions) -> Dataset:
     asked = ReadOptions(**options.model_dump(exclude={"name", "types"}), types=_types(options.types))
-    async with _received(request) as (file, file_name):
+    async with _received(request) as (read, file_name):
 
         def read_and_save() -> Dataset:
-            reading = read_table(file.file.read(), asked, table_limits(creation.caller))
+            reading = read_table(read(), asked, table_limits(creation.caller))
             name = options.name or (file_name or "")[:200] or reading.name
             return save_dataset(creation, reading.table, name, reading.notes, merged=reading.merged_spellings)
 

@@ -5,7 +5,6 @@ import socket
 from contextlib import suppress
 
 from fastapi import FastAPI
-from starlette.datastructures import UploadFile
 from starlette.types import Message, Scope
 
 from service.api.auth import Identity
@@ -17,8 +16,8 @@ from service.api.computing.messages import (
     replay,
     send_head,
     send_part,
-    spool,
 )
+from service.api.computing.spool import Spool
 from service.api.errors import problem_response
 from service.logs import log_context, log_fields
 
@@ -27,7 +26,7 @@ def operation_of(scope: Scope) -> str:
     return getattr(scope.get("route"), "name", "unrouted")
 
 
-async def _answer(app: FastAPI, request: Head, body: UploadFile, writer: asyncio.StreamWriter) -> None:
+async def _answer(app: FastAPI, request: Head, body: Spool, writer: asyncio.StreamWriter) -> None:
     caller = Identity(app.state.backend, **request["caller"])
     scope = request["scope"] | {
         "headers": raw_headers(request["scope"]),
@@ -59,5 +58,5 @@ async def answer_requests(app: FastAPI, channel: socket.socket) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=channel)
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
-            with spool() as body:
+            with Spool() as body:
                 await _answer(app, await read_message(reader, body), body, writer)

@@ -5,17 +5,12 @@ The head comes last, so that an answer which fails halfway can still become an e
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from starlette.datastructures import UploadFile
 from starlette.types import Message, Receive
 
-PART_BYTES = 2**20
-_IN_MEMORY_BYTES = 2**16
+from service.api.computing.spool import PART_BYTES, Spool
 
 Head = dict[str, Any]
 
@@ -30,22 +25,9 @@ class Attempt:
     is_lean: bool = False
 
 
-@contextmanager
-def spool() -> Iterator[UploadFile]:
-    """A body that waits on disk unless it is small."""
-    with SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
-        yield UploadFile(file, size=0)  # type: ignore[arg-type]
-
-
-async def parts(body: UploadFile, start: int = 0, size: int = PART_BYTES) -> AsyncIterator[bytes]:
-    await body.seek(start)
-    while part := await body.read(size):
-        yield part
-
-
-def replay(body: UploadFile, afterwards: Receive) -> Receive:
+def replay(body: Spool, afterwards: Receive) -> Receive:
     """Gives an app a body that has been read already."""
-    remaining, is_over = parts(body), False
+    remaining, is_over = body.parts(), False
 
     async def receive() -> Message:
         nonlocal is_over
@@ -80,7 +62,7 @@ def raw_headers(head: Head) -> list[tuple[bytes, bytes]]:
     return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head["headers"]]
 
 
-async def read_message(reader: asyncio.StreamReader, body: UploadFile) -> Head:
+async def read_message(reader: asyncio.StreamReader, body: Spool) -> Head:
     async def read_part() -> bytes:
         return await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
 

@@ -13,12 +13,12 @@ from contextlib import suppress
 from dataclasses import asdict
 
 import psutil
-from starlette.datastructures import UploadFile
 
 from riskfit.engine.cores import core_count
 from riskfit.errors import TooLargeError
-from service.api.computing.messages import Attempt, Head, parts, read_message, send_head, send_part
+from service.api.computing.messages import Attempt, Head, read_message, send_head, send_part
 from service.api.computing.processes import Forker, Process, resident
+from service.api.computing.spool import Spool
 from service.api.computing.turns import Ticket, Turns
 from service.settings import MB
 
@@ -27,6 +27,8 @@ _WATCH_S, _IDLE_WATCH_S = 0.01, 0.25
 _WATCHES_PER_SEARCH = 10
 # What requests can take between two measurements, and while a killed process gives its memory back.
 _MARGIN_BYTES = 128 * MB
+# A used process that holds less than this leaves a request as much room as a new one would.
+_AS_NEW_BYTES = 64 * MB
 
 
 def past_budget(budget_mb: float) -> TooLargeError:
@@ -103,7 +105,7 @@ class Pool:
         return best
 
     async def _exchange(
-        self, ticket: Ticket, process: Process, request: Head, body: UploadFile, answer: UploadFile
+        self, ticket: Ticket, process: Process, request: Head, body: Spool, answer: Spool
     ) -> Head | None:
         """Gives None if the process was stopped or died. Cancelling this kills it."""
         process.project, process.subject = ticket.project, ticket.subject
@@ -112,7 +114,7 @@ class Pool:
         head = None
         try:
             with suppress(asyncio.IncompleteReadError, ConnectionError):
-                async for part in parts(body):
+                async for part in body.parts():
                     await send_part(process.writer, part)
                 await send_head(process.writer, request)
                 head = await read_message(process.reader, answer)
@@ -123,13 +125,14 @@ class Pool:
                 process.kill()
         return head
 
-    async def answer(self, ticket: Ticket, request: Head, body: UploadFile, answer: UploadFile) -> Head:
+    async def answer(self, ticket: Ticket, request: Head, body: Spool, answer: Spool) -> Head:
         """Waits for a turn and has the request answered. The answer's body is written to `answer`."""
         attempt = Attempt(secrets.token_hex(12))
         while True:
             async with self.turns.turn(ticket, attempt.is_repeat):
                 # What a used process still holds must not count against a request that is short of memory.
                 used = None if attempt.is_repeat else self._idle_process(ticket)
+                is_as_new = used is None or used.memory() < _AS_NEW_BYTES
                 process = used or await self._forker.start()
                 try:
                     head = await self._exchange(
@@ -143,11 +146,10 @@ class Pool:
                 raise past_budget(self._budget_mb)
             if had_all is None and attempt.is_repeat:
                 raise RuntimeError("A computing process died while it was answering.")
-            is_lean = attempt.is_lean or bool(had_all and not used)
+            is_lean = attempt.is_lean or bool(had_all and is_as_new)
             attempt = Attempt(attempt.nonce, is_repeat=True, is_lean=is_lean)
             ticket.is_large = had_all is not None and not is_lean
-            await answer.seek(0)
-            answer.size = answer.file.truncate()
+            answer.clear()
 
     def close(self) -> None:
         self._forker.close()

@@ -146,7 +146,7 @@ def test_a_disk_that_another_program_fills_loses_nothing_and_stops_no_command(di
             disk.fill()
             gate.touch()
             assert readiness(api) == "disk_full"
-            assert api.get(f"/v1/datasets/{kept['id']}/rows").status_code == 200
+            assert is_whole(api, kept["id"])
             deleting = pool.submit(api.delete, doomed["links"]["self"])
             until(lambda: disk.fill() or deleting.done())
         assert deleting.result().status_code == 204
@@ -172,7 +172,7 @@ def test_a_disk_that_another_program_fills_loses_nothing_and_stops_no_command(di
     assert disk.free() == 0
     with disk.serving(RISKFIT_LEASE_S="2") as (service, api):
         assert readiness(api) == "disk_full"
-        assert api.get(f"/v1/datasets/{kept['id']}/rows").status_code == 200
+        assert is_whole(api, kept["id"])
         disk.unfill()
         assert api.wait(interrupted)["status"] == "succeeded"
         assert readiness(api) == "ok"
