@@ -10,11 +10,12 @@ from celery import signals
 from sqlalchemy.exc import SQLAlchemyError
 
 from riskfit.analyses import all_kinds
+from riskfit.toolchain import versions
 from service.logs import configure_logs
 from service.settings import MB, Settings
 from service.store.broker import WAKE_TASK, celery_app, wake_worker
 from service.store.database import Database, connect
-from service.store.queue import count_workers
+from service.store.queue import count_claimable, count_workers
 from workers.attempt import run_next
 from workers.lifecycle import Lifecycle
 from workers.slots import SPARE_SLOTS, taken_slot
@@ -64,6 +65,9 @@ def _configure_logs(**_: Any) -> None:
 @signals.worker_process_init.connect  # type: ignore[untyped-decorator]
 def _warm_up(**_: Any) -> None:
     all_kinds()
+    versions()
+    with suppress(SQLAlchemyError), _database().read() as connection:
+        count_claimable(connection)
     _lifecycle().report_ready()
 
 

@@ -59,7 +59,9 @@ class TaskSource:
     def task(self, job: Job, progress: Progress) -> Task[Any]:
         spec = all_kinds()[job.kind].spec.model_validate(job.model)
         with self._database.read() as connection:
-            owned, is_unresolved = jobs.owned_jobs(connection, job.id), jobs.is_unresolved(connection, job.id)
+            # Only an earlier round can have added jobs, and only resolving gives a job its inputs.
+            owned = jobs.owned_jobs(connection, job.id) if job.attempts > 1 else []
+            is_unresolved = not job.inputs and jobs.is_unresolved(connection, job.id)
         if is_unresolved:
             spec = self._resolve(job, spec)
         children = [

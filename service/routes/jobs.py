@@ -132,6 +132,11 @@ async def _wait(request: Request, caller: Identity, state: JobState, seconds: fl
             abandoned.cancel()
 
 
+def _read_if_unrevoked(caller: Identity, state: JobState) -> Job:
+    caller.require_unrevoked()
+    return read_job(caller, state)
+
+
 @router.get("/{job_id}", responses=example(sample_job()))
 @light
 async def get_job(
@@ -146,7 +151,7 @@ async def get_job(
     # A record that is too large to read here is read by a computing process, once the wait is over.
     if wait and not state.ended and is_light():
         state = await _wait(request, caller, state, wait)
-        await run_in_threadpool(caller.require_unrevoked)
+        return await run_in_threadpool(_read_if_unrevoked, caller, state)
     return await run_in_threadpool(read_job, caller, state)
 
 

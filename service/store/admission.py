@@ -1,6 +1,6 @@
 """The checks that precede creating anything: the project's quotas, and the `Idempotency-Key`."""
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from riskfit.errors import InputError, TooLargeError
@@ -8,10 +8,20 @@ from service.settings import MB
 from service.store.database import BusyError
 from service.store.schema import datasets, idempotency_keys, jobs
 
+# Made once, since making a statement takes longer than running it.
+_PROJECT = bindparam("project", type_=jobs.c.project.type)
+_LOCK = select(func.pg_advisory_xact_lock(1, func.hashtext(_PROJECT)))
+_OF_DATASETS, _OF_JOBS = (
+    select(func.coalesce(func.sum(table.c.bytes), 0)).where(table.c.project == _PROJECT).scalar_subquery()
+    for table in (datasets, jobs)
+)
+_STORED = select(_OF_DATASETS + _OF_JOBS)
+_QUEUED = select(func.count()).where(jobs.c.project == _PROJECT, jobs.c.status == "queued")
+
 
 def lock_project(connection: Connection, project: str) -> None:
     """Locks the project until the commit, so that its creations and deletions take turns."""
-    connection.execute(select(func.pg_advisory_xact_lock(1, func.hashtext(project))))
+    connection.execute(_LOCK, {"project": project})
 
 
 def try_lock_project(connection: Connection, project: str) -> bool:
@@ -20,11 +30,7 @@ def try_lock_project(connection: Connection, project: str) -> bool:
 
 def check_storage(connection: Connection, project: str, adding: int, limit_mb: float) -> None:
     lock_project(connection, project)
-    of_datasets, of_jobs = (
-        select(func.coalesce(func.sum(table.c.bytes), 0)).where(table.c.project == project).scalar_subquery()
-        for table in (datasets, jobs)
-    )
-    used = int(connection.execute(select(of_datasets + of_jobs)).scalar_one())
+    used = int(connection.execute(_STORED, {"project": project}).scalar_one())
     if used + adding > limit_mb * MB:
         raise TooLargeError(
             "storage_limit",
@@ -35,8 +41,7 @@ def check_storage(connection: Connection, project: str, adding: int, limit_mb: f
 
 def check_queue(connection: Connection, project: str, limit: int) -> None:
     lock_project(connection, project)
-    queued = select(func.count()).where(jobs.c.project == project, jobs.c.status == "queued")
-    if connection.execute(queued).scalar_one() >= limit:
+    if connection.execute(_QUEUED, {"project": project}).scalar_one() >= limit:
         raise BusyError(
             "queue_full",
             f"This project has {limit:,} jobs queued, which is its limit. Wait, or cancel some.",

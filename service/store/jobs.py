@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, 
 
 from riskfit.analyses import Kind
 from riskfit.jobs import Resolved, Sampler
-from service.store.database import ConflictError, NotFoundError
+from service.store.database import ConflictError, Database, NotFoundError
 from service.store.events import change_job
 from service.store.pages import Page, read_page
 from service.store.records import UNFINISHED, Job, Status
@@ -35,6 +35,7 @@ def is_referred_to(project: ColumnElement[str]) -> ColumnElement[bool]:
 
 
 _FIND = select(*STATE_COLUMNS).where(is_referred_to(bindparam("project")))
+_GET = select(jobs).filter_by(project=bindparam("project"), id=bindparam("id"))
 
 
 @dataclass(frozen=True)
@@ -100,15 +101,15 @@ def insert_job(connection: Connection, job_id: str, columns: Mapping[str, Any]) 
     change_job(connection, job_id, true())
 
 
-def find_job(connection: Connection, project: str, reference: str) -> JobState:
+def find_job(database: Database, project: str, reference: str) -> JobState:
     """`reference` is an ID or an alias."""
-    if (row := connection.execute(_FIND, {"project": project, "reference": reference}).first()) is None:
+    if (row := database.first(_FIND, {"project": project, "reference": reference})) is None:
         raise NotFoundError("job or alias", reference)
     return JobState(*row)
 
 
 def get_job(connection: Connection, project: str, job_id: str) -> Job:
-    if (row := connection.execute(select(jobs).filter_by(project=project, id=job_id)).first()) is None:
+    if (row := connection.execute(_GET, {"project": project, "id": job_id}).first()) is None:
         raise NotFoundError("job", job_id)
     return job_record(row)
 
