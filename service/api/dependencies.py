@@ -93,16 +93,20 @@ def load_table(caller: Identity, dataset_id: str) -> pl.DataFrame:
 
 
 def load_columns(caller: Identity, dataset_id: str, texts: Sequence[str | None]) -> pl.DataFrame:
-    """Only the columns that these names or expressions read. After a mistake in one it is all of them."""
+    """Only the columns that these names or expressions read. After a mistake in one it is all of them.
+
+    A text such as `a - b` may be both.
+    """
     caller.require_key()
     with caller.database.read() as connection:
         known = [each.name for each in datasets.get_dataset(connection, caller.project, dataset_id).columns]
     wanted = set[str]()
     for text in filter(None, texts):
         try:
-            wanted.update([text] if text in known else names_in(parse(text)))
+            names = set(names_in(parse(text)))
         except InputError:
-            wanted.add(text)
+            names = {text}
+        wanted |= {text, *names.intersection(known)} if text in known else names
     return _cached_table(caller, dataset_id, frozenset(wanted or known[:1]) if wanted < set(known) else None)
 
 
@@ -114,8 +118,7 @@ def merged_spellings(caller: Identity, dataset_id: str) -> MergedSpellings:
 
 def find_job(caller: Identity, reference: str) -> JobState:
     """A job of the caller's, in any state, by ID or alias; or a 404."""
-    with caller.database.read() as connection:
-        state = jobs.find_job(connection, caller.project, reference)
+    state = jobs.find_job(caller.database, caller.project, reference)
     if caller.only_job not in (None, state.id):
         raise NotFoundError("job or alias", reference)
     add_to_log_context(job_id=state.id)

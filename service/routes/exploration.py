@@ -13,7 +13,7 @@ from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
 from riskfit.tables.shaping.derivation import derive
-from riskfit.tables.shaping.steps import Step
+from riskfit.tables.shaping.steps import Aggregate, Filter, Step
 from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
 from service.api.creation import Creator, save_dataset
 from service.api.dependencies import Caller, load_columns, load_table, merged_spellings
@@ -43,15 +43,29 @@ class DeriveRequest(Request):
     name: str | None = Field(None, max_length=200)
 
 
+def _all_that_is_read(steps: list[Step]) -> list[str] | None:
+    """The names and expressions of filters and an `aggregate` that ends them, which keeps no other column."""
+    texts = []
+    for step in steps:
+        if isinstance(step, Aggregate):
+            return [*texts, *step.by, *step.columns.values()]
+        if not isinstance(step, Filter):
+            break
+        texts.append(step.where)
+    return None
+
+
 @router.post("/derive", status_code=201, responses=example(_DERIVED, 201))
 def derive_dataset(creator: Creator, dataset_id: str, body: DeriveRequest, response: Response) -> Dataset:
     """Applies the steps in order, and stores the result with its parent and what each step did."""
 
-    def load(wanted: str) -> tuple[pl.DataFrame, MergedSpellings]:
-        return load_table(creator.caller, wanted), merged_spellings(creator.caller, wanted)
+    def load(wanted: str, texts: list[str] | None = None) -> tuple[pl.DataFrame, MergedSpellings]:
+        caller = creator.caller
+        table = load_table(caller, wanted) if texts is None else load_columns(caller, wanted, texts)
+        return table, merged_spellings(caller, wanted)
 
     creator.caller.backend.check_disk()
-    table, merged = load(dataset_id)
+    table, merged = load(dataset_id, _all_that_is_read(body.steps))
     derived = derive(table, body.steps, load, table_limits(creator.caller), merged)
     lineage = {"parent": dataset_id, "steps": derived.steps}
     dataset = save_dataset(

@@ -16,6 +16,7 @@ from service.api.backend import open_backend
 from service.api.computing.messages import Attempt
 from service.api.creation import Creation, save_dataset
 from service.settings import Settings
+from service.store.admission import lock_project
 
 BUDGET_MB = 768
 
@@ -79,8 +80,13 @@ def test_requests_that_do_not_fit_together_are_all_answered_in_turn(deployment, 
     assert statuses == [200] * 4
 
 
-def test_a_request_that_does_not_fit_alone_is_refused_and_the_next_is_answered(project, within_budget):
-    refused = validate(project, check_mb=BUDGET_MB)
+def test_a_request_that_does_not_fit_alone_is_refused_and_the_next_is_answered(
+    project, within_budget, tmp_path
+):
+    # Until the first, a process may hold enough of other requests to be worth replacing.
+    validate(project, check_mb=BUDGET_MB)
+    refused = validate(project, check_mb=BUDGET_MB, check_trace=str(trace := tmp_path / "trace"))
+    assert len(traced(trace)) == 1
     assert (refused.status_code, refused.json()["code"]) == (413, "memory_limit")
     assert "RISKFIT_API_MEMORY_MB" in refused.json()["detail"]
     assert validate(project).is_success
@@ -102,12 +108,22 @@ def test_an_upload_is_judged_by_what_it_unpacks_to(project, within_budget):
     assert project.post("/v1/datasets", content=b"x\n1\n").status_code == 201
 
 
-def test_rates_read_only_the_columns_that_they_name(project, within_budget):
+def test_rates_and_aggregates_read_only_the_columns_that_they_name(project, within_budget):
     rows = pl.int_range(300_000, eager=True)
     dataset = project.store(pl.DataFrame({f"c{at}": rows % 2 for at in range(200)}))
     path = f"/v1/datasets/{dataset}/rates"
     answer = project.post(path, json={"events": "c0 + c1", "exposure": "1", "by": ["c2"]}).json()
     assert [each["events"] for each in answer["data"]] == [0, 300_000]
+    steps = [{"op": "filter", "where": "c3 > 0"}, {"op": "aggregate", "columns": {"n": "sum(c4)"}}]
+    derived = project.post(f"/v1/datasets/{dataset}/derive", json={"steps": steps}).json()
+    assert project.get(f"/v1/datasets/{derived['id']}/rows").json()["data"] == [{"n": 150_000}]
+
+
+def test_an_expression_that_is_also_a_name_reads_its_own_columns(project):
+    dataset = project.store(pl.DataFrame({"x": [1, 2], "sum(x)": [0, 0], "y": [0, 0]}))
+    steps = [{"op": "aggregate", "columns": {"n": "sum(x)"}}]
+    derived = project.post(f"/v1/datasets/{dataset}/derive", json={"steps": steps}).json()
+    assert project.get(f"/v1/datasets/{derived['id']}/rows").json()["data"] == [{"n": 3}]
 
 
 def test_nobody_waits_behind_a_project_that_computes(deployment, url, project, gate):
@@ -117,6 +133,18 @@ def test_nobody_waits_behind_a_project_that_computes(deployment, url, project, g
         assert project.get("/readyz").is_success
         assert project.job(job_id)["status"] == "succeeded"
         assert other.wait(other.submit())["status"] == "succeeded"
+
+
+def test_deletions_that_wait_for_their_project_leave_connections_for_others(deployment, url, project):
+    other, doomed = deployment.project(url), [project.store(pl.DataFrame({"x": [1]})) for _ in range(20)]
+    with ThreadPoolExecutor(20) as pool, deployment.database.write() as connection:
+        lock_project(connection, project.name)
+        answers = pool.map(project.delete, [f"/v1/datasets/{each}" for each in doomed])
+        waiting = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+        until(lambda: deployment.sql(waiting))
+        assert all(other.get("/v1/datasets", timeout=20).is_success for _ in range(20))
+        assert len(deployment.sql(waiting)) == 1
+    assert [answer.status_code for answer in answers] == [204] * 20
 
 
 def test_work_stops_when_its_caller_hangs_up(project, gate, tmp_path):
@@ -155,6 +183,7 @@ def test_an_attempt_that_was_stopped_after_its_commit_is_not_doubled(deployment,
 def test_a_record_too_large_for_the_api_itself_is_read_by_a_computing_process(deployment):
     url = deployment.start_api()
     project, api = deployment.project(url), deployment.apis.pop(url)
+    until(lambda: len(descendants(api.pid)) == 2 and is_computing(project, running=0, waiting=0))
     job_id = project.finished({"model": {"kind": "toy", "priors": {"mean": os.urandom(2**20).hex()}}})
     computing = descendants(api.pid)[1:]
     for pid in computing:
