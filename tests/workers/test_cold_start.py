@@ -16,7 +16,9 @@ def test_two_processes_on_a_cold_cache_compile_once(tmp_path):
     cache.mkdir()
     (cache / tools().name).symlink_to(tools())
     # The real program takes a minute to compile, and only the locking is in question.
-    (source / "Makefile").write_text(f"sampler:\n\techo once >> {compiles}; sleep 1; touch sampler\n")
+    (source / "Makefile").write_text(
+        f"sampler:\n\techo once >> {compiles}; sleep 1; touch sampler pointwise.so\n"
+    )
     command, environment = (
         [sys.executable, "-c", BUILD, source],
         os.environ | {"RISKFIT_CACHE_DIR": str(cache)},

@@ -109,7 +109,8 @@ def run(task):
     frames = {"draws": pl.DataFrame({"mean": draws})}
     if spec.result_mb:
         frames["bulk"] = pl.DataFrame(np.random.default_rng(1).random((2**17, spec.result_mb)))
-    return Result({"toy": {"mean": mean}}, frames, {"toy_s": 0.0}, failure)
+    documents = {"toy": {"mean": mean}, "summary": {"parameters": [{"name": "mean"}]}}
+    return Result(documents, frames, {"toy_s": 0.0}, failure)
 
 
 class ScaledSpec(QuestionSpec):
