@@ -7,6 +7,7 @@ from asyncio import CancelledError
 from collections.abc import Sequence
 from http import HTTPStatus
 
+from polars.exceptions import ComputeError
 from pydantic import Field
 from sqlalchemy.exc import DataError
 from starlette.exceptions import HTTPException
@@ -54,6 +55,15 @@ class ProblemError(HTTPException):
         self.code, self.errors = code, list(errors)
 
 
+def _is_out_of_space(error: BaseException) -> bool:
+    codes = (errno.ENOSPC, errno.EDQUOT)
+    # polars gives the code only in its message.
+    return isinstance(error, OSError | ComputeError) and (
+        getattr(error, "errno", None) in codes
+        or str(error).endswith(tuple(f"(os error {each})" for each in codes))
+    )
+
+
 def _as_problem(error: BaseException) -> ProblemError:
     match error:
         case ProblemError():
@@ -99,7 +109,7 @@ def _as_problem(error: BaseException) -> ProblemError:
             return ProblemError(
                 422, "invalid_text", "Some text holds half of a surrogate pair. Send valid Unicode."
             )
-    if is_outage(error) or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+    if is_outage(error) or _is_out_of_space(error):
         log.error("Storage is unavailable: %s", getattr(error, "orig", error))
         detail = "The service's storage is unreachable or full. Try again shortly."
         return ProblemError(503, "unavailable", detail, retry_after=2)

@@ -17,6 +17,7 @@ from riskfit.analyses.questions import QuestionSpec, question, result_of
 from riskfit.charts import chart as c
 from riskfit.charts.plot import Plot
 from riskfit.charts.report import Report, Section
+from riskfit.draws import Draws
 from riskfit.errors import InputError
 from riskfit.jobs import Failure, Input, Resolved, Result
 from riskfit.records import Record, Request
@@ -106,7 +107,7 @@ def run(task):
     mean = task.parent.results.document("toy")["mean"] + 1 if task.parent else task.table[spec.column].mean()
     draws = np.random.default_rng(task.sampler.seed).normal(mean, 1, task.sampler.chains * task.sampler.draws)
     failure = Failure(code="not_converged", detail="R-hat is 2.") if spec.fault == "not_converged" else None
-    frames = {"draws": pl.DataFrame({"mean": draws})}
+    frames = {"draws": Draws(("mean",), draws.reshape(1, task.sampler.chains, -1)).to_frame()}
     if spec.result_mb:
         frames["bulk"] = pl.DataFrame(np.random.default_rng(1).random((2**17, spec.result_mb)))
     documents = {"toy": {"mean": mean}, "summary": {"parameters": [{"name": "mean"}]}}

@@ -75,8 +75,8 @@ def upload(api):
 
 
 def is_whole(api, dataset_id):
-    exported = api.get(f"/v1/datasets/{dataset_id}/export", params={"format": "parquet"}).raise_for_status()
-    return pl.read_parquet(exported.content).equals(TABLE)
+    exported = api.get(f"/v1/datasets/{dataset_id}/export", params={"format": "csv"}).raise_for_status()
+    return pl.read_csv(exported.content).equals(TABLE)
 
 
 def submit(api, dataset, **toy):
@@ -147,6 +147,7 @@ def test_a_disk_that_another_program_fills_loses_nothing_and_stops_no_command(di
             gate.touch()
             assert readiness(api) == "disk_full"
             assert is_whole(api, kept["id"])
+            assert api.get(f"/v1/datasets/{kept['id']}/export?format=parquet").status_code == 503
             deleting = pool.submit(api.delete, doomed["links"]["self"])
             until(lambda: disk.fill() or deleting.done())
         assert deleting.result().status_code == 204
