@@ -45,7 +45,7 @@ class DeriveRequest(Request):
 
 def _all_that_is_read(steps: list[Step]) -> list[str] | None:
     """The names and expressions of filters and an `aggregate` that ends them, which keeps no other column."""
-    texts = []
+    texts: list[str] = []
     for step in steps:
         if isinstance(step, Aggregate):
             return [*texts, *step.by, *step.columns.values()]

@@ -84,7 +84,7 @@ def _spool(backend: Backend) -> Spool:
 async def warm_up(pool: Pool, backend: Backend) -> None:
     """Has a process refuse a job of no project, so that the first caller finds it started and connected."""
     scope = {"type": "http", "method": "POST", "path": "/v1/jobs", "query_string": b""}
-    scope["headers"] = [(b"content-type", b"application/json")]  # type: ignore[assignment]
+    scope["headers"] = [(b"content-type", b"application/json")]
     with Spool() as body, Spool() as answer:
         await body.write(b'{"dataset": "", "model": {}}')
         await pool.answer(Ticket("", None), _request(scope, Identity(backend, "", False, "")), body, answer)
