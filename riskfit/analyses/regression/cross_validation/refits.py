@@ -8,19 +8,25 @@ That comes from the draws of both, by the optimal bridge of Bennett (1976) and M
 they barely overlap, a posterior that gives the observation a weight in between is added.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
+from riskfit.analyses.regression.cross_validation.folds import Folds
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader, Draws
-from riskfit.engine.fit import fit
+from riskfit.engine.cores import core_count
+from riskfit.engine.fit import Sampled, fit
 from riskfit.jobs import Progress, Sampler
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations
+from riskfit.posterior.chunks import map_pieces
+from riskfit.posterior.convergence import Convergence
 
 # A log density resting on this many draws has a Monte Carlo error of about 0.14.
 LEAST_EFFECTIVE_DRAWS = 50
@@ -29,7 +35,9 @@ _MOST_REFITS_A_ROW = 24
 _REACH = 50
 _BISECTIONS = 50
 _LOG_ZERO = -1e300
+_MOST_VALUES_AT_ONCE = 30_000_000
 
+Fitted = tuple[Sampled, Convergence]
 # From the observation's weight to its log-likelihood under that posterior's draws; None if there are none.
 Tempered = Callable[[float], Floats | None]
 # A repair measures one number, with the help of another posterior's draws, so a short run will do.
@@ -107,21 +115,39 @@ class Refitter:
     unconverged: int = 0
     cpu_s: float = 0
 
-    def draws(self, weights: Floats, stage: str, done: float, sampler: Sampler | None = None) -> Draws | None:
-        """Fits the model again and returns its draws, or None if it did not converge."""
-        self.refits += 1
-        seed = int(np.random.SeedSequence([self.sampler.seed, self.refits]).generate_state(1)[0])
-        sampled, convergence = fit(
+    def _fit(self, weights: Floats, number: int, sampler: Sampler, stage: str, done: float) -> Fitted:
+        seed = int(np.random.SeedSequence([self.sampler.seed, number]).generate_state(1)[0])
+        return fit(
             self.layout,
             replace(self.observations, weights=weights),
-            (sampler or self.sampler).model_copy(update={"seed": seed}),
+            sampler.model_copy(update={"seed": seed}),
             progress=lambda *_: self.progress(stage, done),
         )
+
+    def _counted(self, fitted: Fitted) -> Draws | None:
+        sampled, convergence = fitted
+        self.refits += 1
         self.cpu_s += sampled.timings["sampling_cpu_s"]
         if convergence.is_usable(sampled.sample_stats["diverging"].mean()):
             return sampled.draws
         self.unconverged += 1
         return None
+
+    def each_fold(self, folds: Folds, share: float) -> Generator[Draws | None, None, None]:
+        """Yields each fold's draws, or None if it did not converge. They take this share of the progress.
+
+        Small fits run side by side, so that one's chains have the cores while another is prepared or checked.
+        """
+        first, sampler = self.refits + 1, self.sampler
+        values = len(self.layout.classes()) * sampler.chains * sampler.draws
+        at_once = min(1 + math.ceil(core_count() / sampler.chains), _MOST_VALUES_AT_ONCE // values)
+
+        def refit(fold: int) -> Fitted:
+            return self._fit(folds.training(fold), first + fold, sampler, "folds", share * fold / folds.count)
+
+        # Each fit sets this limit too, and one that ended would otherwise lift it under the others.
+        with threadpool_limits(1, "blas"):
+            yield from map(self._counted, map_pieces(refit, range(folds.count), max(at_once, 1)))
 
     def log_likelihood(self, rows: Ints, read: DrawReader, draws: int) -> Floats:
         """rows × draws."""
@@ -139,7 +165,7 @@ class Refitter:
             self.repair_refits_left -= 1
             weights = training.copy()
             weights[row] += weight
-            draws = self.draws(weights, "repairing", done, short)
+            draws = self._counted(self._fit(weights, self.refits + 1, short, "repairing", done))
             return None if draws is None else self.log_likelihood(np.array([row]), draws.of, draws.count)[0]
 
         return bridge(without, within, tempered)

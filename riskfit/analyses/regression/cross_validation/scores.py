@@ -88,10 +88,10 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
         floor = flattering[score.rows[0]] if score.uncertainty > 1 / _HOPELESS_DRAWS else -np.inf
         return settle(score, np.fmax(score.elpd, floor), score.uncertainty)
 
-    for fold in range(folds.count):
-        held, done = folds.held_out(fold), _FOLDS_SHARE * fold / folds.count
-        draws = refitter.draws(folds.training(fold), "folds", done)
+    for fold, draws in enumerate(refits := refitter.each_fold(folds, _FOLDS_SHARE)):
+        held = folds.held_out(fold)
         if draws is None:
+            refits.close()
             raise UnconvergedFoldError(fold + 1)
         rows = np.flatnonzero(counted & (held > 0))
         _, first, position = np.unique(sorts[rows], return_index=True, return_inverse=True)
