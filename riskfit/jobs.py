@@ -111,7 +111,7 @@ class NeedsChildren(Exception):
 
 
 # Takes the stage and the fraction of the whole job done. It is cheap, and raises when the job must stop,
-# so long work calls it a few times a second from the job's own thread and cleans up in `finally`.
+# so long work calls it a few times a second, from any of its threads, and cleans up in `finally`.
 Progress = Callable[[str, float], None]
 
 

@@ -97,7 +97,13 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
         _, first, position = np.unique(sorts[rows], return_index=True, return_inverse=True)
         with cores() as threads:
             elpd, uncertainty = reduce_log_likelihoods(
-                _averages, refitter.layout, observations, rows[first], draws, threads
+                _averages,
+                refitter.layout,
+                observations,
+                rows[first],
+                draws,
+                threads,
+                np.bincount(position, held[rows]).astype(float),
             )
         for sort in np.flatnonzero(uncertainty > 1 / LEAST_EFFECTIVE_DRAWS):
             alike = rows[position == sort]
