@@ -68,7 +68,7 @@ def answer_to(connection: Connection, response: httpx.Response) -> Answer:
     if response.status_code != 202:
         return Answer(parsed(response))
     job, url = Job(connection, parsed(response)).wait(), response.request.url
-    if job.record["kind"] == "groups" and {"sort", "limit", "after"} & set(url.params):
+    if {"sort", "limit", "after"} & set(url.params) and job.record["kind"] == "groups":
         # The job made the whole table, from which the service now gives any page.
         return Answer(parsed(connection.send("GET", str(url.copy_with(query=None)), params=_query_of(url))))
     return job.get("result") if "result" in job.record["links"] else Answer(job.record)

@@ -67,7 +67,7 @@ def with_likely_slopes(plan: Plan, plain: Stored, table: pl.DataFrame) -> Plan:
     variance = float(np.mean(read([layout.predictors[0].groups[0].sds[0].name]) ** 2))
 
     def is_idle(column: str) -> bool:
-        x = _as_numbers(table.get_column(column))[sample.rows]
+        x = _as_numbers(table.get_column(column).alias(""))[sample.rows]
         with np.errstate(all="ignore"):
             if not x.std() > 0:
                 return True

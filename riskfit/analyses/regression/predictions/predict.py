@@ -85,7 +85,7 @@ def row_labels(table: pl.DataFrame, options: PredictionOptions, grouping: RowGro
     if grouping is None:
         return {"keep": {name: table.get_column(name) for name in options.keep}} if options.keep else {}
     _, first, counts = np.unique(grouping.group, return_index=True, return_counts=True)
-    by = {name: table.get_column(name).gather(first) for name in options.by}
+    by = {name: table.get_column(name)[first] for name in options.by}
     return {**({"by": by} if by else {}), "rows": counts}
 
 
