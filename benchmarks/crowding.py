@@ -58,8 +58,10 @@ def long_dataset(project):
 
 def posts(project, path, count, body, **options):
     content = body if isinstance(body, bytes) else json.dumps(body).encode()
-    headers = {"Content-Type": "application/json"}
-    return [partial(project.post, path, content=content, headers=headers, **options)] * count
+    headers = {"Content-Type": "application/json", "Content-Length": str(len(content))}
+    # Given one long body, httpcore copies the rest of it after each send, which would hold up our own reads.
+    parts = [content[start : start + 2**18] for start in range(0, len(content), 2**18)]
+    return [partial(project.post, path, content=parts, headers=headers, **options)] * count
 
 
 def predictions(project, **options):

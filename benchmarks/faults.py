@@ -18,6 +18,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
+import psutil
 from redis import Redis
 
 from benchmarks.every_kind import CASES, Requests, fingerprint
@@ -48,7 +49,13 @@ class Saboteur:
         self.sigterm_s = []
 
     def note_processes(self):
-        self.seen.update(pid for worker in self.workers for pid in descendants(worker.pid))
+        for pid in (pid for worker in self.workers for pid in descendants(worker.pid)):
+            with suppress(psutil.NoSuchProcess):
+                self.seen.add(psutil.Process(pid))
+
+    def strays(self):
+        """A run starts so many chains that IDs are used again, which psutil tells by the time of creation."""
+        return [each for each in self.seen if each.is_running() and is_running(each.pid)]
 
     def chains(self):
         return [pid for worker in self.workers for pid in stan_processes(worker.pid)]
@@ -187,8 +194,8 @@ def leftovers(saboteur):
     processes.eventually(only_the_workers_own, 60)
     for which in range(len(saboteur.workers)):
         saboteur.stop_worker(which, signal.SIGTERM)
-    processes.eventually(lambda: not any(map(is_running, saboteur.seen)), 10)
-    return sum(map(is_running, saboteur.seen)), len(list(scratch.iterdir()))
+    processes.eventually(lambda: not saboteur.strays(), 10)
+    return len(saboteur.strays()), len(list(scratch.iterdir()))
 
 
 def print_kinds(deployment):

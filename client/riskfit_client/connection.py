@@ -11,6 +11,7 @@ import httpx
 PASSING_STATUSES = {429, 502, 503, 504}
 LONGEST_PAUSE_S = 30
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
+_PIECE_BYTES = 2**20
 
 
 class RiskfitError(Exception):
@@ -69,6 +70,10 @@ class Connection:
         """Every try of a POST carries the same key, so the service acts once even if its answer is lost."""
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())} if method == "POST" else {}
         params = {name: value for name, value in parts.pop("params", {}).items() if value is not None}
+        if len(content := parts.get("content", b"")) > _PIECE_BYTES:
+            # httpcore copies what is left of a body after each send, which for one long piece takes seconds.
+            view, headers["Content-Length"] = memoryview(content), str(len(content))
+            parts["content"] = [view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES)]
         attempt = 0
         while True:
             pause_s = 0.25 * 2**attempt * random.uniform(1, 1.5)

@@ -89,3 +89,10 @@ def test_a_question_that_became_a_job_is_waited_for():
     )
     with in_turn(*replies) as (url, _), Client(url, "key") as client:
         assert client.job("job_1").predict([{"x": 1}]).columns() == {"mean": [2]}
+
+
+def test_a_long_file_arrives_whole_on_every_try():
+    content = bytes(range(256)) * 10_000
+    with in_turn(BUSY, (201, {}, b'{"id": "ds_1"}')) as (url, requests), Client(url, "key") as client:
+        assert client.upload(content)["id"] == "ds_1"
+    assert [request.content == content for request in requests] == [True, True]
