@@ -8,14 +8,15 @@ One thing runs at a time, at 4 chains of 1,000 draws, on every core. Run it on a
 import argparse
 import json
 import math
-import os
-import signal
 import statistics
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from harness.real_data import SHARED
 from harness.serving import serving
@@ -58,7 +59,7 @@ def run_riskfit(api, case):
 
 def run_peer(command, patience_s, compile_s=0):
     """The peer prints "started" when its clock starts, and its figures when it has finished."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as peer:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as peer:
         try:
             assert "started\n" in peer.stdout, f"{command} did not start"
             peer.wait(patience_s)
@@ -68,7 +69,10 @@ def run_peer(command, patience_s, compile_s=0):
             return Run(patience_s, max(patience_s - compile_s, 1), MOST_ESS, is_bound=True)
         finally:
             if peer.poll() is None:
-                os.killpg(peer.pid, signal.SIGKILL)
+                # cmdstanr starts each chain in a session of its own, where it would slow the next cases.
+                for process in (own := psutil.Process(peer.pid), *own.children(recursive=True)):
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
 
 
 def run_brms(prefix, case, patience_s):
@@ -111,7 +115,11 @@ def print_tables(ours, stages, brms, nutpie, grouped):
 
 
 def print_stages(stages):
-    print("\n| Case |", " | ".join(stage.removesuffix("_s") for stage in STAGES), "| queue, store and HTTP |")
+    print(
+        "\n| Case |",
+        " | ".join(stage.removesuffix("_s") for stage in STAGES),
+        "| queue, store, HTTP and waits |",
+    )
     print("|---" * (len(STAGES) + 2) + "|")
     for name, timings in stages.items():
         seconds = [timings.get(stage, 0) for stage in STAGES]
