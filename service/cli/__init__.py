@@ -1,6 +1,9 @@
 """The command line. Commands import what they need when they run, so that it starts quickly."""
 
+import os
 import signal
+import sys
+import threading
 from typing import Any
 
 import typer
@@ -15,6 +18,14 @@ from service.stack import StackError
 FAILED, BAD_INPUT = 1, 2
 
 
+def repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interrupt that lands in a finaliser, and the command would then never stop."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 class Commands(TyperGroup):
     """Ends a command that fails with a message and an exit code, in place of a traceback."""
 
@@ -24,6 +35,7 @@ class Commands(TyperGroup):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             signal.signal(signal.SIGHUP, signal.default_int_handler)
+        sys.unraisablehook = repeat_lost_interrupt
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

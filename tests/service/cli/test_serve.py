@@ -2,6 +2,8 @@ import os
 import signal
 import socket
 import stat
+import subprocess
+import sys
 
 import psutil
 
@@ -76,3 +78,20 @@ def test_nothing_outlives_kill_9_or_ctrl_c_and_no_data_is_lost(tmp_path):
         assert second.process.wait(60) == 0
         assert eventually(lambda: not family & set(living()), 5)
     assert not Postgres(data_dir / "postgres").sockets.exists()
+
+
+INTERRUPTED_FINALISER = """
+import signal, sys, time, weakref
+from service.cli import app
+
+@app.command()
+def linger():
+    weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+    time.sleep(30)
+
+app(["linger"])
+"""
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_still_stops_a_command():
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED_FINALISER], check=False).returncode == 130
