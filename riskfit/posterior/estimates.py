@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Singles
 from riskfit.records import Record, Request
 
 
@@ -43,7 +43,7 @@ def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:
     return ordered[rows, start], ordered[rows, start + span]
 
 
-def estimate_figures(draws: Floats, interval: Interval) -> Floats:
+def estimate_figures(draws: Floats | Singles, interval: Interval) -> Floats:
     """Reduces quantities × draws to quantities × the fields of an Estimate."""
     ordered = np.array(draws, dtype=float, order="C")
     ordered.sort(axis=1)

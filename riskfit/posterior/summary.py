@@ -48,7 +48,7 @@ def summarise(
     """Returns a `Summary` as a document. `findings` are those of the diagnostics."""
 
     def figures(piece: Floats | Singles) -> Floats:
-        return estimate_figures(piece.reshape(-1, draws.count).astype(float, copy=False), DEFAULT_INTERVAL)
+        return estimate_figures(piece.reshape(-1, draws.count), DEFAULT_INTERVAL)
 
     pieces = [part[chunk] for part in draws.parts for chunk in chunks(len(part), draws.count)]
     quality = [getattr(convergence, name) for name in _QUALITY]

@@ -19,7 +19,6 @@ from riskfit.draws import DrawReader
 from riskfit.engine.cores import cores
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
-from riskfit.model.families.links import LINKS
 from riskfit.model.layout import GroupTerm, Layout, PooledTerm, Predictor
 from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns, select_rows
 from riskfit.model.terms.group import new_level_effects
@@ -27,8 +26,6 @@ from riskfit.model.terms.kinds import KINDS
 from riskfit.model.terms.term import NewEffects, Seeds
 from riskfit.posterior.chunks import chunks, map_pieces
 
-# A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
-_LINK_LIMIT = 700
 # A window holds so many parameters × draws, and rows that need only a few windows are read whole.
 # glibc maps any block over 32 MiB afresh, and the page faults would take as long as the reading.
 _WINDOW_CELLS, _WHOLE_WINDOWS = 4_000_000, 6
@@ -253,14 +250,7 @@ def distributions(
     """
     family = FAMILIES[layout.family]
     seeds = Seeds(new_group_seed, new_group_seed if new_period_seed is None else new_period_seed)
-    links = {extra.name: LINKS[extra.link] for extra in family.extras}
-    with np.errstate(divide="ignore"):
-        constants = {
-            constant.name: links[constant.name]
-            .forward(read([constant.name])[0])
-            .clip(-_LINK_LIMIT, _LINK_LIMIT)
-            for constant in layout.constants
-        }
+    constants = {each.name: family.on_link(each.name, read([each.name])[0]) for each in layout.constants}
     predictors = {
         predictor.parameter: _linear_predictor(predictor, columns, read, draws, without, seeds)
         for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True)

@@ -95,15 +95,10 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
             raise UnconvergedFoldError(fold + 1)
         rows = np.flatnonzero(counted & (held > 0))
         _, first, position = np.unique(sorts[rows], return_index=True, return_inverse=True)
+        counts = np.bincount(position, held[rows]).astype(float)
         with cores() as threads:
             elpd, uncertainty = reduce_log_likelihoods(
-                _averages,
-                refitter.layout,
-                observations,
-                rows[first],
-                draws,
-                threads,
-                np.bincount(position, held[rows]).astype(float),
+                _averages, refitter.layout, observations, rows[first], draws, threads, counts
             )
         for sort in np.flatnonzero(uncertainty > 1 / LEAST_EFFECTIVE_DRAWS):
             alike = rows[position == sort]
@@ -118,7 +113,7 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
                 score.log_likelihood = values.copy()
         sure = uncertainty <= 1 / LEAST_EFFECTIVE_DRAWS
         totals[rows] += held[rows] * np.where(sure, elpd, 0)[position]
-        variance += (np.bincount(position, held[rows]) ** 2 * (uncertainty - 1 / draws.count))[sure].sum()
+        variance += (counts**2 * (uncertainty - 1 / draws.count))[sure].sum()
 
     for place, score in enumerate(sorted(waiting, reverse=True)):
         training = folds.training(score.fold)
