@@ -38,6 +38,9 @@ def _transaction(data_dir: Path | None, create: bool = False) -> Iterator["Conne
 def create(
     project: Annotated[str, typer.Option(help="A key sees only its own project's datasets and jobs.")],
     read_only: Annotated[bool, typer.Option("--read-only", help="It can ask but not store.")] = False,
+    programs: Annotated[
+        bool, typer.Option("--programs", help="It can register Stan programs, which the workers then run.")
+    ] = False,
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key. Only its hash is kept, so it cannot be shown again."""
@@ -46,7 +49,7 @@ def create(
 
     try:
         with _transaction(data_dir, create=True) as connection:
-            key = create_key(connection, project, read_only)
+            key = create_key(connection, project, read_only, programs)
     except InputError as error:
         raise typer.BadParameter(error.detail) from error
     print(key)
@@ -63,7 +66,7 @@ def list_all(data_dir: DataDir = None) -> None:
         (
             key.id,
             key.project,
-            "read-only" if key.read_only else "full",
+            "read-only" if key.read_only else "full, programs" if key.registers_programs else "full",
             f"{key.created_at:%Y-%m-%d}",
             f"{key.revoked_at:%Y-%m-%d}" if key.revoked_at else "",
         )

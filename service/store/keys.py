@@ -24,6 +24,7 @@ class Key(Record):
     id: str
     project: str
     read_only: bool
+    registers_programs: bool
     created_at: Time
     revoked_at: Time | None
 
@@ -33,16 +34,19 @@ def digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()
 
 
-def create_key(connection: Connection, project: str, read_only: bool = False) -> str:
+def create_key(
+    connection: Connection, project: str, read_only: bool = False, registers_programs: bool = False
+) -> str:
     """Gives the new key, which cannot be shown again. A project's first key creates the project."""
     if not re.fullmatch(r"\w[\w .-]{0,99}", project):
         raise InputError(
             "invalid_project", "A project's name is 1 to 100 letters, digits, spaces, dots, '-' and '_'."
         )
+    if read_only and registers_programs:
+        raise InputError("invalid_key", "A read-only key cannot register programs. Choose one or the other.")
     secret = f"rf_{secrets.token_urlsafe(32)}"
-    connection.execute(
-        insert(keys).values(id=new_id("key"), hash=digest(secret), project=project, read_only=read_only)
-    )
+    rights = {"read_only": read_only, "registers_programs": registers_programs}
+    connection.execute(insert(keys).values(id=new_id("key"), hash=digest(secret), project=project, **rights))
     return secret
 
 
@@ -88,6 +92,12 @@ def use_ticket(connection: Connection, ticket: str) -> bool:
         project="", key=digest(ticket).hex(), fingerprint=b"", created_id=""
     )
     return connection.scalar(using.on_conflict_do_nothing().returning(idempotency_keys.c.key)) is not None
+
+
+def registers_programs(connection: Connection, key: str) -> bool:
+    """Whether this is a stored key that has the right to register programs."""
+    granted = select(keys.c.registers_programs).filter_by(hash=digest(key), revoked_at=None)
+    return bool(connection.scalar(granted))
 
 
 _FIND = (

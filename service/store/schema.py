@@ -46,6 +46,7 @@ keys = Table(
     _required("hash", LargeBinary, unique=True),
     _required("project", Text),
     _required("read_only", Boolean),
+    _required("registers_programs", Boolean, server_default="false"),
     _created_at(),
     Column("revoked_at", _Time),
 )
@@ -77,12 +78,28 @@ dataset_chunks = Table(
     _required("data", LargeBinary),
 )
 
+programs = Table(
+    "programs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("project", Text),
+    _required("name", Text),
+    _required("code", Text),
+    # What stanc found in the code.
+    _required("declarations", _Json),
+    _required("bytes", BigInteger),
+    _created_at(),
+    Index(None, "project", "created_at", "id"),
+)
+
 jobs = Table(
     "jobs",
     metadata,
     Column("id", Text, primary_key=True),
     _required("project", Text),
-    _required("dataset_id", Text, ForeignKey("datasets.id")),
+    # Only a job that runs a program can do without a dataset.
+    Column("dataset_id", Text, ForeignKey("datasets.id")),
+    Column("program_id", Text, ForeignKey("programs.id"), index=True),
     Column("parent_id", Text, ForeignKey("jobs.id", ondelete="SET NULL"), index=True),
     _required("needs_parent", Boolean),
     # The job that asked for this one and waits for it: a study.
