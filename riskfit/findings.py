@@ -9,10 +9,12 @@ from riskfit.records import Record
 
 
 class Finding(Record):
-    code: str
-    severity: Literal["info", "warning", "critical"]
-    detail: str
-    advice: str
+    code: str = Field(description="For programs to tell findings apart.")
+    severity: Literal["info", "warning", "critical"] = Field(
+        description="`critical` means that the answer should not be used as it is."
+    )
+    detail: str = Field(description="What was found, in plain words.")
+    advice: str = Field(description="What to do about it.")
     next_model: dict[str, Any] | None = Field(None, description="A model spec to try next, ready to post.")
 
 

@@ -13,7 +13,12 @@ from riskfit.records import Record, Request
 
 
 class Sampler(Request):
-    seed: int = Field(default_factory=lambda: secrets.randbits(31), ge=0, lt=2**53)
+    seed: int = Field(
+        default_factory=lambda: secrets.randbits(31),
+        ge=0,
+        lt=2**53,
+        description="Fresh by default. The same seed gives the same draws.",
+    )
     chains: int = Field(4, ge=2, le=16, description="Convergence is judged by comparing chains.")
     draws: int = Field(1000, ge=100, le=20_000, description="For each chain.")
 
@@ -21,16 +26,22 @@ class Sampler(Request):
 class Input(Record):
     """A column that prediction takes, with what training saw of it."""
 
-    name: str
-    type: Literal["integer", "number", "text", "boolean", "date"]
-    levels: list[str] | None = None
-    minimum: float | str | None = None
-    maximum: float | str | None = None
+    name: str = Field(description="The column's name.")
+    type: Literal["integer", "number", "text", "boolean", "date"] = Field(
+        description="What its values must be."
+    )
+    levels: list[str] | None = Field(None, description="For a category: the labels that training saw.")
+    minimum: float | str | None = Field(
+        None, description="For a number or date: the lowest that training saw."
+    )
+    maximum: float | str | None = Field(
+        None, description="For a number or date: the highest that training saw."
+    )
 
 
 class Failure(Record):
-    code: str
-    detail: str
+    code: str = Field(description="For programs to tell failures apart.")
+    detail: str = Field(description="What went wrong, and what to do.")
 
 
 Value = TypeVar("Value")

@@ -25,7 +25,7 @@ class Threshold(Request):
     direction: Literal["above", "below", "at_least", "at_most"] = Field(
         description="`above` and `below` leave out the value itself, which matters for counts."
     )
-    value: float
+    value: float = Field(description="On the scale of the prediction.")
 
     def probability(self, draws: Floats) -> Floats:
         """Returns the share of draws, along the last axis, that pass. It is NaN where any is undefined."""
@@ -44,8 +44,12 @@ class PredictionOptions(Interval):
         description="For a group that training never saw. `sample` draws one from the population of groups."
         " `typical` sets its effect to zero, which is not the average over groups.",
     )
-    quantiles: list[Annotated[float, Field(ge=0, le=1)]] = Field([], max_length=101)
-    threshold: Threshold | None = None
+    quantiles: list[Annotated[float, Field(ge=0, le=1)]] = Field(
+        [], max_length=101, description="Probabilities, such as 0.9, at which to add quantiles."
+    )
+    threshold: Threshold | None = Field(
+        None, description="Adds `p_threshold`, the probability of passing it."
+    )
     keep: Keep = Field([], description="Columns to repeat beside each prediction.")
     seed: int | None = Field(None, ge=0, lt=2**53, description="By default the job's.")
     aggregate: Literal["sum", "mean"] | None = Field(
@@ -79,7 +83,7 @@ class Prediction(Estimate):
 
 
 class Predictions(Record):
-    type: PredictionType
+    type: PredictionType = Field(description="What was predicted.")
     data: Annotated[Sequence[Prediction], listing_of(Prediction)] = Field(
         description="In the rows' order. Totals are sorted by their `by` values."
     )

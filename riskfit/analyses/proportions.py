@@ -32,8 +32,8 @@ Shape = Annotated[float, Field(ge=0.01, le=MAX_TRIALS)]
 class BetaPrior(Request):
     """As if `alpha` events and `beta` other trials had been seen already. Also written `"beta(3, 17)"`."""
 
-    alpha: Shape
-    beta: Shape
+    alpha: Shape = Field(description="As if this many events had been seen.")
+    beta: Shape = Field(description="As if this many trials without the event had been seen.")
 
     @model_validator(mode="before")
     @classmethod
@@ -49,8 +49,8 @@ UNIFORM = BetaPrior(alpha=1, beta=1)
 
 
 class Arm(Request):
-    events: Count
-    trials: Count
+    events: Count = Field(description="How many of the trials had the event.")
+    trials: Count = Field(description="How many could have had it.")
     prior: BetaPrior | None = Field(
         None, description="By default beta(1, 1) for one arm alone. Two arms share a baseline by default."
     )
@@ -63,8 +63,10 @@ class Arm(Request):
 
 
 class ProportionThreshold(Request):
-    direction: Literal["above", "below"] = "above"
-    value: float
+    direction: Literal["above", "below"] = Field(
+        "above", description="The side of `value` whose probability is wanted."
+    )
+    value: float = Field(description="On the given `scale`.")
     scale: Literal["proportion", "difference", "ratio", "odds_ratio"] | None = Field(
         None, description="By default `difference` with `versus`, and `proportion` without."
     )
@@ -78,16 +80,22 @@ class ProportionQuestion(Arm, Interval):
 class BetaPosterior(Record):
     """`prior`, `alpha` and `beta` are null where the arm shares a baseline, since it is then no Beta."""
 
-    prior: BetaPrior | None = None
-    alpha: float | None = None
-    beta: float | None = None
-    estimate: Estimate
-    p_above_threshold: float | None
-    p_below_threshold: float | None
+    prior: BetaPrior | None = Field(None, description="The prior that was used.")
+    alpha: float | None = Field(None, description="The posterior's first shape: the prior's plus the events.")
+    beta: float | None = Field(
+        None, description="The posterior's second shape: the prior's plus the other trials."
+    )
+    estimate: Estimate = Field(description="Of the proportion.")
+    p_above_threshold: float | None = Field(
+        description="That the proportion is above `threshold`, if one was set on it."
+    )
+    p_below_threshold: float | None = Field(
+        description="That the proportion is below `threshold`, if one was set on it."
+    )
 
 
 class Proportion(BetaPosterior):
-    versus: BetaPosterior | None
+    versus: BetaPosterior | None = Field(description="The second arm, if there is one.")
     effects: Contrast | None = Field(description="The first arm against `versus`.")
 
 

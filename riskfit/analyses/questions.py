@@ -95,7 +95,7 @@ def result_of(job: Parent, record: type[Answer], most: int | None = None) -> Ans
 
 
 class PredictionSpec(QuestionSpec, PredictionOptions):
-    kind: Literal["prediction"] = "prediction"
+    kind: Literal["prediction"] = Field("prediction", description="A large request for predictions.")
 
 
 def _prediction_method(parent: Parent) -> PredictionMethod:

@@ -25,8 +25,13 @@ _OTHER_NAMES = {
 
 
 class RegressionSpec(Request):
-    kind: Literal["regression"] = "regression"
-    formula: str = Field(examples=["deaths | trials(operations) ~ 1 + (1 | hospital)"])
+    kind: Literal["regression"] = Field(
+        "regression", description="Fits one formula. A model with no `kind` is a regression."
+    )
+    formula: str = Field(
+        examples=["deaths | trials(operations) ~ 1 + (1 | hospital)"],
+        description="The response, `~`, then the terms, as in brms.",
+    )
     family: str = Field(description=f"One of {', '.join(FAMILIES)}.", examples=["binomial"])
     link: str | None = Field(default=None, description="By default, the family's first.")
     priors: dict[str, str] = Field(

@@ -57,20 +57,20 @@ _MISMATCHES = {
 
 
 class Compared(Record):
-    job: str
-    elpd: float
-    se: float | None
+    job: str = Field(description="The model's job.")
+    elpd: float = Field(description="The expected log predictive density. Higher is better.")
+    se: float | None = Field(description="The standard error of `elpd`.")
     elpd_diff: float = Field(description="Its elpd minus the highest.")
     se_diff: float | None = Field(description="From the row-by-row differences with the highest.")
     weight: float = Field(description="Its share in the mixture that predicts best. Not a probability.")
-    high_k: int
-    reliable: bool
+    high_k: int = Field(description="How many observations could not be left out reliably.")
+    reliable: bool = Field(description="False where those are too many to trust `elpd`.")
 
 
 class Comparison(Record):
-    data: list[Compared]
-    best: str | None
-    verdict: str
+    data: list[Compared] = Field(description="Each model's score.")
+    best: str | None = Field(description="The job that clearly predicts best. Null where none does.")
+    verdict: str = Field(description="The answer in plain words.")
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,13 @@ Measure = Literal["risk", "rate", "real"]
 class EffectThreshold(Request):
     """An effect large enough to matter."""
 
-    direction: Literal["above", "below"]
-    value: float
-    scale: Literal["difference", "ratio", "odds_ratio"] = "difference"
+    direction: Literal["above", "below"] = Field(
+        description="The side of `value` whose probability is wanted."
+    )
+    value: float = Field(description="On the given `scale`.")
+    scale: Literal["difference", "ratio", "odds_ratio"] = Field(
+        "difference", description="Which measure of the effect is held against `value`."
+    )
 
 
 class NumberNeeded(Record):
@@ -30,12 +34,14 @@ class NumberNeeded(Record):
     """
 
     direction: Literal["benefit", "harm"] = Field(description="The event is taken to be a bad one.")
-    median: float | None
-    lower: float | None
+    median: float | None = Field(description="One over the median risk difference.")
+    lower: float | None = Field(description="The fewest that may be needed.")
     upper: float | None = Field(description="Null where no effect at all is within the interval.")
-    crosses_zero: bool
-    opposite_lower: float | None
-    detail: str
+    crosses_zero: bool = Field(description="Whether the difference's interval holds zero.")
+    opposite_lower: float | None = Field(
+        description="If so, the fewest needed for one event in the other direction."
+    )
+    detail: str = Field(description="The same in plain words.")
 
 
 class EValue(Record):
@@ -46,13 +52,15 @@ class EValue(Record):
 
 
 class Contrast(Record):
-    difference: Estimate
+    difference: Estimate = Field(description="The changed outcome minus the one compared with.")
     ratio: Estimate | None = Field(
         description="Null where the outcome can be negative, or is a transform such as a root."
     )
     odds_ratio: Estimate | None = Field(description="For risks only.")
     nnt: NumberNeeded | None = Field(description="For risks only.")
-    e_value: EValue | None
+    e_value: EValue | None = Field(
+        description="How strong a hidden cause would have to be. Null where it does not apply."
+    )
     p_increase: float = Field(description="The probability that the difference is above zero.")
     p_threshold: float | None = Field(description="The probability of passing `threshold`.")
 

@@ -29,13 +29,15 @@ class Diagnostics(Record):
         description=f"R-hat is at most {TARGET_RHAT}, but for chance among hundreds of parameters. "
         f"ESS is at least {TARGET_ESS}, and no draw diverged."
     )
-    max_rhat: float | None
-    min_ess_bulk: float | None
-    min_ess_tail: float | None
-    divergences: int
+    max_rhat: float | None = Field(description="The worst R-hat. Near 1, the chains agree.")
+    min_ess_bulk: float | None = Field(description="The fewest effective draws for any parameter's centre.")
+    min_ess_tail: float | None = Field(description="The fewest effective draws for any parameter's limits.")
+    divergences: int = Field(description="In how many draws the sampler lost its way.")
     draws: int = Field(description="Over all chains.")
     retries: list[str] = Field(description="What the engine did beyond its first run.")
-    findings: list[Finding]
+    findings: list[Finding] = Field(
+        description="What was found about the draws, data and model, gravest first."
+    )
 
 
 def _sampling_findings(draws: Draws, convergence: Convergence, divergences: int) -> Iterator[Finding]:

@@ -12,11 +12,11 @@ from riskfit.records import Record, Request
 class Estimate(Record):
     """A figure is null where it is undefined or too large to hold."""
 
-    mean: float | None
-    sd: float | None
-    median: float | None
-    lower: float | None
-    upper: float | None
+    mean: float | None = Field(description="The posterior mean.")
+    sd: float | None = Field(description="The posterior standard deviation.")
+    median: float | None = Field(description="The posterior median.")
+    lower: float | None = Field(description="The interval's lower limit. By default it is a 95% interval.")
+    upper: float | None = Field(description="The interval's upper limit.")
 
 
 class Interval(Request):

@@ -41,12 +41,12 @@ RELIABLE_HIGH_K_SHARE = 0.01
 
 class Loo(Record):
     elpd: float | None = Field(description="The expected log predictive density. Higher is better.")
-    se: float | None
+    se: float | None = Field(description="The standard error of `elpd`.")
     p_loo: float | None = Field(description="The effective number of parameters.")
     observations: int = Field(description="Frequency weights counted; rows with no trials or exposure not.")
     high_k: int = Field(description=f"Observations whose Pareto k is above {HIGH_K}.")
-    reliable: bool
-    findings: list[Finding]
+    reliable: bool = Field(description="False where `high_k` is too many to trust `elpd`.")
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 class LooRow(Record):
@@ -54,7 +54,7 @@ class LooRow(Record):
 
     row: int = Field(description="Its number in the dataset, from 1.")
     elpd: float | None = Field(description="For each one of its observations.")
-    p_loo: float | None
+    p_loo: float | None = Field(description="Its part of the effective number of parameters.")
     pareto_k: float | None = Field(description="Null where none was needed or none could be estimated.")
     high_k: bool = Field(description="Whether its elpd is in doubt. False once the row has been repaired.")
     weight: int = Field(description="How many observations it stands for.")

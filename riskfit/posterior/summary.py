@@ -21,20 +21,22 @@ _QUALITY = ("mcse_mean", "rhat", "ess_bulk", "ess_tail")
 
 
 class ParameterSummary(Estimate):
-    name: str
-    class_: str = Field(alias="class")
+    name: str = Field(description="Such as `b_treated` or `r_site[S001,Intercept]`.")
+    class_: str = Field(
+        alias="class", description="Such as `b` for a coefficient, or `r` for a group effect."
+    )
     mcse_mean: float | None = Field(
         description="The error in `mean` that comes from having only so many draws."
     )
-    rhat: float | None
-    ess_bulk: float | None
-    ess_tail: float | None
+    rhat: float | None = Field(description="Near 1, the chains agree. Null if it never varies.")
+    ess_bulk: float | None = Field(description="How many independent draws these are worth for its centre.")
+    ess_tail: float | None = Field(description="How many independent draws these are worth for its limits.")
 
 
 class Summary(Record):
-    rows_used: int
-    parameters: list[ParameterSummary]
-    findings: list[Finding]
+    rows_used: int = Field(description="How many of the dataset's rows were fitted.")
+    parameters: list[ParameterSummary] = Field(description="Coefficients are on the scale of the link.")
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def summarise(

@@ -18,38 +18,38 @@ Value = int | float | date
 class HistogramBin(Record):
     """From `lower` up to but not including `upper`, except that the last includes it."""
 
-    lower: Value
-    upper: Value
-    count: int
+    lower: Value = Field(description="Where the bin begins.")
+    upper: Value = Field(description="Where the bin ends.")
+    count: int = Field(description="How many rows are in it.")
 
 
 class LevelCount(Record):
-    value: bool | str
-    count: int
+    value: bool | str = Field(description="A label in the column.")
+    count: int = Field(description="How many rows have it.")
 
 
 class ColumnProfile(Record):
     """What does not apply to the column's type, or is undefined, is null."""
 
-    name: str
-    type: ValueType
-    missing: int
+    name: str = Field(description="The column's name.")
+    type: ValueType = Field(description="What its values were read as.")
+    missing: int = Field(description="How many rows have no value.")
     distinct: int = Field(description="Not counting missing.")
-    mean: float | None = None
+    mean: float | None = Field(None, description="For a boolean, the share that is true.")
     sd: float | None = Field(None, description="With n − 1.")
-    skewness: float | None = None
+    skewness: float | None = Field(None, description="Above 0 where the longer tail is of high values.")
     kurtosis: float | None = Field(None, description="Excess: 0 for a normal distribution.")
-    zeros: int | None = None
-    minimum: Value | None = None
-    maximum: Value | None = None
+    zeros: int | None = Field(None, description="How many values are exactly 0.")
+    minimum: Value | None = Field(None, description="The lowest number or earliest date.")
+    maximum: Value | None = Field(None, description="The highest number or latest date.")
     quantiles: dict[str, Value] | None = Field(None, description="By probability.")
-    histogram: list[HistogramBin] | None = None
+    histogram: list[HistogramBin] | None = Field(None, description="For numbers and dates, from low to high.")
     top_levels: list[LevelCount] | None = Field(None, description="The commonest first.")
 
 
 class Profile(Record):
-    rows: int
-    columns: list[ColumnProfile]
+    rows: int = Field(description="How many rows the table has.")
+    columns: list[ColumnProfile] = Field(description="In the table's order.")
 
 
 def _moments(values: Floats) -> dict[str, float | None]:

@@ -36,7 +36,7 @@ class VegaLite(Record):
 
     model_config = ConfigDict(extra="allow")
 
-    schema_: str = Field(alias="$schema")
+    schema_: str = Field(alias="$schema", description="The version of Vega-Lite that it is written for.")
     description: str = Field(
         description="Its title and how to read it: the text to give in place of the image."
     )

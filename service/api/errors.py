@@ -25,16 +25,16 @@ log = logging.getLogger(__name__)
 
 class FieldError(Record):
     pointer: str = Field(description="A JSON pointer into the body, or `/` and a parameter's name.")
-    detail: str
+    detail: str = Field(description="What is wrong there.")
 
 
 class Problem(Record):
-    type: str
-    title: str
-    status: int
+    type: str = Field(description="`urn:riskfit:problem:`, then the `code`.")
+    title: str = Field(description="The HTTP status in words.")
+    status: int = Field(description="The HTTP status.")
     detail: str = Field(description="What is wrong, and what to do.")
     code: str = Field(description="For programs to tell problems apart.")
-    errors: list[FieldError]
+    errors: list[FieldError] = Field(description="Each place in the request that is at fault.")
 
 
 class ProblemError(HTTPException):

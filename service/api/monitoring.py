@@ -16,6 +16,7 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
+from pydantic import Field
 from redis import RedisError
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
@@ -69,7 +70,7 @@ router = APIRouter(tags=["operations"])
 
 
 class Health(Record):
-    status: Literal["ok"]
+    status: Literal["ok"] = Field(description="Anything else is answered with a problem.")
 
 
 @router.get("/healthz", responses=example({"status": "ok"}))

@@ -48,7 +48,9 @@ def _depth(value: JsonValue) -> int:
 class JobOptions(Request):
     """What a caller may attach to any job."""
 
-    name: str | None = Field(None, max_length=200)
+    name: str | None = Field(
+        None, max_length=200, description="Your own words for it. Names need not be unique."
+    )
     metadata: dict[str, JsonValue] = Field({}, description="Your own labels, by which jobs can be listed.")
     webhook: Webhook | None = Field(None, description="Called when the job ends.")
     alias: str | None = Field(

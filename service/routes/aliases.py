@@ -19,7 +19,7 @@ _SAMPLE = {"name": "night-crashes", "job": JOB_ID, "pending": None, "created_at"
 
 
 class AliasRequest(Request):
-    job: str = Field(examples=[JOB_ID])
+    job: str = Field(examples=[JOB_ID], description="The job that the name will stand for.")
 
 
 @router.put("/{name}", responses=example(_SAMPLE))

@@ -33,7 +33,7 @@ class CrossValidationRequest(CrossValidationOptions, JobOptions):
 
 
 class FoldRows(Work):
-    data: list[FoldRow]
+    data: list[FoldRow] = Field(description="A score for each row that was fitted.")
 
 
 _DEFAULTS = CrossValidationRequest()

@@ -110,14 +110,14 @@ def stream_events(
 
 
 class TokenRequest(Request):
-    job: str = Field(examples=[JOB_ID])
+    job: str = Field(examples=[JOB_ID], description="The ID or alias of the job that it may read.")
     expires_in: int = Field(900, ge=1, le=86_400, description="Seconds.")
 
 
 class Token(Record):
     token: str = Field(description="Add it to a URL under the job as `?token=`.")
-    job: str
-    expires_at: Time
+    job: str = Field(description="The ID of the job that it reads.")
+    expires_at: Time = Field(description="When it stops working.")
 
 
 @router.post(

@@ -39,8 +39,10 @@ _RATE = {"group": {"region": "North"}, "rows": 1, "events": 3, "denominator": 1,
 class DeriveRequest(Request):
     model_config = ConfigDict(json_schema_extra={"examples": [{"steps": [_STEP]}]})
 
-    steps: list[Step] = Field(min_length=1, max_length=200)
-    name: str | None = Field(None, max_length=200)
+    steps: list[Step] = Field(
+        min_length=1, max_length=200, description="Applied in order, each to the result of the last."
+    )
+    name: str | None = Field(None, max_length=200, description="A name for the new dataset.")
 
 
 def _all_that_is_read(steps: list[Step]) -> list[str] | None:

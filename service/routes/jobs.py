@@ -30,17 +30,17 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 class JobRequest(JobOptions):
     model_config = ConfigDict(json_schema_extra={"examples": [{"dataset": DATASET_ID, "model": dict(MODEL)}]})
 
-    dataset: str
-    model: JobModel
-    sampler: Sampler | None = None
+    dataset: str = Field(description="The ID of the dataset to fit.")
+    model: JobModel = Field(description="What to fit. Its `kind` is `regression` unless given.")
+    sampler: Sampler | None = Field(None, description="The seed, and how many draws to take.")
 
 
 class Validation(Record):
     model: JobModel = Field(description="With every default filled in.")
-    sampler: Sampler
-    parameters: list[str]
-    inputs: list[Input]
-    findings: list[Finding]
+    sampler: Sampler = Field(description="With every default filled in.")
+    parameters: list[str] = Field(description="The names of the parameters that the fit would have.")
+    inputs: list[Input] = Field(description="The columns, levels and ranges that prediction would take.")
+    findings: list[Finding] = Field(description="What can be told before fitting.")
 
 
 @router.post("", status_code=202, responses=example(sample_job(), 202))

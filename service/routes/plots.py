@@ -24,9 +24,9 @@ _LISTED = {
 
 
 class ListedPlot(Record):
-    name: str
-    about: str
-    path: str
+    name: str = Field(description="Its name under `/plots`.")
+    about: str = Field(description="What it shows.")
+    path: str = Field(description="Where to get it.")
     options: list[str] = Field(description="The query parameters that it takes, beside `format`.")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import or_
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 from fastapi import APIRouter, Response
 from pydantic import Field, create_model, model_validator
@@ -26,8 +26,14 @@ router = APIRouter(tags=["results"])
 
 _ESTIMATE = {"mean": 3.2, "sd": 0.4, "median": 3.2, "lower": 2.5, "upper": 4.0}
 _ANSWER = {"job": JOB_ID, "type": "mean", "data": [_ESTIMATE], "findings": []}
+
+
+def _kind_field(name: str) -> Any:
+    return Literal[name], Field(description="The kind of question that this answers.")
+
+
 _RESULTS = [
-    create_model(f"{record.__name__}Result", __base__=named(record), kind=kind.spec.__annotations__["kind"])
+    create_model(f"{record.__name__}Result", __base__=named(record), kind=_kind_field(kind.name))
     for kind in all_kinds().values()
     if isinstance(kind, Question)
     for record in kind.records()

@@ -19,16 +19,16 @@ router = APIRouter()
 
 
 class ListedExample(Record):
-    name: str
-    about: str
+    name: str = Field(description="Its name in `POST /v1/examples/{name}`.")
+    about: str = Field(description="What its rows are.")
     formula: str = Field(description="With `family`, the regression that generated it.")
-    family: str
+    family: str = Field(description="The family that generated it.")
     truth: dict[str, float] = Field(description="That model's parameters.")
 
 
 class Examples(Record):
-    data: list[ListedExample]
-    next: None = None
+    data: list[ListedExample] = Field(description="Every example.")
+    next: None = Field(None, description="Always null, since there is one page.")
 
 
 _EXAMPLES = Examples(
@@ -64,15 +64,15 @@ def load_example(creator: Creator, name: str, response: Response) -> Dataset:
 
 
 class FamilyParameter(Record):
-    name: str
+    name: str = Field(description="As in `priors` and the summary.")
     link: str = Field(description="The scale on which its formula, if it is given one, is linear.")
     default_prior: str | None = Field(description="Null where the default scales with the data.")
     takes_formula: bool = Field(description="Whether it may be a key of `parameter_formulas`.")
 
 
 class FamilyDescription(Record):
-    name: str
-    description: str
+    name: str = Field(description="What to give as `family`.")
+    description: str = Field(description="The outcomes that it suits.")
     support: Support = Field(description="What the response holds. `successes` needs `trials()`.")
     discrete: bool = Field(description="A discrete family cannot be compared with a continuous one.")
     links: list[str] = Field(description="The default first.")
@@ -80,8 +80,8 @@ class FamilyDescription(Record):
 
 
 class Families(Record):
-    data: list[FamilyDescription]
-    next: None = None
+    data: list[FamilyDescription] = Field(description="Every family.")
+    next: None = Field(None, description="Always null, since there is one page.")
 
 
 def _described(family: Family) -> FamilyDescription:

@@ -19,7 +19,7 @@ _ROW_BYTES = 2000
 
 
 class Page(Record, Generic[Item]):
-    data: list[Item]
+    data: list[Item] = Field(description="This page's items.")
     next: str | None = Field(description="Send it as `after` for the next page. Null on the last.")
 
 

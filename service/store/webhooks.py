@@ -25,7 +25,7 @@ def _signing_key(secret: str) -> bytes:
 
 
 class Webhook(Request):
-    url: HttpUrl
+    url: HttpUrl = Field(description="Where to POST. The operator must have allowed its host.")
     secret: str = Field(
         description="`whsec_`, then 24 to 64 random bytes in base64. It is never shown again."
     )

@@ -110,14 +110,14 @@ class Effect(Record):
 
 
 class SiteEffect(Effect):
-    site: bool | int | float | str
+    site: bool | int | float | str = Field(description="Its value in the `site` column.")
 
 
 class Impact(Effect):
-    verdict: str
-    reference_sites: int
-    sites: list[SiteEffect]
-    findings: list[Finding]
+    verdict: str = Field(description="The answer in plain words.")
+    reference_sites: int = Field(description="How many untreated sites showed what would have happened.")
+    sites: list[SiteEffect] = Field(description="The effect at each treated site.")
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def impact_result(experiment: Experiment, found: Counterfactual) -> Result:

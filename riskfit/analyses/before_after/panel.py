@@ -18,7 +18,9 @@ _STAGES = {"before": 0, "pre": 0, "after": 1, "post": 1}
 
 
 class BeforeAfterSpec(Request):
-    kind: Literal["before_after"] = "before_after"
+    kind: Literal["before_after"] = Field(
+        "before_after", description="Estimates what a measure did at the sites that got it."
+    )
     formula: str = Field(
         description="The count and its predictors, without the treatment. Site and period effects are added.",
         examples=["crashes ~ speed_limit + offset(log(traffic))"],

@@ -27,23 +27,23 @@ _SURPRISE = 3
 
 
 class TimeProbability(Record):
-    time: Time
-    probability: float
+    time: Time = Field(description="A time in the series.")
+    probability: float = Field(description="That this is the last time of the old rate.")
 
 
 class RateChange(Record):
-    before: Estimate
-    after: Estimate
+    before: Estimate = Field(description="The earlier rate.")
+    after: Estimate = Field(description="The later rate.")
     ratio: Estimate = Field(description="After over before.")
 
 
 class Change(RateChange):
     """Its time is the last time of the old rate."""
 
-    mode: Time
-    lower: Time
-    upper: Time
-    probabilities: list[TimeProbability]
+    mode: Time = Field(description="Its most probable time.")
+    lower: Time = Field(description="The earliest time in its interval.")
+    upper: Time = Field(description="The latest time in its interval.")
+    probabilities: list[TimeProbability] = Field(description="How probable each time is.")
 
 
 class StoredChanges(Record):
@@ -56,14 +56,14 @@ class StoredChanges(Record):
 
 
 class Changes(Weights):
-    data: list[Change]
+    data: list[Change] = Field(description="The changes, in order of time.")
     trend: RateChange | None = Field(
         description="From the first period to the last, where a trend is reported."
     )
     rate: Estimate | None = Field(
         description="Where a constant rate is reported, or the average of a wandering one."
     )
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def _limits(probabilities: Floats, interval: Interval) -> tuple[int, int]:

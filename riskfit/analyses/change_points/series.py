@@ -45,7 +45,7 @@ class ChangePriors(Request):
 
 
 class ChangePointSpec(Request):
-    kind: Literal["change_point"] = "change_point"
+    kind: Literal["change_point"] = Field("change_point", description="Finds when a rate changed.")
     time: str = Field(description="A column of years, other numbers or dates, with one row for each.")
     count: str = Field(description="The column of events.")
     exposure: str | None = Field(None, description="A column such as hours flown; rates are per unit of it.")
@@ -53,7 +53,9 @@ class ChangePointSpec(Request):
     family: FamilyName | None = Field(
         None, description="By default `negbinomial`, or `beta_binomial` with trials."
     )
-    changes: StrictInt | Literal["auto"] = "auto"
+    changes: StrictInt | Literal["auto"] = Field(
+        "auto", description="How many changes to place. `auto` weighs each number of them."
+    )
     max_changes: int | None = Field(None, ge=1, le=MAX_CHANGES, description="The most that `auto` weighs: 5.")
     wander: bool | None = Field(
         None,
@@ -62,8 +64,10 @@ class ChangePointSpec(Request):
     season: StrictBool | Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(
         None, description="Likewise for a season, which dates imply; or a cycle's length, such as 12 periods."
     )
-    missing: Literal["error", "drop"] = "error"
-    priors: ChangePriors = ChangePriors()
+    missing: Literal["error", "drop"] = Field(
+        "error", description="Refuse rows with a missing value, or drop them."
+    )
+    priors: ChangePriors = Field(ChangePriors(), description="Priors to use in place of the defaults.")
 
 
 @dataclass(frozen=True)

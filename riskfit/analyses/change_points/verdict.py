@@ -14,13 +14,13 @@ from riskfit.wording import chance, counted, listed
 
 
 class CountProbability(Record):
-    changes: int
-    probability: float
+    changes: int = Field(description="A number of changes.")
+    probability: float = Field(description="That the series has exactly that many.")
 
 
 class Weights(Record):
     explanation: Explanation = Field(description="The one that the estimates and the summary describe.")
-    verdict: str
+    verdict: str = Field(description="The answer in plain words.")
     counts: list[CountProbability] = Field(
         description="They add up to 1: a trend and a level that merely wanders count as 0 changes."
     )

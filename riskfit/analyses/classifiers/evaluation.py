@@ -13,118 +13,130 @@ from riskfit.records import Record
 class Limits(Record):
     """A 95% interval."""
 
-    lower: float
-    upper: float
+    lower: float = Field(description="The lower limit of the 95% interval.")
+    upper: float = Field(description="The upper limit of the 95% interval.")
 
 
 class Scores(Record):
-    accuracy: float
-    macro_precision: float
-    macro_recall: float
-    macro_f1: float
-    macro_f_beta: float
-    weighted_precision: float
-    weighted_recall: float
-    weighted_f1: float
-    weighted_f_beta: float
+    accuracy: float = Field(description="The share of rows given the right label.")
+    macro_precision: float = Field(description="The classes' mean precision, each class counting alike.")
+    macro_recall: float = Field(description="The classes' mean recall, each class counting alike.")
+    macro_f1: float = Field(description="The classes' mean F1, each class counting alike.")
+    macro_f_beta: float = Field(description="The classes' mean F-beta, each class counting alike.")
+    weighted_precision: float = Field(description="The classes' mean precision, weighted by their rows.")
+    weighted_recall: float = Field(description="The classes' mean recall, weighted by their rows.")
+    weighted_f1: float = Field(description="The classes' mean F1, weighted by their rows.")
+    weighted_f_beta: float = Field(description="The classes' mean F-beta, weighted by their rows.")
     roc_auc: float = Field(description="The mean over classes, each against the rest.")
-    brier: float
-    log_loss: float
+    brier: float = Field(description="The mean squared error of the probabilities. Lower is better.")
+    log_loss: float = Field(description="The mean of −log(the true class's probability). Lower is better.")
 
 
 class ClassScores(Record):
-    label: str
+    label: str = Field(description="The class.")
     support: int = Field(description="Its held-out rows.")
-    precision: float
-    recall: float
-    f1: float
-    f_beta: float
-    roc_auc: float
-    average_precision: float
+    precision: float = Field(description="Of the rows given this label, the share that were right.")
+    recall: float = Field(description="Of the rows of this class, the share that were found.")
+    f1: float = Field(description="The harmonic mean of precision and recall.")
+    f_beta: float = Field(description="The same, with recall counting `beta` times as much.")
+    roc_auc: float = Field(description="How well it is ranked above the rest: 0.5 is chance, 1 perfect.")
+    average_precision: float = Field(description="The area under its precision-recall curve.")
 
 
 class ClassReport(ClassScores):
-    intervals: dict[str, Limits]
+    intervals: dict[str, Limits] = Field(description="A 95% interval for each score, by its name.")
 
 
 class MajorityBaseline(Scores):
     """Always choosing the commonest class of the training rows, with their shares as probabilities."""
 
-    label: str
-    classes: list[ClassScores]
+    label: str = Field(description="The commonest class.")
+    classes: list[ClassScores] = Field(description="The scores of each class.")
 
 
 class Confusion(Record):
-    labels: list[str]
+    labels: list[str] = Field(description="The classes, in the order of the rows and columns.")
     matrix: list[list[int]] = Field(description="A row for each actual class, a column for each predicted.")
 
 
 class RocCurve(Record):
-    label: str
+    label: str = Field(description="The class.")
     threshold: list[float | None] = Field(description="Null where no row is called a member.")
-    false_positive_rate: list[float]
-    true_positive_rate: list[float]
+    false_positive_rate: list[float] = Field(
+        description="At each threshold, the share of other rows called members."
+    )
+    true_positive_rate: list[float] = Field(
+        description="At each threshold, the share of the class that is found."
+    )
 
 
 class PrecisionRecallCurve(Record):
-    label: str
-    threshold: list[float]
-    precision: list[float]
-    recall: list[float]
+    label: str = Field(description="The class.")
+    threshold: list[float] = Field(description="The probabilities from which a row is called a member.")
+    precision: list[float] = Field(description="At each threshold, the share of those calls that are right.")
+    recall: list[float] = Field(description="At each threshold, the share of the class that is found.")
 
 
 class ClassCalibrationBin(Limits):
-    rows: int
-    predicted: float
-    observed: float
+    rows: int = Field(description="How many held-out rows are in the bin.")
+    predicted: float = Field(description="Their mean predicted probability.")
+    observed: float = Field(description="The share that were of the class. The limits are of this.")
 
 
 class CalibrationCurve(Record):
-    label: str
-    bins: list[ClassCalibrationBin]
+    label: str = Field(description="The class.")
+    bins: list[ClassCalibrationBin] = Field(
+        description="Rows grouped by their predicted probability of the class."
+    )
 
 
 class LossCurves(Record):
     """The network's log loss after each epoch, averaged over the folds of the training rows."""
 
-    training: list[float]
-    validation: list[float]
-    best_epoch: int
+    training: list[float] = Field(description="On the rows that it learnt from.")
+    validation: list[float] = Field(description="On the rows that each fold held out.")
+    best_epoch: int = Field(description="The epoch whose networks were kept.")
 
 
 class Curves(Record):
-    roc: list[RocCurve]
-    precision_recall: list[PrecisionRecallCurve]
-    calibration: list[CalibrationCurve]
+    roc: list[RocCurve] = Field(description="For each class, against the rest.")
+    precision_recall: list[PrecisionRecallCurve] = Field(description="For each class, against the rest.")
+    calibration: list[CalibrationCurve] = Field(
+        description="For each class, its predicted and observed shares."
+    )
     loss: LossCurves | None = Field(description="Null where no network was tried.")
 
 
 class FeatureImportance(Importance):
-    feature: str
+    feature: str = Field(description="The column.")
     direction: Direction | None = Field(None, description="Null where the feature changes nothing.")
 
 
 class Trial(Record):
     """Scores are cross-validated on the training rows. The lowest log loss wins."""
 
-    number: int
-    algorithm: Algorithm
-    parameters: dict[str, Any]
-    log_loss: float
-    macro_f1: float
-    roc_auc: float
-    chosen: bool
+    number: int = Field(description="Its place in the order of trials.")
+    algorithm: Algorithm = Field(description="The kind of model that was tried.")
+    parameters: dict[str, Any] = Field(description="Its settings, by scikit-learn's names.")
+    log_loss: float = Field(description="After calibration. Lower is better.")
+    macro_f1: float = Field(description="The classes' mean F1, each class counting alike.")
+    roc_auc: float = Field(description="The mean over classes, each against the rest.")
+    chosen: bool = Field(description="Whether it is part of the final model.")
 
 
 class Trials(Record):
-    method: Literal["defaults", "random", "bayesian"]
-    data: list[Trial]
+    method: Literal["defaults", "random", "bayesian"] = Field(
+        description="How settings were picked. `defaults` means that no search was asked for."
+    )
+    data: list[Trial] = Field(description="In the order that they were tried.")
 
 
 class SplitReport(Record):
-    method: Literal["stratified", "group", "time"]
-    training_rows: int
-    test_rows: int
+    method: Literal["stratified", "group", "time"] = Field(
+        description="What was held out: a share of each class, groups or the latest times."
+    )
+    training_rows: int = Field(description="How many rows it learnt from.")
+    test_rows: int = Field(description="How many rows were held out.")
     cluster_columns: list[str] = Field([], description="Rows that match in these were kept together.")
     test_clusters: int | None = Field(None, description="Null where there are no such columns.")
 
@@ -132,16 +144,16 @@ class SplitReport(Record):
 class Evaluation(Scores):
     """Every score is of rows that played no part in training."""
 
-    beta: float
-    intervals: dict[str, Limits]
-    baseline: MajorityBaseline
-    classes: list[ClassReport]
-    confusion: Confusion
-    curves: Curves
-    importances: list[FeatureImportance]
-    split: SplitReport
+    beta: float = Field(description="F-beta counts recall this many times as much as precision.")
+    intervals: dict[str, Limits] = Field(description="A 95% interval for each score, by its name.")
+    baseline: MajorityBaseline = Field(description="The scores to beat.")
+    classes: list[ClassReport] = Field(description="The scores of each class.")
+    confusion: Confusion = Field(description="Counts of rows by actual and predicted class.")
+    curves: Curves = Field(description="Points for drawing.")
+    importances: list[FeatureImportance] = Field(description="How much each feature matters, highest first.")
+    split: SplitReport = Field(description="How the rows were divided for training and testing.")
     members: list[Trial] = Field(description="The models whose probabilities are averaged.")
     decision_weights: dict[str, float] = Field(
         description="The label is the class with the highest probability times weight."
     )
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")

@@ -32,15 +32,15 @@ Rank = Literal["framework", "level", "group", "category"]
 
 
 class Node(Record):
-    id: str
-    rank: Rank
-    name: str
-    description: str
-    children: list["Node"]
+    id: str = Field(description="What a `mapping` may call it.")
+    rank: Rank = Field(description="Its tier in the hierarchy.")
+    name: str = Field(description="Its name in words, which a `mapping` may use too.")
+    description: str = Field(description="What belongs in it.")
+    children: list["Node"] = Field(description="What lies under it. Empty for a category.")
 
 
 class Taxonomy(Record):
-    data: list[Node]
+    data: list[Node] = Field(description="A tree for each framework.")
 
 
 def _node(key: str, entry: dict[str, Any] | list[str], depth: int) -> Node:
@@ -105,30 +105,32 @@ class HfacsQuestion(Interval):
 
 
 class Factor(Record):
-    id: str
-    name: str
-    framework: str
-    level: str
-    columns: list[str]
+    id: str = Field(description="Its ID in the taxonomy.")
+    name: str = Field(description="Its name in the taxonomy.")
+    framework: str = Field(description="The ID of the framework that it belongs to.")
+    level: str = Field(description="The ID of the level that it belongs to.")
+    columns: list[str] = Field(description="The columns mapped to it, or to anything under it.")
     rows: int = Field(description="Rows that cite any of its columns.")
     frequency: float = Field(description="Their share of all rows.")
-    fatal_rows: int
+    fatal_rows: int = Field(description="How many of the rows that cite it were fatal.")
     fatal_share: Estimate | None = Field(description="Among the rows that cite it; null if none does.")
-    fatal_share_without: Estimate | None
+    fatal_share_without: Estimate | None = Field(
+        description="Among the rows that do not cite it; null if all do."
+    )
     importance: Importance | None = Field(
         None, description="Null without a classifier that uses its columns."
     )
 
 
 class HfacsReport(Record):
-    rows: int
-    outcome: str
-    event: list[str]
-    fatal_share: Estimate | None
-    levels: list[Factor]
-    groups: list[Factor]
-    categories: list[Factor]
-    findings: list[Finding]
+    rows: int = Field(description="How many rows the table has.")
+    outcome: str = Field(description="The column that says whether anyone died.")
+    event: list[str] = Field(description="The values of that column that count as fatal.")
+    fatal_share: Estimate | None = Field(description="Among all the rows whose outcome is known.")
+    levels: list[Factor] = Field(description="Each level that a column was mapped into.")
+    groups: list[Factor] = Field(description="Each group that a column was mapped into.")
+    categories: list[Factor] = Field(description="Each category that a column was mapped to.")
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def as_flags(column: pl.Series) -> pl.Series:

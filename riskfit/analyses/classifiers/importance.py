@@ -29,8 +29,8 @@ _MAX_TRAVERSALS = 10_000_000
 
 class Importance(Record):
     importance: float = Field(description="The rise in mean log loss on unseen rows when it is shuffled.")
-    lower: float
-    upper: float
+    lower: float = Field(description="The lower limit of its 95% interval.")
+    upper: float = Field(description="The upper limit of its 95% interval.")
 
 
 class Direction(Record):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import polars as pl
+from pydantic import Field
 
 from riskfit.analyses import Kind, PredictionMethod
 from riskfit.analyses.classifiers.checks import check
@@ -67,7 +68,7 @@ def _run_replay(task: Task[ActiveLearningSpec]) -> Result:
 
 
 class QueriesSpec(QuestionSpec, QueryOptions):
-    kind: Literal["queries"] = "queries"
+    kind: Literal["queries"] = Field("queries", description="A large request for the rows to label next.")
 
 
 def _classifier(parent: Parent) -> Classifier:

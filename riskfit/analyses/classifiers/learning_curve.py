@@ -48,39 +48,39 @@ def plan_replay(table: pl.DataFrame, spec: ActiveLearningSpec, seed: int) -> Rep
 class Average(Limits):
     """The mean over repeats, their SD, and a 95% t interval for that mean on this table."""
 
-    mean: float
-    sd: float
+    mean: float = Field(description="Over the repeats.")
+    sd: float = Field(description="Between the repeats.")
 
 
 class Averages(Record):
-    macro_f1: Average
-    roc_auc: Average
-    accuracy: Average
+    macro_f1: Average = Field(description="The classes' mean F1, each class counting alike.")
+    roc_auc: Average = Field(description="The mean over classes, each against the rest.")
+    accuracy: Average = Field(description="The share of rows given the right label.")
 
 
 METRICS = tuple(Averages.model_fields)
 
 
 class LearningPoint(Record):
-    labels: int
-    share: float
-    active: Averages
-    random: Averages
+    labels: int = Field(description="How many rows had been labelled.")
+    share: float = Field(description="Their share of the pool.")
+    active: Averages = Field(description="With rows chosen by the strategy.")
+    random: Averages = Field(description="With rows chosen at random.")
     gain: Averages = Field(description="Active minus random, paired by repeat.")
 
 
 class LearningCurve(Record):
     """Every score is of rows that were never in the pool."""
 
-    strategy: Strategy
-    algorithm: Algorithm
-    repeats: int
-    pool_rows: int
-    data: list[LearningPoint]
+    strategy: Strategy = Field(description="How the active learner chose its rows.")
+    algorithm: Algorithm = Field(description="The kind of model that both learners fitted.")
+    repeats: int = Field(description="How often the replay was run, each time with its own seed.")
+    pool_rows: int = Field(description="How many rows could be asked about.")
+    data: list[LearningPoint] = Field(description="The scores as the labels grow in number.")
     gain: Averages = Field(description="Active minus random, averaged over the rounds.")
     all_labels: Averages = Field(description="With the whole pool labelled.")
     baseline: Averages = Field(description="Always choosing the commonest class.")
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def _averages(scores: Floats, least: float = 0) -> Averages:

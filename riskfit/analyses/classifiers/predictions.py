@@ -124,7 +124,7 @@ def class_probabilities(classifier: Classifier, table: pl.DataFrame) -> Floats:
 
 class ClassPrediction(Record):
     label: str = Field(description="The class with the highest probability times decision weight.")
-    probabilities: dict[str, float]
+    probabilities: dict[str, float] = Field(description="By class. They add up to 1.")
     keep: dict[str, Cell] | None = Field(
         None, description="The row's values in the columns of `keep`.", exclude_if=lambda value: value is None
     )
@@ -132,8 +132,10 @@ class ClassPrediction(Record):
 
 class ClassPredictions(Record):
     data: list[ClassPrediction] = Field(description="In the rows' order.")
-    decision_weights: dict[str, float]
-    findings: list[Finding]
+    decision_weights: dict[str, float] = Field(
+        description="By class: what its probability is multiplied by to choose a label."
+    )
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def labelled_rows(
@@ -190,8 +192,10 @@ def most_uncertain(scores: Floats, count: int) -> Ints:
 
 
 class QueryOptions(Request):
-    count: int = Field(10, ge=1, le=10_000)
-    strategy: Strategy = "entropy"
+    count: int = Field(10, ge=1, le=10_000, description="How many rows to pick.")
+    strategy: Strategy = Field(
+        "entropy", description="How to score a row's doubt. With two classes, all give one order."
+    )
     keep: list[str] = Field(
         [], max_length=100, description="Columns to repeat beside each row, such as an ID."
     )
@@ -203,10 +207,10 @@ class Query(ClassPrediction):
 
 
 class Queries(Record):
-    strategy: Strategy
+    strategy: Strategy = Field(description="How the rows were scored.")
     candidates: int = Field(description="How many rows were ranked.")
     data: list[Query] = Field(description="The most worth labelling first.")
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def _unlabelled(table: pl.DataFrame, target: str) -> tuple[Ints, list[Finding]]:

@@ -39,25 +39,33 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 class Parameters(Request):
     """scikit-learn's names and meanings. What is given is fixed; the rest takes a default or is searched."""
 
-    C: float | None = Field(None, ge=1e-6, le=1e6)
-    n_estimators: int | None = Field(None, ge=1, le=2000)
-    criterion: Literal["gini", "entropy"] | None = None
-    max_depth: Count | None = None
-    min_samples_split: int | None = Field(None, ge=2, le=1_000_000)
-    min_samples_leaf: Count | None = None
+    C: float | None = Field(
+        None, ge=1e-6, le=1e6, description="For `logistic`. The lower it is, the more it shrinks."
+    )
+    n_estimators: int | None = Field(None, ge=1, le=2000, description="The number of trees in a forest.")
+    criterion: Literal["gini", "entropy"] | None = Field(None, description="How a tree scores a split.")
+    max_depth: Count | None = Field(None, description="The most splits from a tree's root to a leaf.")
+    min_samples_split: int | None = Field(
+        None, ge=2, le=1_000_000, description="The fewest rows that a tree will split."
+    )
+    min_samples_leaf: Count | None = Field(None, description="The fewest rows in a tree's leaf.")
     max_features: (
         Literal["sqrt", "log2"]
         | Annotated[Count, Field(strict=True)]
         | Annotated[float, Field(gt=0, le=1)]
         | None
-    ) = None
-    bootstrap: bool | None = None
-    hidden_layer_sizes: Annotated[list[Units], Field(min_length=1, max_length=3)] | Units | None = None
-    activation: Literal["relu"] | None = None
-    solver: Literal["adam", "sgd"] | None = None
-    alpha: float | None = Field(None, ge=0, le=1000)
-    learning_rate_init: float | None = Field(None, ge=1e-6, le=1)
-    batch_size: Count | None = None
+    ) = Field(None, description="How many features a split may choose from: a rule, a count or a share.")
+    bootstrap: bool | None = Field(None, description="Whether each tree gets its own resample of the rows.")
+    hidden_layer_sizes: Annotated[list[Units], Field(min_length=1, max_length=3)] | Units | None = Field(
+        None, description="The units in each hidden layer of a network."
+    )
+    activation: Literal["relu"] | None = Field(None, description="The function in a network's hidden units.")
+    solver: Literal["adam", "sgd"] | None = Field(None, description="How a network is trained.")
+    alpha: float | None = Field(None, ge=0, le=1000, description="The strength of a network's L2 penalty.")
+    learning_rate_init: float | None = Field(
+        None, ge=1e-6, le=1, description="The size of a network's first steps."
+    )
+    batch_size: Count | None = Field(None, description="The rows in each of a network's steps.")
     max_iter: int | None = Field(None, ge=1, le=2000, description="The most epochs that a network trains.")
 
     def of(self, algorithm: Algorithm) -> Settings:
@@ -65,8 +73,10 @@ class Parameters(Request):
 
 
 class Search(Request):
-    method: Literal["random", "bayesian"] = "bayesian"
-    trials: int = Field(20, ge=1, le=200)
+    method: Literal["random", "bayesian"] = Field(
+        "bayesian", description="`bayesian` learns from earlier trials; `random` does not."
+    )
+    trials: int = Field(20, ge=1, le=200, description="How many settings to try.")
 
 
 class ByGroup(Request):
@@ -78,12 +88,12 @@ class ByTime(Request):
 
 
 class LabelledSpec(Request):
-    target: str
-    features: list[str] = Field(min_length=1, max_length=1000)
+    target: str = Field(description="The column to predict, with 2 to 30 classes.")
+    features: list[str] = Field(min_length=1, max_length=1000, description="The columns to predict it from.")
     categorical: list[str] = Field([], description="Features whose numbers are codes and not amounts.")
     missing: Literal["error", "drop"] = Field("error", description="What to do with rows with no target.")
-    parameters: Parameters = Parameters()
-    test_share: float = Field(0.25, ge=0.05, le=0.5)
+    parameters: Parameters = Field(Parameters(), description="Settings to fix, by scikit-learn's names.")
+    test_share: float = Field(0.25, ge=0.05, le=0.5, description="The share of rows held out for scoring.")
     split_by: ByGroup | ByTime | str | None = Field(
         None, description="A bare name is a time if it holds dates or calendar years, and otherwise a group."
     )
@@ -95,9 +105,11 @@ class LabelledSpec(Request):
 
 
 class ClassifierSpec(LabelledSpec):
-    kind: Literal["classifier"] = "classifier"
-    algorithm: Literal["auto", Algorithm] = "auto"
-    search: Search | None = None
+    kind: Literal["classifier"] = Field("classifier", description="Learns to predict a class.")
+    algorithm: Literal["auto", Algorithm] = Field(
+        "auto", description="`auto` tries all three, and averages the best."
+    )
+    search: Search | None = Field(None, description="Searches for better settings than the defaults.")
     beta: float = Field(1, ge=0.1, le=10, description="F-beta counts recall this many times precision.")
     decision: Literal["f_beta", "most_probable"] = Field(
         "f_beta", description="Choose labels for the best macro F-beta, or take the most probable class."
@@ -109,9 +121,13 @@ class ClassifierSpec(LabelledSpec):
 
 
 class ActiveLearningSpec(LabelledSpec):
-    kind: Literal["active_learning"] = "active_learning"
-    algorithm: Algorithm = "logistic"
-    strategy: Strategy = "entropy"
+    kind: Literal["active_learning"] = Field(
+        "active_learning", description="Replays labelling, to see whether choosing the rows would pay."
+    )
+    algorithm: Algorithm = Field("logistic", description="The kind of model to fit after each batch.")
+    strategy: Strategy = Field(
+        "entropy", description="How to score a row's doubt. With two classes, all give one order."
+    )
     initial_share: float = Field(0.01, gt=0, lt=1, description="The share of the pool labelled at first.")
     final_share: float = Field(0.5, gt=0, le=1, description="The share of the pool labelled at the end.")
     rounds: int = Field(20, ge=1, le=100, description="The number of batches in which labels are asked for.")

@@ -27,7 +27,7 @@ class RatesQuestion(Request):
     exposure: str | None = Field(
         None, description="For a rate, such as distance. With neither, it is per row."
     )
-    by: Names = Field(default_factory=list)
+    by: Names = Field(default_factory=list, description="Columns whose values each get their own rate.")
     time: str | None = Field(None, description="By default a key in `by` that holds dates or years.")
     every: Period | None = Field(None, description="Groups a time of dates into these periods.")
     scale: float = Field(
@@ -38,49 +38,53 @@ class RatesQuestion(Request):
         description="1e6 gives rates per million.",
     )
     level: float = Field(0.95, ge=0.01, le=0.9999, description="The intervals' confidence level.")
-    missing: Literal["error", "drop"] = "error"
+    missing: Literal["error", "drop"] = Field(
+        "error", description="Refuse rows with a missing key or figure, or drop them."
+    )
 
 
 class TrendBand(Record):
-    rate: float
-    lower: float
-    upper: float
+    rate: float = Field(description="The smooth curve's value.")
+    lower: float = Field(description="The lower limit of its band.")
+    upper: float = Field(description="The upper limit of its band.")
 
 
 class PeriodChange(Record):
     """The change on the period before, with the ratio's interval. A division by zero gives null."""
 
-    difference: float
-    percent: float | None
-    ratio: float | None
-    lower: float | None
-    upper: float | None
+    difference: float = Field(description="This rate minus the one before.")
+    percent: float | None = Field(description="That difference, as a percentage of the one before.")
+    ratio: float | None = Field(description="This rate over the one before.")
+    lower: float | None = Field(description="The lower limit of the ratio's interval.")
+    upper: float | None = Field(description="The upper limit of the ratio's interval.")
 
 
 class Rate(Record):
-    group: dict[str, bool | int | float | date | str]
-    rows: int
-    events: int
-    denominator: float
+    group: dict[str, bool | int | float | date | str] = Field(
+        description="Its value in each key, the time included."
+    )
+    rows: int = Field(description="How many rows it has.")
+    events: int = Field(description="Their summed events.")
+    denominator: float = Field(description="Their summed trials or exposure, or else their number.")
     rate: float = Field(description="Summed events over summed denominators.")
-    lower: float
-    upper: float
+    lower: float = Field(description="The lower limit of the rate's confidence interval.")
+    upper: float = Field(description="The upper limit of the rate's confidence interval.")
     mean_row_rate: float = Field(
         description="The mean of each row's own rate, small rows counting as much as large."
     )
     dispersion: float = Field(
         description="How many times the binomial or Poisson variance the interval allows."
     )
-    trend: TrendBand | None = None
+    trend: TrendBand | None = Field(None, description="Over time: a smooth curve's value in this period.")
     change: PeriodChange | None = Field(None, description="Null where the period before has no rows.")
 
 
 class Rates(Record):
     data: list[Rate] = Field(description="Sorted by group, then time.")
-    time: str | None
-    scale: float
-    level: float
-    notes: list[str]
+    time: str | None = Field(description="The key that was taken as the time, if any.")
+    scale: float = Field(description="What each rate was multiplied by.")
+    level: float = Field(description="The intervals' confidence level.")
+    notes: list[str] = Field(description="What to know before relying on these rates.")
 
 
 @dataclass(frozen=True)

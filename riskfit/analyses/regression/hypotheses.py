@@ -29,7 +29,9 @@ _LONE_EQUALS = re.compile(r"(?<![=!<>])=(?!=)")
 
 
 class HypothesisOptions(Interval):
-    hypotheses: list[Annotated[str, Field(max_length=2000)]] = Field(min_length=1, max_length=100)
+    hypotheses: list[Annotated[str, Field(max_length=2000)]] = Field(
+        min_length=1, max_length=100, description="Statements about parameters, such as `b_treated < 0`."
+    )
     rope: Annotated[float, Field(gt=0)] | tuple[float, float] | None = Field(
         None,
         description="The region of practical equivalence, for the left side minus the right: a half-width, "
@@ -38,8 +40,8 @@ class HypothesisOptions(Interval):
 
 
 class Hypothesis(Record):
-    hypothesis: str
-    probability: float
+    hypothesis: str = Field(description="The statement that was tested.")
+    probability: float = Field(description="The posterior probability that it is true.")
     estimate: Estimate | None = Field(
         description="Of the left side minus the right. Null where comparisons are joined by `and` or `or`."
     )
@@ -48,8 +50,8 @@ class Hypothesis(Record):
 
 
 class Hypotheses(Record):
-    data: list[Hypothesis]
-    findings: list[Finding]
+    data: list[Hypothesis] = Field(description="In the order that they were asked.")
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def _parsed(text: str, names: Collection[str]) -> Node:

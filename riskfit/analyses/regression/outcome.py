@@ -147,7 +147,7 @@ class OutcomeLabel(Record):
     """What the figures are of."""
 
     response: str = Field(description="For a logged response such as `log(cost)`, the amount itself.")
-    per: Literal["trial", "exposure", "row"]
+    per: Literal["trial", "exposure", "row"] = Field(description="What each figure is for one of.")
     is_risk: bool = Field(description="Whether it is a probability.")
     event: list[str] | None = Field(description="The labels of the response that count as the event.")
     statistic: Literal["mean", "median", "geometric_mean"] = Field(

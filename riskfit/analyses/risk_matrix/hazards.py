@@ -43,21 +43,27 @@ def _by_name(given: Any, names: dict[Any, str]) -> Any:
 class Hazard(Request):
     """Give one of: `probability`; `rate`; `events` with `exposure` or `trials`; `job` with `row`."""
 
-    name: str | None = Field(None, max_length=500)
+    name: str | None = Field(
+        None, max_length=500, description="Your own words for it, repeated in the answer."
+    )
     severity: Literal["A", "B", "C", "D", "E"] = Field(description="A is catastrophic, and E negligible.")
     probability: int | None = Field(
         None, ge=1, le=5, description="A level: 1 is extremely improbable, 5 frequent."
     )
     rate: float | None = Field(None, ge=0, description="A known chance or rate, in the thresholds' unit.")
-    events: int | None = Field(None, ge=0, le=10**12)
+    events: int | None = Field(
+        None, ge=0, le=10**12, description="How often it happened, with `exposure` or `trials`."
+    )
     exposure: float | None = Field(None, gt=1e-30, lt=1e30, description="In the thresholds' unit.")
-    trials: int | None = Field(None, ge=1, le=10**15)
+    trials: int | None = Field(None, ge=1, le=10**15, description="How often it could have happened.")
     job: str | None = Field(None, description="A fitted job's ID or alias.")
     row: dict[str, Any] | None = Field(None, description="What that job predicts for.")
     type: Literal["rate", "mean"] = Field(
         "rate", description="The prediction to hold against the thresholds."
     )
-    new_groups: Literal["error", "sample", "typical"] = "error"
+    new_groups: Literal["error", "sample", "typical"] = Field(
+        "error", description="With `job`: as for predictions."
+    )
     label: str | None = Field(None, description="For a classifier: the class that is the hazard.")
 
     @field_validator("severity", mode="before")
@@ -94,7 +100,7 @@ class Hazard(Request):
 
 
 class RiskMatrixQuestion(Interval):
-    hazards: list[Hazard] = Field(max_length=MAX_HAZARDS)
+    hazards: list[Hazard] = Field(max_length=MAX_HAZARDS, description="The hazards to place.")
     thresholds: list[Annotated[float, Field(gt=0)]] | None = Field(
         None,
         min_length=4,

@@ -67,30 +67,30 @@ def zones_by_cell(given: Mapping[str, Sequence[str]]) -> dict[str, str]:
 
 
 class Placement(Record):
-    name: str | None
+    name: str | None = Field(description="As it was sent.")
     cell: str = Field(description="That of the median rate, but never level 5 where no event was counted.")
     zone: str = Field(description="That cell's.")
     advice: str | None = Field(description="For ICAO's zones.")
     cells: dict[str, float] = Field(description="The probability of each cell of the hazard's severity.")
     zones: dict[str, float] = Field(description="The probability of each zone.")
     rate: Estimate | None = Field(description="Where it was estimated.")
-    job: str | None
+    job: str | None = Field(description="The ID of the job that gave the rate, if one did.")
     findings: list[Finding] = Field(description="Those of its counts, or of the job's prediction.")
 
 
 class MatrixCell(Record):
-    cell: str
-    probability: str
-    severity: str
-    zone: str
+    cell: str = Field(description="Its probability level and severity, such as `4C`.")
+    probability: str = Field(description="The level's name, such as occasional.")
+    severity: str = Field(description="The severity's name, such as major.")
+    zone: str = Field(description="The zone that it lies in.")
     expected_hazards: float = Field(description="The hazards' probabilities of being here, added up.")
 
 
 class RiskMatrix(Record):
     data: list[Placement] = Field(description="In the hazards' order.")
-    thresholds: list[float]
+    thresholds: list[float] = Field(description="The rates at which levels 2, 3, 4 and 5 begin.")
     matrix: list[MatrixCell] = Field(description="Row by row, from 5A to 1E.")
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def _placement(hazard: Hazard, found: Exceedance, zones: dict[str, str]) -> Placement:

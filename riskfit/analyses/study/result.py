@@ -25,20 +25,22 @@ from riskfit.wording import listed
 
 
 class StudyModel(Record):
-    job: str
-    label: str
-    formula: str
-    parameter_formulas: dict[str, str] = Field(default_factory=dict)
-    family: str
+    job: str = Field(description="The job that fitted it.")
+    label: str = Field(description="A short name for it, in words.")
+    formula: str = Field(description="Its formula, as a regression takes it.")
+    parameter_formulas: dict[str, str] = Field(
+        default_factory=dict, description="Its formulas for other parameters than the mean."
+    )
+    family: str = Field(description="Its family, as a regression takes it.")
     parameters: int | None = Field(description="Group effects aside. The fewer, the simpler.")
     cross_validation: str | None = Field(description="The job that gave its score, where it needed one.")
     error: Failure | None = Field(description="Why it could not be fitted.")
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What was found about this model.")
 
 
 class Study(Record):
     recommended: str = Field(description="The job to read, and to predict from.")
-    verdict: str
+    verdict: str = Field(description="The answer in plain words.")
     effects: list[Effects] = Field([], description="Of each predictor, from the recommended model.")
     trend: StudyTrend | None = Field(None, description="With `time`: the underlying change over one year.")
     reproduces_data: bool | None = Field(
@@ -47,7 +49,7 @@ class Study(Record):
     averages: list[BandAverage] = Field([], description="The data's own figures, beside the model's.")
     models: list[StudyModel] = Field(description="In the order that they were fitted.")
     method: Method = Field(description="`k_fold` and `forward` score only the models still in contention.")
-    comparison: Comparison
+    comparison: Comparison = Field(description="How well each model predicts.")
     sensitivity: Sensitivity = Field(description="Of the recommended model, group effects aside.")
     findings: list[Finding] = Field(description="The recommended model's and the study's own, gravest first.")
 

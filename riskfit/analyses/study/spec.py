@@ -14,7 +14,7 @@ from riskfit.wording import listed
 
 
 class StudySpec(Request):
-    kind: Literal["study"] = "study"
+    kind: Literal["study"] = Field("study", description="Tries several regressions, and recommends one.")
     outcome: str = Field(description="The column to explain.", examples=["crashes"])
     trials: str | None = Field(None, description="The column that the outcome's events are out of.")
     exposure: str | None = Field(None, description="A column such as traffic; rates are per unit of it.")

@@ -36,24 +36,26 @@ _FIGURES = list(Estimate.model_fields)
 
 
 class Judgement(Record):
-    time: Time
-    by: Label | None
-    observed: int
+    time: Time = Field(description="The period.")
+    by: Label | None = Field(description="The series. Null without `by`.")
+    observed: int = Field(description="Its count.")
     expected: Estimate = Field(description="The count that earlier periods foretold, with a 95% interval.")
     p: float = Field(description="The probability of a higher count, and half that of the same count.")
     p_sustained: float = Field(description="The same for the total of the run that ends here, or else 1.")
     run: int | None = Field(description="The periods in that run, where there is one.")
-    alarm: bool
-    reason: Literal["sudden", "sustained"] | None
+    alarm: bool = Field(description="Whether the count is too high to put down to chance.")
+    reason: Literal["sudden", "sustained"] | None = Field(
+        description="Whether this period or a run raised the alarm. Null without one."
+    )
 
 
 class Alarms(Record):
-    verdict: str
+    verdict: str = Field(description="The answer in plain words.")
     false_alarm_rate: float = Field(
         description="The chance that an ordinary period has an alarm in any series."
     )
-    data: list[Judgement]
-    findings: list[Finding]
+    data: list[Judgement] = Field(description="Each period that was judged, for each series.")
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def run_probability(observed: Floats, means: Floats, variances: Floats) -> Floats:

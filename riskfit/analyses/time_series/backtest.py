@@ -22,13 +22,13 @@ _COLUMNS = ("period", "series", "ahead", "rank_from", "rank_to", "error", "naive
 class Backtest(Record):
     forecasts: int = Field(description="How many counts were forecast, each from earlier periods alone.")
     horizon: int = Field(description="The most periods ahead that any was.")
-    level: float
+    level: float = Field(description="The probability that their intervals should hold.")
     coverage: float = Field(description="The share that their intervals held, with ties shared out.")
     mean_absolute_error: float = Field(description="Of the forecasts' medians.")
     naive_error: float = Field(
         description="The same for repeating the last count, or that of a season before."
     )
-    verdict: str
+    verdict: str = Field(description="How good the forecasts were, in plain words.")
 
 
 def ranks(draws: Floats, observed: Floats) -> tuple[Floats, Floats]:

@@ -45,26 +45,28 @@ class ForecastOptions(Interval):
 
 
 class ForecastSpec(QuestionSpec, ForecastOptions):
-    kind: Literal["forecast"] = "forecast"
+    kind: Literal["forecast"] = Field("forecast", description="A large request for a forecast.")
 
 
 class PeriodForecast(Estimate):
-    time: Time
-    by: Label | None
+    time: Time = Field(description="The period.")
+    by: Label | None = Field(description="The series. Null without `by`.")
 
 
 class SeriesForecast(Estimate):
-    by: Label
+    by: Label = Field(description="The series.")
 
 
 class Forecasts(Record):
-    verdict: str
-    data: list[PeriodForecast]
+    verdict: str = Field(description="The answer in plain words.")
+    data: list[PeriodForecast] = Field(description="The count in each coming period, for each series.")
     totals: list[SeriesForecast] = Field(description="For each series of `by`, over all the periods.")
-    total: Estimate
+    total: Estimate = Field(description="The count over all the periods and series.")
     p_below_target: float | None = Field(description="The probability that the total is at most `target`.")
-    backtest: Backtest | None
-    findings: list[Finding]
+    backtest: Backtest | None = Field(
+        description="How such forecasts did in the past, where that could be tried."
+    )
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 def needed_columns(counts: Counts) -> list[str]:

@@ -28,21 +28,21 @@ from riskfit.wording import counted
 
 
 class SeriesEffect(Effect):
-    by: Label
+    by: Label = Field(description="The series.")
 
 
 class PeriodEffect(Record):
-    time: Time
-    observed: int
-    expected_without: Estimate
+    time: Time = Field(description="The period.")
+    observed: int = Field(description="Its count.")
+    expected_without: Estimate = Field(description="The count to expect had there been no intervention.")
 
 
 class SeriesImpact(Effect):
-    verdict: str
+    verdict: str = Field(description="The answer in plain words.")
     controls: int = Field(description="How many series the intervention did not reach.")
     series: list[SeriesEffect] = Field(description="For each treated series of `by`.")
     data: list[PeriodEffect] = Field(description="For each period, over the treated series.")
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 @np.errstate(all="ignore")

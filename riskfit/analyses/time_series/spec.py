@@ -16,7 +16,9 @@ LAST_DAY = date(2999, 12, 31)
 
 
 class TimeSeriesSpec(Request):
-    kind: Literal["time_series"] = "time_series"
+    kind: Literal["time_series"] = Field(
+        "time_series", description="Models counts over time, for forecasts, alarms and a rule's impact."
+    )
     time: str = Field(description="A column of dates, months, years or period numbers.")
     count: str | None = Field(None, description="The column of events. Without it, each row is one event.")
     exposure: str | None = Field(None, description="A column such as hours worked.")

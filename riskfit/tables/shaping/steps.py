@@ -26,51 +26,57 @@ MissingKeys = Annotated[Literal["error", "drop"], Field(description="What to do 
 
 
 class Filter(Request):
-    op: Literal["filter"]
+    op: Literal["filter"] = Field(description="Keeps some of the rows.")
     where: str = Field(description="An expression. A row is kept where it is true.")
 
 
 class Compute(Request):
-    op: Literal["compute"]
-    into: NewName
-    expression: str
+    op: Literal["compute"] = Field(description="Works out a column.")
+    into: NewName = Field(description="The name of the result.")
+    expression: str = Field(description="Such as `deaths / aboard`.")
 
 
 class Rename(Request):
-    op: Literal["rename"]
+    op: Literal["rename"] = Field(description="Renames columns.")
     columns: dict[str, NewName] = Field(description="From the old name to the new.")
 
 
 class Select(Request):
-    op: Literal["select", "drop"]
-    columns: Names
+    op: Literal["select", "drop"] = Field(
+        description="`select` keeps only these columns, and `drop` removes them."
+    )
+    columns: Names = Field(description="The columns' names.")
 
 
 class Sort(Request):
-    op: Literal["sort"]
-    by: Names = Field(min_length=1)
-    descending: bool = False
+    op: Literal["sort"] = Field(description="Orders the rows.")
+    by: Names = Field(min_length=1, description="The columns to order by, the first deciding first.")
+    descending: bool = Field(False, description="Whether the highest come first.")
 
 
 class Recode(Request):
-    op: Literal["recode"]
-    column: str
+    op: Literal["recode"] = Field(description="Replaces labels.")
+    column: str = Field(description="The column whose labels are replaced.")
     values: dict[str, Cell] = Field(description="From the old label to the new value; null is missing.")
-    others: Literal["keep", "missing", "error"] = "keep"
+    others: Literal["keep", "missing", "error"] = Field(
+        "keep", description="What becomes of a label that `values` does not list."
+    )
     into: Into = None
 
 
 class Standardise(Request):
-    op: Literal["standardise", "standardize"]
-    column: str
+    op: Literal["standardise", "standardize"] = Field(
+        description="Subtracts the mean and divides by the standard deviation."
+    )
+    column: str = Field(description="The column of numbers.")
     into: Into = None
 
 
 class Bin(Request):
     """Give one of `width`, `breaks` and `quantiles`. A bin includes its lower edge."""
 
-    op: Literal["bin"]
-    column: str
+    op: Literal["bin"] = Field(description="Puts numbers into ranges.")
+    column: str = Field(description="The column of numbers.")
     width: float | None = Field(None, gt=0, description="Each value becomes the lower edge of its bin.")
     origin: float = Field(0, description="An edge, with `width`.")
     breaks: list[float] | None = Field(None, min_length=1, max_length=1000, description="Where bins meet.")
@@ -80,29 +86,31 @@ class Bin(Request):
 
 
 class DatePart(Request):
-    op: Literal["date_part"]
-    column: str
-    part: Literal["year", "quarter", "month", "day", "weekday"]
+    op: Literal["date_part"] = Field(description="Takes one part of each date.")
+    column: str = Field(description="The column of dates.")
+    part: Literal["year", "quarter", "month", "day", "weekday"] = Field(description="The part to take.")
     into: NewName | None = Field(None, description="By default the name of the part.")
 
 
 class DatePeriod(Request):
-    op: Literal["period"]
-    column: str
+    op: Literal["period"] = Field(description="Rounds dates down to their period.")
+    column: str = Field(description="The column of dates.")
     every: Period = Field(description="Each date becomes the first day of this period.")
     into: Into = None
 
 
 class KeepGroups(Request):
-    op: Literal["keep_groups"]
-    by: Names = Field(min_length=1)
-    min_rows: Whole = Field(ge=1)
+    op: Literal["keep_groups"] = Field(description="Drops the rows of small groups.")
+    by: Names = Field(min_length=1, description="The keys of the groups.")
+    min_rows: Whole = Field(ge=1, description="The fewest rows that a group needs to stay.")
     missing: MissingKeys = "error"
 
 
 class Aggregate(Request):
-    op: Literal["aggregate"]
-    by: Names = Field(default_factory=list)
+    op: Literal["aggregate"] = Field(description="Sums up each group of rows as one row.")
+    by: Names = Field(
+        default_factory=list, description="The keys of the groups. With none, the table is one group."
+    )
     columns: dict[NewName, str] = Field(
         {"count": "count()"},
         max_length=5000,
@@ -113,7 +121,7 @@ class Aggregate(Request):
 
 
 class Complete(Request):
-    op: Literal["complete"]
+    op: Literal["complete"] = Field(description="Adds a row for each absent combination of keys.")
     by: list[str | Annotated[list[str], Field(min_length=1)]] = Field(
         default_factory=list, max_length=50, description="Keys to cross. Those in an inner list go together."
     )
@@ -124,8 +132,8 @@ class Complete(Request):
 
 
 class Join(Request):
-    op: Literal["join"]
-    dataset: str
+    op: Literal["join"] = Field(description="Brings in columns from another dataset's matching rows.")
+    dataset: str = Field(description="The other dataset's ID.")
     on: Names | dict[str, str] = Field(description="Shared names, or from this table's to the other's.")
     columns: Names | None = Field(None, description="Which to bring. By default all.")
     unmatched: Literal["missing", "zero", "drop", "error"] = Field(
@@ -137,8 +145,8 @@ class Join(Request):
 class Append(Request):
     """Give one of `dataset` and `rows`."""
 
-    op: Literal["append"]
-    dataset: str | None = None
+    op: Literal["append"] = Field(description="Adds rows at the end.")
+    dataset: str | None = Field(None, description="The ID of the dataset whose rows are added.")
     rows: list[dict[str, Cell]] | None = Field(
         None, min_length=1, max_length=10_000, description="Objects keyed by column."
     )
@@ -148,10 +156,12 @@ class Append(Request):
 class Flags(Request):
     """Give `by` where each row holds one factor, `separator` where a cell lists several."""
 
-    op: Literal["flags"]
-    column: str
+    op: Literal["flags"] = Field(description="Makes a column of 0 and 1 for each factor.")
+    column: str = Field(description="The column that names the factors.")
     by: Names = Field(default_factory=list, description="The result has a row for each of these.")
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(
+        None, min_length=1, description="What stands between the factors in one cell, such as `;`."
+    )
     prefix: str | None = Field(None, max_length=100, description="By default the column's name and `_`.")
     missing: MissingKeys = "error"
 
@@ -159,13 +169,13 @@ class Flags(Request):
 class Unpivot(Request):
     """With neither `columns` nor `keep`, the columns whose names are years, months or dates are stacked."""
 
-    op: Literal["unpivot"]
+    op: Literal["unpivot"] = Field(description="Stacks several columns into one, with a row for each.")
     columns: Names | None = Field(None, description="The columns to stack. By default all that are not kept.")
     keep: Names | None = Field(
         None, description="The columns to repeat. By default all that are not stacked."
     )
     names_to: NewName | None = Field(None, description="By default `year` for years, and otherwise `name`.")
-    values_to: NewName = "value"
+    values_to: NewName = Field("value", description="The name of the column of stacked values.")
     prefix: str = Field("", max_length=1000, description="Taken off each name, as from `deaths_2019`.")
 
 

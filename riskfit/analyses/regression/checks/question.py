@@ -23,7 +23,7 @@ from riskfit.wording import listed
 
 
 class ChecksSpec(QuestionSpec):
-    kind: Literal["checks"] = "checks"
+    kind: Literal["checks"] = Field("checks", description="A large request for a model's checks.")
     by: str | None = Field(None, description="A column or a group of the model. By default its first group.")
 
 

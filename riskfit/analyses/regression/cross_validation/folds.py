@@ -49,7 +49,9 @@ class CrossValidationOptions(Request):
 
 
 class CrossValidationSpec(CrossValidationOptions):
-    kind: Literal["cross_validation"] = "cross_validation"
+    kind: Literal["cross_validation"] = Field(
+        "cross_validation", description="Scores a regression on rows that it was refitted without."
+    )
     parent: str = Field(description="The regression job to score.")
 
     def refit_budget(self, rows: int) -> int:

@@ -43,8 +43,8 @@ class FoldRow(Record):
         description="From 1. For a weighted row, the first fold that holds any of its observations."
     )
     elpd: float | None = Field(description="For each one of its observations.")
-    repaired: bool
-    doubtful: bool
+    repaired: bool = Field(description="Whether a doubtful figure was replaced by a sound one.")
+    doubtful: bool = Field(description="Whether its figure is still in doubt.")
 
 
 def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> Result:

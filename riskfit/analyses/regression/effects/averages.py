@@ -26,9 +26,9 @@ _TAIL = 0.025
 class Observed(Record):
     """The data's own figure, with a 95% interval that takes the rows to be independent."""
 
-    value: float
+    value: float = Field(description="The average in the data.")
     lower: float | None = Field(description="Null for a single measurement, which shows no spread.")
-    upper: float | None
+    upper: float | None = Field(description="The upper limit. Null where `lower` is.")
 
 
 class BandAverage(Record):
@@ -36,10 +36,10 @@ class BandAverage(Record):
 
     column: str | None = Field(description="Null for the average of all the rows.")
     band: Cell = Field(description='A level of the column, or a range such as "18 to 35". Null if missing.')
-    outcome: OutcomeLabel
+    outcome: OutcomeLabel = Field(description="The outcome that is described.")
     observations: int = Field(description="Rows, each counted as often as its frequency weight says.")
-    observed: Observed
-    modelled: Estimate
+    observed: Observed = Field(description="The data's own average.")
+    modelled: Estimate = Field(description="The model's average for the same rows.")
 
     @property
     def is_reproduced(self) -> bool:

@@ -36,7 +36,7 @@ class CurveOptions(Averaging):
     )
     from_: Value | None = Field(None, alias="from", description="By default the lowest in training.")
     to: Value | None = Field(None, description="By default the highest in training.")
-    points: int = Field(25, ge=2, le=MOST_VALUES)
+    points: int = Field(25, ge=2, le=MOST_VALUES, description="How many values of a number or date to try.")
 
     @model_validator(mode="after")
     def _has_one_grid(self) -> Self:
@@ -46,9 +46,9 @@ class CurveOptions(Averaging):
 
 
 class CurveBand(Record):
-    level: float
-    lower: float | None
-    upper: float | None
+    level: float = Field(description="The probability that the band holds.")
+    lower: float | None = Field(description="The band's lower limit.")
+    upper: float | None = Field(description="The band's upper limit.")
 
 
 class CurvePoint(Estimate):
@@ -57,19 +57,19 @@ class CurvePoint(Estimate):
 
 
 class Curve(Record):
-    by: dict[str, Cell]
-    rows: int
+    by: dict[str, Cell] = Field(description="The subgroup's values. Empty without `by`.")
+    rows: int = Field(description="How many fitted rows were averaged over.")
     observed_range: tuple[Cell, Cell] | None = Field(
         description="Of the predictor in these rows. Beyond it the curve rests on other rows or on the model."
     )
-    points: list[CurvePoint]
+    points: list[CurvePoint] = Field(description="The average outcome at each value of the predictor.")
 
 
 class Curves(Record):
-    variable: str
-    outcome: OutcomeLabel
+    variable: str = Field(description="The predictor that is varied.")
+    outcome: OutcomeLabel = Field(description="The outcome that is described.")
     data: list[Curve] = Field(description="Sorted by their `by` values. Without `by` there is one.")
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 @dataclass(frozen=True)

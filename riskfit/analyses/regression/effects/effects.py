@@ -29,31 +29,33 @@ CAUTION = (
 
 class EffectOptions(Averaging, Interval):
     from_: Value = Field(alias="from", description="The value to compare with, in the column's own units.")
-    to: Value
-    threshold: EffectThreshold | None = None
+    to: Value = Field(description="The value whose effect is wanted.")
+    threshold: EffectThreshold | None = Field(
+        None, description="Adds `p_threshold`, the probability of passing it."
+    )
 
 
 class Effect(Contrast):
     rows: int = Field(description="How many fitted rows were averaged over.")
     at_from: Estimate = Field(description="The average outcome with every row set to `from`.")
-    at_to: Estimate
+    at_to: Estimate = Field(description="The average outcome with every row set to `to`.")
     total_difference: Estimate = Field(description="Summed over the rows, such as events added in all.")
 
 
 class SubgroupEffect(Effect):
-    by: dict[str, Cell]
+    by: dict[str, Cell] = Field(description="The subgroup's values.")
 
 
 class Effects(Effect):
     """The effect over all the chosen rows, and in `data` within each subgroup."""
 
-    variable: str
-    from_: Value = Field(alias="from")
-    to: Value
-    outcome: OutcomeLabel
+    variable: str = Field(description="The predictor that is changed.")
+    from_: Value = Field(alias="from", description="The value compared with.")
+    to: Value = Field(description="The value whose effect this is.")
+    outcome: OutcomeLabel = Field(description="The outcome that is described.")
     data: list[SubgroupEffect] = Field(description="Sorted by their `by` values. Empty without `by`.")
-    caution: str
-    findings: list[Finding]
+    caution: str = Field(description="How far the effect may be read as a cause.")
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from riskfit.analyses.questions import QuestionSpec, result_of
 from riskfit.analyses.regression.effects.comparisons import disagreement, seasons_beside_trend
 from riskfit.analyses.regression.effects.curves import (
@@ -45,11 +47,11 @@ _MOST_SUBGROUPS = 4
 
 
 class EffectSpec(QuestionSpec, EffectOptions):
-    kind: Literal["effects"] = "effects"
+    kind: Literal["effects"] = Field("effects", description="A large request for an effect.")
 
 
 class CurveSpec(QuestionSpec, CurveOptions):
-    kind: Literal["curves"] = "curves"
+    kind: Literal["curves"] = Field("curves", description="A large request for curves.")
 
 
 def is_clear(effect: Effect) -> bool:

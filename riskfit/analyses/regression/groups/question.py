@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from riskfit.analyses.questions import QuestionSpec, result_of
 from riskfit.analyses.regression.fitted import Abridged, regression_question
@@ -28,7 +29,7 @@ _ENDS_LISTED = 10
 
 
 class GroupSpec(QuestionSpec, GroupOptions):
-    kind: Literal["groups"] = "groups"
+    kind: Literal["groups"] = Field("groups", description="A large request for a league table.")
 
 
 def league_sentence(found: Groups) -> str:

@@ -29,8 +29,8 @@ class GroupOptions(Interval):
 class GroupLevel(Record):
     """A level with no trials or exposure has null in place of each figure."""
 
-    level: str
-    rows: int
+    level: str = Field(description="Its label, such as a site's ID.")
+    rows: int = Field(description="How many fitted rows it has.")
     size: float = Field(description="Its trials, exposure or observations, frequency weights included.")
     observed: float = Field(description="The sum of its outcomes.")
     raw: float | None = Field(None, description="`observed` over `size`.")
@@ -52,12 +52,14 @@ class GroupLevel(Record):
 
 
 class Groups(Record):
-    group: str
-    outcome: OutcomeLabel
+    group: str = Field(description="The group whose levels are listed.")
+    outcome: OutcomeLabel = Field(description="The outcome that is described.")
     overall: float = Field(description="The raw rate or mean of all the fitted rows.")
-    rank_by: RankBy
-    icc: Estimate | None
-    icc_scale: Scale | None
+    rank_by: RankBy = Field(description="What `rank` orders the levels by.")
+    icc: Estimate | None = Field(
+        description="The share of the unexplained variation that lies between levels."
+    )
+    icc_scale: Scale | None = Field(description="The scale on which `icc` was worked out.")
     icc_detail: str = Field(description="How it was worked out, or why there is none.")
     data: Annotated[Sequence[GroupLevel], listing_of(GroupLevel)] = Field(
         description="In the order of the levels, unless `sort` is given."
@@ -65,7 +67,7 @@ class Groups(Record):
     next: str | None = Field(
         default=None, description="Send it as `after` for the next page. Null on the last."
     )
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
     @property
     def levels(self) -> Listing[GroupLevel]:
@@ -75,12 +77,12 @@ class Groups(Record):
 
 
 class GroupName(Record):
-    group: str
-    levels: int
+    group: str = Field(description="Its name in `/groups/{group}`.")
+    levels: int = Field(description="How many levels it has.")
 
 
 class GroupNames(Record):
-    data: list[GroupName]
+    data: list[GroupName] = Field(description="The model's groups.")
 
 
 SORT_KEYS = tuple(name for name in GroupLevel.model_fields if name != "outlier")

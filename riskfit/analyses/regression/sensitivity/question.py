@@ -22,7 +22,9 @@ _MOST_PARAMETERS = 40
 
 
 class SensitivitySpec(QuestionSpec):
-    kind: Literal["sensitivity"] = "sensitivity"
+    kind: Literal["sensitivity"] = Field(
+        "sensitivity", description="A large request for a sensitivity analysis."
+    )
     classes: list[str] = Field([], description="Of parameters. By default all.")
     baseline: Baseline | None = Field(None, description="Carried along, since that job may be deleted.")
 
