@@ -98,6 +98,8 @@ class Parent:
     sampler: Sampler
     table: Callable[[], pl.DataFrame]
     results: Stored
+    # Reads the dataset that the model names as its `neighbours`, which only a map's outlines need.
+    neighbours: Callable[[], pl.DataFrame | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ class Task(Generic[Spec]):
     parent: Parent | None = None
     progress: Progress = ignore_progress
     children: Sequence[Child] = ()
+    neighbours: pl.DataFrame | None = None  # the dataset that the spec names as its `neighbours`
 
 
 # The fields of any spec that name a column of labels, which need not be among the inputs of prediction.

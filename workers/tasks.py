@@ -1,6 +1,7 @@
 """Loading the task that a job runs on, and preparing the child jobs that it asks for."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -39,14 +40,26 @@ class TaskSource:
             return None
         with self._database.read() as connection:
             job = jobs.get_job(connection, self._project, parent_id)
-        return Parent(
-            job.id, job.model, job.sampler, partial(self._table, job.dataset), self._results(job.id)
-        )
+        table, neighbours = partial(self._table, job.dataset), job.model.get("neighbours")
+        results = self._results(job.id)
+        return Parent(job.id, job.model, job.sampler, table, results, partial(self._neighbours, neighbours))
+
+    def _neighbours(self, dataset_id: str | None) -> pl.DataFrame | None:
+        if dataset_id is None:
+            return None
+        with self._database.read() as connection:
+            datasets.require_dataset(connection, self._project, dataset_id)
+        return self._table(dataset_id)
+
+    def _task(self, job: Job, spec: Request) -> Task[Any]:
+        """The task of a spec on this job's table."""
+        neighbours = self._neighbours(getattr(spec, "neighbours", None))
+        return Task(self._table(job.dataset), spec, job.sampler, self._parent(spec), neighbours=neighbours)
 
     def _resolve(self, job: Job, spec: Request) -> Request:
         """Makes the checks that the API had too little memory for, and stores the defaults."""
         kind = all_kinds()[job.kind]
-        resolved = kind.resolve(Task(self._table(job.dataset), spec, job.sampler, self._parent(spec)))
+        resolved = kind.resolve(self._task(job, spec))
         with self._database.write() as connection:
             check_codes(
                 resolved.label_columns(), datasets.merged_spellings(connection, self._project, job.dataset)
@@ -73,7 +86,7 @@ class TaskSource:
             )
             for each in owned
         ]
-        return Task(self._table(job.dataset), spec, job.sampler, self._parent(spec), progress, children)
+        return replace(self._task(job, spec), progress=progress, children=children)
 
     def child_columns(
         self, owner: Job, name: str, model: Mapping[str, Any]
@@ -81,15 +94,15 @@ class TaskSource:
         """A model that its kind refuses still becomes a job, a failed one, so that its owner learns why."""
         kind = all_kinds()[model["kind"]]
         spec, failure = kind.spec.model_validate(model), None
-        parent = self._parent(spec)
+        task = self._task(owner, spec)
         try:
-            resolved = kind.resolve(Task(self._table(owner.dataset), spec, owner.sampler, parent))
+            resolved = kind.resolve(task)
         except InputError as error:
             resolved, failure = Resolved(spec), Failure(code=error.code, detail=error.detail)
         return {
             "project": self._project,
             "dataset_id": owner.dataset,
-            "parent_id": parent.id if parent else owner.id,
+            "parent_id": task.parent.id if task.parent else owner.id,
             "name": name,
             "metadata": {},
             **jobs.model_columns(kind, model, resolved, owner.sampler),

@@ -10,6 +10,7 @@ from riskfit.errors import InputError
 from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
+from riskfit.model.areas import model_neighbours
 from riskfit.model.design import (
     MAX_COEFFICIENTS,
     MAX_EFFECTS,
@@ -28,6 +29,7 @@ from riskfit.model.identifiability import design_findings
 from riskfit.model.inputs import describe_inputs
 from riskfit.model.matrices import Observations
 from riskfit.model.moments import moments
+from riskfit.model.neighbours import Neighbours
 from riskfit.model.parameters import lay_out
 from riskfit.model.priors import parse_priors
 from riskfit.model.response import check_response_options, frequency_weights, learn_response, trial_counts
@@ -47,17 +49,23 @@ class Built:
 
 
 def build_design(
-    table: pl.DataFrame, spec: RegressionSpec, known: Mapping[str, Variable] | None = None
+    table: pl.DataFrame,
+    spec: RegressionSpec,
+    known: Mapping[str, Variable] | None = None,
+    neighbours: pl.DataFrame | Neighbours | None = None,
 ) -> Built:
     """Raises InputError for anything wrong with the spec, or with the table for this spec.
 
     `known` holds the variables of an earlier design for the same rows, which keep their coding.
+    `neighbours` is the table of the dataset that the spec names, or what an earlier design made of it.
     """
     with pointing("formula"):
         family, link, formula, sides = _read(spec)
         given = parse_priors(spec.priors)
         rows, findings = select_rows(table, formula, sides, spec.missing)
-        training = _encode(formula, sides, spec, family, link, rows, known or {})
+        if isinstance(neighbours, pl.DataFrame):
+            neighbours = model_neighbours(neighbours, table, formula, sides)
+        training = _encode(formula, sides, spec, family, link, rows, known or {}, neighbours)
         layout, priors = lay_out(training, given)
         if not spec.prior_only:
             findings += design_findings(training)
@@ -78,16 +86,19 @@ def build_design(
         recipes=tuple(training.recipes),
         variables=dict(training.scope.variables),
         types={column.name: type_of(column) for column in rows.table},
+        neighbours=neighbours,
     )
     return Built(design, training.observations, tuple(findings))
 
 
-def training_rows(table: pl.DataFrame, spec: RegressionSpec) -> Training:
+def training_rows(
+    table: pl.DataFrame, spec: RegressionSpec, neighbours: Neighbours | None = None
+) -> Training:
     """Encodes the rows, which is most of a design's cost. `lay_out` can then try them with any priors."""
     with pointing("formula"):
         family, link, formula, sides = _read(spec)
         rows, _ = select_rows(table, formula, sides, spec.missing)
-        return _encode(formula, sides, spec, family, link, rows, {})
+        return _encode(formula, sides, spec, family, link, rows, {}, neighbours)
 
 
 def _read(spec: RegressionSpec) -> tuple[Family, str, Formula, dict[str, Side]]:
@@ -107,6 +118,7 @@ def _encode(
     link: str,
     rows: Rows,
     known: Mapping[str, Variable],
+    neighbours: Neighbours | None,
 ) -> Training:
     response = learn_response(formula, spec, family, rows)
     frequencies = frequency_weights(optional(response.weights), rows)
@@ -121,7 +133,7 @@ def _encode(
     if not weights.any():
         raise InputError("no_rows", "Every row has zero trials or zero exposure, so there is nothing to fit.")
     sizes = np.exp(offset - offset.max()) if link == "log" else trials
-    variables = learn_variables(sides, rows, weights, sizes, spec.missing == "level", known)
+    variables = learn_variables(sides, rows, weights, sizes, spec.missing == "level", known, neighbours)
     encoder = Encoder(family, variables, rows)
     recipes, thresholds = [], len(response.levels.labels) - 1 if response.levels else 0
     for parameter, side in sides.items():

@@ -13,6 +13,7 @@ from riskfit.jobs import Input, Stored
 from riskfit.model.formula.terms import Distribution
 from riskfit.model.layout import Layout
 from riskfit.model.levels import Levels
+from riskfit.model.neighbours import Neighbours
 from riskfit.model.spec import RegressionSpec
 from riskfit.records import Record
 from riskfit.tables.timeline import Timeline
@@ -143,6 +144,7 @@ class Design(Record):
     recipes: tuple[Recipe, ...]  # one for each of the layout's predictors
     variables: dict[str, Variable]
     types: dict[str, ValueType]  # of every column that the model reads
+    neighbours: Neighbours | None = None  # from the dataset that the spec names
 
     @property
     def has_offset(self) -> bool:

@@ -58,6 +58,11 @@ class RegressionSpec(Request):
         max_length=1000,
         description="Columns in which a number such as 999 is no code for unknown.",
     )
+    neighbours: str | None = Field(
+        default=None,
+        max_length=200,
+        description="The ID of a dataset that says which areas touch: two columns of pairs, or boundaries.",
+    )
 
 
 @contextmanager

@@ -161,8 +161,13 @@ class FinishedJob:
         """The table that it ran on."""
         return _cached_table(self.caller, self.record.dataset)
 
+    def neighbours(self) -> pl.DataFrame | None:
+        dataset_id = self.record.model.get("neighbours")
+        return None if dataset_id is None else _cached_table(self.caller, dataset_id)
+
     def as_parent(self) -> Parent:
-        return Parent(self.id, self.record.model, self.record.sampler, self.table, self.results)
+        record = self.record
+        return Parent(self.id, record.model, record.sampler, self.table, self.results, self.neighbours)
 
 
 def load_finished(caller: Identity, reference: str, link: str | None = None) -> FinishedJob:

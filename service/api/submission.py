@@ -135,8 +135,10 @@ def check(
     if not resolves:
         return Checked(kind, Resolved(spec), sampler, parent.id if parent else None)
     table = load_table(caller, data) if isinstance(data, str) else data
+    neighbours_id = getattr(spec, "neighbours", None)
+    neighbours = None if neighbours_id is None else load_table(caller, neighbours_id)
     try:
-        resolved = kind.resolve(Task(table, spec, sampler, parent))
+        resolved = kind.resolve(Task(table, spec, sampler, parent, neighbours=neighbours))
     except InputError as error:
         error.pointer = pointer + error.pointer
         raise
@@ -199,6 +201,8 @@ def submit(
         job_id, is_new = creation.reserve_id(connection, "job", content)
         if is_new:
             jobs.insert_job(connection, job_id, {**columns, "dataset_id": _admit(connection, caller, stored)})
+            if (neighbours := getattr(checked.resolved.spec, "neighbours", None)) is not None:
+                datasets.require_dataset(connection, caller.project, neighbours, hold=True)
             if options.webhook is not None:
                 add_webhook(connection, job_id, str(options.webhook.url), options.webhook.secret)
             if options.alias is not None:

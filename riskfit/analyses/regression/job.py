@@ -24,7 +24,7 @@ from riskfit.timing import Stopwatch
 
 
 def _resolve(task: Task[RegressionSpec]) -> Resolved[RegressionSpec]:
-    built = build_design(task.table, task.spec)
+    built = build_design(task.table, task.spec, neighbours=task.neighbours)
     classes = built.design.layout.classes()
     check_room_for_draws(len(classes), task.sampler, sum(each in POOLED_CLASSES for each in classes.values()))
     return Resolved(built.design.spec, list(classes), built.design.inputs, built.findings)
@@ -33,7 +33,7 @@ def _resolve(task: Task[RegressionSpec]) -> Resolved[RegressionSpec]:
 def _run(task: Task[RegressionSpec]) -> Result:
     stopwatch = Stopwatch()
     with stopwatch.stage("design_s"):
-        built = build_design(task.table, task.spec)
+        built = build_design(task.table, task.spec, neighbours=task.neighbours)
     sampled, convergence = fit(
         built.design.layout,
         built.observations,

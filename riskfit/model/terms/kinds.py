@@ -10,6 +10,7 @@ from riskfit.model.design import MAX_EFFECTS, Variable, check_size
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.levels import levels_of
+from riskfit.model.neighbours import Neighbours
 from riskfit.model.rows import Rows
 from riskfit.model.spec import formula_path, pointing
 from riskfit.model.terms.ar1 import AR1
@@ -56,12 +57,13 @@ def learn_variables(
     sizes: Floats,
     missing_level: bool,
     known: Mapping[str, Variable],
+    neighbours: Neighbours | None,
 ) -> dict[str, Variable]:
     """Returns the variables of every formula, by key. Those in `known` are not learnt again."""
     variables = dict(known)
     scope = Scope(variables, rows)
     for parameter, side in sides.items():
-        learning = Learning(scope, side, weights, sizes, missing_level)
+        learning = Learning(scope, side, weights, sizes, missing_level, neighbours)
         learners = [
             *((each.key, _learn, each) for each in side.variables() if not each.group),
             *((group_key(each), _learn_group, each) for each in side.groups()),

@@ -19,6 +19,7 @@ from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.layout import PenalisedTerm
 from riskfit.model.levels import MISSING, positions
 from riskfit.model.matrices import PooledColumns
+from riskfit.model.neighbours import Neighbours
 from riskfit.model.priors import Register
 from riskfit.model.rows import Rows, others
 
@@ -79,6 +80,7 @@ class Learning:
     weights: Floats  # the frequencies, but zero in rows that add nothing
     sizes: Floats  # in proportion to the rows' trials or exposure
     missing_level: bool
+    neighbours: Neighbours | None = None  # from the dataset that the spec names
 
     def number(self, written: Written) -> Variable:
         """The variable as a plain number, with training constants written into its expression."""

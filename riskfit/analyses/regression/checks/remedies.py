@@ -88,7 +88,7 @@ class CheckedModel:
     def _laid_out(self, spec: RegressionSpec) -> tuple[Layout, dict[str, str]]:
         if (key := spec.model_dump_json(exclude={"priors"})) not in self._encoded:
             self._encoded.clear()
-            self._encoded[key] = training_rows(self.table, spec)
+            self._encoded[key] = training_rows(self.table, spec, self.design.neighbours)
         return lay_out(self._encoded[key], parse_priors(spec.priors))
 
     @cached_property

@@ -66,7 +66,8 @@ def suspect_priors(
     """Finds the priors that may be blamed. A stored spec includes the defaults, so they are remade."""
     if sum(term.log_density.std() for term in terms) < _IDLE:
         return Suspects()
-    plain = build_design(table, design.spec.model_copy(update={"priors": {}}), design.variables).design.layout
+    unstated = design.spec.model_copy(update={"priors": {}})
+    plain = build_design(table, unstated, design.variables, design.neighbours).design.layout
     defaults = {term.key: term.prior for term in prior_terms(plain, read)}
     slopes = {each.name for each in design.layout.predictors[0].coefficients}
     scaled, deciding = [], []
