@@ -32,7 +32,7 @@ from riskfit.model.moments import moments
 from riskfit.model.neighbours import Neighbours
 from riskfit.model.parameters import lay_out
 from riskfit.model.priors import parse_priors
-from riskfit.model.response import check_response_options, frequency_weights, learn_response, trial_counts
+from riskfit.model.response import check_response_options, learn_response, row_weights, trial_counts
 from riskfit.model.rows import Rows
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
@@ -121,7 +121,9 @@ def _encode(
     neighbours: Neighbours | None,
 ) -> Training:
     response = learn_response(formula, spec, family, rows)
-    frequencies = frequency_weights(optional(response.weights), rows)
+    frequencies = row_weights(optional(response.weights), rows, response.is_sampled)
+    if response.is_sampled:
+        frequencies = frequencies / frequencies.mean()
     offsets = {}
     for parameter, side in sides.items():
         with pointing(*formula_path(parameter)):

@@ -133,6 +133,7 @@ class Response(Record):
     levels: Levels | None
     trials: str | None
     weights: str | None
+    is_sampled: bool = False  # whether the weights are a survey's, and not frequencies
 
 
 class Design(Record):

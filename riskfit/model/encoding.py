@@ -16,7 +16,7 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
 from riskfit.model.matrices import Matrices, Observations, PredictorColumns
 from riskfit.model.moments import Moments
-from riskfit.model.response import frequency_weights, response_values, trial_counts
+from riskfit.model.response import response_values, row_weights, trial_counts
 from riskfit.model.rows import Rows, rows_of
 from riskfit.model.selection import gaps_in, incomplete
 from riskfit.model.terms import fixed, group
@@ -51,7 +51,7 @@ def observe(design: Design, table: pl.DataFrame, allow_new_groups: bool = False)
     rows = _rows(design, table, expressions)
     if design.spec.missing == "drop":
         rows = rows.where(~incomplete(rows, gaps_in(rows, _parsed(expressions))))
-    rows = rows.where(frequency_weights(optional(response.weights), rows) > 0)
+    rows = rows.where(row_weights(optional(response.weights), rows, response.is_sampled) > 0)
     encoder = Encoder(FAMILIES[design.layout.family], design.variables, rows, allow_new_groups)
     return encoder.observations(design.recipes, response)
 
@@ -98,9 +98,8 @@ class Encoder:
         impossible = np.isneginf(matrices.predictors[0].offset) & (y > 0)
         advice = "But its exposure is zero, so nothing could happen there. Correct the exposure in offset()."
         self.rows.refuse(impossible, "events_without_exposure", parse(response.expression), y, advice)
-        return Observations(
-            matrices, y, frequency_weights(optional(response.weights), self.rows), self.rows.positions
-        )
+        weights = row_weights(optional(response.weights), self.rows, response.is_sampled)
+        return Observations(matrices, y, weights, self.rows.positions)
 
     def _width(self, recipe: Recipe) -> int:
         varying = sum(1 + sum(len(term.coefficients) for term in g.terms) for g in recipe.groupings)

@@ -55,7 +55,7 @@ class Matrices:
 class Observations:
     matrices: Matrices
     response: Floats  # an ordered response holds its level's position, from 0
-    weights: Floats  # whole-number frequencies; ones where the formula has none
+    weights: Floats  # whole-number frequencies, or a survey's weights; ones where there are none
     rows: Ints  # each one's position in the table, from 0
 
 

@@ -42,7 +42,7 @@ def check_response_options(formula: Formula, spec: RegressionSpec, family: Famil
 
 def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows: Rows) -> Response:
     weights = rows.frozen(formula.weights, None) if formula.weights else None
-    frequencies = frequency_weights(weights, rows)
+    frequencies = row_weights(weights, rows, formula.is_sampled)
     node = rows.frozen(formula.response, frequencies)
     values = rows.labels(node)
     rows.require_present(node, values)
@@ -56,10 +56,17 @@ def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows:
         levels=learn_levels(node, values, spec) if learn_levels else None,
         trials=source(rows.frozen(formula.trials, frequencies)) if formula.trials else None,
         weights=source(weights) if weights else None,
+        is_sampled=formula.is_sampled,
     )
 
 
-def frequency_weights(node: Node | None, rows: Rows) -> Floats:
+def row_weights(node: Node | None, rows: Rows, is_sampled: bool) -> Floats:
+    """Returns each row's frequency or, in a survey, how many of the population it stands for."""
+    if node and is_sampled:
+        weights = rows.numbers(node)
+        advice = "A sampling weight cannot be negative. Correct it, or give 0 to leave the row out."
+        rows.refuse(weights < 0, "bad_weights", node, weights, advice)
+        return weights
     advice = (
         "weights() takes only whole-number frequencies: how many times each row occurred. "
         "Survey weights would make the intervals far too narrow."

@@ -15,7 +15,7 @@ from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import TIME_FORMS
 from riskfit.model.levels import levels_of, positions
-from riskfit.model.response import frequency_weights
+from riskfit.model.response import row_weights
 from riskfit.model.rows import Rows, others, rows_of
 from riskfit.model.spec import formula_path, pointing
 from riskfit.wording import listed
@@ -71,7 +71,7 @@ def select_rows(
         )
         rows = rows.where(~lost)
     if formula.weights and len(rows):
-        rows = rows.where(frequency_weights(rows.frozen(formula.weights, None), rows) > 0)
+        rows = rows.where(row_weights(rows.frozen(formula.weights, None), rows, formula.is_sampled) > 0)
     if not len(rows):
         raise InputError("no_rows", "There are no rows to fit: the table is empty, or every weight is zero.")
     return rows, findings

@@ -15,6 +15,7 @@ class Formula:
     trials: Node | None
     weights: Node | None
     side: Side
+    is_sampled: bool = False  # whether the weights are a survey's, and not frequencies
 
 
 def parse_formula(text: str) -> Formula:

@@ -39,7 +39,7 @@ from riskfit.model.design import Design, stored_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.inputs import extrapolation
 from riskfit.model.matrices import Matrices, distinct_rows, select_rows
-from riskfit.model.response import frequency_weights
+from riskfit.model.response import row_weights
 from riskfit.model.rows import rows_of
 from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
@@ -124,7 +124,7 @@ def _weights(design: Design, table: pl.DataFrame, options: PredictionOptions) ->
         node = parse(design.response.weights)
         columns = [name for name in names_in(node) if name in design.types]
         if set(columns) <= set(table.columns):
-            return frequency_weights(node, rows_of(table, columns, design.types))
+            return row_weights(node, rows_of(table, columns, design.types), design.response.is_sampled)
     return np.ones(table.height)
 
 
