@@ -9,7 +9,15 @@ from riskfit.analyses.change_points.changes import StoredChanges
 from riskfit.analyses.change_points.model import predicted
 from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.series import ChangePointSpec
-from riskfit.analyses.predictions import PredictionOptions, Predictions, described, prediction_figures
+from riskfit.analyses.predictions import (
+    PredictionOptions,
+    Predictions,
+    check_draws_asked,
+    described,
+    figures_in_turn,
+    row_limits,
+    total_limits,
+)
 from riskfit.analyses.regression.predictions.predict import (
     MOST_ESTIMATES,
     group_rows,
@@ -84,10 +92,12 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         for name in getattr(options, field):
             named_column(table, name, f"/{field}")
     grouping = group_rows(table, options.by) if options.aggregate else None
-    if (len(grouping.keys) if grouping else table.height) > MOST_ESTIMATES:
+    if (count := len(grouping.keys) if grouping else table.height) > MOST_ESTIMATES:
         detail = f"The limit is {MOST_ESTIMATES:,} estimates. Ask for fewer rows at a time, or for totals."
         raise InputError("answer_too_large", detail)
     paths, family = Paths.from_frame(stored.frame("paths")), FAMILIES[str(spec.family)]
+    check_draws_asked(options, count, len(paths.levels))
+    limits = row_limits(table, options)
     course = paths.course(positions(fitted), kept.cycles, when, np.random.default_rng([seed, 0, 1]))
 
     @np.errstate(all="ignore")
@@ -109,9 +119,11 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
             factors = 1 / (counts if options.aggregate == "mean" else pooled)[group]
         order = np.argsort(group, kind="stable")
         found = group_sums(pieces(order, factors), group[order])
+        is_pooled = options.type == "rate" and options.aggregate == "sum"
+        limits = total_limits(limits, group, factors * sizes if is_pooled else factors)
     else:
         found = pieces(np.arange(table.height), np.ones(table.height))
-    figures = np.concatenate([prediction_figures(piece, options) for piece in found])
+    figures = figures_in_turn(found, options, limits)
     return Predictions(
         type=options.type,
         data=described(figures, options, row_labels(table, options, grouping)),

@@ -84,6 +84,15 @@ def test_predictions_follow_the_time_and_the_exposure(api, halved):
     assert [(total["by"], total["rows"]) for total in totals] == [({"year": 2004}, 1), ({"year": 2005}, 2)]
 
 
+def test_predictions_give_their_draws_and_take_a_column_of_limits(api, halved):
+    rows = [{"year": 2004, "flights": 1, "target": 4}, {"year": 2005, "flights": 3, "target": 2}]
+    asked = {"type": "rate", "draws": True, "threshold": {"direction": "above", "column": "target"}}
+    found = [*predictions(api, halved, rows, **asked)["data"]]
+    found += predictions(api, halved, rows, aggregate="sum", **asked)["data"]
+    for each, limit in zip(found, (4, 2, 2.5), strict=True):
+        assert each["p_threshold"] == pytest.approx((pl.Series(each["draws"]) > limit).mean())
+
+
 def test_a_forecast_is_flagged_and_its_total_comes_from_summed_draws(api, halved):
     rows = [{"year": year, "flights": 40} for year in range(2020, 2030)]
     each = predictions(api, halved, rows, type="outcome")

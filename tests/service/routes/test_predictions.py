@@ -137,3 +137,15 @@ def test_a_total_is_narrower_than_its_summed_limits(api, job):
     [total] = data(api, job, dataset=job["dataset"], type="outcome", aggregate="sum")
     assert total["mean"] == pytest.approx(sum(row["mean"] for row in rows), rel=0.01)
     assert total["upper"] - total["lower"] < np.sum([row["upper"] - row["lower"] for row in rows]) / 4
+
+
+def test_draws_and_a_column_of_limits_come_alike_at_once_and_from_a_job(api, job):
+    asked = {"draws": 50, "threshold": {"direction": "above", "column": "limit"}}
+    low, high = data(api, job, rows=[ROW | {"limit": 0}, ROW | {"limit": 1e6}], **asked)
+    assert (low["p_threshold"], high["p_threshold"], len(low["draws"])) == (1, 0, 50)
+    assert data(api, job, rows=[ROW | {"limit": 0}], **asked) == [low]
+    queued = post(api, job, rows=[ROW | {"limit": 0}] * MANY, **asked).json()
+    links = api.get(queued["links"]["self"], params={"wait": 60}).json()["links"]
+    assert api.get(links["result"]).json()["data"][-1] == low
+    assert "being above &#39;limit&#39;" in api.get(links["report"]).text
+    assert post(api, job, rows=[ROW], **asked).json()["errors"][0]["pointer"] == "/threshold/column"

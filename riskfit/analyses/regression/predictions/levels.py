@@ -12,8 +12,9 @@ from riskfit.posterior.estimates import Interval
 
 
 def is_exact(family: Family, options: PredictionOptions) -> bool:
-    """A total of outcomes has too many possible values, and is simulated."""
-    return options.type == "outcome" and not options.aggregate and family.support in ("binary", "ordered")
+    """A total of outcomes has too many possible values, and is simulated. So are any with `draws`."""
+    is_simulated = options.aggregate or options.draws
+    return options.type == "outcome" and not is_simulated and family.support in ("binary", "ordered")
 
 
 def level_chances(fitted: Distributions) -> Floats:
@@ -64,7 +65,9 @@ def _estimate(chances: Floats, values: Floats, interval: Interval) -> list[Float
     return [mean, sd, _quantile(chances, values, 0.5), lower, upper]
 
 
-def exact_figures(chances: Floats, scores: Sequence[float], options: PredictionOptions) -> Floats:
+def exact_figures(
+    chances: Floats, scores: Sequence[float], options: PredictionOptions, limits: Floats | None = None
+) -> Floats:
     """Gives what `prediction_figures` would for endless draws. A yes or no has no `scores`."""
     yes_or_no = np.arange(2.0)
     values = np.array(scores, dtype=float) if scores else yes_or_no
@@ -72,7 +75,8 @@ def exact_figures(chances: Floats, scores: Sequence[float], options: PredictionO
     figures = _estimate(rising, values, options)
     figures += [_quantile(rising, values, share) for share in options.quantiles]
     if options.threshold:
-        figures.append((rising @ options.threshold.probability(values[:, None])).clip(0, 1))
+        passes = [options.threshold.probability(np.full((len(rising), 1), each), limits) for each in values]
+        figures.append((rising * np.column_stack(passes)).sum(axis=1).clip(0, 1))
     for chance in chances.T[: len(scores)]:
         figures += _estimate(np.column_stack([1 - chance, chance]), yes_or_no, options)
     return np.where(np.isnan(chances).any(axis=1, keepdims=True), np.nan, np.column_stack(figures))

@@ -11,8 +11,12 @@ import polars as pl
 from riskfit.analyses.predictions import (
     PredictionOptions,
     Predictions,
+    check_draws_asked,
     described,
+    figures_in_turn,
     prediction_figures,
+    row_limits,
+    total_limits,
 )
 from riskfit.analyses.regression.distributions import (
     Distributions,
@@ -116,6 +120,7 @@ class PredictionPlan:
     matrices: Matrices
     grouping: RowGroups | None  # for totals
     weights: Floats
+    limits: Floats | None  # each row's own threshold
 
 
 def _weights(design: Design, table: pl.DataFrame, options: PredictionOptions) -> Floats:
@@ -153,12 +158,13 @@ def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> 
     if (count := rows * len(options.quantiles)) > MOST_QUANTILES:
         detail = f"The answer would hold {count:,} quantiles, and the limit is {MOST_QUANTILES:,}."
         raise InputError("answer_too_large", f"{detail} Ask for fewer.", "/quantiles")
+    check_draws_asked(options, rows, draw_count(stored))
     if options.type == "outcome" and weights.sum() > MOST_SIMULATED_OBSERVATIONS:
         detail = f"A total of outcomes takes at most {MOST_SIMULATED_OBSERVATIONS:,} observations."
         raise InputError("answer_too_large", f'{detail} Ask for the type "mean".', "/type")
     if not weights.any():
         raise InputError("no_rows", "There are no rows to predict for, or every one has a weight of zero.")
-    return PredictionPlan(design, matrices, grouping, weights)
+    return PredictionPlan(design, matrices, grouping, weights, row_limits(table, options))
 
 
 def _distributions(
@@ -186,18 +192,23 @@ def _divisors(prepared: PredictionPlan, options: PredictionOptions) -> Floats:
 
 def _each_row(stored: Stored, prepared: PredictionPlan, options: PredictionOptions, seed: int) -> Floats:
     design, exact = prepared.design, is_exact(FAMILIES[prepared.design.layout.family], options)
+    own = prepared.limits
     if options.type == "outcome" and not exact:
         rows = position = np.arange(len(prepared.weights))
     else:
-        rows, position = distinct_rows(prepared.matrices)
+        rows, position = distinct_rows(prepared.matrices, *([] if own is None else [own]))
     order = reading_order(prepared.matrices, rows)
+    limits = None if own is None else own[rows[order]]
     fitted = _distributions(stored, prepared, options, seed, rows[order])
     if exact:
-        figures = exact_figures(level_chances(fitted), list(ordered_levels(design).values()), options)
+        figures = exact_figures(level_chances(fitted), list(ordered_levels(design).values()), options, limits)
     else:
         layers = _scaled(fitted, design, options, seed, 1 / _divisors(prepared, options)[rows[order]])
-        pieces = in_threads(lambda chunk: prediction_figures(layers(chunk), options), fitted.chunks())
-        figures = np.concatenate(list(pieces))
+
+        def of_chunk(chunk: slice) -> Floats:
+            return prediction_figures(layers(chunk), options, None if limits is None else limits[chunk])
+
+        figures = np.concatenate(list(in_threads(of_chunk, fitted.chunks())))
     return figures[order.argsort()[position]]
 
 
@@ -222,7 +233,8 @@ def _totals(
 
     fitted = _distributions(stored, prepared, options, seed, rows)
     pieces = in_threads(_scaled(fitted, prepared.design, options, seed, factors[rows]), fitted.chunks())
-    return np.concatenate([prediction_figures(piece, options) for piece in group_sums(pieces, group[rows])])
+    limits = total_limits(prepared.limits, group, shares * weights * divisors)
+    return figures_in_turn(group_sums(pieces, group[rows]), options, limits)
 
 
 def _unstable_means(figures: Floats, options: PredictionOptions) -> list[Finding]:

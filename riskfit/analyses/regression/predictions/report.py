@@ -10,7 +10,7 @@ from riskfit.charts.figures import figure, fixed, spread, subgroup_name, value_n
 from riskfit.charts.report import Report, Section, intervals_note, priors_alone, table
 from riskfit.jobs import Parent
 from riskfit.listing import Listing
-from riskfit.wording import chance
+from riskfit.wording import chance, quoted
 
 _PREDICTED = {
     "mean": "the expected outcome",
@@ -38,7 +38,8 @@ def _predicted(each: Prediction, job: Parent) -> dict[str, str]:
     else:
         cells = {"Prediction": spread(each)}
     if asked := job.model["threshold"]:
-        heading = f"Probability of being {asked['direction'].replace('_', ' ')} {value_name(asked['value'])}"
+        limit = quoted(asked["column"]) if asked["value"] is None else value_name(asked["value"])
+        heading = f"Probability of being {asked['direction'].replace('_', ' ')} {limit}"
         cells[heading] = fixed(None) if each.p_threshold is None else chance(each.p_threshold)
     return cells
 
