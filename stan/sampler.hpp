@@ -69,6 +69,9 @@ class Sampler {
   static constexpr double MOST_STEP = 1.2;
   // A short trajectory has no time to blow up, so a far smaller error in energy than NUTS's marks a divergence.
   static constexpr double MOST_ENERGY_ERROR = 25;
+  // A move that errs by more than this has met a sharp bend, and is tried again in this many times the steps.
+  static constexpr double HOPELESS_ERROR = 8;
+  static constexpr int REFINEMENT = 4;
 
   Sampler(const Target& target, Rng& rng, int max_depth)
       : uniform(rng), energy_(target), nuts_(target, rng), fixed_(target, rng) {
@@ -97,10 +100,35 @@ class Sampler {
     step *= 1 + JITTER * (2 * uniform() - 1);
     fixed_.set_nominal_stepsize_and_L(step, steps);
     const double acceptance = fixed_.transition(from, logger_).accept_stat();
-    return {acceptance, double(steps), 0, step, acceptance < std::exp(-MOST_ENERGY_ERROR)};
+    if (!is_hopeless(acceptance) || z().q != from.cont_params()) return {acceptance, double(steps), 0, step, false};
+    return {acceptance, double(steps * (1 + REFINEMENT)), 0, step / REFINEMENT, !refine(step, steps, acceptance)};
   }
 
  private:
+  static bool is_hopeless(double acceptance) { return acceptance < std::exp(-HOPELESS_ERROR); }
+
+  // Follows a trajectory and turns about at its end, so that doing it twice comes back. Gives the rise in energy.
+  double follow(Point& point, double step, int steps) {
+    const double before = energy_.H(point);
+    for (; steps; --steps) Rotation<decltype(energy_)>().evolve(point, energy_, step, logger_);
+    point.p = -point.p;
+    const double error = energy_.H(point) - before;
+    return std::isnan(error) ? INFINITY : error;
+  }
+
+  // Delayed rejection. After a rejection z still has its momentum, and the same path is followed in shorter steps.
+  // The chain stays reversible because this move is weighed by the chance that the long steps would be hopeless
+  // and rejected from its far end too. Gives false if it diverges.
+  bool refine(double step, int steps, double acceptance) {
+    Point end = z();
+    const double error = follow(end, step / REFINEMENT, steps * REFINEMENT);
+    if (std::abs(error) > MOST_ENERGY_ERROR) return false;
+    Point ghost = end;
+    const double back = std::exp(-follow(ghost, step, steps));
+    if (is_hopeless(back) && uniform() * (1 - acceptance) < std::exp(-error) * (1 - back)) z() = end;
+    return true;
+  }
+
   Hamiltonian<Target, Rng> energy_;
   stan::mcmc::base_nuts<Target, Hamiltonian, Rotation, Rng> nuts_;
   stan::mcmc::base_static_hmc<Target, Hamiltonian, Rotation, Rng> fixed_;

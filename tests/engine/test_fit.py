@@ -183,14 +183,28 @@ def test_chains_that_are_too_short_are_extended_and_thinned():
     assert convergence.meets_targets()
 
 
+def against_a_wall(sd, count):
+    """Nothing was seen, so the posterior is the wide prior with a wall at one side. Gives the draws' CDF."""
+    spec = RegressionSpec(formula="y ~ 1", family="poisson", priors={"Intercept": f"normal(0, {sd})"})
+    built = build_design(pl.DataFrame({"y": [0] * 50}), spec)
+    sampled, convergence = fit(built.design.layout, built.observations, Sampler(seed=1, draws=count))
+    assert convergence.meets_targets(sampled.sample_stats["diverging"].sum())
+    grid = np.linspace(-6 * sd, 5, 100_001)
+    mass = np.cumsum(np.exp(-50 * np.exp(grid)) * stats.norm.pdf(grid, 0, sd))
+    return sampled, np.interp(draws(sampled, "b_Intercept"), grid, mass / mass[-1])
+
+
+def test_a_move_that_meets_a_sharp_bend_is_tried_in_shorter_steps_and_stays_exact():
+    sampled, shares = against_a_wall(6, 20_000)
+    assert not sampled.retries
+    assert (sampled.sample_stats["acceptance_rate"] < np.exp(-25)).sum() > 100
+    assert_follows(shares, stats.uniform())
+
+
 def test_divergences_are_cured_with_smaller_steps():
-    # Nothing was seen, so the posterior is the wide prior with a wall at one side.
-    spec = RegressionSpec(formula="y ~ 1", family="poisson", priors={"Intercept": "normal(0, 15)"})
-    sampled = fitted(pl.DataFrame({"y": [0] * 50}), spec)
+    sampled, shares = against_a_wall(60, 1000)
     assert "smaller steps" in sampled.retries[0]
-    grid = np.linspace(-90, 5, 20_001)
-    mass = np.cumsum(np.exp(-50 * np.exp(grid)) * stats.norm.pdf(grid, 0, 15))
-    assert_follows(np.interp(draws(sampled, "b_Intercept"), grid, mass / mass[-1]), stats.uniform())
+    assert_follows(shares, stats.uniform())
 
 
 def test_a_fit_that_is_told_to_stop_leaves_no_chain_running():
