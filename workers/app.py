@@ -1,5 +1,6 @@
 """The Celery app. Its one task takes jobs from Postgres until none is left."""
 
+import gc
 import os
 from contextlib import suppress
 from functools import cache
@@ -68,6 +69,8 @@ def _warm_up(**_: Any) -> None:
     versions()
     with suppress(SQLAlchemyError), _database().read() as connection:
         count_claimable(connection)
+    # A full collection would otherwise walk every module, which takes longer than a small fit.
+    gc.freeze()
     _lifecycle().report_ready()
 
 

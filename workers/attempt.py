@@ -20,6 +20,7 @@ from service.logs import log_context
 from service.settings import Settings
 from service.store import queue
 from service.store.database import Database, DiskFullError, NotFoundError, is_outage
+from service.store.events import add_progress
 from service.store.queue import Lease
 from service.store.records import Job
 from service.store.room import has_room
@@ -96,8 +97,13 @@ def _run(attempt: Attempt, watch: Watch) -> None:
 
     def commit(write: Callable[..., object], *arguments: object) -> None:
         watch.end_limits()
-        watch.send_progress()
-        attempt.commit(lambda connection: write(connection, attempt.lease, *arguments))
+        lease, steps = attempt.lease, watch.unsent_progress()
+
+        def transaction(connection: Connection) -> None:
+            add_progress(connection, lease.job_id, lease.held, steps)
+            write(connection, lease, *arguments)
+
+        attempt.commit(transaction)
 
     try:
         with job_scratch():

@@ -97,7 +97,7 @@ class Watch:
         self._started, self._started_by_wall = CLOCK.now(), time.perf_counter()
         self._closed = threading.Event()
         self._lock = threading.Lock()
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()
         self._unsent: dict[str, float] = {}  # the latest fraction of each stage
         self._reported = ("", done)
         self._computing = True
@@ -153,18 +153,17 @@ class Watch:
             self._computing = False
             faulthandler.cancel_dump_traceback_later()
 
-    def send_progress(self) -> None:
-        with self._sending:
-            with self._lock:
-                unsent, self._unsent = self._unsent, {}
-            steps = [JobProgress(stage=stage, fraction=fraction) for stage, fraction in unsent.items()]
-            with suppress(SQLAlchemyError), self._database.write() as connection:
-                if not queue.renew(connection, self._lease, self._settings.lease_s, steps):
-                    self.stop = self.stop or Stop("it was cancelled, deleted or given to another worker")
+    def unsent_progress(self) -> list[JobProgress]:
+        """Hands over the steps that are yet to be stored, once any earlier ones have been."""
+        with self._sending, self._lock:
+            unsent, self._unsent = self._unsent, {}
+        return [JobProgress(stage=stage, fraction=fraction) for stage, fraction in unsent.items()]
 
     def _keep_lease(self) -> None:
         while not self._closed.wait(min(_RENEW_S, self._settings.lease_s / 4)):
-            self.send_progress()
+            with self._sending, suppress(SQLAlchemyError), self._database.write() as connection:
+                if not queue.renew(connection, self._lease, self._settings.lease_s, self.unsent_progress()):
+                    self.stop = self.stop or Stop("it was cancelled, deleted or given to another worker")
 
     def _share_spare_slot(self) -> None:
         # A job that has left the spare slot never returns to it.

@@ -33,7 +33,7 @@ def _expect(found: str, known: str) -> None:
         raise ValueError(f"This version of riskfit cannot read the stored format '{found}'.")
 
 
-def pack_frame(frame: pl.DataFrame, compression: Literal["lz4", "zstd"]) -> bytes:
+def pack_frame(frame: pl.DataFrame, compression: Literal["uncompressed", "lz4", "zstd"]) -> bytes:
     buffer = io.BytesIO()
     frame.write_parquet(buffer, compression=compression, statistics=False)
     return buffer.getvalue()

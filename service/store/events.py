@@ -1,29 +1,36 @@
 """Changes to a job. Each is an event, and wakes whoever waits on that job."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, literal, select, update
 
 from service.store import aliases
-from service.store.records import UNFINISHED, Event
+from service.store.records import UNFINISHED, Event, JobProgress
 from service.store.schema import events, jobs, webhooks
 
 CHANGED, ENDED = "riskfit_job_changed", "riskfit_job_ended"
 
+# Made once, since making a statement takes longer than running it.
+_JOB = bindparam("job", type_=jobs.c.id.type)
+_NOTIFY = select(func.pg_notify(bindparam("channel"), _JOB))
+_STATE = select(jobs.c.id, jobs.c.last_event, literal("status"), jobs.c.status, jobs.c.progress, jobs.c.error)
+_STATUS_EVENT = insert(events).from_select(
+    ["job_id", "number", "type", "status", "progress", "error"], _STATE.where(jobs.c.id == _JOB)
+)
+_ANNOUNCE = _NOTIFY.add_cte(_STATUS_EVENT.cte())
+_ANNOUNCE_END = _ANNOUNCE.add_cte(
+    update(webhooks).where(webhooks.c.job_id == _JOB).values(due_at=func.now()).cte()
+)
+
 
 def notify(connection: Connection, job_id: str, ended: bool) -> None:
     """Notifies those who wait on the job. Postgres sends the notice at the commit."""
-    connection.execute(select(func.pg_notify(ENDED if ended else CHANGED, job_id)))
+    connection.execute(_NOTIFY, {"channel": ENDED if ended else CHANGED, "job": job_id})
 
 
-def change_job(
-    connection: Connection,
-    job_id: str,
-    only_if: ColumnElement[bool],
-    event: Literal["status", "progress"] = "status",
-    **values: Any,
-) -> bool:
-    """Changes a job's state, as nothing else may. Gives False if `only_if` does not hold.
+def change_job(connection: Connection, job_id: str, only_if: ColumnElement[bool], **values: Any) -> bool:
+    """Changes a job's status, as nothing else may. Gives False if `only_if` does not hold.
 
     The update locks the job's row, so its events are numbered in the order in which they commit.
     """
@@ -31,22 +38,33 @@ def change_job(
     ends = status is not None and status not in UNFINISHED
     if ends:
         values |= {"finished_at": func.clock_timestamp(), "lease_until": None}
-    job = connection.execute(
-        update(jobs)
-        .where(jobs.c.id == job_id, only_if)
-        .values(last_event=jobs.c.last_event + 1, **values)
-        .returning(jobs.c.last_event.label("number"), jobs.c.status, jobs.c.progress, jobs.c.error)
-    ).first()
-    if job is None:
+    change = update(jobs).where(jobs.c.id == job_id, only_if)
+    if not connection.execute(change.values(last_event=jobs.c.last_event + 1, **values)).rowcount:
         return False
-    connection.execute(insert(events), {"job_id": job_id, "type": event, **job._mapping})
     if ends:
         aliases.settle(connection, job_id, succeeded=status == "succeeded")
-        connection.execute(update(webhooks).filter_by(job_id=job_id).values(due_at=func.now()))
     if ends and status != "succeeded":
         cancel_owned(connection, job_id)
-    notify(connection, job_id, ends)
+    notice = {"channel": ENDED if ends else CHANGED, "job": job_id}
+    connection.execute(_ANNOUNCE_END if ends else _ANNOUNCE, notice)
     return True
+
+
+def add_progress(
+    connection: Connection, job_id: str, only_if: ColumnElement[bool], steps: Sequence[JobProgress]
+) -> None:
+    """Gives each step its event, in as many statements as one step would take."""
+    if not steps:
+        return
+    change = update(jobs).where(jobs.c.id == job_id, only_if).returning(jobs.c.last_event, jobs.c.status)
+    values = {"last_event": jobs.c.last_event + len(steps), "progress": steps[-1].model_dump()}
+    if (job := connection.execute(change.values(values)).first()) is None:
+        return
+    shared = {"job_id": job_id, "type": "progress", "status": job.status}
+    numbered = enumerate(steps, job.last_event - len(steps) + 1)
+    rows = [{**shared, "number": number, "progress": step.model_dump()} for number, step in numbered]
+    connection.execute(insert(events), rows)
+    notify(connection, job_id, ended=False)
 
 
 def cancel_owned(connection: Connection, owner_id: str) -> None:

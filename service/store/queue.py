@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, column, exists, func, select, table, true, update
+from sqlalchemy import ColumnElement, Connection, bindparam, column, exists, func, select, table, true, update
 
 from riskfit.jobs import Failure, Result
 from service.store.database import new_id
-from service.store.events import change_job
+from service.store.events import add_progress, change_job
 from service.store.jobs import QUEUED, get_job, insert_job
 from service.store.records import UNFINISHED, Job, JobProgress
 from service.store.results import insert_result
@@ -44,6 +45,10 @@ _PROJECTS_IN_TURN = select(_waiting.c.project).order_by(_count_running(_waiting.
 # A spare slot is for projects with nothing running. A job that has never started goes first.
 _IDLE_PROJECTS = select(_waiting.c.project).where(_count_running(_waiting.c.project) == 0)
 _IDLE_PROJECTS_IN_TURN = _IDLE_PROJECTS.order_by(_next_is_new.desc(), _last_served)
+_FREE = select(jobs.c.id, jobs.c.project).limit(1).with_for_update(skip_locked=True, key_share=True)
+_OLDEST = _FREE.filter_by(status="queued", project=bindparam("project")).order_by(jobs.c.created_at)
+_TO_RESUME = _FREE.where(_RESUMABLE)
+_IDLE_TO_RESUME = _TO_RESUME.where(_count_running(jobs.c.project) == 0)
 # An idle worker has taken a job by the time that it is this old.
 _UNCLAIMED_S = 0.1
 
@@ -53,7 +58,7 @@ class Lease:
     job_id: str
     attempt: int
 
-    @property
+    @cached_property
     def held(self) -> ColumnElement[bool]:
         """The condition that is false once the job has ended, is waiting or has gone to another worker."""
         # Only a job that a worker has holds a lease.
@@ -67,18 +72,13 @@ def _from_now(seconds: float) -> ColumnElement[Any]:
 def claim(connection: Connection, lease_s: float, is_spare_slot: bool = False) -> tuple[str, Job] | None:
     """Starts the next job, and gives its project and record. One that has waited for others goes first."""
     taken: dict[str, Any] = {"attempt": jobs.c.attempt + 1, "lease_until": _from_now(lease_s)}
-    resumable = select(jobs.c.id, jobs.c.project).where(_RESUMABLE).limit(1)
-    if is_spare_slot:
-        resumable = resumable.where(_count_running(jobs.c.project) == 0)
-    if found := connection.execute(resumable.with_for_update(skip_locked=True, key_share=True)).first():
+    if found := connection.execute(_IDLE_TO_RESUME if is_spare_slot else _TO_RESUME).first():
         # Asked again under the lock: another worker may have run a whole round since the first look.
         taking = update(jobs).where(jobs.c.id == found.id, _RESUMABLE).values(**taken)
         if connection.execute(taking).rowcount:
             return found.project, get_job(connection, found.project, found.id)
     for project in connection.scalars(_IDLE_PROJECTS_IN_TURN if is_spare_slot else _PROJECTS_IN_TURN).all():
-        oldest = select(jobs.c.id).filter_by(status="queued", project=project).order_by(jobs.c.created_at)
-        job_id = connection.scalar(oldest.limit(1).with_for_update(skip_locked=True, key_share=True))
-        if job_id is not None:
+        if (job_id := connection.scalar(_OLDEST, {"project": project})) is not None:
             change_job(
                 connection,
                 job_id,
@@ -100,8 +100,7 @@ def is_spare_slot_wanted(connection: Connection) -> bool:
 
 
 def renew(connection: Connection, lease: Lease, lease_s: float, steps: Sequence[JobProgress] = ()) -> bool:
-    for step in steps:
-        change_job(connection, lease.job_id, lease.held, "progress", progress=step.model_dump())
+    add_progress(connection, lease.job_id, lease.held, steps)
     return (
         connection.execute(update(jobs).where(lease.held).values(lease_until=_from_now(lease_s))).rowcount > 0
     )

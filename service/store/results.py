@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import polars as pl
 from psycopg import pq
@@ -44,8 +44,9 @@ def _frame_blobs(name: str, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
     step = min(max(1, fitting), _CHUNK_COLUMNS)
     parts = [slice(start, start + step) for start in range(0, frame.width, step)]
     yield _blob("index", name, 0, DOCUMENT_FORMAT, pack_document([names[part] for part in parts]))
-    # Draws are random numbers, on which a stronger codec spends time and saves a few per cent.
-    packed = map_pieces(lambda part: pack_frame(pl.DataFrame(columns[part]), "lz4"), parts, _PACKERS)
+    # Draws are random numbers, on which any codec spends time and saves a few per cent.
+    codec: Literal["uncompressed", "lz4"] = "uncompressed" if name == "draws" else "lz4"
+    packed = map_pieces(lambda part: pack_frame(pl.DataFrame(columns[part]), codec), parts, _PACKERS)
     for number, data in enumerate(packed):
         yield _blob("chunk", name, number, FRAME_FORMAT, data)
 
