@@ -16,7 +16,30 @@ functions {
     if (code == 6) return (a - 1) * log(x) - b * x;                                    // gamma
     if (code == 7) return -(a + 1) * log(x) - b / x;                                   // inv_gamma
     if (code == 8) return -log(x) - 0.5 * square((log(x) - a) / b);                    // lognormal
-    return (a - 1) * log(x) + (b == 1 ? 0 : (b - 1) * log1m(x));                       // beta
+    if (code == 9) return (a - 1) * log(x) + (b == 1 ? 0 : (b - 1) * log1m(x));        // beta
+    if (code == 10) return -abs(x - a) / b;                                            // double_exponential
+    return 0;                                                                          // uniform
+  }
+
+  // What keeps x within its bounds when it is added, and the log of that map's slope. See riskfit/engine/bounds.py.
+  real bend(real below, real above) { return log1p_exp(below) - log1p_exp(above); }
+  real log_bent_slope(real below, real above) { return -log1p_exp(below) - log1p_exp(above); }
+
+  // Gives the values within their bounds, then the log Jacobian. Equal bounds leave a standard normal unread.
+  vector confine(vector unbounded, data array[] int at, data matrix bounds) {
+    int last = rows(unbounded) + 1;
+    vector[last] found = append_row(unbounded, 0);
+    for (j in 1 : size(at)) {
+      real x = unbounded[at[j]];
+      if (bounds[j, 1] == bounds[j, 2]) {
+        found[at[j]] = bounds[j, 1];
+        found[last] -= 0.5 * square(x);
+      } else {
+        found[at[j]] += bend(bounds[j, 1] - x, x - bounds[j, 2]);
+        found[last] += log_bent_slope(bounds[j, 1] - x, x - bounds[j, 2]);
+      }
+    }
+    return found;
   }
 }
 data {
@@ -28,7 +51,7 @@ data {
   int n_correlations;
   int n_constants;
   int n_dfs;          // one for each Student group term
-  int n_weights;      // one for each level of those terms
+  int n_weights;      // one for each level of those terms, then those of the horseshoes
   int n_structured;   // the terms whose levels are not independent
   int n_rhos;
   int n_hyper;        // what `whiten` takes: a scale, a shift for each constant, the terms' precision matrices
@@ -38,6 +61,7 @@ data {
   vector[n_terms] term_lkj;
   array[n_terms] int term_weights; // how many weights come before a Student term's own; -1 for a normal term
   array[n_dfs] int df_levels;
+  matrix[n_terms, 3] term_horseshoe; // the local scales' df, and the slab's scale and df; zeros for other terms
 
   // A structured term's precision is a sum of fixed sparse parts over its variance. Each part, and the determinant,
   // is multiplied by powers of rho, 1 - rho and 1 + rho.
@@ -66,13 +90,27 @@ data {
   vector[n_constants] shift_knee;
   vector[n_constants] shift_base;
   int dispersion; // a position among the constants, or 0
+
+  // Priors with bounds: on the leading parameters, on coefficients, and constant on coefficients.
+  int n_confined;
+  array[n_confined] int confined_at;
+  matrix[n_confined, 2] confined_bounds;
+  int n_bent;
+  array[n_bent] int bent_at;
+  matrix[n_bent, 2] bent_bounds;
+  vector[n_bent] bent_scale;
+  matrix[n_coefficients, n_bent] bent_follow; // how far each coefficient moves with each bend
+  int n_pinned;
+  array[n_pinned] int pinned_at;
+  vector[n_pinned] pinned_value;
+  real pinned_scale;
+}
+transformed data {
+  int n_leading = n_sds + n_correlations + n_constants + n_dfs + n_rhos;
+  int first_constant = n_sds + n_correlations + 1;
 }
 parameters {
-  vector[n_sds] free_sd;
-  vector[n_correlations] free_correlation;
-  vector[n_constants] free_constant;
-  vector[n_dfs] free_df;
-  vector[n_rhos] free_rho;
+  vector[n_leading] unbounded; // for the SDs, correlations, constants, degrees of freedom, then the rhos
   vector[n_weights] free_weight;
 }
 transformed parameters {
@@ -85,6 +123,14 @@ transformed parameters {
   vector[n_weights] log_weights;
   real log_adjustment = 0; // the Jacobians, the group effects' density and the LKJ priors
   {
+    vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds);
+    vector[n_sds] free_sd = head(leading, n_sds);
+    vector[n_correlations] free_correlation = segment(leading, n_sds + 1, n_correlations);
+    vector[n_constants] free_constant = segment(leading, first_constant, n_constants);
+    vector[n_dfs] free_df = segment(leading, first_constant + n_constants, n_dfs);
+    vector[n_rhos] free_rho = segment(leading, n_leading - n_rhos + 1, n_rhos);
+    log_adjustment += leading[n_leading + 1];
+
     vector[n_hyper] hyper;
     for (k in 1 : n_constants) {
       real free = free_constant[k];
@@ -152,6 +198,19 @@ transformed parameters {
           hyper[h] = inv_square(sds[s + 1]);
           for (j in 1 : 3) if (part_powers[part, j] != 0) hyper[h] *= pow(bases[j], part_powers[part, j]);
         }
+      } else if (term_horseshoe[t, 1] > 0) {
+        // Its weights are the logs of the local scales, then that of the slab's precision at unit spread.
+        int count = term_levels[t];
+        real half = term_horseshoe[t, 3] / 2;
+        vector[count] own = segment(free_weight, w + 1, count);
+        real slab = free_weight[w + count + 1] / sqrt(half);
+        vector[count] precision = exp(-2 * (own + log(sds[s + 1]))) + exp(slab) / square(term_horseshoe[t, 2]);
+        log_adjustment += sum(own) + half * (slab - expm1(slab)) + 0.5 * sum(log(precision))
+                          - 0.5 * (term_horseshoe[t, 1] + 1) * sum(log1p_exp(2 * own - log(term_horseshoe[t, 1])));
+        hyper[h + 1 : h + count] = precision;
+        log_weights[w + 1 : w + count + 1] = append_row(own, slab);
+        h += count;
+        w += count + 1;
       } else if (size == 1) {
         h += 1;
         hyper[h] = inv_square(sds[s + 1]);
@@ -205,6 +264,25 @@ transformed parameters {
     log_adjustment += x[n_coefficients + 1];
     coefficients = centre + head(x, n_coefficients);
 
+    if (n_bent) {
+      vector[n_bent] bends = rep_vector(0, n_bent);
+      for (j in 1 : n_bent) {
+        int k = bent_at[j];
+        real free = coefficients[k] + bent_follow[k] * bends + (k <= n_intercepts ? to_means[k] * coefficients : 0);
+        real below = (bent_bounds[j, 1] - free) / bent_scale[j];
+        real above = (free - bent_bounds[j, 2]) / bent_scale[j];
+        bends[j] = bent_scale[j] * bend(below, above);
+        log_adjustment += log_bent_slope(below, above);
+      }
+      vector[n_coefficients] moves = bent_follow * bends;
+      coefficients += moves;
+      coefficients[1 : n_intercepts] -= to_means * moves;
+    }
+    for (j in 1 : n_pinned) {
+      coefficients[pinned_at[j]] = pinned_value[j];
+      log_adjustment -= 0.5 * square(x[pinned_at[j]] / pinned_scale);
+    }
+
     // Keeps the thresholds in order, and leaves them as they are where the data already do.
     for (k in 1 : n_thresholds - 1) {
       real free = (centre[k + 1] - centre[k] + x[k + 1] - x[k]) / gap_scale[k];
@@ -214,7 +292,8 @@ transformed parameters {
   }
 }
 model {
-  target += log_adjustment + fused_log_likelihood(coefficients, free_constant);
+  vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds);
+  target += log_adjustment + fused_log_likelihood(coefficients, segment(leading, first_constant, n_constants));
   for (k in 1 : size(prior_code)) {
     real value;
     if (k <= n_intercepts) value = coefficients[k] + dot_product(to_means[k], coefficients);

@@ -9,8 +9,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.distributions import log_normaliser, log_prior
-from riskfit.model.families import FAMILIES
-from riskfit.model.families.links import LINKS
+from riskfit.model.horseshoe import marginal_density
 from riskfit.model.layout import GroupTerm, Layout, Prior
 
 _ANY = (-np.inf, np.inf)
@@ -27,6 +26,7 @@ class Marginal:
 def _marginal(
     prior: Prior, limits: tuple[float, float], shift: Callable[[], Floats] | None = None
 ) -> Marginal:
+    limits = max(limits[0], prior.bounds[0]), min(limits[1], prior.bounds[1])
     return Marginal(lambda x: np.exp(log_prior(prior, x) + log_normaliser(prior, limits)), limits, shift)
 
 
@@ -41,15 +41,17 @@ def _at_means(read: DrawReader, names: list[str], means: tuple[float, ...]) -> F
 
 
 def layout_priors(layout: Layout, read: DrawReader) -> dict[str, Marginal]:
-    """Group effects have none of their own, and nor have thresholds, which may be kept in order."""
-    limits = {extra.name: LINKS[extra.link].limits for extra in FAMILIES[layout.family].extras}
-    priors = {each.name: _marginal(each.prior, limits[each.name]) for each in layout.constants}
+    """Group effects and fixed values have none, and nor have thresholds, which may be kept in order."""
+    priors = {each.name: _marginal(each.prior, within) for each, within in layout.limited()}
     for predictor in layout.predictors:
         names, means = [each.name for each in predictor.coefficients], predictor.column_means
         if intercept := predictor.intercept:
             shift = partial(_at_means, read, names, means) if any(means) else None
             priors[intercept.name] = _marginal(intercept.prior, _ANY, shift)
         priors |= {each.name: _marginal(each.prior, _ANY) for each in predictor.coefficients}
-        priors |= {each.name: _marginal(each.prior, within) for each, within in predictor.hyperparameters()}
+        if shared := predictor.horseshoe:
+            for name, unit in zip(shared.coefficients, shared.units, strict=True):
+                priors[name] = Marginal(partial(marginal_density, shared, unit), _ANY)
         priors |= {name: _correlation(term) for term in predictor.groups for name in term.correlations}
-    return priors
+    fixed = layout.fixed()
+    return {name: prior for name, prior in priors.items() if name not in fixed}

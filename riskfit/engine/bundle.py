@@ -41,6 +41,8 @@ PRIORS = (
     "inv_gamma",
     "lognormal",
     "beta",
+    "double_exponential",
+    "uniform",
 )
 # What stan/chain.cpp writes before each draw, under ArviZ's names.
 STATS = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acceptance_rate")

@@ -73,6 +73,8 @@ def _open_sides(program: Program, draws: Draws) -> Iterator[tuple[str, Floats]]:
             yield from ((coefficient.name, side * values) for side in (1, -1))
     sds = [(sd, block.precision) for block in program.latent.blocks for sd in block.sds]
     for (sd, precision), scale in zip(sds, program.sd_scales, strict=True):
+        if sd.prior.is_bounded:
+            continue
         unit = draws.of([sd.name])[0] / scale
         if precision and precision.rho:
             unit /= [at_rho(precision.sd_powers, rho) for rho in draws.view(precision.rho.name)]
@@ -126,9 +128,8 @@ def fit(
             chains = run_round(executable, program, plan, states, output, report)
         report(1)
         with stopwatch.stage("diagnostics_s"), cores() as threads:
-            diagnosed = convergence(
-                output.draws, threads, list(program.classes.values())
-            ).with_constants_stuck()
+            diagnosed = convergence(output.draws, threads, list(program.classes.values()))
+            diagnosed = replace(diagnosed, fixed=list(program.fixed)).with_constants_stuck()
         states, spent = [chain.state for chain in chains], sum(chain.gradients for chain in chains)
         gradients_left -= spent
         cpu_s += sum(chain.cpu_s for chain in chains)

@@ -13,7 +13,7 @@ from riskfit.arrays import Floats, Ints
 from riskfit.engine.zero_sums import of_totals
 from riskfit.model.distributions import log_prior
 from riskfit.model.families import FAMILIES
-from riskfit.model.layout import Layout, Parameter, Precision, Predictor
+from riskfit.model.layout import Horseshoe, Layout, Parameter, Precision, Predictor
 from riskfit.model.precision import precision_matrix
 
 
@@ -29,6 +29,9 @@ class Block:
     # A Student term has a weight on each level's precision. This is its first among all the terms' weights.
     first_weight: int | None = None
     precision: Precision | None = None  # between its levels, where they are not independent
+    horseshoe: Horseshoe | None = (
+        None  # where its effects are coefficients. It has one more weight, the slab's
+    )
 
     @property
     def size(self) -> int:
@@ -63,15 +66,22 @@ class Block:
         pair, firsts = np.arange(len(rows))[:, None], self.start + self.size * levels
         number = pair if self.first_weight is None else pair * self.levels + levels
         entries = np.broadcast_arrays(rows[:, None] + firsts, columns[:, None] + firsts, number)
-        return entries[0].ravel(), entries[1].ravel(), entries[2].ravel(), np.ones(entries[0].size)
+        multipliers = np.ones(entries[0].size) / self.units**2
+        return entries[0].ravel(), entries[1].ravel(), entries[2].ravel(), multipliers
+
+    @property
+    def units(self) -> Floats | float:
+        """What each effect's SD is multiplied by."""
+        return np.array(self.horseshoe.units) if self.horseshoe else 1.0
 
     @cached_property
     def starting_rho(self) -> float:
         """The mean of its prior, at which the search for the mode holds it."""
         if not (self.precision and self.precision.rho):
             return 0.0
-        grid = np.linspace(self.precision.least_rho, 1, 201)[1:-1]
-        return float(grid @ softmax(log_prior(self.precision.rho.prior, grid)))
+        prior = self.precision.rho.prior
+        grid = np.linspace(*np.clip(prior.bounds, self.precision.least_rho, 1), 201)[1:-1]
+        return float(grid.mean() if prior.is_bounded else grid @ softmax(log_prior(prior, grid)))
 
     @cached_property
     def _unit_precision(self) -> coo_array:
@@ -89,14 +99,14 @@ class Block:
         return csr_array((own.data, (self.start + own.row, self.start + own.col)), shape=(end, end))
 
     def level_weights(self, weights: Floats) -> Floats:
-        return (
-            np.ones(self.levels) if self.first_weight is None else weights[self.first_weight :][: self.levels]
-        )
+        if self.first_weight is None:
+            return np.ones(self.levels)
+        return weights[self.first_weight :][: self.levels] / self.units**2
 
 
 @dataclass(frozen=True)
 class Latent:
-    coefficients: tuple[Parameter, ...]  # the thresholds, the intercepts, then the slopes
+    coefficients: tuple[Parameter, ...]  # the thresholds, the intercepts, then the slopes, shrunk ones last
     thresholds: int  # those that are kept in order
     intercepts: int  # thresholds included
     blocks: tuple[Block, ...]
@@ -129,7 +139,12 @@ class Latent:
 
     @property
     def weights(self) -> int:
-        return sum(levels for _, levels in self.dfs)
+        return sum(levels for _, levels in self.dfs) + sum(b.levels + 1 for b in self.blocks if b.horseshoe)
+
+    @property
+    def unshrunk(self) -> int:
+        """How many coefficients are in no block."""
+        return len(self.coefficients) - sum(block.levels for block in self.blocks if block.horseshoe)
 
     def of(self, parameters: tuple[Parameter, ...]) -> Ints:
         return np.array([self.positions[parameter.name] for parameter in parameters], dtype=np.int64)
@@ -153,19 +168,27 @@ def _blocks(predictors: tuple[Predictor, ...], start: int) -> list[Block]:
                 for names, sd in zip(term.effects, term.sds, strict=True):
                     blocks.append(Block(next_start(), names, (sd,), first_weight=first))
         for penalised in map(of_totals, predictor.penalised):
-            blocks.append(
-                Block(next_start(), penalised.weights, penalised.sds, precision=penalised.precision)
-            )
+            precision = penalised.precision
+            if precision and penalised.sd.prior.is_bounded:
+                # Bounds are kept on what is sampled, which must then be the SD itself.
+                precision = precision.model_copy(update={"sd_powers": (0, 0, 0)})
+            blocks.append(Block(next_start(), penalised.weights, penalised.sds, precision=precision))
+    horseshoes = [predictor.horseshoe for predictor in predictors if predictor.horseshoe]
+    at = start - sum(len(each.coefficients) for each in horseshoes)
+    for each in horseshoes:
+        blocks.append(Block(at, each.coefficients, (each.scale,), first_weight=weights, horseshoe=each))
+        at, weights = at + len(each.coefficients), weights + len(each.coefficients) + 1
     return blocks
 
 
 def arrange(layout: Layout) -> Latent:
     intercepts = [*layout.thresholds, *(p.intercept for p in layout.predictors if p.intercept)]
-    coefficients = (*intercepts, *(slope for p in layout.predictors for slope in p.coefficients))
+    slopes = [slope for p in layout.predictors for slope in p.coefficients]
+    coefficients = (*intercepts, *sorted(slopes, key=lambda slope: slope.prior.is_horseshoe))
     blocks = _blocks(layout.predictors, len(coefficients))
     names = [
         *(coefficient.name for coefficient in coefficients),
-        *(name for block in blocks for name in block.names),
+        *(name for block in blocks if not block.horseshoe for name in block.names),
         *(constant.name for constant in layout.constants),
     ]
     positions = {name: position for position, name in enumerate(names)}

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, eye_array, vstack
 from scipy.sparse.linalg import lsmr
 
 from riskfit.arrays import Floats
+from riskfit.engine.bounds import PINNED, bounds_on_link, coefficient_bounds, inside
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
 from riskfit.engine.curvature import Linear, derivatives, dispersion_share, log_density
@@ -39,6 +40,9 @@ STARTING_DF = 3
 
 def log_prior_on_link(parameter: Parameter, link: str, free: Floats) -> Floats:
     jacobian = free - 2 * softplus(free) if link == "logit" else free
+    if parameter.prior.is_bounded:
+        # The search may pass a bound by a hair, which the program's own map then mends.
+        return jacobian - 0.5 * ((free - np.clip(free, *bounds_on_link(parameter, link))) / _STEP) ** 2
     return log_prior(parameter.prior, LINKS[link].inverse(free)) + jacobian
 
 
@@ -50,6 +54,7 @@ class ModePrior:
     quantities: csr_array
     student_t: Floats  # degrees of freedom, centres and scales × coefficients
     constants: tuple[tuple[Parameter, str], ...]  # with their links
+    bounds: Floats  # coefficients × 2
 
     def terms(self, point: Floats) -> tuple[float, Floats, Floats]:
         """The log density, and its slope and curvature in each quantity."""
@@ -64,8 +69,17 @@ class ModePrior:
         below, here, above = np.reshape(near, (-1, 3)).T
         # The log of each gap is a barrier that keeps the thresholds apart.
         value = np.log(gaps).sum() + here.sum() - 0.5 * (nu + 1) @ np.log1p((distance / scale) ** 2 / nu)
-        slopes = [-weight * distance, 1 / gaps, (above - below) / (2 * _STEP)]
-        curvatures = [weight, 1 / gaps**2, np.maximum((2 * here - above - below) / _STEP**2, 0.1)]
+        # So is the log of the room on each side of a uniform.
+        lower, upper = self.bounds.T
+        has_room = np.isfinite(lower) & (lower < upper)
+        room = np.where(has_room, [coefficients - lower, upper - coefficients], np.inf)
+        value += np.log(room[:, has_room]).sum()
+        slopes = [1 / room[0] - 1 / room[1] - weight * distance, 1 / gaps, (above - below) / (2 * _STEP)]
+        curvatures = [
+            weight + (room**-2).sum(axis=0),
+            1 / gaps**2,
+            np.maximum((2 * here - above - below) / _STEP**2, 0.1),
+        ]
         return float(value), np.concatenate(slopes), np.concatenate(curvatures)
 
     def derivatives(self, point: Floats) -> tuple[Floats, csr_array]:
@@ -79,10 +93,15 @@ class ModePrior:
 
 def _as_student_t(prior: Prior) -> tuple[float, float, float]:
     """The degrees of freedom, centre and scale of a Student t close to a coefficient's prior."""
+    if prior.is_horseshoe:  # whose block holds it
+        return 1, 0, 1 / PINNED
+    if prior.is_bounded:
+        return 1e8, sum(prior.bounds) / 2, PINNED if prior.is_constant else 1 / PINNED
     *_, centre, scale = prior.arguments
     if prior.distribution == "logistic":
         return 7, centre, 1.55 * scale
-    return {"normal": 1e8, "cauchy": 1}.get(prior.distribution, prior.arguments[0]), centre, scale
+    freedoms = {"normal": 1e8, "cauchy": 1, "double_exponential": 4}
+    return freedoms.get(prior.distribution, prior.arguments[0]), centre, scale
 
 
 def mode_prior(latent: Latent, family: Family, to_means: Floats) -> ModePrior:
@@ -96,6 +115,7 @@ def mode_prior(latent: Latent, family: Family, to_means: Floats) -> ModePrior:
         vstack(rows, format="csr"),
         np.reshape([_as_student_t(coefficient.prior) for coefficient in latent.coefficients], (-1, 3)).T,
         tuple((constant, links[constant.name]) for constant in latent.constants),
+        coefficient_bounds(latent.coefficients),
     )
 
 
@@ -138,11 +158,19 @@ def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
                 point[channel.intercept] = wanted.mean()
             elif count:
                 point[:count] += lsmr(linear.matrices[number][:, :count], wanted)[0]
+    if np.isfinite(prior.bounds).any():
+        margins = 0.1 / np.sqrt(_mean_squares(linear, latent)[:count] + PINNED**2)
+        # The slopes go first, since they move the intercepts' values at the means.
+        for part in (slice(latent.intercepts, count), slice(latent.intercepts)):
+            lever = (prior.quantities @ point)[part] - point[part]
+            point[part] = inside(point[part] + lever, prior.bounds[part], margins[part]) - lever
+    for position, (constant, link) in enumerate(prior.constants, latent.size):
+        point[position] = inside(point[position], bounds_on_link(constant, link), 0)
     return point
 
 
-def starting_sds(linear: Linear, latent: Latent) -> Floats:
-    """Picks SDs that make each term about half a unit of the linear predictor, if their priors allow."""
+def _mean_squares(linear: Linear, latent: Latent) -> Floats:
+    """Returns each column's mean square, in units of its linear predictor."""
     cells = linear.cells
     squares = np.zeros(latent.end)
     for number, matrix in linear.matrices.items():
@@ -150,11 +178,16 @@ def starting_sds(linear: Linear, latent: Latent) -> Floats:
         squares += (
             matrix.power(2).sum(axis=0) / (_spread(cells) if has_units else 1) ** 2 / max(len(cells.y), 1)
         )
+    return squares
+
+
+def starting_sds(linear: Linear, latent: Latent) -> Floats:
+    """Picks SDs that make each term about half a unit of the linear predictor, if their priors allow."""
+    squares = _mean_squares(linear, latent)
     sds = []
     for block in latent.blocks:
-        for sd, square in zip(
-            block.sds, squares[block.positions].reshape(-1, block.size).sum(axis=0), strict=True
-        ):
+        own = squares[block.positions] * block.units**2
+        for sd, square in zip(block.sds, own.reshape(-1, block.size).sum(axis=0), strict=True):
             near_data = -np.abs(_WIDE_GRID - np.log(0.5 / np.sqrt(square))) * 3 if square else 0
             sds.append(np.exp(_WIDE_GRID[np.nanargmax(log_prior_on_link(sd, "log", _WIDE_GRID) + near_data)]))
     return np.array(sds)
@@ -262,7 +295,7 @@ def _line_search(objective: Callable[[Floats], float], point: Floats, step: Floa
 def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[], None]) -> Mode:
     cells, dispersion = linear.cells, dispersion_position(linear, latent)
     point, sds = starting_point(linear, latent, prior), starting_sds(linear, latent)
-    rest = np.r_[: len(latent.coefficients), latent.size : latent.end]
+    rest = np.r_[: latent.unshrunk, latent.size : latent.end]
     freedom, share, factors, order = 0.0, 0.5, False, None
     for iteration in range(_MOST_STEPS):
         tick()

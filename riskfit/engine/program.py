@@ -8,18 +8,27 @@ import numpy as np
 from scipy.special import expit, logit
 
 from riskfit.arrays import Floats, Ints
+from riskfit.engine.bounds import bounds_on_link, coefficient_data, confine
 from riskfit.engine.bundle import DISPERSION, MIXING, MU, PRIORS, Arrays, pack
 from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.channels import Centring, centring
 from riskfit.engine.curvature import Linear, linear
 from riskfit.engine.elimination import elimination_order, solver
 from riskfit.engine.latent import Latent, arrange
-from riskfit.engine.mode import STARTING_DF, Mode, dispersion_position, find_mode, mode_prior, variance_slope
+from riskfit.engine.mode import (
+    STARTING_DF,
+    Mode,
+    ModePrior,
+    dispersion_position,
+    find_mode,
+    mode_prior,
+    variance_slope,
+)
 from riskfit.engine.products import products_data
 from riskfit.engine.whitening import budget, plan_stages, ridges, whitening_data
 from riskfit.engine.zero_sums import run_of, to_weights
 from riskfit.model.families.links import LINKS
-from riskfit.model.families.special import softplus
+from riskfit.model.families.special import log1m_exp, softplus
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations
 from riskfit.model.precision import at_rho
@@ -56,7 +65,7 @@ class Program:
             *latent.correlations,
             *(constant.name for constant in latent.constants),
             *(parameter.name for parameter, _ in (*latent.dfs, *latent.rhos)),
-            *(name for block in latent.blocks for name in block.names),
+            *(name for block in latent.blocks if not block.horseshoe for name in block.names),
             *(f"log_weight[{number}]" for number in range(latent.weights)),
         ]
 
@@ -68,6 +77,12 @@ class Program:
     def _places(self) -> Ints:
         places = {name: place for place, name in enumerate(self.outputs)}
         return np.array([places.get(name, 0) for name in self.classes])
+
+    @cached_property
+    def fixed(self) -> dict[int, float]:
+        """The value of each parameter that is a constant, by its place among the layout's."""
+        values = self.layout.fixed()
+        return {place: values[name] for place, name in enumerate(self.classes) if name in values}
 
     def parameters(self, outputs: Floats) -> Floats:
         """From draws × outputs to the layout's parameters × draws."""
@@ -81,6 +96,8 @@ class Program:
         # Both orders begin with the intercepts. einsum rounds alike on any number of threads.
         slopes = outputs[:, : len(self.latent.coefficients)]
         values[: self.latent.intercepts] += np.einsum("ij,dj->id", self.centring.to_zero, slopes)
+        # The round trip through a link may have changed the last digit.
+        values[list(self.fixed)] = np.reshape([*self.fixed.values()], (-1, 1))
         return values
 
 
@@ -121,12 +138,14 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
         0,
     ):
         return np.empty(0)
+    if latent.coefficients[0].prior.is_bounded:
+        return np.empty(0)
     etas = predictors.at(mode.point)
     residuals = cells.y - etas[MU]
     is_far = np.abs(residuals) > 5 * np.exp(etas[DISPERSION])
     sides = [is_far & (residuals > 0), is_far & (residuals < 0)]
     moves = [np.median(residuals[side]) for side in sides if cells.weight @ side > cells.weight.sum() / 4]
-    order = elimination_order(mode.precision, latent.blocks, np.arange(len(latent.coefficients)))
+    order = elimination_order(mode.precision, latent.blocks, np.arange(latent.unshrunk))
     variance = solver(mode.precision, order, mode.factors)(np.eye(latent.end, 1))[0, 0]
     return np.array(moves) / np.sqrt(variance)
 
@@ -134,9 +153,13 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
 def _prior_data(latent: Latent) -> Arrays:
     priors = [parameter.prior for parameter in (*latent.coefficients, *latent.sds, *latent.constants)]
     priors += [parameter.prior for parameter, _ in (*latent.dfs, *latent.rhos)]
-    firsts = [-1 if block.first_weight is None else block.first_weight for block in latent.blocks]
+    firsts = [-1 if b.first_weight is None or b.horseshoe else b.first_weight for b in latent.blocks]
+    # A constant or a horseshoe is applied elsewhere, and adds no more here than a uniform does.
+    names = [prior.distribution if prior.distribution in PRIORS else "uniform" for prior in priors]
+    horseshoes = [(h.df, h.scale_slab, h.df_slab) if (h := b.horseshoe) else (0, 0, 0) for b in latent.blocks]
     return {
-        "prior_code": np.array([PRIORS.index(prior.distribution) + 1 for prior in priors], dtype=np.int64),
+        "term_horseshoe": np.reshape(horseshoes, (-1, 3)).astype(float),
+        "prior_code": np.array([PRIORS.index(name) + 1 for name in names], dtype=np.int64),
         "prior_arguments": np.array([(*prior.arguments, 0.0, 0.0)[:3] for prior in priors], dtype=float),
         "term_size": np.array([block.size for block in latent.blocks], dtype=np.int64),
         "term_levels": np.array([block.levels for block in latent.blocks], dtype=np.int64),
@@ -179,6 +202,20 @@ def _sd_factors(latent: Latent) -> Floats:
     )
 
 
+@np.errstate(all="ignore")
+def _leading_bounds(latent: Latent, prior: ModePrior, sd_scales: Floats) -> Floats:
+    """Returns the bounds that the priors put on the leading coordinates."""
+    units = np.reshape([sd.prior.bounds for sd in latent.sds], (-1, 2)).clip(0) / sd_scales[:, None]
+    rows = [
+        *(units + log1m_exp(-units)),
+        *([-np.inf, np.inf] for _ in latent.correlations),
+        *(bounds_on_link(*pair) for pair in prior.constants),
+        *(bounds_on_link(df, "logm1") for df, _ in latent.dfs),
+        *(logit((np.clip(rho.prior.bounds, least, 1) - least) / (1 - least)) for rho, least in latent.rhos),
+    ]
+    return np.reshape(rows, (-1, 2))
+
+
 def _free_weights(weights: Floats) -> Floats:
     """Undoes the program's map from a free parameter to the log of a level's weight."""
     bent = np.linspace(-4, 0, 81)
@@ -212,14 +249,19 @@ def prepare(
         follows_scale=dispersion is not None and latent.size**3 / 6 <= limit,
     )
     # With few levels an SD's right tail is heavy, so its transform stays like exp for longer.
-    headroom = np.array([1 + 20 / block.levels for block in latent.blocks for _ in block.sds])
+    # A horseshoe's scale is told by only a few coefficients, so it stays so throughout.
+    headroom = np.array([100 if b.horseshoe else 1 + 20 / b.levels for b in latent.blocks for _ in b.sds])
     free_sds = np.log(np.expm1(1 / headroom))
     free_dfs = np.full(len(latent.dfs), np.log(STARTING_DF - 1))
     free_correlations, free_rhos = np.zeros(len(latent.correlations)), _free_rhos(latent)
     leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
-    start = np.concatenate([leading, np.zeros(latent.size), _free_weights(mode.weights)])
-    dense = min(len(leading) + len(latent.coefficients), _MOST_DENSE)
     sd_scales = mode.sds * headroom / _sd_factors(latent)
+    leading, confined = confine(leading, _leading_bounds(latent, prior, sd_scales))
+    of_students, of_horseshoes = np.split(mode.weights, [sum(levels for _, levels in latent.dfs)])
+    start = np.concatenate(
+        [leading, np.zeros(latent.size), _free_weights(of_students), -0.5 * np.log(of_horseshoes)]
+    )
+    dense = min(len(leading) + len(latent.coefficients), _MOST_DENSE)
     data = {
         "n_latent": latent.size,
         "n_coefficients": len(latent.coefficients),
@@ -233,7 +275,7 @@ def prepare(
         "n_weights": latent.weights,
         "n_hyper": 1 + len(constants) + sum(block.precision_size for block in latent.blocks),
         "to_means": centred.to_means,
-        "centre": mode.point[: len(latent.coefficients)],
+        "centre": np.pad(mode.point[: latent.unshrunk], (0, len(latent.coefficients) - latent.unshrunk)),
         "gap_scale": _gap_scales(latent, mode),
         "sd_scale": sd_scales,
         "constant_is_share": np.array([link == "logit" for _, link in prior.constants], dtype=np.int64),
@@ -249,7 +291,8 @@ def prepare(
         ),
     }
     likelihood = products_data(predictors, latent, mode) or kernel_data(cells, latent.end)
-    parts = (data, _prior_data(latent), _precision_data(latent), whitening, likelihood)
+    bent = coefficient_data(latent.coefficients, centred.to_means, mode.point, mode.precision)
+    parts = (data, confined, bent, _prior_data(latent), _precision_data(latent), whitening, likelihood)
     packed = b"".join(map(pack, parts))
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
     starts[1:, len(leading) :][:, :1] += moves[:, None]

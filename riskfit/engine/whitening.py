@@ -20,6 +20,7 @@ from riskfit.engine.mode import Mode
 _NONE = np.empty(0, dtype=np.int64)
 _MOST_ANCHORED_SLOPES = 6
 _MOST_RIDGES = 12
+_MOST_JOINED = 40
 _LEAST_STRETCH = 1.5
 # Multiplications for each effect. They treble the cost of a gradient, but a split stage would mix far worse.
 _SERIES_ALLOWANCE = 200
@@ -35,6 +36,11 @@ def _is_diagonal(precision: csr_array, block: Block) -> bool:
     return bool(precision[own, own].nnz == block.levels)
 
 
+def _is_loose(block: Block) -> bool:
+    """Whether it is a horseshoe too large for a dense factor, so that each coefficient is whitened apart."""
+    return block.horseshoe is not None and block.levels > _MOST_JOINED
+
+
 @dataclass(frozen=True)
 class Stage:
     # Terms in different clusters are whitened as if they shared no rows.
@@ -48,7 +54,7 @@ class Stage:
 
     @property
     def is_split(self) -> bool:
-        return len(self.clusters) > 1
+        return len(self.clusters) > 1 or (not len(self.coefficients) and any(map(_is_loose, self.blocks)))
 
     @property
     def is_diagonal(self) -> bool:
@@ -73,7 +79,7 @@ def budget(latent: Latent, cells: int) -> float:
 
 def _anchors(latent: Latent, mode: Mode) -> Ints:
     """Finds the intercepts, and the slopes that the group effects could stand in for."""
-    slopes = np.arange(latent.intercepts, len(latent.coefficients))
+    slopes = np.arange(latent.intercepts, latent.unshrunk)
     if not len(slopes):
         return np.arange(latent.intercepts)
     columns = mode.information[:, slopes].toarray()
@@ -120,7 +126,7 @@ def _stands_alone(latent: Latent, mode: Mode, limit: float) -> bool:
 
 
 def plan_stages(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
-    precision, everything = mode.precision, np.arange(len(latent.coefficients))
+    precision, everything = mode.precision, np.arange(latent.unshrunk)
 
     def fits(blocks: tuple[Block, ...], coefficients: Ints) -> bool:
         return factor_cost(precision, blocks, coefficients, limit) <= limit
@@ -171,7 +177,9 @@ def _within_clusters(mode: Mode, stage: Stage) -> csr_array:
     cluster_of = np.zeros(len(mode.point), dtype=np.int64)
     for number, cluster in enumerate(stage.clusters):
         for block in cluster:
-            cluster_of[block.positions] = number
+            cluster_of[block.positions] = (
+                -1 - block.positions if stage.is_split and _is_loose(block) else number
+            )
     own, entries = stage.order, coo_array(mode.information[stage.order][:, stage.order])
     entries.data *= cluster_of[own[entries.row]] == cluster_of[own[entries.col]]
     entries.eliminate_zeros()

@@ -109,6 +109,11 @@ def coefficient_priors(scale: Scale, steps: Floats, moments: Moments, carriers: 
     return [_student(5, centre, width) for centre, width in zip(centres, widths, strict=True)]
 
 
+def coefficient_unit(default: Prior) -> float:
+    """Returns the coefficient with which an ordinary change in its column moves the predictor by a unit."""
+    return default.arguments[-1] / _WIDTH
+
+
 def sd_priors(
     scale: Scale, steps: Floats, moments: Moments, intercept: bool, carriers: slice | None
 ) -> list[Prior]:

@@ -16,8 +16,10 @@ from riskfit.expressions.tree import Call, Constant, Keyword, Node, fault, names
 from riskfit.model.families.special import softplus
 from riskfit.model.layout import Prior
 
-Domain = Literal["real", "positive", "probability", "correlation"]
+Domain = Literal["threshold", "real", "slope", "positive", "probability", "correlation"]
 SMALLEST, LARGEST = 1e-150, 1e150
+# Of a uniform, over its size. Rounding would show in a narrower one.
+_NARROWEST = 1e-10
 
 
 class Point(NamedTuple):
@@ -32,7 +34,7 @@ class Point(NamedTuple):
 class Distribution:
     """Each function ends with the distribution's arguments."""
 
-    arguments: tuple[str, ...]  # in Stan's order. All but a location must be positive.
+    arguments: tuple[str, ...]  # in Stan's order. Those that are not in _ANY_SIGN must be positive.
     domain: Domain
     log_kernel: Callable[..., Floats]  # of a Point
     log_constant: Callable[..., float]  # the rest of the log density
@@ -40,6 +42,7 @@ class Distribution:
 
 
 _SHIFTED = ("location", "scale")
+_ANY_SIGN = ("location", "lower", "upper", "value")
 DISTRIBUTIONS = {
     "normal": Distribution(
         _SHIFTED,
@@ -100,16 +103,39 @@ DISTRIBUTIONS = {
         lambda a, b: -betaln(a, b),
         lambda x, a, b: betaincc(a, b, x),
     ),
+    "double_exponential": Distribution(
+        _SHIFTED,
+        "real",
+        lambda at, centre, scale: -np.abs(at.x - centre) / scale,
+        lambda centre, scale: -np.log(2 * scale),
+        lambda x, centre, scale: 0.5 + 0.5 * np.sign(x - centre) * np.expm1(-abs(x - centre) / scale),
+    ),
+    "uniform": Distribution(
+        ("lower", "upper"),
+        "real",
+        lambda at, lower, upper: np.where((at.x < lower) | (at.x > upper), -np.inf, 0.0),
+        lambda lower, upper: -np.log(upper - lower),
+        lambda x, lower, upper: np.clip((upper - x) / (upper - lower), 0, 1),
+    ),
 }
-# LKJ is of a whole matrix of correlations, so it is not among those.
-_ARGUMENTS = {name: each.arguments for name, each in DISTRIBUTIONS.items()} | {"lkj": ("eta",)}
+# These have no density of one parameter: LKJ is of a whole matrix, and a horseshoe of many coefficients.
+_HORSESHOE = {"df": 1.0, "scale_global": 1.0, "df_global": 1.0, "scale_slab": 2.0, "df_slab": 4.0}
+_ARGUMENTS = {name: each.arguments for name, each in DISTRIBUTIONS.items()} | {
+    "lkj": ("eta",),
+    "constant": ("value",),
+    "horseshoe": tuple(_HORSESHOE),
+    "std_normal": (),
+}
+_OTHER_NAMES = {"laplace": "double_exponential", "lasso": "horseshoe", "R2D2": "horseshoe"}
 _REAL, _POSITIVE = (
     [name for name, each in DISTRIBUTIONS.items() if each.domain == domain] for domain in ("real", "positive")
 )
 ALLOWED: dict[Domain, list[str]] = {
-    "real": _REAL,
-    "positive": _REAL + _POSITIVE,
-    "probability": ["beta", *_REAL, *_POSITIVE],
+    "threshold": [name for name in _REAL if name != "uniform"],
+    "real": [*_REAL, "constant"],
+    "slope": [*_REAL, "constant", "horseshoe"],
+    "positive": [*_REAL, *_POSITIVE, "constant"],
+    "probability": ["beta", *_REAL, *_POSITIVE, "constant"],
     "correlation": ["lkj"],
 }
 
@@ -139,20 +165,42 @@ def parse_prior(text: str) -> Prior:
         if node.function.startswith("half"):
             hint = " A positive parameter's prior is cut at zero by itself: write normal(0, 1) or the like."
         else:
-            hint = suggestion(node.function, _ARGUMENTS)
+            hint = suggestion(_OTHER_NAMES.get(node.function, node.function), _ARGUMENTS)
         raise InputError("bad_prior", f"There is no prior distribution '{node.function[:80]}'.{hint}")
     roles = _ARGUMENTS[node.function]
-    if len(node.operands) != len(roles) or any(isinstance(operand, Keyword) for operand in node.operands):
+    if node.function == "horseshoe":
+        arguments = _horseshoe_arguments(node)
+    elif len(node.operands) != len(roles) or any(isinstance(operand, Keyword) for operand in node.operands):
         raise fault(
             "bad_prior", node, f"must be {node.function}({', '.join(roles)}), as numbers in that order."
         )
-    arguments = tuple(_argument(operand) for operand in node.operands)
+    else:
+        arguments = tuple(_argument(operand) for operand in node.operands)
     for role, value in zip(roles, arguments, strict=True):
-        if role != "location" and value <= 0:
+        if role not in _ANY_SIGN and value <= 0:
             raise fault("bad_prior", node, f"needs its {role} to be above zero.")
-        if abs(value) > LARGEST or (role != "location" and value < SMALLEST):
+        if abs(value) > LARGEST or (role not in _ANY_SIGN and value < SMALLEST):
             raise fault("bad_prior", node, f"needs its {role} to be of a size from {SMALLEST} to {LARGEST}.")
+    if node.function == "uniform" and arguments[1] - arguments[0] <= _NARROWEST * max(map(abs, arguments)):
+        raise fault(
+            "bad_prior", node, "needs its upper limit above its lower. For one value, use constant()."
+        )
+    if node.function == "std_normal":
+        return Prior(distribution="normal", arguments=(0.0, 1.0))
     return Prior(distribution=node.function, arguments=arguments)
+
+
+def _horseshoe_arguments(node: Call) -> tuple[float, ...]:
+    """Takes them by position or by name, with brms's defaults."""
+    names = [*_HORSESHOE, *[""] * len(node.operands)]
+    given = {
+        each.name if isinstance(each, Keyword) else names[at]: each for at, each in enumerate(node.operands)
+    }
+    if len(given) < len(node.operands) or not given.keys() <= _HORSESHOE.keys():
+        hint = " For par_ratio, give scale_global = par_ratio / sqrt(rows)." if "par_ratio" in given else ""
+        raise fault("bad_prior", node, f"takes {', '.join(_HORSESHOE)}, each at most once.{hint}")
+    values = {name: each.operand if isinstance(each, Keyword) else each for name, each in given.items()}
+    return tuple(_argument(values[name]) if name in values else usual for name, usual in _HORSESHOE.items())
 
 
 def prior_text(prior: Prior) -> str:

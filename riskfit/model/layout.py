@@ -9,6 +9,7 @@ from pydantic import Field
 
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import specific_name
+from riskfit.model.families.links import LINKS
 from riskfit.records import Record
 
 # The classes of pooled effects. They are many, and an SD governs them in place of a prior of their own.
@@ -22,6 +23,22 @@ Powers = tuple[float, float, float]
 class Prior(Record):
     distribution: str
     arguments: tuple[float, ...]  # in Stan's order
+
+    @property
+    def is_constant(self) -> bool:
+        return self.distribution == "constant"
+
+    @property
+    def is_horseshoe(self) -> bool:
+        return self.distribution == "horseshoe"
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.distribution in ("uniform", "constant")
+
+    @property
+    def bounds(self) -> Limits:
+        return (self.arguments[0], self.arguments[-1]) if self.is_bounded else (-inf, inf)
 
 
 class Parameter(Record):
@@ -96,6 +113,17 @@ class PenalisedTerm(Record):
 PooledTerm = GroupTerm | PenalisedTerm
 
 
+class Horseshoe(Record):
+    """The prior that some coefficients share. Its local scales and its slab are sampled, but not stored."""
+
+    coefficients: tuple[str, ...]
+    units: tuple[float, ...]  # for each: the size that counts as 1
+    scale: Parameter  # the global one
+    df: float  # of the local scales
+    scale_slab: float
+    df_slab: float
+
+
 class Predictor(Record):
     """The linear predictor of one of the family's parameters."""
 
@@ -106,14 +134,16 @@ class Predictor(Record):
     column_means: tuple[float, ...]  # one for each coefficient
     groups: tuple[GroupTerm, ...]
     penalised: tuple[PenalisedTerm, ...] = Field(alias="smooths")
+    horseshoe: Horseshoe | None = None
 
     @property
     def pooled(self) -> tuple[PooledTerm, ...]:
         return (*self.groups, *self.penalised)
 
     def hyperparameters(self) -> list[tuple[Parameter, Limits]]:
-        """Returns the parameters of its pooled terms that have a prior of their own, with their limits."""
-        return [each for term in self.pooled for each in term.hyperparameters()]
+        """Returns the parameters that govern others and have a prior of their own, with their limits."""
+        shrinking = [(self.horseshoe.scale, (0.0, inf))] if self.horseshoe else []
+        return [*(each for term in self.pooled for each in term.hyperparameters()), *shrinking]
 
 
 class Layout(Record):
@@ -132,12 +162,25 @@ class Layout(Record):
     def intercepts_of(self, predictor: Predictor) -> tuple[tuple[Parameter, ...], int]:
         """Returns the intercepts that centring this predictor's columns moves, and the sign of the move."""
         if predictor.intercept:
-            return (predictor.intercept,), 1
+            # A constant is the value with the columns at zero, as a published model states it.
+            return () if predictor.intercept.prior.is_constant else (predictor.intercept,), 1
         # The linear predictor is taken away from a threshold.
         own = [
             each for k, each in enumerate(self.thresholds) if predictor.parameter in ("mu", specific_name(k))
         ]
         return tuple(own), -1
+
+    def limited(self) -> list[tuple[Parameter, Limits]]:
+        """Returns every parameter that has a prior of its own and is no coefficient, with its limits."""
+        limits = {extra.name: LINKS[extra.link].limits for extra in FAMILIES[self.family].extras}
+        constants = [(each, limits[each.name]) for each in self.constants]
+        return [*constants, *(each for predictor in self.predictors for each in predictor.hyperparameters())]
+
+    def fixed(self) -> dict[str, float]:
+        """Returns the value of each parameter whose prior is `constant()`."""
+        coefficients = [each for p in self.predictors for each in (p.intercept, *p.coefficients) if each]
+        parameters = [*coefficients, *(each for each, _ in self.limited())]
+        return {each.name: each.prior.arguments[0] for each in parameters if each.prior.is_constant}
 
     def classes(self) -> dict[str, str]:
         """Every parameter's name and class, in the order of summaries and draws."""
@@ -152,6 +195,7 @@ class Layout(Record):
             **{term.df.name: "df" for term in groups if term.df},
             **{term.sd.name: term.classes[0] for term in penalised},
             **{term.precision.rho.name: "rho" for term in penalised if term.precision and term.precision.rho},
+            **{p.horseshoe.scale.name: "hs" for p in self.predictors if p.horseshoe},
             **{parameter.name: parameter.name for parameter in self.constants},
             **{name: "r" for term in groups for names in term.effects for name in names},
             **{name: term.classes[1] for term in penalised for name in term.weights},

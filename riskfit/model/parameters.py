@@ -4,15 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from riskfit.model import defaults
+from riskfit.model import defaults, horseshoe
 from riskfit.model.defaults import Scale
 from riskfit.model.design import Recipe
+from riskfit.model.distributions import Domain
 from riskfit.model.encoding import Training
 from riskfit.model.families.family import specific_threshold
 from riskfit.model.layout import Layout, Parameter, Predictor, Prior
 from riskfit.model.matrices import PredictorColumns
 from riskfit.model.moments import Moments
-from riskfit.model.priors import Register, resolved_priors
+from riskfit.model.priors import Register, check_bounds, resolved_priors
 from riskfit.model.terms import cs, fixed, group
 from riskfit.model.terms.kinds import penalty_of
 
@@ -38,7 +39,7 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
         )
         priors = defaults.threshold_priors(family.ordinal, link, scales["mu"], by_level.astype(float))
         thresholds = [
-            register.add(f"b_Intercept[{k}]", ["Intercept"], "real", p) for k, p in enumerate(priors, 1)
+            register.add(f"b_Intercept[{k}]", ["Intercept"], "threshold", p) for k, p in enumerate(priors, 1)
         ]
     # An ordered response's thresholds are the intercepts of all its linear predictors.
     intercepts = [
@@ -66,6 +67,7 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
         constants=tuple(constants),
         thresholds=tuple(thresholds),
     )
+    check_bounds(layout, given, register.slots)
     return layout, resolved_priors(given, register.slots)
 
 
@@ -91,17 +93,18 @@ def _predictor(
         for name in term.coefficients
     ]
     priors = fixed.coefficient_priors(recipe, register, scale, spread)
+    domain: Domain = "slope" if threshold is None else "real"
+    coefficients = tuple(register.add(*key, domain, prior) for key, prior in zip(keys, priors, strict=True))
     groups = zip(recipe.groupings, seen.groups, strict=True)
     penalised = [register.variables[key] for key in recipe.penalised]
     return Predictor(
         parameter=recipe.parameter,
         intercept=intercept,
-        coefficients=tuple(
-            register.add(*key, "real", prior) for key, prior in zip(keys, priors, strict=True)
-        ),
+        coefficients=coefficients,
         column_means=tuple(spread.means),
         groups=tuple(group.lay_out(*pair, register, scale, tag) for pair in groups),
         penalised=tuple(penalty_of(each).lay_out(each, register, scale, tag) for each in penalised),
+        horseshoe=horseshoe.lay_out(coefficients, priors, register, tag),
     )
 
 

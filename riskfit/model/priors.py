@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 from riskfit.arrays import Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.model.design import Variable
 from riskfit.model.distributions import ALLOWED, Domain, parse_prior, prior_text
-from riskfit.model.layout import Parameter, Prior
+from riskfit.model.layout import Layout, Parameter, Prior
 from riskfit.model.spec import pointing
 from riskfit.wording import listed
 
@@ -65,9 +66,23 @@ def _choose(given: Mapping[str, Prior], keys: tuple[str, ...], domain: Domain, d
             with pointing("priors", key):
                 detail = f"The prior for '{key}' cannot be {given[key].distribution}."
                 raise InputError(
-                    "bad_prior", f"{detail} It takes {listed(ALLOWED[domain], quote=False, most=10)}."
+                    "bad_prior", f"{detail} It takes {listed(ALLOWED[domain], quote=False, most=15)}."
                 )
     return Slot(keys, _lookup(given, keys) or default)
+
+
+def check_bounds(layout: Layout, given: Mapping[str, Prior], slots: Sequence[Slot]) -> None:
+    """Refuses a uniform or constant prior that leaves a parameter no value within its limits."""
+    keys = {slot.keys[0]: slot.keys for slot in slots}
+    for parameter, (least, most) in layout.limited():
+        lower, upper = parameter.prior.bounds
+        if upper <= least or lower >= most:
+            within = f"above {least:g}" + (f" and below {most:g}" if most < inf else "")
+            with pointing("priors", next(key for key in keys[parameter.name] if key in given)):
+                detail = (
+                    f"'{parameter.name}' must be {within}, which {prior_text(parameter.prior)} rules out."
+                )
+                raise InputError("bad_prior", detail)
 
 
 def resolved_priors(given: Mapping[str, Prior], slots: Sequence[Slot]) -> dict[str, str]:

@@ -55,6 +55,7 @@ class Convergence:
     ess_tail: Floats
     mcse_mean: Floats
     classes: Sequence[str] = ()  # each parameter's; without them, chance excuses no R-hat
+    fixed: Sequence[int] = ()  # the positions of the parameters that are not meant to vary
 
     @property
     def high_rhat(self) -> Bools:
@@ -86,6 +87,7 @@ class Convergence:
     def with_constants_stuck(self) -> "Convergence":
         """Treats draws that never vary as a sampler that could not move, as suits continuous parameters."""
         bulk, tail = np.nan_to_num(self.ess_bulk), np.nan_to_num(self.ess_tail)
+        bulk[list(self.fixed)] = tail[list(self.fixed)] = np.nan
         return replace(self, ess_bulk=bulk, ess_tail=tail)
 
     def meets_targets(self, divergences: int = 0) -> bool:

@@ -91,7 +91,7 @@ def diagnose(
     return Diagnostics(
         converged=convergence.is_usable(divergences / draws.count),
         targets_met=convergence.meets_targets(divergences),
-        max_rhat=finite(convergence.max_rhat),
+        max_rhat=finite(convergence.max_rhat) or None,
         min_ess_bulk=finite(convergence.min_ess_bulk),
         min_ess_tail=finite(convergence.min_ess_tail),
         divergences=divergences,

@@ -26,7 +26,7 @@ def test_the_channels_are_in_pythons_order():
 
 
 def test_every_prior_has_its_branch_in_the_program():
-    branches = found("regression.stan", r"(?:code == (\d)\) )?return .*; +// (\w+)")
+    branches = found("regression.stan", r"(?:code == (\d+)\) )?return .*; +// (\w+)")
     assert [name for _, name in branches] == list(bundle.PRIORS) == list(DISTRIBUTIONS)
     assert [int(code) for code, _ in branches[:-1]] == list(range(1, len(branches)))
 

@@ -338,6 +338,8 @@ def _per_sd(model: CheckedModel, predictor: Covariate) -> dict[str, str]:
     slopes = [each for each in model.design.layout.predictors[0].coefficients if each.name == f"b_{label}"]
     if not (slopes and slopes[0].name in model.priors_by_term):
         return {}
+    if slopes[0].prior.is_bounded or slopes[0].prior.is_horseshoe:
+        return {}
     *shape, centre, scale = slopes[0].prior.arguments
     centre, scale = (float(f"{each * predictor.values.std():.3g}") for each in (centre, scale))
     sizes = np.clip([centre, scale], [-LARGEST, SMALLEST], LARGEST).tolist()

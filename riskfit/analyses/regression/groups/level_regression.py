@@ -94,6 +94,13 @@ def _penalised_block(term: PenalisedTerm, columns: PooledColumns, centres: DrawR
     return _Block(matrix.tocsc() * scale, fitted / scale)
 
 
+def _prior_scale(prior: Prior, posterior_sd: float) -> float:
+    if prior.is_horseshoe or prior.is_bounded:
+        # These have no one scale. They hold a coefficient about as tightly as it came out, or not at all.
+        return 2 * posterior_sd if prior.is_horseshoe else 100 * posterior_sd
+    return min(prior.arguments[-1], 100 * posterior_sd)
+
+
 def _population_blocks(
     predictor: Predictor, columns: PredictorColumns, intercepts: Sequence[Parameter], read: DrawReader
 ) -> list[_Block]:
@@ -103,7 +110,7 @@ def _population_blocks(
     ones = sparse.csc_array(np.ones((height, 1)))
     matrix = sparse.hstack([ones[:, : len(intercepts)], matrix - ones @ sparse.csc_array(means[None])], "csc")
     parameters = [*intercepts, *predictor.coefficients]
-    scales = [min(each.prior.arguments[-1], 100 * read([each.name]).std()) for each in parameters]
+    scales = [_prior_scale(each.prior, read([each.name]).std()) for each in parameters]
     return [_Block(sparse.csc_array(matrix * np.array(scales)), np.zeros(len(scales)))]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.checks.remedies import changed
-from riskfit.analyses.regression.sensitivity.power_scaling import PriorTerm, prior_terms
+from riskfit.analyses.regression.sensitivity.power_scaling import PriorTerm, intercept_shifts, prior_terms
 from riskfit.analyses.regression.sensitivity.result import Baseline, ParameterSensitivity
 from riskfit.draws import DrawReader
 from riskfit.findings import Finding
@@ -31,6 +31,8 @@ _UNINFORMED = 0.4
 _WIDENING = 3
 _NOTABLE_SDS, _BEYOND_NOISE = 0.5, 4
 _MOST_TRACED = 200
+# This share of the draws lies within so many SDs of a bound that cuts about a twentieth off a normal.
+_PILED, _NEAR_SDS = 0.03, 0.25
 _MEANINGS = {
     "prior_data_conflict": "The priors and the data may disagree about {}: both pull on the estimate, "
     "so other priors would move it.",
@@ -71,7 +73,9 @@ def suspect_priors(
     defaults = {term.key: term.prior for term in prior_terms(plain, read)}
     slopes = {each.name for each in design.layout.predictors[0].coefficients}
     scaled, deciding = [], []
-    for term in terms:
+    # A horseshoe is meant to decide what the data leave open.
+    shrinking = {each.horseshoe.scale.name for each in design.layout.predictors if each.horseshoe}
+    for term in (each for each in terms if each.key not in shrinking):
         if term.prior != defaults.get(term.key) or _is_strained(term, read):
             scaled.append(term)
         elif term.key in slopes and read([term.key]).std() >= _UNINFORMED * term.prior.arguments[-1]:
@@ -124,6 +128,31 @@ def scaling_findings(
                 f"`next_model`, which widens the prior of {listed(wider)}, and see what changes.",
                 next_model=changed(design, priors=design.spec.priors | wider),
             )
+
+
+def bound_findings(design: Design, read: DrawReader) -> Iterator[Finding]:
+    """Powers leave a uniform as it is, so it is judged by whether the draws pile up against its bounds."""
+    layout = design.layout
+    shifts, anywhere = intercept_shifts(layout, read), (-np.inf, np.inf)
+    slopes = [(each, anywhere) for p in layout.predictors for each in (p.intercept, *p.coefficients) if each]
+    pressed = []
+    for parameter, limits in [*slopes, *layout.limited()]:
+        if parameter.prior.distribution == "uniform":
+            values = read([parameter.name])[0] + shifts.get(parameter.name, 0)
+            walls = [each for each in parameter.prior.bounds if limits[0] < each < limits[1]]
+            if any(np.mean(np.abs(values - wall) < _NEAR_SDS * values.std()) > _PILED for wall in walls):
+                pressed.append(parameter.name)
+    if pressed:
+        others = {key: prior for key, prior in design.spec.priors.items() if not prior.startswith("uniform")}
+        yield Finding(
+            code="prior_data_conflict",
+            severity="warning",
+            detail=f"The estimate of {listed(pressed)} reaches a limit of its uniform prior, so that limit "
+            "decides part of the answer.",
+            advice="If values past the limit are impossible, keep it and say so. Otherwise fit `next_model`, "
+            "which has the default priors in place of the uniform ones.",
+            next_model=changed(design, priors=others),
+        )
 
 
 def shift_findings(parameters: Sequence[ParameterSensitivity], baseline: Baseline) -> Iterator[Finding]:

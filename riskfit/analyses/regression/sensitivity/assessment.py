@@ -9,6 +9,7 @@ import polars as pl
 from riskfit.analyses.regression.sensitivity.advice import (
     UNRELIABLE,
     Suspects,
+    bound_findings,
     scaling_findings,
     shift_findings,
     suspect_priors,
@@ -113,6 +114,7 @@ def sensitivity(
         findings=[
             *fit_findings(stored),
             *scaling_findings(design, parameters, suspects, read),
+            *([] if design.spec.prior_only else bound_findings(design, read)),
             *([UNRELIABLE] if suspects.scaled and not reliable else []),
             *(shift_findings(parameters, baseline) if baseline else []),
         ],

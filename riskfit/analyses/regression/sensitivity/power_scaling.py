@@ -75,7 +75,8 @@ class PriorTerm:
 def _terms(
     parameters: Sequence[Parameter], read: DrawReader, shift: Floats | float = 0
 ) -> Iterator[PriorTerm]:
-    for parameter in parameters:
+    # A power of a uniform or a constant is the same prior, and a horseshoe's is on its global scale.
+    for parameter in (each for each in parameters if not (each.prior.is_bounded or each.prior.is_horseshoe)):
         values = read([parameter.name])[0] + shift
         yield PriorTerm(parameter.name, parameter.prior, log_prior(parameter.prior, values))
 
