@@ -69,6 +69,36 @@ CASES = {name: (name, "x + (1 | g)", {}) for name in FAMILIES} | {
         {"priors": {"df": "lognormal(1.5, 1)"}},
     ),
     "heavy_slopes": ("gaussian", "x + (1 + x | gr(g, dist='student'))", {"priors": {"cor": "lkj(2)"}}),
+    "bounded": (
+        "negbinomial",
+        "x + z + f + (1 | g)",
+        {
+            "priors": {
+                "Intercept": "uniform(0.5, 1.2)",
+                "b": "uniform(0, 0.4)",
+                "b_z": "double_exponential(0, 0.3)",
+                "sd": "uniform(0.2, 0.6)",
+                "shape": "uniform(1, 6)",
+            }
+        },
+    ),
+    "constants": (
+        "negbinomial",
+        "x + z + (1 | g) + (1 | h)",
+        {
+            "priors": {
+                "Intercept": "constant(0.7)",
+                "b_x": "constant(0.4)",
+                "sd_g": "constant(0.5)",
+                "shape": "constant(3)",
+            }
+        },
+    ),
+    "horseshoe": (
+        "binomial",
+        "x + z + f + factor(h) + (1 | g)",
+        {"priors": {"b": "horseshoe(1, 0.2, 1, 1, 8)"}},
+    ),
     "many_levels": ("negbinomial", "x + (1 | g)", {}),
     "cross_products": ("gaussian", "x + (1 | g) + (1 | h)", {}),
 }
@@ -90,8 +120,12 @@ def model(case):
 
 
 def from_prior(rng, parameter, above=-np.inf, below=np.inf):
-    a, b = parameter.prior.arguments
+    a, b = parameter.prior.arguments[0], parameter.prior.arguments[-1]
     draw = {
+        "constant": lambda: a,
+        "uniform": lambda: rng.uniform(a, b),
+        "double_exponential": lambda: rng.laplace(a, b),
+        "student_t": lambda: parameter.prior.arguments[1] + b * rng.standard_t(a),
         "normal": lambda: rng.normal(a, b),
         "gamma": lambda: rng.gamma(a, 1 / b),
         "inv_gamma": lambda: b / rng.gamma(a),
@@ -124,9 +158,19 @@ def penalised_weights(rng, term, sd, rho=None):
     return series.ravel()
 
 
+def shrunk_values(rng, horseshoe):
+    scale, count = from_prior(rng, horseshoe.scale, above=0), len(horseshoe.coefficients)
+    local = scale * rng.standard_t(horseshoe.df, count)
+    slab = horseshoe.scale_slab**2 * horseshoe.df_slab / rng.chisquare(horseshoe.df_slab)
+    values = rng.normal(0, np.sqrt(slab * local**2 / (slab + local**2)) * horseshoe.units)
+    return {horseshoe.scale.name: scale, **dict(zip(horseshoe.coefficients, values, strict=True))}
+
+
 def true_values(rng, layout):
     family, predictor = FAMILIES[layout.family], layout.predictors[0]
-    truth = {slope.name: from_prior(rng, slope) for each in layout.predictors for slope in each.coefficients}
+    truth = shrunk_values(rng, predictor.horseshoe) if predictor.horseshoe else {}
+    slopes = [slope for each in layout.predictors for slope in each.coefficients if slope.name not in truth]
+    truth |= {slope.name: from_prior(rng, slope) for slope in slopes}
     at_means = {
         each.parameter: np.dot([truth[slope.name] for slope in each.coefficients], each.column_means)
         for each in layout.predictors
@@ -157,6 +201,7 @@ def true_values(rng, layout):
         own = [from_prior(rng, parameter, *limits) for parameter, limits in term.hyperparameters()]
         truth |= dict(zip((parameter.name for parameter, _ in term.hyperparameters()), own, strict=True))
         truth |= dict(zip(term.weights, penalised_weights(rng, term, *own), strict=True))
+    truth |= layout.fixed()
     names = tuple(layout.classes())
     return Draws(names, np.array([truth[name] for name in names]).reshape(-1, 1, 1))
 
@@ -181,7 +226,9 @@ def simulate(case, executable, number):
             np.vstack([draws.of(truth.names), family.log_density(y, predicted(draws)).sum(axis=0)])
             for draws in (truth, thinned)
         )
-    ranks = ((drawn < true).sum(axis=1) + rng.random(len(true))) / (thinned.count + 1)
+    # The draws of a constant all tie with its value.
+    ties = (drawn == true).sum(axis=1)
+    ranks = ((drawn < true).sum(axis=1) + (1 + ties) * rng.random(len(true))) / (thinned.count + 1)
     failed = not convergence.is_usable(sampled.sample_stats["diverging"].mean())
     # A failed fit counts against us, as the most extreme rank.
     return ranks * (not failed), failed

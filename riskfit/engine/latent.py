@@ -80,7 +80,8 @@ class Block:
         if not (self.precision and self.precision.rho):
             return 0.0
         prior = self.precision.rho.prior
-        grid = np.linspace(*np.clip(prior.bounds, self.precision.least_rho, 1), 201)[1:-1]
+        lower, upper = np.clip(prior.bounds, self.precision.least_rho, 1)
+        grid = np.linspace(lower, upper, 201)[1:-1]
         return float(grid.mean() if prior.is_bounded else grid @ softmax(log_prior(prior, grid)))
 
     @cached_property

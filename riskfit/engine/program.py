@@ -213,7 +213,7 @@ def _leading_bounds(latent: Latent, prior: ModePrior, sd_scales: Floats) -> Floa
         *(bounds_on_link(df, "logm1") for df, _ in latent.dfs),
         *(logit((np.clip(rho.prior.bounds, least, 1) - least) / (1 - least)) for rho, least in latent.rhos),
     ]
-    return np.reshape(rows, (-1, 2))
+    return np.array(rows).reshape(-1, 2)
 
 
 def _free_weights(weights: Floats) -> Floats:
