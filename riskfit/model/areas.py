@@ -1,68 +1,148 @@
-"""Matches the dataset that a spec gives as `neighbours` to the column of the table that holds the areas."""
+"""Matches a spec's `neighbours` or `grid` to the table, and finds each row's area."""
 
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
+from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
-from riskfit.expressions.tree import Name, names_in
+from riskfit.expressions.tree import Name, names_in, quoted_name
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
-from riskfit.model.levels import positions
-from riskfit.model.neighbours import Neighbours, area_positions, from_pairs
+from riskfit.model.levels import Levels, levels_of, positions
+from riskfit.model.neighbours import (
+    Neighbours,
+    area_positions,
+    cell_positions,
+    from_boundaries,
+    from_grid,
+    from_pairs,
+)
 from riskfit.model.spec import pointing
-from riskfit.wording import listed
+from riskfit.tables.boundaries import GEOMETRY, is_boundaries
+from riskfit.tables.roles import any_column
+from riskfit.wording import listed, quoted
 
 
-def _overlap(neighbours: Neighbours, values: pl.Series) -> float:
+def _overlap(areas: Levels, values: pl.Series) -> float:
     """The share of all the areas and values that are both, or 0 if most of the values are no area."""
     distinct = values.drop_nulls().unique()
-    if not 0 < len(distinct) <= 2 * len(neighbours.areas):
+    if not 0 < len(distinct) <= 2 * len(areas.labels):
         return 0
-    unknown = len(positions(neighbours.levels, distinct)[1])
-    return 0 if 2 * unknown > len(distinct) else (len(distinct) - unknown) / (len(neighbours.areas) + unknown)
+    unknown = len(positions(areas, distinct)[1])
+    return 0 if 2 * unknown > len(distinct) else (len(distinct) - unknown) / (len(areas.labels) + unknown)
 
 
 def _area_column(
-    neighbours: Neighbours, table: pl.DataFrame, groups: Collection[str], headers: Collection[str]
-) -> str:
-    """Areas that are numbered from 1 share labels with any count or month, so the closest match wins."""
+    table: pl.DataFrame, named: Mapping[str, Levels], groups: Collection[str], headers: Collection[str]
+) -> str | None:
+    """`named` holds the areas that each column would have to match.
+
+    Areas that are numbered from 1 share labels with any count or month, so the closest match wins.
+    """
     merits = {
-        column.name: overlap * (1 + (column.name in groups) + (column.name in headers))
-        for column in table
-        if column.dtype not in (pl.Boolean, pl.Date) and (overlap := _overlap(neighbours, column))
+        name: overlap * (1 + (name in groups) + (name in headers))
+        for name, areas in named.items()
+        if table.schema[name] not in (pl.Boolean, pl.Date)
+        and (overlap := _overlap(areas, table.get_column(name).alias("")))
     }
-    if not merits:
+    most = max(merits.values(), default=0)
+    if len(best := [name for name, merit in merits.items() if merit == most]) > 1:
+        detail = (
+            f"{listed(best)} match the areas equally well. Leave only the name of the one that you mean in "
+            "the neighbours: as the first column of a table of pairs, or as a property of the boundaries."
+        )
+        raise InputError("ambiguous_area", detail)
+    return next(iter(best), None)
+
+
+def _of_pairs(pairs: pl.DataFrame, table: pl.DataFrame, groups: Collection[str]) -> tuple[str, Neighbours]:
+    neighbours = from_pairs(pairs)
+    named = dict.fromkeys(table.columns, neighbours.levels)
+    if (name := _area_column(table, named, groups, pairs.columns)) is None:
         detail = (
             f"No column of the dataset holds the areas that the neighbours name, such as "
             f"{listed(neighbours.areas[:3])}. Spell the areas alike in both."
         )
         raise InputError("unknown_area", detail)
-    most = max(merits.values())
-    if len(best := [name for name, merit in merits.items() if merit == most]) > 1:
+    return name, neighbours
+
+
+def _shared_property(boundaries: pl.DataFrame, table: pl.DataFrame, groups: Collection[str]) -> str:
+    """Of several, such as a tract and its borough, it is the one that tells the most areas apart."""
+    properties = [name for name in boundaries.columns if name != GEOMETRY]
+    if not (shared := [name for name in properties if name in table]):
         detail = (
-            f"{listed(best)} match the areas that the neighbours name equally well. Give the first column of "
-            "the neighbours the name of the one that you mean."
+            f"No column of the dataset is named like a property of the boundaries: {listed(properties)}. "
+            "Rename the column that holds the areas, or the property."
         )
-        raise InputError("ambiguous_area", detail)
-    return best[0]
+        raise InputError("unknown_property", detail)
+
+    areas = {name: levels_of(boundaries.get_column(name).alias("").drop_nulls()) for name in shared}
+    most = max(len(each.labels) for each in areas.values())
+
+    def merit(name: str) -> tuple[bool, bool, bool, int, bool]:
+        count, kind = len(areas[name].labels), areas[name].type
+        # Tracts that are misspelt must be refused, and not passed over for their boroughs.
+        matches = 2 * count >= most and _overlap(areas[name], table.get_column(name).alias("")) > 0
+        return matches, matches and name in groups, kind != "number", count, kind == "text"
+
+    return max(shared, key=merit)
 
 
 def match_neighbours(
     given: pl.DataFrame, table: pl.DataFrame, groups: Collection[str], measures: Collection[str]
 ) -> Neighbours:
     """Finds the areas' column, which is likelier to be one of `groups` and is none of `measures`."""
+    others = pl.DataFrame([column for column in table if column.name not in measures])
     with pointing("neighbours"):
-        neighbours = from_pairs(given)
-        others = [column for column in table if column.name not in measures]
-        name = _area_column(neighbours, pl.DataFrame(others), groups, given.columns)
-        area_positions(neighbours, table.get_column(name).drop_nulls().unique().sort(), name)
+        if is_boundaries(given):
+            neighbours = from_boundaries(given, name := _shared_property(given, others, groups))
+        else:
+            name, neighbours = _of_pairs(given, others, groups)
+        area_positions(neighbours, table.get_column(name).alias("").drop_nulls().unique().sort(), name)
     return neighbours.model_copy(update={"columns": (name,)})
+
+
+def _coordinates(table: pl.DataFrame, names: Sequence[str]) -> Floats:
+    """2 × rows, with NaN where a coordinate is missing."""
+    return np.stack([table.get_column(name).alias("").cast(pl.Float64).to_numpy() for name in names])
+
+
+def grid_neighbours(table: pl.DataFrame, names: Sequence[str]) -> Neighbours:
+    with pointing("grid"):
+        for name in names:
+            if not (values := any_column(table, name).alias("")).dtype.is_numeric() or not values.count():
+                raise InputError(
+                    "wrong_type", f"A grid's coordinates are numbers, and {quoted(name)} has none."
+                )
+        places = _coordinates(table, names)
+        if names[0] == names[1] or not (is_known := np.isfinite(places).all(axis=0)).any():
+            raise InputError("not_a_grid", "A grid needs two different columns, and rows that have both.")
+        return from_grid(places[0, is_known], places[1, is_known], names)
+
+
+def row_areas(neighbours: Neighbours, table: pl.DataFrame) -> Ints:
+    """The position of each row's area, or -1 for a row that has none."""
+    if neighbours.grid:
+        return cell_positions(neighbours.grid, *_coordinates(table, neighbours.columns))
+    found = positions(neighbours.levels, table.get_column(neighbours.columns[0]).alias(""))[0]
+    return np.where(found < len(neighbours.areas), found, -1)
+
+
+def spatial_term(neighbours: Neighbours) -> str:
+    return f"bym2({', '.join(map(quoted_name, neighbours.columns))})"
 
 
 def _of_term(given: pl.DataFrame, columns: Sequence[str]) -> Neighbours:
     with pointing("neighbours"):
-        return from_pairs(given).model_copy(update={"columns": tuple(columns)})
+        if not is_boundaries(given):
+            return from_pairs(given).model_copy(update={"columns": tuple(columns)})
+        if len(columns) != 1:
+            detail = "Boundaries go with one column of areas, as in bym2(tract). A grid needs none."
+            raise InputError("bad_neighbours", detail)
+        return from_boundaries(given, columns[0]).model_copy(update={"columns": tuple(columns)})
 
 
 def model_neighbours(

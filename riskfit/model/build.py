@@ -10,7 +10,7 @@ from riskfit.errors import InputError
 from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
-from riskfit.model.areas import model_neighbours
+from riskfit.model.areas import grid_neighbours, model_neighbours
 from riskfit.model.design import (
     MAX_COEFFICIENTS,
     MAX_EFFECTS,
@@ -65,6 +65,10 @@ def build_design(
         rows, findings = select_rows(table, formula, sides, spec.missing)
         if isinstance(neighbours, pl.DataFrame):
             neighbours = model_neighbours(neighbours, table, formula, sides)
+        if spec.grid and spec.neighbours:
+            raise InputError("bad_option", "Give `neighbours` or `grid`, but not both.", "/grid")
+        if spec.grid and not neighbours:
+            neighbours = grid_neighbours(table, spec.grid)
         training = _encode(formula, sides, spec, family, link, rows, known or {}, neighbours)
         layout, priors = lay_out(training, given)
         if not spec.prior_only:

@@ -1,4 +1,4 @@
-"""Which areas lie next to which: from a table of pairs, or from the coordinates of a grid's cells."""
+"""Which areas lie next to which: from a table of pairs, from boundaries, or from a grid's coordinates."""
 
 from collections.abc import Sequence
 
@@ -13,9 +13,9 @@ from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import ValueType, label
 from riskfit.model.levels import Levels, labels_of, levels_of, positions
 from riskfit.records import Record
+from riskfit.tables.boundaries import GEOMETRY, MAX_AREAS, shapes_of, touching
 from riskfit.wording import counted, listed, quoted
 
-MAX_AREAS = 50_000
 # Areas on a map have about three pairs each, and the segments of a road network fewer.
 MAX_PAIRS = 500_000
 # As a share of a step. Thirds of a degree written with two decimals are out by 1%.
@@ -105,6 +105,23 @@ def from_pairs(pairs: pl.DataFrame) -> Neighbours:
         raise InputError("bad_neighbours", "The table of neighbours names no area.")
     levels, is_pair = levels_of(named), one.is_not_null() & other.is_not_null()
     return linked(levels, *(positions(levels, each.filter(is_pair))[0] for each in (one, other)))
+
+
+def from_boundaries(boundaries: pl.DataFrame, name: str) -> Neighbours:
+    """Areas are named by the property `name`. Features with one name are parts of one area."""
+    if name not in (properties := [each for each in boundaries.columns if each != GEOMETRY]):
+        detail = (
+            f"The boundaries have no property {quoted(name)}. Areas are matched by the property that is "
+            f"named like their column, so rename one of the two.{suggestion(name, properties)}"
+        )
+        raise InputError("unknown_property", detail)
+    labels = boundaries.get_column(name).alias("")
+    if not labels.count():
+        raise InputError("bad_neighbours", f"The property {quoted(name)} is empty in all the boundaries.")
+    levels, is_named = levels_of(labels.drop_nulls()), labels.is_not_null().to_numpy()
+    area = positions(levels, labels.drop_nulls())[0]
+    one, other = touching(shapes_of(boundaries)[is_named])
+    return linked(levels, area[one], area[other])
 
 
 def area_positions(neighbours: Neighbours, values: pl.Series, name: str) -> Ints:

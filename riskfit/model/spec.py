@@ -63,6 +63,12 @@ class RegressionSpec(Request):
         max_length=200,
         description="The ID of a dataset that says which areas touch: two columns of pairs, or boundaries.",
     )
+    grid: list[str] | None = Field(
+        default=None,
+        min_length=2,
+        max_length=2,
+        description="In place of `neighbours`, the two columns that place each row in a grid's cell.",
+    )
 
 
 @contextmanager

@@ -68,3 +68,15 @@ def test_the_areas_column_is_the_best_match_and_the_design_keeps_the_graph():
     assert Design.model_validate(design.model_dump(mode="json")) == design
     with pytest.raises(InputError, match="'zone' holds 1 area that the neighbours never name: '30'"):
         build_design(table, spec, neighbours=chain(29))
+
+
+def test_boundaries_are_matched_by_their_finest_property_and_never_by_a_coarser_one():
+    outlines = [f"POLYGON (({x} 0, {x + 1} 0, {x + 1} 1, {x} 1, {x} 0))" for x in range(6)]
+    boundaries = pl.DataFrame({"town": list("aaabbb"), "zone": list("uvwxyz"), "geometry": outlines})
+    table, spec = boundaries.with_columns(y=1), RegressionSpec(formula="y ~ (1 | town)", family="poisson")
+    found = build_design(table, spec, neighbours=boundaries).design.neighbours
+    assert (found.columns, len(found.left)) == (("zone",), 5)
+    with pytest.raises(InputError, match="'zone' holds 6 areas that the neighbours never name"):
+        build_design(table.with_columns(pl.col("zone").str.to_uppercase()), spec, neighbours=boundaries)
+    with pytest.raises(InputError, match="named like a property of the boundaries: 'zone'"):
+        build_design(table.drop("zone"), spec, neighbours=boundaries.drop("town"))

@@ -42,6 +42,11 @@ def with_variables(formula: str, variables: Mapping[str, str]) -> str:
     return _joined(formula, _written(children(parse(formula))[-1], replace))
 
 
+def _group_of(bar: Chain) -> str:
+    after = bar.operands[1]
+    return _written(after.operands[0] if isinstance(after, Call) and after.function == "gr" else after)
+
+
 def with_group(formula: str, group: str, new_group: str | None = None, varying: str | None = None) -> str:
     """Changes what is after the bar, or before it, in the terms of this group."""
 
@@ -49,8 +54,7 @@ def with_group(formula: str, group: str, new_group: str | None = None, varying: 
         if not (isinstance(node, Chain) and is_bar(node)):
             return None
         before, after = node.operands
-        inner = after.operands[0] if isinstance(after, Call) and after.function == "gr" else after
-        if source(inner) != group:
+        if _group_of(node) != group:
             return None
         return f"{varying or _written(before)} {node.operators[0]} {new_group or _written(after)}"
 
@@ -64,6 +68,18 @@ def _terms(formula: str) -> list[Node]:
 
 def without_groups(formula: str) -> str:
     terms = [_written(each) for each in _terms(formula) if not is_bar(unwrapped(each))]
+    return _joined(formula, " + ".join(terms or ["1"]))
+
+
+def without_group_intercept(formula: str, group: str) -> str:
+    """Takes the intercept out of this group's terms, and drops a term that has nothing else."""
+    terms = []
+    for term in _terms(formula):
+        if not (isinstance(bar := unwrapped(term), Chain) and is_bar(bar) and _group_of(bar) == group):
+            terms.append(_written(term))
+        elif (varying := _written(bar.operands[0])) != "1":
+            slopes = varying.removeprefix("1 + ").removeprefix("0 + ")
+            terms.append(f"(0 + {slopes} {bar.operators[0]} {_written(bar.operands[1])})")
     return _joined(formula, " + ".join(terms or ["1"]))
 
 

@@ -14,6 +14,7 @@ from riskfit.tables.limits import DEFAULT_LIMITS, MB, Limits, no_rows
 from riskfit.tables.reading.archives import gunzipped, is_workbook, member_bytes, unzipped, zip_members
 from riskfit.tables.reading.columns import RawTable, typed_table
 from riskfit.tables.reading.delimited import delimited_grid
+from riskfit.tables.reading.geojson import is_geojson, read_geojson
 from riskfit.tables.reading.grid import Grid
 from riskfit.tables.reading.isolation import run_child
 from riskfit.tables.reading.json_rows import named_columns, read_json
@@ -39,8 +40,9 @@ _COUNTS_FROM_1904 = re.compile(rb"""\bdate1904\s*=\s*["'](?:1|true)""")
 def _unknown_format() -> InputError:
     return InputError(
         "unreadable_file",
-        "The file is not CSV, TSV, JSON, JSON Lines, Parquet, Stata, SPSS or a workbook. Save it as one of "
-        "those. If it is text that holds control characters, give its encoding, such as encoding=utf-8.",
+        "The file is not CSV, TSV, JSON, JSON Lines, GeoJSON, Parquet, Stata, SPSS or a workbook. Save it "
+        "as one of those. If it is text that holds control characters, give its encoding, such as "
+        "encoding=utf-8.",
     )
 
 
@@ -130,7 +132,7 @@ def _read(data: bytes, options: ReadOptions, limits: Limits) -> RawTable | Readi
     if not text or text.isspace():
         raise no_rows()
     if _JSON.match(text):
-        reading = read_json(text, options, limits)
+        reading = (read_geojson if is_geojson(text) else read_json)(text, options, limits)
         return replace(reading, notes=notes + reading.notes)
     is_ascii = not options.encoding and text.isascii() and len(text) == len(data)
     grid = delimited_grid(text, options, limits, data if is_ascii else None)

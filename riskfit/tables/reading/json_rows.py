@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -25,6 +26,9 @@ from riskfit.wording import listed, quoted
 _SPACE = re.compile(r"\s*")
 _OBJECTS = re.compile(r"\[\s*\{")
 
+# From a text and a position in it to the value there, and where that ends.
+Scan = Callable[[str, int], tuple[Any, int]]
+
 
 class Envelope(Request):
     """The fields that may stand beside `rows` in a JSON body."""
@@ -42,7 +46,7 @@ def named_columns(
     return RawTable(dict(zip(names, columns.values(), strict=True)), [*notes, *renamed])
 
 
-def _raw_table(rows: Iterable[Any], options: ReadOptions, limits: Limits) -> RawTable:
+def raw_table(rows: Iterable[Any], options: ReadOptions, limits: Limits) -> RawTable:
     columns = (rows if isinstance(rows, Rows) else Rows(limits, rows)).columns()
     try:
         return named_columns(columns, options)
@@ -54,12 +58,12 @@ def table_from_rows(
     rows: Sequence[Mapping[str, Any]], types: Mapping[str, ValueType] | None = None
 ) -> Reading:
     """Types JSON rows, and keeps them all in order. `types` may name columns that the rows lack."""
-    raw_table = _raw_table(rows, ReadOptions(), DEFAULT_LIMITS)
-    if not raw_table.columns:
+    raw = raw_table(rows, ReadOptions(), DEFAULT_LIMITS)
+    if not raw.columns:
         return Reading(pl.DataFrame(height=len(rows)), [])
-    wanted = {name: kind for name, kind in (types or {}).items() if name in raw_table.columns}
+    wanted = {name: kind for name, kind in (types or {}).items() if name in raw.columns}
     # Nothing says that 700 m is in the unit that the model was fitted in.
-    return typed_table(replace(raw_table, origin=Origin(drops_units=False)), ReadOptions(types=wanted))
+    return typed_table(replace(raw, origin=Origin(drops_units=False)), ReadOptions(types=wanted))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -70,6 +74,33 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             "duplicate_columns", f"An object has the duplicate key {listed(repeated)}. Rename one."
         )
     return found
+
+
+def _scanned(text: str, scan_first: Scan, scan: Scan) -> Iterator[Any]:
+    at = 0
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        try:
+            document, at = (scan if at else scan_first)(text, space.end())
+        except StopIteration as stop:
+            raise json.JSONDecodeError("Expecting value", text, stop.value) from None
+        yield document
+
+
+@contextmanager
+def _parsing(text: str) -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        detail = (
+            f"The JSON is broken at line {error.lineno}, column {error.colno}: {error.msg}, near "
+            f"{quoted(text[max(error.pos - 20, 0) : error.pos + 20])}. "
+            "JSON allows no comments and no comma after the last item."
+        )
+        raise InputError("bad_json", detail) from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            "bad_json", f"The JSON is nested too deeply or holds too long a number. {SHAPE}"
+        ) from None
 
 
 def _documents(text: str, limits: Limits) -> Any:
@@ -98,31 +129,20 @@ def _documents(text: str, limits: Limits) -> Any:
             return parsers.JSONObject((text, at + 1), False, scan_rows, None, _object)
         return scan_rows(text, at)
 
-    def values() -> Iterator[Any]:
-        at = 0
-        while (space := _SPACE.match(text, at)) and space.end() < len(text):
-            try:
-                document, at = (scan if at else scan_first)(text, space.end())
-            except StopIteration as stop:
-                raise json.JSONDecodeError("Expecting value", text, stop.value) from None
-            yield document
-
-    try:
-        documents = values()
+    with _parsing(text):
+        documents = _scanned(text, scan_first, scan)
         first = list(islice(documents, 2))
         return first[0] if len(first) == 1 else Rows(limits, chain(first, documents))
-    except json.JSONDecodeError as error:
-        detail = (
-            f"The JSON is broken at line {error.lineno}, column {error.colno}: {error.msg}, near "
-            f"{quoted(text[max(error.pos - 20, 0) : error.pos + 20])}. "
-            "JSON allows no comments and no comma after "
-            "the last item."
-        )
-        raise InputError("bad_json", detail) from None
-    except (RecursionError, ValueError):
-        raise InputError(
-            "bad_json", f"The JSON is nested too deeply or holds too long a number. {SHAPE}"
-        ) from None
+
+
+def json_values(text: str, convert: Callable[[dict[str, Any]], Any]) -> Iterator[Any]:
+    """The values that follow one another in the text. Each object is replaced by `convert` of it."""
+    parsers: Any = json.decoder
+    scan = parsers.JSONDecoder(
+        object_pairs_hook=lambda pairs: convert(_object(pairs)), strict=False
+    ).scan_once
+    with _parsing(text):
+        yield from _scanned(text, scan, scan)
 
 
 def _envelope(fields: dict[Any, Any]) -> Envelope:
@@ -162,8 +182,8 @@ def read_json(text: str, options: ReadOptions, limits: Limits) -> Reading:
             rows, envelope = listed_rows, _envelope(fields)
         case dict(document):
             rows, notes = _rows_in(document)
-    raw_table = _raw_table(rows, options, limits)
-    if not raw_table.columns:
+    raw = raw_table(rows, options, limits)
+    if not raw.columns:
         raise no_rows()
-    reading = typed_table(raw_table, options.model_copy(update={"types": envelope.types | options.types}))
+    reading = typed_table(raw, options.model_copy(update={"types": envelope.types | options.types}))
     return replace(reading, notes=notes + reading.notes, name=envelope.name)

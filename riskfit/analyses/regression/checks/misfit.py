@@ -14,6 +14,7 @@ from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, fi
 from riskfit.analyses.regression.checks.replication import compare
 from riskfit.analyses.regression.checks.scores import fitted_columns
 from riskfit.analyses.regression.checks.shapes import TAIL, pit_findings, shape_findings
+from riskfit.analyses.regression.checks.space import spatial_findings
 from riskfit.analyses.regression.checks.statistics import plain_statistics
 from riskfit.analyses.regression.checks.structure import structure_findings
 from riskfit.analyses.regression.groups.outliers import far_levels
@@ -107,7 +108,8 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     findings, suspicions = structure_findings(model, sample, columns, fitted)
     codes = {each.code for each in findings}
     of_clusters = cluster_findings(model, sample, columns, fitted, times)
-    findings = [*over_time, *findings, *(each for each in of_clusters if each.code not in codes)]
+    in_space = spatial_findings(model, sample, fitted.scores, draws)
+    findings = [*in_space, *over_time, *findings, *(each for each in of_clusters if each.code not in codes)]
     if not codes & FAULTS_OF_THE_MEAN:
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
         findings, suspicions = findings + certain, suspicions + suspected
