@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from scipy.sparse.csgraph import connected_components
 
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Predicted
@@ -58,3 +59,25 @@ def road_network(sites, seed=0, years=5):
     mean = 1.45 * km * np.exp(0.6 * (np.log(aadt) - 9) + 0.05 * (lanes - 3) + rng.normal(0, 0.5, sites)[site])
     crashes = rng.poisson(mean * rng.gamma(8, 1 / 8, len(site)))
     return pl.DataFrame({"site": site, "aadt": aadt, "lanes": lanes, "km": km, "crashes": crashes})
+
+
+def island_graph():
+    """Pairs among 24 areas: a lone pair, a grid of 4 × 4, a road of four, and two islands."""
+    grid = 2 + np.arange(16).reshape(4, 4)
+    left = [0, *grid[:, :-1].ravel(), *grid[:-1].ravel(), 18, 19, 20, 22, 23]
+    right = [1, *grid[:, 1:].ravel(), *grid[1:].ravel(), 19, 20, 21, None, None]
+    return pl.DataFrame({"area": left, "neighbour": right}, {"area": pl.Int64, "neighbour": pl.Int64})
+
+
+def bym2_covariance(pairs, rho):
+    """The covariance of `bym2()` with an SD of 1, by dense algebra, for areas numbered from 0."""
+    count = pairs.max_horizontal().max() + 1
+    touches = np.zeros((count, count))
+    touches[tuple(pairs.drop_nulls().to_numpy().T)] = 1
+    touches += touches.T
+    smooth, parts = np.eye(count), connected_components(touches)[1]
+    for part in np.flatnonzero(np.bincount(parts) > 1):
+        own = np.ix_(parts == part, parts == part)
+        field = np.linalg.pinv(np.diag(touches[own].sum(axis=1)) - touches[own], 1e-10)
+        smooth[own] = field / np.exp(np.log(field.diagonal()).mean())
+    return rho * smooth + (1 - rho) * np.eye(count)

@@ -26,7 +26,7 @@ likelihood.o: likelihood.cpp likelihood.hpp families.hpp com_poisson.hpp special
 	$(CXX) $(FLAGS) -O3 -Wall -fno-strict-aliasing -c $< -o $@
 
 # The factor's loops are too short to gain from the vectors of -O3.
-whitening.o: whitening.cpp whitening.hpp cholesky.hpp batch.hpp sparse.hpp bundle.hpp
+whitening.o: whitening.cpp whitening.hpp stage.hpp field.hpp cholesky.hpp batch.hpp sparse.hpp bundle.hpp
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Python loads it, so it must need none of the tools' own libraries.

@@ -1,32 +1,19 @@
 #include "whitening.hpp"
 
-#include "batch.hpp"
 #include "cholesky.hpp"
+#include "field.hpp"
 #include "sparse.hpp"
+#include "stage.hpp"
 
 namespace riskfit {
 namespace {
-
-struct Stage {
-  virtual ~Stage() = default;
-  // `known` is x, then hyper.
-  virtual double forward(const double* e, double* known, const double* hyper) = 0;
-  virtual void reverse(double weight, const double* hyper, double* known_adjoint, double* hyper_adjoint,
-                       double* e_adjoint) = 0;
-};
 
 // One term whose levels are independent given the earlier stages, so that L is diagonal.
 struct DiagonalStage : Stage {
   int start, size, precision;  // the last is a position in `hyper`
   Sparse coupling;
-  std::vector<Batch> information, score, residual, inverse, x, work;
+  Batches information, score, residual, inverse, x, work;
 
-  std::vector<Batch> padded(const double* values) const {
-    std::vector<Batch> batches((size + LANES - 1) / LANES, 0.0);
-    if (values) std::copy_n(values, size, lanes(batches));
-    return batches;
-  }
-  static double* lanes(std::vector<Batch>& batches) { return &batches[0][0]; }
   int padding() const { return x.size() * LANES - size; }
   void fill_work(const double* values) { work.back() = 0.0, std::copy_n(values + start, size, lanes(work)); }
 
@@ -35,9 +22,9 @@ struct DiagonalStage : Stage {
         size(data.ints.at(prefix + "position").size()),
         precision(data.integer(prefix + "precision")),
         coupling(data, prefix + "coupling."),
-        information(padded(data.reals.at(prefix + "information").data())),
-        score(padded(data.reals.at(prefix + "score").data())) {
-    residual = inverse = x = work = padded(nullptr);
+        information(batched(data.reals.at(prefix + "information"))),
+        score(batched(data.reals.at(prefix + "score"))) {
+    residual = inverse = x = work = batched(std::vector<double>(size));
   }
 
   double forward(const double* e, double* known, const double* hyper) override {
@@ -195,6 +182,8 @@ Whitening::Whitening(const Bundle& data) : state_(new State) {
   for (std::string prefix; data.has((prefix = "stage" + std::to_string(state.stages.size()) + ".") + "position");)
     if (data.has(prefix + "precision"))
       state.stages.push_back(std::make_unique<DiagonalStage>(data, prefix));
+    else if (data.has(prefix + "field_precision"))
+      state.stages.push_back(std::make_unique<FieldStage>(data, prefix));
     else
       state.stages.push_back(std::make_unique<FactoredStage>(data, prefix));
 }

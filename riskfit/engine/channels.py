@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
-from riskfit.engine.latent import Latent
+from riskfit.engine.latent import Latent, rough_names
 from riskfit.engine.zero_sums import run_of, total_positions
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
@@ -93,6 +93,8 @@ def _channel(predictor: Predictor, columns: PredictorColumns, latent: Latent, sh
             weights += positions[:, 0].tolist()
         else:
             lookups += map(Lookup, positions[:, pooled.level], pooled.values.T)
+        if rough := rough_names(term):
+            lookups.append(Lookup(latent.positions[rough[0]] + pooled.level, pooled.values[:, 0]))
     centred = columns.population[:, is_dense].toarray() - shifts[slopes[is_dense]]
     return Channel(
         intercept=latent.positions[predictor.intercept.name] if predictor.intercept else latent.end,

@@ -1,20 +1,18 @@
 """The order in which effects are eliminated from a precision matrix, and what that costs."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve
-from scipy.sparse import csr_array, diags_array, triu
-from scipy.sparse.linalg import SuperLU, cg, spilu, splu
+from scipy.sparse import block_array, csr_array
+from scipy.sparse.linalg import cg, minres
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.latent import Block
+from riskfit.model.factoring import counted_cost, factorise, least_degree_first
 
 # Past this many multiplications a factorisation gives way to conjugate gradients.
 _MOST_FOR_A_FACTOR = 3e8
-# Times the square root of the matrix's size, as in Amestoy, Davis and Duff's AMD.
-_DENSE_ROW = 10
 # LAPACK beats SuperLU on a matrix that is this small, or this full.
 _SMALL, _FULL = 150, 0.1
 
@@ -24,40 +22,13 @@ def largest_first(blocks: Sequence[Block]) -> list[Block]:
     return sorted(blocks, key=lambda block: -block.levels)
 
 
-def _least_degree_first(matrix: csr_array, positions: Ints) -> Ints:
-    """Orders by SuperLU's minimum degree. Rows that touch very many others would slow it, and go last."""
-    pattern = (matrix[positions][:, positions] != 0).astype(float)
-    degrees = np.diff(pattern.indptr)
-    is_dense = degrees > max(_DENSE_ROW * np.sqrt(len(positions)), np.median(degrees))
-    dominant = (pattern + diags_array(degrees + 1.0))[~is_dense][:, ~is_dense].tocsc()
-    # An incomplete factor that drops everything gives the order without the cost of its fill.
-    factor = spilu(dominant, 1, 1, permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
-    return np.concatenate([positions[~is_dense][np.argsort(factor.perm_c)], positions[is_dense]])
-
-
 def elimination_order(matrix: csr_array, blocks: Sequence[Block], rest: Ints) -> Ints:
     """Takes term after term, but interleaves them where a chain of periods would tie later ones together."""
     effects = [block.positions for block in largest_first(blocks)]
     if len(blocks) > 1 and any(block.precision for block in blocks):
-        effects = [_least_degree_first(matrix, np.concatenate(effects))]
+        every = np.concatenate(effects)
+        effects = [every[least_degree_first(matrix[every][:, every])]]
     return np.concatenate([*effects, rest[::-1]])
-
-
-def _counted_cost(pattern: csr_array, limit: float) -> float:
-    """Follows the fill column by column: what is left of one joins that of its first row."""
-    upper, cost = triu(pattern, 1, "csr"), 0.0
-    inherited: dict[int, set[int]] = {}
-    for column, (first, end) in enumerate(pairwise(upper.indptr.tolist())):
-        rows = inherited.pop(column, set())
-        rows.update(upper.indices[first:end].tolist())
-        cost += (len(rows) + 0.5) ** 2 / 2
-        if cost > limit:
-            break
-        if rows:
-            rows.remove(parent := min(rows))
-            if inherited.setdefault(parent, rows) is not rows:
-                inherited[parent] |= rows
-    return cost
 
 
 def factor_cost(matrix: csr_array, blocks: Sequence[Block], rest: Ints, limit: float) -> float:
@@ -65,7 +36,7 @@ def factor_cost(matrix: csr_array, blocks: Sequence[Block], rest: Ints, limit: f
     order = elimination_order(matrix, blocks, rest)
     pattern = (matrix[order][:, order] != 0).astype(float)
     if any(block.precision for block in blocks):
-        return _counted_cost(pattern, limit)
+        return counted_cost(pattern, limit)
     cost = 0.0
     for block in largest_first(blocks):
         count = len(block.names)
@@ -84,17 +55,12 @@ def can_factor(matrix: csr_array, blocks: Sequence[Block], rest: Ints) -> bool:
     return is_small or factor_cost(matrix, blocks, rest, _MOST_FOR_A_FACTOR) < _MOST_FOR_A_FACTOR
 
 
-def _factorise(matrix: csr_array) -> SuperLU:
-    return splu(matrix.tocsc(), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
-
-
-def cholesky(matrix: csr_array) -> csr_array:
-    factors = _factorise(matrix)
-    return csr_array(factors.L @ diags_array(np.sqrt(factors.U.diagonal())))
+def _unit_scale(diagonal: Floats) -> Floats:
+    return 1 / np.sqrt(np.where(diagonal, np.abs(diagonal), 1))[:, None]
 
 
 def _dense_solver(matrix: Floats) -> Callable[[Floats], Floats]:
-    scale = 1 / np.sqrt(np.abs(matrix.diagonal()))[:, None]
+    scale = _unit_scale(matrix.diagonal())
     factors = lu_factor(matrix * scale * scale.T, overwrite_a=True, check_finite=False)
     return lambda sides: scale * lu_solve(factors, scale * sides, check_finite=False)
 
@@ -120,19 +86,40 @@ def _sparse_solver(matrix: csr_array, factors: bool) -> Callable[[Floats], Float
             return np.vstack([inverse * sides[:count] - regression @ rest, rest])
 
         return solve
-    scale = 1 / np.sqrt(matrix.diagonal())[:, None]
+    scale = _unit_scale(matrix.diagonal())
     unit = csr_array(matrix.multiply(scale).multiply(scale.T))
     if factors:
-        factored = _factorise(unit)
+        factored = factorise(unit)
         return lambda sides: scale * factored.solve(scale * sides)
+    iterate = cg if (matrix.diagonal() > 0).all() else minres
     return lambda sides: (
-        scale * np.column_stack([cg(unit, side, rtol=1e-9, maxiter=1000)[0] for side in (scale * sides).T])
+        scale
+        * np.column_stack([iterate(unit, side, rtol=1e-9, maxiter=1000)[0] for side in (scale * sides).T])
     )
 
 
-def solver(matrix: csr_array, order: Ints, factors: bool) -> Callable[[Floats], Floats]:
-    """Solves the part of a precision matrix that `order` picks. Both sides are all positions × columns."""
-    if matrix.shape[0] <= _SMALL:
+def _zero_sum_solver(matrix: csr_array, sums: Ints, factors: bool) -> Callable[[Floats], Floats]:
+    """Adds a Lagrange multiplier for each sum, straight after the last of its members."""
+    members, size = np.flatnonzero(sums >= 0), len(sums)
+    sum_of = np.unique(sums[members], return_inverse=True)[1]
+    lengths = np.sqrt(np.bincount(sum_of, 1 / matrix.diagonal()[members]))
+    border = csr_array((1 / lengths[sum_of], (members, sum_of)), (size, len(lengths)))
+    lasts = np.zeros(len(lengths))
+    lasts[sum_of] = members
+    order = np.argsort(np.r_[:size, lasts + 0.5])
+    bordered = block_array([[matrix, border], [border.T, None]], format="csr")
+    solve, places = _sparse_solver(bordered[order][:, order], factors), np.argsort(order)[:size]
+    return lambda sides: solve(np.pad(sides, ((0, len(lengths)), (0, 0)))[order])[places]
+
+
+def solver(matrix: csr_array, order: Ints, factors: bool, sums: Ints) -> Callable[[Floats], Floats]:
+    """Solves the part of a precision matrix that `order` picks. Both sides are all positions × columns.
+
+    Positions that have the same number in `sums`, other than -1, are held to a sum of zero.
+    """
+    if (sums[order] >= 0).any():
+        solve = _zero_sum_solver(matrix[order][:, order], sums[order], factors)
+    elif matrix.shape[0] <= _SMALL:
         solve = _dense_solver(matrix.toarray()[np.ix_(order, order)])
     else:
         solve = _sparse_solver(matrix[order][:, order], factors)

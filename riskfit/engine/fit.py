@@ -71,7 +71,7 @@ def _open_sides(program: Program, draws: Draws) -> Iterator[tuple[str, Floats]]:
         if _lacks_variance(coefficient.prior):
             values = draws.of([coefficient.name])[0]
             yield from ((coefficient.name, side * values) for side in (1, -1))
-    sds = [(sd, block.precision) for block in program.latent.blocks for sd in block.sds]
+    sds = [(sd, block.precision) for block in program.latent.terms for sd in block.sds]
     for (sd, precision), scale in zip(sds, program.sd_scales, strict=True):
         if sd.prior.is_bounded:
             continue

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array, eye_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
@@ -13,8 +13,12 @@ from riskfit.arrays import Floats, Ints
 from riskfit.engine.zero_sums import of_totals
 from riskfit.model.distributions import log_prior
 from riskfit.model.families import FAMILIES
-from riskfit.model.layout import Horseshoe, Layout, Parameter, Precision, Predictor
+from riskfit.model.layout import Horseshoe, Layout, Parameter, PenalisedTerm, PooledTerm, Precision, Predictor
 from riskfit.model.precision import precision_matrix
+
+# Lets a field's matrix be factorised where a connected part has no data. A field's own precision is at least
+# one over its number of areas in every direction that it can move.
+_TETHER = 1e-3
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,19 @@ class Block:
     # A Student term has a weight on each level's precision. This is its first among all the terms' weights.
     first_weight: int | None = None
     precision: Precision | None = None  # between its levels, where they are not independent
-    horseshoe: Horseshoe | None = (
-        None  # where its effects are coefficients. It has one more weight, the slab's
-    )
+    # Set where its effects are coefficients. It has one more weight, the slab's.
+    horseshoe: Horseshoe | None = None
+    # `bym2()` is sampled as two blocks that share one SD and rho: a smooth field, and then its rough effects.
+    is_rough: bool = False
+
+    @property
+    def is_field(self) -> bool:
+        return bool(self.precision and self.precision.connected_parts)
+
+    @cached_property
+    def connected_parts(self) -> Ints:
+        assert self.precision
+        return np.array(self.precision.connected_parts)
 
     @property
     def size(self) -> int:
@@ -85,18 +99,21 @@ class Block:
         return float(grid.mean() if prior.is_bounded else grid @ softmax(log_prior(prior, grid)))
 
     @cached_property
-    def _unit_precision(self) -> coo_array:
+    def unit_precision(self) -> csr_array:
+        """Its `precision` at `starting_rho`."""
         assert self.precision
-        return precision_matrix(self.precision, len(self.names), self.starting_rho).tocoo()
+        return precision_matrix(self.precision, len(self.names), self.starting_rho)
 
     @property
     def is_one_series(self) -> bool:
         """Whether its prior ties all its levels together, so that they can drift as one."""
-        return self.precision is not None and connected_components(self._unit_precision)[0] == 1
+        return self.precision is not None and connected_components(self.unit_precision)[0] == 1
 
     def starting_precision(self, end: int) -> csr_array:
         """Returns `precision` at `starting_rho`, over every position before `end`."""
-        own = self._unit_precision
+        own = self.unit_precision.tocoo()
+        if self.is_field:
+            own = (own + eye_array(self.levels) * (_TETHER / self.levels)).tocoo()
         return csr_array((own.data, (self.start + own.row, self.start + own.col)), shape=(end, end))
 
     def level_weights(self, weights: Floats) -> Floats:
@@ -125,8 +142,23 @@ class Latent:
         return len(self.positions)
 
     @property
+    def terms(self) -> list[Block]:
+        """The blocks that have SDs of their own in the program."""
+        return [block for block in self.blocks if not block.is_rough]
+
+    @property
     def sds(self) -> list[Parameter]:
-        return [sd for block in self.blocks for sd in block.sds]
+        return [sd for block in self.terms for sd in block.sds]
+
+    @cached_property
+    def sums(self) -> Ints:
+        """Numbers each position by the zero sum that it is part of, or -1."""
+        sums = np.full(self.end, -1)
+        for block in self.blocks:
+            if block.is_field:
+                parts = block.connected_parts
+                sums[block.positions] = np.where(parts < 0, -1, block.start + parts)
+        return sums
 
     @property
     def correlations(self) -> list[str]:
@@ -149,6 +181,13 @@ class Latent:
 
     def of(self, parameters: tuple[Parameter, ...]) -> Ints:
         return np.array([self.positions[parameter.name] for parameter in parameters], dtype=np.int64)
+
+
+def rough_names(term: PooledTerm) -> tuple[str, ...]:
+    """Names the independent part of each effect of `bym2()`. The smooth part takes the effect's own name."""
+    if isinstance(term, PenalisedTerm) and term.is_over_areas:
+        return tuple(f"rough {name}" for name in term.weights)
+    return ()
 
 
 def _blocks(predictors: tuple[Predictor, ...], start: int) -> list[Block]:
@@ -174,6 +213,8 @@ def _blocks(predictors: tuple[Predictor, ...], start: int) -> list[Block]:
                 # Bounds are kept on what is sampled, which must then be the SD itself.
                 precision = precision.model_copy(update={"sd_powers": (0, 0, 0)})
             blocks.append(Block(next_start(), penalised.weights, penalised.sds, precision=precision))
+            if rough := rough_names(penalised):
+                blocks.append(Block(next_start(), rough, penalised.sds, is_rough=True))
     horseshoes = [predictor.horseshoe for predictor in predictors if predictor.horseshoe]
     at = start - sum(len(each.coefficients) for each in horseshoes)
     for each in horseshoes:

@@ -11,13 +11,13 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 from scipy.sparse.linalg import lsmr
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
 from riskfit.engine.bounds import PINNED, bounds_on_link, coefficient_bounds, inside
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
 from riskfit.engine.curvature import Linear, derivatives, dispersion_share, log_density
 from riskfit.engine.elimination import can_factor, elimination_order, solver
-from riskfit.engine.latent import Latent
+from riskfit.engine.latent import Block, Latent
 from riskfit.model.distributions import log_prior
 from riskfit.model.families.family import Family
 from riskfit.model.families.links import LINKS
@@ -197,8 +197,9 @@ def starting_sds(linear: Linear, latent: Latent) -> Floats:
 class Mode:
     """Vectors and matrices are over the latent vector and then the constants."""
 
+    latent: Latent
     point: Floats
-    sds: Floats
+    sds: Floats  # of every block: a field and its rough effects each have their own here
     weights: Floats  # on the precision of each level of the Student terms
     information: csr_array  # the likelihood's curvature
     prior_precision: csr_array  # of the coefficients and constants
@@ -210,6 +211,13 @@ class Mode:
     @cached_property
     def precision(self) -> csr_array:
         return self.information + self.prior_precision + self.effect_precision
+
+    def sds_of(self, block: Block) -> Floats:
+        first = sum(each.size for each in self.latent.blocks[: self.latent.blocks.index(block)])
+        return self.sds[first : first + block.size]
+
+    def solver(self, order: Ints) -> Callable[[Floats], Floats]:
+        return solver(self.precision, order, self.factors, self.latent.sums)
 
 
 def dispersion_position(linear: Linear, latent: Latent) -> int | None:
@@ -252,6 +260,24 @@ def _diagonal(values: Floats) -> csr_array:
     return csr_array((values, places[:-1], places), (len(values), len(values)))
 
 
+def _newton_sds(field: Block, sds: Floats, slopes: Floats, parts: Floats, left_over: Floats) -> Floats:
+    """Moves the SDs of a field and its rough effects together, since Schall's update would crawl.
+
+    `slopes` are the evidence's in their logs, and the curvature is the average information (Gilmour et al.
+    1995).
+    """
+    assert field.precision
+    assert field.precision.rho
+    moves = np.stack(np.meshgrid(*[_SD_MOVES * np.abs(_SD_MOVES) / 2] * 2)).reshape(2, -1)
+    curvature = 2 * parts.T @ left_over + 2 * np.eye(2)
+    smooth, rough = np.log(sds)[:, None] + moves
+    # The priors are on the total SD, and on the field's share of the variance.
+    merit = log_prior_on_link(field.sds[0], "log", np.logaddexp(2 * smooth, 2 * rough) / 2)
+    merit += log_prior_on_link(field.precision.rho, "logit", 2 * (smooth - rough))
+    merit += slopes @ moves - 0.5 * np.sum(moves * (curvature @ moves), axis=0)
+    return sds * np.exp(moves[:, np.nanargmax(merit)])
+
+
 def _updated_sds(
     latent: Latent,
     sds: Floats,
@@ -263,7 +289,8 @@ def _updated_sds(
     """Schall's (1991) update with the priors added, and the degrees of freedom by Hutchinson's trace."""
     rng, freedom = np.random.default_rng(0), 0.0
     updated: list[float] = []
-    for block in latent.blocks:
+    slopes = []
+    for number, block in enumerate(latent.blocks):
         for positions, parameter in zip(block.positions.reshape(-1, block.size).T, block.sds, strict=True):
             probes = np.zeros((latent.end, min(block.levels, _PROBES)))
             if block.levels <= _PROBES:
@@ -277,10 +304,20 @@ def _updated_sds(
             else:
                 squares = np.sum(block.level_weights(weights) * point[positions] ** 2)
             evidence = -0.5 * squares * np.exp(-2 * log_sd) - used * log_sd
+            slopes.append(squares / sds[len(updated)] ** 2 - used)
             best = log_sd[np.nanargmax(evidence + log_prior_on_link(parameter, "log", log_sd))]
             # With under two degrees of freedom the update overshoots.
             updated.append(np.exp(best if used > 2 else 0.7 * log_sd.mean() + 0.3 * best))
             freedom += used
+        if block.is_rough:
+            field, parts = latent.blocks[number - 1], np.zeros((latent.end, 2))
+            parts[field.positions, 0], parts[block.positions, 1] = (
+                point[field.positions],
+                point[block.positions],
+            )
+            left_over = information @ (parts - solve(information @ parts))
+            pair = slice(len(updated) - 2, len(updated))
+            updated[pair] = _newton_sds(field, sds[pair], np.array(slopes[pair]), parts, left_over)
     return np.array(updated), freedom
 
 
@@ -318,7 +355,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         if order is None:
             order = elimination_order(precision, latent.blocks, rest)
             factors = can_factor(precision, latent.blocks, rest)
-        solve = solver(precision, order, factors)
+        solve = solver(precision, order, factors, latent.sums)
         step = solve(gradient[:, None])[:, 0]
 
         def objective(at: Floats, penalty: csr_array = penalty, tilt: Floats = tilt) -> float:
@@ -341,6 +378,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         else:
             sds = updated
     return Mode(
+        latent,
         point,
         sds,
         weights,

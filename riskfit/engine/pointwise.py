@@ -17,7 +17,7 @@ from riskfit.draws import Draws
 from riskfit.engine.build import pointwise_library
 from riskfit.engine.cells import family_codes, kernel_outcomes, row_cells
 from riskfit.engine.channels import Channel
-from riskfit.engine.latent import Latent, arrange
+from riskfit.engine.latent import Latent, arrange, rough_names
 from riskfit.engine.zero_sums import run_of
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
@@ -37,6 +37,7 @@ def _sampled_forms(layout: Layout, draws: Draws) -> dict[str, Floats]:
     family = FAMILIES[layout.family]
     forms = {each.name: family.on_link(each.name, draws.of([each.name])[0]) for each in layout.constants}
     for term in (term for predictor in layout.predictors for term in predictor.penalised):
+        forms |= dict.fromkeys(rough_names(term), np.zeros(draws.count))
         if run := run_of(term):
             totals = draws.of(term.weights).reshape(-1, run, draws.count).cumsum(axis=1)
             forms |= zip(term.weights, totals.reshape(-1, draws.count), strict=True)

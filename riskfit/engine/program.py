@@ -13,7 +13,7 @@ from riskfit.engine.bundle import DISPERSION, MIXING, MU, PRIORS, Arrays, pack
 from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.channels import Centring, centring
 from riskfit.engine.curvature import Linear, linear
-from riskfit.engine.elimination import elimination_order, solver
+from riskfit.engine.elimination import elimination_order
 from riskfit.engine.latent import Latent, arrange
 from riskfit.engine.mode import (
     STARTING_DF,
@@ -29,7 +29,7 @@ from riskfit.engine.whitening import budget, plan_stages, ridges, whitening_data
 from riskfit.engine.zero_sums import run_of, to_weights
 from riskfit.model.families.links import LINKS
 from riskfit.model.families.special import log1m_exp, softplus
-from riskfit.model.layout import Layout
+from riskfit.model.layout import Layout, Precision
 from riskfit.model.matrices import Observations
 from riskfit.model.precision import at_rho
 
@@ -93,6 +93,9 @@ class Program:
             own = slice(first, first := first + len(term.weights))
             if run := run_of(term):
                 values[own] = to_weights(values[own], run)
+            elif term.is_over_areas:
+                rough = self._places[own.stop - 1] + 1
+                values[own] += outputs[:, rough : rough + term.levels].T
         # Both orders begin with the intercepts. einsum rounds alike on any number of threads.
         slopes = outputs[:, : len(self.latent.coefficients)]
         values[: self.latent.intercepts] += np.einsum("ij,dj->id", self.centring.to_zero, slopes)
@@ -146,32 +149,41 @@ def _rival_intercepts(predictors: Linear, latent: Latent, mode: Mode) -> Floats:
     sides = [is_far & (residuals > 0), is_far & (residuals < 0)]
     moves = [np.median(residuals[side]) for side in sides if cells.weight @ side > cells.weight.sum() / 4]
     order = elimination_order(mode.precision, latent.blocks, np.arange(latent.unshrunk))
-    variance = solver(mode.precision, order, mode.factors)(np.eye(latent.end, 1))[0, 0]
+    variance = mode.solver(order)(np.eye(latent.end, 1))[0, 0]
     return np.array(moves) / np.sqrt(variance)
 
 
 def _prior_data(latent: Latent) -> Arrays:
     priors = [parameter.prior for parameter in (*latent.coefficients, *latent.sds, *latent.constants)]
     priors += [parameter.prior for parameter, _ in (*latent.dfs, *latent.rhos)]
-    firsts = [-1 if b.first_weight is None or b.horseshoe else b.first_weight for b in latent.blocks]
+    firsts = [-1 if b.first_weight is None or b.horseshoe else b.first_weight for b in latent.terms]
     # A constant or a horseshoe is applied elsewhere, and adds no more here than a uniform does.
     names = [prior.distribution if prior.distribution in PRIORS else "uniform" for prior in priors]
-    horseshoes = [(h.df, h.scale_slab, h.df_slab) if (h := b.horseshoe) else (0, 0, 0) for b in latent.blocks]
+    horseshoes = [(h.df, h.scale_slab, h.df_slab) if (h := b.horseshoe) else (0, 0, 0) for b in latent.terms]
     return {
         "term_horseshoe": np.reshape(horseshoes, (-1, 3)).astype(float),
         "prior_code": np.array([PRIORS.index(name) + 1 for name in names], dtype=np.int64),
         "prior_arguments": np.array([(*prior.arguments, 0.0, 0.0)[:3] for prior in priors], dtype=float),
-        "term_size": np.array([block.size for block in latent.blocks], dtype=np.int64),
-        "term_levels": np.array([block.levels for block in latent.blocks], dtype=np.int64),
-        "term_lkj": np.array([block.lkj for block in latent.blocks], dtype=float),
+        "term_size": np.array([block.size for block in latent.terms], dtype=np.int64),
+        "term_levels": np.array([block.levels for block in latent.terms], dtype=np.int64),
+        "term_lkj": np.array([block.lkj for block in latent.terms], dtype=float),
         "term_weights": np.array(firsts, dtype=np.int64),
         "df_levels": np.array([levels for _, levels in latent.dfs], dtype=np.int64),
     }
 
 
+def _with_rough_effects(precision: Precision) -> Precision:
+    """To the program, a field and its rough effects are one term of two parts, with these powers."""
+    if not (count := len(precision.connected_parts)):
+        return precision
+    parts = [precision.parts[0].model_copy(update={"powers": each}) for each in ((-1, 0, 0), (0, -1, 0))]
+    whole = {"parts": parts, "rank": precision.rank + count, "determinant": (-precision.rank, -count, 0)}
+    return precision.model_copy(update=whole)
+
+
 def _precision_data(latent: Latent) -> Arrays:
-    given = [block.precision for block in latent.blocks if block.precision]
-    parts = [block.precision_size if block.precision else 0 for block in latent.blocks]
+    every = [block.precision and _with_rough_effects(block.precision) for block in latent.terms]
+    given, parts = list(filter(None, every)), [len(each.parts) if each else 0 for each in every]
     return {
         "n_structured": len(given),
         "n_rhos": len(latent.rhos),
@@ -185,21 +197,19 @@ def _precision_data(latent: Latent) -> Arrays:
     }
 
 
-def _free_rhos(latent: Latent) -> Floats:
-    starts = [block.starting_rho for block in latent.blocks if block.precision and block.precision.rho]
-    least = np.array([least for _, least in latent.rhos])
-    return np.asarray(logit((starts - least) / (1 - least)))
-
-
-def _sd_factors(latent: Latent) -> Floats:
-    """Returns what the program multiplies each sampled SD by, at the start."""
-    return np.array(
-        [
-            at_rho(block.precision.sd_powers, block.starting_rho) if block.precision else 1
-            for block in latent.blocks
-            for _ in block.sds
-        ]
-    )
+def _starting_scales(latent: Latent, mode: Mode) -> tuple[Floats, Floats]:
+    """Returns the SDs as the program samples them, apart from any factor of rho, and the free rhos."""
+    sds, free_rhos = [], []
+    for number, block in enumerate(latent.blocks):
+        own, rho = mode.sds_of(block), block.starting_rho
+        if block.is_field:
+            total = np.hypot(own, mode.sds_of(latent.blocks[number + 1]))
+            own, rho = total, float(own[0] / total[0]) ** 2
+        if block.precision:
+            own, least = own / at_rho(block.precision.sd_powers, rho), block.precision.least_rho
+            free_rhos += [logit((rho - least) / (1 - least))] if block.precision.rho else []
+        sds += [] if block.is_rough else list(own)
+    return np.array(sds), np.array(free_rhos)
 
 
 @np.errstate(all="ignore")
@@ -250,12 +260,12 @@ def prepare(
     )
     # With few levels an SD's right tail is heavy, so its transform stays like exp for longer.
     # A horseshoe's scale is told by only a few coefficients, so it stays so throughout.
-    headroom = np.array([100 if b.horseshoe else 1 + 20 / b.levels for b in latent.blocks for _ in b.sds])
+    headroom = np.array([100 if b.horseshoe else 1 + 20 / b.levels for b in latent.terms for _ in b.sds])
     free_sds = np.log(np.expm1(1 / headroom))
     free_dfs = np.full(len(latent.dfs), np.log(STARTING_DF - 1))
-    free_correlations, free_rhos = np.zeros(len(latent.correlations)), _free_rhos(latent)
+    free_correlations, (sds, free_rhos) = np.zeros(len(latent.correlations)), _starting_scales(latent, mode)
     leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
-    sd_scales = mode.sds * headroom / _sd_factors(latent)
+    sd_scales = sds * headroom
     leading, confined = confine(leading, _leading_bounds(latent, prior, sd_scales))
     of_students, of_horseshoes = np.split(mode.weights, [sum(levels for _, levels in latent.dfs)])
     start = np.concatenate(
@@ -267,7 +277,7 @@ def prepare(
         "n_coefficients": len(latent.coefficients),
         "n_thresholds": latent.thresholds,
         "n_intercepts": latent.intercepts,
-        "n_terms": len(latent.blocks),
+        "n_terms": len(latent.terms),
         "n_sds": len(latent.sds),
         "n_correlations": len(latent.correlations),
         "n_constants": len(constants),

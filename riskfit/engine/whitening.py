@@ -4,18 +4,21 @@ One stage is best, since then every coefficient follows the current SDs. Where i
 cost more than the likelihood, the parts that depend least on the SDs move to earlier stages.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, tril
+from scipy.sparse import coo_array, csr_array, hstack, tril
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.bundle import Arrays, matrix_data
-from riskfit.engine.elimination import cholesky, elimination_order, factor_cost, largest_first, solver
+from riskfit.engine.elimination import elimination_order, factor_cost, largest_first
+from riskfit.engine.fields import field_data
 from riskfit.engine.latent import Block, Latent
 from riskfit.engine.mode import Mode
+from riskfit.model.factoring import cholesky
 
 _NONE = np.empty(0, dtype=np.int64)
 _MOST_ANCHORED_SLOPES = 6
@@ -53,6 +56,10 @@ class Stage:
         return [block for cluster in self.clusters for block in cluster]
 
     @property
+    def is_field(self) -> bool:
+        return any(block.is_field for block in self.blocks)
+
+    @property
     def is_split(self) -> bool:
         return len(self.clusters) > 1 or (not len(self.coefficients) and any(map(_is_loose, self.blocks)))
 
@@ -83,7 +90,7 @@ def _anchors(latent: Latent, mode: Mode) -> Ints:
     if not len(slopes):
         return np.arange(latent.intercepts)
     columns = mode.information[:, slopes].toarray()
-    solve = solver(mode.precision, elimination_order(mode.precision, latent.blocks, _NONE), mode.factors)
+    solve = mode.solver(elimination_order(mode.precision, latent.blocks, _NONE))
     shared: Floats = np.sum(columns * solve(columns), axis=0) / mode.precision.diagonal()[slopes]
     most = np.argsort(-shared, kind="stable")[:_MOST_ANCHORED_SLOPES]
     return np.r_[: latent.intercepts, np.sort(slopes[most[shared[most] > 0.6]])]
@@ -125,7 +132,60 @@ def _stands_alone(latent: Latent, mode: Mode, limit: float) -> bool:
     return _is_diagonal(mode.precision, largest) and bool(measured @ measured >= _MANY_MEASURED)
 
 
+def _smallest(blocks: Sequence[Block], room: float) -> tuple[list[Block], list[Block]]:
+    """Takes the smallest terms, as many as have room in a dense factor. The others come second."""
+    small, large = [], largest_first(blocks)
+    while large and len(large[-1].names) <= room:
+        room -= len(large[-1].names)
+        small.append(large.pop())
+    return small, large
+
+
+def _in_clusters(precision: csr_array, blocks: Sequence[Block], limit: float) -> Stage:
+    clusters: list[tuple[Block, ...]] = []
+    for block in blocks:
+        for at, cluster in enumerate(clusters):
+            if factor_cost(precision, (*cluster, block), _NONE, limit) <= limit:
+                clusters[at] += (block,)
+                break
+        else:
+            clusters.append((block,))
+    return Stage(tuple(clusters), _NONE, precision)
+
+
+def _leans_on_fields(latent: Latent, mode: Mode) -> bool:
+    """Whether the intercept owes most of its doubt to a field, as when many areas have no data."""
+    intercepts, unit = np.arange(latent.intercepts), np.eye(latent.end, 1)
+    free, held = (
+        mode.solver(elimination_order(mode.precision, blocks, intercepts))(unit)[0, 0]
+        for blocks in (latent.blocks, [each for each in latent.blocks if not each.is_field])
+    )
+    return bool(free > 2 * held)
+
+
+def _around_fields(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
+    """Puts the slopes and small terms before the fields, and the rough effects and large terms after them.
+
+    The intercepts go last if they can, where their spread follows the rough effects' SD.
+    """
+    precision, intercepts = mode.precision, np.arange(latent.intercepts)
+    others = [block for block in latent.terms if not block.is_field]
+    small, large = _smallest(others, (6 * (limit + _SERIES_ALLOWANCE * latent.size)) ** (1 / 3))
+    large = largest_first([*(block for block in latent.blocks if block.is_rough), *large])
+    slopes = Stage((), np.arange(latent.intercepts, latent.unshrunk), precision)
+    fields = [Stage(((block,),), _NONE, precision) for block in latent.blocks if block.is_field]
+    if factor_cost(precision, large, intercepts, limit) <= limit and not (
+        len(intercepts) and _leans_on_fields(latent, mode)
+    ):
+        first, last = _NONE, Stage((tuple(large),), intercepts, precision)
+    else:
+        first, last = intercepts, _in_clusters(precision, large, limit)
+    return [slopes, Stage((tuple(small),), first, precision), *fields, last]
+
+
 def plan_stages(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
+    if any(block.is_field for block in latent.blocks):
+        return _around_fields(latent, mode, limit)
     precision, everything = mode.precision, np.arange(latent.unshrunk)
 
     def fits(blocks: tuple[Block, ...], coefficients: Ints) -> bool:
@@ -141,20 +201,10 @@ def plan_stages(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
     if stages := _around_series(latent, precision, anchors, limit):
         return [slopes, *stages]
 
-    # The smallest terms stay with the anchors, as many as a dense factor has room for.
-    large, small = largest_first(latent.blocks), []
-    room = (6 * limit) ** (1 / 3) - len(anchors)
-    while len(large) > 1 and len(large[-1].names) <= room:
-        room -= len(large[-1].names)
-        small.append(large.pop())
-    clusters: list[tuple[Block, ...]] = []
-    for block in large:
-        home = next((at for at, cluster in enumerate(clusters) if fits((*cluster, block), _NONE)), None)
-        if home is None:
-            clusters.append((block,))
-        else:
-            clusters[home] += (block,)
-    return [slopes, Stage((tuple(small),), anchors, precision), Stage(tuple(clusters), _NONE, precision)]
+    largest, *others = largest_first(latent.blocks)
+    small, large = _smallest(others, (6 * limit) ** (1 / 3) - len(anchors))
+    last = _in_clusters(precision, [largest, *large], limit)
+    return [slopes, Stage((tuple(small),), anchors, precision), last]
 
 
 @dataclass(frozen=True)
@@ -186,20 +236,34 @@ def _within_clusters(mode: Mode, stage: Stage) -> csr_array:
     return csr_array(entries)
 
 
+def _apart_from_fields(latent: Latent, positions: Ints) -> Ints:
+    """Finds the places, among these positions, of those that are in no field."""
+    fields = [block.positions for block in latent.blocks if block.is_field]
+    return np.flatnonzero(~np.isin(positions, np.concatenate([_NONE, *fields])))
+
+
+def _joint_order(mode: Mode, stages: Sequence[Stage]) -> Ints:
+    blocks = [block for stage in stages for block in stage.blocks]
+    return elimination_order(mode.precision, blocks, np.concatenate([each.coefficients for each in stages]))
+
+
 def _last_conditional(mode: Mode, stage: Stage, earlier: Ints) -> _Conditional:
     own, information = stage.order, _within_clusters(mode, stage)
     coupling = mode.precision[own][:, earlier]
     if stage.is_split:
         # The coupling that, with the clusters taken apart, still gives the true regression on `earlier`.
-        regression = solver(mode.precision, own, mode.factors)(mode.precision[:, earlier].toarray())[own]
-        coupling = csr_array((information + mode.effect_precision[own][:, own]) @ regression)
+        # A field has too many columns for that, and its own rough effects take up nearly all of it.
+        few = _apart_from_fields(mode.latent, earlier)
+        regression = mode.solver(own)(mode.precision[:, earlier[few]].toarray())[own]
+        corrected = csr_array((information + mode.effect_precision[own][:, own]) @ regression)
+        rest = np.setdiff1d(np.arange(len(earlier)), few)
+        coupling = hstack([corrected, coupling[:, rest]], format="csr")[:, np.argsort(np.r_[few, rest])]
     return _Conditional(mode.prior_precision[own][:, own], information, coupling)
 
 
 def _conditional(mode: Mode, stage: Stage, earlier: Ints, later: list[Stage]) -> _Conditional:
-    own, blocks = stage.order, [block for one in later for block in one.blocks]
-    order = elimination_order(mode.precision, blocks, np.concatenate([one.coefficients for one in later]))
-    explained = mode.precision @ solver(mode.precision, order, mode.factors)(mode.precision[:, own].toarray())
+    own, order = stage.order, _joint_order(mode, later)
+    explained = mode.precision @ mode.solver(order)(mode.precision[:, own].toarray())
     reduced = (mode.information + mode.prior_precision)[own].toarray() - explained.T
     # A stage with no effects is static, so its parts need not be told apart.
     fixed = mode.prior_precision[own][:, own] if stage.blocks else csr_array((len(own), len(own)))
@@ -248,17 +312,31 @@ def whitening_data(
     per_unit = np.concatenate([np.ones(latent.size), 1 / np.where(shift_rates, shift_rates, 1)])
     stages = [stage for stage in stages if len(stage.order)]
     parts: list[Arrays] = []
+
+    def placed(matrix: csr_array, columns: Ints) -> csr_array:
+        """`hyper` follows x, and its shifts follow the scale."""
+        places = np.arange(len(columns)), columns + (columns >= latent.size)
+        return matrix @ csr_array((per_unit[columns], places), (len(columns), latent.end + 1))
+
     for number, stage in enumerate(stages):
         own, later = stage.order, stages[number + 1 :]
+        if stage.is_field:
+            field, few = stage.blocks[0], earlier[_apart_from_fields(latent, earlier)]
+            after = [block for each in later for block in each.blocks]
+            fields, regression = field_data(
+                mode, field, after, _joint_order(mode, stages[number:]), few, at_mode
+            )
+            fields = {**fields, "field_precision": _hyper_places(latent)[field.start]}
+            parts.append({**fields, **matrix_data("coupling.", placed(regression, few))})
+            earlier = np.concatenate([earlier, own])
+            continue
         given = (
             _conditional(mode, stage, earlier, later) if later else _last_conditional(mode, stage, earlier)
         )
         precision = given.fixed + given.information + mode.effect_precision[own][:, own]
         # Chosen so that at the mode's SDs, e = 0 gives the mode.
         score = precision @ at_mode[own] + given.coupling @ at_mode[earlier] - mode.prior_gradient[own]
-        # `hyper` follows x, and its shifts follow the scale.
-        places = np.arange(len(earlier)), earlier + (earlier >= latent.size)
-        coupling = given.coupling @ csr_array((-per_unit[earlier], places), (len(earlier), latent.end + 1))
+        coupling = -placed(given.coupling, earlier)
         if stage.is_diagonal:
             for block in stage.blocks:
                 rows = np.flatnonzero(np.isin(own, block.positions))
@@ -295,7 +373,7 @@ def ridges(mode: Mode, stage: Stage) -> Floats:
     own = stage.order
     placed = csr_array((np.ones(len(own)), (own, np.arange(len(own)))), shape=(len(mode.point), len(own)))
     factor = placed @ cholesky(_within_clusters(mode, stage) + mode.effect_precision[own][:, own])
-    solve = solver(mode.precision, own, mode.factors)
+    solve = mode.solver(own)
     spread = np.random.default_rng(0).normal(size=(len(own), _MOST_RIDGES))
     for _ in range(4):
         basis = np.linalg.qr(spread).Q

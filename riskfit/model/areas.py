@@ -150,7 +150,7 @@ def model_neighbours(
 ) -> Neighbours:
     """The areas are those of `bym2()`, which checks them itself, or else of the column that matches best."""
     for written in (each for side in sides.values() for each in side.variables()):
-        if written.key.startswith("bym2("):
+        if written.form == "bym2":
             return _of_term(given, [name for name in names_in(written.expression) if name in table])
     nodes = [each.expression for side in sides.values() for each in side.groups()]
     groups = [node.name for node in nodes if isinstance(node, Name)]

@@ -1,6 +1,6 @@
 """From a table and a spec to a design, the training matrices, and what the reader should know of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,7 @@ from riskfit.model.encoding import Encoder, Training, offset_values, optional
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import Formula, parse_formula
 from riskfit.model.formula.terms import Side
-from riskfit.model.formula.variables import TIME_FORMS
+from riskfit.model.formula.variables import STRUCTURED_FORMS
 from riskfit.model.identifiability import design_findings
 from riskfit.model.inputs import describe_inputs
 from riskfit.model.matrices import Observations
@@ -36,7 +36,7 @@ from riskfit.model.response import check_response_options, learn_response, row_w
 from riskfit.model.rows import Rows
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
-from riskfit.model.terms import cs, fixed, group
+from riskfit.model.terms import bym2, cs, fixed, group
 from riskfit.model.terms.kinds import KINDS, learn_variables, penalty_of
 from riskfit.model.terms.term import Scope
 
@@ -72,7 +72,7 @@ def build_design(
         training = _encode(formula, sides, spec, family, link, rows, known or {}, neighbours)
         layout, priors = lay_out(training, given)
         if not spec.prior_only:
-            findings += design_findings(training)
+            findings += [*design_findings(training), *_area_findings(training)]
     resolved = {"link": link, "priors": priors}
     needed = [
         *([formula.trials] if formula.trials else []),
@@ -103,6 +103,14 @@ def training_rows(
         family, link, formula, sides = _read(spec)
         rows, _ = select_rows(table, formula, sides, spec.missing)
         return _encode(formula, sides, spec, family, link, rows, {}, neighbours)
+
+
+def _area_findings(training: Training) -> Iterator[Finding]:
+    for key, seen in zip(
+        training.recipes[0].penalised, training.observations.matrices.predictors[0].penalised, strict=True
+    ):
+        if (variable := training.scope.variables[key]).areas:
+            yield from bym2.area_findings(variable, seen, training.weights)
 
 
 def _read(spec: RegressionSpec) -> tuple[Family, str, Formula, dict[str, Side]]:
@@ -157,7 +165,7 @@ def _recipe(parameter: str, side: Side, offsets: tuple[str, ...], scope: Scope) 
         raise InputError(
             "bad_term", "The formula has nothing to estimate. For an intercept alone, write '~ 1'."
         )
-    with_coefficients = [term for term in side.terms if term[0].form not in TIME_FORMS]
+    with_coefficients = [term for term in side.terms if term[0].form not in STRUCTURED_FORMS]
     return Recipe(
         parameter=parameter,
         intercept=side.intercept,
@@ -174,6 +182,7 @@ def _check_totals(recipes: Sequence[Recipe], variables: Mapping[str, Variable]) 
     dense = sum(width for levels, width in shapes if levels == 1)
     check_size(coefficients + dense, MAX_COEFFICIENTS, "coefficients", "Use fewer terms.")
     periods = sum(levels * width for levels, width in shapes if levels > 1)
-    check_size(periods, MAX_SERIES_EFFECTS, "effects over time", "Use longer periods or fewer series.")
+    advice = "Use longer periods, larger areas or fewer series."
+    check_size(periods, MAX_SERIES_EFFECTS, "effects over time and space", advice)
     effects = periods + sum(group.size(grouping) for recipe in recipes for grouping in recipe.groupings)
     check_size(effects, MAX_EFFECTS, "group effects", "Use coarser groups or fewer varying coefficients.")

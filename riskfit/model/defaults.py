@@ -22,6 +22,8 @@ LKJ = Prior(distribution="lkj", arguments=(1.0,))
 DF = Prior(distribution="lognormal", arguments=(1.5, 1.0))
 # Of ar1(), cut to lie between -1 and 1. Shocks to accident rates linger more often than they reverse.
 RHO = Prior(distribution="normal", arguments=(0.5, 0.5))
+# Of bym2(): the share of the areas' variance that neighbours have in common.
+SPATIAL_SHARE = Prior(distribution="beta", arguments=(2.0, 2.0))
 # Of intercepts, thresholds and coefficients, in units of the linear predictor.
 _WIDTH = 5.0
 

@@ -65,7 +65,7 @@ class Cycle(Record):
 
 
 class Variable(Record):
-    """A factor if it has levels, and otherwise a number, a basis in one, a group's means or a time."""
+    """A factor if it has levels, or else a number, a basis in one, a group's means, a time or a place."""
 
     label: str
     expression: str
@@ -76,6 +76,8 @@ class Variable(Record):
     means: "GroupMeans | None" = None
     series: Series | None = None
     cycle: Cycle | None = None
+    areas: Neighbours | None = None  # of `bym2()`
+    icar_scales: tuple[float, ...] = ()  # one for each connected part of those
 
     @property
     def is_over_time(self) -> bool:

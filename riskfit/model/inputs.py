@@ -25,6 +25,7 @@ _FAR_ABOVE = 5
 
 def describe_inputs(names: Iterable[str], variables: Mapping[str, Variable], rows: Rows) -> tuple[Input, ...]:
     factors = {variable.expression: variable.levels for variable in variables.values() if variable.levels}
+    factors |= {each.expression: each.areas.levels for each in variables.values() if each.areas}
     times = {variable.expression for variable in variables.values() if variable.is_over_time}
     expressions = {variable.expression for variable in variables.values()}
     inputs = []
@@ -117,7 +118,7 @@ def _times_the_largest(design: Design, table: pl.DataFrame, logarithm: Node) -> 
 
 def _outside_range(design: Design, table: pl.DataFrame) -> list[Finding]:
     numbers = [
-        variable for variable in design.variables.values() if not (variable.levels or variable.is_over_time)
+        each for each in design.variables.values() if not (each.levels or each.areas or each.is_over_time)
     ]
     findings = []
     for column in design.inputs:

@@ -82,6 +82,9 @@ class Precision(Record):
     # The sampler takes the SD over this function of rho, which leaves the two less tied together.
     sd_powers: Powers = (0, 0, 0)
     zero_sum: int | None = None  # the length of the runs of weights that each sum to zero
+    # Only for `bym2()`. The matrix is then that of a smooth field, which has the share rho of the variance,
+    # and the rest is independent. The field sums to zero in each of these parts; an island's number is -1.
+    connected_parts: tuple[int, ...] = ()
 
 
 class PenalisedTerm(Record):
@@ -97,6 +100,10 @@ class PenalisedTerm(Record):
     @property
     def sds(self) -> tuple[Parameter, ...]:
         return (self.sd,)
+
+    @property
+    def is_over_areas(self) -> bool:
+        return self.form == "bym2"
 
     @property
     def effects(self) -> tuple[tuple[str, ...], ...]:

@@ -29,14 +29,22 @@ def precision_matrix(precision: Precision, size: int, rho: float) -> sparse.csr_
     return sparse.csr_array(lower + sparse.tril(lower, -1).T)
 
 
+def _median_rho(term: PenalisedTerm, read: DrawReader) -> float:
+    return float(np.median(read([term.precision.rho.name]))) if term.precision and term.precision.rho else 0
+
+
 def unit_precision(term: PenalisedTerm, read: DrawReader) -> sparse.csr_array:
     """Returns a structured term's precision matrix with rho at its posterior median."""
-    own = term.precision
-    assert own
-    return precision_matrix(own, len(term.weights), float(np.median(read([own.rho.name]))) if own.rho else 0)
+    assert term.precision
+    return precision_matrix(term.precision, len(term.weights), _median_rho(term, read))
 
 
-def _freest(block: sparse.csr_array, most: int) -> Floats:
+def smooth_share(term: PenalisedTerm, read: DrawReader) -> float:
+    """The share of the variance that follows that matrix. In `bym2()` the rest is independent."""
+    return _median_rho(term, read) if term.is_over_areas else 1
+
+
+def _freest(block: sparse.csr_array, share: float, most: int) -> Floats:
     floor = _NULL * block.diagonal().max()
     if block.shape[0] <= max(_MOST_DENSE, 2 * most):
         values, vectors = np.linalg.eigh(block.toarray())
@@ -44,16 +52,17 @@ def _freest(block: sparse.csr_array, most: int) -> Floats:
         start = np.random.default_rng(0).normal(size=block.shape[0])
         values, vectors = eigsh(block.tocsc(), most + 1, sigma=-100 * floor, v0=start)
     kept = [at for at in np.argsort(values) if values[at] > floor][:most]
-    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
+    return np.asarray(vectors[:, kept] * np.sqrt(share / values[kept] + 1 - share))
 
 
-def freest_directions(precision: sparse.csr_array, most: int) -> sparse.csr_array:
-    """Returns weights × directions, whose multipliers are independent standard normals under the prior.
+def freest_directions(term: PenalisedTerm, read: DrawReader, most: int) -> sparse.csr_array:
+    """Returns orthogonal weights × directions, whose multipliers are standard normals under a prior SD of 1.
 
     Each series keeps its `most` directions of greatest variance. With all of them, R R' is the covariance.
     """
+    precision, share = unit_precision(term, read), smooth_share(term, read)
     _, series = connected_components(precision, directed=False)
     order = np.argsort(series, kind="stable")
     ordered, edges = precision[order][:, order], np.r_[0, np.bincount(series).cumsum()]
-    blocks = [sparse.csr_array(_freest(ordered[a:b, a:b], most)) for a, b in pairwise(edges)]
+    blocks = [sparse.csr_array(_freest(ordered[a:b, a:b], share, most)) for a, b in pairwise(edges)]
     return sparse.csr_array(sparse.block_diag(blocks, format="csr")[np.argsort(order)])

@@ -13,7 +13,7 @@ from riskfit.expressions.values import are_months
 from riskfit.findings import Finding
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
-from riskfit.model.formula.variables import TIME_FORMS
+from riskfit.model.formula.variables import STRUCTURED_FORMS
 from riskfit.model.levels import levels_of, positions
 from riskfit.model.response import row_weights
 from riskfit.model.rows import Rows, others, rows_of
@@ -47,7 +47,7 @@ def select_rows(
             *(
                 part.expression
                 for part in numbers
-                if part.form in TIME_FORMS
+                if part.form in STRUCTURED_FORMS
                 or (part.form != "factor" and not _is_label(part.expression, table))
             ),
         ]
@@ -117,7 +117,8 @@ def _categories(sides: Mapping[str, Side], table: pl.DataFrame) -> list[str]:
         parts += [
             part
             for part in side.variables()
-            if part.form == "factor" or (part.form not in TIME_FORMS and _is_label(part.expression, table))
+            if part.form == "factor"
+            or (part.form not in STRUCTURED_FORMS and _is_label(part.expression, table))
         ]
     return [part.expression.name for part in parts if isinstance(part.expression, Name)]
 

@@ -77,9 +77,8 @@ def right_side(node: Node) -> Side:
             advice = "Add it with +. For a series in each level of g, write ar1(t, by=g) or rw1(t, by=g)."
             raise InputError("bad_term", f"'{term_label(term)}' interacts with a term over time. {advice}")
         if len(term) > 1 and any(part.form in ADDITIVE_FORMS for part in term):
-            raise InputError(
-                "bad_term", f"'{term_label(term)}' puts offset() or s() in an interaction. Add it with +."
-            )
+            detail = f"'{term_label(term)}' puts offset(), s() or bym2() in an interaction. Add it with +."
+            raise InputError("bad_term", detail)
     offsets = tuple(term[0] for term in terms if term[0].form == "offset")
     others = tuple(term for term in terms if term[0].form != "offset")
     specific = tuple(term for term in others if frozenset(term) in total.specific)

@@ -21,10 +21,12 @@ from riskfit.expressions.values import label
 MAX_DEGREE = 10
 MAX_KNOTS = 50
 
-Form = Literal["plain", "factor", "poly", "smooth", "group_mean", "offset", "ar1", "rw1", "season"]
+Form = Literal["plain", "factor", "poly", "smooth", "group_mean", "offset", "ar1", "rw1", "season", "bym2"]
 TIME_FORMS = ("ar1", "rw1", "season")
+# These have pooled effects and no coefficient, and every row needs its period or area.
+STRUCTURED_FORMS = (*TIME_FORMS, "bym2")
 # These are added with + alone: they cannot interact, vary by group or stand in cs().
-ADDITIVE_FORMS = ("offset", "smooth", *TIME_FORMS)
+ADDITIVE_FORMS = ("offset", "smooth", *STRUCTURED_FORMS)
 
 _ON_THE_LEFT = "belongs on the left, as in 'y | trials(n) + weights(w) ~ x'."
 _UNSUPPORTED = {
@@ -44,7 +46,10 @@ _UNSUPPORTED = {
     **dict.fromkeys(
         ("ar", "ma", "arma"), "is not supported. For periods that depend on the last, use ar1(t)."
     ),
-    **dict.fromkeys(("mi", "me", "mm", "car", "mvbind"), "is not supported."),
+    **dict.fromkeys(
+        ("car", "sar"), "is not supported. For areas that are like their neighbours, use bym2(area)."
+    ),
+    **dict.fromkeys(("mi", "me", "mm", "mvbind"), "is not supported."),
 }
 
 
@@ -87,6 +92,8 @@ def variable(node: Node) -> Variable:
         return _series(node, key, "ar1" if node.function == "ar1" else "rw1")
     if node.function == "season":
         return _season(node, key)
+    if node.function == "bym2":
+        return _areas(node, key)
     if node.function == "offset":
         if len(node.operands) != 1:
             raise fault("wrong_arguments", node, "takes one argument, as in offset(log(exposure)).")
@@ -124,6 +131,15 @@ def _season(node: Call, key: str) -> Variable:
         raise fault("wrong_arguments", node, 'needs a period that is "year", "week" or a number above zero.')
     options = f",period={label(period)}" if given else ""
     return Variable(key, f"season({source(time, backticks=False)}{options})", time, "season", period=period)
+
+
+def _areas(node: Call, key: str) -> Variable:
+    """A grid's expression is the call itself, which holds both coordinates."""
+    given = node.operands
+    if len(given) > 2 or any(isinstance(each, Keyword) or variable(each).form != "plain" for each in given):
+        raise fault("wrong_arguments", node, "takes an area, or a grid's coordinates: bym2(row, column).")
+    written = f"bym2({','.join(source(each, backticks=False) for each in given)})"
+    return Variable(key, written, node if given[1:] else given[0], "bym2")
 
 
 def _group_mean(node: Call, key: str, written: str) -> Variable:

@@ -1,7 +1,5 @@
 """`(x | g)`: effects for each level of a group, pooled by a normal or, with `gr()`, a Student t."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +17,7 @@ from riskfit.model.matrices import PooledColumns
 from riskfit.model.moments import moments
 from riskfit.model.priors import Register
 from riskfit.model.terms import fixed
-from riskfit.model.terms.term import NewEffects, Scope, group_key
+from riskfit.model.terms.term import NewEffects, Scope, group_key, seeded
 
 
 def varying_names(grouping: Grouping) -> list[str]:
@@ -149,8 +147,7 @@ def new_level_effects(term: GroupTerm, given: PooledColumns, read: DrawReader, s
     roots, df = covariance_roots(term, read), read([term.df.name])[0] if term.df else None
 
     def of_group(label: str) -> Floats:
-        key = hashlib.sha256(json.dumps([seed, term.sds[0].name, label]).encode()).digest()
-        rng = np.random.default_rng(int.from_bytes(key))
+        rng = seeded(seed, term.sds[0].name, label)
         noise = rng.standard_normal(roots.shape[1:])
         if df is not None:
             noise *= np.sqrt(df / rng.chisquare(df))

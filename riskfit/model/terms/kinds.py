@@ -14,6 +14,7 @@ from riskfit.model.neighbours import Neighbours
 from riskfit.model.rows import Rows
 from riskfit.model.spec import formula_path, pointing
 from riskfit.model.terms.ar1 import AR1
+from riskfit.model.terms.bym2 import BYM2
 from riskfit.model.terms.factor import FACTOR
 from riskfit.model.terms.group_mean import GROUP_MEAN
 from riskfit.model.terms.poly import POLY
@@ -32,6 +33,7 @@ KINDS = {
     "ar1": AR1,
     "rw1": RW1,
     "season": SEASON,
+    "bym2": BYM2,
 }
 
 

@@ -6,8 +6,6 @@ already drawn. So the rows of a request share one path, a far period takes few d
 from the seed, the series and the period alone, which makes it the same in any batch.
 """
 
-import hashlib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,7 +17,7 @@ from riskfit.draws import DrawReader
 from riskfit.model.layout import PenalisedTerm
 from riskfit.model.matrices import PooledColumns
 from riskfit.model.terms.series import SeriesColumns
-from riskfit.model.terms.term import NewEffects, Seeds
+from riskfit.model.terms.term import NewEffects, Seeds, seeded
 
 # Each holds a figure for every draw.
 _STEPS_KEPT = 2048
@@ -45,8 +43,7 @@ def new_effects(
     def noise(series: int, step: int) -> Floats:
         if (seed := seeds.periods if series < fitted else seeds.groups) is None:
             return np.zeros(draws)
-        key = hashlib.sha256(json.dumps([seed, term.sd.name, names[series], step]).encode()).digest()
-        return np.random.default_rng(int.from_bytes(key)).standard_normal(draws)
+        return seeded(seed, term.sd.name, names[series], step).standard_normal(draws)
 
     @lru_cache(_STEPS_KEPT)
     def added(series: int, step: int) -> Floats:

@@ -1,9 +1,10 @@
 """The record that each kind of term fills in, and the rows that a term is learnt from and worked out in."""
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -60,15 +61,19 @@ class Scope:
         known.update({name: position for position, name in enumerate(new, len(known))})
         level = np.array([known[name] for name in names], dtype=np.int64)[group]
         if new and not allow_new:
-            unseen = level >= len(fitted)
-            label, name = ":".join(self.variables[key].label for key in keys), names[group[unseen.argmax()]]
-            raise InputError(
-                "new_group",
-                f"'{label}' is '{name[:80]}' in row {self.rows.number(unseen.argmax())}"
-                f"{others(int(unseen.sum()))}, a group that training never saw. "
-                'If it is new, set new_groups to "sample" or "typical".' + suggestion(name, fitted[:2000]),
-            )
+            refuse_new(":".join(self.variables[key].label for key in keys), level, fitted, new, self.rows)
         return level, new
+
+
+def refuse_new(label: str, level: Ints, fitted: Sequence[str], new: Sequence[str], rows: Rows) -> NoReturn:
+    unseen = level >= len(fitted)
+    name = new[level[unseen.argmax()] - len(fitted)]
+    raise InputError(
+        "new_group",
+        f"'{label}' is '{name[:80]}' in row {rows.number(unseen.argmax())}"
+        f"{others(int(unseen.sum()))}, a group that training never saw. "
+        'If it is new, set new_groups to "sample" or "typical".' + suggestion(name, fitted[:2000]),
+    )
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,11 @@ class Seeds(NamedTuple):
 
     groups: int | None
     periods: int | None
+
+
+def seeded(*key: object) -> np.random.Generator:
+    """A new level's own generator, so that its effects are the same in any batch."""
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(json.dumps(key).encode()).digest()))
 
 
 @dataclass(frozen=True)

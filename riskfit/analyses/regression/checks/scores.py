@@ -13,16 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import SuperLU, splu
+from scipy.sparse.linalg import SuperLU
 from scipy.special import chdtrc
 
 from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
+from riskfit.model.factoring import factorise, least_degree_first
 from riskfit.model.families.family import Predicted
 from riskfit.model.layout import Layout, PenalisedTerm
-from riskfit.model.precision import unit_precision
+from riskfit.model.precision import smooth_share, unit_precision
 from riskfit.posterior.chunks import chunks, map_pieces
 
 # The outcome less its mean. It belongs to no parameter, and is tested in the same way as a score.
@@ -207,6 +208,20 @@ def _structured_block(parameter: str, columns: Entries, term: PenalisedTerm, rea
     return ColumnBlock(parameter, columns, precision, unit @ weights.mean(axis=1) / variance)
 
 
+def _area_block(parameter: str, columns: Entries, term: PenalisedTerm, read: DrawReader) -> ColumnBlock:
+    """Has a column for each area's independent effect, and then one for its smooth effect."""
+    variance, share = np.mean(read([term.sd.name]) ** 2) + 1e-100, smooth_share(term, read)
+    unit, identity = unit_precision(term, read), sparse.eye_array(term.levels, format="csr")
+    order = least_degree_first(unit)
+    # A weak prior on the field's mean stands in for its sum of zero.
+    smooth = (unit[order][:, order] + identity / term.levels) / (variance * share)
+    rough, effects = identity / (variance * (1 - share)), read(term.weights).mean(axis=1)[order]
+    pull = smooth @ factorise(smooth + rough).solve(rough @ effects)
+    own = columns._replace(columns=np.argsort(order)[columns.columns])
+    precision = Entries.of(sparse.block_diag([rough, smooth], "csr"))
+    return ColumnBlock(parameter, Entries.joined([own, own], [0, term.levels]), precision, np.tile(pull, 2))
+
+
 def _population_block(parameter: str, matrix: sparse.csr_array) -> ColumnBlock:
     """Centres numbers such as years, which would be collinear with the intercept. Factors stay sparse."""
     (height, width), (rows, columns, values) = matrix.shape, Entries.of(matrix)
@@ -286,7 +301,7 @@ class FittedColumns:
         rows, columns, values = Entries.joined([scaled, Entries(every, every, np.full(size, 1e-9))], [0, 0])
         total = sparse.csc_array((values, (rows, columns)), (size, size))
         # The largest group comes first, so this order fills in little.
-        return splu(total, "NATURAL", 0, options={"SymmetricMode": True}), scale[:, None]
+        return factorise(total), scale[:, None]
 
     def _solve(self, right: Floats) -> Floats:
         factor, scale = self._factor
@@ -350,7 +365,8 @@ def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int,
         for term, each in zip(predictor.pooled, columns.pooled, strict=True):
             entries = Entries.of(each.matrix(len(term.effects[0])))
             if isinstance(term, PenalisedTerm) and term.precision:
-                pooled.append(_structured_block(predictor.parameter, entries, term, read))
+                block = _area_block if term.is_over_areas else _structured_block
+                pooled.append(block(predictor.parameter, entries, term, read))
                 continue
             effects = np.stack([read(names) for names in term.effects], axis=1)
             by_sd = effects.reshape(-1, len(term.sds), effects.shape[2])

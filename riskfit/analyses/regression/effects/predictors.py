@@ -68,6 +68,7 @@ def moves_mean(design: Design, column: str) -> bool:
     return (
         bool(variables_reading(design, column))
         or any(column in design.variables[key].columns for each in series for key in each.by)
+        or any(column in each.columns for each in design.variables.values() if each.areas)
         or any(column in grouping.columns for each in recipes for grouping in each.groupings)
         or any(column in names_in(parse(text)) for text in sizes)
     )

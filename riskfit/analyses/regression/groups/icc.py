@@ -121,6 +121,8 @@ def icc(fitted: FittedModel, groups: Collection[str]) -> Icc:
         notes.append("For heavy-tailed effects, the variance is that among the fitted levels.")
     if not is_own.all():
         notes.append("It is this group's share alone: the model's other groups count only in the total.")
-    if series:
+    if any(not term.is_over_areas for term in series):
         notes.append("The periods' own shocks count in the total.")
+    if any(term.is_over_areas for term in series):
+        notes.append("The areas' own effects count in the total.")
     return Icc(" ".join(notes), found.draws, found.scale)

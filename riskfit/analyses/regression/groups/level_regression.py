@@ -18,7 +18,7 @@ from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.model.layout import GroupTerm, Layout, Parameter, PenalisedTerm, Predictor, Prior
 from riskfit.model.matrices import PooledColumns, PredictorColumns
-from riskfit.model.precision import freest_directions, unit_precision
+from riskfit.model.precision import freest_directions
 from riskfit.model.terms.group import covariance_roots
 
 # Shared effects beyond these limits keep their fitted values, and their doubt counts as noise.
@@ -88,9 +88,9 @@ def _penalised_block(term: PenalisedTerm, columns: PooledColumns, centres: DrawR
     )
     if term.precision:
         # A series' other directions are quick wiggles, which hardly move the average of a level's rows.
-        unit, most = unit_precision(term, centres), _MOST_SERIES_CELLS // len(columns.level)
-        directions = freest_directions(unit, min(max(most, _FEWEST_COLUMNS), _MOST_DIRECTIONS))
-        matrix, fitted = matrix @ directions, directions.T @ (unit @ fitted)
+        most = min(max(_MOST_SERIES_CELLS // len(columns.level), _FEWEST_COLUMNS), _MOST_DIRECTIONS)
+        directions = freest_directions(term, centres, most)
+        matrix, fitted = matrix @ directions, directions.T @ fitted / directions.power(2).sum(axis=0)
     return _Block(matrix.tocsc() * scale, fitted / scale)
 
 
