@@ -36,6 +36,8 @@ BODIES = {
     "create_job": JOB,
     "validate_job": JOB,
     "refit_job": {"dataset": "{dataset}"},
+    "rename_job": {"name": "a"},
+    "rename_dataset": {"name": "a"},
     "put_alias": {"job": "{job}"},
     "create_token": {"job": "{job}"},
     "predict": {"dataset": "{dataset}"},
@@ -68,6 +70,11 @@ class Route:
     def link(self):
         return self.path.partition("{job_id}/")[2].partition("/")[0]
 
+    @property
+    def at_once(self):
+        """What keeps a stream with no end of its own from staying open."""
+        return {"wait": 0} if self.name == "stream_project_events" else {}
+
     def resolved(self, schema):
         return self.schemas[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
@@ -85,7 +92,7 @@ class Route:
         seen = {f"#/components/schemas/{name}" for name in ONLY_LABELLED}
         return ID_FIELDS.keys() & {*parameters, *self._body_fields(self.operation.get("requestBody"), seen)}
 
-    def send(self, client, ids):
+    def send(self, client, ids, **params):
         def filled(template):
             return re.sub(r"\{(\w+)\}", lambda found: ids.get(found[1], "live"), template)
 
@@ -98,7 +105,7 @@ class Route:
         return client.request(
             self.method,
             filled(self.path),
-            params={name: ids[name] for name in query if name in ids},
+            params={name: ids[name] for name in query if name in ids} | self.at_once | params,
             json=json.loads(filled(json.dumps(body))) if content else None,
         )
 

@@ -87,14 +87,21 @@ class Client:
         path = f"jobs/{quote(id_or_alias, safe='')}"
         return Job(self._connection, parsed(self._connection.send("GET", path)))
 
-    def jobs(self, **filters: Any) -> Iterator[Job]:
-        """Every job that matches, across all pages."""
+    def _listed(self, route: str, filters: Mapping[str, Any]) -> Iterator[Any]:
         after = None
         while True:
-            page = self.get("jobs", **filters, after=after)
-            yield from (Job(self._connection, record) for record in page["data"])
+            page = self.get(route, **filters, after=after)
+            yield from page["data"]
             if not (after := page["next"]):
                 return
+
+    def jobs(self, **filters: Any) -> Iterator[Job]:
+        """Every job that matches, across all pages."""
+        return (Job(self._connection, record) for record in self._listed("jobs", filters))
+
+    def datasets(self, **filters: Any) -> Iterator[Dataset]:
+        """Every dataset that matches `name` or `search`, across all pages."""
+        return self._listed("datasets", filters)
 
     def compare(self, *jobs: Job | str) -> Answer:
         return self.get("comparisons", jobs=",".join(job if isinstance(job, str) else job.id for job in jobs))

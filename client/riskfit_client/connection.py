@@ -63,6 +63,9 @@ class Connection:
             # A proxy named in the environment must not be handed a local service's key.
             trust_env=address.host not in LOOPBACK,
         )
+        if address.host in LOOPBACK:
+            # Where no network is crossed, compressing an answer only takes time.
+            self.http.headers["Accept-Encoding"] = "identity"
 
     def send(
         self, method: str, path: str, idempotency_key: str | None = None, **parts: Any

@@ -71,7 +71,8 @@ def answer_to(connection: Connection, response: httpx.Response) -> Answer:
     if {"sort", "limit", "after"} & set(url.params) and job.record["kind"] == "groups":
         # The job made the whole table, from which the service now gives any page.
         return Answer(parsed(connection.send("GET", str(url.copy_with(query=None)), params=_query_of(url))))
-    return job.get("result") if "result" in job.record["links"] else Answer(job.record)
+    page = {name: url.params[name] for name in ("limit", "after") if name in url.params}
+    return job.get("result", **page) if "result" in job.record["links"] else Answer(job.record)
 
 
 class Job:
@@ -112,6 +113,9 @@ class Job:
 
     def cancel(self) -> None:
         self.record = parsed(self._send("POST", "cancel"))
+
+    def rename(self, name: str | None) -> None:
+        self.record = parsed(self._send("PATCH", "", json={"name": name}))
 
     def get(self, route: str, /, **query: Any) -> Answer:
         """Any result under the job, such as `get("groups/site", rank_by="excess")`."""

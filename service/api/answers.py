@@ -23,6 +23,7 @@ from service.api.creation import Creation
 from service.api.dependencies import FinishedJob, load_table, merged_spellings
 from service.api.errors import ProblemError
 from service.api.openapi import Responses, example, sample_job
+from service.api.paging import WHOLE, NextPage, Paging
 from service.api.submission import submit
 from service.store.allowance import leave_light_work
 from service.store.records import Job
@@ -32,14 +33,20 @@ MOST_LIGHT_CELLS = 50_000
 
 
 @cache
-def _named(record: type[Record]) -> type[Record]:
+def _named(record: type[Record], is_paged: bool = False) -> type[Record]:
     job = Field(description="The ID of the job that gave this answer, even where an alias was asked.")
-    return create_model(f"{record.__name__}Answer", __base__=record, __doc__=record.__doc__, job=(str, job))
+    fields: dict[str, Any] = {"job": (str, job)} | ({"next": (NextPage, None)} if is_paged else {})
+    return create_model(f"{record.__name__}Answer", __base__=record, __doc__=record.__doc__, **fields)
 
 
 def named(*records: type[Record]) -> Any:
     """A route's `response_model`: any of these records, with a field `job`."""
     return reduce(or_, map(_named, records))
+
+
+def paged(*records: type[Record]) -> Any:
+    """The same with a field `next`, for a route that takes a `Paging`."""
+    return reduce(or_, (_named(record, True) for record in records))
 
 
 def json_response(content: Any) -> Response:
@@ -51,13 +58,10 @@ def json_response(content: Any) -> Response:
     return Response(body, media_type="application/json")
 
 
-def answer(job: FinishedJob, content: Record | Mapping[str, Any]) -> Response:
-    return json_response({"job": job.id, **(as_content(content) if isinstance(content, Record) else content)})
-
-
-def answer_with_frames(job: FinishedJob, content: Mapping[str, Any]) -> Response:
-    """Answers with content that may hold data frames, each of which becomes a list of rows."""
-    return Response(b"".join(json_parts({"job": job.id, **content})), media_type="application/json")
+def answer(job: FinishedJob, content: Record | Mapping[str, Any], page: Paging = WHOLE) -> Response:
+    """The content may hold data frames, each of which becomes a list of rows."""
+    whole = as_content(content) if isinstance(content, Record) else content
+    return json_response({"job": job.id, **page.of(whole)})
 
 
 _BECOMES_A_JOB = "A question too large to answer at once becomes a job, whose `/result` is the answer."
@@ -73,6 +77,7 @@ def ask(
     options: dict[str, Any],
     data: str | pl.DataFrame | None = None,
     smaller: str | None = "ask about fewer rows at a time",
+    page: Paging = WHOLE,
 ) -> Response:
     """`options` fill the question's spec. `data` is a dataset's ID or a table; by default the job's own.
 
@@ -91,7 +96,7 @@ def ask(
         if (cells := question.cells(parent, table, spec)) > MOST_LIGHT_CELLS:
             leave_light_work()
         if cells <= MOST_CELLS_AT_ONCE:
-            return answer(job, question.answer(parent, table, spec))
+            return answer(job, question.answer(parent, table, spec), page)
         excess = f"is {cells / MOST_CELLS_AT_ONCE:,.0%} of the largest that is answered at once"
     if job.caller.read_only:
         detail = (

@@ -14,6 +14,7 @@ from fastapi.exceptions import RequestValidationError
 from psycopg.types.json import set_json_loads
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.gzip import DEFAULT_EXCLUDED_CONTENT_TYPES, GZipMiddleware
 
 from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
@@ -34,6 +35,14 @@ from service.settings import Settings
 from service.store.allowance import charged_json
 from service.store.broker import Waker
 from service.store.database import RefusedError
+
+_SMALLEST_COMPRESSED = 4096
+# Starlette's list has event streams and images. Draws in a binary file are random numbers, and shrink little.
+_NEVER_COMPRESSED = (
+    *DEFAULT_EXCLUDED_CONTENT_TYPES,
+    "application/vnd.apache.parquet",
+    "application/x-netcdf",
+)
 
 
 @asynccontextmanager
@@ -94,6 +103,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         app.include_router(router, prefix="/v1", dependencies=[Depends(_screen)])
     add_console(app)
     complete_openapi(app)
+    # Whichever process makes an answer compresses it. Higher levels take several times as long for a tenth.
+    app.add_middleware(
+        GZipMiddleware, _SMALLEST_COMPRESSED, compresslevel=1, exclude_content_types=_NEVER_COMPRESSED
+    )
     redis_url = settings.server_urls()[1]
     # Computing processes have the app as it is here, without the middleware below.
     app.state.pool = Pool(Forker(partial(_compute, app, settings)), settings.api_memory_mb)
@@ -106,6 +119,6 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             allow_origins=settings.cors_origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Content-Disposition", "Location", "Retry-After", "X-Request-ID"],
+            expose_headers=["Content-Disposition", "Link", "Location", "Retry-After", "X-Request-ID"],
         )
     return app

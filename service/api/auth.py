@@ -1,4 +1,4 @@
-"""Who is calling: API keys, job tokens and the console's passes."""
+"""Who is calling: API keys, tokens and the console's passes."""
 
 import hmac
 import re
@@ -25,7 +25,7 @@ class Identity:
     project: str
     read_only: bool
     secret: str = field(repr=False)
-    # Set for a token, which reads this job and nothing else.
+    # Set for a token that reads this job and nothing else.
     only_job: str | None = None
     # The job that the path names, as it was when the key was checked, if that check found it.
     path_job: JobState | None = None
@@ -46,6 +46,12 @@ class Identity:
         if self.key_hash and find_access(self.database, bytes.fromhex(self.key_hash), "") is None:
             raise ProblemError(401, "unauthorized", "This key has been revoked.")
 
+    def require_unexpired(self) -> None:
+        if self.secret.startswith(TOKEN_PREFIX):
+            with self.database.read() as connection:
+                if find_token(connection, self.secret) is None:
+                    raise ProblemError(401, "unauthorized", "This token has expired.")
+
     def require_key(self) -> None:
         if self.only_job is not None:
             raise ProblemError(403, "token_scope", f"This token reads job {self.only_job} and nothing else.")
@@ -58,17 +64,17 @@ def _is_configured(backend: Backend, key_hash: bytes) -> bool:
 
 def _look_up(backend: Backend, secret: str, reference: str) -> Identity | None:
     key_hash, job_id = digest(secret), None
-    if secret.startswith(TOKEN_PREFIX):
+    if is_token := secret.startswith(TOKEN_PREFIX):
         with backend.database.read() as connection:
             if (token := find_token(connection, secret)) is None:
                 return None
         # A token is good only while the key that made it is.
         key_hash, job_id = token
     if _is_configured(backend, key_hash):
-        return Identity(backend, DEFAULT_PROJECT, job_id is not None, secret, job_id)
+        return Identity(backend, DEFAULT_PROJECT, is_token, secret, job_id)
     if (access := find_access(backend.database, key_hash, reference)) is None:
         return None
-    read_only = access.read_only or job_id is not None
+    read_only = access.read_only or is_token
     return Identity(backend, access.project, read_only, secret, job_id, access.job, key_hash.hex())
 
 

@@ -30,6 +30,7 @@ from service.store import datasets, jobs
 from service.store.allowance import PARSED_JSON_GROWTH
 from service.store.database import ConflictError, NotFoundError
 from service.store.jobs import JobState
+from service.store.pages import Naming
 from service.store.records import Job
 from service.store.results import StoredResults
 
@@ -70,6 +71,17 @@ async def _classes(
     return [name.strip() for listed in classes or () for name in listed.split(",")]
 
 
+async def _naming(
+    name: Annotated[str | None, Query(description="Only those with exactly this name.")] = None,
+    search: Annotated[
+        str | None, Query(description="Only those whose name holds this text, in any letter case.")
+    ] = None,
+) -> Naming:
+    return Naming(name, search)
+
+
+AskedNaming = Annotated[Naming, Depends(_naming)]
+DatasetId = Annotated[str, Path(description="A dataset's ID.")]
 AskedInterval = Annotated[Interval, Depends(_interval)]
 Classes = Annotated[list[str], Depends(_classes)]
 
@@ -125,9 +137,9 @@ def find_job(caller: Identity, reference: str) -> JobState:
     return state
 
 
-def _record_key(state: JobState) -> tuple[str, str | None, str | None]:
-    # All that can change in a job that has ended is that its parent or its study is deleted.
-    return state.id, state.parent_id, state.owner_id
+def _record_key(state: JobState) -> tuple[str | None, ...]:
+    # All that can change in a job that has ended is its name, and that its parent or its study is deleted.
+    return state.id, state.parent_id, state.owner_id, state.name
 
 
 def read_job(caller: Identity, state: JobState) -> Job:
@@ -136,7 +148,7 @@ def read_job(caller: Identity, state: JobState) -> Job:
             return jobs.get_job(connection, caller.project, state.id)
 
     def load_with_size() -> tuple[Job, int]:
-        job = load()
+        job = load().model_copy(update={"name": state.name})  # It may just have been renamed.
         return job, len(job.model_dump_json()) * PARSED_JSON_GROWTH
 
     return caller.backend.cache.fetch(_record_key(state), load_with_size) if state.ended else load()

@@ -22,9 +22,10 @@ def example(value: Any, status: int = 200, media_type: str = "application/json")
     return {status: {"content": {media_type: {"example": value}}}}
 
 
-def _secure(path: str, operation: dict[str, Any]) -> None:
-    reads_one_job = path.startswith("/v1/jobs/{")
-    operation["security"] = [{"key": []}, {"token": []}] if reads_one_job else [{"key": []}]
+def _secure(method: str, operation: dict[str, Any]) -> None:
+    """A token does for a GET, and for a POST that only asks a question."""
+    asks = method == "post" and "200" in operation["responses"] and operation["operationId"] != "cancel_job"
+    operation["security"] = [{"key": []}, {"token": []}] if asks or method == "get" else [{"key": []}]
 
 
 def _restore_examples(app: FastAPI, document: dict[str, Any]) -> None:
@@ -51,8 +52,8 @@ def complete_openapi(app: FastAPI) -> None:
                 components["schemas"] |= schema.pop("$defs") | {record.__name__: schema}
             _restore_examples(app, document)
             for path, operations in document["paths"].items():
-                for operation in operations.values() if path.startswith("/v1/") else ():
-                    _secure(path, operation)
+                for method, operation in operations.items() if path.startswith("/v1/") else ():
+                    _secure(method, operation)
             components["securitySchemes"] = {
                 "key": {"type": "http", "scheme": "bearer"},
                 "token": {"type": "apiKey", "in": "query", "name": "token"},

@@ -6,10 +6,11 @@ from fastapi import APIRouter, Query, Response
 
 from riskfit.analyses.regression.checks.question import CHECKS
 from riskfit.analyses.regression.checks.records import Checks
-from service.api.answers import DEFERRED, ask, named
+from service.api.answers import DEFERRED, ask, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.api.paging import Paging, paging
 
 router = APIRouter(tags=["results"])
 
@@ -37,13 +38,14 @@ _EXAMPLE = {
 }
 
 
-@router.get("/jobs/{job_id}/checks", response_model=named(Checks), responses=example(_EXAMPLE) | DEFERRED)
+@router.get("/jobs/{job_id}/checks", response_model=paged(Checks), responses=example(_EXAMPLE) | DEFERRED)
 def get_checks(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("checks")],
+    page: Annotated[Paging, paging("groups")],
     by: Annotated[
         str | None, Query(description="A column or a group of the model. By default its first group.")
     ] = None,
 ) -> Response:
     """The data beside datasets simulated from the fit or, under `prior_only`, from the priors."""
-    return ask(creation, job, CHECKS, {"by": by}, smaller=None)
+    return ask(creation, job, CHECKS, {"by": by}, smaller=None, page=page)

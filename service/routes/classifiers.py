@@ -9,11 +9,12 @@ from riskfit.analyses.classifiers.evaluation import Evaluation, Scores, Trials
 from riskfit.analyses.classifiers.job import QUERIES
 from riskfit.analyses.classifiers.learning_curve import METRICS, LearningCurve
 from riskfit.analyses.classifiers.predictions import Queries, QueryOptions
-from service.api.answers import DEFERRED, answer, ask, named
+from service.api.answers import DEFERRED, answer, ask, named, paged
 from service.api.computing.dispatch import light
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import DATASET_ID, JOB_ID, example
+from service.api.paging import DataPaging
 
 router = APIRouter(tags=["classifiers"])
 
@@ -86,14 +87,17 @@ def list_trials(job: Annotated[FinishedJob, finished_job("trials")]) -> Response
 
 @router.post(
     "/jobs/{job_id}/queries",
-    response_model=named(Queries),
+    response_model=paged(Queries),
     responses=example(_COMMON | {"strategy": "entropy", "candidates": 800, "data": [_QUERY]}) | DEFERRED,
 )
 def query_rows(
-    creation: PossibleCreator, job: Annotated[FinishedJob, finished_job("queries")], body: QueryRequest
+    creation: PossibleCreator,
+    job: Annotated[FinishedJob, finished_job("queries")],
+    body: QueryRequest,
+    page: DataPaging,
 ) -> Response:
     """The unlabelled rows that the classifier is least sure of."""
-    return ask(creation, job, QUERIES, body.model_dump(exclude={"dataset"}), body.dataset)
+    return ask(creation, job, QUERIES, body.model_dump(exclude={"dataset"}), body.dataset, page=page)
 
 
 @router.get(

@@ -8,10 +8,11 @@ from pydantic import Field
 from riskfit.analyses.regression.cross_validation.folds import CrossValidationOptions, CrossValidationSpec
 from riskfit.analyses.regression.cross_validation.result import FoldRow, Work
 from riskfit.jobs import Sampler
-from service.api.answers import answer_with_frames, named
+from service.api.answers import answer, paged
 from service.api.creation import Creator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example, sample_job
+from service.api.paging import DataPaging
 from service.api.submission import JobOptions, submit
 from service.store.records import Job
 
@@ -55,8 +56,8 @@ def cross_validate_job(
 
 
 @router.get(
-    "/jobs/{job_id}/folds", response_model=named(FoldRows), responses=example({"job": JOB_ID} | _FOLDS)
+    "/jobs/{job_id}/folds", response_model=paged(FoldRows), responses=example({"job": JOB_ID} | _FOLDS)
 )
-def get_folds(job: Annotated[FinishedJob, finished_job("folds")]) -> Response:
+def get_folds(job: Annotated[FinishedJob, finished_job("folds")], page: DataPaging) -> Response:
     """The work that a cross-validation took, and each row's fold and score."""
-    return answer_with_frames(job, {**job.results.document("work"), "data": job.results.frame("rows")})
+    return answer(job, {**job.results.document("work"), "data": job.results.frame("rows")}, page)

@@ -1,4 +1,4 @@
-"""Uploading, listing, reading, exporting and deleting datasets."""
+"""Uploading, listing, reading, renaming, exporting and deleting datasets."""
 
 from typing import Annotated, Any
 
@@ -8,12 +8,12 @@ from fastapi.responses import StreamingResponse
 from riskfit.tables.export import MEDIA_TYPES, Format, exported
 from service.api.computing.dispatch import light
 from service.api.creation import Creator
-from service.api.dependencies import After, Caller, Limit, Writer, load_table
+from service.api.dependencies import After, AskedNaming, Caller, DatasetId, Limit, Writer, load_table
 from service.api.openapi import example
 from service.api.uploads import REQUEST_BODY, SAMPLE_DATASET, SAMPLE_ROWS, UploadOptions, store_upload
 from service.store import datasets, deletion
 from service.store.pages import Page, page_start
-from service.store.records import Dataset
+from service.store.records import Dataset, Renaming
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 
@@ -30,23 +30,34 @@ async def create_dataset(
 
 @router.get("", responses=example({"data": [SAMPLE_DATASET], "next": None}))
 @light
-def list_datasets(caller: Caller, limit: Limit = 50, after: After = None) -> Page[Dataset]:
+def list_datasets(
+    caller: Caller, naming: AskedNaming, limit: Limit = 50, after: After = None
+) -> Page[Dataset]:
     """Newest first."""
     with caller.database.read() as connection:
-        return datasets.list_datasets(connection, caller.project, limit, after)
+        return datasets.list_datasets(connection, caller.project, naming, limit, after)
 
 
 @router.get("/{dataset_id}", responses=example(SAMPLE_DATASET))
 @light
-def get_dataset(caller: Caller, dataset_id: str) -> Dataset:
+def get_dataset(caller: Caller, dataset_id: DatasetId) -> Dataset:
+    """Its columns and their types, and what the reader did."""
     with caller.database.read() as connection:
         return datasets.get_dataset(connection, caller.project, dataset_id)
+
+
+@router.patch("/{dataset_id}", responses=example(SAMPLE_DATASET))
+@light
+def rename_dataset(caller: Writer, dataset_id: DatasetId, body: Renaming) -> Dataset:
+    """Changes its `name`. Its ID and rows stay."""
+    with caller.database.write() as connection:
+        return datasets.rename_dataset(connection, caller.project, dataset_id, body.name)
 
 
 @router.get("/{dataset_id}/rows", responses=example({"data": SAMPLE_ROWS, "next": None}))
 def list_dataset_rows(
     caller: Caller,
-    dataset_id: str,
+    dataset_id: DatasetId,
     limit: Annotated[int, Query(ge=1, le=100_000, description="A page also ends at a million cells.")] = 100,
     after: After = None,
 ) -> Page[dict[str, Any]]:
@@ -69,7 +80,11 @@ def list_dataset_rows(
         }
     },
 )
-def export_dataset(caller: Caller, dataset_id: str, format: Format = "csv") -> StreamingResponse:
+def export_dataset(
+    caller: Caller,
+    dataset_id: DatasetId,
+    format: Annotated[Format, Query(description="The kind of file.")] = "csv",
+) -> StreamingResponse:
     """The whole table as a file. In CSV, a label that a spreadsheet would run has a leading apostrophe."""
     parts = exported(load_table(caller, dataset_id), format)
     headers = {"Content-Disposition": f'attachment; filename="{dataset_id}.{format}"'}
@@ -80,7 +95,7 @@ def export_dataset(caller: Caller, dataset_id: str, format: Format = "csv") -> S
 @light
 def delete_dataset(
     caller: Writer,
-    dataset_id: str,
+    dataset_id: DatasetId,
     cascade: Annotated[bool, Query(description="Also delete the jobs that use it.")] = False,
 ) -> None:
     """Datasets derived from it hold their own rows, and stay."""

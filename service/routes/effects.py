@@ -8,10 +8,11 @@ from riskfit.analyses.regression.effects.curves import CurveOptions, Curves
 from riskfit.analyses.regression.effects.effects import CAUTION, EffectOptions, Effects
 from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
 from riskfit.analyses.regression.hypotheses import Hypotheses, HypothesisOptions, hypotheses
-from service.api.answers import DEFERRED, answer, ask, named
+from service.api.answers import DEFERRED, answer, ask, named, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.api.paging import DataPaging
 
 router = APIRouter(tags=["results"])
 
@@ -49,27 +50,33 @@ _CURVES = {"data": [{"by": {"region": "North"}, "rows": 240, "observed_range": [
 
 
 @router.post(
-    "/jobs/{job_id}/effects", response_model=named(Effects), responses=example(_COMMON | _EFFECTS) | DEFERRED
+    "/jobs/{job_id}/effects", response_model=paged(Effects), responses=example(_COMMON | _EFFECTS) | DEFERRED
 )
 def estimate_effects(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("effects")],
     body: Annotated[EffectOptions, Body(examples=[{"variable": "lit", "from": 0, "to": 1}])],
+    page: DataPaging,
 ) -> Response:
     """How the average outcome of the fitted rows differs with `variable` at `to` and not at `from`."""
-    return ask(creation, job, EFFECTS, body.model_dump(), smaller="narrow `where`, or use a coarser `by`")
+    return ask(
+        creation, job, EFFECTS, body.model_dump(), smaller="narrow `where`, or use a coarser `by`", page=page
+    )
 
 
 @router.post(
-    "/jobs/{job_id}/curves", response_model=named(Curves), responses=example(_COMMON | _CURVES) | DEFERRED
+    "/jobs/{job_id}/curves", response_model=paged(Curves), responses=example(_COMMON | _CURVES) | DEFERRED
 )
 def trace_curves(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("curves")],
     body: Annotated[CurveOptions, Body(examples=[{"variable": "lit", "by": ["region"]}])],
+    page: DataPaging,
 ) -> Response:
     """The average outcome at each value of `variable`, with 50, 80 and 95% bands."""
-    return ask(creation, job, CURVES, body.model_dump(), smaller="ask for fewer points, or narrow `where`")
+    return ask(
+        creation, job, CURVES, body.model_dump(), smaller="ask for fewer points, or narrow `where`", page=page
+    )
 
 
 _SLOPE = {"mean": -0.12, "sd": 0.08, "median": -0.12, "lower": -0.28, "upper": 0.04}

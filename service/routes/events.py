@@ -1,31 +1,28 @@
-"""A job's progress as server-sent events, and the tokens for browsers that cannot send a header."""
+"""The progress of one job, or of all of a project's jobs, as server-sent events."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import math
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
-from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from riskfit.records import Record, Request
 from service.api.auth import Identity
 from service.api.computing.dispatch import light
-from service.api.creation import Creator
 from service.api.dependencies import Caller, JobReference, find_job
 from service.api.errors import ProblemError
-from service.api.openapi import JOB_ID, Responses, example
+from service.api.openapi import JOB_ID, Responses
 from service.store.database import NotFoundError, is_outage
-from service.store.events import read_events
-from service.store.keys import digest, issue_token
-from service.store.records import UNFINISHED, Event, Time
+from service.store.events import last_position, project_topic, read_events, read_project_events
+from service.store.records import UNFINISHED, Event
 
-router = APIRouter()
-
+_EVENTS_AT_ONCE = 200
 _KEEP_ALIVE_S = 15
 _MEDIA_TYPE = "text/event-stream"
 _SAMPLE = {
@@ -43,44 +40,12 @@ _EACH_EVENT = {
         "data": {"type": "string", **_DATA},
     },
 }
-_RESPONSES: Responses = {
-    200: {"content": {_MEDIA_TYPE: {"schema": _EACH_EVENT, "example": _SAMPLE}}},
-    204: {"description": "The job has ended and `Last-Event-ID` is its last event."},
-}
+_STREAM: Responses = {200: {"content": {_MEDIA_TYPE: {"schema": _EACH_EVENT, "example": _SAMPLE}}}}
+_ENDED: Responses = {204: {"description": "The job has ended and `Last-Event-ID` is its last event."}}
+_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
-
-def _news(caller: Identity, job_id: str, after: int) -> tuple[list[Event], bool]:
-    """The new events, and whether the stream is over."""
-    try:
-        caller.require_unrevoked()
-        ended = find_job(caller, job_id).ended
-        with caller.database.read() as connection:
-            events = read_events(connection, job_id, after)
-    except (NotFoundError, ProblemError):
-        return [], True
-    except Exception as error:
-        if not is_outage(error):
-            raise
-        return [], False  # The listener wakes every stream when Postgres is back.
-    return events, ended or any(event.status not in UNFINISHED for event in events)
-
-
-async def _stream(caller: Identity, job_id: str, after: int) -> AsyncIterator[bytes]:
-    with caller.backend.listener.watching(job_id) as changed:
-        while True:
-            changed.clear()
-            events, over = await run_in_threadpool(_news, caller, job_id, after)
-            for event in events:
-                yield format_sse_event(
-                    data_str=event.model_dump_json(), event=event.type, id=str(event.number)
-                )
-                after = event.number
-            if over:
-                return
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _KEEP_ALIVE_S)
-            if not changed.is_set():
-                yield format_sse_event(comment="waiting")
+# The events after some ID, by their own IDs, and whether the stream is over.
+News = tuple[dict[int, Event], bool]
 
 
 async def _count_stream(caller: Caller) -> AsyncIterator[None]:
@@ -88,13 +53,61 @@ async def _count_stream(caller: Caller) -> AsyncIterator[None]:
         yield
 
 
-@router.get(
-    "/jobs/{job_id}/events",
-    tags=["jobs"],
-    response_class=StreamingResponse,
-    responses=_RESPONSES,
-    dependencies=[Depends(_count_stream)],
-)
+router = APIRouter(tags=["jobs"], dependencies=[Depends(_count_stream)])
+
+
+def _job_news(caller: Identity, job_id: str, after: int) -> News:
+    ended = find_job(caller, job_id).ended
+    with caller.database.read() as connection:
+        events = read_events(connection, job_id, after)
+    return {each.number: each for each in events}, ended or any(
+        each.status not in UNFINISHED for each in events
+    )
+
+
+def _project_news(caller: Identity, after: int) -> News:
+    # A job's stream ends with its job, but nothing else would end this one's token.
+    caller.require_unexpired()
+    with caller.database.read() as connection:
+        return read_project_events(connection, caller.project, after, _EVENTS_AT_ONCE), False
+
+
+def _if_allowed(caller: Identity, read: Callable[[int], News], after: int) -> News:
+    try:
+        caller.require_unrevoked()
+        return read(after)
+    except (NotFoundError, ProblemError):
+        return {}, True
+    except Exception as error:
+        if not is_outage(error):
+            raise
+        return {}, False  # The listener wakes every stream when Postgres is back.
+
+
+async def _stream(
+    caller: Identity, topic: str, read: Callable[[int], News], after: int, seconds: float = math.inf
+) -> AsyncIterator[bytes]:
+    deadline = time.monotonic() + seconds
+    with caller.backend.listener.watching(topic) as changed:
+        while True:
+            changed.clear()
+            events, over = await run_in_threadpool(_if_allowed, caller, read, after)
+            for number, event in events.items():
+                yield format_sse_event(data_str=event.model_dump_json(), event=event.type, id=str(number))
+                after = number
+            if over:
+                return
+            if len(events) >= _EVENTS_AT_ONCE:
+                continue
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), min(left_s, _KEEP_ALIVE_S))
+            if not changed.is_set():
+                yield format_sse_event(comment="waiting")
+
+
+@router.get("/jobs/{job_id}/events", response_class=StreamingResponse, responses=_STREAM | _ENDED)
 @light
 def stream_events(
     caller: Caller,
@@ -105,37 +118,34 @@ def stream_events(
     state = find_job(caller, job_id)
     if state.ended and last >= state.last_event:
         return Response(status_code=204)  # What stops an EventSource from reconnecting.
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_stream(caller, state.id, last), headers=headers, media_type=_MEDIA_TYPE)
+    events = _stream(caller, state.id, partial(_job_news, caller, state.id), last)
+    return StreamingResponse(events, headers=_HEADERS, media_type=_MEDIA_TYPE)
 
 
-class TokenRequest(Request):
-    job: str = Field(examples=[JOB_ID], description="The ID or alias of the job that it may read.")
-    expires_in: int = Field(900, ge=1, le=86_400, description="Seconds.")
-
-
-class Token(Record):
-    token: str = Field(description="Add it to a URL under the job as `?token=`.")
-    job: str = Field(description="The ID of the job that it reads.")
-    expires_at: Time = Field(description="When it stops working.")
-
-
-@router.post(
-    "/tokens",
-    tags=["tokens"],
-    status_code=201,
-    responses=example({"token": "rft_3c9e…", "job": JOB_ID, "expires_at": "2026-03-02T09:45:00Z"}, 201),
-)
+@router.get("/events", response_class=StreamingResponse, responses=_STREAM)
 @light
-def create_token(creator: Creator, body: TokenRequest) -> Token:
-    """A short-lived token that reads one job. It ends early if the key that made it is revoked."""
-    caller = creator.caller
-    job_id = find_job(caller, body.job).id
-    with caller.database.write() as connection:
-        token_id, _ = creator.reserve_id(
-            connection, "tok", [job_id, body.expires_in, digest(caller.secret).hex()]
-        )
-        token, expires_at = issue_token(
-            connection, token_id, caller.secret, job_id, timedelta(seconds=body.expires_in)
-        )
-    return Token(token=token, job=job_id, expires_at=expires_at)
+def stream_project_events(
+    caller: Caller,
+    wait: Annotated[
+        float,
+        Query(ge=0, le=86_400, description="Seconds until it closes. An `EventSource` then resumes it."),
+    ] = 60,
+    last: Annotated[
+        int | None, Header(alias="Last-Event-ID", ge=0, lt=2**63, description="Resume after this.")
+    ] = None,
+) -> Response:
+    """The events of all the project's jobs, from now on."""
+    with caller.database.read() as connection:
+        latest = last_position(connection, caller.project)
+    # An ID from before a backup was restored may lie ahead of every event.
+    after = latest if last is None else min(last, latest)
+
+    async def events() -> AsyncIterator[bytes]:
+        # An ID without data is no event, but tells the browser where to resume.
+        yield format_sse_event(id=str(after), retry=1000)
+        async for part in _stream(
+            caller, project_topic(caller.project), partial(_project_news, caller), after, wait
+        ):
+            yield part
+
+    return StreamingResponse(events(), headers=_HEADERS, media_type=_MEDIA_TYPE)

@@ -14,10 +14,13 @@ from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
 from riskfit.tables.shaping.derivation import derive
 from riskfit.tables.shaping.steps import Aggregate, Filter, Step
+from service.api.answers import json_response
+from service.api.auth import Identity
 from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
 from service.api.creation import Creator, save_dataset
-from service.api.dependencies import Caller, load_columns, load_table, merged_spellings
+from service.api.dependencies import Caller, DatasetId, load_columns, load_table, merged_spellings
 from service.api.openapi import DATASET_ID, example
+from service.api.paging import DataPaging, NextPage, Paging, paging
 from service.api.uploads import SAMPLE_DATASET, table_limits
 from service.store.records import Dataset
 
@@ -58,7 +61,9 @@ def _all_that_is_read(steps: list[Step]) -> list[str] | None:
 
 
 @router.post("/derive", status_code=201, responses=example(_DERIVED, 201))
-def derive_dataset(creator: Creator, dataset_id: str, body: DeriveRequest, response: Response) -> Dataset:
+def derive_dataset(
+    creator: Creator, dataset_id: DatasetId, body: DeriveRequest, response: Response
+) -> Dataset:
     """Applies the steps in order, and stores the result with its parent and what each step did."""
 
     def load(wanted: str, texts: list[str] | None = None) -> tuple[pl.DataFrame, MergedSpellings]:
@@ -77,31 +82,46 @@ def derive_dataset(creator: Creator, dataset_id: str, body: DeriveRequest, respo
     return dataset
 
 
-@router.get("/profile", responses=example({"rows": 2, "columns": [_COLUMN]}))
+class ProfilePage(Profile):
+    next: NextPage = None
+
+
+class RatesPage(Rates):
+    next: NextPage = None
+
+
+@router.get("/profile", response_model=ProfilePage, responses=example({"rows": 2, "columns": [_COLUMN]}))
 def get_profile(
     caller: Caller,
-    dataset_id: str,
+    dataset_id: DatasetId,
+    page: Annotated[Paging, paging("columns")],
     bins: Annotated[int, Query(ge=1, le=200, description="The most bins in a histogram.")] = 20,
     top: Annotated[int, Query(ge=1, le=1000, description="The most levels to list.")] = 20,
-) -> Profile:
+) -> Response:
     """What each column holds."""
-    return profile(load_table(caller, dataset_id), bins, top)
+    return json_response(page.of(dict(profile(load_table(caller, dataset_id), bins, top))))
 
 
-@router.post(
-    "/rates", responses=example({"data": [_RATE], "time": None, "scale": 1, "level": 0.95, "notes": []})
-)
-def get_rates(caller: Caller, dataset_id: str, body: RatesQuestion) -> Rates:
-    """Rates by group or over time, with intervals that allow for overdispersion. It stores nothing."""
+def _rates(caller: Identity, dataset_id: str, body: RatesQuestion) -> Rates:
     check_codes(body.by, merged_spellings(caller, dataset_id), "/by")
     needed = [body.events, body.trials, body.exposure, body.time, *body.by]
     return rates(load_columns(caller, dataset_id, needed), body)
 
 
+@router.post(
+    "/rates",
+    response_model=RatesPage,
+    responses=example({"data": [_RATE], "time": None, "scale": 1, "level": 0.95, "notes": []}),
+)
+def get_rates(caller: Caller, dataset_id: DatasetId, body: RatesQuestion, page: DataPaging) -> Response:
+    """Rates by group or over time, with intervals that allow for overdispersion. It stores nothing."""
+    return json_response(page.of(dict(_rates(caller, dataset_id, body))))
+
+
 @router.post("/rates/plot", response_model=VegaLite, responses=CHART, tags=["plots and reports"])
 def plot_rates(
-    caller: Caller, dataset_id: str, body: RatesQuestion, format: ChartFormat = "vega-lite"
+    caller: Caller, dataset_id: DatasetId, body: RatesQuestion, format: ChartFormat = "vega-lite"
 ) -> Response:
     """The same rates as a plot: over time with their trend, or else ranked."""
-    chart = rates_chart(get_rates(caller, dataset_id, body), body)
+    chart = rates_chart(_rates(caller, dataset_id, body), body)
     return chart_response(chart_bytes(caller.backend, chart, format), format)

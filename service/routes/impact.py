@@ -8,9 +8,10 @@ from riskfit.analyses.before_after.impact import Impact, read_impact
 from riskfit.analyses.time_series.counts import counts_of
 from riskfit.analyses.time_series.impact import SeriesImpact, read_series_impact
 from riskfit.analyses.time_series.job import TIME_SERIES
-from service.api.answers import answer, named
+from service.api.answers import answer, paged
 from service.api.dependencies import AskedInterval, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.api.paging import Paging, paging
 
 router = APIRouter(tags=["results"])
 
@@ -33,9 +34,13 @@ _EXAMPLE = {
 }
 
 
-@router.get("/jobs/{job_id}/impact", response_model=named(Impact, SeriesImpact), responses=example(_EXAMPLE))
-def get_impact(job: Annotated[FinishedJob, finished_job("impact")], interval: AskedInterval) -> Response:
+@router.get("/jobs/{job_id}/impact", response_model=paged(Impact, SeriesImpact), responses=example(_EXAMPLE))
+def get_impact(
+    job: Annotated[FinishedJob, finished_job("impact")],
+    interval: AskedInterval,
+    page: Annotated[Paging, paging("sites", "data")],
+) -> Response:
     """What the treated sites or series had against what they would have had, overall and for each."""
     if job.kind is TIME_SERIES:
-        return answer(job, read_series_impact(counts_of(job.as_parent()), job.results, interval))
-    return answer(job, read_impact(job.results, interval))
+        return answer(job, read_series_impact(counts_of(job.as_parent()), job.results, interval), page)
+    return answer(job, read_impact(job.results, interval), page)

@@ -1,4 +1,4 @@
-"""Submitting, following, listing, cancelling and deleting jobs."""
+"""Submitting, following, listing, renaming, cancelling and deleting jobs."""
 
 import asyncio
 import json
@@ -15,14 +15,23 @@ from riskfit.records import Record
 from service.api.auth import Identity
 from service.api.computing.dispatch import light, until_disconnected
 from service.api.creation import Creator
-from service.api.dependencies import After, Caller, JobReference, Limit, Writer, find_job, read_job
+from service.api.dependencies import (
+    After,
+    AskedNaming,
+    Caller,
+    JobReference,
+    Limit,
+    Writer,
+    find_job,
+    read_job,
+)
 from service.api.openapi import DATASET_ID, INPUTS, MODEL, SAMPLER, example, sample_job
 from service.api.submission import JobOptions, check, submit
 from service.store import datasets, deletion, jobs
 from service.store.allowance import is_light
 from service.store.jobs import JobState
 from service.store.pages import Page
-from service.store.records import Job, JobModel, Status
+from service.store.records import Job, JobModel, Renaming, Status
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -83,9 +92,10 @@ def _metadata_filter(pair: str) -> tuple[str, list[Any]]:
 @light
 def list_jobs(
     caller: Caller,
-    status: Status | None = None,
-    dataset: str | None = None,
-    kind: str | None = None,
+    naming: AskedNaming,
+    status: Annotated[Status | None, Query(description="Only the jobs in this state.")] = None,
+    dataset: Annotated[str | None, Query(description="Only the jobs that run on this dataset.")] = None,
+    kind: Annotated[str | None, Query(description="Only the jobs of this kind, such as `study`.")] = None,
     parent: Annotated[str | None, Query(description="Only the jobs that started from this one.")] = None,
     study: Annotated[str | None, Query(description="Only the jobs that this study asked for.")] = None,
     metadata: Annotated[
@@ -109,7 +119,7 @@ def list_jobs(
     with caller.database.read() as connection:
         if dataset is not None:
             datasets.require_dataset(connection, caller.project, dataset)
-        return jobs.list_jobs(connection, caller.project, equal, labels, limit, after)
+        return jobs.list_jobs(connection, caller.project, equal, labels, naming, limit, after)
 
 
 async def _until_ended(caller: Identity, job_id: str) -> JobState:
@@ -147,12 +157,22 @@ async def get_job(
         float, Query(ge=0, le=60, description="Seconds to hold the answer until the job ends.")
     ] = 0,
 ) -> Job:
+    """A job's status and progress. Once it has succeeded, `links` leads to its results."""
     state = await run_in_threadpool(find_job, caller, job_id)
     # A record that is too large to read here is read by a computing process, once the wait is over.
     if wait and not state.ended and is_light():
         state = await _wait(request, caller, state, wait)
         return await run_in_threadpool(_read_if_unrevoked, caller, state)
     return await run_in_threadpool(read_job, caller, state)
+
+
+@router.patch("/{job_id}", responses=example(sample_job()))
+@light
+def rename_job(caller: Writer, job_id: JobReference, body: Renaming) -> Job:
+    """Changes its `name`, in any state. Its ID and aliases stay."""
+    state = find_job(caller, job_id)
+    with caller.database.write() as connection:
+        return jobs.rename_job(connection, caller.project, state.id, body.name)
 
 
 @router.post("/{job_id}/cancel", responses=example(sample_job("cancelled")))

@@ -14,12 +14,13 @@ from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.analyses.questions import PREDICTION, Question, stored_answer
 from riskfit.errors import InputError
 from riskfit.posterior.stored import fit_findings
-from service.api.answers import DEFERRED, MOST_LIGHT_CELLS, answer, ask, json_response, named
+from service.api.answers import DEFERRED, MOST_LIGHT_CELLS, answer, ask, json_response, paged
 from service.api.computing.dispatch import light
 from service.api.creation import Creation, PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.new_rows import Rows, are_few, batch_key, table_for
 from service.api.openapi import JOB_ID, example
+from service.api.paging import DataPaging, Paging, paging
 from service.store.allowance import is_light, leave_light_work
 
 router = APIRouter(tags=["results"])
@@ -33,7 +34,7 @@ def _kind_field(name: str) -> Any:
 
 
 _RESULTS = [
-    create_model(f"{record.__name__}Result", __base__=named(record), kind=_kind_field(kind.name))
+    create_model(f"{record.__name__}Result", __base__=paged(record), kind=_kind_field(kind.name))
     for kind in all_kinds().values()
     if isinstance(kind, Question)
     for record in kind.records()
@@ -61,10 +62,10 @@ def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
     return len(body.rows or ()) * layers * sampler.chains * sampler.draws <= MOST_LIGHT_CELLS
 
 
-def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest) -> Response:
+def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest, page: Paging) -> Response:
     data = body.dataset if body.rows is None else table_for(job, body.rows)
     options = body.model_dump(exclude={"rows", "dataset"}, exclude_unset=True)
-    return ask(creation, job, PREDICTION, options, data)
+    return ask(creation, job, PREDICTION, options, data, page=page)
 
 
 def _predict_batch(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
@@ -91,7 +92,7 @@ async def _predict_in_batch(job: FinishedJob, body: PredictionRequest) -> Predic
 
 @router.post(
     "/jobs/{job_id}/predictions",
-    response_model=named(*PREDICTION.records()),
+    response_model=paged(*PREDICTION.records()),
     responses=example(_ANSWER) | DEFERRED,
 )
 @light
@@ -99,14 +100,17 @@ async def predict(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("predictions")],
     body: PredictionRequest,
+    page: DataPaging,
 ) -> Response:
     """What the model expects for each row, or for totals of rows."""
     if not is_light() or not _is_small(job, body):
         leave_light_work()
-        return await run_in_threadpool(_predict, creation, job, body)
+        return await run_in_threadpool(_predict, creation, job, body, page)
     if shared := await _predict_in_batch(job, body):
-        return answer(job, shared)
-    return await job.caller.backend.batcher.run(job.caller.project, partial(_predict, creation, job, body))
+        return answer(job, shared, page)
+    return await job.caller.backend.batcher.run(
+        job.caller.project, partial(_predict, creation, job, body, page)
+    )
 
 
 @router.get(
@@ -115,6 +119,9 @@ async def predict(
     responses=example({"kind": "prediction", **_ANSWER}),
 )
 @light
-def get_result(job: Annotated[FinishedJob, finished_job("result")]) -> Response:
+def get_result(
+    job: Annotated[FinishedJob, finished_job("result")],
+    page: Annotated[Paging, paging("data", "parameters", "groups")],
+) -> Response:
     """The answer to a question too large to answer at once. `kind` says of what, and `job` of whom."""
-    return json_response({"kind": job.record.kind, **stored_answer(job.results)})
+    return json_response({"kind": job.record.kind, **page.of(stored_answer(job.results))})

@@ -53,15 +53,17 @@ def _origin(job: FinishedJob) -> Provenance:
 )
 def get_report(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
     """One HTML page that needs no other file: the answer, the evidence, the caveats and how to repeat it."""
-    parent, renderer = job.as_parent(), job.caller.backend.renderer
+    parent, renderer, origin = job.as_parent(), job.caller.backend.renderer, _origin(job)
     cited_ids = job.kind.cited_jobs(job.results.document)
     cited = [found for job_id in cited_ids if (found := _cited(job.caller, job_id))]
 
     def write() -> tuple[bytes, int]:
         assert job.kind.report is not None
         with drawing_ahead(lambda chart: renderer.render(chart, "svg")) as to_svg:
-            body = page(job.kind.report(parent, *cited), _origin(job), to_svg).encode()
+            body = page(job.kind.report(parent, *cited), origin, to_svg).encode()
         return body, len(body)
 
-    body = job.results.remember(f"report with {[each.id for each in cited]}", write)
+    body = job.results.remember(
+        f"report of {origin.name, origin.dataset_name} with {[each.id for each in cited]}", write
+    )
     return HTMLResponse(body, headers={"Content-Security-Policy": POLICY})

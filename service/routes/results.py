@@ -12,10 +12,11 @@ from riskfit.posterior.export import Format, export_draws
 from riskfit.posterior.loo import Loo, LooRow, loo_with_findings
 from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
-from service.api.answers import answer, answer_with_frames, named
+from service.api.answers import answer, named, paged
 from service.api.computing.dispatch import light
 from service.api.dependencies import AskedInterval, Classes, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.api.paging import Paging, paging
 from service.store.allowance import leave_light_work
 from service.store.database import ConflictError
 
@@ -56,18 +57,21 @@ class LooWithRows(Loo):
     pointwise: list[LooRow] | None = Field(None, description="Only with `pointwise=true`.")
 
 
-@router.get("/jobs/{job_id}/summary", response_model=named(Summary), responses=example(_COMMON | _SUMMARY))
+@router.get("/jobs/{job_id}/summary", response_model=paged(Summary), responses=example(_COMMON | _SUMMARY))
 @light
 def get_summary(
-    job: Annotated[FinishedJob, finished_job("summary")], classes: Classes, asked: AskedInterval
+    job: Annotated[FinishedJob, finished_job("summary")],
+    classes: Classes,
+    asked: AskedInterval,
+    page: Annotated[Paging, paging("parameters")],
 ) -> Response:
     """Each parameter's estimate and interval, with the fit's findings."""
 
     def write() -> tuple[bytes, int]:
-        body = bytes(answer(job, read_summary(job.results, classes, asked)).body)
+        body = bytes(answer(job, read_summary(job.results, classes, asked), page).body)
         return body, len(body)
 
-    is_plain = not classes and dict(asked) == dict(DEFAULT_INTERVAL)
+    is_plain = not classes and not page.is_asked and dict(asked) == dict(DEFAULT_INTERVAL)
     if not is_plain:
         leave_light_work()
     body = job.results.remember("summary body", write) if is_plain else write()[0]
@@ -100,9 +104,13 @@ def get_draws(
     )
 
 
-@router.get("/jobs/{job_id}/loo", response_model=named(LooWithRows), responses=example(_COMMON | _LOO))
+@router.get("/jobs/{job_id}/loo", response_model=paged(LooWithRows), responses=example(_COMMON | _LOO))
 @light
-def get_loo(job: Annotated[FinishedJob, finished_job("loo")], pointwise: bool = False) -> Response:
+def get_loo(
+    job: Annotated[FinishedJob, finished_job("loo")],
+    page: Annotated[Paging, paging("pointwise")],
+    pointwise: Annotated[bool, Query(description="Adds each row's own score.")] = False,
+) -> Response:
     """How well the model predicts each observation when that one is left out."""
     if pointwise:
         leave_light_work()
@@ -112,4 +120,4 @@ def get_loo(job: Annotated[FinishedJob, finished_job("loo")], pointwise: bool = 
         detail = f"Job {job.id} is `prior_only`, so it has no observations to leave out. Fit it to the data."
         raise ConflictError("no_loo", detail) from None
     rows = {"pointwise": job.results.frame("pointwise")} if pointwise else {}
-    return answer_with_frames(job, totals | rows)
+    return answer(job, totals | rows, page)

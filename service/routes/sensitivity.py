@@ -7,10 +7,11 @@ from fastapi import APIRouter, Response
 from riskfit.analyses.regression.sensitivity import question
 from riskfit.analyses.regression.sensitivity.assessment import baseline_of
 from riskfit.analyses.regression.sensitivity.result import Baseline, Sensitivity
-from service.api.answers import DEFERRED, ask, named
+from service.api.answers import DEFERRED, ask, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import Classes, FinishedJob, find_job, finished_job, load_finished, read_job
 from service.api.openapi import JOB_ID, SENSITIVITY, example
+from service.api.paging import Paging, paging
 
 router = APIRouter(tags=["results"])
 
@@ -29,15 +30,21 @@ def _baseline(job: FinishedJob) -> Baseline | None:
 
 
 @router.get(
-    "/jobs/{job_id}/sensitivity", response_model=named(Sensitivity), responses=example(_EXAMPLE) | DEFERRED
+    "/jobs/{job_id}/sensitivity", response_model=paged(Sensitivity), responses=example(_EXAMPLE) | DEFERRED
 )
 def get_sensitivity(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("sensitivity")],
     classes: Classes,
+    page: Annotated[Paging, paging("parameters")],
 ) -> Response:
     """Each parameter's sensitivity to the priors and the data and, for a refit, its shift from the parent."""
     options = {"classes": classes, "baseline": _baseline(job)}
     return ask(
-        creation, job, question.SENSITIVITY, options, smaller="leave out any group effects with `class`"
+        creation,
+        job,
+        question.SENSITIVITY,
+        options,
+        smaller="leave out any group effects with `class`",
+        page=page,
     )

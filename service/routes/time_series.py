@@ -9,10 +9,11 @@ from riskfit.analyses.time_series.clock import MOST_PERIODS
 from riskfit.analyses.time_series.counts import counts_of
 from riskfit.analyses.time_series.forecasts import ForecastOptions, Forecasts
 from riskfit.analyses.time_series.job import FORECAST
-from service.api.answers import DEFERRED, answer, ask, named
+from service.api.answers import DEFERRED, answer, ask, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.api.paging import DataPaging
 
 router = APIRouter(tags=["results"])
 
@@ -48,20 +49,22 @@ _ALARMS = {
 
 
 @router.post(
-    "/jobs/{job_id}/forecasts", response_model=named(Forecasts), responses=example(_FORECASTS) | DEFERRED
+    "/jobs/{job_id}/forecasts", response_model=paged(Forecasts), responses=example(_FORECASTS) | DEFERRED
 )
 def forecast(
     creation: PossibleCreator,
     job: Annotated[FinishedJob, finished_job("forecasts")],
     body: Annotated[ForecastOptions, Body(examples=[{"horizon": 1, "target": 25}])],
+    page: DataPaging,
 ) -> Response:
     """The counts of the coming periods and their total, with a back-test on the series' own past."""
-    return ask(creation, job, FORECAST, body.model_dump(), smaller="ask for a shorter horizon")
+    return ask(creation, job, FORECAST, body.model_dump(), smaller="ask for a shorter horizon", page=page)
 
 
-@router.get("/jobs/{job_id}/alarms", response_model=named(Alarms), responses=example(_ALARMS))
+@router.get("/jobs/{job_id}/alarms", response_model=paged(Alarms), responses=example(_ALARMS))
 def get_alarms(
     job: Annotated[FinishedJob, finished_job("alarms")],
+    page: DataPaging,
     last: Annotated[int, Query(ge=1, le=MOST_PERIODS, description="How many periods to give.")] = USUAL_LAST,
     false_alarm_rate: Annotated[
         float,
@@ -69,4 +72,4 @@ def get_alarms(
     ] = FALSE_ALARM_RATE,
 ) -> Response:
     """Each recent count against what the periods before it foretold."""
-    return answer(job, read_alarms(counts_of(job.as_parent()), job.results, last, false_alarm_rate))
+    return answer(job, read_alarms(counts_of(job.as_parent()), job.results, last, false_alarm_rate), page)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Row, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
 
 from riskfit.expressions.values import type_of
 from riskfit.tables.keys import MergedSpellings
 from service.store.allowance import charge
 from service.store.blobs import FRAME_FORMAT, pack_frame, unpack_frame
 from service.store.database import NotFoundError
-from service.store.pages import Page, read_page
+from service.store.pages import Naming, Page, read_page
 from service.store.records import Dataset, DatasetColumn
 from service.store.room import insert_blobs
 from service.store.schema import dataset_chunks, datasets
@@ -115,8 +115,17 @@ def merged_spellings(connection: Connection, project: str, dataset_id: str) -> M
     return {column.name: column.merged_spellings for column in columns if column.merged_spellings}
 
 
-def list_datasets(connection: Connection, project: str, limit: int, after: str | None) -> Page[Dataset]:
-    query = select(datasets).where(datasets.c.project == project, ~datasets.c.inline)
+def rename_dataset(connection: Connection, project: str, dataset_id: str, name: str | None) -> Dataset:
+    connection.execute(update(datasets).filter_by(project=project, id=dataset_id).values(name=name))
+    return get_dataset(connection, project, dataset_id)
+
+
+def list_datasets(
+    connection: Connection, project: str, naming: Naming, limit: int, after: str | None
+) -> Page[Dataset]:
+    query = select(datasets).where(
+        datasets.c.project == project, ~datasets.c.inline, *naming.conditions(datasets.c.name)
+    )
     return read_page(connection, query, datasets.c.id, _record, limit, after)
 
 

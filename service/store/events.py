@@ -76,7 +76,25 @@ def cancel_owned(connection: Connection, owner_id: str) -> None:
         change_job(connection, job_id, is_unfinished, status="cancelled")
 
 
+def project_topic(project: str) -> str:
+    """What the trigger on `events` notifies, in place of a job's ID, for any event of the project."""
+    return f"project {project}"
+
+
+_SHOWN = [events.c.job_id.label(name) if name == "job" else events.c[name] for name in Event.model_fields]
+
+
 def read_events(connection: Connection, job_id: str, after: int) -> list[Event]:
-    columns = [column.label("job") if column.name == "job_id" else column for column in events.c]
-    query = select(*columns).where(events.c.job_id == job_id, events.c.number > after)
+    query = select(*_SHOWN).where(events.c.job_id == job_id, events.c.number > after)
     return [Event(**row._mapping) for row in connection.execute(query.order_by(events.c.number))]
+
+
+def last_position(connection: Connection, project: str) -> int:
+    return connection.scalar(select(func.max(events.c.position)).filter_by(project=project)) or 0
+
+
+def read_project_events(connection: Connection, project: str, after: int, most: int) -> dict[int, Event]:
+    """The next events of any of a project's jobs, by position."""
+    query = select(events.c.position, *_SHOWN).where(events.c.project == project, events.c.position > after)
+    rows = connection.execute(query.order_by(events.c.position).limit(most))
+    return {position: Event(**dict(zip(Event.model_fields, row, strict=True))) for position, *row in rows}

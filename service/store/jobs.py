@@ -10,7 +10,7 @@ from riskfit.analyses import Kind
 from riskfit.jobs import Resolved, Sampler
 from service.store.database import ConflictError, Database, NotFoundError
 from service.store.events import change_job
-from service.store.pages import Page, read_page
+from service.store.pages import Naming, Page, read_page
 from service.store.records import UNFINISHED, Job, Status
 from service.store.schema import aliases, jobs
 
@@ -20,7 +20,7 @@ UNRESOLVED: dict[str, Any] = {"links": []}
 # What a fit that did not converge still serves, since these show why.
 KEPT_WHEN_NOT_CONVERGED = ("diagnostics", "draws", "plots")
 
-STATE_COLUMNS = (jobs.c.id, jobs.c.status, jobs.c.parent_id, jobs.c.owner_id, jobs.c.last_event)
+STATE_COLUMNS = (jobs.c.id, jobs.c.status, jobs.c.parent_id, jobs.c.owner_id, jobs.c.last_event, jobs.c.name)
 
 
 def is_referred_to(project: ColumnElement[str]) -> ColumnElement[bool]:
@@ -47,6 +47,7 @@ class JobState:
     parent_id: str | None
     owner_id: str | None
     last_event: int
+    name: str | None
 
     @property
     def ended(self) -> bool:
@@ -131,14 +132,20 @@ def list_jobs(
     project: str,
     equal: Mapping[str, str],
     metadata: Sequence[tuple[str, Sequence[Any]]],
+    naming: Naming,
     limit: int,
     after: str | None,
 ) -> Page[Job]:
     """`equal` maps columns to values. Each key in `metadata` must have one of the values beside it."""
-    query = select(jobs).filter_by(project=project, **equal)
+    query = select(jobs).filter_by(project=project, **equal).where(*naming.conditions(jobs.c.name))
     for key, values in metadata:
         query = query.where(or_(*(jobs.c.metadata.contains({key: value}) for value in values)))
     return read_page(connection, query, jobs.c.id, job_record, limit, after)
+
+
+def rename_job(connection: Connection, project: str, job_id: str, name: str | None) -> Job:
+    connection.execute(update(jobs).filter_by(project=project, id=job_id).values(name=name))
+    return get_job(connection, project, job_id)
 
 
 def cancel_job(connection: Connection, project: str, job_id: str) -> Job:

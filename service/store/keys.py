@@ -1,4 +1,4 @@
-"""API keys, and the short-lived tokens that each read one job. Only a hash of each is stored."""
+"""API keys, and the short-lived tokens that read one job or a project. Only a hash of each is stored."""
 
 import hashlib
 import hmac
@@ -65,10 +65,11 @@ TOKEN_PREFIX = "rft_"
 
 
 def issue_token(
-    connection: Connection, token_id: str, key: str, job_id: str, lifetime: timedelta
+    connection: Connection, token_id: str, key: str, job_id: str | None, lifetime: timedelta
 ) -> tuple[str, datetime]:
     """The token is derived from its ID and the key, so a repeated call can give it again unstored."""
-    hold_job(connection, job_id)
+    if job_id is not None:
+        hold_job(connection, job_id)
     token = TOKEN_PREFIX + hmac.new(key.encode(), token_id.encode(), "sha256").hexdigest()
     issuing = insert(tokens).values(
         id=token_id, hash=digest(token), key_hash=digest(key), job_id=job_id, expires_at=func.now() + lifetime
@@ -77,8 +78,8 @@ def issue_token(
     return token, connection.execute(unchanged.returning(tokens.c.expires_at)).scalar_one()
 
 
-def find_token(connection: Connection, token: str) -> tuple[bytes, str] | None:
-    """The hash of the key that made a token that has not expired, and its job."""
+def find_token(connection: Connection, token: str) -> tuple[bytes, str | None] | None:
+    """The hash of the key that made a token that has not expired, and its job if it reads only one."""
     row = connection.execute(
         select(tokens).where(tokens.c.hash == digest(token), tokens.c.expires_at > func.now())
     ).first()

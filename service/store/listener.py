@@ -21,20 +21,23 @@ class Listener:
         self._waiters: dict[str, dict[asyncio.Event, bool]] = {}
 
     @contextmanager
-    def watching(self, job_id: str, ends_only: bool = False) -> Iterator[asyncio.Event]:
-        """The event is set whenever the job may have changed. Clear it, then read the job, then wait."""
+    def watching(self, topic: str, ends_only: bool = False) -> Iterator[asyncio.Event]:
+        """The topic is a job's ID or a `project_topic`.
+
+        The event is set whenever that may have changed. Clear it, then read, then wait.
+        """
         changed = asyncio.Event()
-        waiters = self._waiters.setdefault(job_id, {})
+        waiters = self._waiters.setdefault(topic, {})
         waiters[changed] = ends_only
         try:
             yield changed
         finally:
             del waiters[changed]
             if not waiters:
-                del self._waiters[job_id]
+                del self._waiters[topic]
 
-    def _wake(self, job_id: str, ended: bool) -> None:
-        for changed, ends_only in self._waiters.get(job_id, {}).items():
+    def _wake(self, topic: str, ended: bool) -> None:
+        for changed, ends_only in self._waiters.get(topic, {}).items():
             if ended or not ends_only:
                 changed.set()
 
@@ -46,8 +49,8 @@ class Listener:
                 ) as connection:
                     await connection.execute(f"LISTEN {CHANGED}; LISTEN {ENDED}")
                     # Anything may have happened while nobody listened.
-                    for job_id in self._waiters:
-                        self._wake(job_id, ended=True)
+                    for topic in self._waiters:
+                        self._wake(topic, ended=True)
                     async for notice in connection.notifies():
                         self._wake(notice.payload, ended=notice.channel == ENDED)
             except psycopg.Error as error:

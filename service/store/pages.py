@@ -1,11 +1,12 @@
 """Lists, newest first, a page at a time."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 from pydantic import Field
-from sqlalchemy import JSON, Column, Connection, Row, Select, func, literal, tuple_
+from sqlalchemy import JSON, Column, ColumnElement, Connection, Row, Select, func, literal, tuple_
 
 from riskfit.errors import InputError
 from riskfit.records import Record
@@ -21,6 +22,20 @@ _ROW_BYTES = 2000
 class Page(Record, Generic[Item]):
     data: list[Item] = Field(description="This page's items.")
     next: str | None = Field(description="Send it as `after` for the next page. Null on the last.")
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What a listed item's name must be, and what it must hold in any letter case."""
+
+    name: str | None = None
+    search: str | None = None
+
+    def conditions(self, column: Column[Any]) -> list[ColumnElement[bool]]:
+        return [
+            *([] if self.name is None else [column == self.name]),
+            *([column.icontains(self.search, autoescape=True)] if self.search else []),
+        ]
 
 
 def invalid_cursor() -> InputError:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, GetJsonSchemaHandler, GetPydanticSch
 from riskfit.analyses import all_kinds
 from riskfit.expressions.values import ValueType
 from riskfit.jobs import Failure, Input, Sampler
-from riskfit.records import Record
+from riskfit.records import Record, Request
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.astimezone(UTC))]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -26,6 +26,10 @@ def _schema_of_specs(plain: Any, handler: GetJsonSchemaHandler) -> dict[str, Any
 # OpenAPI shows the union of every kind's spec. The value stays plain JSON, so that a stored job can be
 # read whatever has since become of its kind.
 JobModel = Annotated[dict[str, Any], GetPydanticSchema(get_pydantic_json_schema=_schema_of_specs)]
+
+
+class Renaming(Request):
+    name: str | None = Field(max_length=200, examples=["Crashes, 2026"], description="Null removes the name.")
 
 
 class DatasetColumn(Record):

@@ -148,6 +148,11 @@ events = Table(
     _required("progress", _Json),
     Column("error", _Json),
     _created_at(),
+    # A trigger fills these in at the commit, so that positions rise in the order of commits. Events from
+    # before there was a stream for a project have neither.
+    Column("project", Text),
+    Column("position", BigInteger),
+    Index(None, "project", "position"),
 )
 
 results = Table(
@@ -178,7 +183,8 @@ tokens = Table(
     Column("id", Text, primary_key=True),
     _required("hash", LargeBinary, unique=True),
     _required("key_hash", LargeBinary),
-    _job_id(index=True),
+    # Null for a token that reads its key's whole project.
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
     _required("expires_at", _Time, index=True),
 )
 

@@ -66,6 +66,13 @@ def test_a_named_call_acts_once_and_listing_crosses_pages(client, job):
     assert client.compare(job, first)["best"] is None
 
 
+def test_jobs_and_datasets_are_found_by_name(client, job):
+    job.rename("Yearly")
+    assert [each.id for each in client.jobs(name="Yearly")] == [job.id]
+    dataset = client.upload([{"x": 1}], name="One row")
+    assert list(client.datasets(search="ONE")) == [dataset]
+
+
 def test_asking_for_a_refit_gives_its_job(client, job):
     refit = client.job(job.ask("refits", sampler={"chains": 2})["id"])
     assert (refit.status, refit.record["parent"]) == ("succeeded", job.id)

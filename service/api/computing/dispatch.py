@@ -145,7 +145,7 @@ class Dispatcher:
             return await self.app(scope, receive, send)
         caller: Identity = scope["state"]["caller"]
         with caller.backend.throttle.request(caller.project), _spool(caller.backend) as body:
-            if scope["method"] in ("POST", "PUT"):
+            if scope["method"] in ("POST", "PUT", "PATCH"):
                 await _read_body(receive, body)
                 replayed = replay(body, receive)
             else:

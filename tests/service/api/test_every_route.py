@@ -95,7 +95,8 @@ def test_no_list_shows_another_projects_things(guarded, service, owner):
                 assert not re.search(r"(job|ds)_[0-9a-f]{24}", route.send(newcomer, {}).text), route.name
 
 
-def test_a_read_only_key_may_ask_anything_and_changes_nothing(guarded, service, owner):
+@pytest.mark.parametrize("is_token", [False, True])
+def test_a_read_only_key_or_token_may_ask_anything_and_changes_nothing(guarded, service, owner, is_token):
     def everything():
         with psycopg.connect(service.database_url) as connection:
             tables = [name for name, table in metadata.tables.items() if "project" in table.c]
@@ -105,7 +106,8 @@ def test_a_read_only_key_may_ask_anything_and_changes_nothing(guarded, service, 
             ]
             return [sorted(map(repr, rows)) for rows in found]
 
-    with service.client(service.new_key(owner.name, read_only=True)) as reader:
+    token = owner.client.post("/v1/tokens", json={"scope": "project"}).json()["token"]
+    with service.client(token if is_token else service.new_key(owner.name, read_only=True)) as reader:
         before = everything()
         answers = {route.name: (route, route.send(reader, owner.ids(route)).status_code) for route in guarded}
     assert everything() == before
@@ -113,6 +115,7 @@ def test_a_read_only_key_may_ask_anything_and_changes_nothing(guarded, service, 
         creates = {"200", "204"}.isdisjoint(route.operation["responses"])
         writes = creates or route.method in ("PUT", "PATCH", "DELETE") or route.name == "cancel_job"
         assert (status == 403) == writes, (route.name, status)
+        assert ({"token": []} in route.operation["security"]) != writes, route.name
     assert [answers[name][1] for name in ("predict", "validate_job", "get_summary")] == [200] * 3
 
 
@@ -126,6 +129,28 @@ def test_every_link_of_a_job_answers_as_its_schema_says(guarded, document, owner
                     if response.headers["content-type"] == "application/json":
                         content = route.operation["responses"]["200"]["content"]["application/json"]
                         validator_of(content, document).validate(response.json())
+
+
+def test_the_pages_of_any_answer_make_up_the_whole(guarded, owner, subtests):
+    def is_paged_on_request(route):
+        asked = {each["name"]: each for each in route.operation.get("parameters", ())}
+        return "after" in asked and "default" not in asked["limit"]["schema"]
+
+    paged = [route for route in guarded if is_paged_on_request(route) and route.name != "get_result"]
+    assert len(paged) >= 15
+    for route in paged:
+        with subtests.test(route.name):
+            asked = {"pointwise": True} if route.name == "get_loo" else {}
+            whole = route.send(owner.client, owner.ids(route), **asked).raise_for_status().json()
+            first = route.send(owner.client, owner.ids(route), limit=1, **asked).json()
+            rest = route.send(owner.client, owner.ids(route), limit=10**6, after=1, **asked).json()
+            lists = [name for name in whole if name != "next" and rest[name] != whole[name]]
+            assert len(lists) <= 1
+            for name in lists:
+                assert (first[name], rest[name]) == (whole[name][:1], whole[name][1:])
+                assert first["next"] == ("1" if rest[name] else None)
+            assert rest["next"] is None
+            assert lists or route.name == "estimate_effects"
 
 
 def test_every_creating_call_takes_an_idempotency_key(guarded):
@@ -177,6 +202,8 @@ def fuzz(route, operation, owner):
         for part in (case.path_parameters, case.query, case.body) if route.method != "DELETE" else ():
             if isinstance(part, dict):
                 part.update({field: id for field, id in ids.items() if field in part})
+        if route.at_once:
+            case.query = route.at_once
         response = case.call(
             base_url=str(owner.client.base_url), headers={"Authorization": f"Bearer {owner.key}"}
         )

@@ -106,3 +106,17 @@ def test_a_stopping_api_tells_those_who_wait_to_try_again(deployment):
         until(lambda: "riskfit_open_streams 1.0" in project.get("/metrics").text)
         deployment.apis[url].terminate()
         assert refusal(waiting.result()) == (503, "unavailable")
+
+
+def test_a_page_on_another_origin_reads_with_a_token_of_the_services_own_key(project):
+    owner = {"Authorization": "Bearer configured"}
+    token = project.post("/v1/tokens", json={"scope": "project"}, headers=owner).json()["token"]
+    page = {"Origin": ORIGIN, "Authorization": ""}
+    resuming = {"Access-Control-Request-Method": "GET", "Access-Control-Request-Headers": "last-event-id"}
+    for response, status in (
+        (project.options("/v1/events", headers=page | resuming), 200),
+        (project.get("/v1/events", params={"token": token, "wait": 0}, headers=page), 200),
+        (project.post("/v1/examples/yearly", params={"token": token}, headers=page), 403),
+        (project.get("/v1/events", params={"token": "rft_ended"}, headers=page), 401),
+    ):
+        assert (response.status_code, response.headers["access-control-allow-origin"]) == (status, ORIGIN)

@@ -147,5 +147,7 @@ def test_draws_and_a_column_of_limits_come_alike_at_once_and_from_a_job(api, job
     queued = post(api, job, rows=[ROW | {"limit": 0}] * MANY, **asked).json()
     links = api.get(queued["links"]["self"], params={"wait": 60}).json()["links"]
     assert api.get(links["result"]).json()["data"][-1] == low
+    last = api.get(links["result"], params={"limit": 5, "after": MANY - 1}).json()
+    assert (last["data"], last["next"]) == ([low], None)
     assert "being above &#39;limit&#39;" in api.get(links["report"]).text
     assert post(api, job, rows=[ROW], **asked).json()["errors"][0]["pointer"] == "/threshold/column"
