@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
@@ -170,9 +171,14 @@ class Job:
         Path(path).expanduser().write_bytes(self._send("GET", "report").content)
 
     def draws(
-        self, format: Literal["parquet", "csv", "json", "netcdf"], parameters: Sequence[str] | None = None
+        self,
+        format: Literal["parquet", "csv", "json", "netcdf"],
+        parameters: Sequence[str] | None = None,
+        **query: Any,
     ) -> bytes:
-        return self._send("GET", "draws", params={"format": format, "parameters": parameters}).content
+        return self._send(
+            "GET", "draws", params={"format": format, "parameters": parameters, **query}
+        ).content
 
     def draws_to_polars(self, parameters: Sequence[str] | None = None) -> Any:
         return import_module("polars").read_parquet(self.draws("parquet", parameters))
@@ -182,8 +188,18 @@ class Job:
         text = io.BytesIO(self.draws("csv", parameters))
         return import_module("pandas").read_csv(text)
 
-    def to_arviz(self, parameters: Sequence[str] | None = None) -> Any:
-        """An `xarray.DataTree`, which is what ArviZ's functions take."""
-        file = io.BytesIO(self.draws("netcdf", parameters))
+    def to_arviz(
+        self,
+        parameters: Sequence[str] | None = None,
+        include: Sequence[Literal["log_likelihood", "posterior_predictive"]] | None = None,
+        draws: int | None = None,
+    ) -> Any:
+        """What the installed ArviZ takes: an `xarray.DataTree` or, before ArviZ 1.0, an `InferenceData`.
+
+        `loo` and `compare` need `log_likelihood` in `include`. `draws` keeps only so many of each chain.
+        """
+        file = io.BytesIO(self.draws("netcdf", parameters, include=include, draws=draws))
         with import_module("xarray").open_datatree(file, engine="h5netcdf") as tree:
-            return tree.load()
+            tree.load()
+        is_before_1 = any(each.version.startswith("0.") for each in distributions(name="arviz"))
+        return import_module("arviz").from_datatree(tree) if is_before_1 else tree

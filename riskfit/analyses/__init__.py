@@ -17,6 +17,7 @@ import polars as pl
 from riskfit.charts.plot import Plot
 from riskfit.charts.report import Report
 from riskfit.jobs import Parent, Resolved, Result, Spec, Stored, Task
+from riskfit.posterior.netcdf import Outcomes
 from riskfit.records import Record
 
 
@@ -60,6 +61,8 @@ class Kind(Generic[Spec]):
     plots: Sequence[Plot] = ()
     # Takes the job, and then those of the jobs in `cited_jobs` that have not been deleted.
     report: Callable[..., Report] | None = None
+    # What it was fitted to, for the export to ArviZ.
+    outcomes: Callable[[Parent], Outcomes | None] = lambda job: None
     # Takes a function that gives the job's documents by name.
     cited_jobs: Callable[[Callable[[str], Any]], Sequence[str]] = lambda document: ()
     prediction: PredictionMethod | None = None

@@ -1,15 +1,19 @@
 """What a finished fit has stored: its summary, diagnostics, draws and leave-one-out estimate."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from riskfit.analyses.regression.fitted import with_fewer_draws
 from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.estimates import DEFAULT_INTERVAL
 from riskfit.posterior.export import Format, export_draws
 from riskfit.posterior.loo import Loo, LooRow, loo_with_findings
+from riskfit.posterior.netcdf import Extra
 from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
 from service.api.answers import answer, named, paged
@@ -87,21 +91,39 @@ def get_diagnostics(job: Annotated[FinishedJob, finished_job("diagnostics")]) ->
     return answer(job, job.results.document("diagnostics"))
 
 
+def _between_commas(texts: list[str] | None) -> list[str] | None:
+    return texts and [name.strip() for text in texts for name in text.split(",")]
+
+
 @router.get("/jobs/{job_id}/draws", response_model=named(DrawColumns), responses=_DRAWS)
 def get_draws(
     job: Annotated[FinishedJob, finished_job("draws")],
-    format: Format = "parquet",
+    format: Annotated[Format, Query(description="The kind of file.")] = "parquet",
     parameters: Annotated[
         list[str] | None,
         Query(description="Names, or stems such as `r_site`; repeated or between commas. By default all."),
     ] = None,
+    include: Annotated[
+        list[Extra] | None,
+        Query(description="Further groups for NetCDF, which ArviZ's LOO and predictive plots need."),
+        BeforeValidator(_between_commas),
+    ] = None,
+    draws: Annotated[
+        int | None, Query(ge=1, description="How many to keep of each chain, evenly spread. By default all.")
+    ] = None,
 ) -> Response:
-    """The posterior draws, as a file. NetCDF opens in ArviZ and holds the sampler's statistics too."""
+    """The posterior draws, as a file. NetCDF is in ArviZ's layout, and holds the observed data too."""
+    if include and job.record.error:
+        raise ConflictError("job_failed", f"Job {job.id} did not converge, so its draws predict nothing.")
+    kept = job.as_parent()
+    if draws:
+        kept = replace(kept, results=with_fewer_draws(job.results, 0, draws * kept.sampler.chains).answer)
+    parts = export_draws(
+        kept.results, job.id, format, parameters or (), partial(job.kind.outcomes, kept), set(include or ())
+    )
     media_type, ending = _FILES[format]
     headers = {"Content-Disposition": f'attachment; filename="{job.id}-draws.{ending}"'}
-    return StreamingResponse(
-        export_draws(job.results, job.id, format, parameters or ()), 200, headers, media_type
-    )
+    return StreamingResponse(parts, 200, headers, media_type)
 
 
 @router.get("/jobs/{job_id}/loo", response_model=paged(LooWithRows), responses=example(_COMMON | _LOO))

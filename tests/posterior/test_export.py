@@ -24,7 +24,7 @@ NAMES = (
 DRAWS = Draws(NAMES, np.random.default_rng(0).normal(size=(6, 4, 5000)))
 STATS = Draws(("diverging", "energy"), np.stack([DRAWS.values[0] > 2, DRAWS.values[1]]))
 STORED = Result(
-    {"summary": {"parameters": [{"name": name} for name in NAMES]}},
+    {"summary": {"parameters": [{"name": name, "class": name[0]} for name in NAMES]}},
     {"draws": DRAWS.to_frame(), "sample_stats": STATS.to_frame()},
 )
 
@@ -48,9 +48,9 @@ def test_a_table_of_draws_loses_no_digit(format, read):
 def test_netcdf_opens_in_arviz_with_the_sampler_statistics():
     tree = xarray.open_datatree(exported("netcdf"), engine="h5netcdf")
     summary = arviz_stats.summary(tree, kind="stats", round_to="none")
-    assert list(summary.index) == [name.replace("a/b", "a%2Fb") for name in NAMES]
+    assert list(summary.index) == [name.replace("a/b", "a%2Fb").replace(",Int", ", Int") for name in NAMES]
     assert summary["mean"].to_numpy() == pytest.approx(DRAWS.values.mean(axis=(1, 2)))
-    assert np.array_equal(tree.posterior["r_maker"][..., 1], DRAWS.values[5])
+    assert np.array_equal(tree.posterior["r_maker"].sel(maker="Aérospatiale/BAC")[..., 0], DRAWS.values[5])
     assert tree.sample_stats["diverging"].dtype == bool
     assert np.array_equal(tree.sample_stats["diverging"], STATS.values[0])
 

@@ -14,16 +14,17 @@ from riskfit.analyses.change_points.model import ChangeModel, build_model
 from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.prediction import predict
 from riskfit.analyses.change_points.report import PLOTS, changes_report
-from riskfit.analyses.change_points.series import ChangePointSpec
+from riskfit.analyses.change_points.series import ChangePointSpec, read_series
 from riskfit.analyses.change_points.verdict import lone_periods, weights
 from riskfit.analyses.predictions import Predictions
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.expressions.values import type_of
-from riskfit.jobs import Input, Progress, Resolved, Result, Sampler, Task
+from riskfit.jobs import Input, Parent, Progress, Resolved, Result, Sampler, Task
 from riskfit.posterior.convergence import convergence
 from riskfit.posterior.diagnostics import diagnose
+from riskfit.posterior.netcdf import Outcomes
 from riskfit.posterior.summary import summarise
 from riskfit.tables.roles import in_years, positions
 
@@ -124,6 +125,14 @@ def _run(task: Task[ChangePointSpec]) -> Result:
     return fit_changes(build_model(task.table, task.spec), task.sampler, task.progress)
 
 
+def _outcomes(job: Parent) -> Outcomes:
+    series = read_series(job.table(), spec := ChangePointSpec.model_validate(job.model))
+    periods = series.times.cast(pl.String).to_numpy()
+    return Outcomes(
+        spec.count, np.arange(1, series.periods + 1), series.counts.astype(np.int64), {"period": periods}
+    )
+
+
 CHANGE_POINT = Kind(
     name="change_point",
     spec=ChangePointSpec,
@@ -132,6 +141,7 @@ CHANGE_POINT = Kind(
     routes=("changes", "summary", "diagnostics", "draws", "predictions"),
     plots=PLOTS,
     report=changes_report,
+    outcomes=_outcomes,
     prediction=PredictionMethod(Predictions, predict, predictions_report),
 )
 KINDS = (CHANGE_POINT,)

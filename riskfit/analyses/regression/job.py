@@ -8,6 +8,7 @@ from riskfit.analyses.regression.checks.question import CHECKS
 from riskfit.analyses.regression.cross_validation.job import CROSS_VALIDATION
 from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
 from riskfit.analyses.regression.effects.unobserved import require_observed
+from riskfit.analyses.regression.exported import regression_outcomes
 from riskfit.analyses.regression.groups.question import GROUPS
 from riskfit.analyses.regression.plots import PLOTS
 from riskfit.analyses.regression.predictions.predict import observation_count, predict, prepare
@@ -60,6 +61,7 @@ REGRESSION = Kind(
     ),
     plots=PLOTS,
     report=regression_report,
+    outcomes=regression_outcomes,
     prediction=PredictionMethod(
         Predictions,
         predict,

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from riskfit.analyses import Kind
@@ -24,6 +25,7 @@ from riskfit.model.build import Built
 from riskfit.model.spec import pointing
 from riskfit.posterior.chunks import reporting
 from riskfit.posterior.diagnostics import diagnose, failure
+from riskfit.posterior.netcdf import Outcomes
 from riskfit.timing import Stopwatch
 
 _SAMPLED = 0.9
@@ -89,6 +91,16 @@ def _run(task: Task[TimeSeriesSpec]) -> Result:
     return result | Result({"design": built.design.model_dump(mode="json")}, timings=stopwatch.seconds)
 
 
+def _outcomes(job: Parent) -> Outcomes:
+    counts = counts_of(job)
+    periods, series = np.nonzero(counts.seen)
+    constants = {"period": np.array(counts.clock.timeline.labels(periods), dtype=object)}
+    if counts.spec.by:
+        constants[counts.spec.by] = np.array(counts.labels, dtype=object)[series]
+    events = counts.events[counts.seen].astype(np.int64)
+    return Outcomes(counts.spec.count or "events", np.arange(1, len(events) + 1), events, constants)
+
+
 def _forecast_size(job: Parent, table: pl.DataFrame, spec: ForecastSpec) -> int:
     return spec.horizon * len(counts_of(job).names) * job.sampler.chains * job.sampler.draws
 
@@ -107,6 +119,7 @@ TIME_SERIES = Kind(
     routes=("forecasts", "alarms", "impact", "summary", "diagnostics", "draws"),
     plots=PLOTS,
     report=series_report,
+    outcomes=_outcomes,
 )
 FORECAST = question(
     ForecastSpec,

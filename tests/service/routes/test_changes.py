@@ -4,6 +4,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+import xarray
 from scipy import stats
 
 from harness.real_data import shared_file
@@ -91,6 +92,16 @@ def test_predictions_give_their_draws_and_take_a_column_of_limits(api, halved):
     found += predictions(api, halved, rows, aggregate="sum", **asked)["data"]
     for each, limit in zip(found, (4, 2, 2.5), strict=True):
         assert each["p_threshold"] == pytest.approx((pl.Series(each["draws"]) > limit).mean())
+
+
+def test_the_export_holds_the_series_and_says_that_it_has_no_log_likelihood(api, halved):
+    path = f"{halved['links']['draws']}?format=netcdf"
+    tree = xarray.open_datatree(io.BytesIO(api.get(path).content), engine="h5netcdf")
+    rows = pl.DataFrame(api.get(f"/v1/datasets/{halved['dataset']}/rows").json()["data"]).sort("year")
+    count = halved["model"]["count"]
+    assert list(tree.observed_data[count]) == list(rows[count])
+    assert list(tree.constant_data["period"]) == list(rows["year"].cast(str))
+    assert api.get(f"{path}&include=log_likelihood").json()["code"] == "cannot_export"
 
 
 def test_a_forecast_is_flagged_and_its_total_comes_from_summed_draws(api, halved):

@@ -73,6 +73,23 @@ def test_all_four_formats_hold_the_same_draws(api, job):
     assert tree.sample_stats["diverging"].shape == (4, 1000)
 
 
+def test_further_groups_come_only_on_request_and_only_in_netcdf(api, job):
+    def groups(**query):
+        file = get(api, job, "draws", format="netcdf", **query).raise_for_status().content
+        return xarray.open_datatree(io.BytesIO(file), engine="h5netcdf").children
+
+    assert {"posterior", "sample_stats", "observed_data"} <= set(groups())
+    extra = groups(include="log_likelihood,posterior_predictive", draws=50)
+    assert set(extra) - set(groups()) == {"log_likelihood", "posterior_predictive"}
+    assert {extra[name].sizes["draw"] for name in extra if "data" not in name} == {50}
+    assert (
+        pl.read_parquet(get(api, job, "draws", draws=50).content)["chain"].unique_counts().to_list()
+        == [50] * 4
+    )
+    for query in ({"include": "log_likelihood"}, {"format": "netcdf", "include": "prior"}):
+        assert get(api, job, "draws", **query).json()["errors"][0]["pointer"] == "/include"
+
+
 def test_loo_matches_the_closed_form_with_an_offset_and_an_empty_row(api):
     rng = np.random.default_rng(0)
     exposure = np.r_[0, rng.uniform(0.5, 5, 30)]
