@@ -11,6 +11,7 @@ from celery import signals
 from sqlalchemy.exc import SQLAlchemyError
 
 from riskfit.analyses import all_kinds
+from riskfit.expressions.parser import parse
 from riskfit.toolchain import versions
 from service.logs import configure_logs
 from service.settings import MB, Settings
@@ -67,6 +68,7 @@ def _configure_logs(**_: Any) -> None:
 def _warm_up(**_: Any) -> None:
     all_kinds()
     versions()
+    parse("y ~ x")  # Builds the parser.
     with suppress(SQLAlchemyError), _database().read() as connection:
         count_claimable(connection)
     # A full collection would otherwise walk every module, which takes longer than a small fit.

@@ -99,7 +99,7 @@ def leave_one_out(below: Floats | Singles) -> Floats:
     of_wide = np.exp(least[wide, None] - below[wide, length:]).sum(axis=1)
     likelihoods = np.exp(below, out=below)
     fitted = np.log(np.einsum("rd->r", likelihoods) / np.float64(draws))
-    body = np.einsum("rd->r", np.reciprocal(likelihoods, out=likelihoods)[:, length:]) * np.exp(least)
+    body = np.einsum("rd->r", np.divide(1, likelihoods, out=likelihoods)[:, length:]) * np.exp(least)
     body[wide] = of_wide
     weighted = np.logaddexp(np.log(draws - length), log_sum_exp(smoothed - raw[:, 1:], axis=1))
     elpd = least + weighted - np.log(body + np.exp(smoothed).sum(axis=1))

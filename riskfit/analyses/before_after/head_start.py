@@ -12,6 +12,7 @@ from scipy.special import stdtr
 
 from riskfit.analyses.before_after.experiment import Experiment
 from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.sample import few_of
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.findings import Finding
@@ -54,10 +55,10 @@ def _without_drift(experiment: Experiment, draws: Draws) -> Floats:
     walks = {
         name for term in layout.predictors[0].penalised if "by=" in term.sd.name for name in term.weights
     }
-    chosen = np.linspace(0, draws.count - 1, _DRAWS).astype(int)
+    few = few_of(draws, _DRAWS)
 
     def read(names: Sequence[str]) -> Floats:
-        return draws.of(names)[:, chosen] * np.array([name not in walks for name in names])[:, None]
+        return few(names) * np.array([name not in walks for name in names])[:, None]
 
     fitted = distributions(layout, matrices, read, _DRAWS)
     return np.concatenate([fitted.family.mean(fitted.at(part)).mean(axis=1) for part in fitted.chunks()])

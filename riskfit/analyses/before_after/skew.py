@@ -12,12 +12,12 @@ import numpy as np
 from scipy.special import digamma, gammaln, polygamma, softmax
 
 from riskfit.analyses.before_after.experiment import Experiment
-from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.distributions import in_threads, likelihood
 from riskfit.arrays import Floats, Ints, evenly_spaced, log_sum_exp
 from riskfit.draws import Draws
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, informative
-from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.chunks import chunks
 
 # In SDs from the mode: close together near it, and reaching far down, where a gamma's log has a long tail.
 _STEPS = np.linspace(-3, 2, 21)[:, None, None]
@@ -73,9 +73,17 @@ def grids(model: SiteModel, draws: Draws, levels: Ints) -> Iterator[Grid]:
         predicted = pointwise.fitted.at(span)
         drawn = draws.of(model.effects(levels[sites]))
 
+        def under(shifts: Floats, part: slice) -> Floats:
+            eta = np.repeat(shifts[:, :, part], sizes, axis=1)
+            eta += predicted.eta[:, part]
+            extras = {name: values[..., part] for name, values in predicted.extras.items()}
+            densities = pointwise.at(span, replace(predicted, eta=eta, extras=extras))
+            return np.add.reduceat(densities, sizes.cumsum() - sizes, axis=1)
+
         def log_likelihood(effects: Floats) -> Floats:
-            moved = replace(predicted, eta=predicted.eta + np.repeat(effects - drawn, sizes, axis=1))
-            return np.add.reduceat(pointwise.at(span, moved), sizes.cumsum() - sizes, axis=1)
+            # A site with many periods would not fit in the processor's cache under all the draws.
+            shifts, parts = effects - drawn, chunks(draws.count, len(effects) * sizes.sum())
+            return np.concatenate([under(shifts, part) for part in parts], axis=2)
 
         mode = drawn
         for _ in range(_NEWTON_STEPS):
@@ -86,7 +94,7 @@ def grids(model: SiteModel, draws: Draws, levels: Ints) -> Iterator[Grid]:
         effects = mode + spread * _NODES
         return Grid(levels[sites], effects / sd, log_likelihood(effects) + np.log(_WIDTHS * spread / sd))
 
-    return map_pieces(grid, chunks(len(levels), draws.count * len(_NODES) * len(rows) // len(levels)))
+    return in_threads(grid, chunks(len(levels), draws.count * len(_NODES) * len(rows) // len(levels)))
 
 
 SKEWS = np.array([_NORMAL, -0.8, -0.6, -0.4, -0.2, 0.2, 0.4, 0.6, 0.8, 1.0, 1.2, 1.4, 1.6])
@@ -175,7 +183,8 @@ def with_unknown_skew(experiment: Experiment, draws: Draws, seed: int) -> Draws:
     values[positive] = np.log(values[positive])
     shifts = values[:, picked] @ (ratios - ratios.mean(axis=1, keepdims=True)).T / (_PROBES - 1)
     shifts[kinds == "cor"] = 0
-    values += shifts[:, form]
+    for part in chunks(*values.shape):
+        values[part] += shifts[part].take(form, axis=1)
     values[positive] = np.exp(values[positive])
 
     moved = Draws(draws.names, values.reshape(-1, *draws.values.shape[1:]))

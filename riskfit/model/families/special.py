@@ -13,9 +13,10 @@ _TERMS_PER_GAMMA = 4  # that can be summed in the time of one gamma function
 
 def softplus(x: Floats) -> Floats:
     """log(1 + exp(x)), several times faster than `np.logaddexp`."""
-    small = np.copysign(x, -1, out=np.empty(np.shape(x)))
-    np.log1p(np.exp(small, out=small), out=small)
-    return np.add(small, np.maximum(x, 0), out=small)
+    # numpy's `copysign` and `maximum` each take as long as `exp`, where one argument is a scalar.
+    small = np.abs(x, out=np.empty(np.shape(x)))
+    np.log1p(np.exp(np.negative(small, out=small), out=small), out=small)
+    return np.add(small, np.asarray(x).clip(0.0, np.inf), out=small)
 
 
 def log1m_exp(x: Floats) -> Floats:
