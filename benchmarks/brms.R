@@ -21,7 +21,8 @@ rows <- read.csv(arguments[[2]], na.strings = "")
 cat("started\n")
 wall_s <- system.time(fit <- brm(
   model, rows, family = spec$family, prior = priors, backend = "cmdstanr", cores = as.integer(arguments[[3]]),
-  control = list(adapt_delta = c(case$brms_adapt_delta, 0.8)[[1]]), seed = 1, refresh = 0, silent = 2
+  control = list(adapt_delta = c(case$brms_adapt_delta, 0.8)[[1]]), init = case$brms_init,
+  seed = 1, refresh = 0, silent = 2
 ))[["elapsed"]]
 
 reported <- grep("^(lp__|lprior|Intercept)", variables(fit), value = TRUE, invert = TRUE)

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from harness.simulation import predictors, spec_for, with_response
-from riskfit.analyses.regression.distributions import distributions
+from harness.simulation import inspections, predictors, recorded, spec_for, with_response
+from riskfit.analyses.regression.distributions import distributions, likelihood
 from riskfit.draws import Draws
 from riskfit.engine.build import SOURCE, sampler_program
 from riskfit.engine.fit import fit
@@ -102,8 +102,13 @@ CASES = {name: (name, "x + (1 | g)", {}) for name in FAMILIES} | {
     "many_levels": ("negbinomial", "x + (1 | g)", {}),
     "cross_products": ("gaussian", "x + (1 | g) + (1 | h)", {}),
 }
+# In these, a third of the rows are open to each kind of censoring, at limits that are fixed beforehand.
+CENSORED = {
+    f"censored_{name}": (name, "x + (1 | g)", {}) for name, family in FAMILIES.items() if family.tails
+}
+CASES |= CENSORED | {"known_errors": ("gaussian", "x + (1 | g)", {"added": "se(t)"})}
 # Rows and levels. These cases are large enough for a diagonal stage, and for a Gaussian's cross-products.
-SIZES = {"many_levels": (600, 110), "cross_products": (600, 110, 40)}
+SIZES = {"known_errors": (13, 13), "many_levels": (600, 110), "cross_products": (600, 110, 40)}
 
 
 @cache
@@ -115,8 +120,12 @@ def model(case):
     # The fifth of these ten periods has no row.
     table = table.with_columns(period=rng.choice([1, 2, 3, 4, 6, 7, 8, 9, 10], rows))
     priors = {"Intercept": "normal(0.5, 1)", "b": "normal(0, 0.5)", "sd": "normal(0, 0.7)"}
-    priors |= {extra.name: EXTRA_PRIORS[extra.name] for extra in FAMILIES[family].extras}
-    return build_design(table, spec_for(family, terms, priors=priors | options.get("priors", {})))
+    priors |= {
+        extra.name: EXTRA_PRIORS[extra.name] for extra in FAMILIES[family].extras if "added" not in options
+    }
+    return build_design(
+        table, spec_for(family, terms, options.get("added"), priors=priors | options.get("priors", {}))
+    )
 
 
 def from_prior(rng, parameter, above=-np.inf, below=np.inf):
@@ -183,7 +192,7 @@ def true_values(rng, layout):
     ]
     cuts = cuts if family.ordinal and family.ordinal.is_sequential else sorted(cuts)
     truth |= dict(zip((threshold.name for threshold in layout.thresholds), cuts, strict=True))
-    for constant, extra in zip(layout.constants, family.extras, strict=True):
+    for constant, extra in zip(layout.constants, family.extras, strict=False):
         truth[constant.name] = from_prior(rng, constant, above=LINKS[extra.link].limits[0])
     for term in predictor.groups:
         sds = np.array([from_prior(rng, sd, above=0) for sd in term.sds])
@@ -218,12 +227,24 @@ def simulate(case, executable, number):
     with np.errstate(all="ignore"):
         y = family.sample(rng, predicted(truth))
         observations = replace(built.observations, response=y[:, 0])
+        if case in CENSORED:
+            bounds = recorded(y[:, 0], *inspections(np.random.default_rng(0), built.observations.response))
+            observations = replace(
+                observations, response=np.where(bounds.kind, np.nan, y[:, 0]), bounds=bounds
+            )
         sampled, convergence = fit(
             layout, observations, Sampler(seed=number, chains=2), executable=executable
         )
         thinned = Draws(truth.names, sampled.draws.values[:, :, ::THIN])
         true, drawn = (
-            np.vstack([draws.of(truth.names), family.log_density(y, predicted(draws)).sum(axis=0)])
+            np.vstack(
+                [
+                    draws.of(truth.names),
+                    likelihood(layout, observations, np.arange(len(y)), draws.of, draws.count)
+                    .at(slice(None))
+                    .sum(axis=0),
+                ]
+            )
             for draws in (truth, thinned)
         )
     # The draws of a constant all tie with its value.

@@ -107,7 +107,7 @@ def known(repeats):
     def outcome(seed, structure, family, table, built):
         rng, layout = np.random.default_rng([seed, 1]), built.design.layout
         truth = {name: EXTRAS.get(name, rng.normal(0, 0.4)) for name in layout.classes()}
-        truth |= {each.name: THRESHOLDS[k] for k, each in enumerate(layout.thresholds)}
+        truth |= {each.name: (layout.knots or THRESHOLDS)[k] for k, each in enumerate(layout.thresholds)}
         truth |= {"b_Intercept": -2.0 if structure == "rare" else 0.5} if not layout.thresholds else {}
         draws = Draws(tuple(truth), np.tile(np.array([*truth.values()])[:, None, None], (1, 2, 400)))
         rows = distributions(layout, built.observations.matrices, draws.of, draws.count)

@@ -130,6 +130,9 @@ def print_stages(stages):
 
 def main():
     cases = json.loads((SHARED / "reference/cases.json").read_text())
+    # The rest of these have terms that brms lacks.
+    more = json.loads((SHARED / "reference/more_cases.json").read_text())
+    cases |= {name: case for name, case in more.items() if "stan" not in case}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(cases))
     parser.add_argument("--brms", help="the prefix of a conda environment with brms and cmdstanr")

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse.csgraph import connected_components
 
+from riskfit.model.censoring.bounds import KINDS, Bounds
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Predicted
 from riskfit.model.families.links import LINKS
@@ -11,6 +12,7 @@ from riskfit.model.spec import RegressionSpec
 
 EXTRAS = {"shape": 2.0, "phi": 6.0, "sigma": 0.6, "nu": 5.0, "zi": 0.25, "oi": 0.25, "hu": 0.3}
 THRESHOLDS = np.array([-0.7, 0.4, 1.5])
+KNOTS = (-1.0, 0.0, 0.5)
 
 
 def predictors(rng, rows, groups=6, crossed=4):
@@ -39,14 +41,37 @@ def with_response(rng, table, family, eta, link=None, **extras):
     on_links = {e.name: LINKS[e.link].forward(np.asarray((EXTRAS | extras)[e.name])) for e in record.extras}
     trials = table["n"].to_numpy() if record.support == "successes" else np.ones(len(table))
     with np.errstate(all="ignore"):
-        y = record.sample(rng, Predicted(link or record.links[0], eta, on_links, trials, THRESHOLDS))
+        y = record.sample(rng, Predicted(link or record.links[0], eta, on_links, trials, THRESHOLDS, KNOTS))
     return table.with_columns(y=y.astype(np.int64) if record.is_discrete else y)
 
 
-def spec_for(family, terms, **options):
+def inspections(rng, y):
+    """Gives each row a kind of censoring, and two limits from among the other rows' outcomes."""
+    low, high = np.sort(rng.permuted(np.stack([y, y]), axis=1), axis=0)
+    return rng.choice(["left", "right", "interval"], len(y)), low, high
+
+
+def recorded(y, kind, low, high):
+    """What those inspections learn of these outcomes."""
+    cases = [
+        (kind == "left") & (y <= low),
+        (kind == "right") & (y > high),
+        (kind == "interval") & (low < y) & (y <= high),
+    ]
+    return Bounds(np.select(cases, [-np.inf, high, low], y), np.select(cases, [low, np.inf, high], y))
+
+
+def with_censoring(rng, table):
+    """Hides some of y, as `cens(code, end)` reads it."""
+    y = table["y"].to_numpy().astype(float)
+    bounds = recorded(y, *inspections(rng, y))
+    return table.with_columns(y=bounds.limit, end=bounds.stand_ins(False), code=np.take(KINDS, bounds.kind))
+
+
+def spec_for(family, terms, added=None, **options):
     support = FAMILIES[family].support
     levels = {"levels": list(range(len(THRESHOLDS) + 1))} if support == "ordered" else {}
-    response = "y | trials(n)" if support == "successes" else "y"
+    response = "y | trials(n)" if support == "successes" else f"y | {added}" if added else "y"
     return RegressionSpec(formula=f"{response} ~ {terms}", family=family, **levels, **options)
 
 

@@ -158,6 +158,7 @@ class Resolved(Generic[Spec]):
     parameters: Sequence[str] = ()
     inputs: Sequence[Input] = ()
     findings: Sequence[Finding] = ()
+    routes: Sequence[str] = ()  # those that this model answers, beyond its kind's
 
     def label_columns(self) -> list[str]:
         """The columns whose values the job takes for labels. An input with no range is one."""

@@ -22,7 +22,7 @@ model.o: model.cpp model.hpp regression_generated.hpp bundle.hpp likelihood.hpp 
 chain.o: chain.cpp sampler.hpp metric.hpp model.hpp bundle.hpp likelihood.hpp
 	$(CXX) $(FLAGS) $(STAN_FLAGS) -c $< -o $@
 
-likelihood.o: likelihood.cpp likelihood.hpp families.hpp com_poisson.hpp special.hpp batch.hpp sparse.hpp bundle.hpp
+likelihood.o: likelihood.cpp likelihood.hpp censoring.hpp families.hpp com_poisson.hpp special.hpp batch.hpp sparse.hpp bundle.hpp
 	$(CXX) $(FLAGS) -O3 -Wall -fno-strict-aliasing -c $< -o $@
 
 # The factor's loops are too short to gain from the vectors of -O3.
@@ -30,6 +30,6 @@ whitening.o: whitening.cpp whitening.hpp stage.hpp field.hpp cholesky.hpp batch.
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Python loads it, so it must need none of the tools' own libraries.
-pointwise.so: pointwise.cpp families.hpp com_poisson.hpp special.hpp batch.hpp
+pointwise.so: pointwise.cpp censoring.hpp families.hpp com_poisson.hpp special.hpp batch.hpp
 	$(CXX) $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -shared -fPIC -fvisibility=hidden \
 		$< -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -s -o $@

@@ -7,7 +7,9 @@
 namespace riskfit {
 
 // The order of KERNELS and ZEROS in riskfit/engine/bundle.py.
-enum class Kernel { binomial, beta_binomial, poisson, negbinomial, gaussian, student, gamma, cumulative, com_poisson };
+enum class Kernel {
+  binomial, beta_binomial, poisson, negbinomial, gaussian, student, gamma, cumulative, com_poisson, weibull, baseline
+};
 enum class Zeros { plain, inflated, hurdle };
 
 // A family reads up to three linear predictors. An ordered one has thresholds in the last two.
@@ -20,7 +22,7 @@ struct Family {
 };
 
 struct Cells {
-  // A gamma has log y here.
+  // A gamma or a Weibull has log y here.
   Batch y;
   // Trials; for a Gaussian the variance of the cell's rows about y; for an ordered response the top level.
   Batch n;
@@ -42,12 +44,18 @@ inline void prepare(const Family& family, const Batch& dispersion, const Batch& 
   const bool is_scale = family.kernel == Kernel::gaussian || family.kernel == Kernel::student;
   extras.log_dispersion = dispersion;
   extras.mixing = mixing;
-  if (family.kernel == Kernel::cumulative) return;
+  if (family.kernel == Kernel::cumulative || family.kernel == Kernel::baseline) return;
   // Far below this the counts are a Poisson's. Above it exp saturates, which would make a false mode.
   if (family.kernel == Kernel::negbinomial) extras.log_dispersion = min(dispersion, 600.0);
   extras.dispersion = exp(is_scale ? -dispersion : extras.log_dispersion);  // 1 / sigma, for a scale
   if (family.zeros != Zeros::plain) extras.zero = logistic(mixing);
   if (family.kernel == Kernel::gamma) extras.normaliser = gamma_normaliser(extras.dispersion, dispersion);
+  if (family.kernel == Kernel::weibull) {
+    // lgamma(1 + 1 / shape), the log of the mean over the scale.
+    const Batch inverse = 1.0 / extras.dispersion, a = 1.0 + inverse, log_a = log1p(inverse);
+    const Sloped rest = gamma_normaliser(a, log_a);
+    extras.normaliser = {a * log_a - a - rest.value, (rest.slope / a - log_a) * inverse};
+  }
   if (family.kernel == Kernel::student) {
     extras.nu = 1.0 + exp(mixing);
     extras.normaliser = log_rising_ratio(0.5 * extras.nu, log(0.5 * extras.nu), 0.5);
@@ -149,6 +157,25 @@ inline Terms gamma(const Batch& log_y, const Batch& eta, const Extras& extras) {
   return {extras.normaliser.value + fit, {extras.dispersion * excess, extras.normaliser.slope + fit, 0.0}};
 }
 
+// An outcome on the scale where its distribution has no parameter.
+struct Standardised {
+  Batch value, d_eta, d_dispersion;
+};
+
+// A piecewise baseline has it in eta at y = 0, and its rise from there to y = 1 as the dispersion.
+inline Standardised log_cumulative_hazard(const Family& family, const Batch& y, const Batch& eta, const Extras& extras) {
+  if (family.kernel == Kernel::baseline) return {eta + y * extras.log_dispersion, 1.0, y};
+  const Batch &shape = extras.dispersion, z = shape * (y - eta + extras.normaliser.value);
+  return {z, -shape, z + shape * extras.normaliser.slope};
+}
+
+inline Terms event_time(const Family& family, const Batch& y, const Batch& eta, const Extras& extras) {
+  const Standardised z = log_cumulative_hazard(family, y, eta, extras);
+  const Batch hazard = exp(z.value), residual = 1.0 - hazard, &second = extras.log_dispersion;
+  const Sloped log_rise = family.kernel == Kernel::baseline ? Sloped{log(second), 1.0 / second} : Sloped{second, 1.0};
+  return {log_rise.value + z.value - hazard, {residual * z.d_eta, log_rise.slope + residual * z.d_dispersion, 0.0}};
+}
+
 inline Terms conway_maxwell(const Batch& y, const Batch& eta, const Extras& extras) {
   const Batch above_least = min(extras.dispersion, 1e43);
   const auto found = com_poisson::evaluate(y, eta, com_poisson::LEAST_SHAPE + above_least);
@@ -174,6 +201,8 @@ RISKFIT_INLINE Terms evaluate(const Family& family, const Cells& cells, bool all
     case Kernel::gaussian:
     case Kernel::student: return location_scale(family, cells, eta, extras);
     case Kernel::gamma: return gamma(cells.y, eta, extras);
+    case Kernel::weibull:
+    case Kernel::baseline: return event_time(family, cells.y, eta, extras);
     case Kernel::cumulative: return cumulative(family.link, cells, eta, extras);
     case Kernel::com_poisson: return conway_maxwell(cells.y, eta, extras);
     default: return count_with_zeros(family, cells, all_zero, eta, extras);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "families.hpp"
+#include "censoring.hpp"
 #include "sparse.hpp"
 
 namespace riskfit {
@@ -110,6 +110,8 @@ class OverCells : public Likelihood {
     const size_t count = data.shapes.at("cells.values")[0];
     const std::vector<Batch> values = tiled(data.reals.at("cells.values"), count);
     for (size_t at = 0; at < values.size(); at += 3) cells_.push_back({values[at], values[at + 1], values[at + 2]});
+    const std::vector<int>& kinds = data.ints.at("cells.censoring");
+    for (size_t cell = 0; cell < count; cell += LANES) censoring_.push_back(Censoring(kinds[cell]));
     Sums sums{{}, {}, {}, coefficients_};
     for (int channel = 0; channel < CHANNELS; ++channel) {
       predictors_.emplace_back(data, channel, count);
@@ -148,6 +150,7 @@ class OverCells : public Likelihood {
   size_t size_, zero_batches_;
   int threads_;
   std::vector<Cells> cells_;
+  std::vector<Censoring> censoring_;  // by batch
   std::vector<Tally> tallies_;  // for the count term, where the dispersion is constant
   std::vector<Predictor> predictors_;
   std::vector<double> coefficients_;  // with a zero at the end, for cells that have no entry in a lookup
@@ -156,7 +159,7 @@ class OverCells : public Likelihood {
   void tally_counts() {
     std::map<double, double> weights;
     for (size_t batch = zero_batches_; batch < cells_.size(); ++batch)
-      for (int lane = 0; lane < LANES; ++lane)
+      for (int lane = 0; lane < LANES && censoring_[batch] == Censoring::none; ++lane)
         weights[count_of(family_, cells_[batch])[lane]] += cells_[batch].weight[lane];
     int lane = 0;
     for (const auto& [count, weight] : weights) {
@@ -182,8 +185,11 @@ class OverCells : public Likelihood {
       };
       if (extras_vary || batch == first) prepare(family_, value(DISPERSION), value(MIXING), extras);
       const Cells& here = cells_[batch];
-      Terms terms = riskfit::evaluate(family_, here, batch < zero_batches_, value(MU), extras);
-      if (needs_count_term && batch >= zero_batches_) {
+      const Batch eta = value(MU);
+      const bool is_exact = censoring_[batch] == Censoring::none;
+      Terms terms = is_exact ? riskfit::evaluate(family_, here, batch < zero_batches_, eta, extras)
+                             : censored(family_, censoring_[batch], here, eta, extras);
+      if (needs_count_term && is_exact && batch >= zero_batches_) {
         const Sloped term = count_term(family_, count_of(family_, here), extras);
         terms.log_density += term.value, terms.slope[DISPERSION] += term.slope;
       }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "families.hpp"
+#include "censoring.hpp"
 
 namespace riskfit {
 namespace {
@@ -22,6 +22,7 @@ struct Problem {
   const std::int64_t* first_cell;  // of each row, and then the end
   const double *y, *n;
   const bool* is_zero;
+  const std::int64_t* censoring;
   Linear channel[CHANNELS];
 };
 
@@ -66,14 +67,18 @@ __attribute__((flatten)) void fill(const Problem& problem, std::int64_t row, std
   for (bool is_first = true; row < end; ++row, below += problem.draws) {
     for (std::int64_t cell = problem.first_cell[row]; cell < problem.first_cell[row + 1]; ++cell, is_first = false) {
       const Cells here{problem.y[cell], problem.n[cell], 1.0};
-      const bool is_zero = problem.is_zero[cell], has_term = has_count_term(family) && !is_zero;
+      const Censoring kind = Censoring(problem.censoring[cell]);
+      const bool is_zero = problem.is_zero[cell], is_exact = kind == Censoring::none;
+      const bool has_term = has_count_term(family) && is_exact && !is_zero;
       const bool is_new_count = has_term && (extras_vary || count_of(family, here)[0] != counted);
       for (size_t batch = 0; batch < batches; ++batch) {
         const auto at = [&](Channel channel) { return value(problem, channel, cell, batch * LANES); };
         Extras& extras = by_batch[extras_vary ? 0 : batch];
         if (extras_vary || is_first) prepare(family, at(DISPERSION), at(MIXING), extras);
         if (is_new_count) count_terms[batch] = count_term(family, count_of(family, here), extras).value;
-        Batch density = evaluate(family, here, is_zero, at(MU), extras).log_density;
+        const Batch eta = at(MU);
+        Batch density = is_exact ? evaluate(family, here, is_zero, eta, extras).log_density
+                                 : censored(family, kind, here, eta, extras).log_density;
         if (has_term) density += count_terms[batch];
         total[batch] = cell == problem.first_cell[row] ? density : total[batch] + density;
       }

@@ -18,7 +18,7 @@ from riskfit.records import ONE_OR_MORE, Record, Request
 from riskfit.tables.roles import any_column, refuse_rows
 from riskfit.wording import quoted
 
-PredictionType = Literal["mean", "rate", "outcome", "linear"]
+PredictionType = Literal["mean", "rate", "outcome", "linear", "median", "risk"]
 Cell = bool | int | float | str | date | None
 By = Annotated[list[str], Field(max_length=10), ONE_OR_MORE]
 Keep = Annotated[list[str], Field(max_length=100), ONE_OR_MORE]
@@ -60,7 +60,14 @@ class PredictionOptions(Interval):
     type: PredictionType = Field(
         "mean",
         description="`mean`: the expected outcome, trials and offsets included. `rate`: per trial or unit of "
-        "exposure. `outcome`: a new observation, chance included. `linear`: the linear predictor.",
+        "exposure. `outcome`: a new observation, chance included. `linear`: the linear predictor. For a "
+        "regression of times or amounts, `median`: the value that half pass. `risk`: see `risk_by`.",
+    )
+    risk_by: float | None = Field(
+        None,
+        ge=-1e100,
+        le=1e100,
+        description="With the type `risk`: gives the risk of the event by this time.",
     )
     new_groups: Literal["error", "sample", "typical"] = Field(
         "error",
@@ -87,6 +94,10 @@ class PredictionOptions(Interval):
 
     @model_validator(mode="after")
     def _totals_are_consistent(self) -> Self:
+        if (self.type == "risk") != (self.risk_by is not None):
+            raise ValueError('The type "risk" and `risk_by`, the time by which it is wanted, go together.')
+        if self.type == "median" and self.aggregate:
+            raise ValueError("Medians do not add up. For that of many rows together, see /survival.")
         if self.by and not self.aggregate:
             raise ValueError("`by` groups a total. Add `aggregate`, or use `keep` to label each row.")
         if self.keep and self.aggregate:

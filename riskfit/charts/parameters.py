@@ -16,7 +16,6 @@ from riskfit.charts.report import Section, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
-from riskfit.model.families import FAMILIES
 from riskfit.model.layout import POOLED_CLASSES, Layout
 from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.export import chosen_parameters
@@ -166,11 +165,12 @@ def _forest(job: Parent, options: PlotOptions, layout: Layout, response: str) ->
             "Parameters", ["Medians and 95% intervals."], spans, c.number("centre", "Value")
         )
     scale = _LINK_SCALES.get("log" if layout.is_multiplicative else layout.link, "")
-    if layout.predictors[0].intercept is None and FAMILIES[layout.family].support != "ordered":
+    if layout.predictors[0].intercept is None and not layout.thresholds:
         note = "Medians and 95% intervals. With no intercept, a factor's may be levels and not changes."
         axis = c.number("centre", " ".join(filter(None, ["On the scale of", scale, c.short(response, 24)])))
         return interval_chart("Coefficients", [note], spans, axis)
-    axis = c.number("centre", " ".join(filter(None, ["Change in", scale, c.short(response, 30)])))
+    title = " ".join(filter(None, ["Change in", scale, c.short(response, 30)]))
+    axis = c.number("centre", "Fall in the log hazard" if layout.knots else title)
     notes = ["Medians and 95% intervals.", "A slope is the change for one unit of its term."]
     return interval_chart("Coefficients", notes, spans, axis, 0)
 

@@ -7,11 +7,13 @@ from numpy.typing import ArrayLike
 
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.engine.bundle import BATCH, KERNELS, LINKS, MU, ZEROS, Arrays
-from riskfit.engine.channels import Channel, channels, step_channel
+from riskfit.engine.channels import Channel, baseline_channels, channels, step_channel
 from riskfit.engine.latent import Latent
+from riskfit.model.censoring.bounds import INTERVAL, KINDS, NONE, Bounds
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.counts import BINOMIAL
 from riskfit.model.families.family import Family
+from riskfit.model.families.times import STRETCH
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, equal_rows, informative
 
@@ -22,22 +24,36 @@ _RUN_LENGTHS = (64, 32, 16, 8, 7, 6, 5, 4, 3, 2, 1)
 class Cells:
     family: Family  # the one that is fitted: a Gaussian of log y for a lognormal, a binomial for sratio
     link: str
-    y: Floats
+    y: Floats  # only a stand-in where it is censored
     # Trials; for a Gaussian the variance of the cell's rows about y; for an ordered response the top level.
     n: Floats
     weight: Floats
     channels: dict[int, Channel]
+    bounds: Bounds | None = None
 
     def take(self, rows: Ints) -> "Cells":
         channels = {number: channel.take(rows) for number, channel in self.channels.items()}
-        return replace(self, y=self.y[rows], n=self.n[rows], weight=self.weight[rows], channels=channels)
+        y, n, weight, bounds = (
+            self.y[rows],
+            self.n[rows],
+            self.weight[rows],
+            self.bounds and self.bounds[rows],
+        )
+        return replace(self, y=y, n=n, weight=weight, channels=channels, bounds=bounds)
 
 
 def row_cells(
     layout: Layout, observations: Observations, latent: Latent, shifts: Floats
 ) -> tuple[Cells, Ints]:
     """Makes a cell of each row, or of each step of a sequential model, and gives each cell's row."""
-    family, y, n = FAMILIES[layout.family], observations.response, observations.matrices.trials
+    family, n, bounds = FAMILIES[layout.family], observations.matrices.trials, observations.bounds
+    y = observations.stand_ins(family.is_discrete)
+    if family.has_baseline:
+        found, y = baseline_channels(layout, observations, latent, shifts), np.zeros(len(y))
+        if bounds:
+            ends = np.where(bounds.upper == np.inf, np.inf, bounds.kind == INTERVAL)
+            bounds = Bounds(np.where(bounds.lower == -np.inf, -np.inf, 0), ends)
+        return Cells(STRETCH, layout.link, y, n, observations.weights, found, bounds), np.arange(len(y))
     if family.ordinal and family.ordinal.is_sequential:
         # A row is one trial at each threshold that it reached: did it stop there?
         rows, step = np.nonzero(y[:, None] >= np.arange(len(layout.thresholds)))
@@ -46,12 +62,12 @@ def row_cells(
         return Cells(BINOMIAL, layout.link, stops, np.ones(len(rows)), weights, {MU: channel}), rows
     found = channels(layout, observations, latent, shifts)
     if family.fitting.of_log:
-        family, y = family.fitting.of_log, np.log(y)
+        family, y, bounds = family.fitting.of_log, np.log(y), bounds and bounds.logged()
     if family.fitting.sufficient == "moments":
         n = np.zeros(len(y))
     if family.ordinal:
         n = np.full(len(y), float(len(layout.thresholds)))
-    return Cells(family, layout.link, y, n, observations.weights, found), np.arange(len(y))
+    return Cells(family, layout.link, y, n, observations.weights, found, bounds), np.arange(len(y))
 
 
 def informative_rows(
@@ -64,13 +80,13 @@ def informative_rows(
 
 def collapse(rows: Cells) -> Cells:
     """Merges equal rows, into sufficient statistics where the family has them and otherwise by weight."""
-    summed = rows.family.fitting.sufficient
+    summed = None if rows.bounds else rows.family.fitting.sufficient
     keys = [column for channel in rows.channels.values() for column in channel.columns()]
     keys += (
         [np.zeros(len(rows.y))] if summed == "exposure" else [one.offset for one in rows.channels.values()]
     )
     if not summed:
-        keys += [rows.y, rows.n]
+        keys += [rows.y, rows.n, *([rows.bounds.lower, rows.bounds.upper] if rows.bounds else [])]
     first, sort = equal_rows(keys)
     # Cells keep the order of their first rows.
     first, cell = np.unique(first[sort], return_inverse=True)
@@ -138,24 +154,31 @@ def family_codes(cells: Cells) -> dict[str, int]:
     }
 
 
-def kernel_outcomes(cells: Cells) -> tuple[Floats, Bools]:
-    """Returns the outcomes as the kernel takes them, and marks the family's pile, as a rule the zeros."""
-    family = cells.family
-    is_zero = (cells.y == family.pile(cells.n)) & (family.zeros != "plain")
-    return np.log(cells.y) if family.fitting.takes_log else cells.y, is_zero
+def kernel_outcomes(cells: Cells) -> tuple[Floats, Floats, Bools, Ints]:
+    """Returns y and n as the kernel takes them, which cells are the family's pile, and their censoring.
+
+    The pile is as a rule the zeros. A censored cell has its limit as y, and an interval its end as n.
+    """
+    family, bounds = cells.family, cells.bounds or Bounds(cells.y, cells.y)
+    kind = bounds.kind
+    is_zero = (cells.y == family.pile(cells.n)) & (family.zeros != "plain") & (kind == NONE)
+    bounds = bounds.logged() if family.fitting.takes_log else bounds
+    return bounds.limit, np.where(kind == INTERVAL, bounds.upper, cells.n), is_zero, kind
 
 
 def kernel_data(cells: Cells, coefficients: int) -> Arrays:
-    y, is_zero = kernel_outcomes(cells)
-    # The pile comes first, in batches of its own.
-    parts = [_batched(cells, is_zero), _batched(cells, ~is_zero)]
+    y, n, is_zero, kind = kernel_outcomes(cells)
+    # The pile comes first. It has batches of its own, and so has each kind of censoring.
+    sorts = [is_zero, *((kind == each) & ~is_zero for each in range(len(KINDS)))]
+    parts = [_batched(cells, each) if each.any() else np.arange(0) for each in sorts]
     padded = [np.concatenate([part, np.repeat(part[-1:], -len(part) % BATCH)]) for part in parts]
     is_real = np.concatenate([np.arange(len(p)) < len(part) for p, part in zip(padded, parts, strict=True)])
-    cells = replace(cells, y=y).take(np.concatenate(padded))
+    cells = replace(cells, y=y, n=n).take(order := np.concatenate(padded))
     data: dict[str, ArrayLike] = {
         **family_codes(cells),
         "cells.coefficients": coefficients,
         "cells.zeros": len(padded[0]),
+        "cells.censoring": kind[order],
         "cells.values": np.column_stack([cells.y, cells.n, cells.weight * is_real]),
     }
     for number, channel in cells.channels.items():

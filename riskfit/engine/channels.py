@@ -9,8 +9,10 @@ from riskfit.arrays import Bools, Floats, Ints
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.latent import Latent, rough_names
 from riskfit.engine.zero_sums import run_of, total_positions
+from riskfit.model.censoring.bounds import INTERVAL
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
+from riskfit.model.families.times import pieces
 from riskfit.model.layout import Layout, Predictor
 from riskfit.model.matrices import Observations, PredictorColumns
 
@@ -165,5 +167,30 @@ def step_channel(
             for one in first.lookups
         )
     threshold = Lookup(latent.of(layout.thresholds)[step], np.ones(len(rows)))
-    negated = (Lookup(one.position, -one.values) for one in lookups)
-    return Channel(latent.end, -shared.offset, -shared.dense, shared.dense_position, (threshold, *negated))
+    return _taken_from([threshold], replace(shared, lookups=tuple(lookups)))
+
+
+def _taken_from(thresholds: list[Lookup], eta: Channel) -> Channel:
+    """`eta` has no intercept."""
+    negated = (Lookup(one.position, -one.values) for one in eta.lookups)
+    return replace(eta, offset=-eta.offset, dense=-eta.dense, lookups=(*thresholds, *negated))
+
+
+def baseline_channels(
+    layout: Layout, observations: Observations, latent: Latent, shifts: Floats
+) -> dict[int, Channel]:
+    """Returns each row's log cumulative hazard, and its rise over its interval or else its piece."""
+    positions, bounds = latent.of(layout.thresholds), observations.known
+    eta = _channel(layout.predictors[0], observations.matrices.predictors[0], latent, shifts)
+
+    def height(piece: Ints, along: Floats, factor: Floats | float = 1) -> list[Lookup]:
+        return [Lookup(positions[piece], factor * (1 - along)), Lookup(positions[piece + 1], factor * along)]
+
+    piece, along = pieces(layout.knots, np.log(bounds.limit))
+    is_interval = bounds.kind == INTERVAL
+    rise = [Lookup(positions[piece], np.where(is_interval, along - 1, -1))]
+    rise.append(Lookup(positions[piece + 1], np.where(is_interval, -along, 1)))
+    if is_interval.any():
+        rise += height(*pieces(layout.knots, np.log(bounds.stand_ins(False))), is_interval.astype(float))
+    bare = Channel(latent.end, np.zeros(len(piece)), np.empty((len(piece), 0)))
+    return {MU: _taken_from(height(piece, along), eta), DISPERSION: replace(bare, lookups=tuple(rise))}

@@ -14,6 +14,7 @@ from riskfit.arrays import Floats
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
 from riskfit.engine.channels import channel_numbers
+from riskfit.model.censoring.bounds import NONE, log_likelihood
 from riskfit.model.families.family import Predicted
 
 # Each channel's linear predictor, by cell.
@@ -77,7 +78,7 @@ def log_density(cells: Cells, etas: Etas) -> Floats:
     if cells.family.ordinal:
         between = Predicted(cells.link, np.zeros(len(cells.y)), thresholds=np.stack([*etas.values()]))
         return cells.family.log_density(np.ones(()), between)
-    density = cells.family.log_density(cells.y, _predicted(cells, etas))
+    density = log_likelihood(cells.family, cells.y, cells.bounds, _predicted(cells, etas))
     if cells.family.fitting.sufficient == "moments":
         return density - 0.5 * cells.n * np.exp(-2 * etas[DISPERSION])
     return density
@@ -87,6 +88,8 @@ def _steps(cells: Cells, etas: Etas) -> Etas:
     steps: dict[int, Floats | float] = dict.fromkeys(etas, _STEP)
     if cells.family.fitting.resolution:
         steps[MU] = _STEP * cells.family.fitting.resolution(_predicted(cells, etas))
+    if cells.family.has_baseline:
+        steps[DISPERSION] = _STEP * np.minimum(etas[DISPERSION], 1)
     if cells.family.ordinal:
         steps = dict.fromkeys(etas, _STEP * np.minimum(etas[DISPERSION] - etas[MU], 1))
     # Rounded to what can be added exactly, which matters for a response far from zero.
@@ -152,12 +155,16 @@ def _inflated_derivatives(cells: Cells, etas: Etas, steps: Etas, crossed: bool) 
 def derivatives(cells: Cells, etas: Etas) -> tuple[Floats, Floats]:
     """Slopes (channels × cells) and curvatures (channels × channels × cells), weights included."""
     family, steps = cells.family, _steps(cells, etas)
-    crossed = DISPERSION in etas and not family.fitting.is_orthogonal
-    if family.zeros == "inflated":
-        slopes, curvatures = _inflated_derivatives(cells, etas, steps, crossed)
-    else:
+    crossed = DISPERSION in etas and (cells.bounds is not None or not family.fitting.is_orthogonal)
+    if family.zeros != "inflated" or cells.bounds:
         _, slopes, curvatures = _differences(lambda at: log_density(cells, at), etas, steps, crossed)
         curvatures = _semi_definite(curvatures)
+    if family.zeros == "inflated":
+        split = _inflated_derivatives(replace(cells, bounds=None), etas, steps, crossed)
+        if cells.bounds:
+            is_exact = cells.bounds.kind == NONE
+            split = np.where(is_exact, split[0], slopes), np.where(is_exact, split[1], curvatures)
+        slopes, curvatures = split
     weights = np.isfinite(slopes.sum(axis=0) + curvatures.sum(axis=(0, 1))) * cells.weight
     return np.where(weights, slopes * weights, 0), np.where(weights, curvatures * weights, 0)
 

@@ -146,6 +146,11 @@ def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
         rows = np.bincount(cells.y.astype(np.int64), cells.weight, latent.thresholds + 1).astype(float) + 0.5
         point[: latent.thresholds] = LINKS[cells.link].forward(cells.family.ordinal.threshold_shares(rows))
         point[: latent.thresholds] += cells.channels[MU].offset.mean() if len(cells.y) else 0
+    if cells.family.has_baseline:
+        offset = cells.channels[MU].offset
+        point[: latent.thresholds] = np.linspace(-4, 0, latent.thresholds) - (
+            offset.mean() if len(offset) else 0
+        )
     if not len(cells.y):
         point[latent.thresholds : count] = prior.student_t[1, latent.thresholds :]
         for position, (constant, link) in enumerate(prior.constants, latent.size):
@@ -227,7 +232,7 @@ def dispersion_position(linear: Linear, latent: Latent) -> int | None:
 
 def variance_slope(linear: Linear) -> float:
     """Returns how fast the log of the variance due to the dispersion grows with the dispersion's link."""
-    return 2.0 if linear.cells.family.support == "real" else -1.0
+    return linear.cells.family.fitting.variance_slope
 
 
 def _effect_precision(latent: Latent, sds: Floats, weights: Floats) -> csr_array:

@@ -71,14 +71,16 @@ class Pointwise:
             matrices=select_rows(observations.matrices, rows),
             response=observations.response[rows],
             weights=np.ones(len(rows)),
+            bounds=observations.bounds and observations.bounds[rows],
         )
         cells, owners = row_cells(layout, chosen, self._latent, np.zeros(len(self._latent.coefficients)))
-        y, is_zero = kernel_outcomes(cells)
+        y, n, is_zero, censoring = kernel_outcomes(cells)
         self._codes = list(family_codes(cells).values())
         self._cells: list[NDArray[np.generic] | int] = [
             np.searchsorted(owners, np.arange(len(rows) + 1)),
-            *(np.ascontiguousarray(each, float) for each in (y, cells.n)),
+            *(np.ascontiguousarray(each, float) for each in (y, n)),
             is_zero,
+            censoring,
         ]
         for number in range(3):
             self._cells += _channel_fields(cells.channels.get(number), len(y), self._latent.end)

@@ -30,7 +30,7 @@ def products_data(predictors: Linear, latent: Latent, mode: Mode) -> Arrays | No
     has_one_sigma = cells.family.kernel == "gaussian" and cells.channels[DISPERSION].intercept == latent.size
     if not (has_one_sigma and latent.constants and cells.link == "identity") or len(cells.y) < _FEWEST_CELLS:
         return None
-    if _is_stiff(latent, mode):
+    if cells.bounds or _is_stiff(latent, mode):
         return None
     design, point = predictors.matrices[MU][:, : latent.size], mode.point[: latent.size]
     products = csr_array(design.T @ diags_array(cells.weight) @ design)

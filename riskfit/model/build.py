@@ -11,6 +11,7 @@ from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
 from riskfit.model.areas import grid_neighbours, model_neighbours
+from riskfit.model.censoring.coding import Coded, censoring_findings
 from riskfit.model.design import (
     MAX_COEFFICIENTS,
     MAX_EFFECTS,
@@ -32,7 +33,13 @@ from riskfit.model.moments import moments
 from riskfit.model.neighbours import Neighbours
 from riskfit.model.parameters import lay_out
 from riskfit.model.priors import parse_priors
-from riskfit.model.response import check_response_options, learn_response, row_weights, trial_counts
+from riskfit.model.response import (
+    check_response_options,
+    learn_response,
+    row_weights,
+    trial_counts,
+    with_follow_up,
+)
 from riskfit.model.rows import Rows
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
@@ -72,10 +79,14 @@ def build_design(
         training = _encode(formula, sides, spec, family, link, rows, known or {}, neighbours)
         layout, priors = lay_out(training, given)
         if not spec.prior_only:
-            findings += [*design_findings(training), *_area_findings(training)]
+            findings += [
+                *_censoring_findings(training, spec),
+                *design_findings(training),
+                *_area_findings(training),
+            ]
     resolved = {"link": link, "priors": priors}
     needed = [
-        *([formula.trials] if formula.trials else []),
+        *filter(None, [formula.trials, formula.errors]),
         *(n for s in sides.values() for n in side_expressions(s)),
     ]
     names = [name for node in needed for name in names_in(node) if name in rows.table]
@@ -111,6 +122,13 @@ def _area_findings(training: Training) -> Iterator[Finding]:
     ):
         if (variable := training.scope.variables[key]).areas:
             yield from bym2.area_findings(variable, seen, training.weights)
+
+
+def _censoring_findings(training: Training, spec: RegressionSpec) -> list[Finding]:
+    if not (bounds := training.observations.bounds):
+        return []
+    coded = Coded(training.family, training.response, training.scope.rows, bounds, training.weights)
+    return list(censoring_findings(coded, spec))
 
 
 def _read(spec: RegressionSpec) -> tuple[Family, str, Formula, dict[str, Side]]:
@@ -154,8 +172,16 @@ def _encode(
         with pointing(*formula_path(parameter)):
             recipe = _recipe(parameter, side, tuple(map(source, offsets[parameter])), encoder.scope)
         recipes += cs.split(recipe, side, thresholds)
+    if response.errors:
+        known_sigma = (f"log({response.errors})",)
+        recipes.append(
+            Recipe(
+                parameter="sigma", intercept=False, terms=(), groupings=(), penalised=(), offsets=known_sigma
+            )
+        )
     _check_totals(recipes, encoder.variables)
     observations = encoder.observations(recipes, response)
+    response = with_follow_up(response, family, observations, weights)
     spreads = [moments(columns.population, weights) for columns in observations.matrices.predictors]
     return Training(family, link, encoder.scope, response, recipes, observations, weights, spreads)
 

@@ -40,9 +40,13 @@ class Scale:
 
 def mean_scale(family: Family, link: str, observations: Observations, weights: Floats) -> Scale:
     used = weights > 0
-    y, trials, w = observations.response[used], observations.matrices.trials[used], weights[used]
+    y, trials, w = (
+        observations.stand_ins(family.is_discrete)[used],
+        observations.matrices.trials[used],
+        weights[used],
+    )
     offset = observations.matrices.predictors[0].offset[used]
-    if family.support == "ordered":
+    if family.support == "ordered" or family.has_baseline:
         return Scale(mean(offset, w))
     if family.has_trials:
         share = (np.sum(w * y) + 0.5) / (np.sum(w * trials) + 1)
@@ -63,7 +67,8 @@ def mean_scale(family: Family, link: str, observations: Observations, weights: F
 
 def residual_scale(family: Family, link: str, observations: Observations, weights: Floats) -> float:
     """Returns roughly the largest value that sigma could have."""
-    y = np.log(observations.response) if family.support == "positive" else observations.response
+    y = observations.stand_ins(is_discrete=False)
+    y = np.log(y) if family.support == "positive" else y
     return sd(y - observations.matrices.predictors[0].offset if link == "identity" else y, weights) or 1.0
 
 
@@ -86,6 +91,15 @@ def intercept_prior(scale: Scale) -> Prior:
 def threshold_priors(ordinal: Ordinal, link: str, scale: Scale, rows_by_level: Floats) -> list[Prior]:
     centres = LINKS[link].forward(np.minimum(ordinal.threshold_shares(rows_by_level + 0.5), 1 - 1e-15))
     return [_student(3, centre + scale.centre, _WIDTH) for centre in centres]
+
+
+def baseline_priors(
+    knots: Sequence[float], scale: Scale, observations: Observations, weights: Floats
+) -> list[Prior]:
+    """Centres each knot's log cumulative hazard by the share of rows with an event by then."""
+    log_times = np.log(observations.known.upper)
+    shares = np.array([weights @ (log_times <= knot) + 0.5 for knot in knots]) / (weights.sum() + 1)
+    return [_student(3, centre + scale.centre, _WIDTH) for centre in LINKS["cloglog"].forward(shares)]
 
 
 def smooth_prior(scale: Scale) -> Prior:

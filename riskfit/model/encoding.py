@@ -16,7 +16,7 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
 from riskfit.model.matrices import Matrices, Observations, PredictorColumns
 from riskfit.model.moments import Moments
-from riskfit.model.response import response_values, row_weights, trial_counts
+from riskfit.model.response import censored_values, response_values, row_weights, trial_counts
 from riskfit.model.rows import Rows, rows_of
 from riskfit.model.selection import gaps_in, incomplete
 from riskfit.model.terms import fixed, group
@@ -25,14 +25,23 @@ from riskfit.model.terms.term import Scope
 
 
 def encode(
-    design: Design, table: pl.DataFrame, allow_new_groups: bool = False, *, per_unit: bool = False
+    design: Design,
+    table: pl.DataFrame,
+    allow_new_groups: bool = False,
+    *,
+    per_unit: bool = False,
+    with_errors: bool = False,
 ) -> Matrices:
     """Turns every row of the table into a row of the design's matrices.
 
     With `per_unit`, each row has one trial and the mean has no offset, and their columns are not needed.
+    Nor are known standard errors, unless `with_errors`.
     """
-    mean, *extras = design.recipes
-    recipes = (mean.model_copy(update={"offsets": ()}), *extras) if per_unit else design.recipes
+    bare = {"mu": per_unit, "sigma": design.response.errors and not with_errors}
+    recipes = [
+        each.model_copy(update={"offsets": ()}) if bare.get(each.parameter) else each
+        for each in design.recipes
+    ]
     trials = None if per_unit else design.response.trials
     rows = _rows(design, table, [*_expressions(design, recipes), trials])
     encoder = Encoder(FAMILIES[design.layout.family], design.variables, rows, allow_new_groups)
@@ -42,12 +51,7 @@ def encode(
 def observe(design: Design, table: pl.DataFrame, allow_new_groups: bool = False) -> Observations:
     """Leaves out the rows that training would: those of weight zero, and incomplete ones under "drop"."""
     response = design.response
-    expressions = [
-        *_expressions(design, design.recipes),
-        response.expression,
-        response.trials,
-        response.weights,
-    ]
+    expressions = [*_expressions(design, design.recipes), *response.expressions]
     rows = _rows(design, table, expressions)
     if design.spec.missing == "drop":
         rows = rows.where(~incomplete(rows, gaps_in(rows, _parsed(expressions))))
@@ -94,12 +98,16 @@ class Encoder:
 
     def observations(self, recipes: Sequence[Recipe], response: Response) -> Observations:
         matrices = self.matrices(recipes, response.trials)
-        y = response_values(response, self.family, matrices.trials, self.rows)
-        impossible = np.isneginf(matrices.predictors[0].offset) & (y > 0)
+        if response.censoring or response.is_marked:
+            y, bounds = censored_values(response, self.family, self.rows)
+        else:
+            y, bounds = response_values(response, self.family, matrices.trials, self.rows), None
+        least = np.where(bounds.lower == bounds.upper, y, bounds.lower + 1) if bounds else y
+        impossible = np.isneginf(matrices.predictors[0].offset) & (least > 0)
         advice = "But its exposure is zero, so nothing could happen there. Correct the exposure in offset()."
-        self.rows.refuse(impossible, "events_without_exposure", parse(response.expression), y, advice)
+        self.rows.refuse(impossible, "events_without_exposure", parse(response.expression), least, advice)
         weights = row_weights(optional(response.weights), self.rows, response.is_sampled)
-        return Observations(matrices, y, weights, self.rows.positions)
+        return Observations(matrices, y, weights, self.rows.positions, bounds)
 
     def _width(self, recipe: Recipe) -> int:
         varying = sum(1 + sum(len(term.coefficients) for term in g.terms) for g in recipe.groupings)

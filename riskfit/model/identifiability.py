@@ -52,8 +52,9 @@ def _warning(code: str, detail: str, advice: str) -> Finding:
 
 def _response_findings(training: Training) -> Iterator[Finding]:
     family, response, used = training.family, training.response, training.weights > 0
-    y, offset = training.observations.response, training.observations.matrices.predictors[0].offset
-    if not family.is_discrete and np.ptp(y) == 0:
+    seen = training.observations
+    y, offset = seen.stand_ins(family.is_discrete), seen.matrices.predictors[0].offset
+    if not (family.is_discrete or response.errors) and np.ptp([y, seen.known.limit]) == 0:
         detail = f"'{response.label}' is the same in every row, so its spread cannot be estimated."
         raise InputError("constant_response", f"{detail} Check that it is the right column.")
     if not used.all():
@@ -161,8 +162,12 @@ def _group_findings(training: Training, recipe: Recipe, columns: PredictorColumn
 
 def _has_own_noise(training: Training) -> bool:
     family = training.family
-    return family.support in ("binary", "ordered") or any(
-        extra.role == "dispersion" for extra in family.extras
+    if training.response.errors:
+        return False
+    return (
+        family.has_baseline
+        or family.support in ("binary", "ordered")
+        or any(extra.role == "dispersion" for extra in family.extras)
     )
 
 
@@ -209,7 +214,13 @@ def separation_findings(training: Training) -> Iterator[Finding]:
 
 def _outcome(training: Training, parameter: str) -> _Outcome | None:
     family, used = training.family, training.weights > 0
-    y, trials = training.observations.response, training.observations.matrices.trials
+    seen = training.observations
+    y, trials = seen.stand_ins(family.is_discrete), seen.matrices.trials
+    if seen.bounds and parameter == "mu" and family.zeros != "hurdle":
+        is_low = (seen.bounds.lower == -np.inf) | (family.is_discrete & (seen.bounds.upper == 0))
+        is_time = training.response.is_time
+        words = "only the lowest outcomes", "no events" if is_time else "only outcomes beyond their limit"
+        return _Outcome(used, is_low[used], (seen.bounds.upper == np.inf)[used], words)
     if any(extra.name == parameter and extra.role == "mixing" for extra in family.extras):
         piled = (y == family.pile(trials))[used]
         words = ("counts above zero", "counts of zero")

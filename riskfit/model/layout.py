@@ -160,6 +160,8 @@ class Layout(Record):
     constants: tuple[Parameter, ...]  # the extras that have none, on their natural scale
     # An ordered response has these in place of mu's intercept, with priors and draws meant in the same way.
     thresholds: tuple[Parameter, ...]
+    # So has a flexible baseline. They are its log cumulative hazard at these log times.
+    knots: tuple[float, ...] = ()
 
     @property
     def is_multiplicative(self) -> bool:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Bools, Floats, Ints
+from riskfit.model.censoring.bounds import Bounds
 
 Hashes = NDArray[np.uint64]
 
@@ -54,9 +55,18 @@ class Matrices:
 @dataclass(frozen=True)
 class Observations:
     matrices: Matrices
-    response: Floats  # an ordered response holds its level's position, from 0
+    response: Floats  # an ordered response holds its level's position, from 0; a censored one is NaN
     weights: Floats  # whole-number frequencies, or a survey's weights; ones where there are none
     rows: Ints  # each one's position in the table, from 0
+    bounds: Bounds | None = None  # where any row is censored
+
+    @property
+    def known(self) -> Bounds:
+        """The bounds of every row, whether or not any is censored."""
+        return self.bounds or Bounds(self.response, self.response)
+
+    def stand_ins(self, is_discrete: bool) -> Floats:
+        return self.bounds.stand_ins(is_discrete) if self.bounds else self.response
 
 
 def informative(observations: Observations) -> Bools:
@@ -107,6 +117,13 @@ def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
         dense += [term.level for term in columns.penalised if term.level.any()]
         dense += [column for group in columns.groups for column in (group.level, *group.values.T)]
     return equal_rows(dense, hashes)
+
+
+def distinct_observations(observations: Observations) -> tuple[Ints, Ints]:
+    """Finds the rows that are equal in their outcomes too."""
+    bounds = observations.bounds
+    outcomes = (bounds.lower, bounds.upper) if bounds else (observations.response,)
+    return distinct_rows(observations.matrices, *outcomes)
 
 
 def select_rows(matrices: Matrices, rows: Ints) -> Matrices:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from riskfit.model import defaults, horseshoe
+from riskfit.model.censoring.follow_up import knots_of
 from riskfit.model.defaults import Scale
 from riskfit.model.design import Recipe
 from riskfit.model.distributions import Domain
@@ -32,15 +33,16 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
     # A column named `zi` must not take the key of a whole class.
     register.taken.update(f"b_{recipe.parameter}" for recipe in training.recipes[1:])
 
-    thresholds = []
+    knots = knots_of(observations.known, weights) if family.has_baseline else ()
+    priors = defaults.baseline_priors(knots, scales["mu"], observations, weights) if knots else []
     if family.ordinal and training.response.levels:
         by_level = np.bincount(
             observations.response.astype(np.int64), weights, len(training.response.levels.labels)
         )
         priors = defaults.threshold_priors(family.ordinal, link, scales["mu"], by_level.astype(float))
-        thresholds = [
-            register.add(f"b_Intercept[{k}]", ["Intercept"], "threshold", p) for k, p in enumerate(priors, 1)
-        ]
+    thresholds = [
+        register.add(f"b_Intercept[{k}]", ["Intercept"], "threshold", p) for k, p in enumerate(priors, 1)
+    ]
     # An ordered response's thresholds are the intercepts of all its linear predictors.
     intercepts = [
         _intercept(recipe, register, scales[recipe.parameter])
@@ -66,6 +68,7 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
         predictors=tuple(predictors),
         constants=tuple(constants),
         thresholds=tuple(thresholds),
+        knots=knots,
     )
     check_bounds(layout, given, register.slots)
     return layout, resolved_priors(given, register.slots)

@@ -1,4 +1,4 @@
-"""The response, with its trials and weights, checked against what the family allows."""
+"""The response, with its trials, weights and censoring, checked against what the family allows."""
 
 import numpy as np
 import polars as pl
@@ -8,10 +8,15 @@ from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Constant, Node, names_in, shown, source
 from riskfit.expressions.values import label
+from riskfit.model.censoring import reading
+from riskfit.model.censoring.bounds import INTERVAL, NONE, Bounds
+from riskfit.model.censoring.follow_up import horizon, shares_up_to
 from riskfit.model.design import MAX_RESPONSE_LEVELS, Response
+from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import Formula
 from riskfit.model.levels import Levels, labels_of, levels_of, position_of, positions
+from riskfit.model.matrices import Observations
 from riskfit.model.rows import Rows, others
 from riskfit.model.spec import RegressionSpec
 from riskfit.model.terms.factor import refuse_mistyped_numbers
@@ -38,6 +43,21 @@ def check_response_options(formula: Formula, spec: RegressionSpec, family: Famil
     if family.support == "ordered" and not formula.side.intercept:
         detail = "An ordered model's thresholds are its intercepts and cannot be removed. Leave out 0 or -1."
         raise InputError("bad_term", detail, "/formula")
+    if family.has_baseline and not formula.side.intercept:
+        raise InputError("bad_term", "The baseline hazard cannot be removed. Leave out 0 or -1.", "/formula")
+    if formula.censoring and not family.tails:
+        able = listed((name for name, each in FAMILIES.items() if each.tails), 20, quote=False)
+        detail = f"The family {family.name} takes no cens(). Those that do are {able}."
+        raise InputError("censoring_not_allowed", detail, "/family")
+    if formula.errors and (
+        family.support != "real" or formula.censoring or "sigma" in spec.parameter_formulas
+    ):
+        detail = (
+            "se() is for estimates with known standard errors, in the family gaussian or student, "
+            "with no cens() "
+            "and no formula for sigma. For ratios, give their logarithms and the standard errors of those."
+        )
+        raise InputError("se_not_allowed", detail, "/formula")
 
 
 def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows: Rows) -> Response:
@@ -49,6 +69,17 @@ def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows:
     if family.support == "binary" and spec.event is None:
         refuse_mistyped_numbers(node, values, rows)
     learn_levels = {"binary": _binary_levels, "ordered": _ordered_levels}.get(family.support)
+    is_marked = bool(family.tails and not formula.errors) and reading.is_marked(values)
+    if is_marked and formula.censoring:
+        detail = f"{shown(node)} holds its own limits, such as 5+ or <5, and these are read as they are."
+        raise InputError(reading.CODE, f"{detail} Leave cens() out.")
+    censoring, end, errors = (
+        source(rows.frozen(each, frequencies)) if each else None
+        for each in (formula.censoring, formula.interval_end, formula.errors)
+    )
+    if errors:
+        sizes = rows.numbers(written := parse(errors))
+        rows.refuse(sizes <= 0, "bad_se", written, sizes, "A standard error must be above zero.")
     return Response(
         label=source(formula.response, backticks=False),
         expression=source(node),
@@ -57,6 +88,32 @@ def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows:
         trials=source(rows.frozen(formula.trials, frequencies)) if formula.trials else None,
         weights=source(weights) if weights else None,
         is_sampled=formula.is_sampled,
+        censoring=censoring,
+        interval_end=end,
+        is_marked=is_marked,
+        errors=errors,
+    )
+
+
+def with_follow_up(
+    response: Response, family: Family, observations: Observations, weights: Floats
+) -> Response:
+    """Adds what the response's censoring shows. An amount with only a detection limit is no time."""
+    bounds = observations.bounds
+    if not (bounds or family.log_hazard_ratio):
+        return response
+    is_open = bounds and not response.is_marked and (bounds.lower[bounds.kind != NONE] > -np.inf).any()
+    known = observations.known
+    last = float(np.where(known.upper == np.inf, known.lower, known.upper).max())
+    share = float(np.nan_to_num(1 - shares_up_to(known, weights, np.array([last]))[0, 0]))
+    return response.model_copy(
+        update={
+            "is_censored": bounds is not None,
+            "is_time": bool(family.log_hazard_ratio or (family.support == "positive" and is_open)),
+            "horizon": horizon(known, weights, family.is_discrete),
+            "last_limit": last if share else None,
+            "share_beyond": share,
+        }
     )
 
 
@@ -76,6 +133,29 @@ def row_weights(node: Node | None, rows: Rows, is_sampled: bool) -> Floats:
 
 def trial_counts(node: Node | None, rows: Rows) -> Floats:
     return _counts(node, rows, "bad_trials", "The number of trials must be a whole number from 0 to 1e15.")
+
+
+def censored_values(response: Response, family: Family, rows: Rows) -> tuple[Floats, Bounds | None]:
+    """Returns the outcomes, which are NaN where they are censored, and their bounds if any is."""
+    node = parse(response.expression)
+    if response.censoring:
+        y, codes = rows.numbers(node), reading.codes_of(code := parse(response.censoring), rows)
+        ends = rows.numbers(parse(response.interval_end)) if response.interval_end else y
+        if not response.interval_end:
+            advice = (
+                f"That marks an interval, which needs its end: cens(c, end). {reading.reversal_advice(code)}"
+            )
+            rows.refuse(codes == INTERVAL, reading.CODE, code, codes.astype(float), advice)
+    else:
+        y, codes, ends = reading.marked_values(node, rows)
+    if family.is_discrete:
+        advice = f"The family {family.name} takes counts: whole numbers from 0 to 1e15, not rates or shares."
+        rows.refuse((y < 0) | (y > _LARGEST_COUNT) | (y % 1 != 0), _OUTSIDE, node, y, advice)
+    elif family.support == "positive":
+        advice = f"The family {family.name} takes only values above zero."
+        rows.refuse((y < 0) | ((y == 0) & (codes == NONE)), _OUTSIDE, node, y, advice)
+    bounds = reading.bounds_of(y, codes, ends, family, node, rows, is_closed=response.is_marked)
+    return np.where(codes == NONE, y, np.nan), bounds
 
 
 def response_values(response: Response, family: Family, trials: Floats, rows: Rows) -> Floats:

@@ -31,7 +31,7 @@ def side_expressions(side: Side) -> list[Node]:
 def select_rows(
     table: pl.DataFrame, formula: Formula, sides: Mapping[str, Side], missing: str
 ) -> tuple[Rows, list[Finding]]:
-    left = [node for node in (formula.response, formula.trials, formula.weights) if node]
+    left = formula.left
     _check_columns(left, table)
     for parameter, side in sides.items():
         with pointing(*formula_path(parameter)):

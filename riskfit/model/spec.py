@@ -21,6 +21,8 @@ _OTHER_NAMES = {
     "ordinal": "cumulative",
     "nb": "negbinomial",
     "cmp": "com_poisson",
+    "cox": "piecewise_weibull",
+    "exponential": "weibull",
 }
 
 

@@ -99,6 +99,10 @@ def get_group(
     group: Annotated[str, Path(description="Such as `site`, or `region:site` for sites within regions.")],
     interval: AskedInterval,
     rank_by: Annotated[RankBy | None, Query(description="By default `ratio`, where there is one.")] = None,
+    risk_by: Annotated[
+        float | None,
+        Query(ge=-1e100, le=1e100, description="For times to an event, compares the risk by this time."),
+    ] = None,
     event: Annotated[
         list[Annotated[str, Field(max_length=2000)]] | None,
         Query(max_length=100, description="Each level of an ordered response that counts as the event."),
@@ -114,7 +118,7 @@ def get_group(
     format: Literal["json", "csv"] = "json",
 ) -> Response:
     """Each level's rate, its ratio to an average level with the same rows, and whether it stands out."""
-    options = {"group": group, "rank_by": rank_by, "event": event, **dict(interval)}
+    options = {"group": group, "rank_by": rank_by, "event": event, "risk_by": risk_by, **dict(interval)}
     check_sort(sort)
     start = page_start(after)
     is_plain = (sort, limit, after, format) == (None, None, None, "json")

@@ -75,7 +75,7 @@ def model_columns(
         "model_as_submitted": submitted,
         "sampler": sampler.model_dump(),
         "inputs": [column.model_dump(mode="json") for column in resolved.inputs],
-        "links": kind.links,
+        "links": (*kind.links, *resolved.routes),
         "needs_parent": getattr(resolved.spec, "parent", None) is not None,
     }
 

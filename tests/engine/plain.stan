@@ -27,6 +27,27 @@ functions {
     return y * log_rate - shape * lgamma(y + 1) - log_sum_exp(counts * log_rate - penalty);
   }
 
+  // A flexible baseline's log cumulative hazard, and its slope by the log time.
+  vector baseline(real y, vector heights, data vector knots) {
+    int k = 1;
+    while (k < size(knots) - 1 && log(y) > knots[k + 1]) k += 1;
+    real slope = (heights[k + 1] - heights[k]) / (knots[k + 1] - knots[k]);
+    return [heights[k] + slope * (log(y) - knots[k]), slope]';
+  }
+
+  // P(Y > y), of a family without its extra zeros.
+  real above(data real y, int kernel, real eta, real mu, real dispersion, vector heights, data vector knots) {
+    if (kernel == 4) return exp(normal_lcdf(-y | -mu, dispersion));
+    if (kernel == -1) return exp(lognormal_lccdf(y | mu, dispersion));
+    if (kernel == 6) return 1 - gamma_p(dispersion, y * dispersion / mu);
+    if (kernel == 9) return exp(weibull_lccdf(y | dispersion, mu / tgamma(1 + 1 / dispersion)));
+    if (kernel == 10) return exp(-exp(baseline(y, heights, knots)[1] - eta));
+    real rest = 1;
+    for (k in 0 : to_int(y))
+      rest -= exp(kernel == 8 ? com_poisson_log_mass(k, eta, dispersion) : count_log_mass(k, 0, kernel, 1, eta, dispersion));
+    return rest;
+  }
+
   real prior_log_density(real x, int code, data row_vector a) {
     if (code == 1) return normal_lpdf(x | a[1], a[2]);
     if (code == 2) return student_t_lpdf(x | a[1], a[2], a[3]);
@@ -49,6 +70,10 @@ data {
   vector[rows] y;
   array[rows] int trials;
   vector[rows] weight;
+  array[rows] int censoring; // 1 is left, 2 right and 3 an interval
+  vector[rows] end;
+  int n_knots;
+  vector[n_knots] knots;
   // For mu, the dispersion and zi, hu or nu.
   array[3] matrix[rows, size] design;
   array[3] vector[rows] shift;
@@ -87,7 +112,18 @@ model {
     int count = to_int(y[i]);
     real mu = link == 1 ? exp(eta) : eta;
     real term;
-    if (kernel >= 0 && kernel < 4) {
+    if (censoring[i]) {
+      real shape = dispersion + 0.1 * (kernel == 8) * is_linked[2];
+      real share = zeros ? 1 - mixing : 1;
+      if (zeros == 2) share /= above(0, kernel, eta, mu, shape, theta[thresholds], knots);
+      real beyond = above(y[i], kernel, eta, mu, shape, theta[thresholds], knots);
+      if (censoring[i] == 3) beyond -= above(end[i], kernel, eta, mu, shape, theta[thresholds], knots);
+      term = censoring[i] == 1 ? log1m(share * beyond) : log(share * beyond);
+    } else if (kernel == 9) term = weibull_lpdf(y[i] | dispersion, mu / tgamma(1 + 1 / dispersion));
+    else if (kernel == 10) {
+      vector[2] line = baseline(y[i], theta[thresholds], knots);
+      term = log(line[2] / y[i]) + line[1] - eta - exp(line[1] - eta);
+    } else if (kernel >= 0 && kernel < 4) {
       term = count_log_mass(count, trials[i], kernel, link, eta, dispersion);
       if (zeros == 1) term = count != piles_at_trials * trials[i] ? log1m(mixing) + term : log_mix(mixing, 0, term);
       if (zeros == 2) {

@@ -1,22 +1,33 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.sparse import csr_array
 
 from riskfit.engine.bundle import pack
 from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.latent import arrange
+from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout, Parameter, Predictor, Prior
 from riskfit.model.matrices import Matrices, Observations, PredictorColumns
 from tests.engine.oracle import our_density, plain_data, plain_density
 from tests.model.families.exact import (
     FAMILY_LINKS,
+    KNOTS,
     RESPONSES,
     exact_gradient,
     exact_log_density,
+    exact_log_probability,
     points,
     precise,
 )
+from tests.model.families.test_families import predicted
+
+
+def has_thresholds(name):
+    return FAMILIES[name].ordinal or FAMILIES[name].has_baseline
 
 
 def one_row(name, link, y, n):
@@ -32,7 +43,8 @@ def one_row(name, link, y, n):
         link=link,
         predictors=tuple(Predictor(parameter=one, coefficients=(parameter(one),), **shared) for one in names),
         constants=(),
-        thresholds=(parameter("first"), parameter("second")) if FAMILIES[name].ordinal else (),
+        thresholds=(parameter("first"), parameter("second")) if has_thresholds(name) else (),
+        knots=KNOTS if FAMILIES[name].has_baseline else (),
     )
     columns = PredictorColumns(csr_array(np.ones((1, 1))), (), (), np.zeros(1))
     matrices = Matrices((columns,) * len(names), np.array([float(n)]))
@@ -40,7 +52,7 @@ def one_row(name, link, y, n):
 
 
 def thresholds_first(name, values):
-    return np.roll(values, -1, axis=1) if FAMILIES[name].ordinal else np.array(values, dtype=float)
+    return np.roll(values, -1, axis=1) if has_thresholds(name) else np.array(values, dtype=float)
 
 
 def kernel(layout, observations, grid):
@@ -87,3 +99,51 @@ def test_the_kernel_and_its_gradient_agree_with_the_plain_stan_expression(name, 
         expected, slopes = plain_density(data, thresholds_first(name, grid))
         assert_equal_but_for_a_constant(values, expected, 1e-7)
         np.testing.assert_allclose(gradients, slopes, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "link"), [each for each in FAMILY_LINKS if FAMILIES[each[0]].tails])
+def test_censored_rows_are_exact_far_into_the_tails_in_the_kernel_and_in_numpy(name, link):
+    family = FAMILIES[name]
+    limits = (
+        [(None, 0), (None, 6), (4, None), (2, 7)]
+        if family.is_discrete
+        else [(None, 2.5), (2.5, None), (0.01, 9.0)]
+    )
+    # mpmath's incomplete gamma does not converge at the largest shape.
+    grid = [point for point in points(name, link, far=True) if name != "gamma" or point[1] < 20]
+    grid = [point for point in grid if point[0] < 4] if name == "com_poisson" else grid
+    grid = grid[:: 1 + len(grid) // 15 * bool(family.base) | 1]
+    for lower, upper in limits:
+        layout, observations = one_row(name, link, np.nan, 1)
+        bounds = Bounds(
+            np.array([-np.inf if lower is None else lower], float),
+            np.array([np.inf if upper is None else upper], float),
+        )
+        values, gradients = kernel(layout, replace(observations, bounds=bounds), grid)
+        with precise:
+            expected = [float(exact_log_probability(name, link, lower, upper, point)) for point in grid]
+            slopes = [
+                exact_gradient(name, link, lower, upper, point, exact_log_probability) for point in grid
+            ]
+        np.testing.assert_allclose(values, expected, rtol=1e-7, atol=1e-8)
+        np.testing.assert_allclose(gradients, thresholds_first(name, slopes), rtol=1e-6, atol=1e-6)
+        with np.errstate(all="ignore"):
+            found = log_likelihood(family, np.nan, bounds[[0] * len(grid)], predicted(name, link, 1, grid))
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "scipys"),
+    [
+        ("poisson", 90_000, lambda mean, _: stats.poisson(mean)),
+        ("negbinomial", 3000, lambda mean, shape: stats.nbinom(shape, shape / (shape + mean))),
+        ("gamma", 3000, lambda mean, shape: stats.gamma(shape, scale=mean / shape)),
+    ],
+)
+def test_the_tails_of_large_counts_and_shapes_are_scipys(name, limit, scipys):
+    means, shapes = np.meshgrid(limit * np.array([0.99, 1, 1.01]), [0.3, 1, 40, 1e5])
+    grid = np.log(np.column_stack([means.ravel(), shapes.ravel()]))[:, : 1 + len(FAMILIES[name].extras)]
+    layout, observations = one_row(name, "log", np.nan, 1)
+    beyond = replace(observations, bounds=Bounds(np.array([float(limit)]), np.array([np.inf])))
+    expected = scipys(means.ravel(), shapes.ravel()).logsf(limit)
+    np.testing.assert_allclose(kernel(layout, beyond, grid)[0], expected, rtol=1e-7, atol=1e-8)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harness.simulation import predictors, spec_for, with_response
+from harness.simulation import predictors, spec_for, with_censoring, with_response
 from riskfit.engine.program import prepare
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
@@ -53,6 +53,24 @@ def assert_exact(built, factor_budget=None, prior_only=False):
 def test_each_family_samples_the_plain_density(family):
     offset = " + offset(log(t))" if FAMILIES[family].support == "count" else ""
     assert_exact(built_model(family, f"x + (1 + x | g){offset}"))
+
+
+@pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.tails])
+def test_each_family_samples_the_plain_density_of_censored_rows(family):
+    rng = np.random.default_rng(3)
+    table = predictors(rng, 45 if family == "com_poisson" else 90, groups=3)
+    table = with_censoring(rng, with_response(rng, table, family, 1 + 0.3 * table["x"].to_numpy()))
+    assert table["code"].n_unique() == 4
+    assert_exact(build_design(table, spec_for(family, "x + (1 | g)", "cens(code, end)")))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student"])
+def test_known_standard_errors_take_the_place_of_sigma(family):
+    table = predictors(np.random.default_rng(3), 20, groups=20)
+    built = build_design(table, RegressionSpec(formula="z | se(t) ~ x + (1 | g)", family=family))
+    assert "sigma" not in built.design.layout.classes()
+    assert np.exp(built.observations.matrices.predictors[1].offset) == pytest.approx(table["t"].to_numpy())
+    assert_exact(built)
 
 
 @pytest.mark.parametrize(

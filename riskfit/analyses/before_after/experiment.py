@@ -28,6 +28,11 @@ from riskfit.model.rows import rows_of
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, pointing
 
+_WHOLE_COUNTS = (
+    "A before-after study sets the events that happened against those expected, so it needs every count "
+    "exactly, with no cens(), se() or limit such as 5+. Fit a regression with the treatment as a predictor."
+)
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -63,6 +68,8 @@ def build_experiment(table: pl.DataFrame, spec: BeforeAfterSpec) -> Experiment:
         return table.with_columns(pl.Series(spec.treated, flags.astype(np.int64)), *drift.columns)
 
     built = build_design(weighted(~panel.treated), regression)
+    if built.design.response.is_marked:
+        raise InputError("bad_term", _WHOLE_COUNTS, "/formula")
     with pointing("formula"):
         treated = observe(built.design, weighted(panel.treated), allow_new_groups=True)
     before, after = (part.rows[informative(part)] for part in (built.observations, treated))
@@ -90,6 +97,8 @@ def _columns(term: Term) -> set[str]:
 def _check_formula(formula: Formula, spec: BeforeAfterSpec, table: pl.DataFrame) -> None:
     if formula.weights:
         raise InputError("bad_term", "A study takes one row for each site and period, so remove weights().")
+    if formula.censoring or formula.errors:
+        raise InputError("bad_term", _WHOLE_COUNTS)
     if any(varying.distribution == "student" for varying in formula.side.varying):
         raise InputError("bad_term", "A study learns the shape of the sites' effects itself, so remove gr().")
     nodes = [formula.response, formula.trials, *side_expressions(formula.side)]

@@ -54,6 +54,10 @@ def _row_times(table: pl.DataFrame, name: str, fitted: pl.Series) -> Floats:
 def _row_sizes(table: pl.DataFrame, spec: ChangePointSpec, options: PredictionOptions) -> Floats:
     """Returns each row's trials or exposure, or ones if the prediction does not depend on them."""
     name = spec.trials or spec.exposure
+    if options.type in ("median", "risk"):
+        raise InputError(
+            "bad_option", f'The type "{options.type}" is for regressions. Ask for "mean".', "/type"
+        )
     if name is None and options.type == "rate":
         detail = 'This model has no exposure to give a rate per unit of. Ask for the type "mean".'
         raise InputError("no_rate", detail, "/type")

@@ -17,6 +17,7 @@ from scipy import sparse
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.engine.cores import cores
+from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import GroupTerm, Layout, PooledTerm, Predictor
@@ -144,6 +145,7 @@ class Distributions:
     predictors: Mapping[str, _LinearPredictor]
     constants: Mapping[str, Floats]  # on the scale of their links
     thresholds: Floats
+    knots: tuple[float, ...]
 
     def chunks(self) -> list[slice]:
         return chunks(len(self.trials), self.draws)
@@ -153,7 +155,7 @@ class Distributions:
         extras = {name: predictor.at(rows, is_batched) for name, predictor in self.predictors.items()}
         eta = extras.pop("mu")
         return Predicted(
-            self.link, eta, {**extras, **self.constants}, self.trials[rows, None], self.thresholds
+            self.link, eta, {**extras, **self.constants}, self.trials[rows, None], self.thresholds, self.knots
         )
 
 
@@ -256,7 +258,9 @@ def distributions(
         for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True)
     }
     thresholds = read([each.name for each in layout.thresholds]) if layout.thresholds else np.empty(0)
-    return Distributions(family, layout.link, draws, matrices.trials, predictors, constants, thresholds)
+    return Distributions(
+        family, layout.link, draws, matrices.trials, predictors, constants, thresholds, layout.knots
+    )
 
 
 class ObservedRows(Protocol):
@@ -266,6 +270,8 @@ class ObservedRows(Protocol):
     def matrices(self) -> Matrices: ...
     @property
     def response(self) -> Floats: ...
+    @property
+    def bounds(self) -> Bounds | None: ...
 
 
 @dataclass(frozen=True)
@@ -274,11 +280,13 @@ class Likelihood:
 
     fitted: Distributions
     response: Floats
+    bounds: Bounds | None
 
     @np.errstate(all="ignore")
     def at(self, rows: slice, predicted: Predicted | None = None) -> Floats:
         """rows × draws, for one observation of each row. `predicted` stands in for their distributions."""
-        return self.fitted.family.log_density(self.response[rows, None], predicted or self.fitted.at(rows))
+        y, bounds = self.response[rows, None], self.bounds and self.bounds[rows, None]
+        return log_likelihood(self.fitted.family, y, bounds, predicted or self.fitted.at(rows))
 
 
 def likelihood(
@@ -286,4 +294,4 @@ def likelihood(
 ) -> Likelihood:
     """Prepares the log-likelihood of the chosen rows, in their order."""
     fitted = distributions(layout, select_rows(observed.matrices, rows), read, draws)
-    return Likelihood(fitted, observed.response[rows])
+    return Likelihood(fitted, observed.response[rows], observed.bounds and observed.bounds[rows])

@@ -28,7 +28,9 @@ def _resolve(task: Task[RegressionSpec]) -> Resolved[RegressionSpec]:
     built = build_design(task.table, task.spec, neighbours=task.neighbours)
     classes = built.design.layout.classes()
     check_room_for_draws(len(classes), task.sampler, sum(each in POOLED_CLASSES for each in classes.values()))
-    return Resolved(built.design.spec, list(classes), built.design.inputs, built.findings)
+    response = built.design.response
+    routes = ["survival"] * response.is_time + ["pooled"] * bool(response.errors)
+    return Resolved(built.design.spec, list(classes), built.design.inputs, built.findings, routes)
 
 
 def _run(task: Task[RegressionSpec]) -> Result:

@@ -13,7 +13,7 @@ from riskfit.engine.pointwise import Pointwise
 from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations, distinct_rows, informative
+from riskfit.model.matrices import Observations, distinct_observations, informative
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.loo import Fingerprint, digest
 from riskfit.posterior.psis import HIGH_K, leave_one_out
@@ -63,7 +63,7 @@ def reduce_log_likelihoods(
 
 
 def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:
-    sorts, counted = distinct_rows(observations.matrices, observations.response)[1], informative(observations)
+    sorts, counted = distinct_observations(observations)[1], informative(observations)
     _, first, position = np.unique(sorts[counted], return_index=True, return_inverse=True)
     rows = np.flatnonzero(counted)[first]
     elpd, p_loo, k = figures = np.tile([[0], [0], [np.nan]], len(counted))
@@ -84,10 +84,10 @@ def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, thre
 
 
 def fingerprint(design: Design, observations: Observations) -> Fingerprint:
-    family = FAMILIES[design.layout.family]
+    family, bounds = FAMILIES[design.layout.family], observations.bounds
     return Fingerprint(
         rows=digest(observations.rows),
-        response=digest(observations.response),
+        response=digest(np.stack([bounds.lower, bounds.upper]) if bounds else observations.response),
         weights=digest(observations.weights),
         measure="mass" if family.is_discrete else "density",
         trials=digest(observations.matrices.trials) if family.has_trials else None,

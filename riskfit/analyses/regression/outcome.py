@@ -140,6 +140,15 @@ Event = Annotated[
         description="The levels of an ordered response that count as the event. By default the highest.",
     ),
 ]
+RiskBy = Annotated[
+    float | None,
+    Field(
+        ge=-1e100,
+        le=1e100,
+        description="For times to an event, asks about the risk of it by this time. For another censored "
+        "outcome, about the chance that it is at most this.",
+    ),
+]
 OutcomeType = Literal["mean", "rate"]
 
 
@@ -155,6 +164,9 @@ class OutcomeLabel(Record):
         description="What is averaged over the rows. An amount whose logarithm has heavy tails has no mean.",
     )
     fitted_as: str | None = Field(default=None, description="The formula's response, where it is logged.")
+    risk_by: float | None = Field(
+        default=None, description="Where given, the figures are the chance that the response is at most this."
+    )
 
 
 @dataclass(frozen=True)
@@ -169,6 +181,8 @@ class Outcome:
 
     def expected(self, predicted: Predicted) -> Floats:
         """Returns the expected outcome of rows of one trial."""
+        if self.label.risk_by is not None:
+            return self.family.chance_up_to(self.label.risk_by, predicted)
         if self.logarithm:
             median = self.observed(predicted.mu)
             if self.label.statistic == "median":
@@ -179,7 +193,9 @@ class Outcome:
         return self.family.mean(predicted)
 
     def observed(self, response: Floats) -> Floats:
-        """Puts the fitted response on the scale of `expected`."""
+        """Puts the fitted response on the scale of `expected`. A censored one stays NaN."""
+        if self.label.risk_by is not None:
+            return np.heaviside(self.label.risk_by - response, 1)
         if self.logarithm:
             return np.exp((response - self.logarithm.shift) / self.logarithm.slope)
         return np.isin(response, self.event).astype(float) if self.event else response
@@ -205,8 +221,29 @@ class Outcome:
         return "rate" if (response >= 0).all() and all((each > 0).all() for each in averages) else "real"
 
 
+def usual_risk_by(design: Design) -> float | None:
+    """The time by which reports and league tables give a risk, in place of a mean that few rows may reach."""
+    return design.response.horizon if design.response.is_time else None
+
+
+def _risk_outcome(design: Design, risk_by: float, type: OutcomeType | None) -> Outcome:
+    family = FAMILIES[design.layout.family]
+    if design.response.horizon is None:
+        detail = "`risk_by` is for times to an event and for censored outcomes, and this model has neither."
+        raise InputError("bad_option", f"{detail} Remove it.", "/risk_by")
+    if type is not None or (family.support == "positive" and risk_by <= 0):
+        detail = "Give `risk_by` as a value that the outcome can take, and with no `type`."
+        raise InputError("bad_option", detail, "/risk_by")
+    label = OutcomeLabel(response=design.response.label, per="row", is_risk=True, event=None, risk_by=risk_by)
+    return Outcome(family, label, None, ())
+
+
 def outcome_of(
-    design: Design, event: list[Value] | None, type: OutcomeType | None = None, variable: str | None = None
+    design: Design,
+    event: list[Value] | None,
+    type: OutcomeType | None = None,
+    variable: str | None = None,
+    risk_by: float | None = None,
 ) -> Outcome:
     """Chooses the outcome.
 
@@ -214,11 +251,17 @@ def outcome_of(
     denominator.
     """
     family = FAMILIES[design.layout.family]
+    positions, levels = _event(design, family, event), design.response.levels
+    # A flexible baseline says nothing of the time after follow-up, on which a mean would rest.
+    if risk_by is None and family.has_baseline and type is None:
+        risk_by = design.response.horizon
+    if risk_by is not None:
+        return _risk_outcome(design, risk_by, type)
     has_trials = family.support == "successes"
     response = parse(design.response.expression)
     logged = logarithm(response) if family.support == "real" else None
     is_on_log_scale = design.layout.link == "identity" if logged else design.layout.is_multiplicative
-    has_exposure = design.has_offset and is_on_log_scale
+    has_exposure = design.has_offset and is_on_log_scale and not family.has_baseline
     is_one_trial = family.support in ("binary", "ordered")
     if type == "rate" and not (has_trials or has_exposure or is_one_trial):
         detail = (
@@ -228,13 +271,14 @@ def outcome_of(
     if type is None and variable is not None and not _moves_rate(design, variable, has_exposure):
         type = "mean"
     per = "row" if type == "mean" else "trial" if has_trials else "exposure" if has_exposure else "row"
-    positions, levels = _event(design, family, event), design.response.levels
+    # A study's standard error is no part of the effect that it measures.
+    has_no_mean = design.response.errors or (family.errors and family.errors.is_heavy_tailed)
     label = OutcomeLabel(
         response=source(logged.amount, backticks=False) if logged else design.response.label,
         per=per,
         is_risk=is_one_trial or per == "trial",
         event=[levels.names[position] for position in positions or (1,)] if levels else None,
-        statistic="median" if logged and family.errors and family.errors.is_heavy_tailed else "mean",
+        statistic="median" if logged and has_no_mean else "mean",
         fitted_as=design.response.label if logged else None,
     )
     is_transformed = not (family.is_discrete or logged or is_amount(response))
@@ -281,6 +325,10 @@ def denominator(design: Design | None, per: str) -> str | None:
 def outcome_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
     """Names the outcome, such as "rate of crashes per unit of traffic"."""
     response, size = short(outcome.response), denominator(design, outcome.per)
+    if outcome.risk_by is not None:
+        if design and design.response.is_time:
+            return f"risk of the event by {response} {outcome.risk_by:,.10g}"
+        return f"probability that {response} is at most {outcome.risk_by:,.10g}"
     if outcome.per == "trial":
         return f"rate of {response} out of {size or 'trials'}"
     if outcome.statistic != "mean":

@@ -28,6 +28,7 @@ from riskfit.analyses.regression.fitted import (
 )
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups
+from riskfit.analyses.regression.outcome import usual_risk_by
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity, sensitivity_cells
 from riskfit.analyses.regression.sensitivity.result import Sensitivity
 from riskfit.errors import InputError
@@ -84,7 +85,9 @@ def _main_plans(fitted: FittedModel) -> tuple[list[EffectPlan], list[str]]:
             if not contrasts or (turn and (count >= MOST_CONTRASTS or not plans[name])):
                 break
             start, end = contrasts.pop(0)
-            options = EffectOptions.model_validate({"variable": name, "from": start, "to": end})
+            options = EffectOptions.model_validate(
+                {"variable": name, "from": start, "to": end, "risk_by": usual_risk_by(fitted.design)}
+            )
             try:
                 plans[name].append(plan_effects(fitted, options))
             except InputError as error:

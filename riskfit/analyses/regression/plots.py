@@ -1,6 +1,7 @@
 """The list of a regression's plots."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from riskfit.analyses.regression import overview
 from riskfit.analyses.regression.checks import plots as checks
@@ -10,7 +11,10 @@ from riskfit.analyses.regression.effects.predictors import compared_groups, pred
 from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.groups.plots import funnel, league_chart, shrinkage_chart
 from riskfit.analyses.regression.outcome import response_name
+from riskfit.analyses.regression.pooling.report import forest_chart
+from riskfit.analyses.regression.pooling.studies import pooled
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart
+from riskfit.analyses.regression.survival.report import survival_plot
 from riskfit.charts.chart import Chart
 from riskfit.charts.loo import pareto_k_chart
 from riskfit.charts.parameters import RANK, TRACE, design_plots
@@ -64,7 +68,13 @@ def _of_checks(draw: Callable[[Abridged[Checks], str], Chart]) -> Draw:
     return lambda job, _: draw(overview.checks(job), response_name(_design(job)))
 
 
-FOREST, DENSITY = design_plots(_design)
+def _forest(job: Parent, options: PlotOptions) -> Chart:
+    is_of_studies = _design(job).response.errors and not options.parameters
+    return forest_chart(pooled(job)) if is_of_studies else _COEFFICIENTS.draw(job, options)
+
+
+_COEFFICIENTS, DENSITY = design_plots(_design)
+FOREST = replace(_COEFFICIENTS, about=f"{_COEFFICIENTS.about}, or a meta-analysis's studies", draw=_forest)
 RIBBONS = Plot(
     "ribbons",
     "The fitted curve over the data, by group",
@@ -83,10 +93,23 @@ PLOTS = (
         applies=lambda job: predictors(_design(job)),
     ),
     RIBBONS,
+    Plot(
+        "survival",
+        "The share without the event over time, beside Kaplan-Meier",
+        survival_plot,
+        ("group",),
+        lambda job: _design(job).response.is_time,
+    ),
     FOREST,
     Plot("league", "Each level of a group, ranked", _league, ("group", "levels"), _groups),
     Plot("shrinkage", "Each level's raw figure and the model's", _shrinkage, ("group",), _groups),
-    Plot("funnel", "Each level against the limits of chance", _funnel, ("group",), _groups),
+    Plot(
+        "funnel",
+        "Each level against the limits of chance",
+        _funnel,
+        ("group",),
+        lambda job: not _design(job).response.is_censored and _groups(job),
+    ),
     Plot("checks", "The outcome's distribution beside simulated ones", _of_checks(checks.distribution)),
     Plot("statistics", "Its mean, spread and extremes beside simulated ones", _of_checks(checks.statistics)),
     Plot(

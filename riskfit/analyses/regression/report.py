@@ -11,7 +11,11 @@ from riskfit.analyses.regression.effects.question import effect_sentences, effec
 from riskfit.analyses.regression.groups.question import league_section, league_sentence
 from riskfit.analyses.regression.outcome import outcome_name, response_name
 from riskfit.analyses.regression.plots import DENSITY, PARETO_K, RIBBONS
+from riskfit.analyses.regression.pooling.report import pooled_section, pooled_sentences
+from riskfit.analyses.regression.pooling.studies import MOST_ESTIMATES, pooled
 from riskfit.analyses.regression.sensitivity.question import sensitivity_section
+from riskfit.analyses.regression.survival.curves import survival
+from riskfit.analyses.regression.survival.report import survival_section, survival_sentence
 from riskfit.charts.chart import short
 from riskfit.charts.figures import band_name, beside, spread, subgroup_name
 from riskfit.charts.loo import loo_sentence
@@ -125,18 +129,25 @@ def regression_report(job: Parent, is_rescored: bool = False) -> Report:
     evidence = [Section("The model", [model, *attempted(RIBBONS, job)])]
     effects, prior_only = overview.main_effects(job), design.spec.prior_only
     own = averages_by(job, ()).answer
-    is_off = not prior_only and (
+    is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )
     own = averages(job, size_columns(design)) if is_off else own
     answer = [_overall_sentence(job, own[0], design), *(own_figures(own, design) if is_off else ())]
+    if design.response.errors and own[0].observations <= MOST_ESTIMATES:
+        answer = list(pooled_sentences(pooled(job), bool(design.recipes[0].terms)))
+        evidence.append(pooled_section(pooled(job)))
+    if design.response.is_time:
+        answer.insert(0, survival_sentence(survival(job)))
+        evidence.append(survival_section(job, effects.answer))
     if prior_only:
         answer.append(PRIORS_ALONE)
     else:
         answer += [*effect_sentences(effects.answer, design), *filter(None, [effects.omission])]
     evidence += [averages_section(own, design)] if is_off else []
     evidence += [effects_section(effects, design)] if effects.answer else []
-    for group in [] if prior_only else compared_groups(design)[:_MOST_GROUPS]:
+    # The forest plot has shown each study already.
+    for group in [] if prior_only or design.response.errors else compared_groups(design)[:_MOST_GROUPS]:
         try:
             league = overview.league(job, group)
         except InputError as error:

@@ -6,6 +6,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader, Draws, thinning
+from riskfit.model.censoring.bounds import Bounds
 from riskfit.model.matrices import Matrices, Observations, informative, select_rows
 from riskfit.posterior.chunks import chunks
 
@@ -19,6 +20,7 @@ class Sample:
     matrices: Matrices
     response: Floats
     rows: Ints  # each one's position in the table
+    bounds: Bounds | None = None  # where any is censored, and so has a response of NaN
 
     def __len__(self) -> int:
         return len(self.response)
@@ -36,7 +38,10 @@ def sample_of(observations: Observations, most: int, seed: int) -> Sample:
     units = np.minimum(edges[:-1] + np.floor(rng.random(count) * np.diff(edges)), np.nextafter(ends[-1], 0))
     chosen = rng.permutation(np.searchsorted(ends, units, side="right"))
     return Sample(
-        select_rows(observations.matrices, chosen), observations.response[chosen], observations.rows[chosen]
+        select_rows(observations.matrices, chosen),
+        observations.response[chosen],
+        observations.rows[chosen],
+        observations.bounds and observations.bounds[chosen],
     )
 
 

@@ -62,6 +62,8 @@ def work_of(fitted: FittedModel, outcome: Outcome, plan: Sum, summaries: int) ->
     """Estimates the work in cells of the simplest model. Each set has `summaries` quantities."""
     layout = fitted.design.layout
     effort = len(layout.predictors) + len(layout.thresholds) + 3 * (outcome.family.zeros == "hurdle")
+    # A risk takes a special function, and a flexible baseline's mean some for each of its pieces.
+    effort += 100 * len(layout.knots) if outcome.label.risk_by is None else 4
     sets, distinct = plan.factors.shape
     # Adding a finished row to a further set is about a tenth of the work.
     per_draw = distinct * effort + (plan.factors.nnz - distinct) // 10 + sets * summaries * _SUMMARISING

@@ -20,7 +20,7 @@ _ROUND_SHARE = 0.3
 
 
 # Faults in the design. The model that cures one is kept, whatever its score.
-GROUP_FAULTS = {"group_confounding", "group_differences", "outlying_group"}
+GROUP_FAULTS = {"group_confounding", "group_differences", "outlying_group", "heterogeneity"}
 DESIGN_FAULTS = GROUP_FAULTS | {"autocorrelation", "seasonality", "shared_periods"}
 # Faults that leave the model's averages off the data's, or unchecked.
 MEAN_FAULTS = {"total_is_off", "means_are_off", "missing_code", *FAULTS_OF_THE_MEAN}
@@ -35,6 +35,7 @@ _CURES = {
     "non_proportional_odds": "effects by threshold",
     "group_confounding": "effects within groups",
     "group_differences": "a further group",
+    "heterogeneity": "effects that differ by study",
     "outlying_group": "heavy-tailed group effects",
     "autocorrelation": "a level that wanders",
     "seasonality": "a season",

@@ -12,7 +12,8 @@ from riskfit.analyses.regression.checks.missing_codes import missing_codes
 from riskfit.analyses.regression.checks.periods import periods_of
 from riskfit.analyses.regression.cross_validation.folds import FEWEST_PERIODS
 from riskfit.analyses.study.spec import StudySpec, plainest_family
-from riskfit.expressions.tree import quoted_name
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import quoted_name, source
 from riskfit.findings import Finding
 from riskfit.model.formula import editing
 from riskfit.model.spec import pointing
@@ -192,8 +193,17 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     right = [*terms.values(), *over_time]
     right += [] if spec.exposure is None else [f"offset(log({quoted_name(spec.exposure)}))"]
     right += [] if spec.group is None else [f"(1 | {quoted_name(spec.group)})"]
-    trials = "" if spec.trials is None else f" | trials({quoted_name(spec.trials)})"
-    formula = f"{quoted_name(spec.outcome)}{trials} ~ {' + '.join(right or ['1'])}"
+    added = [
+        f"{role}({quoted_name(name)})"
+        for role, name in (("trials", spec.trials), ("se", spec.se))
+        if name is not None
+    ]
+    if spec.censored is not None:
+        with pointing("censored"):
+            code = quoted_name(spec.censored) if spec.censored in table else source(parse(spec.censored))
+        added.append(f"cens({code})")
+    left = " | ".join(filter(None, [quoted_name(spec.outcome), " + ".join(added)]))
+    formula = f"{left} ~ {' + '.join(right or ['1'])}"
     if coded:
         formula = editing.only_where(formula, " and ".join(each.condition for each in coded))
     options = spec.model_dump(

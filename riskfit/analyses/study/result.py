@@ -6,6 +6,7 @@ from pydantic import Field
 
 from riskfit.analyses.regression.effects.averages import BandAverage, averages
 from riskfit.analyses.regression.effects.effects import Effects
+from riskfit.analyses.regression.outcome import outcome_name
 from riskfit.analyses.regression.overview import main_effects, top_level_classes
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity
 from riskfit.analyses.regression.sensitivity.result import Sensitivity
@@ -62,7 +63,9 @@ def _own_figures(averages: Sequence[BandAverage]) -> str:
         return f"{each.observed.value:{form}}, where the model says {each.modelled.median or 0:{form}}"
 
     overall, *parts = averages
-    text = f"In the data, the average of {listed([overall.outcome.response])} is {both(overall)}."
+    name = f"average of {listed([overall.outcome.response])}"
+    name = name if overall.outcome.risk_by is None else outcome_name(overall.outcome)
+    text = f"In the data, the {name} is {both(overall)}."
     if parts:
         worst = max(
             parts,

@@ -6,6 +6,7 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.errors import InputError
+from riskfit.model.censoring.reading import is_marked, marked_numbers
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import Label
 from riskfit.records import Request
@@ -17,6 +18,15 @@ class StudySpec(Request):
     kind: Literal["study"] = Field("study", description="Tries several regressions, and recommends one.")
     outcome: str = Field(description="The column to explain.", examples=["crashes"])
     trials: str | None = Field(None, description="The column that the outcome's events are out of.")
+    censored: str | None = Field(
+        None,
+        max_length=1000,
+        description="What a regression takes in cens(), such as `status != 1`. "
+        "It is true where the event had not happened.",
+    )
+    se: str | None = Field(
+        None, description="The column of standard errors, where the outcome holds published estimates."
+    )
     exposure: str | None = Field(None, description="A column such as traffic; rates are per unit of it.")
     time: str | None = Field(None, description="A column of years, other numbers, dates, months or quarters.")
     group: str | None = Field(None, description="A column such as site or hospital.")
@@ -31,7 +41,9 @@ class StudySpec(Request):
 
 
 def check_roles(table: pl.DataFrame, spec: StudySpec) -> None:
-    roles = {f"/{role}": getattr(spec, role) for role in ("outcome", "trials", "exposure", "time", "group")}
+    roles = {
+        f"/{role}": getattr(spec, role) for role in ("outcome", "trials", "se", "exposure", "time", "group")
+    }
     roles |= {f"/predictors/{position}": name for position, name in enumerate(spec.predictors)}
     seen: dict[str, str] = {}
     for pointer, name in roles.items():
@@ -61,7 +73,15 @@ def plainest_family(table: pl.DataFrame, spec: StudySpec) -> str:
         return "bernoulli"
     if spec.levels is not None:
         return "cumulative"
+    if spec.se is not None:
+        return "gaussian"
     values = table.get_column(spec.outcome).alias("").drop_nulls().unique().sort()
+    if is_marked(values):
+        limits = marked_numbers(values)
+        is_count = ((limits >= 0) & (limits % 1 == 0)).all()
+        return "poisson" if is_count else "lognormal" if (limits > 0).all() else "gaussian"
+    if spec.censored is not None and values.dtype.is_numeric() and (values > 0).all():
+        return "weibull"
     if values.dtype == pl.Date:
         detail = f"'{spec.outcome[:80]}' holds dates. Name a count, a yes or no, a level or a measurement."
         raise InputError("wrong_type", detail, "/outcome")

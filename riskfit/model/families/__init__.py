@@ -4,6 +4,7 @@ from riskfit.model.families.com_poisson import COM_POISSON
 from riskfit.model.families.continuous import GAMMA, GAUSSIAN, LOGNORMAL, STUDENT
 from riskfit.model.families.counts import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEGBINOMIAL, POISSON
 from riskfit.model.families.ordered import CUMULATIVE, SRATIO
+from riskfit.model.families.times import PIECEWISE_WEIBULL, WEIBULL
 from riskfit.model.families.zeros import (
     draw_positive_negbinomial,
     draw_positive_poisson,
@@ -33,6 +34,8 @@ FAMILIES = {
         STUDENT,
         LOGNORMAL,
         GAMMA,
+        WEIBULL,
+        PIECEWISE_WEIBULL,
         CUMULATIVE,
         SRATIO,
     )

@@ -14,8 +14,8 @@ from scipy.linalg import block_diag
 from scipy.special import gammaln, xlogy
 
 from riskfit.arrays import Bools, Floats, Ints
-from riskfit.model.families.counts import PRECISION_PRIOR
-from riskfit.model.families.family import Extra, Family, Fitting, Predicted
+from riskfit.model.families.counts import PRECISION_PRIOR, count_tails
+from riskfit.model.families.family import Extra, Family, Fitting, Predicted, Tails
 from riskfit.model.families.links import LINKS
 
 # A floor under the shape bounds the sums. Counts with ten times a Poisson's variance need a negbinomial.
@@ -174,14 +174,20 @@ def _integrated_tail(solved: _Solved, y: Floats, way: Floats) -> Floats:
     return integral * span / 2 + first / 24 - 17 * third / 5760 + 367 * fifth / 967680
 
 
-def _cdf(y: Floats, p: Predicted) -> Floats:
+def _near_tail(y: Floats, p: Predicted) -> tuple[Floats, Bools]:
+    """The tail that lies away from the mean, and whether that is the upper one."""
     cells = _cells(p, y)
     solved, counts = _solve(p, cells), np.broadcast_to(y, cells).ravel()
     is_above, tail = counts + 1 >= solved.centre, np.empty(len(counts))
     is_wide = (solved.variance > _WIDE**2) & (solved.tilt == 0)
     for method, at in ((_integrated_tail, is_wide), (_summed_tail, ~is_wide)):
         tail[at] = method(solved.take(at), (counts + is_above)[at], 2.0 * is_above[at] - 1)
-    return np.where(is_above, 1 - tail, tail).clip(0, 1).reshape(cells)
+    return tail.clip(0, 1).reshape(cells), is_above.reshape(cells)
+
+
+def _cdf(y: Floats, p: Predicted) -> Floats:
+    tail, is_above = _near_tail(y, p)
+    return np.where(is_above, 1 - tail, tail)
 
 
 def _sample(rng: Generator, p: Predicted) -> Floats:
@@ -217,5 +223,6 @@ COM_POISSON = Family(
     sample=_sample,
     kernel="com_poisson",
     density_cost=2,
+    tails=Tails(lambda y, p: count_tails(_log_density, *_near_tail(y, p), y, p)),
     fitting=Fitting(resolution=lambda p: np.minimum(np.exp(-(p.eta + p.extras["shape"]) / 2), 1)),
 )

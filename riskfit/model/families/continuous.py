@@ -5,11 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import gammainc, gammaln, ndtr, polygamma, stdtr
+from scipy.special import (
+    gammainc,
+    gammainccinv,
+    gammaincinv,
+    gammaln,
+    log_ndtr,
+    ndtr,
+    ndtri_exp,
+    polygamma,
+    stdtr,
+)
 
 from riskfit.arrays import Floats
 from riskfit.model.families.counts import PRECISION_PRIOR, draw_gamma
-from riskfit.model.families.family import Errors, Extra, Family, Fitting, Predicted
+from riskfit.model.families.family import Errors, Extra, Family, Fitting, Predicted, Tails
+from riskfit.model.families.special import both_tails, gamma_tails
 
 _SIGMA = Extra("sigma", "log", None)
 
@@ -31,6 +42,15 @@ def _draw_normal(rng: Generator, p: Predicted) -> Floats:
     return rng.normal(p.mu, np.exp(p.extras["sigma"]))
 
 
+def _normal_tails(y: Floats, p: Predicted) -> tuple[Floats, Floats]:
+    z = _standardised(y, p)
+    return both_tails(log_ndtr(-np.abs(z)), z > 0)
+
+
+def _normal_inverse(log_above: Floats, p: Predicted) -> Floats:
+    return p.mu - np.exp(p.extras["sigma"]) * ndtri_exp(log_above)
+
+
 _NORMAL_ERRORS = Errors(_standardised, lambda constants: constants["sigma"] ** 2, "sigma²")
 
 GAUSSIAN = Family(
@@ -46,7 +66,8 @@ GAUSSIAN = Family(
     sample=_draw_normal,
     kernel="gaussian",
     errors=_NORMAL_ERRORS,
-    fitting=Fitting(sufficient="moments", resolution=_resolution),
+    tails=Tails(_normal_tails, _normal_inverse),
+    fitting=Fitting(sufficient="moments", resolution=_resolution, variance_slope=2),
 )
 
 
@@ -90,7 +111,7 @@ STUDENT = Family(
     sample=_draw_student,
     kernel="student",
     errors=Errors(_student_scores, _student_error_variance, "sigma² nu / (nu - 2)", is_heavy_tailed=True),
-    fitting=Fitting(has_rival_modes=True, resolution=_resolution),
+    fitting=Fitting(has_rival_modes=True, resolution=_resolution, variance_slope=2),
 )
 
 
@@ -112,6 +133,7 @@ LOGNORMAL = Family(
     kernel="gaussian",
     spread_moves_mean=True,
     errors=replace(_NORMAL_ERRORS, normal_scores=lambda y, p: _standardised(np.log(y), p)),
+    tails=Tails(lambda y, p: _normal_tails(np.log(y), p), lambda above, p: np.exp(_normal_inverse(above, p))),
     fitting=Fitting(of_log=GAUSSIAN),
 )
 
@@ -131,6 +153,18 @@ def _gamma_scores(y: Floats, p: Predicted) -> Floats:
     return (np.cbrt(y / p.mu) - 1 + variance) / np.sqrt(variance)
 
 
+def _gamma_tails(y: Floats, p: Predicted) -> tuple[Floats, Floats]:
+    return gamma_tails(np.exp(p.extras["shape"]), np.log(y) + p.extras["shape"] - p.eta)
+
+
+def _gamma_inverse(log_above: Floats, p: Predicted) -> Floats:
+    log_above, shape = np.broadcast_arrays(log_above, np.exp(p.extras["shape"]))
+    x, is_high = np.empty(shape.shape), log_above < -0.7
+    x[is_high] = gammainccinv(shape[is_high], np.exp(np.maximum(log_above[is_high], -700)))
+    x[~is_high] = gammaincinv(shape[~is_high], -np.expm1(log_above[~is_high]))
+    return x * p.mu / shape
+
+
 GAMMA = Family(
     name="gamma",
     description="Positive amounts whose spread grows with their mean.",
@@ -146,5 +180,6 @@ GAMMA = Family(
     sample=draw_gamma,
     kernel="gamma",
     errors=Errors(_gamma_scores, lambda constants: polygamma(1, constants["shape"]), "trigamma(shape)"),
+    tails=Tails(_gamma_tails, _gamma_inverse),
     fitting=Fitting(takes_log=True),
 )

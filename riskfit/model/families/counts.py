@@ -1,15 +1,25 @@
 """Families for counts, with or without an upper bound."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import betainc, gammaincc, softmax
+from scipy.special import betainc, betaincc, expit, gammaincc, logsumexp, softmax
 
-from riskfit.arrays import Floats
-from riskfit.model.families.family import Extra, Family, Fitting, Predicted
+from riskfit.arrays import Bools, Floats
+from riskfit.model.families.family import Extra, Family, Fitting, Predicted, Tails
 from riskfit.model.families.links import PROBABILITY_LINKS, log_probabilities
-from riskfit.model.families.special import beta_cdf, log_choose, log_factorial, log_rising_ratio, softplus
+from riskfit.model.families.special import (
+    LEAST_TAIL,
+    beta_cdf,
+    both_tails,
+    gamma_tails,
+    log_choose,
+    log_factorial,
+    log_rising_ratio,
+    softplus,
+)
 
 # Its right tail is heavy, so data with no extra dispersion can say so.
 PRECISION_PRIOR = "inv_gamma(0.4, 0.3)"
@@ -18,6 +28,7 @@ _LOG_ZERO = -1e300
 # A beta-binomial's CDF is a sum within this many counts of either end, and elsewhere an integral.
 _MOST_SUMMED = 200
 _FEWEST_WALKED, _MEAN_WALKED, _MOST_WALKED, _LEAST_MASS = 5000, 3, 40, 1e-20
+_FAR_STEPS = np.arange(40.0)[:, None]
 _NODES = np.linspace(-9, 9, 31)[:, None]
 
 
@@ -157,6 +168,7 @@ POISSON = Family(
     sample=lambda rng, p: draw_poisson(rng, p.mu),
     kernel="poisson",
     natural_link="log",
+    tails=Tails(lambda y, p: gamma_tails(y + 1, p.eta)[::-1]),
     fitting=Fitting(sufficient="exposure"),
 )
 
@@ -165,6 +177,34 @@ def _negbinomial_log_density(y: Floats, p: Predicted) -> Floats:
     log_shape = np.minimum(p.extras["shape"], 600)  # as in stan/families.hpp
     thinning = (np.exp(log_shape) + y) * softplus(p.eta - log_shape)
     return log_rising_ratio(log_shape, y) - log_factorial(y) + y * np.maximum(p.eta, _LOG_ZERO) - thinning
+
+
+def count_tails(
+    log_density: Callable[[Floats, Predicted], Floats], near: Floats, is_above: Bools, y: Floats, p: Predicted
+) -> tuple[Floats, Floats]:
+    """Gives the logs of both tails from the nearer one. Where that underflows, it is summed afresh."""
+    log_near = np.asarray(np.log(near))
+    if (is_far := (near < LEAST_TAIL) & np.isfinite(p.eta)).any():
+        first, way = (np.broadcast_to(each, near.shape)[is_far] for each in (y + is_above, 2 * is_above - 1))
+        # The new axis makes it pick cells, and never whole rows.
+        counts, far = first + way * _FAR_STEPS, p.where(is_far[None])
+        terms = np.where(counts < 0, -np.inf, log_density(np.maximum(counts, 0), far))
+        # What is left falls geometrically.
+        terms[-1] -= np.nan_to_num(np.log1p(-np.exp(terms[-1] - terms[-2])))
+        log_near[is_far] = logsumexp(terms, axis=0)
+    return both_tails(log_near, is_above)
+
+
+def _negbinomial_tails(y: Floats, p: Predicted) -> tuple[Floats, Floats]:
+    log_shape = np.minimum(p.extras["shape"], 100)
+    following, shape, log_odds = np.broadcast_arrays(y + 1, np.exp(log_shape), p.eta - log_shape)
+    is_above, is_low = expit(log_odds) * (following + shape + 2) < following + 1, log_odds < 0
+    # A share near 1 is taken from the other end, so as not to round.
+    a, b, x = np.where(is_low, following, shape), np.where(is_low, shape, following), expit(-np.abs(log_odds))
+    near = np.empty(x.shape)
+    for tail, at in ((betainc, is_above == is_low), (betaincc, is_above != is_low)):
+        near[at] = tail(a[at], b[at], x[at])
+    return count_tails(_negbinomial_log_density, near, is_above, y, p)
 
 
 def draw_gamma(rng: Generator, p: Predicted) -> Floats:
@@ -210,4 +250,5 @@ NEGBINOMIAL = Family(
     variance=lambda p: p.mu + np.exp(2 * p.eta - p.extras["shape"]),
     sample=_draw_negbinomial,
     kernel="negbinomial",
+    tails=Tails(_negbinomial_tails),
 )

@@ -1,14 +1,15 @@
 """The record that holds every fact about a family, and the distribution that it is given for each row."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Bools, Floats
 from riskfit.model.families.links import LINKS
+from riskfit.model.families.special import log_between
 
 Support = Literal["binary", "successes", "count", "real", "positive", "ordered"]
 # A constant stored as exactly 0 or 1 would be infinite on its link's scale. Its exponential is still finite.
@@ -48,10 +49,38 @@ class Predicted:
     extras: Mapping[str, Floats] = field(default_factory=dict)  # on the scale of their links
     trials: Floats = field(default_factory=lambda: np.ones(()))
     thresholds: Floats = field(default_factory=lambda: np.empty(0))  # one more axis, in front
+    knots: tuple[float, ...] = ()  # the log times at which a baseline's thresholds stand
 
     @property
     def mu(self) -> Floats:
         return LINKS[self.link].inverse(self.eta)
+
+    def where(self, chosen: Bools) -> "Predicted":
+        """Keeps some rows, if `chosen` is one column beside rows × draws, and otherwise some cells, flat."""
+        by_row = self.eta.ndim == 2 and chosen.shape == (len(self.eta), 1)
+
+        def kept(values: Floats) -> Floats:
+            if by_row:
+                return values[chosen[:, 0]] if np.ndim(values) == 2 else values
+            return np.broadcast_to(values, chosen.shape)[chosen]
+
+        return replace(
+            self,
+            eta=kept(self.eta),
+            extras={name: kept(values) for name, values in self.extras.items()},
+            trials=kept(self.trials),
+            thresholds=np.array([kept(each) for each in self.thresholds]),
+        )
+
+
+@dataclass(frozen=True)
+class Tails:
+    """What a family needs in order to take censored outcomes."""
+
+    # log P(Y <= y) and log P(Y > y), for y within the family's range. Both are exact far out.
+    at: Callable[[Floats, Predicted], tuple[Floats, Floats]]
+    # Of a continuous family: the y at which log P(Y > y) has this value.
+    inverse: Callable[[Floats, Predicted], Floats] | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +117,7 @@ class Fitting:
     has_rival_modes: bool = False  # whether it can fit one cluster of rows and call the rest outliers
     # The change in eta that moves the distribution by about its own width, where that can be far from 1.
     resolution: Callable[[Predicted], Floats] | None = None
+    variance_slope: float = -1  # of the log of the variance due to the dispersion, by the dispersion's link
 
 
 @dataclass(frozen=True)
@@ -114,6 +144,10 @@ class Family:
     density_cost: float = 1 / 8  # the time that `log_density` takes for a row, in rows of a prediction
     ordinal: Ordinal | None = None
     errors: Errors | None = None  # of a measurement
+    tails: Tails | None = None  # None where it cannot be censored
+    # Of a family for times to an event: the log of the hazard ratio for each unit of eta.
+    log_hazard_ratio: Callable[[Predicted], Floats] | None = None
+    has_baseline: bool = False  # whether thresholds at the layout's knots give its log cumulative hazard
     base: "Family | None" = None  # of the counts, where zeros have a second source
     fitting: Fitting = Fitting()
 
@@ -140,6 +174,22 @@ class Family:
         (link,) = (extra.link for extra in self.extras if extra.name == name)
         with np.errstate(divide="ignore"):
             return LINKS[link].forward(constant).clip(-_LINK_LIMIT, _LINK_LIMIT)
+
+    def chance_up_to(self, limit: float, predicted: Predicted) -> Floats:
+        return self.cdf(np.asarray(max(np.floor(limit), -1) if self.is_discrete else limit), predicted)
+
+    def log_between(self, lower: Floats, upper: Floats, predicted: Predicted) -> Floats:
+        """log P(lower < Y <= upper), where `lower` is not below zero for a count."""
+        counts = self.base or self
+        assert self.tails
+        assert counts.tails
+        start = counts.tails.at(lower, predicted)
+        within = log_between(start, counts.tails.at(upper, predicted))
+        if not self.base:
+            return within
+        # The extra zeros scale all else alike. Their share would swamp a difference of the whole tails.
+        zero = np.zeros(())
+        return within + (self.tails.at(zero, predicted)[1] - counts.tails.at(zero, predicted)[1])
 
     def pile(self, trials: Floats) -> Floats:
         """The outcome that inflation or a hurdle gives a source of its own."""

@@ -1,12 +1,14 @@
 """Special functions that stay accurate far into the tails."""
 
 import numpy as np
-from scipy.special import betainc, betaincinv, expit, gammaln
+from scipy.special import betainc, betaincinv, expit, gammainc, gammaincc, gammaln, hyp1f1
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Bools, Floats, Ints
 
 # Above this, lgamma(a + n) - lgamma(a) loses digits to cancellation and Stirling's series is exact.
 _LARGE = 1e4
+# A tail below this is near to underflow, and is worked out from the density.
+LEAST_TAIL = 1e-250
 _FEWEST_TABULATED = 1000
 _TERMS_PER_GAMMA = 4  # that can be summed in the time of one gamma function
 
@@ -69,6 +71,38 @@ def log_rising_ratio(log_a: Floats, n: Floats) -> Floats:
 
 def log_choose(n: Floats, k: Floats) -> Floats:
     return log_factorial(n) - log_factorial(k) - log_factorial(n - k)
+
+
+def both_tails(log_near: Floats, is_above: Bools) -> tuple[Floats, Floats]:
+    """From the log of one tail, which is the upper where `is_above`, to those of the lower and upper."""
+    log_far = log1m_exp(np.minimum(log_near, 0))
+    return np.where(is_above, log_far, log_near), np.where(is_above, log_near, log_far)
+
+
+def log_between(start: tuple[Floats, Floats], end: tuple[Floats, Floats]) -> Floats:
+    """The log probability between two points, from the logs of their tails, taken in the nearer one."""
+    is_high = start[1] < -0.7
+    whole, cut = np.where(is_high, start[1], end[0]), np.where(is_high, end[1], start[0])
+    return whole + log1m_exp(np.minimum(cut - whole, -1e-300))
+
+
+def gamma_tails(shape: Floats, log_x: Floats) -> tuple[Floats, Floats]:
+    """The logs of the lower and upper tails of a gamma distribution of scale 1."""
+    shape, log_x = np.broadcast_arrays(shape, np.minimum(log_x, 700))
+    x, near = np.exp(log_x), np.empty(shape.shape)
+    is_above = x > shape + 1
+    for tail, at in ((gammaincc, is_above), (gammainc, ~is_above)):
+        near[at] = tail(shape[at], x[at])
+    is_far = (near < LEAST_TAIL) | (x < LEAST_TAIL)
+    np.log(near, out=near)
+    if is_far.any():
+        a, x, is_upper = shape[is_far], x[is_far], is_above[is_far]
+        fraction = x + 41 - a
+        for n in range(20, 0, -1):
+            fraction = x + 2 * n - 1 - a + n * (a - n) / fraction
+        ratio = np.where(is_upper, 1 / fraction, hyp1f1(1, a + 1, x * ~is_upper) / a)
+        near[is_far] = a * log_x[is_far] - x - gammaln(a) + np.log(ratio)
+    return both_tails(near, is_above)
 
 
 def beta_cdf(alpha: Floats, beta: Floats, log_odds: Floats) -> Floats:

@@ -9,11 +9,28 @@ from scipy.special import expit
 
 from riskfit.arrays import Floats
 from riskfit.model.families.counts import draw_poisson
-from riskfit.model.families.family import Extra, Family, Fitting, Predicted
+from riskfit.model.families.family import Extra, Family, Fitting, Predicted, Tails
 from riskfit.model.families.links import log_probabilities
-from riskfit.model.families.special import log1m_exp, softplus
+from riskfit.model.families.special import log1m_exp, log_between, softplus
 
 _FITTING = Fitting(is_orthogonal=False)
+
+
+def _tails(base: Family, share: str, is_hurdle: bool) -> Tails | None:
+    """The parameter `share` is the chance of one of the extra zeros."""
+    if not (tails := base.tails):
+        return None
+
+    def at(y: Floats, p: Predicted) -> tuple[Floats, Floats]:
+        (log_zero, log_kept), (below, above) = log_probabilities("logit", p.extras[share]), tails.at(y, p)
+        if is_hurdle:
+            none = base.log_density(np.zeros(()), p)
+            some = log1m_exp(none)
+            below = np.where(y == 0, -np.inf, log_between((none, some), (below, above)) - some)
+            above = np.minimum(above - some, 0)
+        return np.logaddexp(log_zero, log_kept + below), log_kept + above
+
+    return Tails(at)
 
 
 def _inflated(base: Family, name: str, share: str, description: str, piles_at_trials: bool) -> Family:
@@ -29,6 +46,7 @@ def _inflated(base: Family, name: str, share: str, description: str, piles_at_tr
         zeros="inflated",
         piles_at_trials=piles_at_trials,
         natural_link=None,
+        tails=_tails(base, share, is_hurdle=False),
         base=base,
         fitting=_FITTING,
     )
@@ -106,6 +124,7 @@ def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]
         variance=variance,
         sample=sample,
         zeros="hurdle",
+        tails=_tails(base, "hu", is_hurdle=True),
         spread_moves_mean=bool(base.extras),
         natural_link=None,
         base=base,

@@ -107,6 +107,12 @@ def with_response(formula: str, response: str) -> str:
     return _formula(response, map(source, additions), right)
 
 
+def with_censoring(formula: str, code: str) -> str:
+    response, additions, right = _left_side(formula)
+    others = [source(each) for each in additions if not (isinstance(each, Call) and each.function == "cens")]
+    return _formula(_written(response), [f"cens({code})", *others], right)
+
+
 def only_where(formula: str, condition: str) -> str:
     """Gives the other rows a weight of zero, which leaves them out."""
     response, additions, right = _left_side(formula)

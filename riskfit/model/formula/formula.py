@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
-from riskfit.expressions.tree import Call, Chain, Name, Node, Prefix, fault, names_in
+from riskfit.expressions.tree import Call, Chain, Keyword, Name, Node, Prefix, children, fault, names_in
 from riskfit.model.formula.terms import Side, right_side
 from riskfit.model.formula.variables import refuse_unsupported
 
@@ -15,6 +15,16 @@ class Formula:
     trials: Node | None
     weights: Node | None
     side: Side
+    censoring: Node | None = None
+    interval_end: Node | None = None  # which the rows that have no interval may leave empty
+    errors: Node | None = None  # known standard errors
+
+    @property
+    def left(self) -> list[Node]:
+        """Everything before the ~."""
+        parts = self.response, self.trials, self.weights, self.censoring, self.interval_end, self.errors
+        return [each for each in parts if each]
+
     is_sampled: bool = False  # whether the weights are a survey's, and not frequencies
 
 
@@ -34,7 +44,9 @@ def parse_formula(text: str) -> Formula:
         raise fault("bad_term", response, "uses no column. Write the response's name bare or in `backticks`.")
     if isinstance(response, Chain) and response.operators[0] in ("|", "||"):
         raise fault("bad_term", response, "takes one bar, as in 'y | trials(n) + weights(w)'.")
-    return Formula(response, additions.get("trials"), additions.get("weights"), right_side(right))
+    end = Call("coalesce", (additions["end"], response)) if "end" in additions else None
+    trials, weights, censoring, errors = map(additions.get, ("trials", "weights", "cens", "se"))
+    return Formula(response, trials, weights, right_side(right), censoring, end, errors)
 
 
 def parse_parameter_formula(parameter: str, text: str) -> Side:
@@ -51,14 +63,23 @@ def _additions(node: Node) -> dict[str, Node]:
     additions: dict[str, Node] = {}
     for part in node.operands if isinstance(node, Chain) and set(node.operators) == {"+"} else (node,):
         match part:
-            case Call(function="trials" | "weights" as name, operands=(value,)) if name not in additions:
+            case Call(function="trials" | "weights" | "cens" | "se" as name, operands=(value,)) if (
+                name not in additions
+            ):
                 additions[name] = value
+            case Call(function="cens", operands=(code, end)) if "cens" not in additions:
+                is_named = isinstance(end, Keyword) and end.name == "y2"
+                additions |= {"cens": code, "end": children(end)[0] if is_named else end}
+            case Call(function="se", operands=(_, _)):
+                advice = "For spread beyond the standard errors, add a term such as (1 | study)."
+                raise fault("unsupported", part, f"takes only the standard errors. {advice}")
             case Call(function="rate"):
                 raise fault("unsupported", part, "is not supported. Add offset(log(exposure)) on the right.")
             case _:
                 raise fault(
                     "unsupported",
                     part,
-                    "cannot follow the response: only trials(n) and weights(w) can, once each.",
+                    "cannot follow the response: only trials(n), weights(w), cens(c) and se(s) can, "
+                    "once each.",
                 )
     return additions

@@ -32,6 +32,9 @@ _ON_THE_LEFT = "belongs on the left, as in 'y | trials(n) + weights(w) ~ x'."
 _UNSUPPORTED = {
     "trials": _ON_THE_LEFT,
     "weights": _ON_THE_LEFT,
+    "cens": "belongs on the left, as in 'time | cens(censored) ~ x'.",
+    "se": "belongs on the left, as in 'estimate | se(error) ~ x'.",
+    "Surv": "is not supported. Write 'time | cens(status != 1) ~ x', where a status of 1 marks the event.",
     "cbind": "is not supported. For events out of trials, write 'events | trials(n) ~ x'.",
     "relevel": 'is not supported. Write factor(x, ref="B").',
     "gr": 'stands alone after the bar of a group term, as in (1 | gr(site, dist="student")).',

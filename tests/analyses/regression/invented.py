@@ -94,6 +94,13 @@ def invent(formula, family, data=None, fixed=None, **spec):
     built = build_design(data, RegressionSpec(formula=formula, family=family, **spec))
     layout, rng = built.design.layout, np.random.default_rng(5)
     cuts = {threshold.name: position - 0.5 for position, threshold in enumerate(layout.thresholds)}
+    if layout.knots:
+        cuts = {
+            threshold.name: 1.8 * (knot - 0.5)
+            for threshold, knot in zip(layout.thresholds, layout.knots, strict=True)
+        }
+    if family == "weibull":
+        cuts = {"shape": 1.3, "b_Intercept": 0.7}
     values = [
         cuts.get(name, _CENTRES.get(kind, rng.normal(0, 0.3))) + rng.normal(0, 0.04, (4, 1000))
         for name, kind in layout.classes().items()

@@ -17,6 +17,8 @@ RESPONSES = {
     "positive": [(1e-6, 1), (2.5, 1), (4e7, 1)],
     "ordered": [(0, 2), (1, 2), (2, 2)],
 }
+# Of a flexible baseline, whose points hold its two thresholds.
+KNOTS = (-1.0, 2.0)
 _CDFS = {
     "logit": lambda x: 1 / (1 + mp.exp(-x)),
     "probit": mp.ncdf,
@@ -34,8 +36,11 @@ def points(name, link, far):
     """Values of eta and then of the extras on their link scales, or of the two thresholds."""
     family = FAMILIES[name]
     etas = [-45, -9, -0.3, 2, 41] if far else [-7, -0.3, 1.7] if link != "logit" else [-15, -0.3, 12]
-    if family.support == "ordered":
+    if family.support == "ordered" or family.has_baseline:
         return [(eta, *cuts) for eta in etas for cuts in [(-0.5, 1.0), (0.2, 0.201)]]
+    if name == "weibull":
+        # Any steeper, and the cumulative hazard is past what a double holds.
+        return list(itertools.product(etas, [-7, -1, 0.7, 2] if far else [-1.5, 0.5]))
     if name == "com_poisson" and far:
         # On both sides of each change of method, and where two counts share all the mass.
         edges = [
@@ -105,9 +110,57 @@ def _ordered(link, y, eta, first, second):
     return mp.log(_CDFS[link](upper - eta) - _CDFS[link](lower - eta))
 
 
+def _hazard(name, y, eta, first, second=None):
+    """The cumulative hazard, and the slope of its logarithm by that of the time."""
+    if name == "weibull":
+        shape = mp.exp(first)
+        return (y * mp.gamma(1 + 1 / shape) / mp.exp(eta)) ** shape, shape
+    slope = (second - first) / (KNOTS[1] - KNOTS[0])
+    return mp.exp(first + slope * (mp.log(y) - KNOTS[0]) - eta), slope
+
+
+def _tails(name, link, y, eta, *extras):
+    """P(Y <= y) and P(Y > y), each worked out by itself."""
+    family, mu = FAMILIES[name], mp.exp(eta) if link == "log" else eta
+    if family.log_hazard_ratio:
+        hazard = _hazard(name, y, eta, *extras)[0]
+        return -mp.expm1(-hazard), mp.exp(-hazard)
+    if family.kernel == "gaussian":
+        z = ((mp.log(y) if name == "lognormal" else y) - mu) / mp.exp(extras[0])
+        return mp.ncdf(z), mp.ncdf(-z)
+    if name == "gamma":
+        shape = mp.exp(extras[0])
+        return (
+            mp.gammainc(shape, *ends, regularized=True) for ends in [(0, shape * y / mu), (shape * y / mu,)]
+        )
+    below = mp.fsum(mp.exp(exact_log_density(name, link, k, 1, (eta, *extras))) for k in range(y + 1))
+    if below < 1 - mp.mpf(10) ** -20:
+        return below, 1 - below
+    return below, mp.fsum(
+        mp.exp(exact_log_density(name, link, k, 1, (eta, *extras))) for k in range(y + 1, y + 80)
+    )
+
+
+def exact_log_probability(name, link, lower, upper, point):
+    """Of an outcome above `lower` and at most `upper`, either of which may be None."""
+    start, end = (
+        None if y is None else tuple(_tails(name, link, y, *map(mp.mpf, point))) for y in (lower, upper)
+    )
+    if start is None or end is None:
+        return mp.log(start[1] if start else end[0])
+    if FAMILIES[name].is_discrete:
+        return mp.log(
+            mp.fsum(mp.exp(exact_log_density(name, link, k + 1, 1, point)) for k in range(lower, upper))
+        )
+    return mp.log(start[1] - end[1] if start[1] < 0.5 else end[0] - start[0])
+
+
 def exact_log_density(name, link, y, n, point):
     family = FAMILIES[name]
     eta, *extras = map(mp.mpf, point)
+    if family.log_hazard_ratio:
+        hazard, slope = _hazard(name, y, eta, *extras)
+        return mp.log(slope * hazard / y) - hazard
     if name == "sratio":
         stop = _CDFS[link](extras[y] - eta) if y < len(extras) else 1
         return mp.log(stop * mp.fprod(_SURVIVALS[link](each - eta) for each in extras[:y]))
@@ -133,10 +186,10 @@ def exact_log_density(name, link, y, n, point):
     return -(((value - mu) / scale) ** 2) / 2 - mp.log(scale * mp.sqrt(2 * mp.pi) * jacobian)
 
 
-def exact_gradient(name, link, y, n, point):
+def exact_gradient(name, link, y, n, point, function=exact_log_density):
     step = mp.mpf(10) ** -25
 
     def moved(at, by):
-        return exact_log_density(name, link, y, n, [x + by * (i == at) for i, x in enumerate(point)])
+        return function(name, link, y, n, [x + by * (i == at) for i, x in enumerate(point)])
 
     return [float((moved(at, step) - moved(at, -step)) / (2 * step)) for at in range(len(point))]

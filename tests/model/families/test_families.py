@@ -1,12 +1,13 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, special, stats
 
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Predicted
-from tests.model.families.exact import FAMILY_LINKS, RESPONSES, exact_log_density, points, precise
+from tests.model.families.exact import FAMILY_LINKS, KNOTS, RESPONSES, exact_log_density, points, precise
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 DISCRETE = [(name, link) for name, link in FAMILY_LINKS if FAMILIES[name].is_discrete]
@@ -15,8 +16,8 @@ DISCRETE = [(name, link) for name, link in FAMILY_LINKS if FAMILIES[name].is_dis
 def predicted(name, link, trials, values):
     """`values` is points × (eta, then the extras or thresholds)."""
     eta, *rest = np.array(values, dtype=float).T
-    if FAMILIES[name].ordinal:
-        return Predicted(link, eta, thresholds=np.array(rest))
+    if FAMILIES[name].ordinal or FAMILIES[name].has_baseline:
+        return Predicted(link, eta, thresholds=np.array(rest), knots=KNOTS)
     extras = {extra.name: value for extra, value in zip(FAMILIES[name].extras, rest, strict=True)}
     return Predicted(link, eta, extras, np.array(float(trials)))
 
@@ -58,6 +59,7 @@ def test_probabilities_sum_to_one_and_give_the_moments_and_the_draws(name, link)
         ("gaussian", stats.norm(0.3, np.exp(-0.7))),
         ("student", stats.t(1 + np.exp(2.5), 0.3, np.exp(-0.7))),
         ("lognormal", stats.lognorm(np.exp(-0.7), scale=np.exp(0.3))),
+        ("weibull", stats.weibull_min(np.exp(0.4), scale=np.exp(0.3) / special.gamma(1 + np.exp(-0.4)))),
         ("gamma", stats.gamma(np.exp(0.4), scale=np.exp(0.3 - 0.4))),
     ],
 )
@@ -69,6 +71,22 @@ def test_continuous_families_match_scipy(name, expected):
     assert (family.mean(one)[0], family.variance(one)[0]) == pytest.approx(expected.stats())
     drawn = family.sample(np.random.default_rng(1), ordinary(name, family.links[0], 20_000))
     assert stats.kstest(drawn, expected.cdf).pvalue > 0.001
+
+
+def test_a_piecewise_weibull_has_the_moments_cdf_and_draws_of_its_density():
+    family, knots = FAMILIES["piecewise_weibull"], (-2.0, -0.5, 0.3, 1.0)
+    one = Predicted("log", np.array([0.3]), thresholds=np.array([[-2.0], [-1.4], [0.5], [1.1]]), knots=knots)
+
+    def integral(power, end=np.inf):
+        edges = [0, *(each for each in np.exp(knots) if each < end), end]
+        density = lambda y: y**power * np.exp(family.log_density(np.array(y), one)).item()  # noqa: E731
+        return sum(integrate.quad(density, a, b)[0] for a, b in pairwise(edges))
+
+    assert (integral(0), integral(1)) == pytest.approx((1, family.mean(one).item()))
+    assert family.variance(one) == pytest.approx(integral(2) - integral(1) ** 2)
+    assert family.cdf(np.array([0.05, 1, 9]), one) == pytest.approx([integral(0, y) for y in (0.05, 1, 9)])
+    drawn = family.sample(np.random.default_rng(1), replace(one, eta=one.eta.repeat(20_000)))
+    assert stats.kstest(drawn, lambda y: family.cdf(y, one)).pvalue > 0.001
 
 
 @pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.support == "count"])

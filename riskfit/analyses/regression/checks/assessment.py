@@ -75,7 +75,7 @@ def _ecdf_points(grid: Floats, levels: Mapping[str, float], shares: Replicated) 
     return [
         EcdfPoint(value=value, level=level, observed=observed, replicated=replicated)
         for (level, value), observed, replicated in zip(
-            places, shares.observed[0], estimates(shares.replicated.T), strict=True
+            places, np.median(shares.observed, axis=0), estimates(shares.replicated.T), strict=True
         )
     ]
 
@@ -110,7 +110,8 @@ def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -
     by, family = groups.choose_division(design, table, by), FAMILIES[design.layout.family]
     observations, levels = observe(design, table), ordered_levels(design)
     sample = sample_of(observations, max(table.height, _MOST_EXPANDED), seed)
-    scores, grid = np.array([*levels.values()], dtype=float), _ecdf_grid(sample.response, len(levels))
+    marks = sample.bounds.limit if sample.bounds else sample.response
+    scores, grid = np.array([*levels.values()], dtype=float), _ecdf_grid(marks, len(levels))
 
     single = plain_statistics(scores) | shape_statistics(family, sample.matrices.trials)
     others: dict[str, Statistic] = {"ecdf": _ecdf(grid)}
@@ -139,6 +140,7 @@ def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -
         observations=int(frequencies(observations).sum()),
         observations_checked=len(sample),
         replicates=replicates,
+        censored=int(np.isnan(sample.response).sum()),
         statistics=[each for name in single for each in _checked([name], figures[name])],
         ecdf=_ecdf_points(grid, levels, figures["ecdf"]),
         by=by,

@@ -52,7 +52,7 @@ def _unread_columns(
 ) -> Iterator[tuple[pl.Series, Ints]]:
     design, response = model.design, model.design.response
     read = {each.name for each in design.inputs} | set(response.columns) | set(times)
-    read |= set(names_in(parse(response.weights))) if response.weights else set()
+    read |= {name for text in response.expressions for name in names_in(parse(text))}
     columns = [
         each
         for each in model.table
@@ -102,7 +102,11 @@ def _missing_group(
 
 def _uneven_groups(model: CheckedModel, sample: Sample, fitted: FittedColumns) -> Iterator[Finding]:
     design = model.design
-    extras = [each for each in FAMILIES[design.layout.family].extras if each.takes_formula]
+    extras = [
+        each
+        for each in FAMILIES[design.layout.family].extras
+        if each.takes_formula and not design.response.errors
+    ]
     groups = list(zip(design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True))
     for extra in extras:
         taken = {

@@ -16,7 +16,7 @@ _GRID = np.arange(1, 20) / 20
 
 
 def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> Floats:
-    """Returns each observation's PIT and Pareto k. A count's PIT is randomised within its own probability."""
+    """Returns each observation's PIT and Pareto k. That of a count or a censored value is randomised."""
     pointwise = likelihood(layout, sample, np.arange(len(sample)), thinned(read, draws), draws)
     fitted = pointwise.fitted
 
@@ -29,6 +29,10 @@ def pit_values(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
         log_weights, k = smoothed_log_weights(-pointwise.at(rows, predicted))
         outcomes = fitted.family.sample(rng, predicted)
         below = (outcomes < y) + rng.random(y.shape) * (outcomes == y)
+        if sample.bounds:
+            lower, upper = sample.bounds.lower[rows, None], sample.bounds.upper[rows, None]
+            within = (outcomes <= lower) + rng.random(y.shape) * ((outcomes > lower) & (outcomes <= upper))
+            below = np.where(lower == upper, below, within)
         return np.stack([(np.exp(log_weights) * below).sum(axis=1), k])
 
     return np.concatenate(list(in_threads(of_chunk, fitted.chunks())), axis=1)

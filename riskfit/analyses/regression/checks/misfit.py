@@ -5,12 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from riskfit.analyses.regression.checks.censored import hazard_misfit
 from riskfit.analyses.regression.checks.clusters import cluster_findings
+from riskfit.analyses.regression.checks.heterogeneity import heterogeneity_findings
 from riskfit.analyses.regression.checks.means import mean_findings, skewed_families
 from riskfit.analyses.regression.checks.missing_codes import MissingCodes, missing_codes
 from riskfit.analyses.regression.checks.periods import period_findings, table_periods
 from riskfit.analyses.regression.checks.predictors import predictors, row_sizes
-from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding, heavy_tailed
+from riskfit.analyses.regression.checks.remedies import (
+    CheckedModel,
+    Remedy,
+    finding,
+    flexible_baseline,
+    heavy_tailed,
+)
 from riskfit.analyses.regression.checks.replication import compare
 from riskfit.analyses.regression.checks.scores import fitted_columns
 from riskfit.analyses.regression.checks.shapes import TAIL, pit_findings, shape_findings
@@ -19,7 +27,7 @@ from riskfit.analyses.regression.checks.statistics import plain_statistics
 from riskfit.analyses.regression.checks.structure import structure_findings
 from riskfit.analyses.regression.groups.outliers import far_levels
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
-from riskfit.analyses.regression.sample import few_of, sample_of
+from riskfit.analyses.regression.sample import Sample, few_of, sample_of
 from riskfit.draws import Draws
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
@@ -85,12 +93,32 @@ def _outlier_findings(model: CheckedModel, draws: Draws) -> Iterator[Finding]:
             yield finding("outlying_group", detail, remedy)
 
 
+def _family_findings(
+    model: CheckedModel, sample: Sample, draws: Draws, seed: int, has_faults: bool
+) -> list[Finding]:
+    response = model.design.response
+    if response.errors and (found := list(heterogeneity_findings(model, sample, draws))):
+        return found
+    if not response.is_time:
+        return shape_findings(model, sample, draws, seed, has_faults)
+    if not (misfit := hazard_misfit(model.design.layout, sample, draws, seed)):
+        return []
+    detail = (
+        f"The risk does not change over time as this {model.design.layout.family} model has it: {misfit}. "
+        "Its survival curves, medians and risks are off, and so may be its effects."
+    )
+    note = "If the times were rounded, or found at inspections, give them as intervals."
+    fault = finding("hazard_shape", detail, remedy := flexible_baseline(model), note)
+    advice = fault.advice if remedy else f"{note} /survival has the data's own curve."
+    return [fault.model_copy(update={"advice": advice})]
+
+
 def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[Finding], list[Finding]]:
     """Returns the findings, and the suspicions: faults on weaker evidence, which only a study acts on."""
     design, few = model.design, sample_of(model.observations, _MOST_SIMULATED, seed)
     # A false value would be blamed on the terms. The family is still checked, in case the value is real.
     if coded := list(_missing_code_findings(model)):
-        return [*coded, *shape_findings(model, few, draws, seed, has_faults=True)], []
+        return [*coded, *_family_findings(model, few, draws, seed, has_faults=True)], []
     # The scores' products take room for each pair of linear predictors.
     most = min(_MOST_SCORED, _MOST_PRODUCTS // len(design.recipes) ** 2)
     sample = few if len(few) < min(most, _MOST_SIMULATED) else sample_of(model.observations, most, seed)
@@ -103,21 +131,28 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     if over_time:
         # A level that wanders looks like a bend.
         columns = [each for each in columns if not times & set(each.columns)]
-    if not FAMILIES[design.layout.family].is_discrete:
+    # The plain average of censored values, or of estimates of unequal precision, is no test of a model.
+    has_means = design.response.horizon is None and not design.response.errors
+    if has_means and not FAMILIES[design.layout.family].is_discrete:
         model = replace(model, skewed_families=skewed_families(columns, fitted.scores))
     findings, suspicions = structure_findings(model, sample, columns, fitted)
     codes = {each.code for each in findings}
     of_clusters = cluster_findings(model, sample, columns, fitted, times)
     in_space = spatial_findings(model, sample, fitted.scores, draws)
     findings = [*in_space, *over_time, *findings, *(each for each in of_clusters if each.code not in codes)]
-    if not codes & FAULTS_OF_THE_MEAN:
+    if has_means and not codes & FAULTS_OF_THE_MEAN:
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
         findings, suspicions = findings + certain, suspicions + suspected
-    of_shape = shape_findings(model, few, draws, seed, bool(findings))
+    of_shape = _family_findings(model, few, draws, seed, bool(findings))
+    if any(each.code == "hazard_shape" and each.next_model for each in of_shape):
+        # Rows at high risk meet the early hazard and the rest the late one, which looks like two shapes.
+        findings = [each for each in findings if each.code != "unequal_spread"]
     # Spreads that differ look like heavy tails, whose cure would answer with medians in place of means.
     findings += [each for each in of_shape if each.code != "heavy_tails" or "unequal_spread" not in codes]
     # Any other fault can make a level look far out.
     findings = findings or list(_outlier_findings(model, draws))
+    if design.response.is_time:
+        return findings, suspicions
     return findings or list(pit_findings(model, draws, seed)), suspicions
 
 
@@ -131,10 +166,11 @@ def prior_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Fin
     )["mean"]
     if min(mean.as_high, mean.as_low) <= TAIL:
         lower, upper = np.quantile(mean.replicated.clip(-1e300, 1e300), [0.025, 0.975])
+        filled = ", with its censored values drawn from the priors" if sample.bounds else ""
         yield finding(
             "prior_excludes_data",
             f"The priors expect a mean outcome of {lower:.3g} to {upper:.3g}, but the data's is "
-            f"{mean.observed[0]:.3g}. A fit would be pulled away from the data.",
+            f"{np.median(mean.observed):.3g}{filled}. A fit would be pulled away from the data.",
             Remedy("draws from the default priors", model.changed(priors={})),
             "Or correct your own: they are on the scale of the link, and for each unit of exposure.",
         )

@@ -13,6 +13,11 @@ def _source(checks: Checks) -> str:
     return f"{checks.replicates:,} datasets simulated from the {'priors' if checks.prior_only else 'fit'}"
 
 
+def _filled_in(checks: Checks) -> list[str]:
+    text = f"The {checks.censored:,} censored values are filled in from the model, so agreement says less."
+    return [text] if checks.censored else []
+
+
 def distribution(abridged: Abridged[Checks], response: str) -> c.Chart:
     points = abridged.answer.ecdf
     data = c.columns(
@@ -41,6 +46,7 @@ def distribution(abridged: Abridged[Checks], response: str) -> c.Chart:
         ]
     notes = [
         f"Where the model suits the data, they keep within the range of {_source(abridged.answer)}.",
+        *_filled_in(abridged.answer),
         *abridged.notes,
     ]
     return c.chart("The outcome's distribution", notes, data | c.view(c.legend(_COLOURS), *layers))
@@ -70,7 +76,8 @@ def _statistic(each: CheckedStatistic, response: str) -> c.Part:
 def statistics(abridged: Abridged[Checks], response: str) -> c.Chart:
     panels = [_statistic(each, response) for each in abridged.answer.statistics]
     reading = f"p is the share of {_source(abridged.answer)} that are above the data. Near 0 or 1 is bad."
-    return c.chart("Statistics of the outcome", [reading, *abridged.notes], c.grid(panels))
+    notes = [reading, *_filled_in(abridged.answer), *abridged.notes]
+    return c.chart("Statistics of the outcome", notes, c.grid(panels))
 
 
 def calibration(abridged: Abridged[Checks], response: str) -> c.Chart:

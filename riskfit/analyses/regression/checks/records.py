@@ -57,6 +57,11 @@ class Checks(Record):
     prior_only: bool = Field(description="If so, the replicates come from the priors alone.")
     observations: int = Field(description="Frequency weights counted; rows with no trials or exposure not.")
     observations_checked: int = Field(description="Fewer only where weights make a very large sample.")
+    censored: int = Field(
+        default=0,
+        description="Of those checked. Each is drawn afresh from the model, within its bounds, beside every "
+        "replicate. So the data's figures lean towards the model, and the more so the more there are.",
+    )
     replicates: int = Field(description="How many datasets were simulated from the model.")
     statistics: list[CheckedStatistic] = Field(
         description="Features of the data, each against the simulated datasets."

@@ -152,9 +152,14 @@ def group_text(grouping: Grouping) -> str:
     return ":".join(key.removeprefix("|") for key in grouping.variables)
 
 
-def _in_family(model: CheckedModel, name: str, same_scale: bool = True, **changes: Any) -> Remedy:
+def _in_family(model: CheckedModel, name: str, same_scale: bool = True, **changes: Any) -> Remedy | None:
     """Switches family. If the coefficients change scale, only the priors of correlations are kept."""
     spec, old, new = model.design.spec, FAMILIES[model.design.spec.family], FAMILIES[name]
+    response = model.design.response
+    if ((response.censoring or response.is_marked) and not new.tails) or (
+        response.errors and new.support != "real"
+    ):
+        return None
     # A spread's formula passes to the new spread, and that of the extra zeros to the new zeros.
     heirs = {extra.role: extra.name for extra in new.extras if extra.takes_formula}
     formulas = {
@@ -248,7 +253,7 @@ def more_at_bound(model: CheckedModel, is_overdispersed: bool) -> Remedy | None:
     return (not is_overdispersed and _with_pile(model, "one_inflated_", False)) or more_spread(model)
 
 
-def _with_spread(model: CheckedModel, name: str, same_scale: bool = True) -> Remedy:
+def _with_spread(model: CheckedModel, name: str, same_scale: bool = True) -> Remedy | None:
     """Switches to a family whose `sigma` follows the predictors."""
     if model.design.spec.parameter_formulas or not (terms := model.lines()):
         return _in_family(model, name, same_scale)
@@ -272,7 +277,7 @@ def heavier_tails(model: CheckedModel) -> Remedy | None:
         return varying_spread(model)
     logged = editing.with_response(spec.formula, f"log({source(parse_formula(spec.formula).response)})")
     remedy = _in_family(model, "student", formula=logged)
-    return replace(remedy, action=f"{remedy.action} on the logarithms")
+    return remedy and replace(remedy, action=f"{remedy.action} on the logarithms")
 
 
 def other_skew(model: CheckedModel, to_the_right: bool) -> Remedy | None:
@@ -294,6 +299,13 @@ def other_skew(model: CheckedModel, to_the_right: bool) -> Remedy | None:
         if y.min() == 0 and y.max() <= 1e15 and (y == np.rint(y)).all():
             return _in_family(model, "negbinomial", is_log)
     return None
+
+
+def flexible_baseline(model: CheckedModel) -> Remedy | None:
+    if model.design.layout.knots or not model.design.recipes[0].intercept:
+        return None
+    remedy = _in_family(model, "piecewise_weibull", same_scale=False)
+    return remedy and replace(remedy, action=f"{remedy.action}, whose hazard can take any shape")
 
 
 def other_link(model: CheckedModel) -> Remedy:

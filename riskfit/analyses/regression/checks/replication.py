@@ -10,6 +10,7 @@ from riskfit.analyses.regression.distributions import Distributions, distributio
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
+from riskfit.model.censoring.bounds import completed
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Layout
 from riskfit.posterior.chunks import chunks
@@ -75,7 +76,8 @@ def _batch(fitted: Distributions, draws: slice) -> Batch:
     linear = {name: predictor.under(draws) for name, predictor in fitted.predictors.items()}
     eta, constants = linear.pop("mu"), {name: each[draws, None] for name, each in fitted.constants.items()}
     thresholds = fitted.thresholds[:, draws, None] if fitted.thresholds.size else fitted.thresholds
-    return Batch(fitted.family, Predicted(fitted.link, eta, linear | constants, fitted.trials, thresholds))
+    predicted = Predicted(fitted.link, eta, linear | constants, fitted.trials, thresholds, fitted.knots)
+    return Batch(fitted.family, predicted)
 
 
 def compare(
@@ -86,14 +88,20 @@ def compare(
     statistics: Mapping[str, Statistic],
     seed: int,
 ) -> dict[str, Replicated]:
-    """Simulates the sample's outcomes once for each draw that `read` gives, with the fitted group effects."""
+    """Simulates the sample's outcomes once for each draw that `read` gives, with the fitted group effects.
+
+    Each censored outcome of the data is drawn too, from within its bounds (Gelman and others 2005).
+    """
     fitted = distributions(layout, sample.matrices, read, draws)
 
     def of_piece(piece: slice) -> list[Floats]:
         batch = _batch(fitted, piece)
-        outcomes = fitted.family.sample(np.random.default_rng([seed, piece.start]), batch.predicted)
+        rng, y = np.random.default_rng([seed, piece.start]), sample.response[None]
+        outcomes = fitted.family.sample(rng, batch.predicted)
+        if sample.bounds:
+            y = completed(rng, fitted.family, sample.bounds, batch.predicted)
         return [
-            np.stack(np.broadcast_arrays(statistic(batch, sample.response[None]), statistic(batch, outcomes)))
+            np.stack(np.broadcast_arrays(statistic(batch, y), statistic(batch, outcomes)))
             for statistic in statistics.values()
         ]
 

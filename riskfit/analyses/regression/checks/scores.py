@@ -16,10 +16,12 @@ from scipy import sparse
 from scipy.sparse.linalg import SuperLU
 from scipy.special import chdtrc
 
+from riskfit.analyses.regression.checks.censored import Windows
 from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
+from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.factoring import factorise, least_degree_first
 from riskfit.model.families.family import Predicted
 from riskfit.model.layout import Layout, PenalisedTerm
@@ -27,6 +29,7 @@ from riskfit.model.precision import smooth_share, unit_precision
 from riskfit.posterior.chunks import chunks, map_pieces
 
 # The outcome less its mean. It belongs to no parameter, and is tested in the same way as a score.
+# Censored outcomes and those with a flexible baseline have none, and the mean's score takes its place.
 ERROR = "error"
 
 _CELLS_AT_ONCE = 2**15
@@ -104,8 +107,10 @@ def _natural_scores(fitted: Distributions, response: Floats) -> RowScores:
 def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> RowScores:
     """`read` gives `draws` draws."""
     fitted = distributions(layout, sample.matrices, read, draws)
-    family, top = fitted.family, len(layout.thresholds)
-    if layout.link == family.natural_link:
+    family, top = fitted.family, len(layout.thresholds) * bool(fitted.family.ordinal)
+    windows = sample.bounds and Windows.of(sample.bounds, seed)
+    has_errors = not (windows or family.has_baseline)
+    if layout.link == family.natural_link and has_errors:
         return _natural_scores(fitted, sample.response)
 
     def outcome(y: Floats) -> Floats:
@@ -115,15 +120,16 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
     def of_chunk(rows: slice) -> tuple[list[str], Floats]:
         predicted = fitted.at(rows)
         nudged = list(_nudged(predicted))
-        mean = family.probabilities(predicted)[-1] if top else family.mean(predicted)
+        mean = family.probabilities(predicted)[-1] if top else family.mean(predicted) if has_errors else 0
 
-        def scores_of(y: Floats) -> list[Floats]:
-            here = family.log_density(y, predicted)
-            slopes = [(family.log_density(y, moved) - here) / step for _, moved, step in nudged]
-            return [_bounded(each) for each in (*slopes, outcome(y) - mean)]
+        def scores_of(y: Floats, bounds: Bounds | None) -> list[Floats]:
+            here = log_likelihood(family, y, bounds, predicted)
+            slopes = [(log_likelihood(family, y, bounds, moved) - here) / step for _, moved, step in nudged]
+            return [_bounded(each) for each in (*slopes, outcome(y) - mean if has_errors else slopes[0])]
 
-        real = scores_of(sample.response[rows, None])
-        simulated = scores_of(family.sample(np.random.default_rng([seed, rows.start]), predicted))
+        real = scores_of(sample.response[rows, None], sample.bounds and sample.bounds[rows, None])
+        drawn = family.sample(np.random.default_rng([seed, rows.start]), predicted)
+        simulated = scores_of(drawn, windows.recorded(drawn, rows) if windows else None)
         pairs = list(combinations_with_replacement(range(len(real)), 2))
         products = [np.einsum("rd,rd->r", each[a], each[b]) for each in (simulated, real) for a, b in pairs]
         totals = [np.einsum("rd->r", each) for each in real]
@@ -140,7 +146,7 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
         }
         for _ in range(2)
     )
-    thresholds = tuple(name for name in names if top and name not in ("mu", ERROR))
+    thresholds = tuple(name for name in names if layout.thresholds and name not in ("mu", ERROR))
     return RowScores(observed, information, products, thresholds, outcome(sample.response))
 
 

@@ -39,6 +39,7 @@ _LEAST_SHIFTS = {
     "rate_depends_on_size": 0.075,
     "interaction": 0.075,
     "non_proportional_odds": 0.075,
+    "non_proportional_hazards": 0.1,
     "uneven_zeros": 0.1,
     "group_confounding": 0.1,  # of the zeros
     "unequal_spread": 0.1,
@@ -131,11 +132,12 @@ def _in_other_parameters(
     for each in predictors:
         line = partial(getattr, each, "line")
         for extra in FAMILIES[design.layout.family].extras:
-            if extra.takes_formula and not _has(design, extra.name, each):
+            if extra.takes_formula and not design.response.errors and not _has(design, extra.name, each):
                 code = "uneven_zeros" if extra.role == "mixing" else "unequal_spread"
                 yield Addition(code, (each,), (extra.name,), line, each.term)
         if fitted.scores.thresholds and not each.is_size and not _has(design, BY_THRESHOLD, each):
-            yield Addition("non_proportional_odds", (each,), fitted.scores.thresholds, line)
+            code = "non_proportional_hazards" if design.layout.knots else "non_proportional_odds"
+            yield Addition(code, (each,), fitted.scores.thresholds, line)
 
 
 def _group_means(design: Design, predictors: Sequence[Covariate], sample: Sample) -> Iterator[Addition]:
@@ -250,12 +252,26 @@ def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Findi
             "mixes that up with the effect within a group, which may be larger, smaller or the opposite."
         )
         return finding(code, detail, _in_formulas(model, found), "Its effects are those within a group.")
+    if code == "non_proportional_hazards":
+        detail = (
+            f"The effect of {names} on the hazard changes with time, "
+            "and the model takes it to stay the same. "
+            "Its hazard ratio is an average over follow-up, and its risks at early or late times are off."
+        )
+        advice = "See /survival by that column. Fit its groups apart, or try the family lognormal."
+        return Finding(code=code, severity="warning", detail=detail, advice=advice)
     if code == "non_proportional_odds":
         detail = (
             f"The model takes {names} to move all the levels in step, but some move more than others, or "
             "the other way. Its effect on one level, such as the highest, can be wrong even in direction."
         )
         return finding(code, detail, remedies.by_threshold(model, list(predictors.values())))
+    if code == "unequal_spread" and model.design.response.is_time:
+        detail = (
+            f"The effect of {names} changes with time, in a way that the model does not allow. No single "
+            "ratio describes it, and the risks at early or late times are off."
+        )
+        return finding(code, detail, _in_formulas(model, found))
     detail = (
         f"How often the outcome is at its limit depends on {names} in a way that the model does not allow, "
         "so part of the effect is missed."

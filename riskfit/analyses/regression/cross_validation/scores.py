@@ -12,7 +12,7 @@ from riskfit.analyses.regression.loo import reduce_log_likelihoods
 from riskfit.arrays import Bools, Floats, Ints, Singles
 from riskfit.engine.cores import cores
 from riskfit.jobs import Stored
-from riskfit.model.matrices import Observations, distinct_rows, informative
+from riskfit.model.matrices import Observations, distinct_observations, informative
 from riskfit.posterior.stored import draw_count, stored_draws
 
 # An average that rests on fewer draws than this may be too low by any amount.
@@ -46,7 +46,7 @@ class _Score:
 
 def _sorts(observations: Observations) -> Ints:
     """Numbers the rows so that equal ones have the same number and can share their work."""
-    return distinct_rows(observations.matrices, observations.response)[1]
+    return distinct_observations(observations)[1]
 
 
 def repair_loo(refitter: Refitter, parent: Stored) -> HeldOutScores:

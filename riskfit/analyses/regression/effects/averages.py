@@ -14,6 +14,7 @@ from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_o
 from riskfit.analyses.regression.sums import plan_sum, sums, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Parent
+from riskfit.model.censoring.follow_up import shares_by
 from riskfit.model.design import stored_design
 from riskfit.model.matrices import Observations, informative
 from riskfit.posterior.estimates import Estimate, estimates
@@ -63,7 +64,11 @@ def averages_by(job: Parent, columns: Sequence[str]) -> Abridged[list[BandAverag
 
 @np.errstate(all="ignore")
 def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[BandAverage]]:
-    outcome, seen = outcome_of(fitted.design, None), fitted.observations
+    # Censored data have no average of their own, but they do have a share up to some value.
+    outcome, seen = (
+        outcome_of(fitted.design, None, risk_by=fitted.design.response.horizon),
+        fitted.observations,
+    )
     weights, label, restored = seen.weights * informative(seen), outcome.label, None
     if label.statistic == "median":
         # The data's mean cannot be set beside a model that has none, so their logarithms are compared.
@@ -99,7 +104,7 @@ def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Band
         for (column, band), count, (value, lower, upper), estimate in zip(
             places, counts[0], figures, estimates(modelled), strict=True
         )
-        if count
+        if count and value is not None
     ]
     return Abridged(found, fewer.notes)
 
@@ -118,6 +123,10 @@ def _own(outcome: Outcome, seen: Observations, weights: Floats, member: Ints) ->
 
     The variance is the ratio estimator's, from the scatter of the rows, so it allows for overdispersion.
     """
+    if outcome.label.risk_by is not None:
+        return np.vstack(
+            [np.bincount(member, weights), shares_by(seen.known, weights, member, outcome.label.risk_by)]
+        )
     y, sizes = outcome.observed(seen.response), outcome.sizes(seen.matrices)
     count, total, size = (np.bincount(member, weights * each) for each in (1, y, sizes))
     average = total / size

@@ -6,9 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from riskfit.analyses.predictions import Cell
+from riskfit.analyses.regression.effects.across_levels import AcrossLevels, across_levels, sloped_groups
 from riskfit.analyses.regression.effects.predictors import terms_over
 from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups
+from riskfit.analyses.regression.effects.time_ratios import log_ratios
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import OutcomeLabel
 from riskfit.analyses.regression.sums import Sum, sums, work_of
@@ -18,7 +20,7 @@ from riskfit.model.design import Design
 from riskfit.model.inputs import size_columns
 from riskfit.model.levels import Value
 from riskfit.posterior.contrasts import Contrast, EffectThreshold, Measure, contrast
-from riskfit.posterior.estimates import Estimate, Interval, estimates
+from riskfit.posterior.estimates import Estimate, Interval, estimate, estimates
 from riskfit.wording import listed
 
 CAUTION = (
@@ -40,6 +42,14 @@ class Effect(Contrast):
     at_from: Estimate = Field(description="The average outcome with every row set to `from`.")
     at_to: Estimate = Field(description="The average outcome with every row set to `to`.")
     total_difference: Estimate = Field(description="Summed over the rows, such as events added in all.")
+    time_ratio: Estimate | None = Field(
+        default=None,
+        description="For times to an event: what it multiplies the time by, so above 1 is later.",
+    )
+    hazard_ratio: Estimate | None = Field(
+        default=None,
+        description="For the Weibull families: what it multiplies the hazard by, so above 1 is sooner.",
+    )
 
 
 class SubgroupEffect(Effect):
@@ -54,6 +64,11 @@ class Effects(Effect):
     to: Value = Field(description="The value whose effect this is.")
     outcome: OutcomeLabel = Field(description="The outcome that is described.")
     data: list[SubgroupEffect] = Field(description="Sorted by their `by` values. Empty without `by`.")
+    across_levels: AcrossLevels | None = Field(
+        default=None,
+        description="Where the effect has a slope for each level of a group. "
+        "The other figures are over these rows, where large levels count for more.",
+    )
     caution: str = Field(description="How far the effect may be read as a cause.")
     findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
@@ -109,15 +124,27 @@ def qualifications(design: Design, variable: str, outcome: OutcomeLabel) -> list
 
 
 def effects_work(plan: EffectPlan) -> int:
-    return sum(work_of(plan.scenario.fitted, plan.scenario.outcome, end, 4) for end in plan.ends)
+    passes = 1 + 2 * bool(sloped_groups(plan.scenario)) + plan.scenario.fitted.design.response.is_time
+    return passes * sum(work_of(plan.scenario.fitted, plan.scenario.outcome, end, 4) for end in plan.ends)
 
 
-def _effect(totals: Floats, averages: Floats, rows: int, measure: Measure, options: EffectOptions) -> Effect:
-    """Summarises one effect. The arrays are 2 × draws: at `from`, and then at `to`."""
+def _effect(
+    totals: Floats,
+    averages: Floats,
+    rows: int,
+    measure: Measure,
+    options: EffectOptions,
+    logs: dict[str, Floats],
+) -> Effect:
+    """Summarises one effect. The arrays are 2 × draws: at `from`, and then at `to`.
+
+    `logs` holds the logarithms of any ratios of times or hazards.
+    """
     baseline, changed = averages.clip(0, 1) if measure == "risk" else averages
     at_from, at_to, total = estimates(np.stack([baseline, changed, totals[1] - totals[0]]), options)
     compared = contrast(baseline, changed, measure, options.threshold, options)
-    return Effect(**vars(compared), rows=rows, at_from=at_from, at_to=at_to, total_difference=total)
+    ratios = {name: estimate(np.exp(draws), options) for name, draws in logs.items()}
+    return Effect(**vars(compared), **ratios, rows=rows, at_from=at_from, at_to=at_to, total_difference=total)
 
 
 @np.errstate(all="ignore")
@@ -127,14 +154,19 @@ def effects(plan: EffectPlan) -> Effects:
     sizes, rows = np.column_stack([end.sizes for end in plan.ends])[:, :, None], np.bincount(grouping.group)
     averages, whole = totals / sizes, totals.sum(axis=0)
     measure = asked.outcome.measure(asked.fitted.observations.response, averages)
+    ratios = log_ratios(asked, plan.ends)
+    logs = [{name: each[at] for name, each in ratios.items()} for at in range(len(rows) + 1)]
     return Effects(
-        **vars(_effect(whole, whole / sizes.sum(axis=0), int(rows.sum()), measure, options)),
+        **vars(_effect(whole, whole / sizes.sum(axis=0), int(rows.sum()), measure, options, logs[-1])),
         **options.model_dump(include={"variable", "from_", "to"}),
         outcome=asked.outcome.label,
         data=[
-            SubgroupEffect(**vars(_effect(totals[at], averages[at], int(rows[at]), measure, options)), by=key)
+            SubgroupEffect(
+                **vars(_effect(totals[at], averages[at], int(rows[at]), measure, options, logs[at])), by=key
+            )
             for at, key in enumerate(grouping.keys if options.by else ())
         ],
+        across_levels=across_levels(asked, plan.ends, measure, options),
         caution=" ".join(
             [*qualifications(asked.fitted.design, options.variable, asked.outcome.label), CAUTION]
         ),

@@ -21,7 +21,7 @@ from riskfit.analyses.regression.effects.predictors import compared_groups, pred
 from riskfit.analyses.regression.effects.scenario import Scenario
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, few_rows, fitted_to
 from riskfit.analyses.regression.groups.plots import level_positions
-from riskfit.analyses.regression.outcome import denominator, outcome_name
+from riskfit.analyses.regression.outcome import denominator, outcome_name, usual_risk_by
 from riskfit.analyses.regression.predictions.predict import group_rows
 from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
@@ -209,15 +209,18 @@ def ribbons(job: Parent, options: PlotOptions) -> c.Chart:
     table, notes = _chosen_rows(whole, by, options.levels)
     rows = few_rows(table, job.sampler.seed, _MOST_ROWS)
     plan = plan_curves(
-        fitted_to(job.results, whole.table, rows.answer), CurveOptions(variable=variable, by=by)
+        fitted_to(job.results, whole.table, rows.answer),
+        CurveOptions(variable=variable, by=by, risk_by=usual_risk_by(whole.design)),
     )
     fitted = affordable(plan.scenario.fitted, curves_work(plan))
     found = curves(replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer)))
     notes = [
-        "Dots are the data, unadjusted, and larger where they pool more.",
+        "The data are not drawn, since some are censored."
+        if (is_censored := whole.design.response.is_censored)
+        else "Dots are the data, unadjusted, and larger where they pool more.",
         *notes,
         *rows.notes,
         *fitted.notes,
         *(each.detail for each in plan.scenario.notices),
     ]
-    return curves_chart(found, _dots(plan.scenario), notes, whole.design)
+    return curves_chart(found, () if is_censored else _dots(plan.scenario), notes, whole.design)

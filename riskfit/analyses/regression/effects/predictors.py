@@ -24,6 +24,8 @@ def recipes_of_mean(design: Design) -> list[Recipe]:
     label, family = outcome_of(design, None).label, FAMILIES[design.layout.family]
     spreads = [extra.name for extra in family.extras if extra.role == "dispersion"]
     moves = family.spread_moves_mean or (label.fitted_as and label.statistic == "mean")
+    # The spread moves a risk by some time, as it does any percentile.
+    moves = moves or design.response.is_time
     return [each for each in design.recipes if moves or each.parameter not in spreads]
 
 

@@ -44,6 +44,7 @@ from riskfit.wording import chance, listed
 
 _MOST_SENTENCES = 5
 _MOST_SUBGROUPS = 4
+_OF_TIME = {"hazard_ratio": "Hazard ratio", "time_ratio": "Time ratio"}
 
 
 class EffectSpec(QuestionSpec, EffectOptions):
@@ -67,7 +68,23 @@ def _change(effect: Effect, is_risk: bool) -> str:
         f"a difference of {spread(effect.difference, is_risk, '')}{' percentage points' if is_risk else ''}"
     )
     ratio = f", or {spread(effect.ratio)} times as much" if effect.ratio else ""
+    for field, name in _OF_TIME.items():
+        ratio += f"; the {name.lower()} is {spread(each)}" if (each := getattr(effect, field)) else ""
     return f"{direction if is_clear(effect) else 'not clearly different'}: {levels}, {size}{ratio}"
+
+
+def _across_levels(effect: Effects) -> str:
+    if not (found := effect.across_levels):
+        return ""
+    pooled, new = (
+        f"a ratio of {spread(each.ratio)}" if each.ratio else f"a difference of {spread(each.difference)}"
+        for each in (found.pooled, found.new_level)
+    )
+    groups = listed(map(short, found.groups), quote=False)
+    return (
+        f" That is the average over these rows. The effect differs by {groups}: pooled over its levels, a "
+        f"typical one has {pooled}, and a new one may have {new}."
+    )
 
 
 def effect_sentence(effect: Effects, design: Design | None = None) -> str:
@@ -77,7 +94,7 @@ def effect_sentence(effect: Effects, design: Design | None = None) -> str:
     if design and seasons_beside_trend(design, effect.variable):
         setting += ", at the same season"
     if not disagreement(effect.data):
-        return f"{setting}, the {name} is {_change(effect, is_risk)}."
+        return f"{setting}, the {name} is {_change(effect, is_risk)}.{_across_levels(effect)}"
     shown, moderators = effect.data, listed(map(short, effect.data[0].by), quote=False)
     opening = f"The effect of {short(effect.variable)} depends on {moderators}"
     if len(shown) > _MOST_SUBGROUPS:
@@ -92,7 +109,9 @@ def effect_sentence(effect: Effects, design: Design | None = None) -> str:
         lead = f"Where {where}, it" if at else f"{setting}, where {where}, the {name}"
         sentences.append(f"{lead} is {_change(each, is_risk)}.")
     overall = f"{spread(effect.difference, is_risk, '')}{' points' if is_risk else ''}"
-    return " ".join([*sentences, f"The average over all the rows, {overall}, hides this."])
+    return " ".join(
+        [*sentences, f"The average over all the rows, {overall}, hides this.{_across_levels(effect)}"]
+    )
 
 
 def effect_sentences(found: Sequence[Effects], design: Design) -> Iterator[str]:
@@ -118,6 +137,8 @@ def effect_sentences(found: Sequence[Effects], design: Design) -> Iterator[str]:
 def effects_section(
     abridged: Abridged[Sequence[Effects]], design: Design | None = None, level: float = 0.95
 ) -> Section:
+    of_time = [field for field in _OF_TIME if any(getattr(each, field) for each in abridged.answer)]
+
     def row(name: str, effect: Effect, is_risk: bool) -> list[str]:
         figures = [spread(effect.at_from, is_risk), spread(effect.at_to, is_risk)]
         return [
@@ -125,6 +146,7 @@ def effects_section(
             *figures,
             spread(effect.difference, is_risk, ""),
             spread(effect.ratio),
+            *(spread(getattr(effect, field)) for field in of_time),
             chance(effect.p_increase),
         ]
 
@@ -135,7 +157,15 @@ def effects_section(
         )
         rows += [row(subgroup_name(each.by), each, effect.outcome.is_risk) for each in effect.data]
     difference = "Difference, in points" if abridged.answer[0].outcome.is_risk else "Difference"
-    columns = ["Change", "Before", "After", difference, "Ratio", "Probability of a rise"]
+    columns = [
+        "Change",
+        "Before",
+        "After",
+        difference,
+        "Ratio",
+        *map(_OF_TIME.__getitem__, of_time),
+        "Probability of a rise",
+    ]
     return Section("Effects", [effects_chart(abridged, design, level), table(columns, rows, len(rows))])
 
 

@@ -25,6 +25,7 @@ from riskfit.expressions.tree import quoted_name
 from riskfit.expressions.values import label
 from riskfit.findings import Finding
 from riskfit.jobs import Input
+from riskfit.model.censoring.follow_up import beyond_follow_up
 from riskfit.model.design import Design, Variable
 from riskfit.model.encoding import Encoder
 from riskfit.model.inputs import as_numbers, extrapolation
@@ -219,7 +220,7 @@ def _notices(fitted: FittedModel, variable: Input, followers: Sequence[Derivatio
 
 def scenario(fitted: FittedModel, options: Averaging) -> Scenario:
     variable = _input(fitted.design, options.variable, fitted.table)
-    outcome = outcome_of(fitted.design, options.event, options.type, variable.name)
+    outcome = outcome_of(fitted.design, options.event, options.type, variable.name, options.risk_by)
     # An exposure or a number of trials can be changed alone, however it was worked out.
     derived = derivations(fitted) if variables_reading(fitted.design, variable.name) else []
     if sources := sources_of(derived, variable.name):
@@ -232,6 +233,7 @@ def scenario(fitted: FittedModel, options: Averaging) -> Scenario:
         raise InputError("derived_column", detail, "/variable")
     followers = following(derived, variable.name)
     notices = list(_notices(fitted, variable, followers))
+    notices += beyond_follow_up(fitted.design, outcome.label.risk_by)
     return Scenario(fitted, outcome, variable, subgroups(fitted, options), followers, notices)
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from riskfit.analyses.predictions import By
 from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel
-from riskfit.analyses.regression.outcome import Event, OutcomeType
+from riskfit.analyses.regression.outcome import Event, OutcomeType, RiskBy
 from riskfit.analyses.regression.predictions.predict import RowGroups, group_rows
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
@@ -43,6 +43,7 @@ class Averaging(Request):
         None, description="`rate` is per trial or unit of exposure, and the default where there is one."
     )
     event: Annotated[Event, ONE_OR_MORE] = None
+    risk_by: RiskBy = None
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ def _averaged(outcome: Outcome, predicted: Predicted, rules: Sequence[tuple[str,
         return outcome.expected(predicted)
     (parameter, shifts, weights), *rest = rules
     is_factor = predicted.link == "log" and outcome.family.zeros != "hurdle" and not outcome.logarithm
-    if parameter == "mu" and is_factor:
+    if parameter == "mu" and is_factor and outcome.label.risk_by is None and not outcome.family.has_baseline:
         return _averaged(outcome, predicted, rest) * (weights[:, None] * np.exp(shifts)).sum(axis=0)
     first, *others = (_averaged(outcome, shifted(predicted, parameter, shift), rest) for shift in shifts)
     # Summed as differences, it is exact for a parameter that does not move the outcome.
@@ -176,6 +176,7 @@ def effect_distributions(
 ) -> dict[str, EffectDistribution]:
     layout, read = fitted.design.layout, fitted.read
     is_linear = layout.link == "identity" and outcome.family.support == "real" and not outcome.logarithm
+    is_linear &= outcome.label.risk_by is None
     terms = {
         each.parameter: [term for term in each.groups if term.group in names] for each in layout.predictors
     }

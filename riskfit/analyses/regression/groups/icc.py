@@ -32,7 +32,7 @@ class Icc:
     scale: Scale | None = None
 
 
-def _variance(term: GroupTerm, values: Floats, weights: Floats, read: DrawReader) -> Floats:
+def term_variance(term: GroupTerm, values: Floats, weights: Floats, read: DrawReader) -> Floats:
     """Returns the variance of the term's part of the linear predictor, averaged over rows.
 
     This is the extension to random slopes of Johnson (2014).
@@ -60,6 +60,10 @@ def _why_none(fitted: FittedModel, groups: Collection[str]) -> str | None:
     layout, family = fitted.design.layout, FAMILIES[fitted.design.layout.family]
     if not any(term.group in groups for term in layout.predictors[0].groups):
         return "the group is not in the formula of the mean"
+    if fitted.design.response.errors:
+        return "each estimate has a standard error of its own. /pooled gives I², which takes its place"
+    if family.support == "count" and fitted.observations.bounds:
+        return "it depends on the average count, which censoring hides"
     if family.zeros != "plain":
         return f"a {family.name} outcome comes from two processes, which share no scale"
     if family.support == "real" and layout.link != "identity":
@@ -106,7 +110,7 @@ def icc(fitted: FittedModel, groups: Collection[str]) -> Icc:
     weights = seen.weights * seen.matrices.trials * np.isfinite(columns.offset)
     variances = np.stack(
         [
-            _variance(term, each.values, weights, read)
+            term_variance(term, each.values, weights, read)
             for term, each in zip(terms, columns.groups, strict=True)
         ]
     )

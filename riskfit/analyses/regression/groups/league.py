@@ -25,12 +25,13 @@ from riskfit.analyses.regression.groups.table import (
     Verdict,
     levels_from,
 )
-from riskfit.analyses.regression.outcome import Outcome, outcome_of
+from riskfit.analyses.regression.outcome import Outcome, outcome_of, usual_risk_by
 from riskfit.analyses.regression.sums import Sum, expected_sums, plan_sum, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.listing import Columns, frame_of
+from riskfit.model.censoring.follow_up import shares_by
 from riskfit.model.design import Design
 from riskfit.posterior.chunks import chunks, portion
 from riskfit.posterior.contrasts import quotient
@@ -99,7 +100,8 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
         )
         raise InputError("answer_too_large", detail, "/group")
     names = same_group(design, options.group)
-    outcome = outcome_of(design, options.event)
+    risk_by = usual_risk_by(design) if options.risk_by is None else options.risk_by
+    outcome = outcome_of(design, options.event, risk_by=risk_by)
     _rank_by(options, outcome.measure(seen.response) != "real")
     predicted, expected = (
         plan_sum(outcome, matrices, seen.weights, member, len(term.levels))
@@ -122,7 +124,7 @@ def plan_outliers(plan: GroupPlan) -> Outliers:
 def verdicts(plan: GroupPlan, found: Outliers) -> list[Verdict | None]:
     """Marks each outlier as high or low in its outcome, even where the model's scale is reversed."""
     outcome = plan.outcome
-    is_reversed = bool(outcome.logarithm and outcome.logarithm.slope < 0)
+    is_reversed = bool(outcome.logarithm and outcome.logarithm.slope < 0) or outcome.label.risk_by is not None
     if outcome.event:
         # The event may be the lowest levels of an ordered response.
         is_reversed = bool(np.mean(outcome.event) < len(plan.fitted.design.layout.thresholds) / 2)
@@ -209,12 +211,28 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bo
     }
 
 
+def _own_figures(plan: GroupPlan) -> tuple[Floats, Floats, float]:
+    """Returns each level's total and raw figure, NaN where censoring hides them, and the overall one."""
+    seen, outcome, sizes = plan.fitted.observations, plan.outcome, plan.predicted.sizes
+    values, limit = outcome.observed(seen.response), outcome.label.risk_by
+    if seen.bounds and limit is not None:
+        values = np.select([seen.bounds.upper <= limit, seen.bounds.lower >= limit], [1, 0], np.nan)
+    totals = np.bincount(plan.member, seen.weights * values, len(sizes)).astype(float)
+    raw, overall = totals / sizes, totals.sum() / sizes.sum()
+    if seen.bounds and limit is not None:
+        raw = shares_by(seen.bounds, seen.weights, plan.member, limit)[0]
+        overall = shares_by(seen.bounds, seen.weights, np.zeros_like(plan.member), limit)[0, 0]
+    if np.isnan(overall):
+        whole = plan_sum(outcome, seen.matrices, seen.weights, np.zeros_like(plan.member), 1).as_averages()
+        overall = np.median(expected_sums(plan.fitted, outcome, whole))
+    return totals, raw, float(overall)
+
+
 @np.errstate(all="ignore")
 def groups(plan: GroupPlan) -> Groups:
     fitted, outcome, options, sizes = plan.fitted, plan.outcome, plan.options, plan.predicted.sizes
     seen, ranked = fitted.observations, np.flatnonzero(sizes)
-    observed = np.bincount(plan.member, seen.weights * outcome.observed(seen.response), len(sizes))
-    overall, has_ratio = float(observed.sum() / sizes.sum()), outcome.measure(seen.response) != "real"
+    (observed, raw, overall), has_ratio = _own_figures(plan), outcome.measure(seen.response) != "real"
     try:
         columns = _ranked_columns(plan, ranked, overall, has_ratio)
     except _NoRatio:
@@ -223,7 +241,7 @@ def groups(plan: GroupPlan) -> Groups:
     figures = frame_of(columns).select(pl.all().gather(places))
 
     counts = {"rows": np.bincount(plan.member, minlength=len(sizes)), "size": sizes, "observed": observed}
-    plain: dict[str, Any] = {"level": list(plan.levels), **counts, "raw": observed / sizes}
+    plain: dict[str, Any] = {"level": list(plan.levels), **counts, "raw": raw}
     if not fitted.design.spec.prior_only:
         tested = plan_outliers(plan)
         plain |= {"outlier": verdicts(plan, tested), "p_outlier": tested.p}

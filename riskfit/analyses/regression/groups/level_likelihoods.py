@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.special import exprel
 
 from riskfit.arrays import Bools, Floats, Ints, Singles
+from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families.family import Family, Predicted
 from riskfit.posterior.chunks import chunks
 
@@ -40,6 +41,7 @@ class LevelRows:
     weights: Floats
     member: Ints
     levels: int
+    bounds: Bounds | None = None
 
     @property
     def unit(self) -> float:
@@ -58,10 +60,14 @@ class LevelRows:
         some = replace(whole, eta=whole.eta[rows], extras=extras, trials=whole.trials[rows])
         return shifted(some, self.parameter, shifts)
 
+    def by_row(self, shifts: Floats, rows: slice = slice(None)) -> Floats:
+        bounds = self.bounds and self.bounds[rows, None]
+        return log_likelihood(self.family, self.response[rows, None], bounds, self.shifted(shifts, rows))
+
     def slopes(self) -> tuple[Floats, Floats]:
         """Returns each row's score and information at the fit. The information is always positive."""
         step = _STEP * self.unit
-        values = self.family.log_density(self.response[:, None], self.shifted(step * _AROUND))
+        values = self.by_row(step * _AROUND)
         below, middle, above = np.nan_to_num(values.T, neginf=0) * self.weights
         score, information = _differences(below, middle, above, step)
         return score, np.maximum(information, 1e-9 / self.unit**2)
@@ -71,9 +77,7 @@ class LevelRows:
         totals = np.zeros_like(shifts)
         for rows in chunks(len(self.member), shifts.shape[1]):
             levels, local = np.unique(self.member[rows], return_inverse=True)
-            values = self.family.log_density(
-                self.response[rows, None], self.shifted(shifts[self.member[rows]], rows)
-            )
+            values = self.by_row(shifts[self.member[rows]], rows)
             by_level = sparse.csc_array((self.weights[rows], local, np.arange(len(local) + 1)))
             totals[levels] += by_level @ np.fmax(values, -_DEEPEST)
         return totals

@@ -15,7 +15,7 @@ from riskfit.draws import DrawReader, Draws
 from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import POOLED_CLASSES, Layout
-from riskfit.model.matrices import Observations, distinct_rows, select_rows
+from riskfit.model.matrices import Observations, distinct_observations, select_rows
 from riskfit.posterior.chunks import chunks
 
 FALSE_DISCOVERY_RATE = 0.05
@@ -102,7 +102,7 @@ def _outliers(
 ) -> Outliers:
     """Given a `chance`, it leaves untested any effects of which none could come near so small a one."""
     layout = design.layout
-    first, position = distinct_rows(seen.matrices, seen.response)
+    first, position = distinct_observations(seen)
     weights = np.bincount(position, seen.weights).astype(float)
     order = reading_order(seen.matrices, first)
     order = order[weights[order] > 0]
@@ -122,7 +122,14 @@ def _outliers(
         if not direction or not any(each.group in names for each in predictor.groups):
             continue
         rows = LevelRows(
-            fitted.family, predicted, predictor.parameter, seen.response[first], weights, member, count
+            fitted.family,
+            predicted,
+            predictor.parameter,
+            seen.response[first],
+            weights,
+            member,
+            count,
+            seen.bounds and seen.bounds[first],
         )
         (own, values), *more = (
             (each, held.values)

@@ -167,6 +167,9 @@ def funnel(job: Parent, group: str) -> c.Chart:
     """Draws each level against limits simulated for its own rows, from the prediction behind its verdict."""
     plan, seed = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group)), job.sampler.seed
     fitted, outcome = plan.fitted, plan.outcome
+    if fitted.observations.bounds:
+        detail = "A funnel shows each level's total, which censoring hides. The plot 'league' allows for it."
+        raise InputError("censored_outcome", detail)
     sample = sample_of(fitted.observations, _MOST_OBSERVATIONS, seed)
     member = plan.member[np.searchsorted(fitted.observations.rows, sample.rows)]
     order, draws = np.argsort(member, kind="stable"), min(_SIMULATIONS, _CELLS // len(sample))

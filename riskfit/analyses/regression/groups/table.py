@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.analyses.regression.groups.icc import Scale
-from riskfit.analyses.regression.outcome import Event, OutcomeLabel
+from riskfit.analyses.regression.outcome import Event, OutcomeLabel, RiskBy
 from riskfit.arrays import Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
@@ -24,6 +24,7 @@ class GroupOptions(Interval):
     group: str = Field(description="As in the names of parameters, such as `site` or `region:site`.")
     rank_by: RankBy | None = Field(None, description="By default `ratio`, where the outcome has one.")
     event: Event = None
+    risk_by: RiskBy = None
 
 
 class GroupLevel(Record):
@@ -32,8 +33,10 @@ class GroupLevel(Record):
     level: str = Field(description="Its label, such as a site's ID.")
     rows: int = Field(description="How many fitted rows it has.")
     size: float = Field(description="Its trials, exposure or observations, frequency weights included.")
-    observed: float = Field(description="The sum of its outcomes.")
-    raw: float | None = Field(None, description="`observed` over `size`.")
+    observed: float | None = Field(description="The sum of its outcomes. Null where censoring hides it.")
+    raw: float | None = Field(
+        None, description="`observed` over `size`, or the Kaplan-Meier risk where that is hidden."
+    )
     predicted: Estimate | None = Field(None, description="Its shrunken rate, for its own mix of rows.")
     expected: Estimate | None = Field(None, description="The rate of an average level with the same rows.")
     estimate: Estimate | None = Field(None, description="Shrunken and adjusted: the ratio times `overall`.")
@@ -54,7 +57,9 @@ class GroupLevel(Record):
 class Groups(Record):
     group: str = Field(description="The group whose levels are listed.")
     outcome: OutcomeLabel = Field(description="The outcome that is described.")
-    overall: float = Field(description="The raw rate or mean of all the fitted rows.")
+    overall: float = Field(
+        description="The raw rate or mean of all the fitted rows, or the model's where censoring hides it."
+    )
     rank_by: RankBy = Field(description="What `rank` orders the levels by.")
     icc: Estimate | None = Field(
         description="The share of the unexplained variation that lies between levels."

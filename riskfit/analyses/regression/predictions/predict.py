@@ -39,6 +39,7 @@ from riskfit.expressions.tree import Call, names_in, walk
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
 from riskfit.listing import Columns
+from riskfit.model.censoring.follow_up import beyond_follow_up
 from riskfit.model.design import Design, stored_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.inputs import extrapolation
@@ -135,9 +136,10 @@ def _weights(design: Design, table: pl.DataFrame, options: PredictionOptions) ->
 
 def observation_count(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> int:
     """How many rows are worked out: each observation of a weighted row has an outcome of its own."""
-    if options.type != "outcome":
-        return table.height
     design = stored_design(stored)
+    if options.type != "outcome":
+        # A flexible baseline's mean takes some gamma functions for each of its pieces.
+        return table.height * (1 + 4 * len(design.layout.knots) * (options.type in ("mean", "rate")))
     if is_exact(FAMILIES[design.layout.family], options):
         return -(-table.height // _EXACT_GAIN)
     return int(_weights(design, table, options).sum())
@@ -179,7 +181,7 @@ def _scaled(
     fitted: Distributions, design: Design, options: PredictionOptions, seed: int, factors: Floats
 ) -> Callable[[slice], Floats]:
     """For a chunk of rows, layers × rows × draws, with each row multiplied by its factor."""
-    of_chunk = quantity(fitted, options.type, ordered_levels(design), seed)
+    of_chunk = quantity(fitted, options.type, ordered_levels(design), seed, options.risk_by)
     return of_chunk if (factors == 1).all() else lambda chunk: of_chunk(chunk) * factors[chunk, None]
 
 
@@ -285,6 +287,7 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         *fit_findings(stored),
         *extrapolation(prepared.design, table, per_unit=options.type == "rate"),
         *_unstable_means(figures, options),
+        *(beyond_follow_up(prepared.design, options.risk_by) if options.type != "linear" else ()),
         *_transformed_totals(prepared.design, options),
     ]
     if (prepared.weights != 1).any():

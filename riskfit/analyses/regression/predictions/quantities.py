@@ -7,6 +7,7 @@ import polars as pl
 
 from riskfit.analyses.predictions import PredictionOptions, PredictionType
 from riskfit.analyses.regression.distributions import Distributions
+from riskfit.analyses.regression.outcome import outcome_of
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.model.design import Design
@@ -33,6 +34,11 @@ def encode_for(design: Design, table: pl.DataFrame, options: PredictionOptions) 
     family, allow_new_groups = FAMILIES[design.layout.family], options.new_groups != "error"
     if options.type == "rate":
         _require_rate(design, family)
+    if options.type == "median" and not (family.tails and family.tails.inverse):
+        detail = f'The family {family.name} gives no median. Ask for the type "outcome", and read its median.'
+        raise InputError("bad_option", detail, "/type")
+    if options.type == "risk":
+        outcome_of(design, None, risk_by=options.risk_by)
     cancels = options.type == "rate" and options.aggregate != "sum" and family.zeros != "hurdle"
     if family.has_trials and (cancels or options.type == "linear"):
         # An offset moves the chance of each trial, so it stays.
@@ -40,7 +46,7 @@ def encode_for(design: Design, table: pl.DataFrame, options: PredictionOptions) 
             update={"response": design.response.model_copy(update={"trials": None})}
         )
         return encode(one_trial, table, allow_new_groups)
-    return encode(design, table, allow_new_groups, per_unit=cancels)
+    return encode(design, table, allow_new_groups, per_unit=cancels, with_errors=options.type == "outcome")
 
 
 def denominators(family: Family, matrices: Matrices) -> Floats:
@@ -60,7 +66,11 @@ def ordered_levels(design: Design) -> dict[str, float]:
 
 
 def quantity(
-    fitted: Distributions, type: PredictionType, levels: dict[str, float], seed: int
+    fitted: Distributions,
+    type: PredictionType,
+    levels: dict[str, float],
+    seed: int,
+    risk_by: float | None = None,
 ) -> Callable[[slice], Floats]:
     """For a chunk of rows, layers × rows × draws: the prediction, then any ordered levels' probabilities.
 
@@ -73,6 +83,10 @@ def quantity(
         predicted = fitted.at(rows, is_batched=True)
         if type == "linear":
             return predicted.eta[None]
+        if risk_by is not None:
+            return fitted.family.chance_up_to(risk_by, predicted)[None]
+        if type == "median" and (tails := fitted.family.tails) and tails.inverse:
+            return tails.inverse(np.full(predicted.eta.shape, np.log(0.5)), predicted)[None]
         if type == "outcome":
             outcome = fitted.family.sample(np.random.default_rng([seed, rows.start]), predicted)
             if not levels:

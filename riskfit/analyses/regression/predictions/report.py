@@ -17,6 +17,8 @@ _PREDICTED = {
     "rate": "the rate",
     "outcome": "a new observation, chance included",
     "linear": "the linear predictor",
+    "median": "the median",
+    "risk": "the risk by the time that was asked for",
 }
 
 

@@ -15,7 +15,7 @@ from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.distributions import log_prior
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
-from riskfit.model.matrices import Observations, distinct_rows, informative
+from riskfit.model.matrices import Observations, distinct_observations, informative
 from riskfit.model.terms.group import correlation_matrices
 from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
 from riskfit.records import finite
@@ -116,7 +116,7 @@ def prior_terms(layout: Layout, read: DrawReader) -> list[PriorTerm]:
 
 
 def log_likelihood(layout: Layout, observations: Observations, read: DrawReader, draws: int) -> Floats:
-    first, position = distinct_rows(observations.matrices, observations.response)
+    first, position = distinct_observations(observations)
     weights = np.bincount(position, observations.weights * informative(observations))
     order = reading_order(observations.matrices, first)
     order = order[weights[order] > 0]

@@ -76,10 +76,12 @@ def test_each_family_agrees_with_its_predictions_and_has_only_figures_that_make_
     options = {"type": "mean", "aggregate": "mean"}
     if support in ("successes", "count"):
         options = {"type": "rate", "aggregate": "sum"}
+    if has_baseline := FAMILIES[name].has_baseline:
+        options |= {"type": "risk", "risk_by": found.outcome.risk_by}
     [predicted] = fit.predict(DATA.with_columns(x=1), **options)
     predicted = predicted.probabilities["high"] if support == "ordered" else predicted
     assert (found.at_to.mean, found.at_to.lower) == pytest.approx((predicted.mean, predicted.lower))
-    is_risk = support in ("binary", "successes", "ordered")
+    is_risk = has_baseline or support in ("binary", "successes", "ordered")
     assert (found.nnt is not None, found.odds_ratio is not None) == (is_risk, is_risk)
 
 

@@ -103,12 +103,12 @@ def levels_apart(rows):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_finds_a_high_level_and_a_low_one(name):
     family = FAMILIES[name]
-    rng, g, eta = levels_apart(60 if family.support in ("binary", "ordered") else 12)
+    rng, g, eta = levels_apart(60 if family.support in ("binary", "ordered") or family.has_baseline else 12)
     usual = {"shape": 4.0, "phi": 20.0, "sigma": 0.7, "nu": 5.0, "zi": 0.1, "oi": 0.1, "hu": 0.1}
     extras = {each.name: LINKS[each.link].forward(np.array(usual[each.name])) for each in family.extras}
     trials = np.full(len(g), 20.0 if family.support == "successes" else 1.0)
     predicted = Predicted(
-        family.links[0], eta + 2 * (family.support == "count"), extras, trials, np.array([-1, 1])
+        family.links[0], eta + 2 * (family.support == "count"), extras, trials, np.array([-1, 1]), (0.0, 1.0)
     )
     with np.errstate(all="ignore"):
         table = {"g": g, "y": family.sample(rng, predicted), "n": trials}

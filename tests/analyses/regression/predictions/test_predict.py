@@ -26,7 +26,7 @@ def by_hand(name, fit):
     elif base == "lognormal":
         mean = np.exp(eta + fit["sigma"] ** 2 / 2)
     else:
-        mean = np.exp(eta) if base == "gamma" else eta
+        mean = np.exp(eta) if base in ("gamma", "weibull") else eta
     if name.startswith("hurdle"):
         zero = np.exp(-mean) if base == "poisson" else (1 + mean / fit["shape"]) ** -fit["shape"]
         return (1 - fit["hu"]) * mean / (1 - zero)
@@ -35,7 +35,9 @@ def by_hand(name, fit):
     return mean * (1 - fit["zi"]) if name.startswith("zero") else mean
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if not FAMILIES[name].ordinal])
+@pytest.mark.parametrize(
+    "name", [name for name in FAMILIES if not (FAMILIES[name].ordinal or FAMILIES[name].has_baseline)]
+)
 def test_means_rates_and_outcomes_of_each_family(name):
     fit = of_family(name)
     expected, [mean] = by_hand(name, fit), fit.predict([ROW], level=0.8, quantiles=[0.25])
