@@ -12,14 +12,13 @@ from http import HTTPStatus
 
 import httpx
 from pydantic import HttpUrl
-from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from service.logs import log_context
 from service.settings import Settings
 from service.store import webhooks
 from service.store.database import Database, connect, is_outage
-from service.store.webhooks import Delivery, is_allowed, signature
+from service.store.webhooks import Delivery, is_allowed, message_about, signature
 
 MAX_ATTEMPTS = 12
 _BACKOFF = 3
@@ -58,9 +57,7 @@ def pause_s(first_s: float, attempt: int, asked_s: float) -> float:
 
 
 async def post(tls: ssl.SSLContext, delivery: Delivery, timeout_s: float = _TIMEOUT_S) -> Fault | None:
-    job = delivery.job
-    data = job.model_dump(include={"id", "kind", "status", "name", "metadata", "dataset", "error", "links"})
-    body = to_json({"type": f"job.{job.status}", "timestamp": job.finished_at, "data": data})
+    job, body = delivery.job, message_about(delivery.job)
     message_id, timestamp = job.id.replace("job_", "msg_"), str(int(time.time()))
     headers = {
         "user-agent": "riskfit",

@@ -19,7 +19,7 @@ from starlette.middleware.gzip import DEFAULT_EXCLUDED_CONTENT_TYPES, GZipMiddle
 from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
 from service import routes
-from service.api import monitoring, sign_in
+from service.api import monitoring, reference, sign_in
 from service.api.backend import Backend, open_backend
 from service.api.computing.answering import answer_requests
 from service.api.computing.dispatch import Dispatcher, check_place, warm_up
@@ -85,6 +85,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app = FastAPI(
         title="riskfit",
         summary="Bayesian models of accident, safety and outcome data",
+        description=reference.INTRODUCTION,
+        webhooks=reference.webhooks,
         version=version("riskfit"),
         lifespan=_lifespan,
         # FastAPI's reference pages load their scripts from another host, so `add_console` serves Swagger UI.

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
 from service.api.errors import MEDIA_TYPE, Problem
+from service.api.reference import put_first_calls_first
 from service.store.records import Event
 
 Responses = dict[int | str, dict[str, Any]]
@@ -51,6 +52,11 @@ def complete_openapi(app: FastAPI) -> None:
                 schema = record.model_json_schema(ref_template="#/components/schemas/{model}")
                 components["schemas"] |= schema.pop("$defs") | {record.__name__: schema}
             _restore_examples(app, document)
+            put_first_calls_first(document)
+            # A finding is declared below the kinds of job, so its own record cannot name their specs.
+            specs = components["schemas"]["JobRequest"]["properties"]["model"]["oneOf"]
+            next_model = components["schemas"]["Finding"]["properties"]["next_model"]
+            next_model["anyOf"] = [*specs, {"type": "null"}]
             for path, operations in document["paths"].items():
                 for method, operation in operations.items() if path.startswith("/v1/") else ():
                     _secure(method, operation)

@@ -41,14 +41,20 @@ SAMPLE_DATASET: dict[str, Any] = {
     "bytes": 1104,
     "created_at": "2026-03-02T09:30:00Z",
 }
-_FILE = {"type": "string", "format": "binary"}
-_ROWS = {"type": "array", "minItems": 1, "items": {"type": "object"}}
+_FILE = {"type": "string", "format": "binary", "description": "The table, in any format that is read."}
+_ROWS = {
+    "type": "array",
+    "minItems": 1,
+    "items": {"type": "object"},
+    "description": "Objects keyed by column.",
+}
+_NAME = {"type": "string", "description": "A name for the dataset."}
 REQUEST_BODY = {
     "requestBody": {
         "required": True,
         "content": {
             "application/json": {
-                "schema": {"type": "object", "properties": {"rows": _ROWS, "name": {"type": "string"}}},
+                "schema": {"type": "object", "properties": {"rows": _ROWS, "name": _NAME}},
                 "example": {"rows": SAMPLE_ROWS},
             },
             "multipart/form-data": {

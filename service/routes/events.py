@@ -35,9 +35,9 @@ _DATA = {"contentMediaType": "application/json", "contentSchema": {"$ref": "#/co
 _EACH_EVENT = {
     "type": "object",
     "properties": {
-        "event": {"enum": ["status", "progress"]},
-        "id": {"type": "string"},
-        "data": {"type": "string", **_DATA},
+        "event": {"enum": ["status", "progress"], "description": "The event's `type`."},
+        "id": {"type": "string", "description": "Send it as `Last-Event-ID` to resume after this event."},
+        "data": {"type": "string", "description": "An `Event`, as JSON.", **_DATA},
     },
 }
 _STREAM: Responses = {200: {"content": {_MEDIA_TYPE: {"schema": _EACH_EVENT, "example": _SAMPLE}}}}

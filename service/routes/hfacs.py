@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from riskfit.analyses.classifiers.hfacs import HfacsQuestion, HfacsReport, Taxonomy, hfacs_report, taxonomy
 from service.api.answers import answer, named
 from service.api.computing.dispatch import light
-from service.api.dependencies import Caller, FinishedJob, finished_job, load_table
+from service.api.dependencies import Caller, DatasetId, FinishedJob, finished_job, load_table
 from service.api.openapi import JOB_ID, example
 
 router = APIRouter(tags=["hfacs"])
@@ -53,7 +53,7 @@ def get_hfacs_taxonomy() -> Taxonomy:
 
 
 @router.post("/datasets/{dataset_id}/hfacs", responses=example(_REPORT))
-def report_dataset_hfacs(caller: Caller, dataset_id: str, body: HfacsQuestion) -> HfacsReport:
+def report_dataset_hfacs(caller: Caller, dataset_id: DatasetId, body: HfacsQuestion) -> HfacsReport:
     """Frequency and fatal share by category and level."""
     return hfacs_report(load_table(caller, dataset_id), body)
 

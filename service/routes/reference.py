@@ -1,6 +1,8 @@
 """What the service comes with: example datasets, and the families that a regression can have."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Response
 from pydantic import Field
 
 from riskfit.errors import suggestion
@@ -51,7 +53,11 @@ async def list_examples() -> Examples:
 
 
 @router.post("/examples/{name}", tags=["datasets"], status_code=201, responses=example(SAMPLE_DATASET, 201))
-def load_example(creator: Creator, name: str, response: Response) -> Dataset:
+def load_example(
+    creator: Creator,
+    name: Annotated[str, Path(description="As `GET /v1/examples` lists it.")],
+    response: Response,
+) -> Dataset:
     """Stores an example as a dataset of the caller's."""
     if name not in EXAMPLES:
         raise ProblemError(

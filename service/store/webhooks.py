@@ -8,13 +8,14 @@ import hmac
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any, Literal
 
-from pydantic import Field, HttpUrl, field_validator
+from pydantic import Field, HttpUrl, create_model, field_validator
 from sqlalchemy import Connection, Select, delete, func, insert, select, update
 
-from riskfit.records import Request
+from riskfit.records import Record, Request
 from service.store.jobs import job_record
-from service.store.records import Job
+from service.store.records import Job, Time
 from service.store.schema import jobs, webhooks
 
 _SECRET_PREFIX = "whsec_"
@@ -40,6 +41,28 @@ class Webhook(Request):
         if not usable:
             raise ValueError("Send 'whsec_' followed by 24 to 64 random bytes in base64")
         return secret
+
+
+_SENT = ("id", "kind", "status", "name", "metadata", "dataset", "error", "links")
+_FIELDS: dict[str, Any] = {
+    name: (Job.model_fields[name].annotation, Job.model_fields[name]) for name in _SENT
+}
+EndedJob = create_model("EndedJob", __base__=Record, **_FIELDS)
+
+
+class WebhookMessage(Record):
+    type: Literal["job.succeeded", "job.failed", "job.cancelled"] = Field(description="How the job ended.")
+    timestamp: Time = Field(description="When the job ended.")
+    data: EndedJob = Field(description="The job, in brief.")
+
+
+def message_about(job: Job) -> bytes:
+    content = {
+        "type": f"job.{job.status}",
+        "timestamp": job.finished_at,
+        "data": job.model_dump(include=set(_SENT)),
+    }
+    return WebhookMessage.model_validate(content).model_dump_json().encode()
 
 
 def is_allowed(url: HttpUrl, hosts: Sequence[str]) -> bool:

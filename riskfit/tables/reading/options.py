@@ -30,7 +30,9 @@ class Conventions(Request):
         None, ge=0, le=10**8, description="The line of the column names, from 1; 0 where there is none."
     )
     header_rows: int = Field(1, ge=1, le=20, description="How many lines to join into the column names.")
-    separator: Literal["comma", "semicolon", "tab", "pipe", "none"] | None = None
+    separator: Literal["comma", "semicolon", "tab", "pipe", "none"] | None = Field(
+        None, description="What divides the columns of a text file. By default it is detected."
+    )
     encoding: str | None = Field(None, max_length=40, description="Such as `windows-1251` or `shift_jis`.")
     decimal: Decimal | None = Field(None, description="The decimal mark; the other groups thousands.")
     date_order: DateOrder | None = Field(None, description="`dmy` reads 03/04/2020 as 3 April.")

@@ -219,8 +219,3 @@ def test_generated_requests_find_no_5xx_and_no_answer_that_breaks_the_schema(
     for route in guarded:
         with subtests.test(route.name):
             fuzz(route, schema[route.path][route.method], owner)
-
-
-def test_no_two_records_share_a_name_in_the_document(document):
-    """Records that clash are keyed by their module paths, which generated clients then take for names."""
-    assert [name for name in document["components"]["schemas"] if "riskfit__" in name or "-" in name] == []

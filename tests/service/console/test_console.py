@@ -240,8 +240,9 @@ def test_a_list_of_accidents_becomes_a_time_series(page, service, key):
 
 def test_the_reference_needs_no_key_and_shows_every_route(visitor, api):
     visitor.goto("/docs")
-    count = sum(map(len, api.get("/openapi.json").json()["paths"].values()))
-    expect(visitor.locator(".opblock").first).to_be_visible()
+    document = api.get("/openapi.json").json()
+    count = sum(map(len, [*document["paths"].values(), *document["webhooks"].values()]))
+    expect(visitor.locator(".opblock").first).to_contain_text("Create Dataset")
     assert len(set(visitor.locator(".opblock-summary").all_inner_texts())) == count
     visitor.locator("#operations-jobs-get_job .opblock-summary-control").click()
     expect(visitor.get_by_text("Seconds to hold the answer")).to_be_visible()

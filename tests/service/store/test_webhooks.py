@@ -15,6 +15,7 @@ from harness.deployment import until
 from harness.serving import scripted_server
 from service.store import jobs
 from service.store.webhooks import Delivery, is_allowed
+from tests.walking import validator_of
 from workers.webhooks import pause_s, post, retry_after_s
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -25,6 +26,8 @@ def owed(project, job_id):
 
 
 def test_a_webhook_is_signed_and_retried_until_taken_and_follows_no_redirect(project):
+    document = project.get("/openapi.json").json()
+    described = document["webhooks"]["job-ended"]["post"]
     replies = iter([(500, {}, b""), (307, {"Location": "/elsewhere"}, b""), (204, {}, b"")])
     with scripted_server(lambda _: next(replies)) as (url, requests):
         job_id = project.finished({"webhook": {"url": f"{url}/hook", "secret": SECRET}})
@@ -33,6 +36,8 @@ def test_a_webhook_is_signed_and_retried_until_taken_and_follows_no_redirect(pro
     assert len({request.headers["webhook-id"] for request in requests}) == 1
     for request in requests:
         message = Webhook(SECRET).verify(request.content, dict(request.headers))
+        validator_of(described["requestBody"]["content"]["application/json"], document).validate(message)
+        assert all(each["name"] in request.headers for each in described["parameters"])
         assert (message["type"], message["data"]["id"]) == ("job.succeeded", job_id)
     assert SECRET not in project.get(f"/v1/jobs/{job_id}").text + project.deployment.log.read_text()
 
