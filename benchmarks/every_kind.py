@@ -13,6 +13,7 @@ TABLES = {
     "sites": EXAMPLES["crashes"].table().head(64),
     "years": EXAMPLES["yearly"].table().tail(24),
     "occurrences": EXAMPLES["occurrences"].table().head(300),
+    "sea": EXAMPLES["sea"].table().filter(accidents=1),
 }
 SAMPLER = {"chains": 2, "draws": 500}
 
@@ -34,6 +35,7 @@ CASES = {
     "before_after": Case("sites", PANEL | {"family": "poisson", "drift": False}),
     "change_point": Case("years", SERIES | {"family": "poisson"}),
     "time_series": Case("years", {"time": "year", "count": "accidents"}),
+    "map": Case("sea", {"latitude": "band", "longitude": "cell", "cell_size": 2}),
     "classifier": Case("occurrences", LABELLED),
     "active_learning": Case("occurrences", LABELLED | {"rounds": 3, "repeats": 2, "initial_share": 0.2}),
     "cross_validation": Case("sites", {"folds": 2}, "regression"),

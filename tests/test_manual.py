@@ -61,6 +61,15 @@ def sea_grid(plain, inflated, comparison, yearly, warmer, **_):
     assert holds(warmer["ratio"], 1)
 
 
+def pedestrians(plain, study, model, busier, league, **_):
+    assert "spatial_pattern" in codes(plain.summary().findings)
+    assert study["method"] == "blocks"
+    assert "bym2(tract)" in model.record["model"]["formula"]
+    assert holds(busier["ratio"], 1.35)
+    assert Path("injuries.png").read_bytes().startswith(b"\x89PNG")
+    assert all(abs(int(each["level"][1:3]) - 4) <= 3 for each in league["data"])
+
+
 def human_factors(scores, placed, **_):
     assert scores["macro_f1"] > scores["baseline"]["macro_f1"]
     assert (placed["cell"], placed["zone"]) == ("3A", "intolerable")

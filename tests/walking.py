@@ -143,4 +143,4 @@ class Owner:
         ids = {field: self.dataset if noun == "dataset" else job["id"] for field, noun in ID_FIELDS.items()}
         if route.name == "get_plot":
             return ids | {"name": self.client.get(job["links"]["plots"]).json()["data"][0]["name"]}
-        return ids | COLUMNS
+        return ids | COLUMNS | ({"group": "area"} if job["kind"] == "map" else {})

@@ -40,6 +40,8 @@ export async function describe(api: Api, { id, model }: Schemas["Job"]): Promise
       return `${model.treated}: ${(await data(api.GET("/v1/jobs/{job_id}/impact", at))).verdict}`;
     case "time_series":
       return `${model.time}: ${(await data(api.GET("/v1/jobs/{job_id}/alarms", at))).verdict}`;
+    case "map":
+      return `Cells of ${model.cell_size} degrees`;
     case "classifier":
       return `${model.target}: AUC ${(await data(api.GET("/v1/jobs/{job_id}/evaluation", at))).roc_auc}`;
     case "active_learning":

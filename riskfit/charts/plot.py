@@ -25,6 +25,13 @@ class PlotOptions(Request):
         [], max_length=60, description="Those of the group to show; repeat it for each."
     )
     variable: Name | None = Field(None, description="A column of numbers or dates that the model reads.")
+    threshold: float | None = Field(
+        None, description="For a map, the rate whose passing gets a probability. By default the overall rate."
+    )
+    adjusted: bool = Field(False, description="Whether a map leaves out what the predictors explain.")
+    boundaries: Name | None = Field(
+        None, description="For a map, the ID of a dataset of boundaries. By default the model's `neighbours`."
+    )
 
 
 Draw = Callable[[Parent, PlotOptions], Chart]
@@ -42,6 +49,7 @@ class Plot:
     applies: Callable[[Parent], object] = lambda job: True
     # Such a plot shows why a fit did not converge, so it is offered for one that did not.
     shows_chains: bool = False
+    otherwise: str = ""  # tells a caller how to get it for a job to which it does not apply
 
     def chart(self, job: Parent, options: PlotOptions = NO_OPTIONS) -> Chart:
         for name in options.model_dump(exclude_defaults=True).keys() - set(self.options):

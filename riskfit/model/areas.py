@@ -8,9 +8,11 @@ import polars as pl
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.tree import Name, names_in, quoted_name
+from riskfit.model.design import Design
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
 from riskfit.model.levels import Levels, levels_of, positions
+from riskfit.model.matrices import Observations
 from riskfit.model.neighbours import (
     Neighbours,
     area_positions,
@@ -23,6 +25,8 @@ from riskfit.model.spec import pointing
 from riskfit.tables.boundaries import GEOMETRY, is_boundaries
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed, quoted
+
+ONE_KIND_OF_AREA = "Give `neighbours` or `grid`, but not both."
 
 
 def _overlap(areas: Levels, values: pl.Series) -> float:
@@ -123,6 +127,20 @@ def grid_neighbours(table: pl.DataFrame, names: Sequence[str]) -> Neighbours:
         return from_grid(places[0, is_known], places[1, is_known], names)
 
 
+def areas_of(design: Design) -> Neighbours | None:
+    """The areas of the model's spatial term, or else those that it was given."""
+    return next((each.areas for each in design.variables.values() if each.areas), design.neighbours)
+
+
+def fitted_areas(design: Design, areas: Neighbours, table: pl.DataFrame, seen: Observations) -> Ints:
+    """The position of each fitted row's area, or -1 for a row that has none."""
+    for recipe, columns in zip(design.recipes, seen.matrices.predictors, strict=True):
+        for key, held in zip(recipe.penalised, columns.penalised, strict=True):
+            if design.variables[key].areas == areas:
+                return held.level
+    return row_areas(areas, table)[seen.rows]
+
+
 def row_areas(neighbours: Neighbours, table: pl.DataFrame) -> Ints:
     """The position of each row's area, or -1 for a row that has none."""
     if neighbours.grid:
@@ -154,6 +172,5 @@ def model_neighbours(
             return _of_term(given, [name for name in names_in(written.expression) if name in table])
     nodes = [each.expression for side in sides.values() for each in side.groups()]
     groups = [node.name for node in nodes if isinstance(node, Name)]
-    measured = [formula.response, formula.trials, formula.weights]
-    measured += [each.expression for side in sides.values() for each in side.offsets]
-    return match_neighbours(given, table, groups, [name for n in measured if n for name in names_in(n)])
+    measured = [*formula.left, *(each.expression for side in sides.values() for each in side.offsets)]
+    return match_neighbours(given, table, groups, [name for node in measured for name in names_in(node)])

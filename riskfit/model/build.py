@@ -10,7 +10,7 @@ from riskfit.errors import InputError
 from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
-from riskfit.model.areas import grid_neighbours, model_neighbours
+from riskfit.model.areas import ONE_KIND_OF_AREA, grid_neighbours, model_neighbours
 from riskfit.model.censoring.coding import Coded, censoring_findings
 from riskfit.model.design import (
     MAX_COEFFICIENTS,
@@ -73,7 +73,7 @@ def build_design(
         if isinstance(neighbours, pl.DataFrame):
             neighbours = model_neighbours(neighbours, table, formula, sides)
         if spec.grid and spec.neighbours:
-            raise InputError("bad_option", "Give `neighbours` or `grid`, but not both.", "/grid")
+            raise InputError("bad_option", ONE_KIND_OF_AREA, "/grid")
         if spec.grid and not neighbours:
             neighbours = grid_neighbours(table, spec.grid)
         training = _encode(formula, sides, spec, family, link, rows, known or {}, neighbours)

@@ -72,19 +72,18 @@ def shapes_of(table: pl.DataFrame) -> Shapes:
     return shapes
 
 
+def unwrapped(east: Floats) -> Floats:
+    """Counts longitudes on past 180 if they lie about the date line."""
+    return east % 360 if np.ptp(east % 360) < min(np.ptp(east), 270) - 1 else east
+
+
 def flattened(shapes: Shapes) -> Shapes:
     """Draws the shapes on a plane that is true to scale at their middle latitude, in degrees of latitude."""
     x, y = shapely.get_coordinates(shapes).T
     if not len(x):
         return shapes
-    crosses_date_line = np.ptp(x % 360) < min(np.ptp(x), 270) - 1
     narrowing = max(np.cos(np.radians((y.min() + y.max()) / 2)), 0.05)
-
-    def moved(points: Floats) -> Floats:
-        east = points[:, 0] % 360 if crosses_date_line else points[:, 0]
-        return np.column_stack([east * narrowing, points[:, 1]])
-
-    return shapely.transform(shapes, moved)
+    return shapely.set_coordinates(shapes.copy(), np.column_stack([unwrapped(x) * narrowing, y]))
 
 
 def touching(shapes: Shapes) -> tuple[Ints, Ints]:

@@ -9,7 +9,7 @@ process unless they are marked `@light`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import polars as pl
@@ -180,6 +180,13 @@ class FinishedJob:
     def as_parent(self) -> Parent:
         record = self.record
         return Parent(self.id, record.model, record.sampler, self.table, self.results, self.neighbours)
+
+    def with_boundaries(self, dataset_id: str | None) -> Parent:
+        """The job, taking its outlines from a dataset of the caller's if one is named."""
+        if dataset_id is None:
+            return self.as_parent()
+        boundaries = load_table(self.caller, dataset_id)
+        return replace(self.as_parent(), neighbours=lambda: boundaries)
 
 
 def load_finished(caller: Identity, reference: str, link: str | None = None) -> FinishedJob:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, cast
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
+from riskfit.analyses.event_map.job import EVENT_MAP, as_regression
 from riskfit.analyses.questions import MOST_CELLS_AT_ONCE, result_of
 from riskfit.analyses.regression.groups.league import group_names
 from riskfit.analyses.regression.groups.question import GROUPS
@@ -17,6 +18,7 @@ from riskfit.analyses.regression.groups.table import (
     check_sort,
     page_of,
 )
+from riskfit.analyses.regression.maps.outlines import feature_collection, level_shapes
 from riskfit.model.design import stored_design
 from riskfit.tables.export import MEDIA_TYPES, exported
 from service.api.answers import DEFERRED, answer, ask, deferred, named
@@ -61,6 +63,11 @@ _GROUPS = {
 _NAMES = {"job": JOB_ID, "data": [{"group": "facility", "levels": 30}]}
 _RESPONSES = example(_GROUPS) | DEFERRED
 _RESPONSES[200]["content"]["text/csv"] = {"schema": {"type": "string"}, "example": "level,rows\nF07,200\n"}
+_GEOJSON = "application/geo+json"
+_RESPONSES[200]["content"][_GEOJSON] = {
+    "schema": {"type": "object"},
+    "example": {"type": "FeatureCollection", "features": []},
+}
 # Pages are wanted most where levels are many, and a job for each page would rank them all again.
 _MOST_CELLS_KEPT = 10 * MOST_CELLS_AT_ONCE
 _BYTES_PER_LEVEL = 400
@@ -68,12 +75,14 @@ _BYTES_PER_LEVEL = 400
 
 def _kept_table(job: FinishedJob, options: dict[str, Any]) -> Groups | None:
     """Works the table out once for all its pages. It is None where even that needs a job."""
-    parent, spec = job.as_parent(), GROUPS.spec.model_validate({**options, "parent": job.id})
+    spec, is_map = GROUPS.spec.model_validate({**options, "parent": job.id}), job.kind is EVENT_MAP
+    parent = as_regression(job.as_parent()) if is_map else job.as_parent()
 
     def build() -> tuple[Groups | None, int]:
-        if GROUPS.cells(parent, job.table(), spec) > _MOST_CELLS_KEPT:
+        # A map's cells are limited in number, and no job can be asked about them.
+        if not is_map and GROUPS.cells(parent, parent.table(), spec) > _MOST_CELLS_KEPT:
             return None, _BYTES_PER_LEVEL
-        table = cast(Groups, GROUPS.answer(parent, job.table(), spec))
+        table = cast(Groups, GROUPS.answer(parent, parent.table(), spec))
         return table, _BYTES_PER_LEVEL * len(table.data)
 
     return job.results.remember(f"league table {spec.model_dump_json()}", build)
@@ -115,26 +124,37 @@ def get_group(
     ] = None,
     limit: Annotated[int | None, Query(ge=1, description="The most levels to give. By default all.")] = None,
     after: After = None,
-    format: Literal["json", "csv"] = "json",
+    format: Literal["json", "csv", "geojson"] = "json",
+    boundaries: Annotated[
+        str | None,
+        Query(
+            description="For GeoJSON, the ID of a dataset of boundaries. By default the model's `neighbours`."
+        ),
+    ] = None,
 ) -> Response:
     """Each level's rate, its ratio to an average level with the same rows, and whether it stands out."""
     options = {"group": group, "rank_by": rank_by, "event": event, "risk_by": risk_by, **dict(interval)}
     check_sort(sort)
     start = page_start(after)
     is_plain = (sort, limit, after, format) == (None, None, None, "json")
-    if is_plain:
+    if is_plain and job.kind is not EVENT_MAP:
         return ask(creation, job, GROUPS, options, smaller=None)
     asked = _job_for(job, options)
     if asked and asked.status == "succeeded":
         table: Groups | None = result_of(load_finished(job.caller, asked.id).as_parent(), Groups)
     else:
-        table = None if creation.is_lean else _kept_table(job, options)
+        table = None if creation.is_lean and job.kind is not EVENT_MAP else _kept_table(job, options)
     if table is None:
         return deferred(asked) if asked else ask(creation, job, GROUPS, options, smaller=None)
     page = page_of(table, sort, limit, start)
     if format == "json":
         return answer(job, page)
-    headers = {"Content-Disposition": f'attachment; filename="{job.id}-groups.csv"'}
+    headers = {"Content-Disposition": f'attachment; filename="{job.id}-groups.{format}"'}
     if page.next:
         headers["Link"] = f'<?{request.url.include_query_params(after=page.next).query}>; rel="next"'
-    return Response(b"".join(exported(as_columns(page.levels), "csv")), 200, headers, MEDIA_TYPES["csv"])
+    columns = as_columns(page.levels)
+    if format == "csv":
+        return Response(b"".join(exported(columns, "csv")), 200, headers, MEDIA_TYPES["csv"])
+    outlines = job.with_boundaries(boundaries).neighbours()
+    shapes = level_shapes(stored_design(job.results), outlines, table.group, columns["level"].to_list())
+    return Response(b"".join(feature_collection(columns, shapes)), 200, headers, _GEOJSON)

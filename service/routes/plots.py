@@ -60,16 +60,15 @@ def get_plot(
     query: Annotated[PlotQuery, Query()],
 ) -> Response:
     """One plot, as Vega-Lite, SVG or PNG."""
-    plots, options = (
-        job.kind.plots_of(job.as_parent()),
-        PlotOptions(**query.model_dump(exclude={"format", "token"})),
-    )
+    parent = job.with_boundaries(query.boundaries)
+    plots, options = job.kind.plots_of(parent), PlotOptions(**query.model_dump(exclude={"format", "token"}))
     if name not in plots:
         detail = f"Job {job.id} has no plot '{name[:80]}'. It has: {', '.join(plots)}."
-        raise ProblemError(404, "no_such_plot", detail)
+        advice = [each.otherwise for each in job.kind.plots if each.name == name and each.otherwise]
+        raise ProblemError(404, "no_such_plot", " ".join([detail, *advice]))
 
     def draw() -> tuple[bytes, int]:
-        body = chart_bytes(job.caller.backend, plots[name].chart(job.as_parent(), options), query.format)
+        body = chart_bytes(job.caller.backend, plots[name].chart(parent, options), query.format)
         return body, len(body)
 
     body = job.results.remember(f"plot {name} {query.format} {options.model_dump_json()}", draw)

@@ -9,7 +9,9 @@ from riskfit.analyses.regression.checks.records import Checks
 from riskfit.analyses.regression.effects.plots import effects_chart, numeric_predictors, ribbons
 from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
 from riskfit.analyses.regression.fitted import Abridged
+from riskfit.analyses.regression.groups.areas import spatial_groups
 from riskfit.analyses.regression.groups.plots import funnel, league_chart, shrinkage_chart
+from riskfit.analyses.regression.maps.plot import MAP
 from riskfit.analyses.regression.outcome import response_name
 from riskfit.analyses.regression.pooling.report import forest_chart
 from riskfit.analyses.regression.pooling.studies import pooled
@@ -37,7 +39,7 @@ def _has_probabilities(job: Parent) -> bool:
 
 
 def _groups(job: Parent) -> list[str]:
-    return compared_groups(_design(job)) if _saw_data(job) else []
+    return [*compared_groups(_design(job)), *spatial_groups(_design(job))] if _saw_data(job) else []
 
 
 def _group(job: Parent, options: PlotOptions) -> str:
@@ -92,6 +94,7 @@ PLOTS = (
         _effects,
         applies=lambda job: predictors(_design(job)),
     ),
+    MAP,
     RIBBONS,
     Plot(
         "survival",

@@ -8,7 +8,9 @@ from riskfit.analyses.regression.effects.averages import BandAverage, averages, 
 from riskfit.analyses.regression.effects.effects import CAUTION
 from riskfit.analyses.regression.effects.predictors import compared_groups
 from riskfit.analyses.regression.effects.question import effect_sentences, effects_section
+from riskfit.analyses.regression.groups.areas import spatial_groups
 from riskfit.analyses.regression.groups.question import league_section, league_sentence
+from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentence
 from riskfit.analyses.regression.outcome import outcome_name, response_name
 from riskfit.analyses.regression.plots import DENSITY, PARETO_K, RIBBONS
 from riskfit.analyses.regression.pooling.report import pooled_section, pooled_sentences
@@ -146,8 +148,14 @@ def regression_report(job: Parent, is_rescored: bool = False) -> Report:
         answer += [*effect_sentences(effects.answer, design), *filter(None, [effects.omission])]
     evidence += [averages_section(own, design)] if is_off else []
     evidence += [effects_section(effects, design)] if effects.answer else []
+    if not prior_only and has_map(job):
+        answer.append(map_sentence(job))
+        evidence.append(map_section(job))
     # The forest plot has shown each study already.
-    for group in [] if prior_only or design.response.errors else compared_groups(design)[:_MOST_GROUPS]:
+    groups = (
+        [] if prior_only or design.response.errors else [*spatial_groups(design), *compared_groups(design)]
+    )
+    for group in groups[:_MOST_GROUPS]:
         try:
             league = overview.league(job, group)
         except InputError as error:

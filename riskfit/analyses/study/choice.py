@@ -7,7 +7,7 @@ from typing import Any, Literal
 from riskfit.analyses.study.fits import DESIGN_FAULTS, Children, ScoredFit, score_of
 from riskfit.posterior.comparison import clearly_leads, lead_of
 
-Method = Literal["loo", "k_fold", "forward"]
+Method = Literal["loo", "k_fold", "forward", "blocks"]
 
 FOLDS, _FORWARD_FOLDS = 10, 3
 _FEW_ROWS = 1000
@@ -84,7 +84,7 @@ def leader(fits: Sequence[ScoredFit]) -> ScoredFit:
     return max(fits, key=lambda fit: fit.score.loo.elpd or 0)
 
 
-def _doubted(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
+def doubted_fits(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
     """Returns the fits with unreliable scores whose true score could change the choice."""
     contenders, chosen = unbeaten(fits, soundly=True), unbeaten(fits)[0]
     doubted = [chosen] if len(fits) > 1 and not chosen.score.loo.reliable else []
@@ -93,7 +93,7 @@ def _doubted(fits: Sequence[ScoredFit]) -> list[ScoredFit]:
     return list({fit.job.id: fit for fit in doubted}.values())
 
 
-def _cross_validated(
+def cross_validated(
     children: Children, fits: Sequence[ScoredFit], what: str, **options: Any
 ) -> list[ScoredFit | None]:
     models = [
@@ -115,11 +115,11 @@ def choose(children: Children, fits: Sequence[ScoredFit], time: str | None) -> C
     # What flatters flexible models cannot be why the simplest wins, so a large study is spared the refits.
     if time is not None and len(fits) > 1 and not (is_simplest and len(fits[0].score.elpd) > _FEW_ROWS):
         options = {"folds": _FORWARD_FOLDS, "time": time, "max_refits": 0}
-        refits = _cross_validated(children, fits, "Forecasts", **options)
+        refits = cross_validated(children, fits, "Forecasts", **options)
         if len(forward := [fit for fit in refits if fit is not None]) == len(fits):
             return Choice(unbeaten(forward)[0], forward, "forward", True)
     latest, tried = {fit.job.id: fit for fit in fits}, set[str]()
-    while doubted := [fit for fit in _doubted(fits) if fit.job.id not in tried]:
+    while doubted := [fit for fit in doubted_fits(fits) if fit.job.id not in tried]:
         rivals = {fit.job.id: fit for fit in (*unbeaten(fits, soundly=True), *doubted)}
         if len(rivals) == 1:
             # Every rival is soundly beaten by one that this model is not clearly behind.
@@ -127,12 +127,12 @@ def choose(children: Children, fits: Sequence[ScoredFit], time: str | None) -> C
         budget = _REFITS_PER_CONTENDER * len(rivals)
         if sum(int(fit.score.high_k.sum()) for fit in doubted) > budget:
             wanted = [fit for fit in fits if fit.job.id in rivals]
-            refits = _cross_validated(children, wanted, f"{FOLDS} folds", folds=FOLDS, max_refits=FOLDS)
+            refits = cross_validated(children, wanted, f"{FOLDS} folds", folds=FOLDS, max_refits=FOLDS)
             folded = [fit for fit in refits if fit is not None]
             if len(folded) == len(wanted):
-                return Choice(unbeaten(folded)[0], folded, "k_fold", not _doubted(folded))
+                return Choice(unbeaten(folded)[0], folded, "k_fold", not doubted_fits(folded))
         tried |= {fit.job.id for fit in doubted}
-        repaired = _cross_validated(children, doubted, "Repaired LOO", folds="loo", max_refits=2 * budget)
+        repaired = cross_validated(children, doubted, "Repaired LOO", folds="loo", max_refits=2 * budget)
         latest |= {fit.job.id: fit for fit in repaired if fit is not None}
         fits = list(latest.values())
-    return Choice(unbeaten(fits)[0], list(fits), "loo", not _doubted(fits))
+    return Choice(unbeaten(fits)[0], list(fits), "loo", not doubted_fits(fits))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from riskfit.analyses.regression.checks.misfit import FAULTS_OF_THE_MEAN
-from riskfit.analyses.study.plan import Structure
+from riskfit.analyses.study.plan import Pooling, Structure
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Child, NeedsChildren, Progress
@@ -55,7 +55,11 @@ class Candidate:
 
     @property
     def label(self) -> str:
-        parts = [self.structure.label, *dict.fromkeys(_CURES[code] for code in self.cures if code in _CURES)]
+        parts = [self.structure.label]
+        if self.model.get("neighbours") or self.model.get("grid"):
+            parts = [] if self.structure.pooling == Pooling.COMPLETE else parts
+            parts.append("a spatial term" if "bym2(" in self.model["formula"] else "unrelated areas")
+        parts += [*dict.fromkeys(_CURES[code] for code in self.cures if code in _CURES)]
         return f"{self.model['family']} with {listed(parts, quote=False)}"
 
 

@@ -10,23 +10,25 @@ from riskfit.analyses.study.report import PLOTS, study_report
 from riskfit.analyses.study.result import study_record
 from riskfit.analyses.study.search import search
 from riskfit.analyses.study.slopes import with_likely_slopes
+from riskfit.analyses.study.space import choose_in_space, spatial_plan, study_areas
 from riskfit.analyses.study.spec import StudySpec, check_roles
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Failure, Parent, Resolved, Result, Task
 from riskfit.model.build import build_design
 from riskfit.model.design import stored_design
+from riskfit.model.neighbours import Neighbours
 from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.chunks import reporting
 
 # Those of a design's findings that hold for every model, where the rest speak of one model's terms.
-_ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness")
+_ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness", "unconnected_areas", "areas_without_rows")
 
 
-def _plan_findings(table: pl.DataFrame, plan: Plan) -> list[Finding]:
+def _plan_findings(table: pl.DataFrame, plan: Plan, areas: Neighbours | None) -> list[Finding]:
     """Builds the study's first design, which reads every column and so checks the table."""
     try:
-        built = build_design(table, RegressionSpec(**plan.base))
+        built = build_design(table, RegressionSpec(**plan.base), neighbours=areas)
     except InputError as error:
         if error.pointer == "/formula":
             raise InputError(
@@ -36,10 +38,16 @@ def _plan_findings(table: pl.DataFrame, plan: Plan) -> list[Finding]:
     return [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *plan.findings]
 
 
+def _planned(task: Task[StudySpec]) -> tuple[Plan, Neighbours | None]:
+    areas = study_areas(task.table, task.spec, task.neighbours)
+    return spatial_plan(task.table, task.spec, areas) if areas else build_plan(task.table, task.spec), areas
+
+
 def _resolve(task: Task[StudySpec]) -> Resolved[StudySpec]:
     check_roles(task.table, task.spec)
-    plan = build_plan(task.table, task.spec)
-    return Resolved(plan.spec, findings=_plan_findings(task.table, plan))
+    plan, areas = _planned(task)
+    spec = task.spec.model_copy(update={"family": plan.spec.family})
+    return Resolved(spec, findings=_plan_findings(task.table, plan, areas))
 
 
 def _screened(children: Children, plan: Plan, table: pl.DataFrame) -> Plan:
@@ -55,7 +63,7 @@ def _screened(children: Children, plan: Plan, table: pl.DataFrame) -> Plan:
 
 def _run(task: Task[StudySpec]) -> Result:
     children = Children(task.children, task.progress)
-    spec, plan = task.spec, build_plan(task.table, task.spec)
+    spec, (plan, areas) = task.spec, _planned(task)
     plan = _screened(children, plan, task.table)
     found = search(children, plan)
     if not found.fits:
@@ -63,12 +71,17 @@ def _run(task: Task[StudySpec]) -> Result:
         cause = f" The first, {job.id} ({candidate.label}), says: {job.error.detail}" if job.error else ""
         detail = f"None of the study's {len(found.tried)} models gave a usable fit.{cause}"
         return Result({}, failure=Failure(code="no_model_fitted", detail=detail))
-    choice = choose(children, contenders(found.fits), spec.time if plan.is_over_time else None)
+    time = spec.time if plan.is_over_time else None
+    choice = (
+        choose_in_space(children, found, areas, time)
+        if areas
+        else choose(children, contenders(found.fits), time)
+    )
     job = choice.chosen.job
     model = stored_design(job.results).spec.model_dump(mode="json")
     recommended = Parent(job.id, model, task.sampler, lambda: task.table, job.results)
     with reporting(task.progress, "answering", 0.92, 0.99):
-        study = study_record(found, choice, recommended, spec, _plan_findings(task.table, plan))
+        study = study_record(found, choice, recommended, spec, _plan_findings(task.table, plan, areas))
     return Result({"study": study.model_dump(mode="json")})
 
 

@@ -18,6 +18,7 @@ _METHODS = {
     "loo": "leaving out each row in turn",
     "k_fold": "10-fold cross-validation",
     "forward": "predicting later periods from earlier ones",
+    "blocks": "leaving out blocks of neighbouring areas",
 }
 
 

@@ -49,7 +49,7 @@ class Study(Record):
     )
     averages: list[BandAverage] = Field([], description="The data's own figures, beside the model's.")
     models: list[StudyModel] = Field(description="In the order that they were fitted.")
-    method: Method = Field(description="`k_fold` and `forward` score only the models still in contention.")
+    method: Method = Field(description="All but `loo` score only the models still in contention.")
     comparison: Comparison = Field(description="How well each model predicts.")
     sensitivity: Sensitivity = Field(description="Of the recommended model, group effects aside.")
     findings: list[Finding] = Field(description="The recommended model's and the study's own, gravest first.")
@@ -94,7 +94,7 @@ def _reasons(choice: Choice, fits: Sequence[ScoredFit]) -> Iterator[str]:
             )
     elif others := [fit for fit in choice.compared if fit is not chosen]:
         lead, se = lead_of(chosen.score, leader(others).score)
-        unseen = "later periods" if choice.method == "forward" else "unseen rows"
+        unseen = {"forward": "later periods", "blocks": "blocks of areas"}.get(choice.method, "unseen rows")
         yield (
             f"In predicting {unseen} it leads the {leader(others).candidate.label} by {lead:,.1f} with a "
             f"standard error of {se:,.1f}."

@@ -31,6 +31,8 @@ class StudySpec(Request):
     time: str | None = Field(None, description="A column of years, other numbers, dates, months or quarters.")
     group: str | None = Field(None, description="A column such as site or hospital.")
     predictors: list[str] = Field([], max_length=100, description="Columns that every model adjusts for.")
+    neighbours: str | None = Field(None, max_length=200, description="As for a regression, to map areas.")
+    grid: list[str] | None = Field(None, min_length=2, max_length=2, description="As for a regression.")
     family: str | None = Field(None, description="To start from. By default the plainest for the outcome.")
     event: Label | None = Field(None, description="The label of a two-valued outcome that counts as 1.")
     levels: list[Label] | None = Field(

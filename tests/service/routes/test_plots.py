@@ -59,6 +59,10 @@ def jobs(api):
             data["yearly"],
             {"outcome": "accidents", "exposure": "flights", "predictors": ["new_rules"]},
         ),
+        "map": (
+            api.upload(EXAMPLES["sea"].table()),
+            {"latitude": "band", "longitude": "cell", "cell_size": 2},
+        ),
         "queries": (data["occurrences"], {"parent": classifier["id"]}),
     }
     asked = {

@@ -138,7 +138,8 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     findings, suspicions = structure_findings(model, sample, columns, fitted)
     codes = {each.code for each in findings}
     of_clusters = cluster_findings(model, sample, columns, fitted, times)
-    in_space = spatial_findings(model, sample, fitted.scores, draws)
+    in_space, faint = spatial_findings(model, sample, fitted.scores, draws)
+    suspicions += faint
     findings = [*in_space, *over_time, *findings, *(each for each in of_clusters if each.code not in codes)]
     if has_means and not codes & FAULTS_OF_THE_MEAN:
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)

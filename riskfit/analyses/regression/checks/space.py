@@ -1,7 +1,5 @@
 """The check for a spatial pattern: whether neighbouring areas lie above or below the fit together."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.special import chdtrc
 
@@ -20,6 +18,8 @@ from riskfit.model.neighbours import Neighbours
 from riskfit.wording import listed
 
 _FEWEST_PAIRS = 10
+# A study keeps its spatial term on evidence this weak, since the term costs little.
+_SUSPICION = 0.05
 # The smallest correlation between neighbours that matters.
 _LEAST_CORRELATION = 0.03
 # In SDs. Two wild areas that happen to touch are no pattern.
@@ -96,27 +96,30 @@ def _remedy(model: CheckedModel, neighbours: Neighbours) -> Remedy:
 
 def spatial_findings(
     model: CheckedModel, sample: Sample, scored: RowScores, draws: Draws
-) -> Iterator[Finding]:
+) -> tuple[list[Finding], list[Finding]]:
+    """Returns any finding, and any suspicion: a pattern on evidence too weak to show a reader."""
     design = model.design
     if not (neighbours := design.neighbours):
-        return
+        return [], []
     # A spatial term has taken the pattern up, and a coefficient for each area leaves nothing to test.
-    if any(term.form == "bym2" for term in design.layout.predictors[0].penalised) or any(
+    if any(term.is_over_areas for term in design.layout.predictors[0].penalised) or any(
         set(term.columns) == set(neighbours.columns)
         and all(design.variables[key].levels for key in term.variables)
         for term in design.recipes[0].terms
     ):
-        return
+        return [], []
     areas, count = row_areas(neighbours, model.table), len(neighbours.areas)
     values = _group_effects(model, areas[model.observations.rows], count, draws)
     correlation, chance = moran(
         _area_errors(areas[sample.rows], count, scored) if values is None else values, neighbours
     )
-    if chance <= FALSE_ALARMS and correlation >= _LEAST_CORRELATION:
-        detail = (
-            f"Neighbouring {'cells' if neighbours.grid else 'areas'} of {listed(neighbours.columns)} lie "
-            "above or below the fit together: their correlation (Moran's I) is "
-            f"{min(correlation, 0.99):.2f}. The model takes them to be unrelated, so it is too sure of any "
-            "predictor that also changes across the map, and its figures for small areas are too rough."
-        )
-        yield finding("spatial_pattern", detail, _remedy(model, neighbours))
+    if chance > _SUSPICION or correlation < _LEAST_CORRELATION:
+        return [], []
+    detail = (
+        f"Neighbouring {'cells' if neighbours.grid else 'areas'} of {listed(neighbours.columns)} lie above "
+        f"or below the fit together: their correlation (Moran's I) is {min(correlation, 0.99):.2f}. The "
+        "model takes them to be unrelated, so it is too sure of any predictor that also changes across the "
+        "map, and its figures for small areas are too rough."
+    )
+    found = [finding("spatial_pattern", detail, _remedy(model, neighbours))]
+    return (found, []) if chance <= FALSE_ALARMS else ([], found)

@@ -38,6 +38,9 @@ class CrossValidationOptions(Request):
         description="A column of times. The last third of its periods are each predicted from earlier ones "
         "alone, in up to `folds` runs of periods.",
     )
+    blocks: bool = Field(
+        default=False, description="Leave out blocks of neighbouring areas, for a model that knows its areas."
+    )
     seed: int = Field(default=0, ge=0, lt=2**53, description="Deals the folds. Compared jobs need the same.")
     max_refits: int | None = Field(
         default=None,
@@ -117,11 +120,20 @@ class Folds:
         return sparse.vstack(shares, format="csr")
 
 
-def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationSpec) -> Folds | None:
-    """Deals the folds. Returns None where each observation is left out alone, as in the parent's LOO."""
+def deal(
+    table: pl.DataFrame, observations: Observations, spec: CrossValidationSpec, blocks: Ints | None = None
+) -> Folds | None:
+    """Deals the folds. Returns None where each observation is left out alone, as in the parent's LOO.
+
+    `blocks` holds each row's block of areas, where the spec asks for those.
+    """
+    if spec.blocks and (spec.by is not None or spec.time is not None):
+        raise InputError("bad_option", "Give only one of `blocks`, `by` and `time`.", "/blocks")
     weights, random = observations.weights, np.random.default_rng(spec.seed)
     if spec.time is not None:
         return _forward(any_column(table, spec.time, "/time"), observations, spec)
+    if blocks is not None:
+        return _by_group(blocks, "blocks of areas", weights, spec)
     if spec.by is None:
         if spec.folds == "loo":
             return None
@@ -133,14 +145,18 @@ def deal(table: pl.DataFrame, observations: Observations, spec: CrossValidationS
         )
 
     group = _groups(any_column(table, spec.by, "/by"), observations.rows)
+    return _by_group(group, f"groups in '{spec.by}'", weights, spec)
+
+
+def _by_group(group: Ints, what: str, weights: Floats, spec: CrossValidationSpec) -> Folds:
     groups = int(group.max()) + 1
     count = groups if spec.folds == "loo" else spec.folds
-    _require_enough(count, groups, f"groups in '{spec.by}'")
+    _require_enough(count, groups, what)
     if count > MOST_FOLDS:
-        detail = f"Leaving out each of the {groups:,} groups in '{spec.by}' passes the limit of {MOST_FOLDS}"
+        detail = f"Leaving out each of the {groups:,} {what} passes the limit of {MOST_FOLDS}"
         raise InputError("too_many_folds", f"{detail} folds. Set folds to a number, such as 10.", "/folds")
     # With a fold for each group there is nothing to chance, so the seed must not tell two such jobs apart.
-    order = np.arange(groups) if count == groups else random.permutation(groups)
+    order = np.arange(groups) if count == groups else np.random.default_rng(spec.seed).permutation(groups)
     return Folds(count, weights, spec.seed, order[group] % count, group)
 
 

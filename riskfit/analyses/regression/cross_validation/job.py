@@ -1,7 +1,8 @@
 """The job that scores a regression on observations that it is refitted without, and its report."""
 
 from riskfit.analyses import Kind
-from riskfit.analyses.regression.cross_validation.folds import CrossValidationSpec, deal
+from riskfit.analyses.regression.cross_validation.blocks import row_blocks
+from riskfit.analyses.regression.cross_validation.folds import CrossValidationSpec, Folds, deal
 from riskfit.analyses.regression.cross_validation.refits import Refitter
 from riskfit.analyses.regression.cross_validation.result import Work, cross_validate
 from riskfit.analyses.regression.fitted import require_regression
@@ -32,9 +33,14 @@ def _parent_and_observations(task: Task[CrossValidationSpec]) -> tuple[Parent, O
     return parent, observe(stored_design(parent.results), task.table)
 
 
+def _folds(task: Task[CrossValidationSpec], parent: Parent, observations: Observations) -> Folds | None:
+    blocks = row_blocks(stored_design(parent.results), task.table, observations) if task.spec.blocks else None
+    return deal(task.table, observations, task.spec, blocks)
+
+
 def _resolve(task: Task[CrossValidationSpec]) -> Resolved[CrossValidationSpec]:
-    _, observations = _parent_and_observations(task)
-    deal(task.table, observations, task.spec)
+    parent, observations = _parent_and_observations(task)
+    _folds(task, parent, observations)
     return Resolved(
         task.spec.model_copy(update={"max_refits": task.spec.refit_budget(len(observations.rows))})
     )
@@ -44,7 +50,7 @@ def _run(task: Task[CrossValidationSpec]) -> Result:
     parent, observations = _parent_and_observations(task)
     layout, budget = stored_design(parent.results).layout, task.spec.refit_budget(len(observations.rows))
     refitter = Refitter(layout, observations, task.sampler, task.progress, budget)
-    return cross_validate(refitter, deal(task.table, observations, task.spec), parent.results)
+    return cross_validate(refitter, _folds(task, parent, observations), parent.results)
 
 
 def _report(job: Parent) -> Report:
@@ -53,9 +59,12 @@ def _report(job: Parent) -> Report:
         Work.model_validate(job.results.document("work")),
     )
     folds, by = job.model["folds"], job.model["by"]
-    unit = f"each level of {short(by)}" if by else "each row"
+    unit, units = (
+        (f"each level of {short(by)}", f"levels of {short(by)}") if by else ("each row", "observations")
+    )
+    if job.model.get("blocks"):
+        unit, units = "each block of neighbouring areas", "blocks of areas"
     method = f"Leaving out {unit} in turn" if folds == "loo" else f"{folds} folds, with {unit} left out once"
-    units = f"levels of {short(by)}" if by else "observations"
     if time := job.model.get("time"):
         method, units = f"Predicting later periods of {short(time)} from earlier ones", "periods"
     rows = [

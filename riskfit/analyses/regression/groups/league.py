@@ -8,6 +8,7 @@ import polars as pl
 
 from riskfit.analyses.regression.distributions import in_threads
 from riskfit.analyses.regression.fitted import FittedModel
+from riskfit.analyses.regression.groups.areas import AreaGroup, area_group, spatial_groups, with_every_area
 from riskfit.analyses.regression.groups.average_level import (
     anonymous_rows,
     average_sums,
@@ -68,10 +69,12 @@ class GroupPlan:
     member: Ints
     predicted: Sum
     expected: Sum
+    areas: AreaGroup | None = None  # where the levels are those of a spatial term
 
 
 def group_names(design: Design) -> GroupNames:
     counts = {each.name: len(each.levels) for recipe in design.recipes for each in recipe.groupings}
+    counts |= {name: len(areas.areas) for name, areas in spatial_groups(design).items()}
     return GroupNames(data=[GroupName(group=name, levels=count) for name, count in counts.items()])
 
 
@@ -83,6 +86,8 @@ def _rank_by(options: GroupOptions, has_ratio: bool) -> RankBy:
 
 
 def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
+    if areas := area_group(fitted, options.group):
+        fitted, options = areas.fitted, options.model_copy(update={"group": areas.name})
     design, seen = fitted.design, fitted.observations
     terms = {
         term.name: (term, each.level)
@@ -90,7 +95,8 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
         for term, each in zip(recipe.groupings, columns.groups, strict=True)
     }
     if options.group not in terms:
-        hint = suggestion(options.group, terms) or " It has none: fit it with a term such as (1 | site)."
+        known = [each.group for each in group_names(design).data]
+        hint = suggestion(options.group, known) or " It has none: fit it with a term such as (1 | site)."
         raise InputError("unknown_group", f"The model has no group '{options.group[:80]}'.{hint}", "/group")
     term, member = terms[options.group]
     if len(term.levels) * fitted.draws > MOST_RANKED_VALUES:
@@ -107,7 +113,7 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
         plan_sum(outcome, matrices, seen.weights, member, len(term.levels))
         for matrices in (seen.matrices, anonymous_rows(fitted, names))
     )
-    return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected)
+    return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected, areas)
 
 
 def plan_outliers(plan: GroupPlan) -> Outliers:
@@ -211,20 +217,22 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bo
     }
 
 
-def _own_figures(plan: GroupPlan) -> tuple[Floats, Floats, float]:
+def raw_figures(
+    fitted: FittedModel, outcome: Outcome, member: Ints, sizes: Floats
+) -> tuple[Floats, Floats, float]:
     """Returns each level's total and raw figure, NaN where censoring hides them, and the overall one."""
-    seen, outcome, sizes = plan.fitted.observations, plan.outcome, plan.predicted.sizes
+    seen = fitted.observations
     values, limit = outcome.observed(seen.response), outcome.label.risk_by
     if seen.bounds and limit is not None:
         values = np.select([seen.bounds.upper <= limit, seen.bounds.lower >= limit], [1, 0], np.nan)
-    totals = np.bincount(plan.member, seen.weights * values, len(sizes)).astype(float)
+    totals = np.bincount(member, seen.weights * values, len(sizes)).astype(float)
     raw, overall = totals / sizes, totals.sum() / sizes.sum()
     if seen.bounds and limit is not None:
-        raw = shares_by(seen.bounds, seen.weights, plan.member, limit)[0]
-        overall = shares_by(seen.bounds, seen.weights, np.zeros_like(plan.member), limit)[0, 0]
+        raw = shares_by(seen.bounds, seen.weights, member, limit)[0]
+        overall = shares_by(seen.bounds, seen.weights, np.zeros_like(member), limit)[0, 0]
     if np.isnan(overall):
-        whole = plan_sum(outcome, seen.matrices, seen.weights, np.zeros_like(plan.member), 1).as_averages()
-        overall = np.median(expected_sums(plan.fitted, outcome, whole))
+        whole = plan_sum(outcome, seen.matrices, seen.weights, np.zeros_like(member), 1).as_averages()
+        overall = np.median(expected_sums(fitted, outcome, whole))
     return totals, raw, float(overall)
 
 
@@ -232,7 +240,8 @@ def _own_figures(plan: GroupPlan) -> tuple[Floats, Floats, float]:
 def groups(plan: GroupPlan) -> Groups:
     fitted, outcome, options, sizes = plan.fitted, plan.outcome, plan.options, plan.predicted.sizes
     seen, ranked = fitted.observations, np.flatnonzero(sizes)
-    (observed, raw, overall), has_ratio = _own_figures(plan), outcome.measure(seen.response) != "real"
+    observed, raw, overall = raw_figures(fitted, outcome, plan.member, sizes)
+    has_ratio = outcome.measure(seen.response) != "real"
     try:
         columns = _ranked_columns(plan, ranked, overall, has_ratio)
     except _NoRatio:
@@ -246,6 +255,8 @@ def groups(plan: GroupPlan) -> Groups:
         tested = plan_outliers(plan)
         plain |= {"outlier": verdicts(plan, tested), "p_outlier": tested.p}
     levels, share = levels_from(frame_of(plain).hstack(figures)), icc(fitted, plan.names)
+    if plan.areas:
+        levels = with_every_area(plan.areas, fitted, outcome, plan.expected, levels, overall, options)
     passes_one = outcome.label.is_risk and (levels.frame["estimate"].struct.field("upper") > 1).any()
     return Groups(
         group=options.group,

@@ -134,6 +134,15 @@ function changePoint(columns) {
   };
 }
 
+function eventMap(columns) {
+  const numbers = names(columns.filter(isNumber));
+  const [latitude, longitude] = [0, 1].map(() => optional(numbers, "The column of that name"));
+  return {
+    shown: row(field("Latitude", latitude, "One row for each event."), field("Longitude", longitude)),
+    controls: { latitude, longitude },
+  };
+}
+
 function timeSeries(columns) {
   const numbers = names(columns.filter(isNumber));
   const controls = {
@@ -220,6 +229,7 @@ export const KINDS = new Map([
     "time_series",
     { text: "Time series", about: "Forecast, raise alarms, or judge a new rule.", build: timeSeries },
   ],
+  ["map", { text: "Map", about: "Show where events are dense.", build: eventMap }],
   [
     "before_after",
     {

@@ -31,6 +31,7 @@ MODELS = {
     "effects": {"parent": "regression", "variable": "x", "from": 0, "to": 1},
     "forecast": {"parent": "time_series", "horizon": 3},
     "groups": {"parent": "regression", "group": "site"},
+    "map": {"latitude": "days", "longitude": "time", "cell_size": 10},
     "prediction": {"parent": "regression"},
     "queries": {"parent": "classifier"},
     "regression": REGRESSION,

@@ -1,0 +1,1 @@
+"""A map of smoothed risk, from a row for each event."""

@@ -1,0 +1,1 @@
+"""Where the risk is: maps of a fit, and its league tables with their outlines."""

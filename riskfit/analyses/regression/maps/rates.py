@@ -1,0 +1,92 @@
+"""The figures that a map shows for each area: its own rate, the model's, and the chance that it is high."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable
+from riskfit.analyses.regression.groups.areas import adjusted_rates, borrowed_rates, spatial_groups
+from riskfit.analyses.regression.groups.average_level import (
+    anonymous_rows,
+    average_sums,
+    effect_distributions,
+)
+from riskfit.analyses.regression.groups.league import plan_groups, raw_figures
+from riskfit.analyses.regression.groups.table import GroupOptions
+from riskfit.analyses.regression.outcome import OutcomeLabel, outcome_of, usual_risk_by
+from riskfit.analyses.regression.sums import expected_sums, plan_sum, work_of
+from riskfit.arrays import Floats, Ints
+from riskfit.errors import InputError
+from riskfit.model.areas import fitted_areas
+from riskfit.model.design import Design
+from riskfit.model.neighbours import Neighbours
+from riskfit.posterior.chunks import chunks
+
+_CELLS_AT_ONCE = 2**21
+# A median and a probability, which is all that a colour can show, cost about this many summaries.
+_SUMMARIES = 5
+
+
+@dataclass(frozen=True)
+class AreaRates:
+    """Each array has a figure for each area, or NaN."""
+
+    outcome: OutcomeLabel
+    overall: float
+    threshold: float
+    raw: Floats
+    smoothed: Floats  # the median
+    p_above: Floats
+
+
+def _group_of(design: Design, areas: Neighbours) -> str | None:
+    """The name of the areas as a group, if they have effects."""
+    groupings = (each for recipe in design.recipes for each in recipe.groupings)
+    alike = (each.name for each in groupings if set(each.columns) == set(areas.columns))
+    return next(iter([*spatial_groups(design), *alike]), None)
+
+
+@np.errstate(all="ignore")
+def area_rates(
+    fitted: FittedModel, areas: Neighbours, threshold: float | None, is_adjusted: bool
+) -> Abridged[AreaRates]:
+    """Adjusted rates are those of a league table's `estimate`. An area with no rows has no other kind."""
+    design, seen = fitted.design, fitted.observations
+    group, outcome = _group_of(design, areas), outcome_of(design, None, risk_by=usual_risk_by(design))
+    if is_adjusted and group is None:
+        detail = "The model gives the areas no effects of their own, so there is nothing left once adjusted."
+        raise InputError("bad_option", detail, "/adjusted")
+    # The sets are the areas that have rows. Rows in no area make one more, which is not drawn.
+    area, member = np.unique(fitted_areas(design, areas, fitted.table, seen), return_inverse=True)
+    own = plan_sum(outcome, seen.matrices, seen.weights, member, len(area)).as_averages()
+    _, of_sets, overall = raw_figures(fitted, outcome, member, own.sizes)
+    threshold = overall if threshold is None else threshold
+    adjusted = partial(adjusted_rates, overall=overall, has_ratio=outcome.measure(seen.response) != "real")
+    fewer = affordable(fitted, (1 + is_adjusted) * work_of(fitted, outcome, own, _SUMMARIES))
+    fitted, filled = fewer.answer, np.flatnonzero((own.sizes > 0) & (area >= 0))
+    empty = np.setdiff1d(np.arange(len(areas.areas)), area[filled])
+    raw, smoothed, p_above = np.full((3, len(areas.areas)), np.nan)
+    raw[area[filled]] = of_sets[filled]
+
+    def keep(at: Ints, rates: Floats) -> None:
+        smoothed[at], p_above[at] = np.median(rates, axis=1), (rates > threshold).mean(axis=1)
+
+    blocks = [filled[part] for part in chunks(len(filled), fitted.draws, _CELLS_AT_ONCE)]
+    for block in [] if is_adjusted else blocks:
+        keep(area[block], expected_sums(fitted, outcome, own.of_sets(block)))
+    if group is not None and (is_adjusted or len(empty)):
+        plan = plan_groups(fitted, GroupOptions(group=group))
+        grouped, names = plan.fitted, plan.names
+        average = plan_sum(
+            outcome, anonymous_rows(grouped, names), seen.weights, member, len(area)
+        ).as_averages()
+        spreads = effect_distributions(grouped, outcome, average, names)
+        for block in blocks if is_adjusted else []:
+            expected = average_sums(grouped, outcome, average.of_sets(block), names, spreads)
+            keep(area[block], adjusted(expected_sums(fitted, outcome, own.of_sets(block)), expected))
+            raw[area[block]] = adjusted(of_sets[block], np.median(expected, axis=1))
+        if plan.areas:
+            for part, *rates in borrowed_rates(plan.areas, grouped, outcome, average, empty):
+                keep(empty[part], adjusted(*rates))
+    return Abridged(AreaRates(outcome.label, overall, threshold, raw, smoothed, p_above), fewer.notes)
