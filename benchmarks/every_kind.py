@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 
+from harness.programs import DATA, example_code
 from riskfit.analyses import all_kinds
 from riskfit.examples import EXAMPLES
 from service.store.blobs import unpack_document, unpack_frame
@@ -47,6 +48,8 @@ CASES = {
     "groups": Case("sites", {"group": "site"}, "regression"),
     "forecast": Case("years", {"horizon": 2}, "time_series"),
     "queries": Case("occurrences", {}, "classifier"),
+    "stan": Case("years", {"data": DATA["change_point"][1]}),
+    "generated_quantity": Case("years", {"variable": "next_crashes"}, "stan"),
 }
 assert set(CASES) == set(all_kinds()), f"Give each kind a case: {set(CASES) ^ set(all_kinds())}"
 
@@ -56,6 +59,7 @@ class Requests:
 
     def __init__(self, project):
         self._datasets = {name: project.store(table) for name, table in TABLES.items()}
+        self._program = project.register(example_code("change_point"))
         parents = {case.parent for case in CASES.values()} - {None}
         self._parents = {kind: project.submit(self.body(kind, seed=1)) for kind in sorted(parents)}
         for job in map(project.wait, self._parents.values()):
@@ -64,6 +68,7 @@ class Requests:
     def body(self, kind, seed):
         case = CASES[kind]
         model = {"kind": kind, **case.model} | ({"parent": self._parents[case.parent]} if case.parent else {})
+        model |= {"program": self._program} if kind == "stan" else {}
         return {"dataset": self._datasets[case.table], "model": model, "sampler": SAMPLER | {"seed": seed}}
 
 
@@ -73,7 +78,7 @@ def _lasting(value):
         return {_lasting(name): _lasting(each) for name, each in value.items() if name != "seconds"}
     if isinstance(value, list):
         return [_lasting(each) for each in value]
-    return re.sub(r"\b(job|ds)_[0-9a-f]{24}", r"\1", value) if isinstance(value, str) else value
+    return re.sub(r"\b(job|ds|prog)_[0-9a-f]{24}", r"\1", value) if isinstance(value, str) else value
 
 
 def fingerprint(deployment, job_id):

@@ -75,15 +75,22 @@ class Project(httpx.Client):
         super().__init__(base_url=url, headers=bearer(self.key), timeout=PATIENCE_S, trust_env=False)
         self.dataset = self.store(pl.DataFrame({"x": [1.0, 2.0, 6.0]}))
 
-    def new_key(self, read_only=False):
+    def new_key(self, read_only=False, programs=False):
         with self.deployment.database.write() as connection:
-            return keys.create_key(connection, self.name, read_only)
+            return keys.create_key(connection, self.name, read_only, programs)
 
     def store(self, table):
         dataset_id = new_id("ds")
         with self.deployment.database.write() as connection:
             datasets.insert_dataset(connection, self.name, dataset_id, datasets.pack_table(table))
         return dataset_id
+
+    def register(self, code):
+        """Gives the program's ID. The project's usual key has no right to register one."""
+        headers = bearer(self.new_key(programs=True))
+        response = self.post("/v1/programs", json={"name": "A program", "code": code}, headers=headers)
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
 
     def body(self, body=None, **toy):
         return {"dataset": self.dataset, "model": {"kind": "toy", **toy}, **(body or {})}

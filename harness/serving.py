@@ -64,7 +64,7 @@ class Api(httpx.Client):
 
 
 def _id(resource):
-    return resource if isinstance(resource, str) else resource["id"]
+    return resource["id"] if isinstance(resource, dict) else resource
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class Service:
     log: Path
     process: processes.Process
 
-    def new_key(self, project, read_only=False):
+    def new_key(self, project, read_only=False, programs=False):
         with closing(connect(self.database_url)) as database, database.write() as connection:
-            return create_key(connection, project, read_only)
+            return create_key(connection, project, read_only, programs)
 
     def client(self, key=None):
         return Api(self.url, key or self.key)

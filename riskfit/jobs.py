@@ -144,6 +144,7 @@ class Task(Generic[Spec]):
     progress: Progress = ignore_progress
     children: Sequence[Child] = ()
     neighbours: pl.DataFrame | None = None  # the dataset that the spec names as its `neighbours`
+    program: Mapping[str, Any] | None = None  # the Stan program that it names as its `program`, as stored
 
 
 # The fields of any spec that name a column of labels, which need not be among the inputs of prediction.

@@ -13,7 +13,7 @@ from riskfit.jobs import Child, Failure, Parent, Progress, Resolved, Task
 from riskfit.records import Request
 from riskfit.tables.keys import check_codes
 from service.settings import MB
-from service.store import datasets, jobs
+from service.store import datasets, jobs, programs
 from service.store.blobs import Cache
 from service.store.database import Database
 from service.store.records import Job
@@ -31,7 +31,9 @@ class TaskSource:
         self._results = partial(StoredResults, database, Cache(_CACHE_BYTES))
         self._table = cache(self._read_table)
 
-    def _read_table(self, dataset_id: str) -> pl.DataFrame:
+    def _read_table(self, dataset_id: str | None) -> pl.DataFrame:
+        if dataset_id is None:
+            return pl.DataFrame()
         with self._database.read() as connection:
             return datasets.read_table(connection, dataset_id)
 
@@ -51,19 +53,26 @@ class TaskSource:
             datasets.require_dataset(connection, self._project, dataset_id)
         return self._table(dataset_id)
 
+    def _program(self, program_id: str | None) -> dict[str, Any] | None:
+        if program_id is None:
+            return None
+        with self._database.read() as connection:
+            return programs.program_of(connection, self._project, program_id)
+
     def _task(self, job: Job, spec: Request) -> Task[Any]:
         """The task of a spec on this job's table."""
         neighbours = self._neighbours(getattr(spec, "neighbours", None))
-        return Task(self._table(job.dataset), spec, job.sampler, self._parent(spec), neighbours=neighbours)
+        table, program = self._table(job.dataset), self._program(getattr(spec, "program", None))
+        return Task(table, spec, job.sampler, self._parent(spec), neighbours=neighbours, program=program)
 
     def _resolve(self, job: Job, spec: Request) -> Request:
         """Makes the checks that the API had too little memory for, and stores the defaults."""
         kind = all_kinds()[job.kind]
         resolved = kind.resolve(self._task(job, spec))
         with self._database.write() as connection:
-            check_codes(
-                resolved.label_columns(), datasets.merged_spellings(connection, self._project, job.dataset)
-            )
+            if job.dataset is not None:
+                merged = datasets.merged_spellings(connection, self._project, job.dataset)
+                check_codes(resolved.label_columns(), merged)
             jobs.set_model(
                 connection, job.id, jobs.model_columns(kind, job.model_as_submitted, resolved, job.sampler)
             )

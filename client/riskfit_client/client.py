@@ -10,7 +10,7 @@ from urllib.parse import quote
 from riskfit_client.answers import Answer, Dataset
 from riskfit_client.connection import Connection, parsed
 from riskfit_client.job import Job, Progress, answer_to, id_of
-from riskfit_client.rows import Rows, categorical_columns, json_rows
+from riskfit_client.rows import Rows, categorical_columns, json_rows, stan_json
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -57,20 +57,21 @@ class Client:
 
     def submit(
         self,
-        dataset: Dataset | str,
+        dataset: Dataset | str | None,
         model: Mapping[str, Any],
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Job:
         """Queues a job and returns at once. `fields` are the route's: `sampler`, `name` and so on."""
-        body = {"dataset": id_of(dataset), "model": dict(model), **fields}
+        spec = stan_json(model) if model.get("kind") == "stan" else dict(model)
+        body = {"dataset": None if dataset is None else id_of(dataset), "model": spec, **fields}
         return Job(
             self._connection, parsed(self._connection.send("POST", "jobs", idempotency_key, json=body))
         )
 
     def fit(
         self,
-        dataset: Dataset | str,
+        dataset: Dataset | str | None,
         model: Mapping[str, Any],
         progress: Progress | bool | None = None,
         **fields: Any,
@@ -82,6 +83,29 @@ class Client:
         except KeyboardInterrupt:
             job.cancel()
             raise
+
+    def register(self, source: str | os.PathLike[str], name: str | None = None) -> Answer:
+        """A Stan program, from a path or as its code. The key must have the right to register one."""
+        if isinstance(source, str) and "{" in source:
+            return self.request("POST", "programs", {"name": name or "A program", "code": source})
+        file = Path(source).expanduser()
+        return self.request(
+            "POST", "programs", {"name": name or file.name, "code": file.read_text("utf-8-sig")}
+        )
+
+    def run(
+        self,
+        program: Mapping[str, Any] | str,
+        data: Mapping[str, Any],
+        dataset: Dataset | str | None = None,
+        options: Mapping[str, Any] | None = None,
+        **fields: Any,
+    ) -> Job:
+        """`fit` for a registered program. `data` holds numbers, arrays, and expressions over the dataset."""
+        program_id = program if isinstance(program, str) else program["id"]
+        return self.fit(
+            dataset, {"kind": "stan", "program": program_id, "data": data, "options": options or {}}, **fields
+        )
 
     def job(self, id_or_alias: str) -> Job:
         path = f"jobs/{quote(id_or_alias, safe='')}"
@@ -102,6 +126,10 @@ class Client:
     def datasets(self, **filters: Any) -> Iterator[Dataset]:
         """Every dataset that matches `name` or `search`, across all pages."""
         return self._listed("datasets", filters)
+
+    def programs(self, **filters: Any) -> Iterator[dict[str, Any]]:
+        """Every program, or those with this `name`, newest first."""
+        return self._listed("programs", filters)
 
     def compare(self, *jobs: Job | str) -> Answer:
         return self.get("comparisons", jobs=",".join(job if isinstance(job, str) else job.id for job in jobs))

@@ -17,7 +17,7 @@ import httpx
 
 from riskfit_client.answers import Answer, Dataset
 from riskfit_client.connection import Connection, RiskfitError, parsed
-from riskfit_client.rows import Rows, json_rows
+from riskfit_client.rows import Rows, json_rows, stan_json
 
 # Takes the stage and the fraction of the job done.
 Progress = Callable[[str, float], None]
@@ -143,6 +143,8 @@ class Job:
             options["rows"] = json_rows(rows)
         if dataset is not None:
             options["dataset"] = id_of(dataset)
+        if "data" in options:
+            options["data"] = stan_json(options["data"])
         return self.ask("predictions", **options)
 
     def forecast(self, horizon: int, rows: Rows | None = None, **options: Any) -> Answer:

@@ -35,6 +35,21 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime.date | datetime.time) else value
 
 
+def stan_json(value: Any) -> Any:
+    """A Stan program's data, with arrays and series as lists, and NaN and infinity as CmdStan spells them."""
+    if hasattr(value, "to_numpy"):
+        value = value.to_numpy()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(name): stan_json(each) for name, each in value.items()}
+    if isinstance(value, complex):
+        value = [value.real, value.imag]
+    if isinstance(value, list | tuple | range):
+        return [stan_json(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def _with_index(frame: Any) -> Any:
     # A named index is data, as after `groupby`; one without a name only numbers the rows.
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]

@@ -66,6 +66,8 @@ class Kind(Generic[Spec]):
     # Takes a function that gives the job's documents by name.
     cited_jobs: Callable[[Callable[[str], Any]], Sequence[str]] = lambda document: ()
     prediction: PredictionMethod | None = None
+    # Otherwise a job may have none, and its table then has no columns.
+    needs_dataset: bool = True
 
     @property
     def links(self) -> tuple[str, ...]:

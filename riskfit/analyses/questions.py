@@ -40,6 +40,8 @@ class Question(Kind[Spec]):
     answer: Callable[[Parent, pl.DataFrame, Spec], Record]
     records: Callable[[], Sequence[type[Record]]]
     cells: Callable[[Parent, pl.DataFrame, Spec], int]
+    # Whether it becomes a job however small it is.
+    needs_worker: bool = False
 
 
 def rows_by_draws(parent: Parent, table: pl.DataFrame, spec: QuestionSpec) -> int:

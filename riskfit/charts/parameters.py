@@ -61,7 +61,8 @@ def _panels(
         chosen = chosen[:USUAL_PANELS]
     names = [each["name"] for each in chosen]
     draws = stored_draws(job.results)(names).reshape(len(names), job.sampler.chains, -1)
-    return [draw(name, values) for name, values in zip(names, draws, strict=True)], notes
+    titles = [each.get("label", each["name"]) for each in chosen]
+    return [draw(title, values) for title, values in zip(titles, draws, strict=True)], notes
 
 
 def _by_chain(x: Floats, chains: Floats, across: c.Part, up: c.Part, style: Mapping[str, Any]) -> c.Part:
@@ -115,7 +116,7 @@ def _bin_edges(values: Floats, limits: tuple[float, float]) -> Floats:
 
 
 def _density(job: Parent, options: PlotOptions, priors: Mapping[str, Marginal]) -> c.Chart:
-    colours, shifted = {"Posterior": c.BLUE, "Prior": c.ORANGE}, []
+    colours, shifted = {"Posterior": c.BLUE} | ({"Prior": c.ORANGE} if priors else {}), []
 
     @np.errstate(all="ignore")
     def draw(name: str, chains: Floats) -> c.Part:
@@ -142,6 +143,8 @@ def _density(job: Parent, options: PlotOptions, priors: Mapping[str, Marginal]) 
         return c.panel(name, c.legend(colours), *layers)
 
     panels, notes = _panels(job, options, draw)
+    if not priors:
+        return c.chart("Posteriors", ["The higher, the more likely a value is.", *notes], c.grid(panels))
     star = ["A star marks an intercept with the predictors at their means, which is what its prior is of."]
     reading = "A prior that is low and flat under the posterior had little say."
     return c.chart("Posteriors and priors", [reading, *(star if shifted else []), *notes], c.grid(panels))
@@ -207,7 +210,7 @@ def parameters_section(job: Parent, density: Plot) -> Section:
     return Section("Parameters", [table(columns, rows, len(shown)), density.chart(job)])
 
 
-def sampling_section(job: Parent) -> Section:
+def sampling_section(job: Parent, trace: Plot = TRACE) -> Section:
     found = Diagnostics.model_validate(job.results.document("diagnostics"))
     text = (
         f"The sampler {'met' if found.targets_met else 'fell short of'} its targets. Of {found.draws:,} "
@@ -215,4 +218,4 @@ def sampling_section(job: Parent) -> Section:
         f"lowest effective sample sizes are {fixed(found.min_ess_bulk, 0)} in the bulk and "
         f"{fixed(found.min_ess_tail, 0)} in the tails."
     )
-    return Section("Can the sampling be trusted?", [text, TRACE.chart(job)])
+    return Section("Can the sampling be trusted?", [text, trace.chart(job)])

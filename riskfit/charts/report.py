@@ -43,9 +43,14 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: int, lab
 
 
 @dataclass(frozen=True)
+class Code:
+    code: str
+
+
+@dataclass(frozen=True)
 class Section:
     heading: str
-    parts: Sequence[str | Table | Chart]
+    parts: Sequence[str | Table | Chart | Code]
 
     def __post_init__(self) -> None:
         if start_drawing := _artist.get():
@@ -105,7 +110,7 @@ class Provenance:
     name: str | None
     finished_at: datetime
     versions: Mapping[str, str]
-    dataset: str
+    dataset: str | None
     dataset_name: str | None
     rows: int
     reading_notes: Sequence[str]
@@ -122,7 +127,7 @@ def _template() -> "Template":
 
 def page(report: Report, origin: Provenance, to_svg: Callable[[Chart], bytes]) -> str:
     request = {
-        "dataset": origin.dataset,
+        **({"dataset": origin.dataset} if origin.dataset else {}),
         "model": origin.job.model,
         "sampler": origin.job.sampler.model_dump(),
     }

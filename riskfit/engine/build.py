@@ -26,10 +26,15 @@ def _cpu_features() -> str:
     return " ".join(name for name, present in features.items() if present)
 
 
+def _source_files(source: Path) -> list[Path]:
+    """Without the folder of examples, which are no part of the sampler."""
+    return sorted(file for file in source.iterdir() if file.is_file())
+
+
 def _program_path(source: Path) -> Path:
     machine = _cpu_features() if _cpu_target() == "native" else _cpu_target()
     digest = hashlib.sha256(repr((toolchain.PACKAGES, platform.machine(), machine)).encode())
-    for file in sorted(source.iterdir()):
+    for file in _source_files(source):
         digest.update(file.name.encode() + file.read_bytes())
     return toolchain.cache_dir() / "programs" / f"sampler-{digest.hexdigest()[:16]}"
 
@@ -61,7 +66,7 @@ def _compile(source: Path, program: Path, lock: int) -> None:
     workshop = program.parent / "build"
     shutil.rmtree(workshop, ignore_errors=True)
     workshop.mkdir()
-    for file in source.iterdir():
+    for file in _source_files(source):
         shutil.copyfile(file, workshop / file.name)
     make = subprocess.run(
         ["make", f"-j{min(os.cpu_count() or 1, 2)}", f"CPU={_cpu_target()}"],

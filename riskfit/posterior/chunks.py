@@ -36,6 +36,11 @@ def reporting(progress: Progress, stage: str, start: float, end: float) -> Itera
         _listener.reset(token)
 
 
+def tell(share: float) -> None:
+    """Reports the share done of work that is not built on `map_pieces`."""
+    _listener.get()(share)
+
+
 @contextmanager
 def portion(number: int, count: int) -> Iterator[None]:
     """Inside, progress counts towards this one of `count` equal parts of the work."""
@@ -69,5 +74,5 @@ def map_pieces(work: Callable[[Piece], Done], pieces: Sequence[Piece], threads: 
     _reuse_memory()
     results = _in_threads(work, pieces, threads) if min(threads, len(pieces)) > 1 else map(work, pieces)
     for finished, result in enumerate(results, 1):
-        _listener.get()(finished / len(pieces))
+        tell(finished / len(pieces))
         yield result

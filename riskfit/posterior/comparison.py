@@ -89,7 +89,10 @@ def scored(job: str, stored: Stored) -> Scored:
     try:
         loo = Loo.model_validate(stored.document("loo"))
     except KeyError:
-        detail = f"{job} has no leave-one-out estimate. Compare regression fits that are not `prior_only`."
+        detail = (
+            f"{job} has no leave-one-out estimate. Compare regression fits that are not `prior_only`, or "
+            "programs that work out `log_lik`."
+        )
         raise InputError("no_loo", detail, "/jobs") from None
     if loo.elpd is None:
         detail = f"{job} gives some observation no chance at all, so its elpd is not finite. Leave it out."

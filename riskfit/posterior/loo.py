@@ -60,6 +60,22 @@ class LooRow(Record):
     weight: int = Field(description="How many observations it stands for.")
 
 
+def pointwise_frame(rows: Ints, figures: Floats, weights: Floats) -> pl.DataFrame:
+    """Has the columns of LooRow. `rows` count from 0, and `figures` are those of `leave_one_out`."""
+    elpd, p_loo, k = figures
+    return pl.DataFrame(
+        {
+            "row": rows + 1,
+            "elpd": elpd,
+            "p_loo": p_loo,
+            "pareto_k": np.where(np.isfinite(k), k, np.nan),
+            "high_k": k > HIGH_K,
+            "weight": weights.astype(np.int64),
+        },
+        nan_to_null=True,
+    )
+
+
 @np.errstate(all="ignore")
 def total_and_se(values: Floats, weights: Floats) -> tuple[float, float]:
     """The sum over observations and its standard error, which is NaN for fewer than two."""

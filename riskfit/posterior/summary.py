@@ -25,6 +25,12 @@ class ParameterSummary(Estimate):
     class_: str = Field(
         alias="class", description="Such as `b` for a coefficient, or `r` for a group effect."
     )
+    label: str | None = Field(
+        None,
+        exclude_if=lambda label: label is None,
+        description="In a Stan program whose indices came from labels: its name with those, as in "
+        "`a[Boeing]`.",
+    )
     mcse_mean: float | None = Field(
         description="The error in `mean` that comes from having only so many draws."
     )
@@ -82,5 +88,8 @@ def read_summary(
         found = [
             each for part in chunks(len(names), 1, 256) for each in estimates(read(names[part]), interval)
         ]
-        parameters = [old | vars(new) for old, new in zip(parameters, found, strict=True)]
+        parameters = [
+            old if old["median"] is None else old | vars(new)
+            for old, new in zip(parameters, found, strict=True)
+        ]
     return Summary.model_validate(document | {"parameters": parameters})

@@ -87,7 +87,9 @@ def ask(
     if isinstance(data, str):
         labels = [each.name for each in job.record.inputs if each.levels is not None or each.type == "text"]
         check_codes(labels, merged_spellings(job.caller, data), "/dataset")
-    if creation.is_lean:
+    if question.needs_worker:
+        excess, smaller = "runs a compiled program", None
+    elif creation.is_lean:
         excess = "takes more memory than the API has"
     else:
         table = (

@@ -31,6 +31,8 @@ class Identity:
     path_job: JobState | None = None
     # In hexadecimal, of the stored key that is used or that made the token.
     key_hash: str | None = field(default=None, repr=False)
+    # Whether the service's own key was sent, and not a pass or token that stands for it.
+    is_own_key: bool = False
 
     @property
     def database(self) -> Database:
@@ -91,7 +93,9 @@ async def authenticate(backend: Backend, request: HTTPConnection, path: str) -> 
     if (key := backend.settings.api_key) and (
         _is_configured(backend, digest(secret)) or is_pass_for(key, secret)
     ):
-        return Identity(backend, DEFAULT_PROJECT, False, key)
+        return Identity(
+            backend, DEFAULT_PROJECT, False, key, is_own_key=_is_configured(backend, digest(secret))
+        )
     reference = named[1] if (named := _UNDER_JOB.match(path)) else ""
     if (identity := await run_in_threadpool(_look_up, backend, secret, reference)) is None:
         raise ProblemError(401, "unauthorized", "This key or token is unknown, revoked or expired.")

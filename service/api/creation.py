@@ -26,7 +26,7 @@ from service.store.records import Dataset
 
 
 def _exists(connection: Connection, resource_id: str) -> bool:
-    tables = (schema.datasets, schema.jobs)
+    tables = (schema.datasets, schema.jobs, schema.programs)
     return any(connection.scalar(select(each.c.id).filter_by(id=resource_id)) for each in tables)
 
 

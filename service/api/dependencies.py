@@ -171,7 +171,8 @@ class FinishedJob:
 
     def table(self) -> pl.DataFrame:
         """The table that it ran on."""
-        return _cached_table(self.caller, self.record.dataset)
+        dataset_id = self.record.dataset
+        return pl.DataFrame() if dataset_id is None else _cached_table(self.caller, dataset_id)
 
     def neighbours(self) -> pl.DataFrame | None:
         dataset_id = self.record.model.get("neighbours")

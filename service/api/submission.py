@@ -24,7 +24,7 @@ from service.api.creation import Creation, table_digest
 from service.api.dependencies import load_finished, load_table, merged_spellings
 from service.api.validation import invalid_record
 from service.logs import add_to_log_context
-from service.store import aliases, datasets, jobs
+from service.store import aliases, datasets, jobs, programs
 from service.store.admission import check_queue, check_storage
 from service.store.database import new_id
 from service.store.datasets import PackedTable
@@ -111,7 +111,7 @@ def _check_options(caller: Identity, sampler: Sampler, webhook: Webhook | None) 
 
 def check(
     caller: Identity,
-    data: str | pl.DataFrame,
+    data: str | pl.DataFrame | None,
     model: Mapping[str, Any],
     sampler: Sampler | None = None,
     options: JobOptions = NO_OPTIONS,
@@ -124,7 +124,9 @@ def check(
     """
     merged = merged_spellings(caller, data) if isinstance(data, str) else {}
     kind, spec = _parse(model, pointer)
-    sampler, parent = sampler or Sampler(), None
+    if data is None and kind.needs_dataset:
+        raise InputError("invalid_request", f"A {kind.name} job needs a `dataset`. Give its ID.", "/dataset")
+    sampler, parent, program = sampler or Sampler(), None, None
     _check_options(caller, sampler, options.webhook)
     if options.alias is not None:
         aliases.check_name(options.alias, "/alias")
@@ -132,13 +134,16 @@ def check(
         parent = load_finished(caller, reference).as_parent()
         # An alias may move before the job runs.
         spec = spec.model_copy(update={"parent": parent.id})
+    if (program_id := getattr(spec, "program", None)) is not None:
+        with caller.database.read() as connection:
+            program = programs.program_of(connection, caller.project, program_id)
     if not resolves:
         return Checked(kind, Resolved(spec), sampler, parent.id if parent else None)
-    table = load_table(caller, data) if isinstance(data, str) else data
+    table = load_table(caller, data) if isinstance(data, str) else pl.DataFrame() if data is None else data
     neighbours_id = getattr(spec, "neighbours", None)
     neighbours = None if neighbours_id is None else load_table(caller, neighbours_id)
     try:
-        resolved = kind.resolve(Task(table, spec, sampler, parent, neighbours=neighbours))
+        resolved = kind.resolve(Task(table, spec, sampler, parent, neighbours=neighbours, program=program))
     except InputError as error:
         error.pointer = pointer + error.pointer
         raise
@@ -146,14 +151,16 @@ def check(
     return Checked(kind, resolved, sampler, parent.id if parent else None)
 
 
-def _admit(connection: Connection, caller: Identity, data: str | PackedTable) -> str:
+def _admit(connection: Connection, caller: Identity, data: str | PackedTable | None) -> str | None:
     """Gives the ID of the new job's dataset, if the project has room for the job."""
     settings = caller.backend.settings
     check_disk(connection)
     check_queue(connection, caller.project, settings.max_queued_jobs)
     check_storage(
-        connection, caller.project, 0 if isinstance(data, str) else data.size, settings.max_storage_mb
+        connection, caller.project, data.size if isinstance(data, PackedTable) else 0, settings.max_storage_mb
     )
+    if data is None:
+        return None
     if isinstance(data, str):
         datasets.require_dataset(connection, caller.project, data, hold=True)
         return data
@@ -164,7 +171,7 @@ def _admit(connection: Connection, caller: Identity, data: str | PackedTable) ->
 
 def submit(
     creation: Creation,
-    data: str | pl.DataFrame,
+    data: str | pl.DataFrame | None,
     model: Request | Mapping[str, Any],
     sampler: Sampler | None = None,
     options: JobOptions = NO_OPTIONS,
@@ -181,8 +188,8 @@ def submit(
     if isinstance(model, Request):
         model = model.model_dump(mode="json")
     checked = check(caller, data, model, sampler, options, pointer, resolves=not creation.is_lean)
-    stored = data if isinstance(data, str) else datasets.pack_table(data)
-    columns = {
+    stored = datasets.pack_table(data) if isinstance(data, pl.DataFrame) else data
+    columns: dict[str, Any] = {
         "project": caller.project,
         "parent_id": checked.parent_id or refit_of,
         "name": options.name,
@@ -191,7 +198,7 @@ def submit(
         **(jobs.UNRESOLVED if creation.is_lean else {}),
     }
     content = [
-        stored if isinstance(stored, str) else table_digest(stored),
+        table_digest(stored) if isinstance(stored, PackedTable) else stored,
         model,
         # Without a default seed, which differs from one repeat of a call to the next.
         sampler and sampler.model_dump(exclude_unset=True),
@@ -200,7 +207,10 @@ def submit(
     with caller.database.write() as connection:
         job_id, is_new = creation.reserve_id(connection, "job", content)
         if is_new:
-            jobs.insert_job(connection, job_id, {**columns, "dataset_id": _admit(connection, caller, stored)})
+            dataset_id = _admit(connection, caller, stored)
+            if columns["program_id"] is not None:
+                programs.hold_program(connection, caller.project, columns["program_id"])
+            jobs.insert_job(connection, job_id, {**columns, "dataset_id": dataset_id})
             if (neighbours := getattr(checked.resolved.spec, "neighbours", None)) is not None:
                 datasets.require_dataset(connection, caller.project, neighbours, hold=True)
             if options.webhook is not None:

@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 from riskfit.toolchain import ToolchainError
 from riskfit_client import RiskfitError
-from service.cli import connection, database, fit, keys, serve
+from service.cli import connection, database, fit, keys, programs, serve
 from service.cli.terminal import say
 from service.stack import StackError
 
@@ -62,6 +62,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(fit.fit)
+app.command()(programs.run)
 app.command()(fit.example)
 app.command()(connection.console)
 app.command()(serve.setup)
@@ -71,3 +72,4 @@ app.command()(database.migrate)
 app.command()(database.backup)
 app.command()(database.restore)
 app.add_typer(keys.app, name="keys")
+app.add_typer(programs.app, name="programs")

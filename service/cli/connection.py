@@ -41,7 +41,7 @@ def connected(settings: "Settings") -> Iterator[Client]:
         from service.stack.supervisor import listen, started
 
         prepare()
-        say("No service is running, so one is started for this fit")
+        say("No service is running, so one is started for this command")
         log = directory.path / "fit.log"
         log.touch(0o600)
         with (

@@ -14,7 +14,7 @@ def backup(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE if it exists.")] = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Write every dataset, job, result and key to a file. The service may be running."""
+    """Write every dataset, program, job, result and key to a file. The service may be running."""
     from service.stack.backups import back_up
     from service.stack.database import database
 

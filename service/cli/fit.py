@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from typer import Argument, Option
 
-from riskfit_client import JobError
+from riskfit_client import Client, Dataset, JobError
 from riskfit_client.job import Progress as ProgressCallback
 from service.cli.connection import connected
 from service.cli.summary import print_findings, print_summary
@@ -21,12 +21,21 @@ from service.stack import StackError
 
 Text = str | None
 Repeated = list[str] | None
+Seed = Annotated[int | None, Option(help="Repeats an earlier fit exactly.")]
+Chains = Annotated[int | None, Option(help="[default: 4]")]
+Draws = Annotated[int | None, Option(help="For each chain.  [default: 1000]")]
+Level = Annotated[
+    float, Option(metavar="P", min=0.01, max=0.9999, help="The probability that an interval holds.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print the job, summary and diagnostics as JSON.")]
 
 
-def _pairs(entries: Repeated, separator: str, example: str) -> dict[str, str] | None:
+def pairs_of(
+    entries: Repeated, separator: str, example: str, at_first: bool = False
+) -> dict[str, str] | None:
     pairs = {}
     for entry in entries or []:
-        name, _, value = (part.strip() for part in entry.rpartition(separator))
+        name, _, value = map(str.strip, (entry.partition if at_first else entry.rpartition)(separator))
         if not (name and value):
             raise typer.BadParameter(f"Write '{entry}' like {example}.")
         if name in pairs:
@@ -48,6 +57,31 @@ def _progress_bar() -> Iterator[ProgressCallback]:
         yield lambda stage, fraction: bar.update(task, description=stage, completed=fraction)
 
 
+def fit_and_print(
+    client: Client,
+    dataset: Dataset | None,
+    model: dict[str, Any],
+    sampler: dict[str, Any],
+    level: float,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    for note in dataset["notes"] if dataset else ():
+        say(f"Note: {note}")
+    try:
+        with _progress_bar() as report:
+            job = client.fit(dataset, model, report, sampler=sampler)
+    except JobError as error:
+        if error.code == "not_converged":
+            print_findings(error.job.diagnostics().findings, messages)
+        raise
+    summary, diagnostics = job.summary(level=level), job.diagnostics()
+    if as_json:
+        print(json.dumps({"job": job.record, "summary": summary, "diagnostics": diagnostics}, indent=2))
+    else:
+        print_summary(job, summary, diagnostics, level, everything)
+
+
 def fit(
     file: Annotated[Path, Argument(exists=True, dir_okay=False, help="A table: CSV, a workbook and so on.")],
     formula: Annotated[str, Argument(help="Such as 'crashes ~ treated + (1 | site)'.")],
@@ -65,9 +99,9 @@ def fit(
         Text, Option(metavar="LOW,…,HIGH", help="An ordered response's levels, from lowest to highest.")
     ] = None,
     missing: Annotated[Text, Option(help="For missing values: error (the default), level or drop.")] = None,
-    seed: Annotated[int | None, Option(help="Repeats an earlier fit exactly.")] = None,
-    chains: Annotated[int | None, Option(help="[default: 4]")] = None,
-    draws: Annotated[int | None, Option(help="For each chain.  [default: 1000]")] = None,
+    seed: Seed = None,
+    chains: Chains = None,
+    draws: Draws = None,
     sheet: Annotated[Text, Option(help="The workbook's sheet.")] = None,
     read: Annotated[
         Repeated,
@@ -76,51 +110,35 @@ def fit(
     column_type: Annotated[
         Repeated, Option("--type", metavar="COLUMN=TYPE", help="Such as 'site=text'. May be repeated.")
     ] = None,
-    level: Annotated[
-        float, Option(metavar="P", min=0.01, max=0.9999, help="The probability that an interval holds.")
-    ] = 0.95,
+    level: Level = 0.95,
     everything: Annotated[bool, Option("--all", help="List each group's and period's effect too.")] = False,
-    as_json: Annotated[
-        bool, Option("--json", help="Print the job, summary and diagnostics as JSON.")
-    ] = False,
+    as_json: AsJson = False,
     data_dir: DataDir = None,
 ) -> None:
     """Fit a regression to a file and print its summary.
 
     Uses the service at RISKFIT_URL, or else the one running on this machine, or else starts its own.
     """
-    formulas = _pairs(parameter_formula, "~", "'zi ~ region'")
+    formulas = pairs_of(parameter_formula, "~", "'zi ~ region'")
     model = given(
         formula=formula,
         family=family,
         link=link,
-        priors=_pairs(prior, "=", "'b=normal(0, 1)'"),
+        priors=pairs_of(prior, "=", "'b=normal(0, 1)'"),
         parameter_formulas=formulas and {name: f"~ {terms}" for name, terms in formulas.items()},
         prior_only=prior_only,
         event=event,
         levels=levels and [name.strip() for name in next(csv.reader([levels], skipinitialspace=True))],
         missing=missing,
     )
-    reading = given(sheet=sheet) | (_pairs(read, "=", "'decimal=comma'") or {})
+    reading = given(sheet=sheet) | (pairs_of(read, "=", "'decimal=comma'") or {})
     if "types" in reading:
         raise typer.BadParameter("Give a column's type with --type, such as --type 'site=text'.")
-    types = _pairs(column_type, "=", "'site=text'")
+    types = pairs_of(column_type, "=", "'site=text'")
     with connected(load_settings(data_dir=data_dir)) as client:
         dataset = client.upload(file, types, **reading)
-        for note in dataset["notes"]:
-            say(f"Note: {note}")
-        try:
-            with _progress_bar() as report:
-                job = client.fit(dataset, model, report, sampler=given(seed=seed, chains=chains, draws=draws))
-        except JobError as error:
-            if error.code == "not_converged":
-                print_findings(error.job.diagnostics().findings, messages)
-            raise
-        summary, diagnostics = job.summary(level=level), job.diagnostics()
-    if as_json:
-        print(json.dumps({"job": job.record, "summary": summary, "diagnostics": diagnostics}, indent=2))
-    else:
-        print_summary(job, summary, diagnostics, level, everything)
+        sampler = given(seed=seed, chains=chains, draws=draws)
+        fit_and_print(client, dataset, model, sampler, level, everything, as_json)
 
 
 def example(

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ from rich.console import Console
 from riskfit_client import Answer, Finding, Job
 from service.cli.terminal import print_table, printable, results
 
+_LONG = 12
 COLOURS = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
 
 
@@ -43,22 +45,36 @@ def _fixed(value: float | None, decimals: int) -> str:
 
 def _row(parameter: dict[str, Any]) -> list[str]:
     estimate = [figure(parameter[name], parameter["sd"]) for name in ("mean", "sd", "lower", "upper")]
-    return [parameter["name"], *estimate, _fixed(parameter["rhat"], 2), _fixed(parameter["ess_bulk"], 0)]
+    return [
+        parameter.get("label", parameter["name"]),
+        *estimate,
+        _fixed(parameter["rhat"], 2),
+        _fixed(parameter["ess_bulk"], 0),
+    ]
 
 
 def print_summary(job: Job, summary: Answer, diagnostics: Answer, level: float, everything: bool) -> None:
     model, seed = job.record["model"], job.record["sampler"]["seed"]
-    shown = [
-        parameter for parameter in summary["parameters"] if everything or parameter["class"] not in ("r", "u")
-    ]
-    results.print(printable(model["formula"]), style="bold")
-    results.print(f"{model['family']}, {model['link']} link, {summary['rows_used']:,} rows, seed {seed}\n")
+    if "program" in model:
+        lengths = Counter(parameter["class"] for parameter in summary["parameters"])
+        left_out, noun = (
+            [name for name, length in lengths.items() if length > _LONG],
+            "values of long variables",
+        )
+        title, about = f"Program {model['program']}", ""
+    else:
+        left_out, noun = ["r", "u"], "effects of groups and periods"
+        title, about = model["formula"], f"{model['family']}, {model['link']} link, "
+    shown = [each for each in summary["parameters"] if everything or each["class"] not in left_out]
+    rows = f"{summary['rows_used']:,} rows, " if summary["rows_used"] else ""
+    results.print(printable(title), style="bold")
+    results.print(f"{about}{rows}seed {seed}\n")
     tail = 50 * (1 - level)
     print_table(
         ["parameter"], ["mean", "sd", f"{tail:g}%", f"{100 - tail:g}%", "R-hat", "ESS"], map(_row, shown)
     )
     if hidden := len(summary["parameters"]) - len(shown):
-        results.print(f"and {hidden:,} effects of groups and periods, which --all lists")
+        results.print(f"and {hidden:,} {noun}, which --all lists")
     verdict = "Converged" if diagnostics["converged"] else "Convergence is in doubt"
     rhat, ess = _fixed(diagnostics["max_rhat"], 3), _fixed(diagnostics["min_ess_bulk"], 0)
     results.print(

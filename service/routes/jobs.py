@@ -39,7 +39,7 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 class JobRequest(JobOptions):
     model_config = ConfigDict(json_schema_extra={"examples": [{"dataset": DATASET_ID, "model": dict(MODEL)}]})
 
-    dataset: str = Field(description="The ID of the dataset to fit.")
+    dataset: str | None = Field(None, description="A dataset's ID. Only a Stan program can do without one.")
     model: JobModel = Field(description="What to fit. Its `kind` is `regression` unless given.")
     sampler: Sampler | None = Field(None, description="The seed, and how many draws to take.")
 

@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from riskfit.analyses import all_kinds
 from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.analyses.questions import PREDICTION, Question, stored_answer
+from riskfit.analyses.stan_programs.predictions import GENERATED_QUANTITY, ProgramOptions
 from riskfit.errors import InputError
 from riskfit.posterior.stored import fit_findings
 from service.api.answers import DEFERRED, MOST_LIGHT_CELLS, answer, ask, json_response, paged
@@ -41,7 +42,7 @@ _RESULTS = [
 ]
 
 
-class PredictionRequest(PredictionOptions):
+class PredictionRequest(PredictionOptions, ProgramOptions):
     rows: list[dict[str, Any]] | None = Field(
         None, min_length=1, description="Objects keyed by column.", examples=[[{"lit": 1, "region": "North"}]]
     )
@@ -49,7 +50,9 @@ class PredictionRequest(PredictionOptions):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if (self.rows is None) == (self.dataset is None):
+        # A program's own rows, or its `data`, can take their place.
+        sources = (self.rows is not None) + (self.dataset is not None)
+        if sources > 1 or not (sources or self.data or self.variable):
             raise ValueError("Give either `rows` or `dataset`.")
         return self
 
@@ -64,8 +67,9 @@ def _is_small(job: FinishedJob, body: PredictionRequest) -> bool:
 
 def _predict(creation: Creation, job: FinishedJob, body: PredictionRequest, page: Paging) -> Response:
     data = body.dataset if body.rows is None else table_for(job, body.rows)
-    options = body.model_dump(exclude={"rows", "dataset"}, exclude_unset=True)
-    return ask(creation, job, PREDICTION, options, data, page=page)
+    question: Question[Any] = GENERATED_QUANTITY if "program" in job.record.model else PREDICTION
+    options = body.model_dump(include=set(question.spec.model_fields), exclude_unset=True)
+    return ask(creation, job, question, options, data, page=page)
 
 
 def _predict_batch(job: FinishedJob, options: PredictionOptions, rows: Rows) -> Sequence[Predictions | None]:
@@ -102,7 +106,10 @@ async def predict(
     body: PredictionRequest,
     page: DataPaging,
 ) -> Response:
-    """What the model expects for each row, or for totals of rows."""
+    """What the model expects for each row, or for totals of rows. A Stan program's answer is always a job."""
+    if (body.data or body.variable) and "program" not in job.record.model:
+        name = "data" if body.data else "variable"
+        raise InputError("bad_option", f"Only a Stan program takes `{name}`.", f"/{name}")
     if not is_light() or not _is_small(job, body):
         leave_light_work()
         return await run_in_threadpool(_predict, creation, job, body, page)

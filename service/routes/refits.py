@@ -24,20 +24,26 @@ class RefitRequest(JobOptions):
         description="Laid over the priors that the parent was submitted with. Null takes one away.",
         examples=[{"b": "normal(0, 2)"}],
     )
+    data: dict[str, Any] | None = Field(
+        None, description="For a Stan program: laid over the `data` that it was submitted with, likewise."
+    )
     sampler: Sampler | None = Field(None, description="By default the parent's, seed included.")
 
 
 _UNCHANGED = RefitRequest()
 
 
-def _with_priors(parent: Job, priors: dict[str, Any] | None) -> dict[str, Any]:
+def _revised(parent: Job, body: RefitRequest) -> dict[str, Any]:
     model = parent.model_as_submitted
-    if not priors:
-        return model
-    if "priors" not in all_kinds()[parent.kind].spec.model_fields:
-        raise InputError("no_priors", f"A {parent.kind} job takes no priors. Leave them out.", "/priors")
-    merged = (model.get("priors") or {}) | priors
-    return model | {"priors": {key: prior for key, prior in merged.items() if prior is not None}}
+    for field, changes in (("priors", body.priors), ("data", body.data)):
+        if not changes:
+            continue
+        if field not in all_kinds()[parent.kind].spec.model_fields:
+            detail = f"A {parent.kind} job takes no {field}. Leave them out."
+            raise InputError("no_priors" if field == "priors" else "bad_option", detail, f"/{field}")
+        merged = (model.get(field) or {}) | changes
+        model = model | {field: {key: value for key, value in merged.items() if value is not None}}
+    return model
 
 
 @router.post(
@@ -49,7 +55,7 @@ def refit_job(
     """A new job from `model_as_submitted`, so that defaults are worked out afresh from the data."""
     parent = read_job(creator.caller, find_job(creator.caller, job_id))
     dataset = parent.dataset if body.dataset is None else body.dataset
-    model, sampler = _with_priors(parent, body.priors), body.sampler or parent.sampler
+    model, sampler = _revised(parent, body), body.sampler or parent.sampler
     job = submit(creator, dataset, model, sampler, body, refit_of=parent.id)
     response.headers["Location"] = job.links["self"]
     return job

@@ -31,18 +31,20 @@ def _cited(caller: Identity, job_id: str) -> Parent | None:
 
 def _origin(job: FinishedJob) -> Provenance:
     record = job.record
-    with job.caller.database.read() as connection:
-        dataset = datasets.get_dataset(connection, job.caller.project, record.dataset)
+    dataset = None
+    if record.dataset is not None:
+        with job.caller.database.read() as connection:
+            dataset = datasets.get_dataset(connection, job.caller.project, record.dataset)
     assert record.finished_at is not None
     return Provenance(
         job=job.as_parent(),
         name=record.name,
         finished_at=record.finished_at,
         versions=record.versions or {},
-        dataset=dataset.id,
-        dataset_name=dataset.name,
-        rows=dataset.rows,
-        reading_notes=dataset.notes,
+        dataset=record.dataset,
+        dataset_name=dataset.name if dataset else None,
+        rows=dataset.rows if dataset else 0,
+        reading_notes=dataset.notes if dataset else (),
     )
 
 

@@ -140,6 +140,10 @@ def get_loo(
         totals = loo_with_findings(job.results).model_dump()
     except KeyError:
         detail = f"Job {job.id} is `prior_only`, so it has no observations to leave out. Fit it to the data."
+        if "program" in job.record.model:
+            detail = (
+                f"Job {job.id} has no `log_lik` with a number for each observation. Add it to the program."
+            )
         raise ConflictError("no_loo", detail) from None
     rows = {"pointwise": job.results.frame("pointwise")} if pointwise else {}
     return answer(job, totals | rows, page)

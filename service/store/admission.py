@@ -6,16 +6,16 @@ from sqlalchemy.dialects.postgresql import insert
 from riskfit.errors import InputError, TooLargeError
 from service.settings import MB
 from service.store.database import BusyError
-from service.store.schema import datasets, idempotency_keys, jobs
+from service.store.schema import datasets, idempotency_keys, jobs, programs
 
 # Made once, since making a statement takes longer than running it.
 _PROJECT = bindparam("project", type_=jobs.c.project.type)
 _LOCK = select(func.pg_advisory_xact_lock(1, func.hashtext(_PROJECT)))
-_OF_DATASETS, _OF_JOBS = (
+_OF_DATASETS, _OF_JOBS, _OF_PROGRAMS = (
     select(func.coalesce(func.sum(table.c.bytes), 0)).where(table.c.project == _PROJECT).scalar_subquery()
-    for table in (datasets, jobs)
+    for table in (datasets, jobs, programs)
 )
-_STORED = select(_OF_DATASETS + _OF_JOBS)
+_STORED = select(_OF_DATASETS + _OF_JOBS + _OF_PROGRAMS)
 _QUEUED = select(func.count()).where(jobs.c.project == _PROJECT, jobs.c.status == "queued")
 
 

@@ -17,10 +17,20 @@ from service.store.admission import lock_project, try_lock_project
 from service.store.database import ConflictError, NotFoundError
 from service.store.datasets import require_dataset
 from service.store.events import cancel_owned, notify
+from service.store.programs import hold_program
 from service.store.records import UNFINISHED
 from service.store.results import read_document
 from service.store.room import delete_blobs
-from service.store.schema import aliases, dataset_chunks, datasets, idempotency_keys, jobs, results, tokens
+from service.store.schema import (
+    aliases,
+    dataset_chunks,
+    datasets,
+    idempotency_keys,
+    jobs,
+    programs,
+    results,
+    tokens,
+)
 
 IDEMPOTENCY_LIFETIME = timedelta(hours=24)
 _BATCH = 200
@@ -127,6 +137,20 @@ def delete_dataset(connection: Connection, project: str, dataset_id: str, cascad
     _lock_jobs(connection, uses)
     _remove_jobs(connection, uses)
     _remove_datasets(connection, datasets.c.id == dataset_id)
+
+
+def delete_program(connection: Connection, project: str, program_id: str, cascade: bool) -> None:
+    lock_project(connection, project)
+    hold_program(connection, project, program_id)
+    users = connection.scalars(select(jobs.c.id).filter_by(program_id=program_id)).all()
+    if users and not cascade:
+        raise ConflictError(
+            "in_use",
+            f"Program {program_id} is used by {listed(users, 3, quote=False)}. "
+            "Delete the jobs first, or add cascade=true to delete them with it.",
+        )
+    _remove_jobs(connection, jobs.c.program_id == program_id)
+    connection.execute(delete(programs).filter_by(id=program_id))
 
 
 def delete_expired(connection: Connection) -> None:

@@ -18,7 +18,7 @@ QUEUED = {"stage": "queued", "fraction": 0.0}
 # Every kind has links, so a job without any is one that its worker has yet to check against its table.
 UNRESOLVED: dict[str, Any] = {"links": []}
 # What a fit that did not converge still serves, since these show why.
-KEPT_WHEN_NOT_CONVERGED = ("diagnostics", "draws", "plots")
+KEPT_WHEN_NOT_CONVERGED = ("diagnostics", "draws", "plots", "messages")
 
 STATE_COLUMNS = (jobs.c.id, jobs.c.status, jobs.c.parent_id, jobs.c.owner_id, jobs.c.last_event, jobs.c.name)
 
@@ -76,6 +76,7 @@ def model_columns(
         "sampler": sampler.model_dump(),
         "inputs": [column.model_dump(mode="json") for column in resolved.inputs],
         "links": (*kind.links, *resolved.routes),
+        "program_id": getattr(resolved.spec, "program", None),
         "needs_parent": getattr(resolved.spec, "parent", None) is not None,
     }
 

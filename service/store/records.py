@@ -66,7 +66,7 @@ class Job(Record):
     status: Status = Field(description="It has ended once this is `succeeded`, `failed` or `cancelled`.")
     name: str | None = Field(description="Your own words for it. Names need not be unique.")
     metadata: dict[str, Any] = Field(description="Your own labels, by which jobs can be listed.")
-    dataset: str = Field(description="The ID of the dataset that it runs on.")
+    dataset: str | None = Field(description="The dataset that it runs on. A Stan program may need none.")
     parent: str | None = Field(description="The job that this one refits or starts from, while it exists.")
     study: str | None = Field(description="The study that asked for this job, while it exists.")
     model: JobModel = Field(description="With every default filled in.")

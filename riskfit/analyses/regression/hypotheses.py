@@ -1,7 +1,7 @@
 """The probability of a statement about the parameters: the share of draws in which it holds."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated
@@ -65,7 +65,7 @@ def _parsed(text: str, names: Collection[str]) -> Node:
         raise
 
 
-def _draws(node: Node, stored: Stored, names: Collection[str]) -> pl.DataFrame:
+def _draws(node: Node, stored: Stored, names: Mapping[str, str]) -> pl.DataFrame:
     used = [name for name in names_in(node) if name != "pi"]
     for name in used:
         if name not in names:
@@ -73,7 +73,11 @@ def _draws(node: Node, stored: Stored, names: Collection[str]) -> pl.DataFrame:
             raise InputError("unknown_parameter", f"The model has no parameter '{name[:80]}'.{hint}")
     if not used:
         raise InputError("bad_hypothesis", f"{shown(node)} names no parameter.{suggestion('', names)}")
-    return stored.frame("draws", used)
+    draws = stored.frame("draws", list({names[name] for name in used}))
+    for column in draws.get_columns():
+        if np.isnan(column.to_numpy()).any():
+            raise InputError("not_finite", f"{column.name} is undefined in some draws.")
+    return pl.DataFrame({name: draws.get_column(names[name]) for name in used})
 
 
 def _evaluated(wanted: ValueType, node: Node, draws: pl.DataFrame) -> pl.Series:
@@ -99,7 +103,7 @@ def _within(difference: Floats, rope: float | tuple[float, float]) -> Bools:
     return (difference >= low) & (difference <= high)
 
 
-def _tested(text: str, stored: Stored, names: Collection[str], options: HypothesisOptions) -> Hypothesis:
+def _tested(text: str, stored: Stored, names: Mapping[str, str], options: HypothesisOptions) -> Hypothesis:
     node = unwrapped(_parsed(text, names))
     draws = _draws(node, stored, names)
     comparison = node if isinstance(node, Chain) and node.operators[0] in COMPARISONS else None
@@ -135,7 +139,9 @@ def _tested(text: str, stored: Stored, names: Collection[str], options: Hypothes
 
 
 def hypotheses(stored: Stored, options: HypothesisOptions) -> Hypotheses:
-    names = dict.fromkeys(parameter["name"] for parameter in stored.document("summary")["parameters"])
+    parameters = stored.document("summary")["parameters"]
+    # A program's parameter goes by its label too.
+    names = {each[key]: each["name"] for key in ("label", "name") for each in parameters if key in each}
     data = []
     for at, text in enumerate(options.hypotheses):
         with pointing("hypotheses", str(at)):

@@ -15,8 +15,8 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, distinct_observations, informative
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.loo import Fingerprint, digest
-from riskfit.posterior.psis import HIGH_K, leave_one_out
+from riskfit.posterior.loo import Fingerprint, digest, pointwise_frame
+from riskfit.posterior.psis import leave_one_out
 
 _CELLS_A_PIECE = 2**19
 # Single precision errs by about 1e-7 for each observation, and equal observations err alike.
@@ -66,21 +66,11 @@ def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, thre
     sorts, counted = distinct_observations(observations)[1], informative(observations)
     _, first, position = np.unique(sorts[counted], return_index=True, return_inverse=True)
     rows = np.flatnonzero(counted)[first]
-    elpd, p_loo, k = figures = np.tile([[0], [0], [np.nan]], len(counted))
+    figures = np.tile([[0], [0], [np.nan]], len(counted))
     alike = np.bincount(position, observations.weights[counted]).astype(float)
     scored = reduce_log_likelihoods(leave_one_out, layout, observations, rows, draws, threads, alike)
     figures[:, counted] = scored[:, position]
-    return pl.DataFrame(
-        {
-            "row": observations.rows + 1,
-            "elpd": elpd,
-            "p_loo": p_loo,
-            "pareto_k": np.where(np.isfinite(k), k, np.nan),
-            "high_k": k > HIGH_K,
-            "weight": (observations.weights * counted).astype(np.int64),
-        },
-        nan_to_null=True,
-    )
+    return pointwise_frame(observations.rows, figures, observations.weights * counted)
 
 
 def fingerprint(design: Design, observations: Observations) -> Fingerprint:

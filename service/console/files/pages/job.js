@@ -46,7 +46,9 @@ function progress(job, { signal, show }) {
 }
 
 function results(job, context, tab) {
-  const offered = [...TABS].filter(([, [, needs]]) => needs in job.links);
+  // The form asks for a type of prediction, which a Stan program does not take.
+  const suits = (key) => key !== "predict" || job.kind !== "stan";
+  const offered = [...TABS].filter(([key, [, needs]]) => needs in job.links && suits(key));
   const href = (key) => `/jobs/${job.id}${key === "overview" ? "" : `/${key}`}`;
   const content = offered.find(([key]) => key === tab)?.[1][2] ?? (() => empty("This job has no such page."));
   return [
@@ -72,8 +74,7 @@ export async function job(context, id, tab = "overview") {
     heading(titleOf(record)),
     quiet(
       [record.kind !== "study" && record.model.family, record.status, record.id].filter(Boolean).join(" · "),
-      " · ",
-      link(`/datasets/${record.dataset}`, "Its data"),
+      record.dataset && [" · ", link(`/datasets/${record.dataset}`, "Its data")],
       record.study && [" · ", link(`/jobs/${record.study}`, "Its study")],
     ),
     hasEnded(record)

@@ -1,7 +1,8 @@
 """Keeps what jobs store today: `python -m tests.service.store.samples.keep regression study`.
 
 Add a sample when a kind's records change, and never replace a released one: users still hold its like.
-A sample is the rows of a job, its dataset and any job that its report cites, as JSON beside their blobs.
+A sample is the rows of a job, its dataset, its program and any job that its report cites, as JSON beside
+their blobs.
 """
 
 import json
@@ -14,6 +15,7 @@ import polars as pl
 import psycopg
 
 from harness.serving import serving
+from tests.analyses.stan_programs.asking import AWKWARD, CALM
 from tests.walking import BEFORE_AFTER, CHANGE_POINT, CLASSIFIER, REGRESSION, STUDY, TIME_SERIES, Owner
 
 JOBS = Path(__file__).parent / "jobs"
@@ -30,12 +32,14 @@ MODELS = {
     "curves": {"parent": "regression", "variable": "x"},
     "effects": {"parent": "regression", "variable": "x", "from": 0, "to": 1},
     "forecast": {"parent": "time_series", "horizon": 3},
+    "generated_quantity": {"parent": "stan", "variable": "noisy"},
     "groups": {"parent": "regression", "group": "site"},
     "map": {"latitude": "days", "longitude": "time", "cell_size": 10},
     "prediction": {"parent": "regression"},
     "queries": {"parent": "classifier"},
     "regression": REGRESSION,
     "sensitivity": {"parent": "regression"},
+    "stan": {"data": CALM | {"y": "x"}},
     "study": STUDY,
     "time_series": TIME_SERIES,
 }
@@ -48,6 +52,7 @@ ROWS = {
 TABLES = {
     "datasets": "id",
     "dataset_chunks": "dataset_id",
+    "programs": "id",
     "jobs": "id",
     "events": "job_id",
     "results": "job_id",
@@ -89,6 +94,11 @@ def keep(service, kinds):
             model = MODELS[kind] | {"kind": kind}
             if "parent" in model:
                 model["parent"] = job_of(model["parent"])["id"]
+            if kind == "stan":
+                with service.client(service.new_key(PROJECT, programs=True)) as author:
+                    model["program"] = author.post(
+                        "/v1/programs", json={"name": "a", "code": AWKWARD}
+                    ).json()["id"]
             dataset = (
                 owner.client.upload([*filter(ROWS[kind], owner.rows)]) if kind in ROWS else owner.dataset
             )
@@ -97,7 +107,7 @@ def keep(service, kinds):
 
     for kind in kinds:
         job = job_of(kind)
-        ids = [job["dataset"], job["id"]]
+        ids = [job["dataset"], job["id"], job["model"].get("program", "")]
         if "study" in job["links"]:
             ids.append(owner.client.get(job["links"]["study"]).json()["recommended"])
         numbered = (JOBS / f"{kind}-{number}.parquet" for number in count(1))

@@ -1,0 +1,1 @@
+"""Callers' own Stan programs, which cmdstanpy compiles and runs in the workers."""

@@ -1,0 +1,173 @@
+"""The data for a prediction: what was fitted, with some of it replaced.
+
+Stan runs the whole program on them. So this refuses what would run and be wrong, such as a program that
+standardises the new rows by their own mean.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from riskfit.analyses.stan_programs.columns import Source
+from riskfit.analyses.stan_programs.data import (
+    Bound,
+    check_names,
+    completed,
+    read_entry,
+    row_values,
+    sizes_of,
+)
+from riskfit.analyses.stan_programs.declarations import Checked, ProgramVariable
+from riskfit.analyses.stan_programs.flow import LOG_LIK, Flow, names_in
+from riskfit.analyses.stan_programs.spec import Data
+from riskfit.analyses.stan_programs.types import Values, value_of
+from riskfit.errors import InputError, suggestion
+from riskfit.wording import listed, quoted
+
+
+@dataclass(frozen=True)
+class NewData:
+    values: Values
+    variable: ProgramVariable  # the generated quantity to give
+    columns: list[str]  # of the new rows, on which that depends
+
+
+def _entries(
+    program: Checked, bound: Bound, given: Data, fitted: pl.DataFrame, table: pl.DataFrame
+) -> dict[str, Any]:
+    """What is new, as values or as Sources. Where `given` names rows of its own, the fitted rows stay."""
+    check_names(given, program.data, "data", "data")
+    entries = {
+        each.name: read_entry(
+            each, given[each.name], fitted if fitted.width else table, table, each.name in bound.indices
+        )
+        for each in program.data
+        if each.name in given
+    }
+    if not table.width or table.equals(fitted):
+        return entries
+    named = {each.variable.declared.sizes[0] for each in entries.values() if isinstance(each, Source)}
+    again = {
+        name: each
+        for name, each in bound.sources.items()
+        if not named or each.variable.declared.sizes[0] in named
+    }
+    if not again and not named:
+        detail = "This job took no variable from a dataset's rows. Say which to take from these in `data`."
+        raise InputError("rows_unused", detail, "/data")
+    return again | entries
+
+
+def _indices(bound: Bound, source: Source) -> list[str]:
+    """Labels keep the indices that were fitted, also in a variable that stands in for the fitted one."""
+    same_bound = bound.counted.get(source.variable.declared.upper or "", [])
+    same_columns = [name for name, each in bound.sources.items() if each.nodes == source.nodes]
+    for name in (source.variable.name, *same_bound, *same_columns):
+        if name in bound.indices:
+            return bound.indices[name]
+    detail = f"No labels were fitted for '{source.variable.name}'. Give its indices as numbers."
+    raise InputError("unknown_level", detail, f"/data/{source.variable.name}")
+
+
+def _chosen(flow: Flow, name: str | None, resized: Collection[str]) -> ProgramVariable:
+    """By default the first generated quantity that has a value for each new row, or else the first."""
+    quantities = {each.name: each for each in flow.program.generated_quantities}
+    if name is not None:
+        if name not in quantities:
+            detail = f"The program has no generated quantity {quoted(name)}.{suggestion(name, quantities)}"
+            raise InputError("unknown_variable", detail, "/variable")
+        return quantities[name]
+    others = [each for each in quantities.values() if each.name != LOG_LIK]
+    if not others:
+        detail = "The program has no generated quantity to predict. Add one, and fit it again."
+        raise InputError("no_predictions", detail, "/variable")
+    by_row = [
+        each for each in others if flow.sources(names_in(" ".join(each.declared.sizes)), True) & set(resized)
+    ]
+    return (by_row or others)[0]
+
+
+def _stand_in(variable: ProgramVariable, fitted: Any, values: Values) -> Any:
+    """For an outcome that new rows lack. Stan demands it, but the prediction does not read it."""
+    declared = variable.declared
+    shape = [
+        old if new is None else new for new, old in zip(declared.shape(values), fitted.shape, strict=False)
+    ]
+    filled = np.full(
+        [*shape, *fitted.shape[len(shape) :]], fitted.min() if fitted.size else 1, dtype=fitted.dtype
+    )
+    for text, limit in ((declared.lower, np.maximum), (declared.upper, np.minimum)):
+        if (bound := value_of(text, values)) is not None and np.shape(bound) in ((), filled.shape):
+            filled = limit(filled, bound).astype(fitted.dtype)
+    return filled
+
+
+def _check_parameters(flow: Flow, fitted: Values, values: Values, changed: set[str]) -> None:
+    for each in flow.program.parameters:
+        shape = each.declared.shape(values)
+        may_differ = None in shape and flow.sources(names_in(each.type), True) & changed
+        if shape != each.declared.shape(fitted) or may_differ:
+            raise InputError(
+                "parameters_change",
+                f"The parameter '{each.name}' is declared as {each.type[:200]}, so with these data it would "
+                "not be the one that was fitted. Give the program variables of their own for new rows, such "
+                "as N_new and x_new, and name those in `data`.",
+                "/data",
+            )
+
+
+def new_data(
+    program: Checked, bound: Bound, fitted: pl.DataFrame, table: pl.DataFrame, given: Data, name: str | None
+) -> NewData:
+    """`fitted` is the job's table and `table` holds the new rows. One that is absent has no columns."""
+    flow, entries = Flow.of(program), _entries(program, bound, given, fitted, table)
+    declared = {each.name: each.declared for each in program.data}
+    # A size follows the arrays that are replaced, unless it is given or counts labels.
+    sizes = {size for each in entries for size in declared[each].sizes[:1]} & set(sizes_of(program))
+    sizes -= {*entries, *bound.counted}
+    of_rows = {size for each in given or bound.sources for size in declared[each].sizes[:1]}
+    variable = _chosen(flow, name, {*of_rows, *(given or bound.sources)})
+    needed = flow.sources([variable.name])
+
+    values, columns, lacking = dict(bound.values), [], set[str]()
+    for key, entry in entries.items():
+        if not isinstance(entry, Source):
+            values[key] = entry
+        elif key in needed or key in given:
+            values[key] = row_values(entry, table, {key: _indices(bound, entry)} if entry.is_labels else {})
+            columns += entry.columns
+        else:
+            lacking.add(key)
+        if (size := next(iter(declared[key].sizes), "")) in sizes:
+            values[size] = np.array(table.height if isinstance(entry, Source) else len(entry))
+    for each in program.data:
+        is_stale = each.name not in entries and each.declared.shape(values) != each.declared.shape(
+            bound.values
+        )
+        if is_stale and (each.name in needed or each.declared.parts):
+            detail = (
+                f"'{each.name}' is declared as {each.type[:200]}, so it needs new values too. Add it to "
+                "`data`."
+            )
+            raise InputError("missing_variable", detail, "/data")
+        if is_stale or each.name in lacking:
+            values[each.name] = _stand_in(each, bound.values[each.name], values)
+    values = dict(completed(program, values))
+
+    changed = {key for key, value in values.items() if not np.array_equal(value, bound.values[key])}
+    _check_parameters(flow, bound.values, values, changed)
+    by_row = {key for key in changed if declared[key].sizes}
+    row_sizes = {size for key in by_row for size in declared[key].sizes[:1]}
+    is_total = not flow.sources(names_in(" ".join(variable.declared.sizes)), True) & {*row_sizes, *by_row}
+    if summary := flow.summary_of(by_row, row_sizes, variable.name, is_total):
+        raise InputError(
+            "depends_on_other_rows",
+            f"'{variable.name}' rests on {quoted(summary)}, which the program works out from all the rows of "
+            f"{listed(sorted(by_row & needed))}. For new rows it would not be what was fitted. Work it out "
+            "in `data`, as with scale(x), or give the program variables of their own for new rows.",
+            "/variable",
+        )
+    return NewData(values, variable, list(dict.fromkeys(columns)))

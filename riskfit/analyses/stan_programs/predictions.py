@@ -1,0 +1,204 @@
+"""Predictions from a program: its generated quantities, worked out for new data under each stored draw.
+
+They need the compiled program, which only a worker has, so each is a job.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from riskfit.analyses.predictions import (
+    Prediction,
+    PredictionOptions,
+    check_draws_asked,
+    described,
+    prediction_figures,
+    row_limits,
+    total_limits,
+)
+from riskfit.analyses.questions import QuestionSpec, question, result_of
+from riskfit.analyses.regression.predictions.predict import group_rows, group_sums, row_labels
+from riskfit.analyses.regression.predictions.report import row_name
+from riskfit.analyses.stan_programs import cmdstan
+from riskfit.analyses.stan_programs.data import bind, inputs_of
+from riskfit.analyses.stan_programs.declarations import Checked
+from riskfit.analyses.stan_programs.executables import compiled
+from riskfit.analyses.stan_programs.new_data import NewData, new_data
+from riskfit.analyses.stan_programs.output import Messages, stan_name, variable_of
+from riskfit.analyses.stan_programs.result import stans_reason, undefined_finding
+from riskfit.analyses.stan_programs.spec import DATA, Data, StanSpec
+from riskfit.arrays import Floats
+from riskfit.charts.figures import spread
+from riskfit.charts.report import Report, Section, intervals_note
+from riskfit.charts.report import table as report_table
+from riskfit.draws import Draws
+from riskfit.errors import InputError
+from riskfit.findings import Finding
+from riskfit.jobs import Input, Parent
+from riskfit.listing import listing_of
+from riskfit.posterior.chunks import chunks, map_pieces, portion, tell
+from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
+from riskfit.records import Record, Request
+from riskfit.tables.roles import any_column
+from riskfit.wording import counted
+
+
+class ProgramOptions(Request):
+    variable: str | None = Field(
+        None,
+        description="For a Stan program: the generated quantity to give. By default the first, other than "
+        "`log_lik`, that has a value for each new row.",
+    )
+    data: Data = Field({}, description=f"For a Stan program: the data that change. {DATA}")
+
+
+class QuantitySpec(QuestionSpec, PredictionOptions, ProgramOptions):
+    """A program's generated quantity, for new data."""
+
+    kind: Literal["generated_quantity"] = Field("generated_quantity", description="The kind of job.")
+
+
+class GeneratedQuantity(Record):
+    variable: str = Field(description="The generated quantity that was worked out.")
+    data: Annotated[Sequence[Prediction], listing_of(Prediction)] = Field(
+        description="Its elements in Stan's order, in which the first index runs fastest, or their totals."
+    )
+    findings: list[Finding] = Field(description="The fit's, and `extrapolation` where it applies.")
+
+
+def _check_is_by_row(count: int | None, table: pl.DataFrame, spec: QuantitySpec, name: str) -> None:
+    is_needed = spec.keep or spec.by or (spec.threshold and spec.threshold.column)
+    if is_needed and count not in (None, table.height):
+        detail = (
+            f"'{name}' does not have one value for each row, so the rows' columns cannot be set beside it."
+        )
+        raise InputError("bad_option", detail, "/variable")
+
+
+def _prepare(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> tuple[Checked, NewData, list[Input]]:
+    """Makes every check that needs no draws."""
+    if parent.model["kind"] != "stan":
+        raise InputError(
+            "no_predictions", "Only a job that ran a Stan program has generated quantities.", "/parent"
+        )
+    for option in ("type", "new_groups"):
+        if getattr(spec, option) != PredictionOptions.model_fields[option].default:
+            detail = (
+                f"A program takes no `{option}`: its own code says what is predicted. Choose a `variable`."
+            )
+            raise InputError("bad_option", detail, f"/{option}")
+    for field, names in (("keep", spec.keep), ("by", spec.by)):
+        for name in names:
+            any_column(table, name, f"/{field}")
+    row_limits(table, spec)
+    program, model = Checked.model_validate(parent.results.document("program")), StanSpec(**parent.model)
+    bound = bind(program, model.data, model.indices, parent.table())
+    new = new_data(program, bound, parent.table(), table, spec.data, spec.variable)
+    draws, width = draw_count(parent.results), new.variable.declared.width(new.values)
+    cmdstan.check_room(sum(each.declared.width(new.values) for each in program.generated_quantities), draws)
+    _check_is_by_row(width or None, table, spec, new.variable.name)
+    check_draws_asked(spec, len(group_rows(table, spec.by).keys) if spec.aggregate else width, draws)
+    return program, new, [each for each in inputs_of(bound, parent.table()) if each.name in new.columns]
+
+
+def _generated(parent: Parent, program: Checked, new: NewData, seed: int) -> tuple[Draws, Messages]:
+    with portion(0, 3):
+        executable = compiled(program.code, lambda: tell(0))
+    with portion(1, 3):
+        if not program.parameters:
+            # CmdStan cannot generate from no parameters, and sampling again is the same thing.
+            shape = {"chains": 1, "iter_sampling": draw_count(parent.results), "iter_warmup": 0}
+            arguments = {
+                **shape,
+                "seed": cmdstan.stan_seed(seed),
+                "fixed_param": True,
+                "adapt_engaged": False,
+            }
+            return cmdstan.sample(executable, new.values, arguments, shape["iter_sampling"], tell)
+        columns = parent.results.document("parameter_columns")
+        values = stored_draws(parent.results)(list(map(stan_name, columns)))
+        return cmdstan.generate(executable, new.values, Draws(tuple(columns), values[:, None]), seed, tell)
+
+
+def _extrapolation(inputs: Sequence[Input], table: pl.DataFrame) -> Iterator[Finding]:
+    for each in inputs:
+        values = table.get_column(each.name)
+        if isinstance(each.minimum, float) and isinstance(each.maximum, float) and values.dtype.is_numeric():
+            is_outside = ((values < each.minimum) | (values > each.maximum)).fill_null(False)
+            if is_outside.any():
+                yield Finding(
+                    code="extrapolation",
+                    severity="warning",
+                    detail=f"'{each.name}' is outside its training range, {each.minimum:g} to "
+                    f"{each.maximum:g}, in {is_outside.sum():,} of {table.height:,} rows. The first is row "
+                    f"{is_outside.arg_true()[0] + 1}.",
+                    advice="There the program's formula carries on unchanged, which no data can confirm.",
+                )
+
+
+@np.errstate(all="ignore")
+def _summarised(
+    names: Sequence[str], draws: Floats, table: pl.DataFrame, spec: QuantitySpec
+) -> Sequence[Prediction]:
+    limits, labels = row_limits(table, spec), {"name": list(names), **row_labels(table, spec, None)}
+    if spec.aggregate:
+        grouping = group_rows(table if spec.by else pl.DataFrame({"": names}), spec.by)
+        group, order = grouping.group, np.argsort(grouping.group, kind="stable")
+        shares = 1 / np.bincount(group)[group] if spec.aggregate == "mean" else np.ones(len(group))
+        pieces = (draws[order[part]] * shares[order[part], None] for part in chunks(*draws.shape))
+        draws = np.concatenate(list(group_sums(pieces, group[order])))
+        limits, labels = total_limits(limits, group, shares), dict(row_labels(table, spec, grouping))
+
+    def figures(part: slice) -> Floats:
+        with np.errstate(all="ignore"):
+            return prediction_figures(draws[None, part], spec, None if limits is None else limits[part])
+
+    return described(np.concatenate(list(map_pieces(figures, chunks(*draws.shape)))), spec, labels)
+
+
+def _answer(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> GeneratedQuantity:
+    program, new, inputs = _prepare(parent, table, spec)
+    written, messages = _generated(
+        parent, program, new, parent.sampler.seed if spec.seed is None else spec.seed
+    )
+    name = new.variable.name
+    if not (columns := [each for each in written.names if variable_of(each) == name]):
+        raise InputError("no_output", f"With these data '{name}' is empty. Give its rows in `data`.")
+    _check_is_by_row(len(columns), table, spec, name)
+    draws = written.of(columns)
+    findings = [*fit_findings(parent.results), *_extrapolation(inputs, table)]
+    if not np.isfinite(draws).all():
+        # Quantiles would take NaN for the highest value.
+        draws[np.isnan(draws).any(axis=1)] = np.nan
+        findings.append(undefined_finding([name], stans_reason(messages, in_sampling=not program.parameters)))
+    with portion(2, 3):
+        data = _summarised(list(map(stan_name, columns)), draws, table, spec)
+    return GeneratedQuantity(variable=name, data=data, findings=findings)
+
+
+def _report(job: Parent) -> Report:
+    found = result_of(job, GeneratedQuantity)
+    how = {"sum": ", summed", "mean": ", averaged", None: ""}[job.model["aggregate"]]
+    answer = f"This is the program's '{found.variable}' for new data{how}"
+    answer += (
+        f": {spread(found.data[0])}."
+        if len(found.data) == 1
+        else f", in {counted(len(found.data), 'value')}."
+    )
+    rows = (
+        [row_name(number, each.by or each.keep) if each.by or each.keep else each.name or "All", spread(each)]
+        for number, each in enumerate(found.data, 1)
+    )
+    section = Section("The predictions", [report_table(["For", "Prediction"], rows, len(found.data))])
+    return Report("Predictions", [answer], [section], found.findings, [intervals_note(job.model["level"])])
+
+
+GENERATED_QUANTITY = replace(
+    question(QuantitySpec, _answer, lambda: [GeneratedQuantity], _report, _prepare),
+    needs_dataset=False,
+    needs_worker=True,
+)
