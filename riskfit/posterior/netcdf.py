@@ -225,7 +225,10 @@ def netcdf(
     with suppress(KeyError):  # exact samplers have no statistics
         whole = stored.frame("sample_stats")
         statistics: dict[str, Any] = _by_chain(whole[thinning(whole.height, index.height)], shape)
-        contents.groups["sample_stats"] = statistics | {"diverging": statistics["diverging"].astype(bool)}
+        contents.groups["sample_stats"] = {
+            name: values.astype(bool) if name == "diverging" else values
+            for name, values in statistics.items()
+        }
         taken.update(statistics)
     for each in arrays:
         contents.add_array(each, stored_draws(stored))

@@ -18,6 +18,7 @@ from riskfit.analyses.stan_programs.data import (
 )
 from riskfit.analyses.stan_programs.declarations import Checked
 from riskfit.analyses.stan_programs.executables import compiled
+from riskfit.analyses.stan_programs.exported import program_outcomes
 from riskfit.analyses.stan_programs.flow import LOG_LIK, Flow
 from riskfit.analyses.stan_programs.predictions import GENERATED_QUANTITY
 from riskfit.analyses.stan_programs.report import PLOTS, program_report
@@ -131,6 +132,7 @@ STAN = Kind(
     routes=("summary", "diagnostics", "draws", "loo", "hypotheses", "predictions", "messages"),
     plots=PLOTS,
     report=program_report,
+    outcomes=program_outcomes,
     needs_dataset=False,
 )
 KINDS = (STAN, GENERATED_QUANTITY)

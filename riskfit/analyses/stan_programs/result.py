@@ -9,6 +9,7 @@ import polars as pl
 
 from riskfit.analyses.stan_programs.data import Bound
 from riskfit.analyses.stan_programs.declarations import Checked
+from riskfit.analyses.stan_programs.exported import log_lik_frames
 from riskfit.analyses.stan_programs.flow import LOG_LIK, Flow
 from riskfit.analyses.stan_programs.literals import as_json
 from riskfit.analyses.stan_programs.output import Messages, stan_name, variable_of
@@ -175,6 +176,7 @@ def program_result(
             with stopwatch.stage("loo_s"), reporting(progress, "loo", 0, 0.6):
                 pointwise = _leave_one_out(fit.log_lik, threads)
                 loo = loo_result(pointwise, _fingerprint(program, spec, bound, len(fit.log_lik)))
+            loo |= Result({}, log_lik_frames(fit.log_lik))
             # A doubtful score does no harm to the estimates.
             advice = "Do not choose a model by this figure. Such rows may need a wider distribution."
             for each in Loo.model_validate(loo.document("loo")).findings:

@@ -20,6 +20,7 @@ from riskfit.charts.plot import PlotOptions
 from riskfit.errors import InputError
 from riskfit.jobs import Sampler
 from riskfit.posterior.estimates import Interval
+from riskfit.posterior.export import export_draws
 from riskfit.posterior.summary import read_summary
 from tests.analyses.stan_programs.asking import (
     AWKWARD,
@@ -209,6 +210,10 @@ def test_two_jobs_compile_once_and_a_program_needs_no_parameters(monkeypatch):
     assert [job.results.failure for job in jobs] == [None] * 3
     assert [summary_of(job)["crashes"]["sd"] for job in jobs] == pytest.approx([2, 10, 0], rel=0.1)
     assert predicted(jobs[0], data={"rate": 25}).data[0].mean == pytest.approx(25, abs=0.6)
+    assert (
+        b"".join(export_draws(jobs[0].results, "job_1", "netcdf", (), lambda: STAN.outcomes(jobs[0])))[1:4]
+        == b"HDF"
+    )
     assert STAN.report(jobs[2]).answer == ["Under this Stan program, crashes is 0 (0 to 0)."]
 
 

@@ -3,14 +3,17 @@
 import io
 import json
 
+import arviz_stats
 import numpy as np
 import polars as pl
 import pytest
+from scipy import special, stats
 
 from harness.programs import DATA, FOLDER, example_code
 from harness.serving import riskfit
 from riskfit.examples import EXAMPLES
 from riskfit_client import Client, JobError
+from service.api.sign_in import sign_in_link
 from tests.analyses.stan_programs.asking import AWKWARD, CALM
 
 PROJECT = "programs"
@@ -129,6 +132,26 @@ def test_a_job_has_its_sizes_labels_progress_and_results(user, job):
     assert "int&lt;lower=1&gt; N;" in report
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_arviz_gets_labelled_dimensions_and_works_out_the_same_loo(service, key, job):
+    with Client(service.url, key) as client:
+        tree = client.job("air").to_arviz(include=["log_likelihood", "posterior_predictive"])
+        elpd = client.job("air").loo()["elpd"]
+    slopes = tree["posterior"]["maker_slope"]
+    assert slopes[slopes.dims[-1]].values.tolist() == job["model"]["indices"]["maker"]
+    assert tree["observed_data"]["deaths"].values.tolist() == AIR["deaths"].to_list()
+    assert (tree["posterior_predictive"]["deaths"] <= AIR["aboard"].to_numpy()).all()
+    row = AIR.row(7, named=True)
+    at, year = (
+        job["model"]["indices"]["maker"].index(row["maker"]),
+        (row["year"] - AIR["year"].mean()) / AIR["year"].std(),
+    )
+    log_odds = tree["posterior"]["maker_intercept"].values[..., at] + slopes.values[..., at] * year
+    exact = stats.binom.logpmf(row["deaths"], row["aboard"], special.expit(log_odds))
+    assert tree["log_likelihood"]["deaths"].values[..., 7] == pytest.approx(exact, rel=1e-6)
+    assert arviz_stats.loo(tree, reff=1).elpd == pytest.approx(elpd, rel=0.002)
+
+
 def test_it_is_compared_with_a_regression_of_the_same_outcome_and_no_other(user, job):
     formula = "deaths | trials(aboard) ~ scale(year) + (1 | maker)"
     wider = user.fit(job["dataset"], {"formula": formula, "family": "beta_binomial"}, sampler=SAMPLER)
@@ -183,6 +206,7 @@ def test_a_job_needs_no_dataset_and_goes_with_its_program(service, key, author):
         assert job.record["dataset"] is None
         assert job.get("messages")["data"][0]["text"].startswith("Read 4 rows")
         assert job.loo()["observations"] == 4
+        assert job.to_arviz()["posterior"]["grid"].values[0, 0].tolist() == [[11, 12, 13], [21, 22, 23]]
         assert job.predict(data={"y": np.array([50.0])}, variable="noisy")["data"][0][
             "mean"
         ] == pytest.approx(51.5, abs=0.2)
