@@ -97,3 +97,24 @@ def test_too_large_a_group_is_refused_with_the_draws_that_fit():
 def test_draws_from_the_priors_have_no_log_likelihood():
     with pytest.raises(InputError, match="prior_only"):
         exported(invent("y ~ x", "poisson", prior_only=True))
+
+
+def test_a_censored_count_is_scored_by_its_tail_and_is_not_passed_off_as_observed():
+    fit = invent("y | cens(x > 0) ~ x", "poisson")
+    tree, y = exported(fit, ["log_likelihood"], draws=4), fit.table["y"].to_numpy()
+    mean = np.exp(fit["b_Intercept"][0] + fit["b_x"][0] * fit.table["x"].to_numpy())
+    expected = np.where(fit.table["x"] > 0, stats.poisson.logsf(y, mean), stats.poisson.logpmf(y, mean))
+    assert np.allclose(tree.log_likelihood["y"][0, 0], expected)
+    assert np.array_equal(tree.observed_data["y"], np.where(fit.table["x"] > 0, np.nan, y), equal_nan=True)
+    assert list(tree.constant_data["censored"]) == list(np.where(fit.table["x"] > 0, "right", "none"))
+    assert list(tree.constant_data["above"]) == list(y)
+    with pytest.raises(InputError, match="censored"):
+        exported(fit)
+
+
+def test_known_errors_reach_both_groups():
+    fit = invent("amount | se(t) ~ 1", "gaussian", fixed={"b_Intercept": 1})
+    tree, errors = exported(fit), fit.table["t"].to_numpy()
+    assert np.allclose(tree.constant_data["se"], errors)
+    assert np.allclose(tree.log_likelihood["amount"], stats.norm.logpdf(fit.table["amount"], 1, errors))
+    assert np.allclose(tree.posterior_predictive["amount"].std(["chain", "draw"]), errors, rtol=0.05)
