@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 from harness.simulation import predictors, spec_for, with_response
-from riskfit.analyses.regression.result import regression_result
+from riskfit.analyses.regression.result import Fit, regression_result
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity
 from riskfit.engine.fit import fit
 from riskfit.jobs import Sampler, ignore_progress
@@ -44,7 +44,7 @@ def concerns(rng, family, rows, groups, terms, truth):
     table = with_response(rng, table, family, eta, **extras)
     built = build_design(table, spec_for(family, terms))
     sampled, convergence = fit(built.design.layout, built.observations, Sampler(seed=1, chains=2))
-    result = regression_result(built, table, sampled, convergence, 1, ignore_progress)
+    result = regression_result(Fit(built, sampled, convergence), table, 1, ignore_progress)
     found = sensitivity(result, table)
     return found.findings[len(fit_findings(result)) :], any(
         (each.prior or 0) >= found.threshold for each in found.parameters

@@ -1,6 +1,6 @@
 """Samples a model, and tries again by itself until the chains meet their targets or the budget is spent."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -99,8 +99,9 @@ def fit(
     prior_only: bool = False,
     progress: Progress = ignore_progress,
     executable: Path | None = None,
+    is_enough: Callable[[Convergence, int], bool] = Convergence.meets_targets,
 ) -> tuple[Sampled, Convergence]:
-    """`progress` gets the fraction of the sampling that is done."""
+    """`progress` gets the fraction of the sampling that is done. `is_enough` gets the divergences too."""
     stopwatch = Stopwatch()
     executable = executable or sampler_program()
     # More BLAS threads would round differently from one machine's load to the next.
@@ -135,7 +136,7 @@ def fit(
         cpu_s += sum(chain.cpu_s for chain in chains)
         divergences = int(output.stats.values[_DIVERGING].sum())
         long_tailed = None if plan.needs_nuts else _long_tailed(program, output.draws)
-        if (diagnosed.meets_targets(divergences) and not long_tailed) or 2 * spent > gradients_left:
+        if (is_enough(diagnosed, divergences) and not long_tailed) or 2 * spent > gradients_left:
             break
         plan = replace(plan, seed=(sampler.seed, len(retries) + 1))
         if divergences and acceptances:
@@ -146,7 +147,7 @@ def fit(
         elif long_tailed:
             plan = replace(plan, windows=_RETRY_WARMUP, needs_nuts=True, first=0)
             retries.append(f"Sampled again with longer trajectories, since {long_tailed} has a long tail.")
-        elif not diagnosed.meets_targets() and plan.thin < _MOST_THINNING:
+        elif not is_enough(diagnosed, 0) and plan.thin < _MOST_THINNING:
             # A fixed length that has failed twice is too short for some direction, which NUTS can follow.
             needs_nuts, thin = plan.needs_nuts or plan.thin > 1, 2 * plan.thin
             plan = replace(plan, windows=(), thin=thin, needs_nuts=needs_nuts, first=_make_room(output))

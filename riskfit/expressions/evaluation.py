@@ -41,6 +41,12 @@ def evaluate_as(
     return _typed(wanted, node, Scope(table, rows, infinite))
 
 
+def is_defined(node: Node, table: pl.DataFrame) -> pl.Series:
+    """Marks the rows in which the expression has a finite value."""
+    scope = Scope(table, None, False)
+    return _value(node, scope.only(scope.constant(False))).is_not_null()
+
+
 def _typed(wanted: ValueType, node: Node, scope: Scope) -> pl.Series:
     return scope.expect(wanted, node, _value(node, scope))
 

@@ -46,6 +46,7 @@ from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, for
 from riskfit.model.terms import bym2, cs, fixed, group
 from riskfit.model.terms.kinds import KINDS, learn_variables, penalty_of
 from riskfit.model.terms.term import Scope
+from riskfit.model.weighting import weight_findings, with_survey
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def build_design(
     `neighbours` is the table of the dataset that the spec names, or what an earlier design made of it.
     """
     with pointing("formula"):
-        family, link, formula, sides = _read(spec)
+        family, link, formula, sides = _read(spec, table)
         given = parse_priors(spec.priors)
         rows, findings = select_rows(table, formula, sides, spec.missing)
         if isinstance(neighbours, pl.DataFrame):
@@ -80,6 +81,7 @@ def build_design(
         layout, priors = lay_out(training, given)
         if not spec.prior_only:
             findings += [
+                *weight_findings(table, spec, training),
                 *_censoring_findings(training, spec),
                 *design_findings(training),
                 *_area_findings(training),
@@ -111,7 +113,7 @@ def training_rows(
 ) -> Training:
     """Encodes the rows, which is most of a design's cost. `lay_out` can then try them with any priors."""
     with pointing("formula"):
-        family, link, formula, sides = _read(spec)
+        family, link, formula, sides = _read(spec, table)
         rows, _ = select_rows(table, formula, sides, spec.missing)
         return _encode(formula, sides, spec, family, link, rows, {}, neighbours)
 
@@ -131,9 +133,9 @@ def _censoring_findings(training: Training, spec: RegressionSpec) -> list[Findin
     return list(censoring_findings(coded, spec))
 
 
-def _read(spec: RegressionSpec) -> tuple[Family, str, Formula, dict[str, Side]]:
+def _read(spec: RegressionSpec, table: pl.DataFrame) -> tuple[Family, str, Formula, dict[str, Side]]:
     family, link = family_and_link(spec)
-    formula = parse_formula(spec.formula)
+    formula = with_survey(parse_formula(spec.formula), spec, table)
     check_response_options(formula, spec, family)
     sides = {"mu": formula.side, **extra_sides(spec, family)}
     cs.check_family(sides, family)

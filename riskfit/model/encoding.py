@@ -53,8 +53,10 @@ def observe(design: Design, table: pl.DataFrame, allow_new_groups: bool = False)
     response = design.response
     expressions = [*_expressions(design, design.recipes), *response.expressions]
     rows = _rows(design, table, expressions)
-    if design.spec.missing == "drop":
-        rows = rows.where(~incomplete(rows, gaps_in(rows, _parsed(expressions))))
+    if design.spec.missing in ("drop", "impute"):
+        # Imputed values are the caller's to write in, so that no gap is ever passed over.
+        needed = response.expressions if design.spec.missing == "impute" else expressions
+        rows = rows.where(~incomplete(rows, gaps_in(rows, _parsed(needed))))
     rows = rows.where(row_weights(optional(response.weights), rows, response.is_sampled) > 0)
     encoder = Encoder(FAMILIES[design.layout.family], design.variables, rows, allow_new_groups)
     return encoder.observations(design.recipes, response)

@@ -126,7 +126,7 @@ def row_weights(node: Node | None, rows: Rows, is_sampled: bool) -> Floats:
         return weights
     advice = (
         "weights() takes only whole-number frequencies: how many times each row occurred. "
-        "Survey weights would make the intervals far too narrow."
+        'Survey weights would make the intervals far too narrow: give those as "survey": {"weights": …}.'
     )
     return _counts(node, rows, "bad_weights", advice)
 

@@ -14,6 +14,7 @@ from riskfit.findings import Finding
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import STRUCTURED_FORMS
+from riskfit.model.gaps import first_filling
 from riskfit.model.levels import levels_of, positions
 from riskfit.model.response import row_weights
 from riskfit.model.rows import Rows, others, rows_of
@@ -52,8 +53,9 @@ def select_rows(
             ),
         ]
     findings = []
-    if gaps := gaps_in(rows, expressions):
-        if missing != "drop":
+    # A row with no outcome says nothing of the parameters, so imputing one would only add noise.
+    if gaps := gaps_in(rows, left if missing == "impute" else expressions):
+        if missing not in ("drop", "impute"):
             raise refusal(rows, gaps, missing)
         lost = incomplete(rows, gaps)
         if lost.all():
@@ -74,6 +76,9 @@ def select_rows(
         rows = rows.where(row_weights(rows.frozen(formula.weights, None), rows, formula.is_sampled) > 0)
     if not len(rows):
         raise InputError("no_rows", "There are no rows to fit: the table is empty, or every weight is zero.")
+    if missing == "impute" and (gaps := gaps_in(rows, expressions)):
+        offsets = [part.expression for side in sides.values() for part in side.offsets]
+        rows = first_filling(rows, gaps, expressions, offsets)
     return rows, findings
 
 
@@ -146,9 +151,10 @@ def refusal(rows: Rows, gaps: Mapping[str, Bools], mode: str) -> InputError:
         f"'{name}' in row {rows.number(gap.argmax())}{others(int(gap.sum()))}" for name, gap in gaps.items()
     ]
     advice = (
-        'Only a factor or a group can have a missing level. Fill these in, or set missing to "drop".'
+        'Only a factor or a group can have a missing level. Set missing to "impute" or "drop".'
         if mode == "level"
-        else 'Fill them in, or set missing to "drop" (leave the rows out) or "level" (for categories).'
+        else 'Set missing to "impute" (estimate them, and carry that doubt), "drop" (leave the rows out) or '
+        '"level" (for categories), or fill them in.'
     )
     return InputError(
         "missing_values", f"Values are missing: {listed(places, quote=False)}. {advice}", "/missing"
@@ -181,8 +187,8 @@ def loss_findings(
                 code="uneven_missingness",
                 severity="warning",
                 detail=f"Rows were dropped unevenly: {'; '.join(uneven[:5])}.",
-                advice="The remaining rows may give a biased picture. Fill in the gaps, leave out the column "
-                'that has them, or, for a category, set missing to "level".',
+                advice="The remaining rows may give a biased picture. For gaps in a predictor, set missing "
+                'to "impute" or, for a category, "level". Gaps in the outcome can only be filled in.',
             )
         )
     return findings

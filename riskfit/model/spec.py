@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -11,9 +11,18 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import parse_parameter_formula
 from riskfit.model.formula.terms import Side
+from riskfit.model.survey import Survey
 from riskfit.records import Request
 
 Label = bool | int | float | str
+_LogOdds = Annotated[dict[str, Annotated[float, Field(ge=-20, le=20)]], Field(max_length=50)]
+MissingShift = Annotated[
+    dict[str, Annotated[float, Field(ge=-1e100, le=1e100)] | _LogOdds],
+    Field(
+        max_length=50,
+        description="By column: what to add to its imputed values or, by level, to their log odds.",
+    ),
+]
 
 _OTHER_NAMES = {
     "normal": "gaussian",
@@ -48,10 +57,15 @@ class RegressionSpec(Request):
     event: Label | None = Field(
         default=None, description="The label of a bernoulli response that counts as 1."
     )
-    missing: Literal["error", "level", "drop"] = Field(
+    missing: Literal["error", "impute", "level", "drop"] = Field(
         default="error",
-        description="Refuse missing values, make a missing category a level, or drop the rows.",
+        description="Refuse missing values, impute them, make a missing category a level, or drop the rows.",
     )
+    missing_shift: MissingShift = Field(default_factory=dict)
+    imputations: int = Field(
+        default=20, ge=10, le=200, description="How many times the gaps are filled, where they are imputed."
+    )
+    survey: Survey | None = Field(default=None, description="How the rows were sampled, if with weights.")
     levels: list[Label] | None = Field(
         default=None, max_length=1000, description="An ordered response's levels, from lowest to highest."
     )

@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 from pydantic import Field
 
-from riskfit.arrays import Bools, Floats
+from riskfit.arrays import Bools, Floats, Ints
 from riskfit.errors import InputError
 from riskfit.jobs import Stored
-from riskfit.posterior.loo import Fingerprint, Loo, total_and_se
+from riskfit.posterior.loo import Fingerprint, Loo, clusters_in, total_and_se
 from riskfit.records import Record
 
 _LEAST_BARRIER = 1e-12
@@ -51,7 +51,9 @@ _MISMATCHES = {
     "response": "their responses differ in column, values, transformation, event or order of levels. Fit "
     "both to the same response",
     "trials": "their numbers of trials differ. Give both the same trials()",
+    "design": "their surveys' designs differ. Give both the same `survey`",
     "weights": "their frequency weights differ. Give both the same weights()",
+    "shift": "they move the imputed values differently, and no data can tell which shift is right",
     "folds": "they left out different folds. Cross-validate both with the same folds and seed",
 }
 
@@ -83,6 +85,7 @@ class Scored:
     elpd: Floats
     high_k: Bools
     weight: Floats
+    cluster: Ints | None = None  # in a survey
 
 
 def scored(job: str, stored: Stored) -> Scored:
@@ -97,8 +100,12 @@ def scored(job: str, stored: Stored) -> Scored:
     if loo.elpd is None:
         detail = f"{job} gives some observation no chance at all, so its elpd is not finite. Leave it out."
         raise InputError("no_loo", detail, "/jobs")
-    columns = (column.to_numpy() for column in stored.frame("pointwise", ["elpd", "high_k", "weight"]))
-    return Scored(job, loo, Fingerprint.model_validate(stored.document("fingerprint")), *columns)
+    pointwise, fingerprint = (
+        stored.frame("pointwise"),
+        Fingerprint.model_validate(stored.document("fingerprint")),
+    )
+    elpd, high_k, weight = (pointwise[name].to_numpy() for name in ("elpd", "high_k", "weight"))
+    return Scored(job, loo, fingerprint, elpd, high_k, weight, clusters_in(pointwise))
 
 
 def _require_same_observations(one: Scored, other: Scored) -> None:
@@ -116,7 +123,7 @@ def _is_clear(lead: float, se: float) -> bool:
 def lead_of(one: Scored, other: Scored, sound_rows_only: bool = False) -> tuple[float, float]:
     """Returns how far `one` is ahead, and the standard error. Its doubtful rows can be left out."""
     weights = np.maximum(one.weight, other.weight).astype(float)
-    return total_and_se(one.elpd - other.elpd, weights * ~(one.high_k & sound_rows_only))
+    return total_and_se(one.elpd - other.elpd, weights * ~(one.high_k & sound_rows_only), one.cluster)
 
 
 def clearly_leads(one: Scored, other: Scored, sound_rows_only: bool = False) -> bool:
@@ -173,7 +180,7 @@ def compare_scores(scores: Sequence[Scored]) -> Comparison:
 
     data = []
     for entry, weight in zip(entries, stacked, strict=True):
-        difference, se = total_and_se(entry.elpd - leader.elpd, weights)
+        difference, se = total_and_se(entry.elpd - leader.elpd, weights, leader.cluster)
         own = entry.loo.model_dump(include={"elpd", "se", "high_k", "reliable"})
         data.append(Compared(job=entry.job, elpd_diff=min(difference, 0), se_diff=se, weight=weight, **own))
     if not rivals:

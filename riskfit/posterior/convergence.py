@@ -26,6 +26,8 @@ TARGET_ESS = 400
 LIMIT_RHAT = 1.05
 LIMIT_ESS = 100
 LIMIT_DIVERGENT_SHARE = 0.01
+# A short fit that is only one step of a larger one is held to these.
+ROUGH_RHAT, _ROUGH_ESS = 1.1, 20
 
 # Among many parameters some pass the target by chance. R-hat's excess goes as a chi-squared with one degree
 # of freedom fewer than the eight half chains. Its largest is allowed what 1.01 allows the largest of ten.
@@ -92,6 +94,9 @@ class Convergence:
 
     def meets_targets(self, divergences: int = 0) -> bool:
         return not self.high_rhat.any() and self.min_ess >= TARGET_ESS and divergences == 0
+
+    def is_roughly_mixed(self, divergences: int = 0) -> bool:
+        return self.max_rhat <= ROUGH_RHAT and self.min_ess >= _ROUGH_ESS and divergences == 0
 
     def is_usable(self, divergent_share: float = 0) -> bool:
         mixed = self.max_rhat <= LIMIT_RHAT and self.min_ess >= LIMIT_ESS

@@ -29,6 +29,8 @@ class Fingerprint(Record):
     folds: str | None = None
     # Whether effects over time let a left-out row be predicted from the periods after it.
     sees_future: bool = False
+    design: str | None = None  # a digest of a survey's clusters
+    shift: str | None = None  # the spec's `missing_shift`, if any
 
 
 def digest(values: Floats | Ints) -> str:
@@ -57,7 +59,10 @@ class LooRow(Record):
     p_loo: float | None = Field(description="Its part of the effective number of parameters.")
     pareto_k: float | None = Field(description="Null where none was needed or none could be estimated.")
     high_k: bool = Field(description="Whether its elpd is in doubt. False once the row has been repaired.")
-    weight: int = Field(description="How many observations it stands for.")
+    weight: int | float = Field(
+        description="How many observations it stands for. A survey's weights are scaled to average 1."
+    )
+    cluster: int | None = Field(None, description="In a survey, the number of its cluster, from 1.")
 
 
 def pointwise_frame(rows: Ints, figures: Floats, weights: Floats) -> pl.DataFrame:
@@ -77,10 +82,23 @@ def pointwise_frame(rows: Ints, figures: Floats, weights: Floats) -> pl.DataFram
 
 
 @np.errstate(all="ignore")
-def total_and_se(values: Floats, weights: Floats) -> tuple[float, float]:
-    """The sum over observations and its standard error, which is NaN for fewer than two."""
+def total_and_se(values: Floats, weights: Floats, cluster: Ints | None = None) -> tuple[float, float]:
+    """The sum over observations and its standard error, which is NaN for fewer than two.
+
+    In a survey the units that vary by chance are its clusters. Its strata could only narrow the error.
+    """
     count, total = weights.sum(), (weights * values).sum()
-    return float(total), float(np.sqrt((weights * (values - total / count) ** 2).sum() * count / (count - 1)))
+    deviations = values - total / count
+    if cluster is None:
+        squares = (weights * deviations**2).sum()
+    else:
+        squares = (np.bincount(cluster, weights * deviations) ** 2).sum()
+        count = np.float64(np.count_nonzero(np.bincount(cluster, weights)))
+    return float(total), float(np.sqrt(squares * count / (count - 1)))
+
+
+def clusters_in(pointwise: pl.DataFrame) -> Ints | None:
+    return pointwise["cluster"].to_numpy() if "cluster" in pointwise else None
 
 
 def _unreliable(high_k: int, observations: int) -> Finding:
@@ -98,11 +116,11 @@ def loo_result(pointwise: pl.DataFrame, fingerprint: Fingerprint) -> Result:
     """Returns what a job stores for `/loo` and comparisons. `pointwise` has the columns of LooRow."""
     weights = pointwise["weight"].to_numpy().astype(float)
     totals = (
-        *total_and_se(pointwise["elpd"].to_numpy(), weights),
+        *total_and_se(pointwise["elpd"].to_numpy(), weights, clusters_in(pointwise)),
         (weights * pointwise["p_loo"].to_numpy()).sum(),
     )
     elpd, se, p_loo = map(finite, totals)
-    observations, high_k = int(weights.sum()), int(weights[pointwise["high_k"].to_numpy()].sum())
+    observations, high_k = round(weights.sum()), round(weights[pointwise["high_k"].to_numpy()].sum())
     reliable = elpd is not None and high_k <= RELIABLE_HIGH_K_SHARE * observations
     findings = [] if reliable else [_unreliable(high_k, observations)]
     loo = Loo(

@@ -14,6 +14,7 @@ from riskfit.jobs import Stored
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimate_figures, estimates
+from riskfit.posterior.imputations import OWED_TO_GAPS
 from riskfit.posterior.stored import stored_draws
 from riskfit.records import Record
 
@@ -37,6 +38,7 @@ class ParameterSummary(Estimate):
     rhat: float | None = Field(description="Near 1, the chains agree. Null if it never varies.")
     ess_bulk: float | None = Field(description="How many independent draws these are worth for its centre.")
     ess_tail: float | None = Field(description="How many independent draws these are worth for its limits.")
+    owed_to_gaps: float | None = Field(None, description=OWED_TO_GAPS)
 
 
 class Summary(Record):
@@ -52,6 +54,7 @@ def summarise(
     rows_used: int,
     findings: Sequence[Finding],
     threads: int = 1,
+    owed_to_gaps: Floats | None = None,
 ) -> dict[str, Any]:
     """Returns a `Summary` as a document. `findings` are those of the diagnostics."""
 
@@ -60,9 +63,10 @@ def summarise(
 
     pieces = [part[chunk] for part in draws.parts for chunk in chunks(len(part), draws.count)]
     quality = [getattr(convergence, name) for name in _QUALITY]
+    quality.append(np.full(len(draws.names), np.nan) if owed_to_gaps is None else owed_to_gaps)
     table = np.column_stack([np.concatenate(list(map_pieces(figures, pieces, threads))), *quality])
     # Records would take longer than the arithmetic, for thousands of parameters.
-    keys = (*Estimate.model_fields, *_QUALITY, "name", "class")
+    keys = (*Estimate.model_fields, *_QUALITY, "owed_to_gaps", "name", "class")
     rows = zip(np.where(np.isfinite(table), table, np.array(None)).tolist(), draws.names, strict=True)
     parameters = [dict(zip(keys, (*row, name, classes[name]), strict=True)) for row, name in rows]
     document = Summary(rows_used=rows_used, parameters=[], findings=list(findings)).model_dump(mode="json")

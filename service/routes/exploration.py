@@ -105,7 +105,8 @@ def get_profile(
 def _rates(caller: Identity, dataset_id: str, body: RatesQuestion) -> Rates:
     check_codes(body.by, merged_spellings(caller, dataset_id), "/by")
     needed = [body.events, body.trials, body.exposure, body.time, *body.by]
-    return rates(load_columns(caller, dataset_id, needed), body)
+    design = body.survey.columns.values() if body.survey else ()
+    return rates(load_columns(caller, dataset_id, [*needed, *design]), body)
 
 
 @router.post(

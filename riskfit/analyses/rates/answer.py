@@ -16,9 +16,12 @@ from riskfit.analyses.rates.question import (
     TrendBand,
     inputs,
 )
+from riskfit.analyses.rates.survey import Kind, surveyed_ratios
 from riskfit.analyses.rates.trend import FEWEST_PERIODS, trend
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Bools, Floats, Ints
 from riskfit.errors import InputError
+from riskfit.model.survey import Survey, clusters_of, sampling_weights
+from riskfit.records import finite
 from riskfit.tables.periods import Calendar, calendar_of
 from riskfit.tables.timeline import DAYS_A_YEAR
 from riskfit.wording import counted
@@ -36,8 +39,10 @@ def _change(before: Rate, after: Rate, correlation: float) -> PeriodChange:
         far = bottom_high * (2 * bottom - bottom_high)
         return near / (product + math.sqrt(max(product**2 - near * far, 0))) if near > 0 else 0
 
-    unit = max(before.upper, after.upper)
-    old, new = ([figure / unit for figure in (each.rate, each.lower, each.upper)] for each in (before, after))
+    unit = max(before.upper or 0, after.upper or 0)
+    old, new = (
+        [(figure or 0) / unit for figure in (each.rate, each.lower, each.upper)] for each in (before, after)
+    )
     inverse_upper = lower_limit(old[0], old[1], new[0], new[2])
     ratio = after.rate / before.rate if before.rate else None
     return PeriodChange(
@@ -68,13 +73,19 @@ class Totals:
     within: Dispersion | None
 
 
-def _totals(given: Inputs, counts_rows: bool) -> Totals:
-    keys = given.rows.columns[:-2]
-    rows = given.rows.sort(keys) if keys else given.rows
+def _grouped(given: Inputs) -> tuple[pl.DataFrame, Ints, Ints]:
+    """Sorts the rows by their keys, and gives each one's group and its position in the table."""
+    keys, rows = given.rows.columns[:-2], given.rows.with_columns(position=given.positions)
+    rows = rows.sort(keys, maintain_order=True) if keys else rows
     groups = _runs(rows, keys)
     if groups[-1] >= MOST_GROUPS:
         detail = f"by makes {groups[-1] + 1:,} groups, and the limit is {MOST_GROUPS:,}. Use coarser keys."
         raise InputError("too_many_groups", detail, "/by")
+    return rows.drop("position"), groups, rows["position"].to_numpy()
+
+
+def _totals(given: Inputs, counts_rows: bool) -> Totals:
+    rows, groups, _ = _grouped(given)
     counts = Counts(rows["events"].to_numpy(), rows["size"].to_numpy(), groups, given.binomial)
     _, firsts, members = np.unique(groups, return_index=True, return_counts=True)
     events = counts.total(counts.events)
@@ -103,6 +114,17 @@ def _cycles(calendar: Calendar) -> list[float]:
     return [length / calendar.step for length in lengths if length >= 4 * calendar.step]
 
 
+def _periods(
+    groups: pl.DataFrame, name: str, question: RatesQuestion
+) -> tuple[Calendar, Ints, Bools, frozenset[int]]:
+    """Returns the groups' calendar and times, which go on with a series, and which come one period on."""
+    *keys, time = groups.columns[:-2]
+    calendar = calendar_of(name, groups[time], question.every)
+    times, continues = calendar.numbers(groups[time]), np.diff(_runs(groups, keys)) == 0
+    successors = np.flatnonzero(continues & (np.diff(times) == calendar.step)) + 1
+    return calendar, times, continues, frozenset(successors.tolist())
+
+
 def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     count = len(totals.events)
     within = totals.within or Dispersion(np.ones(count), np.full(count, np.inf), np.ones(count))
@@ -112,10 +134,7 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     )
     if given.time is None:
         return Trends(spread, correlations)
-    *keys, time = totals.keys.columns[:-2]
-    calendar = calendar_of(given.time, totals.keys[time], question.every)
-    times, continues = calendar.numbers(totals.keys[time]), np.diff(_runs(totals.keys, keys)) == 0
-    successors = frozenset((np.flatnonzero(continues & (np.diff(times) == calendar.step)) + 1).tolist())
+    calendar, times, continues, successors = _periods(totals.keys, given.time, question)
     bands, notes, wandering, seasonal = {}, [], 0, 0
     cycles = _cycles(calendar)
     if gaps := int((np.diff(times)[continues] // calendar.step - 1).sum()):
@@ -170,8 +189,52 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     return Trends(spread, correlations, bands, successors, notes)
 
 
+def _of_survey(table: pl.DataFrame, question: RatesQuestion, survey: Survey, given: Inputs) -> Rates:
+    rows, groups, positions = _grouped(given)
+    clusters, weights = clusters_of(table, survey), sampling_weights(table, survey)[positions]
+    events, sizes = rows["events"].to_numpy(), rows["size"].to_numpy()
+    kind: Kind = "total" if question.events is None else "risk" if given.binomial else "rate"
+    found = surveyed_ratios(clusters, positions, weights, events, sizes, groups, kind, question.level)
+    _, firsts, members = np.unique(groups, return_index=True, return_counts=True)
+    row_rates = np.bincount(groups, weights * events / sizes) / np.bincount(groups, weights)
+    successors = _periods(rows[firsts], given.time, question)[3] if given.time else frozenset()
+    notes = [
+        "All figures but `rows` are the population's, and the intervals allow for the survey's design.",
+        *given.notes,
+        *filter(None, [clusters.merger_note()]),
+    ]
+    if lone := int((found.degrees == 0).sum()):
+        notes.append(f"The interval is null in {counted(lone, 'group')} whose rows are all in one cluster.")
+    if given.time:
+        notes.append(
+            "A survey's periods share their clusters, so no trend is drawn. For one, fit a regression."
+        )
+    data: list[Rate] = []
+    for at, key in enumerate(rows[firsts].iter_rows()):
+        rate = Rate(
+            group=dict(zip(given.names, key, strict=False)),
+            rows=int(members[at]),
+            events=found.totals[at],
+            denominator=found.sizes[at],
+            rate=question.scale * found.ratio[at],
+            lower=finite(question.scale * found.lower[at]),
+            upper=finite(question.scale * found.upper[at]),
+            mean_row_rate=question.scale * (found.ratio if kind == "total" else row_rates)[at],
+            dispersion=found.effect[at],
+        )
+        is_next = at in successors and found.degrees[at - 1 : at + 1].all()
+        data.append(
+            rate.model_copy(update={"change": _change(data[-1], rate, found.correlations[at])})
+            if is_next
+            else rate
+        )
+    return Rates(data=data, time=given.time, scale=question.scale, level=question.level, notes=notes)
+
+
 def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
     given = inputs(table, question)
+    if question.survey:
+        return _of_survey(table, question, question.survey, given)
     totals = _totals(given, counts_rows=question.events is None)
     trends = _trends(totals, given, question)
     spread, notes = trends.spread, given.notes + trends.notes

@@ -57,7 +57,9 @@ def rates_chart(found: Rates, question: RatesQuestion) -> c.Chart:
     y = c.number("rate", name, is_share, ticks, zero=True)
     drawn = [each for _, points in shown for each in points]
     notes += c.capped(
-        y, [0, *(each.upper for each in drawn)], [each.trend.upper for each in drawn if each.trend]
+        y,
+        [0, *(each.upper or each.rate for each in drawn)],
+        [each.trend.upper for each in drawn if each.trend],
     )
     if len(every) == 1:
         return c.chart("Rates over time", notes, c.view(*_over_time(found.data[::step], time, x, y)))

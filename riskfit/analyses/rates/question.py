@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+import numpy as np
 import polars as pl
 from pydantic import AliasChoices, Field
 
+from riskfit.arrays import Ints
 from riskfit.errors import InputError
 from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Name
 from riskfit.expressions.values import label
+from riskfit.model.survey import Survey, sampling_weights
 from riskfit.records import Record, Request
 from riskfit.tables.keys import Names, column, is_time, key_frame, parts_of_year
 from riskfit.tables.periods import Period, partly_covered, period_starts
@@ -41,6 +44,9 @@ class RatesQuestion(Request):
     missing: Literal["error", "drop"] = Field(
         "error", description="Refuse rows with a missing key or figure, or drop them."
     )
+    survey: Survey | None = Field(
+        None, description="How the rows were sampled. Rates are then the population's."
+    )
 
 
 class TrendBand(Record):
@@ -64,11 +70,11 @@ class Rate(Record):
         description="Its value in each key, the time included."
     )
     rows: int = Field(description="How many rows it has.")
-    events: int = Field(description="Their summed events.")
+    events: int | float = Field(description="Their summed events. In a survey, the population's.")
     denominator: float = Field(description="Their summed trials or exposure, or else their number.")
     rate: float = Field(description="Summed events over summed denominators.")
-    lower: float = Field(description="The lower limit of the rate's confidence interval.")
-    upper: float = Field(description="The upper limit of the rate's confidence interval.")
+    lower: float | None = Field(description="The lower limit of the rate's confidence interval.")
+    upper: float | None = Field(description="The upper limit. Both are null for one cluster of a survey.")
     mean_row_rate: float = Field(
         description="The mean of each row's own rate, small rows counting as much as large."
     )
@@ -94,6 +100,7 @@ class Inputs:
     time: str | None
     binomial: bool
     notes: list[str]
+    positions: Ints  # of the rows, in the table
 
 
 def _numbers(table: pl.DataFrame, text: str | None, pointer: str) -> pl.Series:
@@ -177,6 +184,10 @@ def inputs(table: pl.DataFrame, question: RatesQuestion) -> Inputs:
                     'may distort the rates. Fill them in, or give "missing": "drop".',
                 )
             notes.append(f"{loss}, which were dropped.")
+    rows = rows.with_row_index("position")
+    if question.survey and not (is_weighted := sampling_weights(table, question.survey) > 0).all():
+        notes.append(f"Left out {counted(int((~is_weighted).sum()), 'row')} with a weight of zero.")
+        rows = rows.filter(is_weighted)
     complete = rows.drop_nulls()
     rows = complete.filter(pl.col("size") > 0)
     if rows.height < complete.height:
@@ -188,4 +199,7 @@ def inputs(table: pl.DataFrame, question: RatesQuestion) -> Inputs:
     yes_or_no = question.events is not None and denominator is None and rows["events"].is_in([0.0, 1.0]).all()
     if yes_or_no:
         notes.append('Took each row as one trial, since events are 0 or 1. For counts, give "exposure": "1".')
-    return Inputs(rows, names, time, question.trials is not None or yes_or_no, notes)
+    positions = rows["position"].to_numpy().astype(np.int64)
+    return Inputs(
+        rows.drop("position"), names, time, question.trials is not None or yes_or_no, notes, positions
+    )

@@ -25,6 +25,7 @@ _CENSORED = (
 )
 _SURVEY = "ArviZ would ignore the survey's weights and clusters. Use the job's own /loo and /checks."
 _LARGEST_COUNT = 2**62
+_IMPUTED = "Imputed values were drawn to suit the outcomes, so would flatter the model. Use /loo and /checks."
 
 
 def _as_shown(design: Design, values: Floats) -> NDArray[Any]:
@@ -65,6 +66,8 @@ def _refusals(fitted: FittedModel) -> dict[Extra, str]:
     refusals: dict[Extra, str] = {}
     if fitted.design.response.is_sampled:
         refusals |= {"log_likelihood": _SURVEY, "posterior_predictive": _SURVEY}
+    if fitted.imputations:
+        refusals |= {"log_likelihood": _IMPUTED, "posterior_predictive": _IMPUTED}
     if fitted.observations.bounds:
         refusals["posterior_predictive"] = _CENSORED
     if fitted.design.spec.prior_only:

@@ -12,7 +12,8 @@ import polars as pl
 
 from riskfit.analyses.questions import Question, Spec, question
 from riskfit.analyses.regression.sample import thinned
-from riskfit.arrays import Floats
+from riskfit.analyses.regression.weighing import SampledDesign, sampled_design
+from riskfit.arrays import Floats, Ints
 from riskfit.charts.report import Report
 from riskfit.draws import DrawReader, thinning
 from riskfit.errors import InputError
@@ -21,7 +22,9 @@ from riskfit.listing import Listing
 from riskfit.model.design import Design, stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Observations
+from riskfit.model.rows import Rows
 from riskfit.posterior.chunks import chunks
+from riskfit.posterior.imputations import Imputations, completed, stored_imputations
 from riskfit.posterior.stored import draw_count, stored_draws
 from riskfit.records import Record
 
@@ -43,9 +46,29 @@ class FittedModel:
     # These may be of fewer draws than `stored` has.
     read: DrawReader
     draws: int
-    table: pl.DataFrame  # the dataset, with any rows that the fit left out
+    table: pl.DataFrame  # the dataset, with any rows that the fit left out, and the first imputation's values
     observations: Observations
     whole: pl.DataFrame | None = None  # the dataset, where `table` holds only some of its rows
+    chosen: Ints | None = None  # the positions of those rows
+
+    @property
+    def positions(self) -> Ints:
+        """Of the table's rows, in the dataset."""
+        return np.arange(self.table.height) if self.chosen is None else self.chosen
+
+    @property
+    def imputations(self) -> Imputations | None:
+        return stored_imputations(self.stored) if self.design.spec.missing == "impute" else None
+
+    @property
+    def survey(self) -> SampledDesign | None:
+        return sampled_design(self.stored, self.table if self.whole is None else self.whole)
+
+    def known(self, rows: Rows) -> Rows:
+        """Takes the imputed values out of some rows, since they must not pick or split them."""
+        if not (imputations := self.imputations):
+            return rows
+        return replace(rows, table=imputations.blanked(rows.table, self.positions[rows.positions]))
 
     def with_all_rows(self) -> "FittedModel":
         return self if self.whole is None else fitted_to(self.stored, self.whole)
@@ -54,12 +77,14 @@ class FittedModel:
 Prepared = TypeVar("Prepared")
 
 
-def fitted_to(stored: Stored, table: pl.DataFrame, part: pl.DataFrame | None = None) -> FittedModel:
-    """Joins a fit to its table. `part` holds some of the rows, for an answer averaged over those alone."""
-    design = stored_design(stored)
-    rows, whole = (table, None) if part is None or part is table else (part, table)
+def fitted_to(stored: Stored, table: pl.DataFrame, chosen: Ints | None = None) -> FittedModel:
+    """Joins a fit to its table. `chosen` picks some of the rows, for an answer averaged over those alone."""
+    design, read, count = stored_design(stored), stored_draws(stored), draw_count(stored)
+    table = completed(stored, table) if design.spec.missing == "impute" else table
+    if chosen is None or len(chosen) == table.height:
+        return FittedModel(stored, design, read, count, table, observe(design, table))
     return FittedModel(
-        stored, design, stored_draws(stored), draw_count(stored), rows, observe(design, rows), whole
+        stored, design, read, count, part := table[chosen], observe(design, part), table, chosen
     )
 
 
@@ -128,7 +153,7 @@ class _Thinned:
 
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         frame = self.whole.frame(name, columns)
-        if name != "draws" or not frame.width:
+        if name not in ("draws", "imputation") or not frame.width:
             return frame
         return frame[thinning(frame.height, self.count)]
 
@@ -177,12 +202,12 @@ def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     return Abridged(replace(fitted, read=read, draws=count), fewer.notes)
 
 
-def few_rows(table: pl.DataFrame, seed: int, most: int = MOST_ROWS) -> Abridged[pl.DataFrame]:
-    """Takes a random sample of the rows, if there are more than `most`."""
-    if table.height <= most:
-        return Abridged(table)
-    chosen = np.sort(np.random.default_rng(seed).choice(table.height, most, replace=False))
-    return Abridged(table[chosen], [f"From {most:,} of the {table.height:,} rows, taken at random."])
+def few_rows(count: int, seed: int, most: int = MOST_ROWS) -> Abridged[Ints]:
+    """Returns the positions of so many rows or, if there are more than `most`, of a random sample."""
+    if count <= most:
+        return Abridged(np.arange(count))
+    chosen = np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
+    return Abridged(chosen, [f"From {most:,} of the {count:,} rows, taken at random."])
 
 
 def cached(job: Parent, name: str, work_out: Callable[[], Abridged[Answer]]) -> Abridged[Answer]:

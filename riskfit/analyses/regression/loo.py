@@ -73,7 +73,7 @@ def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, thre
     return pointwise_frame(observations.rows, figures, observations.weights * counted)
 
 
-def fingerprint(design: Design, observations: Observations) -> Fingerprint:
+def fingerprint(design: Design, observations: Observations, clusters: Ints | None = None) -> Fingerprint:
     family, bounds = FAMILIES[design.layout.family], observations.bounds
     return Fingerprint(
         rows=digest(observations.rows),
@@ -81,5 +81,7 @@ def fingerprint(design: Design, observations: Observations) -> Fingerprint:
         weights=digest(observations.weights),
         measure="mass" if family.is_discrete else "density",
         trials=digest(observations.matrices.trials) if family.has_trials else None,
+        design=None if clusters is None else digest(clusters),
+        shift=repr(sorted(design.spec.missing_shift.items())) if design.spec.missing_shift else None,
         sees_future=any(each.series for each in design.variables.values()),
     )

@@ -54,8 +54,8 @@ def league(job: Parent, group: str) -> Abridged[Groups]:
 
 def checks(job: Parent) -> Abridged[Checks]:
     def work_out() -> Abridged[Checks]:
-        table = few_rows(job.table(), job.sampler.seed)
-        return Abridged(run_checks(job.results, table.answer, None, job.sampler.seed), table.notes)
+        rows = few_rows(job.table().height, job.sampler.seed)
+        return Abridged(run_checks(job.results, job.table(), None, job.sampler.seed, rows.answer), rows.notes)
 
     return cached(job, "checks", work_out)
 
@@ -120,7 +120,7 @@ def main_effects(job: Parent) -> Abridged[list[Effects]]:
 
     def work_out() -> Abridged[list[Effects]]:
         count = max(len(predictors(stored_design(job.results))), MOST_CONTRASTS)
-        table = few_rows(whole := job.table(), job.sampler.seed, MOST_ROWS * MOST_CONTRASTS // count)
+        table = few_rows((whole := job.table()).height, job.sampler.seed, MOST_ROWS * MOST_CONTRASTS // count)
         fitted = fitted_to(job.results, whole, table.answer)
         plans, omissions = _main_plans(fitted)
         versions = [splits(plan) or [plan] for plan in plans]

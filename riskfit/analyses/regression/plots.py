@@ -42,6 +42,11 @@ def _groups(job: Parent) -> list[str]:
     return [*compared_groups(_design(job)), *spatial_groups(_design(job))] if _saw_data(job) else []
 
 
+def _whole_groups(job: Parent) -> list[str]:
+    """A funnel's limits are for levels whose every case is known, and a survey has only a sample."""
+    return [] if job.model.get("survey") or _design(job).response.is_censored else _groups(job)
+
+
 def _group(job: Parent, options: PlotOptions) -> str:
     return _groups(job)[0] if options.group is None else options.group
 
@@ -106,13 +111,7 @@ PLOTS = (
     FOREST,
     Plot("league", "Each level of a group, ranked", _league, ("group", "levels"), _groups),
     Plot("shrinkage", "Each level's raw figure and the model's", _shrinkage, ("group",), _groups),
-    Plot(
-        "funnel",
-        "Each level against the limits of chance",
-        _funnel,
-        ("group",),
-        lambda job: not _design(job).response.is_censored and _groups(job),
-    ),
+    Plot("funnel", "Each level against the limits of chance", _funnel, ("group",), _whole_groups),
     Plot("checks", "The outcome's distribution beside simulated ones", _of_checks(checks.distribution)),
     Plot("statistics", "Its mean, spread and extremes beside simulated ones", _of_checks(checks.statistics)),
     Plot(

@@ -94,9 +94,10 @@ def averages_section(found: Sequence[BandAverage], design: Design) -> Section:
         for bands in [found[:1], *_columns_by_misfit(found)]
         for each in bands
     )
+    basis = "for the survey's design" if design.spec.survey else "take the rows to be independent"
     text = (
         f"The table gives the {outcome_name(found[0].outcome, design)}. The data's intervals allow for how "
-        "much the rows scatter, and take the rows to be independent."
+        f"much the rows scatter, and {basis}."
     )
     columns = ["Rows", "Observations", "The data", "The model", "Reproduced"]
     return Section("The data's own figures", [text, table(columns, rows, len(found))])

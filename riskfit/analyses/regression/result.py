@@ -1,6 +1,7 @@
 """All that a regression job stores, from its design and its draws."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,8 @@ import polars as pl
 from riskfit.analyses.regression.checks.misfit import misfit_findings, prior_findings
 from riskfit.analyses.regression.checks.remedies import CheckedModel
 from riskfit.analyses.regression.loo import fingerprint, pointwise_loo
+from riskfit.analyses.regression.weighing import weighing_of
+from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import Sampled
@@ -16,10 +19,12 @@ from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Result, Sampler
 from riskfit.model.build import Built
+from riskfit.model.survey import without_covered
 from riskfit.posterior.chunks import reporting
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.diagnostics import diagnose, failure
-from riskfit.posterior.loo import Loo, loo_result
+from riskfit.posterior.imputations import Imputations
+from riskfit.posterior.loo import Loo, clusters_in, loo_result
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
@@ -35,6 +40,21 @@ _PRIOR_ONLY = Finding(
 )
 
 
+@dataclass(frozen=True)
+class Fit:
+    """A sampled regression. Where it has imputations, `built` holds the first one's rows."""
+
+    built: Built
+    sampled: Sampled
+    convergence: Convergence
+    pointwise: pl.DataFrame | None = None  # its scores, where leaving single rows out will not do
+    extra: Result = field(default_factory=lambda: Result({}))  # what else it stores
+    imputations: Imputations | None = None
+    owed: Floats | None = None  # the share of each parameter's interval that is owed to the gaps
+    # Each row's log density given only its known values. NaN where all are known.
+    densities: Floats | None = None
+
+
 def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None:
     """`width` is the number of values that the job stores for each draw, of which `effects` are pooled."""
     most = _MOST_BYTES // (8 * width - 4 * effects * (effects >= MANY_EFFECTS))
@@ -47,13 +67,18 @@ def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None
 
 
 def sampling_result(
-    built: Built, sampled: Sampled, convergence: Convergence, findings: Sequence[Finding], threads: int = 1
+    built: Built,
+    sampled: Sampled,
+    convergence: Convergence,
+    findings: Sequence[Finding],
+    threads: int = 1,
+    owed: Floats | None = None,
 ) -> Result:
     """Returns what every fit by the engine stores: its draws, their summary and their diagnostics."""
     draws, stats = sampled.draws, sampled.sample_stats
     diagnostics = diagnose(draws, convergence, findings, int(stats["diverging"].sum()), sampled.retries)
     classes, rows = built.design.layout.classes(), len(built.observations.rows)
-    summary = summarise(draws, classes, convergence, rows, diagnostics.findings, threads)
+    summary = summarise(draws, classes, convergence, rows, diagnostics.findings, threads, owed)
     documents = {
         "summary": summary,
         "diagnostics": diagnostics.model_dump(mode="json"),
@@ -63,30 +88,53 @@ def sampling_result(
     return Result(documents, frames, sampled.timings, failure(diagnostics))
 
 
-def regression_result(
-    built: Built,
-    table: pl.DataFrame,
-    sampled: Sampled,
-    convergence: Convergence,
-    seed: int,
-    progress: Progress,
-) -> Result:
+def _scores(fit: Fit, threads: int) -> Result:
+    design, observations = fit.built.design, fit.built.observations
+    pointwise, extra = fit.pointwise, Result({})
+    if pointwise is None:
+        pointwise = pointwise_loo(design.layout, observations, fit.sampled.draws, threads)
+    if fit.densities is not None:
+        # The imputed values were drawn to suit the outcome, so they must not help to predict it.
+        seen = (pointwise["elpd"] + pointwise["p_loo"]).to_numpy()
+        gain = np.nan_to_num(fit.densities - seen) * (pointwise["weight"].to_numpy() > 0)
+        pointwise = pointwise.with_columns(elpd=pointwise["elpd"] + gain)
+        extra = Result({}, {"unseen": pl.DataFrame({"gain": gain})})
+    return loo_result(pointwise, fingerprint(design, observations, clusters_in(pointwise))) | extra
+
+
+def _checked(fit: Fit, table: pl.DataFrame) -> tuple[CheckedModel, Draws]:
+    """The checks look at one imputation with its own draws, and at as many rows as a survey is worth."""
+    design, observations, draws = fit.built.design, fit.built.observations, fit.sampled.draws
+    if weighing := weighing_of(fit.extra):
+        observations = weighing.for_checks(observations)
+    if not fit.imputations:
+        return CheckedModel(design, table, observations), draws
+    own = fit.imputations.of_draw == 0
+    values = np.concatenate([part.reshape(len(part), 1, -1)[:, :, own] for part in draws.parts], dtype=float)
+    model = CheckedModel(design, fit.imputations.completed(table), observations, given=table)
+    return model, Draws(draws.names, values)
+
+
+def regression_result(fit: Fit, table: pl.DataFrame, seed: int, progress: Progress) -> Result:
     """Scores, checks and summarises a fit. It takes cores of its own, so the caller must hold none."""
-    design, observations, draws = built.design, built.observations, sampled.draws
+    built, sampled = fit.built, fit.sampled
+    design, draws = built.design, sampled.draws
     divergences = int(sampled.sample_stats["diverging"].sum())
-    convergence = convergence.with_constants_stuck()
+    convergence = fit.convergence.with_constants_stuck()
     loo, stopwatch = Result({}), Stopwatch()
-    model, suspicions = CheckedModel(design, table, observations), list[Finding]()
+    (model, checked), suspicions = _checked(fit, table), list[Finding]()
     # These show in the diagnostics, the summary and every answer.
     findings = [*built.findings, *([_PRIOR_ONLY] if design.spec.prior_only else [])]
 
     with cores() as threads:
         if convergence.is_usable(divergences / draws.count) and not design.spec.prior_only:
             with stopwatch.stage("loo_s"), reporting(progress, "loo", _SAMPLED, _LEFT_OUT):
-                pointwise = pointwise_loo(design.layout, observations, draws, threads)
-                loo = loo_result(pointwise, fingerprint(design, observations))
+                loo = _scores(fit, threads)
             with stopwatch.stage("checks_s"), reporting(progress, "checks", _LEFT_OUT, _CHECKED):
-                faults, suspicions = misfit_findings(model, draws, seed)
+                faults, suspicions = (
+                    without_covered(design.spec.survey, each)
+                    for each in misfit_findings(model, checked, seed)
+                )
             # A doubtful score does no harm to the estimates.
             of_score = Loo.model_validate(loo.document("loo")).findings
             findings += [*faults, *(each.model_copy(update={"severity": "info"}) for each in of_score)]
@@ -94,10 +142,11 @@ def regression_result(
             findings += prior_findings(model, draws, seed)
 
         with stopwatch.stage("summary_s"), reporting(progress, "summary", _CHECKED, 1):
-            result = sampling_result(built, sampled, convergence, findings, threads)
+            result = sampling_result(built, sampled, convergence, findings, threads, fit.owed)
 
     documents = {
         "design": design.model_dump(mode="json"),
         "suspicions": [each.model_dump(mode="json") for each in suspicions],
     }
-    return result | loo | Result(documents, timings=stopwatch.seconds)
+    imputed = fit.imputations.result() if fit.imputations else Result({})
+    return result | loo | fit.extra | imputed | Result(documents, timings=stopwatch.seconds)

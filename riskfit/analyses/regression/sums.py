@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from riskfit.analyses.regression.distributions import Distributions, distributions, in_threads, largest_term
+from riskfit.analyses.regression.doubt import Averaged, Doubt
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats, Ints
@@ -24,18 +25,25 @@ class Sum:
     factors: csc_array  # sets × distinct rows
     sizes: Floats  # each set's trials, exposure or rows
     rows: int
+    doubt: Doubt | None = None  # where the rows are a sample, or have imputed values
+    is_averaged: bool = False
 
     def as_averages(self) -> "Sum":
         """Returns the plan with each set's sum divided by its size."""
         shares = self.factors.copy()
         shares.data /= self.sizes[shares.indices]
-        return replace(self, factors=shares)
+        return replace(self, factors=shares, is_averaged=True)
 
     def of_sets(self, sets: Ints) -> "Sum":
         """Returns the plan for some of the sets, with only their rows."""
         factors = self.factors[sets]
         rows = np.flatnonzero(np.diff(factors.indptr))
-        return Sum(select_rows(self.matrices, rows), factors[:, rows], self.sizes[sets], self.rows)
+        matrices, doubt = select_rows(self.matrices, rows), self.doubt and self.doubt.of_sets(sets)
+        return replace(self, matrices=matrices, factors=factors[:, rows], sizes=self.sizes[sets], doubt=doubt)
+
+    def growth(self, draws: int) -> Floats:
+        """Returns sets × draws or × 1: each draw's size for each set, over `sizes`. Sums leave this out."""
+        return self.doubt.growth(draws) if self.doubt else np.ones((len(self.sizes), 1))
 
 
 def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints, sets: int) -> Sum:
@@ -56,6 +64,12 @@ def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints
     by_set = csc_array((np.tile(factors, len(splits)), cells), (sets, len(first)))
     by_set.eliminate_zeros()
     return Sum(select_rows(matrices, first[order]), by_set, np.asarray(sizes, float), len(weights))
+
+
+def plan_fitted_sum(rows: Averaged, matrices: Matrices) -> Sum:
+    """Plans a sum over a fit's own rows, with the doubt that comes of their being sampled or imputed."""
+    plan = plan_sum(rows.outcome, matrices, rows.weights, rows.member, rows.sets)
+    return replace(plan, doubt=rows.doubt(matrices))
 
 
 def work_of(fitted: FittedModel, outcome: Outcome, plan: Sum, summaries: int) -> int:
@@ -98,4 +112,7 @@ def totals_of(plan: Sum, rows: Distributions, values: Callable[[slice], Floats])
 
     for touched, added in in_threads(of_chunk, pieces):
         totals[touched] += added
+    if plan.doubt:
+        sizes = 1 if plan.is_averaged else plan.sizes[:, None].clip(1e-300)
+        return plan.doubt.moved(totals / sizes) * sizes
     return totals

@@ -3,6 +3,7 @@
 import polars as pl
 
 from riskfit.analyses import Kind
+from riskfit.analyses.regression.imputation.columns import gappy_columns, imputation_findings
 from riskfit.analyses.study.choice import choose, contenders
 from riskfit.analyses.study.fits import Candidate, Children
 from riskfit.analyses.study.plan import MOST_UNPOOLED_LEVELS, Plan, Pooling, Structure, build_plan
@@ -22,20 +23,27 @@ from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.chunks import reporting
 
 # Those of a design's findings that hold for every model, where the rest speak of one model's terms.
-_ABOUT_THE_ROWS = ("rows_dropped", "uneven_missingness", "unconnected_areas", "areas_without_rows")
+_ABOUT_THE_ROWS = (
+    "rows_dropped",
+    "uneven_missingness",
+    "survey_design",
+    "unconnected_areas",
+    "areas_without_rows",
+)
 
 
 def _plan_findings(table: pl.DataFrame, plan: Plan, areas: Neighbours | None) -> list[Finding]:
     """Builds the study's first design, which reads every column and so checks the table."""
     try:
         built = build_design(table, RegressionSpec(**plan.base), neighbours=areas)
+        imputed = imputation_findings(built.design, gappy_columns(built, table))
     except InputError as error:
         if error.pointer == "/formula":
             raise InputError(
                 error.code, f"In the model '{plan.base['formula'][:300]}': {error.detail}"
             ) from None
         raise
-    return [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *plan.findings]
+    return [*(each for each in built.findings if each.code in _ABOUT_THE_ROWS), *imputed, *plan.findings]
 
 
 def _planned(task: Task[StudySpec]) -> tuple[Plan, Neighbours | None]:

@@ -207,7 +207,9 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     if coded:
         formula = editing.only_where(formula, " and ".join(each.condition for each in coded))
     options = spec.model_dump(
-        mode="json", include={"family", "event", "levels", "missing", "real_values"}, exclude_defaults=True
+        mode="json",
+        include={"family", "event", "levels", "missing", "missing_shift", "survey", "real_values"},
+        exclude_defaults=True,
     )
     base = {"kind": "regression", "formula": formula, **options}
 

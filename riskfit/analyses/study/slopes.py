@@ -11,6 +11,7 @@ import polars as pl
 from riskfit.analyses.regression.checks.scores import row_scores
 from riskfit.analyses.regression.fitted import fitted_to
 from riskfit.analyses.regression.sample import sample_of, thinned
+from riskfit.analyses.regression.weighing import weighing_of
 from riskfit.analyses.study.plan import Plan, left_out
 from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Stored
@@ -58,8 +59,13 @@ def _as_numbers(values: pl.Series) -> Floats:
 def with_likely_slopes(plan: Plan, plain: Stored, table: pl.DataFrame) -> Plan:
     """Drops the slopes that the data give no sign of. `plain` is the fit with varying intercepts."""
     fitted, read = fitted_to(plain, table), stored_draws(plain)
+    weighing, table = weighing_of(plain), fitted.table
     sample, layout = (
-        sample_of(fitted.observations, max(table.height, _MOST_EXPANDED), 0),
+        sample_of(
+            weighing.for_checks(fitted.observations) if weighing else fitted.observations,
+            max(table.height, _MOST_EXPANDED),
+            0,
+        ),
         fitted.design.layout,
     )
     found = row_scores(layout, sample, thinned(read, _DRAWS), _DRAWS, 0)

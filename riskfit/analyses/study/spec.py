@@ -8,7 +8,8 @@ from pydantic import Field
 from riskfit.errors import InputError
 from riskfit.model.censoring.reading import is_marked, marked_numbers
 from riskfit.model.families import FAMILIES
-from riskfit.model.spec import Label
+from riskfit.model.spec import Label, MissingShift
+from riskfit.model.survey import Survey
 from riskfit.records import Request
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed
@@ -39,7 +40,9 @@ class StudySpec(Request):
         None, max_length=1000, description="An ordered outcome's levels, from lowest to highest."
     )
     real_values: list[str] = Field([], max_length=1000, description="As for a regression.")
-    missing: Literal["error", "level", "drop"] = Field("error", description="As for a regression.")
+    missing: Literal["error", "impute", "level", "drop"] = Field("error", description="As for a regression.")
+    missing_shift: MissingShift = Field(default_factory=dict)
+    survey: Survey | None = Field(None, description="As for a regression.")
 
 
 def check_roles(table: pl.DataFrame, spec: StudySpec) -> None:

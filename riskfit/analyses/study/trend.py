@@ -51,8 +51,8 @@ def _ends(values: pl.Series) -> tuple[object, object, float, str]:
 def study_trend(job: Parent, time: str) -> StudyTrend | None:
     """Spreads the change over the whole span evenly over its years. None where the data cannot give one."""
     table = job.table()
-    fitted = fitted_to(job.results, table, part := few_rows(table, job.sampler.seed).answer)
-    start, end, years, over = _ends(part.get_column(time)[fitted.observations.rows])
+    fitted = fitted_to(job.results, table, few_rows(table.height, job.sampler.seed).answer)
+    start, end, years, over = _ends(fitted.table.get_column(time)[fitted.observations.rows])
     try:
         plan = plan_effects(
             fitted, EffectOptions.model_validate({"variable": time, "from": start, "to": end})

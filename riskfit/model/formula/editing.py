@@ -113,6 +113,12 @@ def with_censoring(formula: str, code: str) -> str:
     return _formula(_written(response), [f"cens({code})", *others], right)
 
 
+def without_weights(formula: str) -> str:
+    response, additions, right = _left_side(formula)
+    kept = [each for each in additions if not (isinstance(each, Call) and each.function == "weights")]
+    return _formula(_written(response), map(source, kept), right)
+
+
 def only_where(formula: str, condition: str) -> str:
     """Gives the other rows a weight of zero, which leaves them out."""
     response, additions, right = _left_side(formula)

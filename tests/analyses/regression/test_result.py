@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 
-from riskfit.analyses.regression.result import regression_result
+from riskfit.analyses.regression.result import Fit, regression_result
 from riskfit.errors import InputError
 from riskfit.jobs import ignore_progress
 from riskfit.posterior.convergence import convergence
@@ -20,7 +20,7 @@ def _own_cores(monkeypatch, tmp_path):
 
 def result_of(fit, divergences=0, progress=ignore_progress):
     sampled = replace(fit.sampled, sample_stats={"diverging": (np.arange(4000) < divergences).reshape(4, -1)})
-    return regression_result(fit.built, fit.table, sampled, convergence(fit.draws), 1, progress)
+    return regression_result(Fit(fit.built, sampled, convergence(fit.draws)), fit.table, 1, progress)
 
 
 def sound(formula):

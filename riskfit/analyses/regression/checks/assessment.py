@@ -20,12 +20,15 @@ from riskfit.analyses.regression.checks.shapes import TAIL, is_shifted
 from riskfit.analyses.regression.checks.statistics import at_upper_bound, plain_statistics, shape_statistics
 from riskfit.analyses.regression.predictions.quantities import ordered_levels
 from riskfit.analyses.regression.sample import frequencies, sample_of, thinned
-from riskfit.arrays import Floats
+from riskfit.analyses.regression.weighing import weighing_of
+from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Stored
 from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.families import FAMILIES
+from riskfit.model.survey import without_covered
 from riskfit.posterior.estimates import estimates
+from riskfit.posterior.imputations import stored_imputations
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.records import finite
 
@@ -104,11 +107,18 @@ def _differs_by_group(figures: Mapping[str, Replicated]) -> bool:
     return is_shifted(Replicated(shifts.observed[:, 0], excess * shifts.replicated[:, 0]), TAIL)
 
 
-def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -> Checks:
-    """Runs the checks. `table` is the one that the job was fitted to."""
+def run_checks(
+    stored: Stored, table: pl.DataFrame, by: str | None, seed: int, chosen: Ints | None = None
+) -> Checks:
+    """Runs the checks. `table` is the job's dataset, and `chosen` may pick some of its rows."""
     design, read, available = stored_design(stored), stored_draws(stored), draw_count(stored)
+    given = table = table if chosen is None else table[chosen]
+    if imputations := stored_imputations(stored):
+        table, (read, available) = imputations.completed(table, chosen), imputations.own_draws(read)
     by, family = groups.choose_division(design, table, by), FAMILIES[design.layout.family]
     observations, levels = observe(design, table), ordered_levels(design)
+    if weighing := weighing_of(stored):
+        observations = weighing.for_checks(observations)
     sample = sample_of(observations, max(table.height, _MOST_EXPANDED), seed)
     marks = sample.bounds.limit if sample.bounds else sample.response
     scores, grid = np.array([*levels.values()], dtype=float), _ecdf_grid(marks, len(levels))
@@ -133,7 +143,7 @@ def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -
         is_known = any(each.code == "group_differences" and f"'{by}'" in each.detail for each in findings)
         if by and "shifts" in figures and not is_known and _differs_by_group(figures):
             detail = f"The outcomes differ by '{by}' more than the model explains."
-            remedy = remedies.grouped(CheckedModel(design, table, observations), by)
+            remedy = remedies.grouped(CheckedModel(design, table, observations, given=given), by)
             findings.append(finding("group_differences", detail, remedy))
     return Checks(
         prior_only=design.spec.prior_only,
@@ -147,5 +157,5 @@ def run_checks(stored: Stored, table: pl.DataFrame, by: str | None, seed: int) -
         groups=_group_checks(division, figures["groups"]) if division else [],
         calibration=_calibration(figures["rates"], figures["expected"]) if "rates" in figures else None,
         loo_pit=pit,
-        findings=findings,
+        findings=without_covered(design.spec.survey, findings),
     )

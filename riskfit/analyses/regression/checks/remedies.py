@@ -81,6 +81,7 @@ class CheckedModel:
     table: pl.DataFrame
     observations: Observations
     skewed_families: tuple[str, ...] = ("gamma",)  # those that would keep the means and their uncertainty
+    given: pl.DataFrame | None = None  # the table with its gaps, where `table` has imputed values in them
     # By spec. Findings often share a remedy, and encoding its rows costs more than the check that found it.
     _encoded: dict[str, Training] = field(default_factory=dict)
     _proposed: dict[str, RegressionSpec] = field(default_factory=dict)
@@ -88,7 +89,9 @@ class CheckedModel:
     def _laid_out(self, spec: RegressionSpec) -> tuple[Layout, dict[str, str]]:
         if (key := spec.model_dump_json(exclude={"priors"})) not in self._encoded:
             self._encoded.clear()
-            self._encoded[key] = training_rows(self.table, spec, self.design.neighbours)
+            self._encoded[key] = training_rows(
+                self.table if self.given is None else self.given, spec, self.design.neighbours
+            )
         return lay_out(self._encoded[key], parse_priors(spec.priors))
 
     @cached_property

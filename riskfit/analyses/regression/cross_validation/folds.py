@@ -160,6 +160,39 @@ def _by_group(group: Ints, what: str, weights: Floats, spec: CrossValidationSpec
     return Folds(count, weights, spec.seed, order[group] % count, group)
 
 
+def deal_clusters(
+    table: pl.DataFrame,
+    observations: Observations,
+    spec: CrossValidationSpec,
+    blocks: Ints | None,
+    cluster: Ints,
+) -> Folds:
+    """Deals a survey's folds. A cluster's rows are alike, so they are always left out together."""
+    cluster, weights = numbered(cluster), observations.weights
+    if spec.by is None and spec.time is None and blocks is None:
+        units = int(cluster.max()) + 1
+        count = units if spec.folds == "loo" else spec.folds
+        _require_enough(count, units, "clusters")
+        if count > MOST_FOLDS:
+            detail = f"Leaving out each of the survey's {units:,} clusters passes the limit of {MOST_FOLDS}"
+            raise InputError(
+                "too_many_folds", f"{detail} folds. Set folds to a number, such as 10.", "/folds"
+            )
+        order = np.arange(units) if count == units else np.random.default_rng(spec.seed).permutation(units)
+        return Folds(count, weights, spec.seed, order[cluster] % count)
+    folds = deal(table, observations, spec, blocks)
+    assert folds
+    assert folds.group is not None
+    if len(np.unique(cluster * (folds.group.max() + 1) + folds.group)) > cluster.max() + 1:
+        option = "by" if spec.by else "time" if spec.time else "blocks"
+        detail = (
+            f"`{option}` splits the survey's clusters, so rows would be predicted from others like them. "
+            "Leave it out, and whole clusters are dealt into the folds."
+        )
+        raise InputError("splits_clusters", detail, f"/{option}")
+    return folds
+
+
 def _forward(times: pl.Series, observations: Observations, spec: CrossValidationSpec) -> Folds:
     """The period is the unit of the standard errors, since its rows share their shocks."""
     if spec.by is not None:

@@ -1,11 +1,14 @@
 """The job that scores a regression on observations that it is refitted without, and its report."""
 
+from dataclasses import replace
+
 from riskfit.analyses import Kind
 from riskfit.analyses.regression.cross_validation.blocks import row_blocks
-from riskfit.analyses.regression.cross_validation.folds import CrossValidationSpec, Folds, deal
+from riskfit.analyses.regression.cross_validation.folds import CrossValidationSpec, Folds, deal, deal_clusters
 from riskfit.analyses.regression.cross_validation.refits import Refitter
 from riskfit.analyses.regression.cross_validation.result import Work, cross_validate
 from riskfit.analyses.regression.fitted import require_regression
+from riskfit.analyses.regression.weighing import weighing_of
 from riskfit.charts.chart import short
 from riskfit.charts.figures import fixed
 from riskfit.charts.loo import loo_sentence
@@ -15,7 +18,8 @@ from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Observations
-from riskfit.posterior.loo import Loo
+from riskfit.posterior.imputations import completed
+from riskfit.posterior.loo import Loo, clusters_in
 
 
 def _parent_and_observations(task: Task[CrossValidationSpec]) -> tuple[Parent, Observations]:
@@ -30,25 +34,33 @@ def _parent_and_observations(task: Task[CrossValidationSpec]) -> tuple[Parent, O
     if not task.table.equals(parent.table()):
         detail = f"Job {parent.id} was fitted to another dataset. Name that one, or refit the job to this."
         raise InputError("different_observations", detail, "/parent")
-    return parent, observe(stored_design(parent.results), task.table)
+    observations = observe(stored_design(parent.results), completed(parent.results, task.table))
+    if weighing := weighing_of(parent.results):
+        observations = replace(observations, weights=observations.weights * weighing.scale)
+    return parent, observations
 
 
 def _folds(task: Task[CrossValidationSpec], parent: Parent, observations: Observations) -> Folds | None:
     blocks = row_blocks(stored_design(parent.results), task.table, observations) if task.spec.blocks else None
-    return deal(task.table, observations, task.spec, blocks)
+    if (cluster := clusters_in(parent.results.frame("pointwise"))) is None:
+        return deal(task.table, observations, task.spec, blocks)
+    return deal_clusters(task.table, observations, task.spec, blocks, cluster)
+
+
+def _budget(task: Task[CrossValidationSpec], parent: Parent, observations: Observations) -> int:
+    """A repair leaves out one observation, which a survey's row is not."""
+    return 0 if parent.model.get("survey") else task.spec.refit_budget(len(observations.rows))
 
 
 def _resolve(task: Task[CrossValidationSpec]) -> Resolved[CrossValidationSpec]:
     parent, observations = _parent_and_observations(task)
     _folds(task, parent, observations)
-    return Resolved(
-        task.spec.model_copy(update={"max_refits": task.spec.refit_budget(len(observations.rows))})
-    )
+    return Resolved(task.spec.model_copy(update={"max_refits": _budget(task, parent, observations)}))
 
 
 def _run(task: Task[CrossValidationSpec]) -> Result:
     parent, observations = _parent_and_observations(task)
-    layout, budget = stored_design(parent.results).layout, task.spec.refit_budget(len(observations.rows))
+    layout, budget = stored_design(parent.results).layout, _budget(task, parent, observations)
     refitter = Refitter(layout, observations, task.sampler, task.progress, budget)
     return cross_validate(refitter, _folds(task, parent, observations), parent.results)
 

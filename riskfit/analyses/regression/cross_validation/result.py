@@ -15,6 +15,7 @@ from riskfit.analyses.regression.cross_validation.scores import (
     repair_loo,
     score_folds,
 )
+from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.jobs import Failure, Result, Stored
 from riskfit.posterior.loo import Fingerprint, loo_result
@@ -47,10 +48,22 @@ class FoldRow(Record):
     doubtful: bool = Field(description="Whether its figure is still in doubt.")
 
 
-def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> Result:
-    before = parent.frame("pointwise")
+def _gain_of_unseen(parent: Stored) -> Floats | float:
+    """Refits score the first imputation's rows. This turns that into a score given the known values alone."""
     try:
-        scores = repair_loo(refitter, parent) if folds is None else score_folds(refitter, folds, before)
+        return parent.frame("unseen")["gain"].to_numpy()
+    except KeyError:
+        return 0.0
+
+
+def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> Result:
+    before, gain = parent.frame("pointwise"), _gain_of_unseen(parent)
+    try:
+        scores = (
+            repair_loo(refitter, parent)
+            if folds is None
+            else score_folds(refitter, folds, before.with_columns(pl.col("elpd") - gain))
+        )
     except UnconvergedFoldError as error:
         detail = (
             f"The refit without fold {error} did not converge, so it cannot be scored. Use more folds, "
@@ -58,6 +71,7 @@ def cross_validate(refitter: Refitter, folds: Folds | None, parent: Stored) -> R
         )
         return Result({}, failure=Failure(code="not_converged", detail=detail))
 
+    scores = replace(scores, elpd=scores.elpd + gain * (scores.repaired | (folds is not None)))
     fingerprint = Fingerprint.model_validate(parent.document("fingerprint"))
     is_forward = folds is not None and folds.is_forward
     fingerprint = fingerprint.model_copy(
@@ -109,7 +123,7 @@ def _pointwise(before: pl.DataFrame, scores: HeldOutScores, folds: Folds | None)
             (pl.col("elpd", "p_loo") * pl.col("weight")).sum(),
             pl.col("pareto_k").first(),
             pl.col("high_k").any(),
-            pl.col("weight").max().clip(0, 1),
+            (pl.col("weight").max() > 0).cast(pl.Int64),
         )
         .drop("group")
     )

@@ -46,6 +46,7 @@ def typical_and_new(fitted: FittedModel, outcome: Outcome, plan: Sum, groups: Co
     weights = plan.factors.sum(axis=0) / plan.sizes.sum()
     matrices = replace(plan.matrices, predictors=tuple(predictors))
     whole = plan_sum(outcome, matrices, weights, np.zeros(len(weights), np.int64), 1)
+    whole = replace(whole, doubt=plan.doubt and plan.doubt.of_all(plan.sizes))
 
     def average(without: Collection[str]) -> Floats:
         rows = distributions(layout, whole.matrices, fitted.read, fitted.draws, without, _SEED)

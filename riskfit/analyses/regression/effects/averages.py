@@ -8,15 +8,19 @@ from pydantic import Field
 from scipy import special
 
 from riskfit.analyses.predictions import Cell
+from riskfit.analyses.rates.survey import Kind, surveyed_ratios
+from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.effects.predictors import Bands, bands, predictors
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, cached, fitted_to
 from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_of
-from riskfit.analyses.regression.sums import plan_sum, sums, work_of
+from riskfit.analyses.regression.sums import plan_fitted_sum, sums, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Parent
 from riskfit.model.censoring.follow_up import shares_by
 from riskfit.model.design import stored_design
-from riskfit.model.matrices import Observations, informative
+from riskfit.model.encoding import observe
+from riskfit.model.matrices import Matrices, Observations, informative
+from riskfit.model.rows import Rows
 from riskfit.posterior.estimates import Estimate, estimates
 from riskfit.records import Record
 
@@ -25,7 +29,7 @@ _TAIL = 0.025
 
 
 class Observed(Record):
-    """The data's own figure, with a 95% interval that takes the rows to be independent."""
+    """The data's own figure, with a 95% interval that takes the rows to be independent, but in a survey."""
 
     value: float = Field(description="The average in the data.")
     lower: float | None = Field(description="Null for a single measurement, which shows no spread.")
@@ -70,23 +74,31 @@ def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Band
         fitted.observations,
     )
     weights, label, restored = seen.weights * informative(seen), outcome.label, None
+    own_outcome = outcome
     if label.statistic == "median":
         # The data's mean cannot be set beside a model that has none, so their logarithms are compared.
         label, restored = label.model_copy(update={"statistic": "geometric_mean"}), outcome.observed
         outcome, seen = _on_log_scale(outcome, seen)
 
+    def encode(rows: Rows) -> Matrices:
+        other = observe(fitted.design, rows.table)
+        return (_on_log_scale(own_outcome, other)[1] if restored else other).matrices
+
+    known = fitted.known(Rows(fitted.table, np.arange(fitted.table.height))).table
     splits = {None: Bands([None], np.zeros_like(seen.rows))} | {
-        name: bands(fitted.design, fitted.table.get_column(name)[seen.rows], weights, _MOST_RANGES)
+        name: bands(fitted.design, known.get_column(name)[seen.rows], weights, _MOST_RANGES)
         for name in columns
     }
     places = [(column, name) for column, split in splits.items() for name in split.names]
     starts = np.cumsum([0, *(len(split.names) for split in splits.values())])
     member = np.stack([split.member for split in splits.values()]) + starts[:-1, None]
-    plan = plan_sum(outcome, seen.matrices, weights, member, len(places)).as_averages()
+    plan = plan_fitted_sum(
+        Averaged(fitted, outcome, seen.rows, weights, member, len(places), encode), seen.matrices
+    ).as_averages()
     fewer = affordable(fitted, work_of(fitted, outcome, plan, 1))
     modelled = next(sums(fewer.answer, outcome, [plan], 1))
     counts, own = np.split(
-        np.hstack([_own(outcome, seen, weights, each.member) for each in splits.values()]), [1]
+        np.hstack([_own(fitted, outcome, seen, weights, each.member) for each in splits.values()]), [1]
     )
     if restored:
         modelled, (value, *limits) = restored(modelled), restored(own)
@@ -118,16 +130,21 @@ def _on_log_scale(outcome: Outcome, seen: Observations) -> tuple[Outcome, Observ
     return Outcome(outcome.family, outcome.label.model_copy(update={"per": "row"}), None, ()), seen
 
 
-def _own(outcome: Outcome, seen: Observations, weights: Floats, member: Ints) -> Floats:
+def _own(fitted: FittedModel, outcome: Outcome, seen: Observations, weights: Floats, member: Ints) -> Floats:
     """Returns each band's number of observations, its average and that average's limits, as 4 × bands.
 
     The variance is the ratio estimator's, from the scatter of the rows, so it allows for overdispersion.
     """
     if outcome.label.risk_by is not None:
-        return np.vstack(
-            [np.bincount(member, weights), shares_by(seen.known, weights, member, outcome.label.risk_by)]
-        )
+        shares = shares_by(seen.known, weights, member, outcome.label.risk_by)
+        if fitted.survey:
+            shares[1:] = np.nan  # these limits take the weights for counts
+        return np.vstack([np.bincount(member, weights).round(), shares])
     y, sizes = outcome.observed(seen.response), outcome.sizes(seen.matrices)
+    if survey := fitted.survey:
+        kind: Kind = "risk" if outcome.label.is_risk else "rate" if outcome.family.is_discrete else "real"
+        found = surveyed_ratios(survey.clusters, seen.rows, weights, y, sizes, member, kind, 1 - 2 * _TAIL)
+        return np.stack([np.bincount(member, weights).round(), found.ratio, found.lower, found.upper])
     count, total, size = (np.bincount(member, weights * each) for each in (1, y, sizes))
     average = total / size
     variance = np.bincount(member, weights * (y - average[member] * sizes) ** 2) * count / (count - 1)

@@ -153,11 +153,10 @@ def splits(plan: EffectPlan) -> list[EffectPlan]:
         for names in (*moderators(design, asked.variable.name), *products)
     )
     found: list[EffectPlan] = []
+    known = asked.fitted.known(chosen.rows).table
     for names in filter(None, dict.fromkeys(candidates)):
         most_ranges = 3 if len(names) == 1 else 2
-        parts = [
-            bands(design, chosen.rows.table.get_column(name), chosen.weights, most_ranges) for name in names
-        ]
+        parts = [bands(design, known.get_column(name), chosen.weights, most_ranges) for name in names]
         cells, group = np.unique(
             np.column_stack([each.member for each in parts]), axis=0, return_inverse=True
         )

@@ -21,6 +21,8 @@ from riskfit.model.inputs import size_columns
 from riskfit.model.levels import Value
 from riskfit.posterior.contrasts import Contrast, EffectThreshold, Measure, contrast
 from riskfit.posterior.estimates import Estimate, Interval, estimate, estimates
+from riskfit.posterior.imputations import OWED_TO_GAPS, owed_to_gaps
+from riskfit.records import finite
 from riskfit.wording import listed
 
 CAUTION = (
@@ -50,6 +52,7 @@ class Effect(Contrast):
         default=None,
         description="For the Weibull families: what it multiplies the hazard by, so above 1 is sooner.",
     )
+    owed_to_gaps: float | None = Field(None, description=f"Of `difference`. {OWED_TO_GAPS}")
 
 
 class SubgroupEffect(Effect):
@@ -133,18 +136,30 @@ def _effect(
     averages: Floats,
     rows: int,
     measure: Measure,
-    options: EffectOptions,
+    plan: EffectPlan,
     logs: dict[str, Floats],
 ) -> Effect:
     """Summarises one effect. The arrays are 2 × draws: at `from`, and then at `to`.
 
     `logs` holds the logarithms of any ratios of times or hazards.
     """
+    options, imputations = plan.options, plan.scenario.fitted.imputations
     baseline, changed = averages.clip(0, 1) if measure == "risk" else averages
     at_from, at_to, total = estimates(np.stack([baseline, changed, totals[1] - totals[0]]), options)
     compared = contrast(baseline, changed, measure, options.threshold, options)
     ratios = {name: estimate(np.exp(draws), options) for name, draws in logs.items()}
-    return Effect(**vars(compared), **ratios, rows=rows, at_from=at_from, at_to=at_to, total_difference=total)
+    owed = imputations and finite(
+        owed_to_gaps((changed - baseline)[None], imputations.of_draws(len(changed)))[0]
+    )
+    return Effect(
+        **vars(compared),
+        **ratios,
+        rows=rows,
+        at_from=at_from,
+        at_to=at_to,
+        total_difference=total,
+        owed_to_gaps=owed,
+    )
 
 
 @np.errstate(all="ignore")
@@ -152,17 +167,19 @@ def effects(plan: EffectPlan) -> Effects:
     asked, options, grouping = plan.scenario, plan.options, plan.scenario.subgroups.grouping
     totals = np.stack(list(sums(asked.fitted, asked.outcome, plan.ends, 2)), axis=1)  # subgroups × 2 × draws
     sizes, rows = np.column_stack([end.sizes for end in plan.ends])[:, :, None], np.bincount(grouping.group)
-    averages, whole = totals / sizes, totals.sum(axis=0)
+    growth = np.stack([end.growth(asked.fitted.draws) for end in plan.ends], axis=1)
+    averages, totals, sizes = totals / sizes, totals * growth, sizes * growth
+    whole = totals.sum(axis=0)
     measure = asked.outcome.measure(asked.fitted.observations.response, averages)
     ratios = log_ratios(asked, plan.ends)
     logs = [{name: each[at] for name, each in ratios.items()} for at in range(len(rows) + 1)]
     return Effects(
-        **vars(_effect(whole, whole / sizes.sum(axis=0), int(rows.sum()), measure, options, logs[-1])),
+        **vars(_effect(whole, whole / sizes.sum(axis=0), int(rows.sum()), measure, plan, logs[-1])),
         **options.model_dump(include={"variable", "from_", "to"}),
         outcome=asked.outcome.label,
         data=[
             SubgroupEffect(
-                **vars(_effect(totals[at], averages[at], int(rows[at]), measure, options, logs[at])), by=key
+                **vars(_effect(totals[at], averages[at], int(rows[at]), measure, plan, logs[at])), by=key
             )
             for at, key in enumerate(grouping.keys if options.by else ())
         ],

@@ -23,6 +23,7 @@ from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable
 from riskfit.analyses.regression.groups.plots import level_positions
 from riskfit.analyses.regression.outcome import denominator, outcome_name, usual_risk_by
 from riskfit.analyses.regression.predictions.predict import group_rows
+from riskfit.arrays import Ints
 from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
 from riskfit.charts.figures import contrast_name, subgroup_name
@@ -99,7 +100,7 @@ def _panel_columns(fitted: FittedModel, group: str | None) -> list[str]:
     return known.get(group, [group])
 
 
-def _chosen_rows(fitted: FittedModel, by: list[str], levels: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+def _chosen_rows(fitted: FittedModel, by: list[str], levels: Sequence[str]) -> tuple[Ints, list[str]]:
     table = fitted.table[fitted.observations.rows]
     grouping = group_rows(table, by)
     if len(chosen := level_positions(levels, list(map(_key_name, grouping.keys)))) > MOST_PANELS:
@@ -113,12 +114,12 @@ def _chosen_rows(fitted: FittedModel, by: list[str], levels: Sequence[str]) -> t
             notes = [
                 f"These {USUAL_PANELS} of {len(grouping.keys):,} have most rows; name others in `levels`."
             ]
-    return table.filter(np.isin(grouping.group, chosen)), notes
+    return fitted.observations.rows[np.isin(grouping.group, chosen)], notes
 
 
 def _dots(asked: Scenario) -> list[list[dict[str, Any]]]:
     """Returns each panel's observed rates, pooling the rows at one value or in one stretch."""
-    seen, rows = asked.fitted.observations, asked.subgroups.rows
+    seen, rows = asked.fitted.observations, asked.fitted.known(asked.subgroups.rows)
     at, x = np.searchsorted(seen.rows, rows.positions), rows.table.get_column(asked.variable.name)
     x = as_times(x.name, x) if x.dtype == pl.String else x
     frame = pl.DataFrame(
@@ -206,10 +207,10 @@ def ribbons(job: Parent, options: PlotOptions) -> c.Chart:
         detail = f"'{variable[:80]}' is not a predictor of numbers or dates.{suggestion(variable, names)}"
         raise InputError("unknown_variable", detail, "/variable")
     by = _panel_columns(whole, options.group)
-    table, notes = _chosen_rows(whole, by, options.levels)
-    rows = few_rows(table, job.sampler.seed, _MOST_ROWS)
+    chosen, notes = _chosen_rows(whole, by, options.levels)
+    rows = few_rows(len(chosen), job.sampler.seed, _MOST_ROWS)
     plan = plan_curves(
-        fitted_to(job.results, whole.table, rows.answer),
+        fitted_to(job.results, whole.table, chosen[rows.answer]),
         CurveOptions(variable=variable, by=by, risk_by=usual_risk_by(whole.design)),
     )
     fitted = affordable(plan.scenario.fitted, curves_work(plan))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.effects import unobserved
 from riskfit.analyses.regression.effects.derived import (
     Derivation,
@@ -18,7 +19,7 @@ from riskfit.analyses.regression.effects.predictors import moves_mean, terms_ove
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups, subgroups
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
-from riskfit.analyses.regression.sums import Sum, plan_sum
+from riskfit.analyses.regression.sums import Sum, plan_fitted_sum
 from riskfit.arrays import Bools
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.tree import quoted_name
@@ -101,7 +102,15 @@ class Scenario:
     def at(self, value: Value, pointer: str) -> Sum:
         """Plans each subgroup's total outcome, with the variable set to this value."""
         matrices, grouping = self._matrices(value, pointer), self.subgroups.grouping
-        plan = plan_sum(self.outcome, matrices, self.subgroups.weights, grouping.group, len(grouping.keys))
+
+        def encode(rows: Rows) -> Matrices:
+            return replace(self, subgroups=replace(self.subgroups, rows=rows))._matrices(value, pointer)
+
+        positions, weights = self.subgroups.rows.positions, self.subgroups.weights
+        own = Averaged(
+            self.fitted, self.outcome, positions, weights, grouping.group, len(grouping.keys), encode
+        )
+        plan = plan_fitted_sum(own, matrices)
         if not plan.sizes.all():
             detail = f"{self._setting(value)}: that leaves no trials or exposure to give a rate."
             raise InputError("no_rows", detail, pointer)

@@ -68,14 +68,14 @@ def subgroups(fitted: FittedModel, options: Averaging) -> Subgroups:
     weights = seen.weights[counts]
     if options.where is not None:
         with pointing("where"):
-            kept = _matching(rows, weights, options.where)
+            kept = _matching(fitted.known(rows), weights, options.where)
             if not kept.any():
                 raise InputError("no_rows", "None of the fitted rows satisfies `where`. Loosen it.")
         rows, weights = rows.where(kept), weights[kept]
     with pointing("by"):
         for name in options.by:
             column(rows.table, name)
-        grouping = group_rows(rows.table, options.by)
+        grouping = group_rows(fitted.known(rows).table, options.by)
         if len(grouping.keys) > MOST_SUBGROUPS:
             detail = f"`by` makes {len(grouping.keys):,} subgroups, and the limit is {MOST_SUBGROUPS:,}."
             raise InputError("answer_too_large", f"{detail} Use coarser columns, or `where`.")

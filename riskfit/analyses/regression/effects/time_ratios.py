@@ -1,6 +1,7 @@
 """What a change in a predictor multiplies the time to an event by, and its hazard."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def _averages(asked: Scenario, plan: Sum, name: str) -> Floats:
         predicted = rows.at(chunk)
         return predicted.eta * log_ratio(predicted) if log_ratio and name == "hazard_ratio" else predicted.eta
 
-    return totals_of(plan.as_averages(), rows, of_chunk)
+    return totals_of(replace(plan, doubt=None).as_averages(), rows, of_chunk)
 
 
 def log_ratios(asked: Scenario, ends: Sequence[Sum]) -> dict[str, Floats]:

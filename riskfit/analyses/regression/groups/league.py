@@ -1,12 +1,13 @@
 """A league table: each level of a group against an average one with the same rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.distributions import in_threads
+from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.areas import AreaGroup, area_group, spatial_groups, with_every_area
 from riskfit.analyses.regression.groups.average_level import (
@@ -15,7 +16,7 @@ from riskfit.analyses.regression.groups.average_level import (
     effect_distributions,
 )
 from riskfit.analyses.regression.groups.icc import icc
-from riskfit.analyses.regression.groups.outliers import Outliers, outliers, same_group
+from riskfit.analyses.regression.groups.outliers import Outliers, imputed_outliers, outliers, same_group
 from riskfit.analyses.regression.groups.ranks import scoreboard
 from riskfit.analyses.regression.groups.table import (
     GroupName,
@@ -27,13 +28,16 @@ from riskfit.analyses.regression.groups.table import (
     levels_from,
 )
 from riskfit.analyses.regression.outcome import Outcome, outcome_of, usual_risk_by
-from riskfit.analyses.regression.sums import Sum, expected_sums, plan_sum, work_of
+from riskfit.analyses.regression.sums import Sum, expected_sums, plan_fitted_sum, plan_sum, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.listing import Columns, frame_of
 from riskfit.model.censoring.follow_up import shares_by
 from riskfit.model.design import Design
+from riskfit.model.encoding import observe
+from riskfit.model.matrices import Matrices
+from riskfit.model.rows import Rows
 from riskfit.posterior.chunks import chunks, portion
 from riskfit.posterior.contrasts import quotient
 from riskfit.posterior.estimates import (
@@ -56,6 +60,13 @@ _ABOVE_ONE = Finding(
     detail="Some levels' `estimate` reaches above 1. It is a ratio times the overall rate, and their rows "
     "are at much lower risk than the rest.",
     advice="For those levels read `standardised_ratio`, or `predicted` against `expected`.",
+)
+NO_VERDICTS = Finding(
+    code="no_outlier_test",
+    severity="info",
+    detail="No level is tested as an outlier, since that test takes each level's rows to be all of its cases "
+    "and a survey has only a sample of them.",
+    advice="Read `standardised_ratio` and `p_above_average`, which allow for the design.",
 )
 
 
@@ -109,10 +120,20 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
     risk_by = usual_risk_by(design) if options.risk_by is None else options.risk_by
     outcome = outcome_of(design, options.event, risk_by=risk_by)
     _rank_by(options, outcome.measure(seen.response) != "real")
-    predicted, expected = (
-        plan_sum(outcome, matrices, seen.weights, member, len(term.levels))
-        for matrices in (seen.matrices, anonymous_rows(fitted, names))
-    )
+
+    def without_level(rows: Rows) -> Matrices:
+        other = replace(fitted, table=rows.table, observations=observe(design, rows.table))
+        return anonymous_rows(other, names)
+
+    if fitted.imputations and (gappy := set(term.columns) & set(fitted.imputations.values)):
+        detail = f"Some rows' '{gappy.pop()}' was imputed, so no level's own rows are known."
+        raise InputError(
+            "imputed_group", f'{detail} Fit again with missing set to "level" or "drop".', "/group"
+        )
+    rows = Averaged(fitted, outcome, seen.rows, seen.weights, member, len(term.levels))
+    anonymous = replace(rows, encode=without_level, without=names)
+    predicted = plan_fitted_sum(rows, seen.matrices)
+    expected = plan_fitted_sum(anonymous, anonymous_rows(fitted, names))
     return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected, areas)
 
 
@@ -121,7 +142,11 @@ def plan_outliers(plan: GroupPlan) -> Outliers:
     fitted, group = plan.fitted, plan.options.group
 
     def build() -> tuple[Outliers, int]:
-        found = outliers(fitted.design, fitted.observations, group, stored_draws(fitted.stored))
+        read = stored_draws(fitted.stored)
+        if imputations := fitted.imputations:
+            found = imputed_outliers(fitted.design, fitted.table, imputations, group, read)
+        else:
+            found = outliers(fitted.design, fitted.observations, group, read)
         return found, sum(each.nbytes for pair in found.shifts.values() for each in pair) + 4 * found.p.nbytes
 
     return fitted.stored.remember(f"outliers of {group}", build)
@@ -251,7 +276,7 @@ def groups(plan: GroupPlan) -> Groups:
 
     counts = {"rows": np.bincount(plan.member, minlength=len(sizes)), "size": sizes, "observed": observed}
     plain: dict[str, Any] = {"level": list(plan.levels), **counts, "raw": raw}
-    if not fitted.design.spec.prior_only:
+    if not fitted.design.spec.prior_only and not fitted.design.spec.survey:
         tested = plan_outliers(plan)
         plain |= {"outlier": verdicts(plan, tested), "p_outlier": tested.p}
     levels, share = levels_from(frame_of(plain).hstack(figures)), icc(fitted, plan.names)
@@ -267,5 +292,9 @@ def groups(plan: GroupPlan) -> Groups:
         icc_scale=share.scale,
         icc_detail=share.detail,
         data=levels,
-        findings=[*fit_findings(fitted.stored), *([_ABOVE_ONE] if passes_one else [])],
+        findings=[
+            *fit_findings(fitted.stored),
+            *([_ABOVE_ONE] if passes_one else []),
+            *([NO_VERDICTS] if fitted.survey else []),
+        ],
     )

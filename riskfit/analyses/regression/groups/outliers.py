@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from riskfit.analyses.regression.distributions import distributions, reading_order
 from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, LevelPrediction
@@ -11,18 +12,21 @@ from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, leve
 from riskfit.analyses.regression.groups.level_regression import level_regression
 from riskfit.analyses.regression.groups.screen import may_stand_out
 from riskfit.arrays import Bools, Floats, Ints
-from riskfit.draws import DrawReader, Draws
+from riskfit.draws import DrawReader, Draws, thinning
 from riskfit.model.design import Design
+from riskfit.model.encoding import observe
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import POOLED_CLASSES, Layout
 from riskfit.model.matrices import Observations, distinct_observations, select_rows
 from riskfit.posterior.chunks import chunks
+from riskfit.posterior.imputations import Imputations
 
 FALSE_DISCOVERY_RATE = 0.05
 FEWEST_LEVELS = 3
 _MOST_PASSES, _NAMES_AT_ONCE = 20, 1024
 # A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
 _FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
+_IMPUTATIONS_TESTED = 10
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,32 @@ def outliers(design: Design, observations: Observations, group: str, read: DrawR
     return _outliers(
         design, observations, group, same_group(design, group), read, posterior_centres(design.layout, read)
     )
+
+
+def imputed_outliers(
+    design: Design, table: pl.DataFrame, imputations: Imputations, group: str, read: DrawReader
+) -> Outliers:
+    """Averages the chances over imputations, so a level must stand out whatever fills the gaps."""
+    found = [
+        outliers(
+            design,
+            observe(design, imputations.completed(table, None, at)),
+            group,
+            imputations.own_draws(read, at)[0],
+        )
+        for at in thinning(imputations.count, _IMPUTATIONS_TESTED).tolist()
+    ]
+    above = np.mean([np.where(each.is_high, each.p / 2, 1 - each.p / 2) for each in found], axis=0)
+    p = 2 * np.minimum(above, 1 - above)
+    shifts = {
+        name: (
+            np.hstack([each.shifts[name][0] for each in found]),
+            np.hstack([each.shifts[name][1] for each in found]),
+        )
+        for name in found[0].shifts
+        if all(name in each.shifts for each in found)
+    }
+    return Outliers(p, above < 0.5, discoveries(p, int(np.isfinite(p).sum())), found[0].shrinkage, shifts)
 
 
 def far_levels(design: Design, observations: Observations, draws: Draws) -> dict[str, list[str]]:

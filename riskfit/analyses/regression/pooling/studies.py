@@ -7,12 +7,13 @@ from pydantic import Field
 from scipy.special import ndtri
 
 from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.effects.across_levels import typical_and_new
 from riskfit.analyses.regression.effects.averages import Observed
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, cached, fitted_to, require_regression
 from riskfit.analyses.regression.groups.icc import term_variance
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
-from riskfit.analyses.regression.sums import plan_sum
+from riskfit.analyses.regression.sums import plan_fitted_sum
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.findings import Finding
@@ -102,7 +103,9 @@ def _pooled(fitted: FittedModel, is_log: bool | None, interval: Interval) -> Poo
     terms, (columns, sigma) = design.layout.predictors[0].groups, seen.matrices.predictors
     usual, errors = outcome_of(design, None), np.exp(sigma.offset)
     outcome = Outcome(usual.family, usual.label.model_copy(update={"per": "row"}), None, ())
-    plan = plan_sum(outcome, seen.matrices, seen.weights, np.zeros_like(seen.rows), 1)
+    plan = plan_fitted_sum(
+        Averaged(fitted, outcome, seen.rows, seen.weights, np.zeros_like(seen.rows), 1), seen.matrices
+    )
     typical, new = typical_and_new(fitted, outcome, plan, {term.group for term in terms})
     variances = (
         term_variance(term, each.values, seen.weights, fitted.read)

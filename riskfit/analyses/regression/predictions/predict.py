@@ -25,7 +25,13 @@ from riskfit.analyses.regression.distributions import (
     largest_term,
     reading_order,
 )
+from riskfit.analyses.regression.doubt import at_means
 from riskfit.analyses.regression.predictions.levels import exact_figures, is_exact, level_chances
+from riskfit.analyses.regression.predictions.population import (
+    POPULATION_TOTALS,
+    clusters_for,
+    with_sampling_doubt,
+)
 from riskfit.analyses.regression.predictions.quantities import (
     denominators,
     encode_for,
@@ -46,6 +52,7 @@ from riskfit.model.inputs import extrapolation
 from riskfit.model.matrices import Matrices, distinct_rows, select_rows
 from riskfit.model.response import row_weights
 from riskfit.model.rows import rows_of
+from riskfit.model.survey import Clusters
 from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.tables.roles import any_column
@@ -120,6 +127,7 @@ class PredictionPlan:
     design: Design
     matrices: Matrices
     grouping: RowGroups | None  # for totals
+    clusters: Clusters | None  # for totals over a survey's rows
     weights: Floats
     limits: Floats | None  # each row's own threshold
 
@@ -151,6 +159,7 @@ def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> 
         for name in names:
             any_column(table, name, f"/{field}")
     design = stored_design(stored)
+    clusters = clusters_for(design, table, options)
     matrices, weights = encode_for(design, table, options), _weights(design, table, options)
     grouping = group_rows(table, options.by) if options.aggregate else None
     rows = len(grouping.keys) if grouping else table.height
@@ -166,7 +175,7 @@ def prepare(stored: Stored, table: pl.DataFrame, options: PredictionOptions) -> 
         raise InputError("answer_too_large", f'{detail} Ask for the type "mean".', "/type")
     if not weights.any():
         raise InputError("no_rows", "There are no rows to predict for, or every one has a weight of zero.")
-    return PredictionPlan(design, matrices, grouping, weights, row_limits(table, options))
+    return PredictionPlan(design, matrices, grouping, clusters, weights, row_limits(table, options))
 
 
 def _distributions(
@@ -236,7 +245,21 @@ def _totals(
     fitted = _distributions(stored, prepared, options, seed, rows)
     pieces = in_threads(_scaled(fitted, prepared.design, options, seed, factors[rows]), fitted.chunks())
     limits = total_limits(prepared.limits, group, shares * weights * divisors)
-    return figures_in_turn(group_sums(pieces, group[rows]), options, limits)
+    totals = group_sums(pieces, group[rows])
+    if prepared.clusters:
+        layout, levels = prepared.design.layout, ordered_levels(prepared.design)
+        centre = distributions(layout, prepared.matrices, at_means(stored_draws(stored)), 1)
+        values = quantity(centre, options.type, levels, seed)(slice(0, len(group)))[:, :, 0]
+        sizes = divisors if options.type == "rate" else None
+        if options.aggregate == "mean":
+            values, sizes = values / divisors, np.ones(len(group))
+        is_signed = (
+            options.type == "linear" or centre.family.support == "real" or min(levels.values(), default=0) < 0
+        )
+        totals = with_sampling_doubt(
+            totals, stored, prepared.clusters, weights, values, sizes, group, seed, is_signed
+        )
+    return figures_in_turn(totals, options, limits)
 
 
 def _unstable_means(figures: Floats, options: PredictionOptions) -> list[Finding]:
@@ -290,6 +313,8 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         *(beyond_follow_up(prepared.design, options.risk_by) if options.type != "linear" else ()),
         *_transformed_totals(prepared.design, options),
     ]
-    if (prepared.weights != 1).any():
+    if prepared.clusters:
+        findings.append(POPULATION_TOTALS)
+    elif (prepared.weights != 1).any():
         findings.append(_WEIGHTED)
     return Predictions(type=options.type, data=data, findings=findings)

@@ -6,6 +6,7 @@ from math import hypot
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.regression.free_scale import shared_names
 from riskfit.analyses.regression.sensitivity.advice import (
     UNRELIABLE,
     Suspects,
@@ -28,11 +29,13 @@ from riskfit.analyses.regression.sensitivity.result import (
     ParentShift,
     Sensitivity,
 )
+from riskfit.arrays import Floats
 from riskfit.jobs import Stored
 from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.families import FAMILIES
 from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.imputations import stored_imputations
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.posterior.summary import ParameterSummary, read_summary
 from riskfit.records import finite
@@ -73,6 +76,25 @@ def _diagnosis(suspected: float | None, likelihood: float | None, is_decided: bo
     return "prior_data_conflict" if likelihood >= THRESHOLD else "weak_likelihood"
 
 
+def _log_likelihood(stored: Stored, table: pl.DataFrame) -> Floats:
+    design, read, count = stored_design(stored), stored_draws(stored), draw_count(stored)
+    if imputations := stored_imputations(stored):
+        found = np.empty(count)
+        for at in range(imputations.count):
+            seen = observe(design, imputations.completed(table, None, at))
+            own = log_likelihood(design.layout, seen, *imputations.own_draws(read, at))
+            # The power is on the parameters' likelihood, and leaves each imputation its share of the draws.
+            found[imputations.of_draw == at] = own - own.mean()
+        return found
+    found = log_likelihood(design.layout, observe(design, table), read, count)
+    # The weights have no scale of their own, so a survey's is given the spread that a likelihood has.
+    return (
+        found * np.sqrt(len(shared_names(design.layout)) / 2) / (found.std() or 1)
+        if design.spec.survey
+        else found
+    )
+
+
 def sensitivity(
     stored: Stored, table: pl.DataFrame, classes: Sequence[str] = (), baseline: Baseline | None = None
 ) -> Sensitivity:
@@ -81,7 +103,7 @@ def sensitivity(
     summaries, terms = read_summary(stored, classes).parameters, prior_terms(design.layout, read)
     densities = [sum((term.log_density for term in terms), np.zeros(count))]
     if not design.spec.prior_only:
-        densities.append(log_likelihood(design.layout, observe(design, table), read, count))
+        densities.append(_log_likelihood(stored, table))
     weights, qualities = zip(*map(reweigh, densities), strict=True)
     reliable, names = all(each.reliable for each in qualities), [each.name for each in summaries]
     suspects = Suspects() if design.spec.prior_only else suspect_priors(design, table, terms, read)

@@ -1,6 +1,7 @@
 """The share still without the event over time: the model's for the fitted rows, beside the data's own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from riskfit.analyses.predictions import Cell
 from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.effects.averages import Observed
 from riskfit.analyses.regression.effects.predictors import Bands, bands
 from riskfit.analyses.regression.fitted import (
@@ -28,6 +30,7 @@ from riskfit.jobs import Parent
 from riskfit.model.censoring.bounds import RIGHT, Bounds
 from riskfit.model.censoring.follow_up import beyond_follow_up, shares_up_to
 from riskfit.model.matrices import select_rows
+from riskfit.model.rows import Rows
 from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record, finite
@@ -99,14 +102,18 @@ def _representatives(fitted: FittedModel, member: Ints) -> tuple[Ints, Floats]:
 def _risks(fitted: FittedModel, member: Ints, times: Floats) -> Abridged[Floats]:
     """Returns bands × times × draws."""
     chosen, weights = _representatives(fitted, member)
-    outcome = outcome_of(fitted.design, None, risk_by=1)
-    matrices = select_rows(fitted.observations.matrices, chosen)
+    seen, outcome = fitted.observations, outcome_of(fitted.design, None, risk_by=1)
+    matrices = select_rows(seen.matrices, chosen)
     plan = plan_sum(outcome, matrices, weights, member[chosen], member.max() + 1).as_averages()
     fewer = affordable(fitted, plan.factors.shape[1] * len(times) * fitted.draws * _CELL_COST)
     rows = distributions(fitted.design.layout, plan.matrices, fewer.answer.read, fewer.answer.draws)
 
     def by(time: Floats) -> Floats:
-        return totals_of(plan, rows, lambda chunk: rows.family.cdf(time, rows.at(chunk)))
+        risk = outcome_of(fitted.design, None, risk_by=float(time))
+        doubt = Averaged(fitted, risk, seen.rows, seen.weights, member, len(plan.sizes)).doubt(seen.matrices)
+        return totals_of(
+            replace(plan, doubt=doubt), rows, lambda chunk: rows.family.cdf(time, rows.at(chunk))
+        )
 
     risks = list(map(by, times))
     note = (
@@ -125,9 +132,12 @@ def _median_times(times: Floats, risks: Floats) -> Floats:
 
 
 def _points(
-    times: Floats, risks: Floats, bounds: Bounds, weights: Floats, interval: Interval
+    times: Floats, risks: Floats, bounds: Bounds, weights: Floats, interval: Interval, is_sampled: bool
 ) -> list[SurvivalPoint]:
+    """The data's own limits take the weights for counts, so a survey has none."""
     own = 1 - shares_up_to(bounds, weights, times)
+    if is_sampled:
+        own[1:] = np.nan
     return [
         SurvivalPoint(
             time=time,
@@ -167,7 +177,8 @@ def _survival(fitted: FittedModel, by: str | None, asked: Sequence[float], inter
     split = Bands([None], np.zeros_like(seen.rows))
     if by is not None:
         any_column(fitted.table, by, "/by")
-        split = bands(design, fitted.table.get_column(by)[seen.rows], seen.weights, _MOST_RANGES)
+        known = fitted.known(Rows(fitted.table, np.arange(fitted.table.height))).table
+        split = bands(design, known.get_column(by)[seen.rows], seen.weights, _MOST_RANGES)
     present, member = np.unique(split.member, return_inverse=True)
     ends, shares = seen.stand_ins(is_discrete=False), np.arange(1, _STEPS + 1) / _STEPS
     grid = np.unique([shares * ends.max(), np.quantile(ends, shares - shares[0], method="inverted_cdf")])
@@ -178,7 +189,10 @@ def _survival(fitted: FittedModel, by: str | None, asked: Sequence[float], inter
         bounds, weights = seen.known[member == band], seen.weights[member == band]
         steps, median = _own_curve(bounds, weights)
         at_wanted, along = (
-            _points(each, own[times.searchsorted(each)], bounds, weights, interval) for each in (wanted, grid)
+            _points(
+                each, own[times.searchsorted(each)], bounds, weights, interval, design.response.is_sampled
+            )
+            for each in (wanted, grid)
         )
         medians = np.where(own[-1] < 0.5, np.inf, _median_times(times, own))
         curves.append(

@@ -13,7 +13,11 @@ const row = (...fields) => h("div", { class: "fields" }, fields);
 const needed = (options) => Object.assign(optional(options, "Choose…"), { required: true });
 
 function missing(choices = ["drop", "level"]) {
-  const texts = { drop: "Leave those rows out", level: "Make a missing category a level" };
+  const texts = {
+    impute: "Estimate them, and carry that doubt",
+    drop: "Leave those rows out",
+    level: "Make a missing category a level",
+  };
   const control = optional(
     choices.map((each) => [each, texts[each]]),
     "Refuse them",
@@ -57,7 +61,7 @@ function roles(columns, outcome) {
 
 function study(columns) {
   const [parts, fields] = roles(columns, needed(names(columns)));
-  const [[ofLabels, details], [gaps, gapsField]] = [labels(), missing()];
+  const [[ofLabels, details], [gaps, gapsField]] = [labels(), missing(["impute", "drop", "level"])];
   const time = optional(names(columns));
   return {
     shown: [
@@ -81,7 +85,7 @@ const formulaBox = () =>
 
 function regression(columns, families) {
   const [parts, fields] = roles(columns, optional(names(columns), "Choose…"));
-  const [[ofLabels, details], [gaps, gapsField]] = [labels(), missing()];
+  const [[ofLabels, details], [gaps, gapsField]] = [labels(), missing(["impute", "drop", "level"])];
   const [formula, family] = [formulaBox(), optional(families, "Suggest one")];
   const { outcome, trials, exposure } = parts;
   let isFamilyChosen = false;

@@ -1,0 +1,1 @@
+"""Regressions whose predictors have gaps, by multiple imputation."""

@@ -1,0 +1,256 @@
+"""Draws the missing values given one draw of the model's parameters, so that they agree with its formula.
+
+Candidates come from the model of the predictors, and the outcome's likelihood picks among them and the
+present value. That leaves the right distribution unchanged for any number of candidates, and takes in every
+transform, interaction, offset and censored time as the fit itself does (Bartlett and others 2015).
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+import polars as pl
+from numpy.random import Generator
+
+from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.imputation.columns import Column, column_of, expressions_of
+from riskfit.analyses.regression.imputation.covariates import Covariates, pick
+from riskfit.arrays import Floats, Ints, log_sum_exp
+from riskfit.draws import Draws
+from riskfit.expressions.tree import names_in
+from riskfit.model.build import Built
+from riskfit.model.design import Design
+from riskfit.model.encoding import observe
+from riskfit.model.gaps import are_defined, joint_expressions
+from riskfit.model.layout import GroupTerm
+from riskfit.posterior.chunks import chunks
+
+_FEWEST_CANDIDATES, _MOST_CANDIDATES, _CANDIDATE_ROWS = 7, 16, 2000
+_ROWS_AT_ONCE = 2**17
+# A complete category with more levels than this enters the models as a group.
+_MOST_FEATURE_LEVELS = 12
+# So many rows must repeat their level's value before a column is taken to describe the levels.
+_FEWEST_REPEATS = 10
+_FEWEST_HELD, _BLIND_SHARE = 8, 0.75
+_LOG_ZERO = -1e300
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Columns that are imputed together: those of the rows, or those that describe a group's levels."""
+
+    covariates: Covariates
+    unit: Ints  # of each row
+    complete: Floats  # units × features
+    intercepts: GroupTerm | None = None  # the levels' own, in the mean
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Candidates for some columns' values in some rows. The first is the present one."""
+
+    columns: Sequence[Column]
+    rows: Ints
+    codes: Ints  # columns × candidates × those rows
+    unit: Ints  # of every row: those of one unit take the same candidate
+    intercepts: GroupTerm | None  # the units' own
+
+
+def _codes(column: Column, table: pl.DataFrame) -> Ints:
+    return column.values.search_sorted(table.get_column(column.name).alias("")).to_numpy().astype(np.int64)
+
+
+def _describes(column: Column, level: Ints) -> bool:
+    known = ~column.gaps
+    pairs, levels = (len(np.unique(x[known])) for x in (level * len(column.values) + column.codes, level))
+    return pairs == levels and known.sum() - levels >= _FEWEST_REPEATS
+
+
+def _level_means(features: Floats, level: Ints, counted: Floats) -> Floats:
+    sizes = np.maximum(np.bincount(level, counted), 1)
+    return np.column_stack([np.bincount(level, x * counted) / sizes for x in features.T] or [sizes * 0])
+
+
+class Imputer:
+    def __init__(self, built: Built, table: pl.DataFrame, first: pl.DataFrame, columns: list[Column]) -> None:
+        """`table` holds the fitted rows with their gaps, and `first` has those filled in somehow."""
+        design, seen = built.design, built.observations
+        self._table, self._gappy = table, len(columns)
+        gappy, expressions = {each.name for each in columns}, expressions_of(design)
+        self._joint = joint_expressions(expressions, gappy)
+        read = dict.fromkeys(name for node in expressions for name in names_in(node) if name in table)
+        complete = [
+            column_of(design, table.get_column(name))
+            for name in read
+            if name not in gappy and table.get_column(name).count()
+        ]
+        groups = {
+            grouping.name: (own.level, term if grouping.intercept and recipe.parameter == "mu" else None)
+            for recipe, predictor, matrices in reversed(
+                [*zip(design.recipes, design.layout.predictors, seen.matrices.predictors, strict=True)]
+            )
+            for grouping, term, own in zip(recipe.groupings, predictor.groups, matrices.groups, strict=True)
+            if not gappy.intersection(grouping.columns)
+        }
+        named = {name for recipe in design.recipes for each in recipe.groupings for name in each.columns}
+        many = [each for each in complete if each.is_category and len(each.values) > _MOST_FEATURE_LEVELS]
+        small = [each for each in complete if each.name not in {*named, *(one.name for one in many)}]
+        features = np.column_stack([np.ones(table.height), *(each.features()[each.codes] for each in small)])
+        starts = {each.name: _codes(each, first) for each in columns}
+
+        self._groups, self._blocks = list(groups.values()), list[_Block]()
+        for level, term in sorted(groups.values(), key=lambda each: each[0].max()):
+            if own := [each for each in columns if _describes(each, level)]:
+                columns = [each for each in columns if all(each is not one for one in own)]
+                self._blocks.append(_of_levels(own, level, term, features, columns, starts))
+        if columns:
+            levels = [
+                *(level for level, _ in groups.values()),
+                *(x.codes + 1 for x in many if x.name not in named),
+            ]
+            width = features.shape[1] + sum(each.covariates.features().shape[1] for each in self._blocks)
+            codes = np.stack([starts[each.name] for each in columns])
+            covariates = Covariates(columns, codes, width, levels, seen.weights)
+            self._blocks.append(_Block(covariates, np.arange(table.height), features))
+        self._of_rows = self._blocks[-1] if columns else None
+        # Whole levels' values are few and weighty, and drift so slowly that it can pass unseen.
+        self.has_traits = any(len(x.covariates.incomplete) for x in self._blocks if x is not self._of_rows)
+
+    def completed(self) -> pl.DataFrame:
+        codes = [own[block.unit] for block in self._blocks for own in block.covariates.codes]
+        return _with(self._table, [x for block in self._blocks for x in block.covariates.columns], codes)
+
+    def state(self) -> list[Ints]:
+        return [block.covariates.codes.copy() for block in self._blocks]
+
+    def restore(self, state: list[Ints]) -> None:
+        for block, codes in zip(self._blocks, state, strict=True):
+            block.covariates.codes = codes
+
+    def sweep(
+        self, design: Design, point: Draws, random: Generator, tilts: Mapping[str, Floats] | None = None
+    ) -> Floats:
+        """Draws every gap afresh. With `tilts` on some levels' log odds, the models stay as they are.
+
+        It returns each row's log density of its outcome given only its known values, or NaN if all are.
+        """
+        densities = np.full(self._table.height, np.nan)
+        for block in self._blocks:
+            covariates, complete = block.covariates, block.complete
+            if block is self._of_rows:
+                levels = (each.covariates.features()[each.unit] for each in self._blocks[:-1])
+                complete = np.hstack([complete, *levels])
+            if not len(covariates.incomplete):
+                continue
+            if tilts is None:
+                covariates.update(complete, random)
+                if block is self._of_rows:
+                    self._relocate(design, point, covariates, complete, random)
+            rows = np.flatnonzero(np.isin(block.unit, covariates.incomplete))
+            count, place = _candidates(rows), np.searchsorted(covariates.incomplete, block.unit[rows])
+            candidates = covariates.propose(complete, count, tilts or {}, random)
+            trial = _Trial(
+                covariates.columns, rows, candidates.codes[:, :, place], block.unit, block.intercepts
+            )
+            chosen, weights = self._choose(design, point, trial, candidates.log_weights, random)
+            covariates.accept(candidates, chosen)
+            if block is self._of_rows:
+                densities[rows] = log_sum_exp(weights[1:]) - log_sum_exp(candidates.log_weights[1:])
+        return densities
+
+    def _relocate(
+        self, design: Design, point: Draws, covariates: Covariates, complete: Floats, random: Generator
+    ) -> None:
+        """Where a level lacks most of a column, its imputed values hold each other fast, so move as one."""
+        for (group, (level, term)), (at, column) in product(
+            enumerate(self._groups), enumerate(covariates.columns)
+        ):
+            lacking = np.bincount(level, column.gaps)
+            is_blind = (lacking >= _FEWEST_HELD) & (lacking >= _BLIND_SHARE * np.bincount(level))
+            if not len(rows := np.flatnonzero(is_blind[level])):
+                continue
+            trial = _Trial([column], rows, np.empty(0, np.int64), level, term)
+
+            def choose(codes: Ints, trial: _Trial = trial) -> Ints:
+                return self._choose(design, point, replace(trial, codes=codes[None]), 0, random)[0]
+
+            covariates.relocate(at, complete, group, rows, _MOST_CANDIDATES, choose, random)
+
+    @np.errstate(all="ignore")
+    def _choose(
+        self, design: Design, point: Draws, trial: _Trial, log_weights: Floats | float, random: Generator
+    ) -> tuple[Ints, Floats]:
+        """Picks a candidate for each unit by its outcomes, and returns those with all the log weights.
+
+        A level's rows pin down its intercept and its values only in sum. So its intercept in `point`
+        makes room for each candidate, at a price in its prior, or else the values could never move.
+        """
+        present, place = np.unique(trial.unit[trial.rows], return_inverse=True)
+        count, units = trial.codes.shape[1], len(present)
+        table = self._table if len(trial.columns) == self._gappy else self.completed()
+        totals, moves = np.zeros((2, count, units))
+        for part in chunks(count, len(place), _ROWS_AT_ONCE):
+            tried = np.arange(count)[part]
+            cell, codes = (
+                (tried[:, None] * units + place).ravel(),
+                trial.codes[:, part].reshape(len(trial.columns), -1),
+            )
+            own = _with(table[np.tile(trial.rows, len(tried))], trial.columns, codes)
+            if not (is_defined := are_defined(self._joint, own)).all():
+                own = _with(
+                    own, trial.columns, np.where(is_defined, codes, np.tile(trial.codes[:, 0], len(tried)))
+                )
+            seen = observe(design, own)
+            pointwise = likelihood(design.layout, seen, np.arange(len(cell)), point.of, 1)
+            predicted = pointwise.fitted.at(whole := slice(0, len(cell)))
+            if trial.intercepts:
+                sums = np.bincount(cell, np.nan_to_num(predicted.eta[:, 0], neginf=0), count * units)
+                moves[part] = sums.reshape(count, units)[part] / np.bincount(place)
+                predicted = replace(predicted, eta=predicted.eta - (moves - moves[0]).ravel()[cell, None])
+            values = np.where(is_defined, np.fmax(pointwise.at(whole, predicted)[:, 0], _LOG_ZERO), _LOG_ZERO)
+            totals += np.bincount(cell, values * seen.weights, count * units).reshape(count, units)
+        names = [trial.intercepts.effects[0][level] for level in present] if trial.intercepts else []
+        if term := trial.intercepts:
+            effects = point.of(names)[:, 0] - (moves - moves[0])
+            totals -= 0.5 * (effects / point.view(term.sds[0].name)[0]) ** 2
+        chosen = pick(weights := np.fmax(totals, _LOG_ZERO) + log_weights, random)
+        for at, name in enumerate(names):
+            point.view(name)[:] = effects[chosen[at], at]
+        return chosen, weights
+
+
+def _candidates(rows: Ints) -> int:
+    return int(np.clip(_CANDIDATE_ROWS // len(rows), _FEWEST_CANDIDATES, _MOST_CANDIDATES))
+
+
+def _with(table: pl.DataFrame, columns: Iterable[Column], codes: Iterable[Ints]) -> pl.DataFrame:
+    """Writes whole columns from their codes. Polars' own `with_columns` takes several times as long."""
+    written = {
+        each.name: each.values.gather(own).alias(each.name) for each, own in zip(columns, codes, strict=True)
+    }
+    return pl.DataFrame([written.get(each.name, each) for each in table.get_columns()])
+
+
+def _of_levels(
+    own: list[Column],
+    level: Ints,
+    term: GroupTerm | None,
+    features: Floats,
+    others: list[Column],
+    starts: Mapping[str, Ints],
+) -> _Block:
+    """A level takes the value that any of its rows has. The rest are told from the levels' averages."""
+    columns, codes = [], []
+    for column in own:
+        known, start = np.full((2, level.max() + 1), -1)
+        np.maximum.at(known, level, column.codes)
+        start[level] = starts[column.name]
+        columns.append(replace(column, codes=known))
+        codes.append(np.where(known < 0, start, known))
+    averages = [
+        _level_means(each.features()[each.codes], level, (~each.gaps).astype(float)) for each in others
+    ]
+    complete = np.hstack([_level_means(features, level, np.ones(len(level))), *averages])
+    covariates = Covariates(columns, np.stack(codes), complete.shape[1], (), np.ones(len(complete)))
+    return _Block(covariates, level, complete, term)

@@ -1,0 +1,155 @@
+"""The draws of the imputations' fits as one set, with convergence judged within each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from riskfit.analyses.regression.free_scale import free_links
+from riskfit.arrays import Floats, Ints
+from riskfit.draws import Draws, thinning
+from riskfit.engine.fit import Sampled
+from riskfit.jobs import Sampler
+from riskfit.model.layout import POOLED_CLASSES, Layout
+from riskfit.posterior.chunks import chunks
+from riskfit.posterior.convergence import ROUGH_RHAT, Convergence, convergence
+from riskfit.posterior.imputations import by_imputation, owed_to_gaps
+
+# The imputations are taken to be worth at least this many independent ones.
+_FEWEST_INDEPENDENT = 3
+_LEVEL, _NOTABLE_LOSS = 0.975, 0.3
+
+
+@dataclass(frozen=True)
+class Pooled:
+    sampled: Sampled
+    convergence: Convergence
+    imputation: Ints  # of each draw, the chains end to end
+    owed: Floats  # the share of each parameter's interval that is owed to the gaps
+
+
+def _spreading(lost: float, correlation: float, count: int) -> float:
+    """Returns the factor on the imputations' spread that allows for their being few, and correlated.
+
+    `lost` is the share of the variance that lies between them.
+    """
+    lost = min(max(lost, 0.01), 0.99)
+    independent = max(count * (1 - correlation) / (1 + correlation), _FEWEST_INDEPENDENT)
+    between = lost * (independent + 1) / (independent - 1)
+    total = 1 - lost + between
+    # Correlated imputations tell their own spread better than they tell their mean.
+    degrees = (
+        max(count * (1 - correlation**2) / (1 + correlation**2), _FEWEST_INDEPENDENT) * (total / between) ** 2
+    )
+    widened = total * (special.stdtrit(degrees, _LEVEL) / special.ndtri(_LEVEL)) ** 2
+    return float(np.sqrt((widened - 1 + lost) / lost))
+
+
+class Pool:
+    """Each of the job's chains takes an equal run of draws from every imputation's fit."""
+
+    def __init__(self, layout: Layout, sampler: Sampler, count: int, spacing: int) -> None:
+        """`spacing` is the number of rounds from one imputation to the next."""
+        self._spacing = spacing
+        self._layout, self._sampler, self._count = layout, sampler, count
+        self._imputation = np.tile(np.arange(sampler.draws) * count // sampler.draws, sampler.chains)
+        self._fits: list[Sampled] = []  # each with the pool's own draws
+        self._worst_rhat = np.zeros(len(layout.classes()))
+        self._stats: dict[str, Floats] = {}
+
+    def add(self, sampled: Sampled, mixing: Convergence) -> None:
+        own, shape = sampled.draws, (self._sampler.chains, self._sampler.draws)
+        draws = self._fits[0].draws if self._fits else Draws.empty(own.names, *shape, len(own.singles))
+        places = np.flatnonzero(self._imputation == len(self._fits))
+        kept = thinning(own.count, len(places))
+        values = np.concatenate([part.reshape(len(part), -1)[:, kept] for part in own.parts])
+        for part, rows in zip(draws.parts, np.split(values, [len(draws.values)]), strict=False):
+            part.reshape(len(part), -1)[:, places] = rows
+        for name, stats in sampled.sample_stats.items():
+            # A divergence counts even if its draw is thinned away.
+            figures = np.maximum.reduceat(stats.ravel(), kept) if name == "diverging" else stats.ravel()[kept]
+            self._stats.setdefault(name, np.empty(shape)).ravel()[places] = figures
+        self._worst_rhat = np.fmax(self._worst_rhat, mixing.rhat)
+        self._fits.append(Sampled(draws, {}, sampled.retries, sampled.timings))
+
+    @np.errstate(all="ignore")
+    def _within(self, draws: Draws) -> Convergence:
+        """Judges the draws without each imputation's own centre and spread, since those rightly differ.
+
+        A fit that did not mix would hardly show among the rest, so its own R-hat then stands.
+        """
+        found = []
+        for part in chunks(len(draws.names), draws.count, 2**21):
+            values = draws.of(draws.names[part])
+            means, variances = by_imputation(values, self._imputation)
+            standard = (values - means[:, self._imputation]) / np.sqrt(variances.clip(1e-300))[
+                :, self._imputation
+            ]
+            own = convergence(
+                Draws(draws.names[part], standard.reshape(len(values), *draws.values.shape[1:]))
+            )
+            mcse = np.sqrt(
+                own.mcse_mean**2 * variances.mean(axis=1) + means.var(axis=1, ddof=1) / self._count
+            )
+            found.append([own.rhat, own.ess_bulk, own.ess_tail, mcse])
+        rhat, bulk, tail, mcse = np.hstack(found)
+        rhat = np.where(self._worst_rhat > ROUGH_RHAT, self._worst_rhat, rhat)
+        classes, fixed = self._layout.classes(), self._layout.fixed()
+        places = [at for at, name in enumerate(classes) if name in fixed]
+        rhat[places] = np.nan
+        return Convergence(rhat, bulk, tail, mcse, list(classes.values()), places)
+
+    @np.errstate(all="ignore")
+    def dependence(self) -> tuple[float, float]:
+        """Returns the largest share of a variance that lies between imputations, and their correlation.
+
+        One round leaves a correlation of about that share. A slower drift shows in the imputations.
+        """
+        values = self._fits[0].draws.of(list(free_links(self._layout)))
+        if not len(values):
+            return 0, 0
+        lost = np.nan_to_num(1 - (1 - owed_to_gaps(values, self._imputation)) ** 2)
+        means = by_imputation(values[[lost.argmax()]], self._imputation)[0][0]
+        means -= means.mean()
+        seen = means[1:] @ means[:-1] / (means @ means) if lost.max() > _NOTABLE_LOSS else 0
+        return float(lost.max()), float(max(lost.max() ** self._spacing, seen))
+
+    @np.errstate(all="ignore")
+    def _allow_for_few(self, draws: Draws) -> None:
+        """Moves the imputations further apart, until the worst interval is that of Rubin's rules."""
+        links, classes = free_links(self._layout), self._layout.classes()
+        excess = _spreading(*self.dependence(), self._count) - 1
+        effects = [name for name, kind in classes.items() if kind in POOLED_CLASSES]
+        for names in (
+            *([name] for name in links),
+            *(effects[at] for at in chunks(len(effects), draws.count)),
+        ):
+            link = links.get(names[0])
+            values = link.forward(draws.of(names)) if link else draws.of(names)
+            means = by_imputation(values, self._imputation)[0]
+            values += np.nan_to_num(excess * (means - means.mean(axis=1, keepdims=True)))[:, self._imputation]
+            for name, row in zip(names, link.inverse(values) if link else values, strict=True):
+                draws.view(name)[:] = row
+
+    def pooled(self) -> Pooled:
+        draws, shape = self._fits[0].draws, (self._sampler.chains, self._sampler.draws)
+        mixing = self._within(draws)
+        self._allow_for_few(draws)
+        parts = chunks(len(draws.names), draws.count)
+        owed = np.concatenate([owed_to_gaps(draws.of(draws.names[at]), self._imputation) for at in parts])
+        # Shuffled, so that any run of the draws is a fair sample of them all.
+        order = np.random.default_rng(0).permuted(np.arange(draws.count).reshape(shape), axis=1).ravel()
+        for part in (*draws.parts, *(each[None] for each in self._stats.values())):
+            flat = part.reshape(len(part), -1)
+            for at in chunks(*flat.shape):
+                flat[at] = flat[at, order]
+        retried = sum(bool(each.retries) for each in self._fits)
+        retries: tuple[str, ...] = (
+            (f"Sampled {retried} of the {self._count} imputations again or for longer.",) if retried else ()
+        )
+        if self._spacing > 1:
+            retries += (
+                f"Imputed again and kept one round in {self._spacing}, since the imputations were too alike.",
+            )
+        timings = {name: sum(each.timings[name] for each in self._fits) for name in self._fits[0].timings}
+        return Pooled(Sampled(draws, self._stats, retries, timings), mixing, self._imputation[order], owed)

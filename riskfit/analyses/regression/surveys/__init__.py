@@ -1,0 +1,1 @@
+"""Regressions on weighted samples, with intervals that allow for the design."""
