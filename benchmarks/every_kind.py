@@ -46,6 +46,8 @@ CASES = {
     "effects": Case("sites", {"variable": "treated", "from": False, "to": True}, "regression"),
     "curves": Case("sites", {"variable": "traffic", "points": 5}, "regression"),
     "groups": Case("sites", {"group": "site"}, "regression"),
+    "screening": Case("sites", {}, "regression"),
+    "residuals": Case("sites", {}, "regression"),
     "forecast": Case("years", {"horizon": 2}, "time_series"),
     "queries": Case("occurrences", {}, "classifier"),
     "stan": Case("years", {"data": DATA["change_point"][1]}),

@@ -78,6 +78,11 @@ def frame_of(columns: Columns) -> pl.DataFrame:
     return pl.DataFrame({name: series(name, values) for name, values in columns.items()})
 
 
+def as_columns(rows: pl.DataFrame) -> pl.DataFrame:
+    """Gives each figure of a nested record a column of its own, such as `excess.median`."""
+    return rows.unnest([each.name for each in rows if each.dtype == pl.Struct], separator=".")
+
+
 def _rows(values: Any) -> list[Any]:
     if isinstance(values, Mapping):
         return [dict(zip(values, row, strict=True)) for row in zip(*map(_rows, values.values()), strict=True)]

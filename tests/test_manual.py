@@ -83,6 +83,12 @@ def time_series(coming, alarms, impact, latest, **_):
     assert latest["data"][0]["reason"] == "sudden"
 
 
+def screening(worst, calibration, **_):
+    assert worst["data"][0]["p_worst"] > worst["data"][-1]["p_worst"]
+    assert 1 < worst["truly_worst"] < 10
+    assert calibration["lower"] > 1
+
+
 PAGES = [page for page in sorted(DOCS.rglob("*.md")) if "riskfit_client import" in page.read_text()]
 
 

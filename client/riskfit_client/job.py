@@ -69,7 +69,11 @@ def answer_to(connection: Connection, response: httpx.Response) -> Answer:
     if response.status_code != 202:
         return Answer(parsed(response))
     job, url = Job(connection, parsed(response)).wait(), response.request.url
-    if {"sort", "limit", "after"} & set(url.params) and job.record["kind"] == "groups":
+    if {"sort", "limit", "after"} & set(url.params) and job.record["kind"] in (
+        "groups",
+        "screening",
+        "residuals",
+    ):
         # The job made the whole table, from which the service now gives any page.
         return Answer(parsed(connection.send("GET", str(url.copy_with(query=None)), params=_query_of(url))))
     page = {name: url.params[name] for name in ("limit", "after") if name in url.params}

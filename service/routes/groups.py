@@ -6,7 +6,6 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
 from riskfit.analyses.event_map.job import EVENT_MAP, as_regression
-from riskfit.analyses.questions import MOST_CELLS_AT_ONCE, result_of
 from riskfit.analyses.regression.groups.league import group_names
 from riskfit.analyses.regression.groups.question import GROUPS
 from riskfit.analyses.regression.groups.table import (
@@ -14,20 +13,18 @@ from riskfit.analyses.regression.groups.table import (
     GroupNames,
     Groups,
     RankBy,
-    as_columns,
     check_sort,
     page_of,
 )
 from riskfit.analyses.regression.maps.outlines import feature_collection, level_shapes
+from riskfit.listing import as_columns
 from riskfit.model.design import stored_design
-from riskfit.tables.export import MEDIA_TYPES, exported
-from service.api.answers import DEFERRED, answer, ask, deferred, named
-from service.api.creation import PossibleCreator
-from service.api.dependencies import After, AskedInterval, FinishedJob, finished_job, load_finished
+from service.api.answers import DEFERRED, answer, ask, named
+from service.api.creation import Creation, PossibleCreator
+from service.api.dependencies import After, AskedInterval, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
-from service.store.jobs import same_question
+from service.api.tables import csv_response, file_headers, kept_table, whole_table
 from service.store.pages import page_start
-from service.store.records import Job
 
 router = APIRouter(tags=["results"])
 
@@ -68,30 +65,14 @@ _RESPONSES[200]["content"][_GEOJSON] = {
     "schema": {"type": "object"},
     "example": {"type": "FeatureCollection", "features": []},
 }
-# Pages are wanted most where levels are many, and a job for each page would rank them all again.
-_MOST_CELLS_KEPT = 10 * MOST_CELLS_AT_ONCE
-_BYTES_PER_LEVEL = 400
 
 
-def _kept_table(job: FinishedJob, options: dict[str, Any]) -> Groups | None:
-    """Works the table out once for all its pages. It is None where even that needs a job."""
-    spec, is_map = GROUPS.spec.model_validate({**options, "parent": job.id}), job.kind is EVENT_MAP
-    parent = as_regression(job.as_parent()) if is_map else job.as_parent()
-
-    def build() -> tuple[Groups | None, int]:
-        # A map's cells are limited in number, and no job can be asked about them.
-        if not is_map and GROUPS.cells(parent, parent.table(), spec) > _MOST_CELLS_KEPT:
-            return None, _BYTES_PER_LEVEL
-        table = cast(Groups, GROUPS.answer(parent, parent.table(), spec))
-        return table, _BYTES_PER_LEVEL * len(table.data)
-
-    return job.results.remember(f"league table {spec.model_dump_json()}", build)
-
-
-def _job_for(job: FinishedJob, options: dict[str, Any]) -> Job | None:
+def _table(creation: Creation, job: FinishedJob, options: dict[str, Any]) -> Groups | Response:
+    if job.kind is not EVENT_MAP:
+        return whole_table(creation, job, GROUPS, options, Groups)
+    # A map's cells are limited in number, and no job can be asked about them.
     spec = GROUPS.spec.model_validate({**options, "parent": job.id})
-    with job.caller.database.read() as connection:
-        return same_question(connection, job.id, spec.model_dump(mode="json"))
+    return cast(Groups, kept_table(as_regression(job.as_parent()), GROUPS, spec))
 
 
 @router.get("/jobs/{job_id}/groups", response_model=named(GroupNames), responses=example(_NAMES))
@@ -139,22 +120,15 @@ def get_group(
     is_plain = (sort, limit, after, format) == (None, None, None, "json")
     if is_plain and job.kind is not EVENT_MAP:
         return ask(creation, job, GROUPS, options, smaller=None)
-    asked = _job_for(job, options)
-    if asked and asked.status == "succeeded":
-        table: Groups | None = result_of(load_finished(job.caller, asked.id).as_parent(), Groups)
-    else:
-        table = None if creation.is_lean and job.kind is not EVENT_MAP else _kept_table(job, options)
-    if table is None:
-        return deferred(asked) if asked else ask(creation, job, GROUPS, options, smaller=None)
+    if isinstance(table := _table(creation, job, options), Response):
+        return table
     page = page_of(table, sort, limit, start)
     if format == "json":
         return answer(job, page)
-    headers = {"Content-Disposition": f'attachment; filename="{job.id}-groups.{format}"'}
-    if page.next:
-        headers["Link"] = f'<?{request.url.include_query_params(after=page.next).query}>; rel="next"'
-    columns = as_columns(page.levels)
+    headers = file_headers(request, f"{job.id}-groups.{format}", page.next)
     if format == "csv":
-        return Response(b"".join(exported(columns, "csv")), 200, headers, MEDIA_TYPES["csv"])
+        return csv_response(page.levels.frame, headers)
+    columns = as_columns(page.levels.frame)
     outlines = job.with_boundaries(boundaries).neighbours()
     shapes = level_shapes(stored_design(job.results), outlines, table.group, columns["level"].to_list())
     return Response(b"".join(feature_collection(columns, shapes)), 200, headers, _GEOJSON)

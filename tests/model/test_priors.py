@@ -155,3 +155,29 @@ def test_defaults_move_a_logistic_estimate_by_little_of_its_standard_error(right
     freedom, centre, scale = np.array([p.prior.arguments for p in (mu.intercept, *mu.coefficients)]).T
     pull = (freedom + 1) * (centre - estimate) / (freedom * scale**2 + (estimate - centre) ** 2)
     assert np.abs(covariance @ pull / np.sqrt(np.diag(covariance))).max() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("priors", "named"),
+    [
+        ({"sigma": "constant(0)"}, "must be above 0"),
+        ({"sd": "uniform(-2, 0)"}, "must be above 0"),
+        ({"b": "uniform(1, 1)"}, "use constant"),
+        ({"Intercept": "horseshoe()"}, "cannot be horseshoe"),
+        ({"b": "horseshoe(par_ratio = 0.1)"}, "scale_global = par_ratio"),
+        ({"b": "horseshoe(1, df = 3)"}, "at most once"),
+        ({"b": "horseshoe()", "b_t": "horseshoe(3)"}, "share one horseshoe"),
+        ({"b": "R2D2()"}, "'horseshoe'"),
+    ],
+)
+def test_a_prior_that_leaves_no_model_is_refused(priors, named):
+    error = refusal("y ~ x + t + (1 | g)", priors=priors)
+    assert (error.code, named in error.detail, error.pointer[:7]) == ("bad_prior", True, "/priors"), (
+        error.detail
+    )
+
+
+def test_thresholds_take_no_bounds():
+    assert (
+        "cannot be constant" in refusal("count ~ x", "cumulative", priors={"Intercept": "constant(0)"}).detail
+    )

@@ -19,6 +19,7 @@ from riskfit.analyses.regression.predictions.predict import observation_count, p
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.analyses.regression.report import regression_report
 from riskfit.analyses.regression.result import Fit, check_room_for_draws, regression_result
+from riskfit.analyses.regression.screening.question import RESIDUALS, SCREENING
 from riskfit.analyses.regression.sensitivity.question import SENSITIVITY
 from riskfit.analyses.regression.surveys.fit import check_survey, fit_survey
 from riskfit.engine.fit import fit
@@ -76,6 +77,7 @@ REGRESSION = Kind(
     routes=(
         *("summary", "diagnostics", "draws", "loo", "checks", "sensitivity"),
         *("predictions", "hypotheses", "effects", "curves", "groups", "cross-validations"),
+        *("screening", "residuals"),
     ),
     plots=PLOTS,
     report=regression_report,
@@ -90,4 +92,4 @@ REGRESSION = Kind(
         is_batchable=True,
     ),
 )
-KINDS = (REGRESSION, CHECKS, SENSITIVITY, EFFECTS, CURVES, GROUPS, CROSS_VALIDATION)
+KINDS = (REGRESSION, CHECKS, SENSITIVITY, EFFECTS, CURVES, GROUPS, SCREENING, RESIDUALS, CROSS_VALIDATION)

@@ -15,6 +15,7 @@ from riskfit.analyses.regression.maps.plot import MAP
 from riskfit.analyses.regression.outcome import response_name
 from riskfit.analyses.regression.pooling.report import forest_chart
 from riskfit.analyses.regression.pooling.studies import pooled
+from riskfit.analyses.regression.screening.plots import CURE
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart
 from riskfit.analyses.regression.survival.report import survival_plot
 from riskfit.charts.chart import Chart
@@ -126,6 +127,7 @@ PLOTS = (
         _of_checks(checks.loo_pit),
         applies=_saw_data,
     ),
+    CURE,
     PARETO_K,
     Plot("sensitivity", "How much the priors matter", _sensitivity, applies=_saw_data),
     DENSITY,

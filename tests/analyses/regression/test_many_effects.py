@@ -6,10 +6,10 @@ import pytest
 from scipy.stats import rankdata
 
 from riskfit.analyses.regression import distributions
-from riskfit.analyses.regression.groups import average_level, league, ranks
-from riskfit.analyses.regression.groups.table import as_columns
+from riskfit.analyses.regression.groups import average_level, ranks
 from riskfit.analyses.regression.sample import few_of
 from riskfit.draws import Draws
+from riskfit.listing import as_columns
 from riskfit.model.matrices import select_rows
 from tests.analyses.regression.asking import ask, effect
 from tests.analyses.regression.invented import invent, table
@@ -25,7 +25,7 @@ def fit():
 
 def in_parts(monkeypatch):
     monkeypatch.setattr(distributions, "_WINDOW_CELLS", 20 * DRAWS)
-    monkeypatch.setattr(league, "_CELLS_AT_ONCE", 25 * DRAWS)
+    monkeypatch.setattr(ranks, "_CELLS_AT_ONCE", 25 * DRAWS)
     monkeypatch.setattr(average_level, "_CELLS_AT_ONCE", 17 * DRAWS)
     monkeypatch.setattr(ranks, "_MOST_BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr(ranks, "_PANEL_CELLS", 700 * SITES)
@@ -53,7 +53,7 @@ def test_rows_in_reading_order_read_few_effects_at_a_time_and_each_about_once(fi
 
 def test_every_answer_is_the_same_in_parts(fit, monkeypatch):
     def answers():
-        levels = as_columns(ask("groups", fit, DATA, group="site").levels).drop("level", "outlier")
+        levels = as_columns(ask("groups", fit, DATA, group="site").levels.frame).drop("level", "outlier")
         totals = fit.means(DATA, aggregate="sum", by=["f"])
         changed = effect(fit, "x", 0, 1, DATA, by=["f"]).data
         return [

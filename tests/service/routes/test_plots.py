@@ -69,6 +69,8 @@ def jobs(api):
         "effects": EFFECT,
         "curves": {"variable": "speed_limit", "by": "lighting"},
         "groups": {"group": "site"},
+        "screening": {},
+        "residuals": {},
     }
     asked |= {"checks": {}, "sensitivity": {}, "prediction": {"keep": ["site"]}}
     asked["cross_validation"] = {"folds": 2, "max_refits": 0}

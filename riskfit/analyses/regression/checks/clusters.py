@@ -32,19 +32,20 @@ _FEWEST_ROWS = 8
 _LEAST_SD = 0.3
 
 
+def over_pairs(levels: Ints, values: Floats) -> Floats:
+    """Sums, for each level, the products of the values of two different rows."""
+    return (np.bincount(levels, values) ** 2 - np.bincount(levels, values**2)).astype(float)
+
+
 def between_levels(levels: Ints, scores: Floats, information: Floats) -> tuple[float, float]:
     """Returns the p-value of the scores' agreement within levels, and the variance between levels."""
-
-    def over_pairs(values: Floats) -> Floats:
-        return (np.bincount(levels, values) ** 2 - np.bincount(levels, values**2)).astype(float)
-
-    agreement, variance = over_pairs(scores).sum(), 2 * over_pairs(scores**2)
+    agreement, variance = over_pairs(levels, scores).sum(), 2 * over_pairs(levels, scores**2)
     if not (agreement > 0 and variance.sum() > 0):
         return 1.0, 0.0
     # A sum of squares, taken as a chi-squared variable with the same skewness.
     degrees = variance.sum() ** 3 / (variance**1.5).sum() ** 2
     chance = chdtrc(degrees, degrees + agreement * np.sqrt(2 * degrees / variance.sum()))
-    return float(chance), float(agreement / over_pairs(information).sum())
+    return float(chance), float(agreement / over_pairs(levels, information).sum())
 
 
 def _unread_columns(
@@ -63,6 +64,11 @@ def _unread_columns(
         if is_group and column.null_count() <= _MOST_MISSING * len(column):
             ranks = column.alias("").gather(sample.rows).rank("dense").fill_null(0).to_numpy()
             yield column, np.unique(ranks, return_inverse=True)[1]
+
+
+def possible_clusters(model: CheckedModel, sample: Sample) -> list[Ints]:
+    """Divides the observations by each unread column that has enough levels to measure their scatter."""
+    return [levels for _, levels in _unread_columns(model, sample, ()) if levels.max() + 1 >= _MANY_LEVELS]
 
 
 def _missing_group(

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from riskfit.analyses.regression.checks.calibration import calibration_findings
 from riskfit.analyses.regression.checks.censored import hazard_misfit
 from riskfit.analyses.regression.checks.clusters import cluster_findings
+from riskfit.analyses.regression.checks.cure import cure_findings
 from riskfit.analyses.regression.checks.heterogeneity import heterogeneity_findings
 from riskfit.analyses.regression.checks.means import mean_findings, skewed_families
 from riskfit.analyses.regression.checks.missing_codes import MissingCodes, missing_codes
@@ -124,6 +126,10 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     sample = few if len(few) < min(most, _MOST_SIMULATED) else sample_of(model.observations, most, seed)
     count = min(int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS)), draws.count)
     fitted = fitted_columns(design.layout, sample, few_of(draws, count), count, seed)
+    has_counts = FAMILIES[design.layout.family].support == "count" and not design.response.is_censored
+    # A wrong level would pass for many other faults.
+    if has_counts and (uncalibrated := list(calibration_findings(model, sample, fitted.scores))):
+        return uncalibrated, []
     columns = predictors(design, model.table, sample)
     periods = table_periods(design, model.table)
     times = set(periods.columns if periods else ())
@@ -144,6 +150,8 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     if has_means and not codes & FAULTS_OF_THE_MEAN:
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
         findings, suspicions = findings + certain, suspicions + suspected
+    if has_counts and not (in_space or over_time):
+        findings += cure_findings(model, sample, columns, fitted, is_explained=bool(findings))
     of_shape = _family_findings(model, few, draws, seed, bool(findings))
     if any(each.code == "hazard_shape" and each.next_model for each in of_shape):
         # Rows at high risk meet the early hazard and the rest the late one, which looks like two shapes.

@@ -124,6 +124,11 @@ class CheckedModel:
     def changed(self, **changes: Any) -> dict[str, Any]:
         """Returns the spec with these changes, without the priors of parameters that it then lacks."""
         spec = self.design.spec.model_copy(update={"priors": self.priors} | changes)
+        if spec.formula != self.design.spec.formula:
+            # A published intercept or spread holds only beside the terms that it was published with.
+            tied = ("Intercept", "b_Intercept", *(each.name for each in self.design.layout.constants))
+            kept = {k: v for k, v in spec.priors.items() if not (k in tied and v.startswith("constant"))}
+            spec = spec.model_copy(update={"priors": kept})
         if (key := spec.model_dump_json()) not in self._proposed:
             self._proposed[key] = self._without_idle_priors(spec)
         return self._proposed[key].model_dump(mode="json", exclude_defaults=True)

@@ -324,6 +324,27 @@ class FittedColumns:
         units = (np.eye(size, 1, position - size) for position in range(count, 0, -1))
         return np.sqrt([(unit.T @ self._solve(unit)).item() for unit in units])
 
+    def error_totals(self, columns: Floats, trend: Floats) -> tuple[Floats, Floats, Floats]:
+        """Sums the errors over each column of indicators that the fit has not absorbed.
+
+        Returns those totals, their covariance, and what each observation adds to each once the errors'
+        regression on the columns of `trend` is taken away.
+        """
+        scores, shared = self.scores, self._weighted[ERROR] @ columns
+        absorbed, whole = (
+            self._solve(shared),
+            columns.T @ (scores.information[ERROR, ERROR][:, None] * columns),
+        )
+        errors, variances = scores.observed[ERROR], scores.information[ERROR, ERROR]
+        totals, covariance = errors @ columns - self._gradient @ absorbed, whole - shared.T @ absorbed
+        shift = trend @ np.linalg.lstsq((trend.T * variances) @ trend, errors @ trend)[0]
+        rest = {a: scores.observed[a] - scores.information[a, ERROR] * shift for a in scores.observed}
+        parts = rest[ERROR][:, None] * columns
+        for a, own in self._owners.items():
+            parts -= rest[a][:, None] * (self._columns @ (absorbed * own[:, None]))
+        kept = covariance.diagonal() > _ABSORBED * whole.diagonal()
+        return totals[kept], covariance[np.ix_(kept, kept)], parts[:, kept]
+
     def test(self, parameters: Sequence[str], columns: Floats, sway: bool = False) -> Test:
         """Tests adding the columns to each of the parameters, with separate coefficients in each."""
         scores = self.scores
@@ -377,7 +398,10 @@ def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int,
             effects = np.stack([read(names) for names in term.effects], axis=1)
             by_sd = effects.reshape(-1, len(term.sds), effects.shape[2])
             pooled.append(_pooled_block(predictor.parameter, entries, by_sd))
-        free.append(_population_block(predictor.parameter, columns.population))
+        # A constant coefficient absorbs nothing, as if its prior were very tight.
+        held = np.flatnonzero([each.prior.is_constant for each in predictor.coefficients])
+        slopes = _population_block(predictor.parameter, columns.population)
+        free.append(replace(slopes, precision=Entries(held, held, np.full(len(held), _LARGEST))))
     pooled.sort(key=lambda each: -len(each.pull))
     pooled[1:] = [each for each in pooled[1:] if len(each.pull) <= _MOST_CROSSED_EFFECTS]
     intercepts = [_dense_block(name, np.ones((count, 1))) for name in scores.observed if name != ERROR]

@@ -48,7 +48,7 @@ class EffectDistribution:
         return values @ self.means + self.points[:, None] * np.copysign(sds, signs)
 
 
-def _level_effects(terms: Sequence[GroupTerm], read: DrawReader) -> Iterator[Floats]:
+def level_effects(terms: Sequence[GroupTerm], read: DrawReader) -> Iterator[Floats]:
     """Yields coefficients × levels × draws, for some of the levels at a time."""
     names = [effects for term in terms for effects in term.effects]
     draws = read(names[0][:1]).shape[1]
@@ -59,7 +59,7 @@ def _level_effects(terms: Sequence[GroupTerm], read: DrawReader) -> Iterator[Flo
 def level_moments(terms: Sequence[GroupTerm], read: DrawReader, row: Floats) -> tuple[Floats, Floats, Floats]:
     """Returns the means and covariances of the levels' effects, and their range on this row, in each draw."""
     parts = []
-    for effects in _level_effects(terms, read):
+    for effects in level_effects(terms, read):
         on_row = np.einsum("a,ald->ld", row, effects)
         products = np.einsum("ald,bld->abd", effects, effects)
         parts.append((effects.sum(axis=1), products, on_row.min(axis=0), on_row.max(axis=0)))
@@ -107,7 +107,7 @@ def _spread(
         return _quadrature(scores, np.ones((len(scores), 1)), count)
 
     rules = []
-    for effects in _level_effects(terms, read):
+    for effects in level_effects(terms, read):
         parts = in_threads(partial(of_draws, effects), chunks(effects.shape[2], effects.shape[1]))
         rules.append(np.concatenate(list(parts), axis=2))
     # Each rule keeps the moments of its own levels, so a rule for all their points keeps those of all.
@@ -143,20 +143,25 @@ def anonymous_rows(fitted: FittedModel, names: Collection[str]) -> Matrices:
     return replace(matrices, predictors=tuple(predictors))
 
 
+def is_factor(outcome: Outcome, link: str) -> bool:
+    """Whether an effect on the mean's linear predictor multiplies the outcome by its exponential."""
+    is_mean = outcome.label.risk_by is None and not outcome.family.has_baseline
+    return is_mean and link == "log" and outcome.family.zeros != "hurdle" and not outcome.logarithm
+
+
 def _averaged(outcome: Outcome, predicted: Predicted, rules: Sequence[tuple[str, Floats, Floats]]) -> Floats:
     """Each rule is a parameter's name, and the shifts and weights over which to average."""
     if not rules:
         return outcome.expected(predicted)
     (parameter, shifts, weights), *rest = rules
-    is_factor = predicted.link == "log" and outcome.family.zeros != "hurdle" and not outcome.logarithm
-    if parameter == "mu" and is_factor and outcome.label.risk_by is None and not outcome.family.has_baseline:
+    if parameter == "mu" and is_factor(outcome, predicted.link):
         return _averaged(outcome, predicted, rest) * (weights[:, None] * np.exp(shifts)).sum(axis=0)
     first, *others = (_averaged(outcome, shifted(predicted, parameter, shift), rest) for shift in shifts)
     # Summed as differences, it is exact for a parameter that does not move the outcome.
     return first + sum(weight * (other - first) for weight, other in zip(weights[1:], others, strict=True))
 
 
-def _own_values(layout: Layout, matrices: Matrices, names: Collection[str]) -> dict[str, Floats]:
+def own_values(layout: Layout, matrices: Matrices, names: Collection[str]) -> dict[str, Floats]:
     """Returns rows × the group's coefficients, for each linear predictor that has the group."""
     return {
         predictor.parameter: np.hstack(own)
@@ -182,7 +187,7 @@ def effect_distributions(
     }
     return {
         parameter: _spread(terms[parameter], values, read, is_linear and parameter == "mu")
-        for parameter, values in _own_values(layout, plan.matrices, names).items()
+        for parameter, values in own_values(layout, plan.matrices, names).items()
     }
 
 
@@ -196,7 +201,7 @@ def average_sums(
     """Returns sets × draws for a plan of `anonymous_rows`."""
     layout = fitted.design.layout
     rows = distributions(layout, plan.matrices, fitted.read, fitted.draws, names)
-    values = _own_values(layout, plan.matrices, names)
+    values = own_values(layout, plan.matrices, names)
     alike = {name: spreads[name].shifts(each[:1]) for name, each in values.items() if (each == each[0]).all()}
 
     def of_chunk(chunk: slice) -> Floats:

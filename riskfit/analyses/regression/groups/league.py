@@ -10,14 +10,11 @@ from riskfit.analyses.regression.distributions import in_threads
 from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.areas import AreaGroup, area_group, spatial_groups, with_every_area
-from riskfit.analyses.regression.groups.average_level import (
-    anonymous_rows,
-    average_sums,
-    effect_distributions,
-)
+from riskfit.analyses.regression.groups.average_level import anonymous_rows
 from riskfit.analyses.regression.groups.icc import icc
+from riskfit.analyses.regression.groups.level_sums import level_sums
 from riskfit.analyses.regression.groups.outliers import Outliers, imputed_outliers, outliers, same_group
-from riskfit.analyses.regression.groups.ranks import scoreboard
+from riskfit.analyses.regression.groups.ranks import check_room_for_ranks, level_blocks, scoreboard
 from riskfit.analyses.regression.groups.table import (
     GroupName,
     GroupNames,
@@ -49,9 +46,6 @@ from riskfit.posterior.estimates import (
 )
 from riskfit.posterior.stored import fit_findings, stored_draws
 
-# Levels × draws: those that are ranked, in a file of four bytes each, and those that are worked out at once.
-MOST_RANKED_VALUES = 1_000_000_000
-_CELLS_AT_ONCE = 2**21
 _FIGURES = len(Estimate.model_fields)
 
 _ABOVE_ONE = Finding(
@@ -110,12 +104,7 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
         hint = suggestion(options.group, known) or " It has none: fit it with a term such as (1 | site)."
         raise InputError("unknown_group", f"The model has no group '{options.group[:80]}'.{hint}", "/group")
     term, member = terms[options.group]
-    if len(term.levels) * fitted.draws > MOST_RANKED_VALUES:
-        detail = (
-            f"Ranking {len(term.levels):,} levels in {fitted.draws:,} draws passes the limit of "
-            f"{MOST_RANKED_VALUES:,} values. Fit with fewer draws, or use /predictions with `by`."
-        )
-        raise InputError("answer_too_large", detail, "/group")
+    check_room_for_ranks(len(term.levels), fitted.draws, "/group")
     names = same_group(design, options.group)
     risk_by = usual_risk_by(design) if options.risk_by is None else options.risk_by
     outcome = outcome_of(design, options.event, risk_by=risk_by)
@@ -192,26 +181,19 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bo
     """Works the levels out a block at a time. Without a ratio, `estimate` uses the difference."""
     fitted, outcome, options = plan.fitted, plan.outcome, plan.options
     own, average = plan.predicted.as_averages(), plan.expected.as_averages()
-    spreads = effect_distributions(fitted, outcome, average, plan.names)
+    sums_of = level_sums(fitted, outcome, own, average, plan.names)
     # A sum of measurements, such as reaction times, means nothing.
     units = (np.ones_like(own.sizes) if outcome.family.support == "real" else own.sizes)[ranked, None]
-    blocks, parts, by_ratio = (
-        chunks(len(ranked), fitted.draws, _CELLS_AT_ONCE),
-        [],
-        _rank_by(options, has_ratio) == "ratio",
-    )
+    blocks, parts = level_blocks(len(ranked), fitted.draws), []
+    by_ratio = _rank_by(options, has_ratio) == "ratio"
     with scoreboard(len(ranked), fitted.draws) as board:
         for number, block in enumerate(blocks):
             with portion(number, len(blocks) + 1):
-                with portion(0, 3):
-                    expected = average_sums(
-                        fitted, outcome, average.of_sets(ranked[block]), plan.names, spreads
-                    )
-                with portion(1, 3):
-                    predicted = expected_sums(fitted, outcome, own.of_sets(ranked[block]))
+                with portion(0, 2):
+                    predicted, expected = sums_of(ranked[block])
                 if has_ratio and outcome.measure(fitted.observations.response, predicted, expected) == "real":
                     raise _NoRatio
-                with portion(2, 3):
+                with portion(1, 2):
                     parts.append(_figures(predicted, expected, has_ratio, options))
             # The logarithm keeps the digits of a ratio near one.
             board.write(
@@ -220,9 +202,7 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bo
             )
         with portion(len(blocks), len(blocks) + 1):
             board.rank()
-            ranks = np.concatenate(
-                [estimate_figures(board.read(block).astype(float), options) for block in blocks]
-            )
+            ranks = np.concatenate([estimate_figures(board.read(block), options) for block in blocks])
 
     *figures, above = np.hsplit(whole := np.concatenate(parts), range(_FIGURES, whole.shape[1], _FIGURES))
     quantities = {

@@ -26,6 +26,7 @@ _SPACING, _MOST_NODES, _DENSE, _NORMALS = 0.35, 40, 2000, 32
 # A node of the SD whose log posterior lies this far below the best carries no weight.
 _NEGLIGIBLE = 12.0
 _CELLS_AT_ONCE = 2**18
+_SOFT_EDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -203,7 +204,11 @@ class LeaveLevelOut:
         return points, self._log_prior(points) + np.log(gaps[:-1] + gaps[1:])
 
     def _log_prior(self, points: Floats) -> Floats:
-        return log_prior(self.regression.prior, self.regression.prior_ratio * self.scale * np.sinh(points))
+        prior, sds = self.regression.prior, self.regression.prior_ratio * self.scale * np.sinh(points)
+        if prior.is_bounded:
+            # Its edges are softened, so that the grid has points within a constant or a narrow uniform.
+            return -0.5 * (np.log(sds / np.clip(sds, *prior.bounds)) / _SOFT_EDGE) ** 2
+        return log_prior(prior, sds)
 
     def shifts(self, found: LevelPrediction) -> tuple[Floats, Floats]:
         """Returns the means and SDs of equally likely normals: levels × normals.

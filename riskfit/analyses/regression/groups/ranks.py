@@ -13,11 +13,27 @@ import numpy as np
 
 from riskfit.analyses.regression.distributions import in_threads
 from riskfit.arrays import Floats, Singles
+from riskfit.errors import InputError
 from riskfit.posterior.chunks import chunks
 
 # The four bytes of single precision tell scores apart to a part in ten million, and hold every rank.
 _BYTES = 4
 _MOST_BYTES_IN_MEMORY, _PANEL_CELLS = 2**26, 2**22
+# Levels × draws: those that are ranked, and those that are worked out at once.
+_MOST_RANKED_VALUES, _CELLS_AT_ONCE = 1_000_000_000, 2**21
+
+
+def check_room_for_ranks(levels: int, draws: int, pointer: str) -> None:
+    if levels * draws > _MOST_RANKED_VALUES:
+        detail = (
+            f"Ranking {levels:,} levels in {draws:,} draws passes the limit of "
+            f"{_MOST_RANKED_VALUES:,} values. Fit with fewer draws, or use /predictions with `by`."
+        )
+        raise InputError("answer_too_large", detail, pointer)
+
+
+def level_blocks(levels: int, draws: int) -> list[slice]:
+    return chunks(levels, draws, _CELLS_AT_ONCE)
 
 
 def ranks_of(scores: Singles) -> Singles:

@@ -147,8 +147,3 @@ def page_of(table: Groups, sort: str | None, limit: int | None, start: int) -> G
     return table.model_copy(
         update={"data": levels[order[start:end]], "next": str(end) if end < len(levels) else None}
     )
-
-
-def as_columns(levels: Listing[GroupLevel]) -> pl.DataFrame:
-    """Gives each figure of an Estimate a column of its own, such as `excess.median`."""
-    return levels.frame.unnest([name for name, kind in _SCHEMA.items() if kind == _ESTIMATE], separator=".")

@@ -38,6 +38,8 @@ MODELS = {
     "prediction": {"parent": "regression"},
     "queries": {"parent": "classifier"},
     "regression": REGRESSION,
+    "residuals": {"parent": "regression"},
+    "screening": {"parent": "regression"},
     "sensitivity": {"parent": "regression"},
     "stan": {"data": CALM | {"y": "x"}},
     "study": STUDY,
