@@ -35,7 +35,7 @@ def rate_colours(values: Floats, title: str, percent: bool) -> c.Part:
     if not high - low > 0.02 * abs(high):
         low, high = low - 0.05 * abs(low), high + 0.05 * abs(high) or 1
     low = max(low, high / _WIDEST_RATIO) if low > 0 else low
-    is_log = low > 0 and high > 5 * low
+    is_log = low > 0 and high > 12 * low
     ticks = np.geomspace(low, high, 4) if is_log else np.linspace(low, high, 4)
     digits = 2 if is_log else int(np.clip(2 + np.log10(max(abs(low), abs(high)) / (high - low)), 2, 6))
     shown = [float(f"{each:.{digits}g}") for each in ticks]
@@ -76,7 +76,7 @@ def _drawn(shapes: Shapes, corner: Floats, scale: float) -> list[dict[str, Any]]
 
 
 def _fill(number: int, shading: Shading) -> c.Part:
-    style = {"columns": 5, "columnPadding": 8, "symbolType": "square", "titleFontWeight": "normal"}
+    style = {"columns": 5, "columnPadding": 8, "titleFontWeight": "normal"}
     legend = shading.colour["legend"] | style | {"titleLimit": 300}
     return {"field": f"shade{number}", "type": "quantitative", **shading.colour, "legend": legend}
 

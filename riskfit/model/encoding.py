@@ -1,7 +1,7 @@
 """Any rows as matrices, from the design alone."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 from riskfit.arrays import Floats
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, names_in
-from riskfit.model.design import MAX_CELLS, Design, Recipe, Response, Variable, check_size
+from riskfit.model.design import MAX_CELLS, Design, Grouping, Recipe, Response, Variable, check_size
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family
-from riskfit.model.matrices import Matrices, Observations, PredictorColumns
+from riskfit.model.matrices import Matrices, Observations, PooledColumns, PredictorColumns
 from riskfit.model.moments import Moments
 from riskfit.model.response import censored_values, response_values, row_weights, trial_counts
 from riskfit.model.rows import Rows, rows_of
@@ -119,10 +119,21 @@ class Encoder:
     def _penalised(self, recipe: Recipe) -> list[Variable]:
         return [self.variables[key] for key in recipe.penalised]
 
+    def _group(self, grouping: Grouping) -> PooledColumns:
+        variable = self.variables[grouping.variables[0]]
+        if not variable.areas:
+            return group.columns(grouping, self.scope, self.allow_new_groups)
+        # A league table takes the areas of a spatial term that have rows for a group's levels.
+        held = penalty_of(variable).columns(variable, self.scope, False)
+        levels = {name: at for at, name in enumerate(grouping.levels)}
+        return replace(
+            held, level=np.array([levels.get(name, -1) for name in variable.areas.areas])[held.level]
+        )
+
     def _predictor(self, recipe: Recipe, population: csr_array) -> PredictorColumns:
         return PredictorColumns(
             population=population,
-            groups=tuple(group.columns(each, self.scope, self.allow_new_groups) for each in recipe.groupings),
+            groups=tuple(map(self._group, recipe.groupings)),
             penalised=tuple(
                 penalty_of(each).columns(each, self.scope, self.allow_new_groups)
                 for each in self._penalised(recipe)

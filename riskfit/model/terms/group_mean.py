@@ -5,11 +5,14 @@ then its effect within a level (Mundlak 1978). Rows count by their trials or exp
 the same answer as the cases written out.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
-from riskfit.model.design import MAX_CELLS, GroupMeans, Variable, check_size
+from riskfit.expressions.tree import names_in, source
+from riskfit.model.design import MAX_CELLS, Design, GroupMeans, Variable, check_size
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.terms.factor import FACTOR
@@ -31,8 +34,20 @@ def _averaged_over(written: Written, side: Side) -> tuple[str, ...]:
     for varying in side.varying:
         if set(varying.group) == set(written.group):
             return tuple(map(group_key, varying.group))
+    for term, *_ in side.terms:
+        if term.form == "bym2" and set(names_in(term.expression)) == {
+            source(part.expression, backticks=False) for part in written.group
+        }:
+            return tuple(map(group_key, written.group))
     group = ":".join(part.key for part in written.group)
     raise InputError("bad_term", f"'{written.label[:80]}' needs its group in the formula. Add (1 | {group}).")
+
+
+def is_over(design: Design, means: GroupMeans, group: Collection[str]) -> bool:
+    """Whether these are the means of a group, given as its variables or as a spatial term's one."""
+    if areas := next((each for key in group if (each := design.variables[key]).areas), None):
+        return {name for key in means.group for name in design.variables[key].columns} == set(areas.columns)
+    return set(means.group) == set(group)
 
 
 def _learn(written: Written, learning: Learning) -> Variable:

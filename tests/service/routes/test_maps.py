@@ -168,3 +168,23 @@ def test_the_baltics_accidents_are_mapped_in_three_calls(api):
     assert cells["54.25,10.5"]["observed"] == in_kiel.height
     assert cells["54.25,10.5"]["size"] == pytest.approx(55.6 * 65, rel=0.01)
     assert cells["54.25,10.5"]["p_above_average"] > 0.99
+
+
+def test_a_predictor_that_goes_with_the_areas_is_taken_within_them_even_with_gaps_to_impute(api, city):
+    rng, area = np.random.default_rng(1), np.repeat(np.arange(80), 6)
+    level, x, z = rng.normal(size=80)[area], *rng.normal(size=(2, 480))
+    columns = {"area": [f"A{at}" for at in area], "x": x + level, "z": np.where(x > 1.7, np.nan, z)}
+    data = api.upload(
+        pl.DataFrame(columns | {"y": level - 0.2 * (x + level) + rng.normal(size=480)}).fill_nan(None)
+    )
+    job = api.fit(
+        data, {"formula": "y ~ x + bym2(area)", "family": "gaussian", "neighbours": city[3]}, **QUICK
+    )
+    findings = {each["code"]: each for each in api.get(job["links"]["diagnostics"]).json()["findings"]}
+    model = findings["group_confounding"]["next_model"]
+    assert model["formula"] == "y ~ x + bym2(area) + group_mean(x, area)"
+    job = api.fit(data, model | {"formula": model["formula"] + " + z", "missing": "impute"}, **QUICK)
+    # An area's mean of x is part of its own effect, so the adjusted figures still follow it.
+    levels, adjusted = league(api, job), drawn(plot(api, job, "map", adjusted=True), "value1")
+    assert adjusted == pytest.approx({a: each["estimate"]["median"] for a, each in levels.items()}, abs=1e-3)
+    assert np.corrcoef([adjusted[f"A{at}"] for at in range(80)], level[::6])[0, 1] > 0.85

@@ -6,7 +6,6 @@ from scipy.special import chdtrc
 from riskfit.analyses.regression.checks import remedies
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.scores import RowScores
-from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.analyses.regression.groups.outliers import posterior_centres
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
@@ -18,6 +17,8 @@ from riskfit.model.neighbours import Neighbours
 from riskfit.wording import listed
 
 _FEWEST_PAIRS = 10
+# A map of a few dozen areas gives weak evidence, and a pattern that is missed gives false effects.
+_FALSE_ALARMS = 0.01
 # A study keeps its spatial term on evidence this weak, since the term costs little.
 _SUSPICION = 0.05
 # The smallest correlation between neighbours that matters.
@@ -122,4 +123,4 @@ def spatial_findings(
         "map, and its figures for small areas are too rough."
     )
     found = [finding("spatial_pattern", detail, _remedy(model, neighbours))]
-    return (found, []) if chance <= FALSE_ALARMS else ([], found)
+    return (found, []) if chance <= _FALSE_ALARMS else ([], found)

@@ -18,10 +18,14 @@ from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariat
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.scores import FittedColumns, RowScores, Test
 from riskfit.analyses.regression.sample import Sample
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
+from riskfit.model.areas import spatial_term
 from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
+from riskfit.model.terms.group_mean import is_over
 from riskfit.wording import listed
 
 # The chance that a sound model gets each kind of finding.
@@ -140,34 +144,42 @@ def _in_other_parameters(
             yield Addition(code, (each,), fitted.scores.thresholds, line)
 
 
+def _levels(design: Design, sample: Sample) -> Iterator[tuple[tuple[str, ...], str, Ints]]:
+    """The variables, written name and rows' levels of each group or spatial term that has intercepts."""
+    recipe, columns = design.recipes[0], sample.matrices.predictors[0]
+    for grouping, group in zip(recipe.groupings, columns.groups, strict=True):
+        if grouping.intercept:
+            yield grouping.variables, remedies.group_text(grouping), group.level
+    for key, held in zip(recipe.penalised, columns.penalised, strict=True):
+        if (areas := (variable := design.variables[key]).areas) and parse(key) == parse(spatial_term(areas)):
+            yield (key,), ":".join(map(quoted_name, variable.columns)), held.level
+
+
 def _group_means(design: Design, predictors: Sequence[Covariate], sample: Sample) -> Iterator[Addition]:
     """A predictor can go with the groups' effects on the mean, and with those on the share of zeros."""
     shares = [extra.name for extra in FAMILIES[design.layout.family].extras if extra.role == "mixing"]
     weights = row_sizes(design, sample)
-    groups = zip(design.recipes[0].groupings, sample.matrices.predictors[0].groups, strict=True)
-    for (grouping, group), parameter, each in product(groups, ["mu", *shares], predictors):
+    for (keys, name, level), parameter, each in product(_levels(design, sample), ["mu", *shares], predictors):
         variables = (design.variables[key] for term in terms_in(design, parameter) for key in term.variables)
         is_taken = any(
-            one.means and one.columns == each.columns and set(one.means.group) == set(grouping.variables)
+            one.means and one.columns == each.columns and is_over(design, one.means, keys)
             for one in variables
         )
-        if is_taken or not (grouping.intercept and each.key and _has(design, parameter, each)):
+        if is_taken or not (each.key and _has(design, parameter, each)):
             continue
         x = each.line - weights @ each.line / weights.sum()
-        sizes = np.maximum(np.bincount(group.level, weights), 1e-300)
-        means = np.column_stack([np.bincount(group.level, weights * column) / sizes for column in x.T])
+        sizes = np.maximum(np.bincount(level, weights), 1e-300)
+        means = np.column_stack([np.bincount(level, weights * column) / sizes for column in x.T])
         # A predictor that never changes within a level has no effect within to give.
         if 1e-4 < (sizes @ means**2).sum() / (weights @ x**2).sum() < 0.999:
-            name = remedies.group_text(grouping)
             term = f"group_mean({each.term}, {name})"
             if not any(
-                one.name == grouping.name
+                keys in [*(one.variables for one in recipe.groupings), *((key,) for key in recipe.penalised)]
                 for recipe in design.recipes
                 if recipe.parameter == parameter
-                for one in recipe.groupings
             ):
                 term += f" + (1 | {name})"
-            columns = partial(means.__getitem__, group.level)
+            columns = partial(means.__getitem__, level)
             yield Addition("group_confounding", (each,), (parameter,), columns, term)
 
 

@@ -73,7 +73,6 @@ def area_group(fitted: FittedModel, name: str) -> AreaGroup | None:
     if not (areas := spatial.get(name)):
         return None
     key = next(key for key, each in design.variables.items() if each.areas is areas)
-    as_group = f"|{design.variables[key].expression}"  # as `group_mean()` knows the areas
     recipes, predictors = list(design.recipes), list(design.layout.predictors)
     columns, effects = list(seen.matrices.predictors), {}
     for number, recipe in enumerate(design.recipes):
@@ -86,7 +85,7 @@ def area_group(fitted: FittedModel, name: str) -> AreaGroup | None:
         labels = alike.levels if alike else tuple(areas.areas[each] for each in positions.tolist())
         grouping = Grouping(
             name=name,
-            variables=alike.variables if alike else (as_group if as_group in design.variables else key,),
+            variables=alike.variables if alike else (key,),
             columns=design.variables[key].columns,
             levels=labels,
             intercept=True,

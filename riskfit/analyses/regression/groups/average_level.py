@@ -22,6 +22,7 @@ from riskfit.model.encoding import observe
 from riskfit.model.families.family import Predicted
 from riskfit.model.layout import GroupTerm, Layout
 from riskfit.model.matrices import Matrices
+from riskfit.model.terms.group_mean import is_over
 from riskfit.posterior.chunks import chunks
 
 # A rule with 2, 3, … points averages exp() to a part in a thousand, for normal effects with up to these SDs.
@@ -121,7 +122,7 @@ def _with_average_means(design: Design, group: Collection[str]) -> Design:
     """A level's `group_mean()` is part of its own effect, so an average level has the overall mean."""
     changed = {}
     for key, variable in design.variables.items():
-        if (means := variable.means) and set(means.group) == set(group):
+        if (means := variable.means) and is_over(design, means, group):
             same = means.model_copy(update={"by_level": dict.fromkeys(means.by_level, means.overall)})
             changed[key] = variable.model_copy(update={"means": same})
     return design.model_copy(update={"variables": design.variables | changed}) if changed else design

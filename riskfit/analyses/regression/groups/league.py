@@ -90,6 +90,17 @@ def _rank_by(options: GroupOptions, has_ratio: bool) -> RankBy:
     return options.rank_by or ("ratio" if has_ratio else "excess")
 
 
+def plan_anonymous_sum(rows: Averaged, names: set[str]) -> Sum:
+    """Plans the sums of these rows without what tells the group's levels apart."""
+    fitted = rows.fitted
+
+    def without_level(other: Rows) -> Matrices:
+        observations = observe(fitted.design, other.table)
+        return anonymous_rows(replace(fitted, table=other.table, observations=observations), names)
+
+    return plan_fitted_sum(replace(rows, encode=without_level, without=names), anonymous_rows(fitted, names))
+
+
 def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
     if areas := area_group(fitted, options.group):
         fitted, options = areas.fitted, options.model_copy(update={"group": areas.name})
@@ -109,20 +120,13 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
     risk_by = usual_risk_by(design) if options.risk_by is None else options.risk_by
     outcome = outcome_of(design, options.event, risk_by=risk_by)
     _rank_by(options, outcome.measure(seen.response) != "real")
-
-    def without_level(rows: Rows) -> Matrices:
-        other = replace(fitted, table=rows.table, observations=observe(design, rows.table))
-        return anonymous_rows(other, names)
-
     if fitted.imputations and (gappy := set(term.columns) & set(fitted.imputations.values)):
         detail = f"Some rows' '{gappy.pop()}' was imputed, so no level's own rows are known."
         raise InputError(
             "imputed_group", f'{detail} Fit again with missing set to "level" or "drop".', "/group"
         )
     rows = Averaged(fitted, outcome, seen.rows, seen.weights, member, len(term.levels))
-    anonymous = replace(rows, encode=without_level, without=names)
-    predicted = plan_fitted_sum(rows, seen.matrices)
-    expected = plan_fitted_sum(anonymous, anonymous_rows(fitted, names))
+    predicted, expected = plan_fitted_sum(rows, seen.matrices), plan_anonymous_sum(rows, names)
     return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected, areas)
 
 

@@ -1,21 +1,21 @@
 """The figures that a map shows for each area: its own rate, the model's, and the chance that it is high."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable
 from riskfit.analyses.regression.groups.areas import adjusted_rates, borrowed_rates, spatial_groups
 from riskfit.analyses.regression.groups.average_level import (
-    anonymous_rows,
     average_sums,
     effect_distributions,
 )
-from riskfit.analyses.regression.groups.league import plan_groups, raw_figures
+from riskfit.analyses.regression.groups.league import plan_anonymous_sum, plan_groups, raw_figures
 from riskfit.analyses.regression.groups.table import GroupOptions
 from riskfit.analyses.regression.outcome import OutcomeLabel, outcome_of, usual_risk_by
-from riskfit.analyses.regression.sums import expected_sums, plan_sum, work_of
+from riskfit.analyses.regression.sums import expected_sums, plan_fitted_sum, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.model.areas import fitted_areas
@@ -59,7 +59,8 @@ def area_rates(
         raise InputError("bad_option", detail, "/adjusted")
     # The sets are the areas that have rows. Rows in no area make one more, which is not drawn.
     area, member = np.unique(fitted_areas(design, areas, fitted.table, seen), return_inverse=True)
-    own = plan_sum(outcome, seen.matrices, seen.weights, member, len(area)).as_averages()
+    rows = Averaged(fitted, outcome, seen.rows, seen.weights, member, len(area))
+    own = plan_fitted_sum(rows, seen.matrices).as_averages()
     _, of_sets, overall = raw_figures(fitted, outcome, member, own.sizes)
     threshold = overall if threshold is None else threshold
     adjusted = partial(adjusted_rates, overall=overall, has_ratio=outcome.measure(seen.response) != "real")
@@ -76,11 +77,9 @@ def area_rates(
     for block in [] if is_adjusted else blocks:
         keep(area[block], expected_sums(fitted, outcome, own.of_sets(block)))
     if group is not None and (is_adjusted or len(empty)):
-        plan = plan_groups(fitted, GroupOptions(group=group))
-        grouped, names = plan.fitted, plan.names
-        average = plan_sum(
-            outcome, anonymous_rows(grouped, names), seen.weights, member, len(area)
-        ).as_averages()
+        plan = plan_groups(rows.fitted, GroupOptions(group=group))
+        grouped, names = replace(plan.fitted, read=fitted.read, draws=fitted.draws), plan.names
+        average = plan_anonymous_sum(replace(rows, fitted=plan.fitted), names).as_averages()
         spreads = effect_distributions(grouped, outcome, average, names)
         for block in blocks if is_adjusted else []:
             expected = average_sums(grouped, outcome, average.of_sets(block), names, spreads)
