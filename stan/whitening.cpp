@@ -8,11 +8,12 @@
 namespace riskfit {
 namespace {
 
-// One term whose levels are independent given the earlier stages, so that L is diagonal.
+// One term whose levels are independent given the earlier stages, so that L is diagonal. Each level has its own scale,
+// since more of the variance is due to the dispersion where the counts are larger.
 struct DiagonalStage : Stage {
   int start, size, precision;  // the last is a position in `hyper`
   Sparse coupling;
-  Batches information, score, residual, inverse, x, work;
+  Batches information, score, sensitivity, scales, residual, inverse, x, work;
 
   int padding() const { return x.size() * LANES - size; }
   void fill_work(const double* values) { work.back() = 0.0, std::copy_n(values + start, size, lanes(work)); }
@@ -23,17 +24,19 @@ struct DiagonalStage : Stage {
         precision(data.integer(prefix + "precision")),
         coupling(data, prefix + "coupling."),
         information(batched(data.reals.at(prefix + "information"))),
-        score(batched(data.reals.at(prefix + "score"))) {
-    residual = inverse = x = work = batched(std::vector<double>(size));
+        score(batched(data.reals.at(prefix + "score"))),
+        sensitivity(batched(data.reals.at(prefix + "sensitivity"))) {
+    scales = residual = inverse = x = work = batched(std::vector<double>(size));
   }
 
   double forward(const double* e, double* known, const double* hyper) override {
-    const double scale = hyper[0], prior = hyper[precision];
+    const double excess = 1 / hyper[0] - 1, prior = hyper[precision];
     residual = score;
     coupling.add_product(known, lanes(residual));
     fill_work(e);
     Vector total{};
     for (size_t at = 0; at < x.size(); ++at) {
+      const Batch scale = scales[at] = 1.0 / (1.0 + sensitivity[at] * excess);
       const Batch diagonal = prior + scale * information[at], root = inverse[at] = inverse_sqrt(diagonal);
       const Batch here = x[at] = root * (root * scale * residual[at] + work[at]);
       total += fold(log(diagonal) + prior * here * here);
@@ -44,21 +47,21 @@ struct DiagonalStage : Stage {
 
   void reverse(double weight, const double* hyper, double* known_adjoint, double* hyper_adjoint,
                double* e_adjoint) override {
-    const double scale = hyper[0], prior = hyper[precision];
+    const double prior = hyper[precision];
     fill_work(known_adjoint);
     Vector of_scale{}, of_prior{};
     for (size_t at = 0; at < x.size(); ++at) {
-      const Batch own = work[at] - weight * prior * x[at], variance = inverse[at] * inverse[at];
+      const Batch scale = scales[at], own = work[at] - weight * prior * x[at], variance = inverse[at] * inverse[at];
       const Batch of_linear = own * variance, mean = variance * scale * residual[at];
       const Batch of_diagonal = -0.5 * (of_linear * (mean + x[at]) + weight * variance);
-      of_scale += fold(of_linear * residual[at] + of_diagonal * information[at]);
+      of_scale += fold((of_linear * residual[at] + of_diagonal * information[at]) * sensitivity[at] * scale * scale);
       of_prior += fold(of_diagonal - 0.5 * weight * x[at] * x[at]);
       work[at] = own * inverse[at];
       residual[at] = scale * of_linear;
     }
     std::copy_n(lanes(work), size, e_adjoint + start);
     coupling.add_transposed_product(lanes(residual), known_adjoint);
-    hyper_adjoint[0] += sum(of_scale);
+    hyper_adjoint[0] += sum(of_scale) / (hyper[0] * hyper[0]);
     hyper_adjoint[precision] += sum(of_prior) + 0.5 * weight * padding() / prior;
   }
 };

@@ -169,11 +169,14 @@ def derivatives(cells: Cells, etas: Etas) -> tuple[Floats, Floats]:
     return np.where(weights, slopes * weights, 0), np.where(weights, curvatures * weights, 0)
 
 
-def dispersion_share(cells: Cells, etas: Etas, mu_curvature: Floats) -> float:
-    """How much of the cells' variance is due to the dispersion parameter."""
+def dispersion_shares(linear: Linear, etas: Etas, mu_curvature: Floats) -> tuple[float, Floats]:
+    """How much of the variance is due to the dispersion parameter: in all the cells, and in each column's."""
+    cells, squares = linear.cells, linear.matrices[MU]
     if not cells.family.is_discrete:
-        return 1 - 1e-12
+        return 1 - 1e-12, np.full(squares.shape[1], 1 - 1e-12)
     variance = (cells.family.base or cells.family).variance
     wider = etas | {DISPERSION: etas[DISPERSION] - _STEP}
     shares = (variance(_predicted(cells, wider)) / variance(_predicted(cells, etas)) - 1) / _STEP
-    return float(np.clip(np.nansum(shares * mu_curvature) / (mu_curvature.sum() + 1e-300), 0.02, 0.999))
+    owed, squares = np.nan_to_num(shares * mu_curvature), squares.power(2)
+    overall = float(np.clip(owed.sum() / (mu_curvature.sum() + 1e-300), 0.02, 0.999))
+    return overall, np.clip(owed @ squares / (mu_curvature @ squares + 1e-300), 0, 0.999)

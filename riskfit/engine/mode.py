@@ -15,7 +15,7 @@ from riskfit.arrays import Floats, Ints
 from riskfit.engine.bounds import PINNED, bounds_on_link, coefficient_bounds, inside
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
-from riskfit.engine.curvature import Linear, derivatives, dispersion_share, log_density
+from riskfit.engine.curvature import Linear, derivatives, dispersion_shares, log_density
 from riskfit.engine.elimination import can_factor, elimination_order, solver
 from riskfit.engine.latent import Block, Latent
 from riskfit.model.distributions import log_prior
@@ -211,6 +211,7 @@ class Mode:
     prior_gradient: Floats
     effect_precision: csr_array  # at `sds`
     dispersion_share: float
+    own_shares: Floats  # the same, in the cells of each position
     factors: bool  # whether the precision matrix is sparse enough to factorise
 
     @cached_property
@@ -338,7 +339,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
     cells, dispersion = linear.cells, dispersion_position(linear, latent)
     point, sds = starting_point(linear, latent, prior), starting_sds(linear, latent)
     rest = np.r_[: latent.unshrunk, latent.size : latent.end]
-    freedom, share, factors, order = 0.0, 0.5, False, None
+    freedom, share, own_shares, factors, order = 0.0, 0.5, np.full(latent.end, 0.5), False, None
     for iteration in range(_MOST_STEPS):
         tick()
         etas = linear.at(point)
@@ -350,7 +351,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         # At the joint mode the effects explain too much, so the dispersion is tilted back, as in REML.
         tilt = np.zeros(latent.end)
         if dispersion is not None:
-            share = dispersion_share(cells, etas, curvatures[MU, MU])
+            share, own_shares = dispersion_shares(linear, etas, curvatures[MU, MU])
             tilt[dispersion] = 0.5 * freedom * share * variance_slope(linear)
         gradient = prior_gradient - penalty @ point + tilt + linear.gradient(slopes)
 
@@ -392,5 +393,6 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         prior.derivatives(point)[0],
         penalty,
         share,
+        own_shares,
         factors,
     )

@@ -174,9 +174,9 @@ def _around_fields(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
     large = largest_first([*(block for block in latent.blocks if block.is_rough), *large])
     slopes = Stage((), np.arange(latent.intercepts, latent.unshrunk), precision)
     fields = [Stage(((block,),), _NONE, precision) for block in latent.blocks if block.is_field]
-    if factor_cost(precision, large, intercepts, limit) <= limit and not (
-        len(intercepts) and _leans_on_fields(latent, mode)
-    ):
+    # Only a diagonal stage follows the dispersion area by area.
+    can_join = not np.ptp(mode.own_shares) and factor_cost(precision, large, intercepts, limit) <= limit
+    if can_join and not (len(intercepts) and _leans_on_fields(latent, mode)):
         first, last = _NONE, Stage((tuple(large),), intercepts, precision)
     else:
         first, last = intercepts, _in_clusters(precision, large, limit)
@@ -345,6 +345,7 @@ def whitening_data(
                     "precision": _hyper_places(latent)[block.start],
                     "information": given.information.diagonal()[rows].astype(float),
                     "score": score[rows],
+                    "sensitivity": mode.own_shares[own[rows]] / mode.dispersion_share,
                 }
                 parts.append({**fields, **matrix_data("coupling.", coupling[rows])})
         else:
