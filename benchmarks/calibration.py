@@ -20,7 +20,15 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from harness.simulation import inspections, predictors, recorded, spec_for, with_response
+from harness.simulation import (
+    bym2_covariance,
+    inspections,
+    island_graph,
+    predictors,
+    recorded,
+    spec_for,
+    with_response,
+)
 from riskfit.analyses.regression.distributions import distributions, likelihood
 from riskfit.draws import Draws
 from riskfit.engine.build import SOURCE, sampler_program
@@ -57,6 +65,8 @@ CASES = {name: (name, "x + (1 | g)", {}) for name in FAMILIES} | {
         "x + season(period, period=4) + ar1(period)",
         {"priors": {"rho": "normal(0, 0.5)"}},
     ),
+    "bym2": ("poisson", "x + bym2(area)", {}),
+    "bym2_in_time": ("negbinomial", "x + (1 | g) + bym2(area) + rw1(period)", {}),
     "tight_counts": (
         "com_poisson",
         "x + (1 | g)",
@@ -119,13 +129,14 @@ def model(case):
     table = with_response(rng, predictors(rng, rows, *levels), family, np.zeros(rows))
     # The fifth of these ten periods has no row.
     table = table.with_columns(period=rng.choice([1, 2, 3, 4, 6, 7, 8, 9, 10], rows))
+    # Of the areas, three have no row: one in the grid, and the two that touch only each other.
+    table = table.with_columns(area=rng.permutation(3 + np.arange(rows) % 21))
     priors = {"Intercept": "normal(0.5, 1)", "b": "normal(0, 0.5)", "sd": "normal(0, 0.7)"}
     priors |= {
         extra.name: EXTRA_PRIORS[extra.name] for extra in FAMILIES[family].extras if "added" not in options
     }
-    return build_design(
-        table, spec_for(family, terms, options.get("added"), priors=priors | options.get("priors", {}))
-    )
+    spec = spec_for(family, terms, options.get("added"), priors=priors | options.get("priors", {}))
+    return build_design(table, spec, neighbours=island_graph() if "bym2" in terms else None)
 
 
 def from_prior(rng, parameter, above=-np.inf, below=np.inf):
@@ -153,7 +164,9 @@ def lkj(rng, size, eta):
 
 
 def penalised_weights(rng, term, sd, rho=None):
-    """A series is simulated step by step, which owes nothing to the term's precision matrix."""
+    """A series is simulated step by step, and areas by dense algebra. Neither uses the term's own matrix."""
+    if term.is_over_areas:
+        return sd * rng.multivariate_normal(np.zeros(term.levels), bym2_covariance(island_graph(), rho))
     shocks = rng.normal(0, sd, len(term.weights))
     if not term.precision:
         return shocks

@@ -46,9 +46,10 @@ class Run:
 def run_riskfit(api, case):
     """The median of each figure over a few seeds, and the stages' times."""
     dataset, runs = api.upload(SHARED / "data" / case["data"]), []
+    others = {field: api.upload(SHARED / "data" / file) for field, file in case.get("datasets", {}).items()}
     for seed in SEEDS:
         started = time.perf_counter()
-        job = api.fit(dataset, case["model"], sampler={"seed": seed})
+        job = api.fit(dataset, case["model"] | others, sampler={"seed": seed})
         wall_s = time.perf_counter() - started
         found = api.get(f"/v1/jobs/{job['id']}/diagnostics").json()
         ess = {"ess": found["min_ess_bulk"], "tail_ess": found["min_ess_tail"]}

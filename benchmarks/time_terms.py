@@ -89,11 +89,13 @@ def speed_table():
         print(f"| `{formula}` | {family} | {sites} × {periods} | {figures} |", flush=True)
 
 
-def against_stan(prefix):
+def against_stan(prefix, names=("california_ar1", "states_ar1")):
     cases = json.loads((SHARED / "reference/more_cases.json").read_text())
-    print("| Case | CPU s | ESS per CPU s | Plain Stan's | Ratio |\n" + "|---" * 5 + "|")
+    print(
+        "| Case | CPU s | ESS per CPU s | Plain Stan's | Ratio | Wall s | Plain Stan's |\n" + "|---" * 7 + "|"
+    )
     with tempfile.TemporaryDirectory() as folder, serving(Path(folder, "data")) as service:
-        for name in ("california_ar1", "states_ar1"):
+        for name in names:
             with service.client() as api:
                 ours = run_riskfit(api, cases[name])[0]
             cases[name]["stan"]["thin"] = 1
@@ -105,7 +107,7 @@ def against_stan(prefix):
             figures = (
                 f"{ours.cpu_s:.2f} | {ours.efficiency:,.0f} | {theirs:.1f} | {ours.efficiency / theirs:,.0f}"
             )
-            print(f"| {name} | {figures} |", flush=True)
+            print(f"| {name} | {figures} | {ours.wall_s:.2f} | {peer['total_s']:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """From a table and a spec to a design, the training matrices, and what the reader should know of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,7 +43,7 @@ from riskfit.model.response import (
 from riskfit.model.rows import Rows
 from riskfit.model.selection import select_rows, side_expressions
 from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
-from riskfit.model.terms import bym2, cs, fixed, group
+from riskfit.model.terms import cs, fixed, group
 from riskfit.model.terms.kinds import KINDS, learn_variables, penalty_of
 from riskfit.model.terms.term import Scope
 from riskfit.model.weighting import weight_findings, with_survey
@@ -84,7 +84,6 @@ def build_design(
                 *weight_findings(table, spec, training),
                 *_censoring_findings(training, spec),
                 *design_findings(training),
-                *_area_findings(training),
             ]
     resolved = {"link": link, "priors": priors}
     needed = [
@@ -116,14 +115,6 @@ def training_rows(
         family, link, formula, sides = _read(spec, table)
         rows, _ = select_rows(table, formula, sides, spec.missing)
         return _encode(formula, sides, spec, family, link, rows, {}, neighbours)
-
-
-def _area_findings(training: Training) -> Iterator[Finding]:
-    for key, seen in zip(
-        training.recipes[0].penalised, training.observations.matrices.predictors[0].penalised, strict=True
-    ):
-        if (variable := training.scope.variables[key]).areas:
-            yield from bym2.area_findings(variable, seen, training.weights)
 
 
 def _censoring_findings(training: Training, spec: RegressionSpec) -> list[Finding]:

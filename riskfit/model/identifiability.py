@@ -21,6 +21,7 @@ from riskfit.model.encoding import Training
 from riskfit.model.families.family import Family, owned, specific_threshold
 from riskfit.model.matrices import PredictorColumns
 from riskfit.model.moments import Moments
+from riskfit.model.terms import bym2
 from riskfit.wording import listed
 
 # On a log scale, offsets this far apart mean exposures in a ratio of 1e11.
@@ -43,6 +44,7 @@ def design_findings(training: Training) -> Iterator[Finding]:
         yield from _constant_findings(recipe, spread)
         yield from _collinear_findings(recipe, spread)
         yield from _group_findings(training, recipe, columns)
+        yield from _area_findings(training, recipe, columns)
     yield from separation_findings(training)
 
 
@@ -157,6 +159,22 @@ def _group_findings(training: Training, recipe: Recipe, columns: PredictorColumn
                 "one_row_per_group",
                 f"Every level of '{grouping.name}' has one row, so its effects look like the family's noise.",
                 "Its SD rests largely on the prior. Remove the term, or use a coarser group.",
+            )
+
+
+def _area_findings(training: Training, recipe: Recipe, columns: PredictorColumns) -> Iterator[Finding]:
+    spreads = [extra.name for extra in training.family.extras if extra.role == "dispersion"]
+    for key, seen in zip(recipe.penalised, columns.penalised, strict=True):
+        variable = training.scope.variables[key]
+        if not variable.areas or recipe.parameter != "mu":
+            continue
+        yield from bym2.area_findings(variable, seen, training.weights)
+        if spreads and np.bincount(seen.level, training.weights).max() <= 1:
+            yield _warning(
+                "one_row_per_group",
+                f"Every area of '{variable.label}' has one row, so its effects look like the family's noise.",
+                f"Little tells `{spreads[0]}` from the areas' own effects, so the fit is slow. For counts, "
+                "use the family poisson or binomial: the term already allows for their extra spread.",
             )
 
 

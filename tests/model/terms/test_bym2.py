@@ -49,6 +49,15 @@ def test_islands_parts_and_areas_without_rows_are_reported():
     assert names[1:4] == ["sd_bym2(area)", "rho_bym2(area)", "u_bym2(area)[0]"]
 
 
+def test_a_family_with_its_own_spread_is_warned_of_where_each_area_has_one_row():
+    def codes(areas, family):
+        spec = RegressionSpec(formula="y ~ bym2(area)", family=family)
+        return [each.code for each in build_design(counts(areas), spec, neighbours=island_graph()).findings]
+
+    assert "one_row_per_group" in codes(range(24), "negbinomial")
+    assert "one_row_per_group" not in codes(range(24), "poisson") + codes([*range(24)] * 2, "negbinomial")
+
+
 def test_an_area_that_the_neighbours_never_name_is_refused_by_name():
     error = refusal(counts([2, 3, 4, 77]), pairs=island_graph())
     assert (error.code, "'77'" in error.detail) == ("unknown_area", True)
