@@ -135,6 +135,11 @@ def model(case):
     priors |= {
         extra.name: EXTRA_PRIORS[extra.name] for extra in FAMILIES[family].extras if "added" not in options
     }
+    if FAMILIES[family].has_baseline:
+        # Heights that lay close together would give times far beyond the knots, as no real data are.
+        heights = build_design(table, spec_for(family, terms)).design.layout.thresholds
+        del priors["Intercept"]
+        priors |= {each.name: f"normal({0.8 * at - 3:.1f}, 0.2)" for at, each in enumerate(heights)}
     spec = spec_for(family, terms, options.get("added"), priors=priors | options.get("priors", {}))
     return build_design(table, spec, neighbours=island_graph() if "bym2" in terms else None)
 
@@ -203,6 +208,8 @@ def true_values(rng, layout):
         from_prior(rng, threshold) + at_means["mu"] + at_means.get(specific_name(k), 0)
         for k, threshold in enumerate(layout.thresholds)
     ]
+    if layout.knots and cuts != sorted(cuts):
+        return true_values(rng, layout)
     cuts = cuts if family.ordinal and family.ordinal.is_sequential else sorted(cuts)
     truth |= dict(zip((threshold.name for threshold in layout.thresholds), cuts, strict=True))
     for constant, extra in zip(layout.constants, family.extras, strict=False):

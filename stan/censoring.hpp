@@ -160,9 +160,10 @@ inline Tails negbinomial_tails(const Batch& y, const Batch& eta, const Extras& e
 inline Tails conway_maxwell_tails(const Batch& y, const Batch& eta, const Extras& extras) {
   const Batch side = y + 1.0 - exp(eta), way = if_less(side, 0.0, -1.0, 1.0);
   Batch count = y + max(way, 0.0), weight = 1.0, total = 1.0;
-  Terms near = conway_maxwell(count, eta, extras);
+  const auto terms_at = conway_maxwell(eta, extras);
+  Terms near = terms_at(count);
   for (int n = 1; n < MOST_TERMS && any_less(TOLERANCE * total, weight); ++n) {
-    const Terms next = conway_maxwell(max(count = count + way, 0.0), eta, extras);
+    const Terms next = terms_at(max(count = count + way, 0.0));
     total += weight = if_less(count, 0.0, 0.0, exp(next.log_density - near.log_density));
     for (Channel channel : {MU, DISPERSION})
       near.slope[channel] += weight / total * (next.slope[channel] - near.slope[channel]);
@@ -194,6 +195,12 @@ __attribute__((noinline)) inline Tails tails(const Family& family, const Batch& 
 __attribute__((noinline)) inline Terms censored(const Family& family, Censoring kind, const Cells& cells, Batch eta,
                                                 const Extras& extras) {
   using namespace censoring;
+  if (kind == Censoring::right && (family.kernel == Kernel::weibull || family.kernel == Kernel::baseline)) {
+    // The commonest case by far needs neither the other tail nor a logarithm.
+    const Standardised z = log_cumulative_hazard(family, cells.y, eta, extras);
+    const Batch log_above = -exp(z.value);
+    return {log_above, {log_above * z.d_eta, log_above * z.d_dispersion, 0.0}};
+  }
   const Tails at = tails(family, cells.y, eta, extras);
   const bool is_left = kind == Censoring::left;
   Terms counted = is_left ? at.below : at.above;

@@ -114,15 +114,31 @@ inline Density density(const Batch& y, const Batch& mu, const Batch& shape, cons
           s.mean_excess - excess + (y - mu) * s.excess_slope};
 }
 
-__attribute__((noinline)) inline Density evaluate(const Batch& y, const Batch& eta, const Batch& shape) {
-  const Batch mu = exp(min(max(eta, -600.0), 300.0));
-  const Batch is_wide = if_less(mu * min(shape, 1.0), SERIES_MEAN, 0.0, if_less(mu, SERIES_VARIANCE * shape, 0.0, 1.0));
-  const auto pick = [&](const Batch& wide, const Batch& narrow) { return if_less(0.5, is_wide, wide, narrow); };
-  const double wide_lanes = sum(fold(is_wide));
-  Density wide{0.0, 0.0, 0.0}, narrow = wide;
-  if (wide_lanes > 0) wide = density(y, mu, shape, by_series(pick(mu, SERIES_MEAN), pick(shape, 1.0)), false);
-  if (wide_lanes < LANES) narrow = density(y, mu, shape, by_sum(pick(0.5, mu), shape), true);
-  return {pick(wide.value, narrow.value), pick(wide.d_eta, narrow.d_eta), pick(wide.d_shape, narrow.d_shape)};
-}
+// The distribution of each lane. Solving for it costs far more than any count's density then does.
+class Distribution {
+ public:
+  RISKFIT_INLINE Distribution(const Batch& eta, const Batch& shape) : mu_(exp(min(max(eta, -600.0), 300.0))), shape_(shape) {
+    is_wide_ = if_less(mu_ * min(shape, 1.0), SERIES_MEAN, 0.0, if_less(mu_, SERIES_VARIANCE * shape, 0.0, 1.0));
+    wide_lanes_ = sum(fold(is_wide_));
+    if (wide_lanes_ > 0) wide_ = by_series(pick(mu_, SERIES_MEAN), pick(shape, 1.0));
+    if (wide_lanes_ < LANES) narrow_ = by_sum(pick(0.5, mu_), shape);
+  }
+
+  Density at(const Batch& y) const {
+    Density wide{0.0, 0.0, 0.0}, narrow = wide;
+    if (wide_lanes_ > 0) wide = density(y, mu_, shape_, wide_, false);
+    if (wide_lanes_ < LANES) narrow = density(y, mu_, shape_, narrow_, true);
+    return {pick(wide.value, narrow.value), pick(wide.d_eta, narrow.d_eta), pick(wide.d_shape, narrow.d_shape)};
+  }
+
+ private:
+  Batch mu_, shape_, is_wide_;
+  double wide_lanes_;
+  Solved wide_{}, narrow_{};
+
+  Batch pick(const Batch& wide, const Batch& narrow) const { return if_less(0.5, is_wide_, wide, narrow); }
+};
+
+__attribute__((noinline)) inline Distribution solve(const Batch& eta, const Batch& shape) { return {eta, shape}; }
 
 }  // namespace riskfit::com_poisson

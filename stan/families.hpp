@@ -176,10 +176,17 @@ inline Terms event_time(const Family& family, const Batch& y, const Batch& eta, 
   return {log_rise.value + z.value - hazard, {residual * z.d_eta, log_rise.slope + residual * z.d_dispersion, 0.0}};
 }
 
-inline Terms conway_maxwell(const Batch& y, const Batch& eta, const Extras& extras) {
+// Gives a function from the counts to their terms.
+inline auto conway_maxwell(const Batch& eta, const Extras& extras) {
   const Batch above_least = min(extras.dispersion, 1e43);
-  const auto found = com_poisson::evaluate(y, eta, com_poisson::LEAST_SHAPE + above_least);
-  return {found.value, {found.d_eta, found.d_shape * above_least, 0.0}};
+  return [above_least, solved = com_poisson::solve(eta, com_poisson::LEAST_SHAPE + above_least)](const Batch& y) {
+    const com_poisson::Density found = solved.at(y);
+    return Terms{found.value, {found.d_eta, found.d_shape * above_least, 0.0}};
+  };
+}
+
+__attribute__((noinline)) inline Terms conway_maxwell_count(const Batch& y, const Batch& eta, const Extras& extras) {
+  return conway_maxwell(eta, extras)(y);
 }
 
 // The probability between two thresholds, taken in the nearer tail so that neither end rounds to one.
@@ -204,7 +211,7 @@ RISKFIT_INLINE Terms evaluate(const Family& family, const Cells& cells, bool all
     case Kernel::weibull:
     case Kernel::baseline: return event_time(family, cells.y, eta, extras);
     case Kernel::cumulative: return cumulative(family.link, cells, eta, extras);
-    case Kernel::com_poisson: return conway_maxwell(cells.y, eta, extras);
+    case Kernel::com_poisson: return conway_maxwell_count(cells.y, eta, extras);
     default: return count_with_zeros(family, cells, all_zero, eta, extras);
   }
 }

@@ -63,8 +63,10 @@ def log_likelihood(family: Family, y: Floats, bounds: Bounds | None, predicted: 
             values[at] = family.log_density(own.lower, some)
         elif kind == INTERVAL:
             values[at] = family.log_between(own.lower, own.upper, some)
+        elif kind == RIGHT:
+            values[at] = family.tails.above(own.lower, some)
         else:
-            values[at] = family.tails.at(own.limit, some)[kind == RIGHT]
+            values[at] = family.tails.at(own.upper, some)[0]
     return values
 
 
@@ -77,7 +79,7 @@ def _count_at(family: Family, log_above: Floats, bounds: Bounds, predicted: Pred
             break
         step = np.minimum(2.0 ** min(turn, _MOST_DOUBLINGS), (high - low)[is_open] / 2)
         trial = low[is_open] + np.floor(step)
-        is_enough = family.tails.at(trial, predicted.where(is_open))[1] <= log_above[is_open]
+        is_enough = family.tails.above(trial, predicted.where(is_open)) <= log_above[is_open]
         low[is_open], high[is_open] = np.where(is_enough, [low[is_open], trial], [trial, high[is_open]])
     return high
 
@@ -91,7 +93,7 @@ def completed(rng: Generator, family: Family, bounds: Bounds, predicted: Predict
     start, end = np.zeros(len(bounds.lower)), np.full(len(bounds.lower), -np.inf)
     for log_above, limit in ((start, bounds.lower), (end, bounds.upper)):
         is_finite = np.isfinite(limit)
-        log_above[is_finite] = family.tails.at(limit[is_finite], predicted.where(is_finite))[1]
+        log_above[is_finite] = family.tails.above(limit[is_finite], predicted.where(is_finite))
     log_above = np.minimum(start + np.log1p(rng.random(len(start)) * np.expm1(end - start)), -1e-300)
     if family.tails.inverse:
         y[is_hidden] = family.tails.inverse(log_above, predicted).clip(bounds.lower, bounds.upper)

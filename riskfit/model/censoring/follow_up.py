@@ -106,12 +106,13 @@ def horizon(bounds: Bounds, weights: Floats, is_discrete: bool) -> float:
     # An interval tells the share up to its end, and a right-censored row that up to its limit.
     known = np.where(bounds.upper == np.inf, bounds.lower, bounds.upper)
     low, high = np.quantile(known, [0.25, 0.75], weights=weights, method="inverted_cdf").tolist()
-    # Turnbull's estimate is known only at the rows' own bounds.
-    can_round = not is_discrete and low < high and np.isin(bounds.kind, (NONE, RIGHT)).all()
-    if not can_round or np.average(known == high, weights=weights) > 0.02:
+    is_common = (known == high).sum() > max(2, 0.02 * len(known))
+    if is_discrete or is_common or low == high:
         return float(high)
     step = 10.0 ** math.floor(math.log10((high - low) / 2))
-    return float(f"{math.floor(high / step) * step:.12g}")
+    rounded = float(f"{math.floor(high / step) * step:.12g}")
+    # Between two inspections the data may not tell the share.
+    return float(high) if np.isnan(shares_up_to(bounds, weights, np.array([rounded]))[0, 0]) else rounded
 
 
 def knots_of(bounds: Bounds, weights: Floats) -> tuple[float, ...]:

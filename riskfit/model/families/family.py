@@ -81,6 +81,10 @@ class Tails:
     at: Callable[[Floats, Predicted], tuple[Floats, Floats]]
     # Of a continuous family: the y at which log P(Y > y) has this value.
     inverse: Callable[[Floats, Predicted], Floats] | None = None
+    upper: Callable[[Floats, Predicted], Floats] | None = None  # where that tail alone is far quicker
+
+    def above(self, y: Floats, predicted: Predicted) -> Floats:
+        return self.upper(y, predicted) if self.upper else self.at(y, predicted)[1]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ import numpy as np
 from scipy.special import gammaln, logsumexp, ndtri_exp
 
 from riskfit.arrays import Floats, Ints
-from riskfit.model.families.counts import PRECISION_PRIOR
 from riskfit.model.families.family import Errors, Extra, Family, Fitting, Predicted, Tails
 from riskfit.model.families.links import log_probabilities
 from riskfit.model.families.special import gamma_tails, log_between
+
+# From about 0.2 to 10. With few events or none, a heavier tail would let the shape run off.
+_SHAPE_PRIOR = "lognormal(0.3, 1)"
 
 Function = Callable[[Floats, Predicted], Floats]
 
@@ -20,6 +22,7 @@ def _tails(z: Function, log_time: Function) -> Tails:
     return Tails(
         lambda y, p: log_probabilities("cloglog", z(np.log(y), p)),
         lambda log_above, p: np.exp(log_time(np.log(-log_above), p)),
+        lambda y, p: -np.exp(np.minimum(z(np.log(y), p), 600)),
     )
 
 
@@ -57,7 +60,7 @@ WEIBULL = Family(
     description="Times to an event whose hazard falls (`shape` below 1), stays level or rises with time.",
     support="positive",
     links=("log",),
-    extras=(Extra("shape", "log", PRECISION_PRIOR),),
+    extras=(Extra("shape", "log", _SHAPE_PRIOR),),
     log_density=lambda y, p: _log_density(_weibull_z(np.log(y), p), p.extras["shape"] - np.log(y)),
     cdf=_cdf(_weibull_z),
     mean=lambda p: p.mu,

@@ -6,16 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
+from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding, flexible_baseline
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.sample import Sample, few_of
 from riskfit.arrays import Bools, Floats
 from riskfit.draws import Draws
-from riskfit.model.censoring.bounds import LEFT, RIGHT, Bounds, completed
+from riskfit.expressions.tree import source
+from riskfit.findings import Finding
+from riskfit.model.censoring.bounds import LEFT, NONE, RIGHT, Bounds, completed
+from riskfit.model.formula import editing
+from riskfit.model.formula.formula import parse_formula
 from riskfit.model.layout import Layout
 
 _DRAWS = 12
 _FEWEST_EVENTS, _EVENTS_A_PERIOD, _MOST_PERIODS = 20, 5, 20
 _DEGREE = 3
+_MOST_TIED = 0.08  # the share of the events at one time
 # The chance that a sound model gets the finding, and the smallest misfit of the log hazard that matters.
 _FALSE_ALARMS, _LEAST_MISFIT = 0.01, 0.12
 
@@ -75,11 +81,11 @@ def _periods(layout: Layout, sample: Sample, draws: Draws, seed: int) -> Periods
     shares = np.arange(1, 2 * periods) / (2 * periods)
     marks = np.quantile(times[is_event], shares, method="inverted_cdf")
     edges = np.unique(marks[1::2][marks[1::2] < times[is_event].max()])
-    whole = -tails.at(times, predicted)[1]
+    whole = -tails.above(times, predicted)
     reached = [0.0]
     for edge in edges:
         is_open = times.max(axis=1, keepdims=True) > edge
-        so_far = -tails.at(edge, predicted.where(is_open))[1]
+        so_far = -tails.above(edge, predicted.where(is_open))
         reached.append(whole[~is_open[:, 0]].sum() + np.minimum(so_far, whole[is_open[:, 0]]).sum())
     period = np.searchsorted(edges, times[is_event]).ravel()
     observed = np.bincount(period, minlength=len(edges) + 1)
@@ -116,7 +122,7 @@ def _stretches(found: Periods, is_high: Bools) -> Iterator[tuple[float, str]]:
         yield _deviance(observed, expected), text
 
 
-def hazard_misfit(layout: Layout, sample: Sample, draws: Draws, seed: int) -> str | None:
+def _misfit(layout: Layout, sample: Sample, draws: Draws, seed: int) -> str | None:
     """Says where the events come faster or slower than the model's hazard allows, if they clearly do."""
     found = _periods(layout, sample, draws, seed)
     if found is None or len(found.observed) <= _DEGREE:
@@ -129,3 +135,46 @@ def hazard_misfit(layout: Layout, sample: Sample, draws: Draws, seed: int) -> st
         return None
     clearest = sorted(_stretches(found, smooth > found.expected), reverse=True)[:2]
     return ", and ".join(text for _, text in clearest)
+
+
+def _rounding(model: CheckedModel) -> float | None:
+    """Gives the step between the event times, if they are so coarse that many events share one."""
+    seen = model.observations
+    is_exact = seen.known.kind == NONE
+    if not (is_exact | (seen.known.kind == RIGHT)).all() or model.design.response.is_marked:
+        return None
+    times, position = np.unique(seen.response[is_exact], return_inverse=True)
+    events = np.bincount(position, seen.weights[is_exact])
+    step = float(f"{np.diff(times, prepend=0).min():.6g}")
+    is_regular = np.allclose(times / step, np.rint(times / step), rtol=0, atol=0.01)
+    return step if is_regular and events.max() >= _MOST_TIED * events.sum() and times[0] >= step else None
+
+
+def _as_intervals(model: CheckedModel, step: float) -> Remedy:
+    formula = parse_formula(model.design.spec.formula)
+    time, start, code = source(formula.response), f"{source(formula.response)} - {step:g}", '"interval"'
+    if formula.censoring:
+        is_open = f'lower(text({source(formula.censoring)})) in ("1", "true", "right")'
+        start, code = f"ifelse({is_open}, {time}, {start})", f'ifelse({is_open}, "right", {code})'
+    edited = editing.with_censoring(
+        editing.with_response(model.design.spec.formula, start), f"{code}, {time}"
+    )
+    return Remedy(
+        f"takes each event to have come within the {step:g} before its time", model.changed(formula=edited)
+    )
+
+
+def hazard_findings(model: CheckedModel, sample: Sample, draws: Draws, seed: int) -> list[Finding]:
+    if not (misfit := _misfit(model.design.layout, sample, draws, seed)):
+        return []
+    detail = (
+        f"The risk does not change over time as this {model.design.layout.family} model has it: {misfit}. "
+        "Its survival curves, medians and risks are off, and so may be its effects."
+    )
+    if step := _rounding(model):
+        detail += f" The times come in steps of {step:g}, and the model takes them to be exact."
+        note = "If they were not rounded up, give each event's own interval in cens()."
+        return [finding("hazard_shape", detail, _as_intervals(model, step), note)]
+    fault = finding("hazard_shape", detail, remedy := flexible_baseline(model))
+    advice = "Look for times that were rounded or defaulted. /survival has the data's own curve."
+    return [fault if remedy else fault.model_copy(update={"advice": advice})]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from riskfit.analyses.regression.checks.calibration import calibration_findings
-from riskfit.analyses.regression.checks.censored import hazard_misfit
+from riskfit.analyses.regression.checks.censored import hazard_findings
 from riskfit.analyses.regression.checks.clusters import cluster_findings
 from riskfit.analyses.regression.checks.cure import cure_findings
 from riskfit.analyses.regression.checks.heterogeneity import heterogeneity_findings
@@ -18,7 +18,6 @@ from riskfit.analyses.regression.checks.remedies import (
     CheckedModel,
     Remedy,
     finding,
-    flexible_baseline,
     heavy_tailed,
 )
 from riskfit.analyses.regression.checks.replication import compare
@@ -101,18 +100,9 @@ def _family_findings(
     response = model.design.response
     if response.errors and (found := list(heterogeneity_findings(model, sample, draws))):
         return found
-    if not response.is_time:
-        return shape_findings(model, sample, draws, seed, has_faults)
-    if not (misfit := hazard_misfit(model.design.layout, sample, draws, seed)):
-        return []
-    detail = (
-        f"The risk does not change over time as this {model.design.layout.family} model has it: {misfit}. "
-        "Its survival curves, medians and risks are off, and so may be its effects."
-    )
-    note = "If the times were rounded, or found at inspections, give them as intervals."
-    fault = finding("hazard_shape", detail, remedy := flexible_baseline(model), note)
-    advice = fault.advice if remedy else f"{note} /survival has the data's own curve."
-    return [fault.model_copy(update={"advice": advice})]
+    if response.is_time:
+        return hazard_findings(model, sample, draws, seed)
+    return shape_findings(model, sample, draws, seed, has_faults)
 
 
 def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[Finding], list[Finding]]:

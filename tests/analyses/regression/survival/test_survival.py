@@ -145,6 +145,25 @@ def test_times_known_only_between_inspections_give_the_truth_and_are_checked():
     assert "hazard ratio" in " ".join(regression_report(cured).answer)
 
 
+def test_times_that_were_rounded_up_are_offered_as_intervals():
+    table = follow_up(np.random.default_rng(2), "level", 600).with_columns(last=1 + pl.col("site") % 5)
+    month = (2 * pl.col("true_time")).ceil()
+    job = run(
+        table.with_columns(time=pl.min_horizontal(month, "last"), censored=month > pl.col("last")),
+        FORMULA,
+        "weibull",
+    )
+    cured = run(job.table(), **faults(job)["hazard_shape"].next_model)
+    assert not faults(cured)
+    assert draws(cured, "shape").mean() == pytest.approx(1, abs=0.1)
+
+
+def test_follow_up_with_no_events_bounds_the_risk():
+    job = run(fitted().table().head(200).with_columns(censored=True), "time | cens(censored) ~ 1", "weibull")
+    assert "constant_response" in faults(job)
+    assert survival(job, times=[0.5]).data[0].times[0].risk.upper < 3 / 100
+
+
 def test_a_league_table_compares_risks_and_is_not_misled_by_short_follow_up():
     rng = np.random.default_rng(3)
     table = follow_up(rng, "level", 1200, sites=12)
