@@ -140,7 +140,7 @@ if __name__ == "__main__":
         sys.exit(str(error))
 
 
-_LIBRARIES = ("riskfit", "numpy", "scipy", "polars", "scikit-learn")
+_LIBRARIES = ("riskfit", "numpy", "scipy", "polars", "scikit-learn", "cmdstanpy")
 
 
 @cache

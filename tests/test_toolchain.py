@@ -6,6 +6,7 @@ import pytest
 
 from harness.serving import riskfit, scripted_server
 from riskfit import toolchain
+from riskfit.engine import build
 
 
 def test_installed_tools_are_found_without_starting_anything(monkeypatch):
@@ -45,3 +46,9 @@ def test_a_failed_download_names_the_cause_and_the_cure_but_no_password(tmp_path
     assert failed.returncode == 1
     assert all(part in failed.stderr for part in ("403", "RISKFIT_CONDA_CHANNEL"))
     assert not any(part in failed.stderr for part in ("hunter2", "Traceback", '  File "'))
+
+
+def test_the_example_programs_are_no_part_of_the_samplers_build(tmp_path):
+    shutil.copytree(build.SOURCE, tmp_path / "stan", ignore=shutil.ignore_patterns("examples"))
+    assert (build.SOURCE / "examples").is_dir()
+    assert build.sampler_program(tmp_path / "stan") == build.sampler_program()

@@ -16,6 +16,7 @@ from riskfit.errors import InputError
 
 MOST_KEPT = 200
 _NAME = "program"
+_DIGITS = Path(__file__).with_name("digits.cpp")
 # GCC takes a precompiled header from beside any include folder, so CmdStan's own folder is left as it is.
 _HEADER = "stan/model/model_header.hpp.gch"
 _ROOM_FOR_HEADER = 4 * 2**30
@@ -32,7 +33,7 @@ def _home() -> Path:
 
 
 def executable_path(code: str) -> Path:
-    return _home() / hashlib.sha256(code.encode()).hexdigest() / _NAME
+    return _home() / hashlib.sha256(_DIGITS.read_bytes() + code.encode()).hexdigest() / _NAME
 
 
 @contextmanager
@@ -78,6 +79,7 @@ def _compile(code: str, executable: Path, tick: Tick) -> None:
         environment = toolchain.build_environment() | {"TMPDIR": str(folder)}
         _build_header(_home(), folder, environment, tick)
         environment["CXXFLAGS"] = f"-I {_home()} {environment['CXXFLAGS']}"
+        environment["LDLIBS"] = str(shutil.copy(_DIGITS, folder))
         source = folder / f"{_NAME}.stan"
         source.write_text(code, encoding="utf-8")
         try:

@@ -4,6 +4,7 @@ Stan runs the whole program on them. So this refuses what would run and be wrong
 standardises the new rows by their own mean.
 """
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.stan_programs.cmdstan import MOST_VALUES
 from riskfit.analyses.stan_programs.columns import Source
 from riskfit.analyses.stan_programs.data import (
     Bound,
@@ -22,6 +24,7 @@ from riskfit.analyses.stan_programs.data import (
 )
 from riskfit.analyses.stan_programs.declarations import Checked, ProgramVariable
 from riskfit.analyses.stan_programs.flow import LOG_LIK, Flow, names_in
+from riskfit.analyses.stan_programs.literals import fault
 from riskfit.analyses.stan_programs.spec import Data
 from riskfit.analyses.stan_programs.types import Values, value_of
 from riskfit.errors import InputError, suggestion
@@ -96,6 +99,10 @@ def _stand_in(variable: ProgramVariable, fitted: Any, values: Values) -> Any:
     shape = [
         old if new is None else new for new, old in zip(declared.shape(values), fitted.shape, strict=False)
     ]
+    if min(shape, default=0) < 0 or math.prod(shape) > MOST_VALUES:
+        raise fault(
+            "wrong_size", variable, f"its size would be {' by '.join(f'{each:,}' for each in shape)}."
+        )
     filled = np.full(
         [*shape, *fitted.shape[len(shape) :]], fitted.min() if fitted.size else 1, dtype=fitted.dtype
     )
@@ -105,11 +112,13 @@ def _stand_in(variable: ProgramVariable, fitted: Any, values: Values) -> Any:
     return filled
 
 
-def _check_parameters(flow: Flow, fitted: Values, values: Values, changed: set[str]) -> None:
+def _check_parameters(
+    flow: Flow, fitted: Values, values: Values, changed: set[str], new_rows: set[str]
+) -> None:
     for each in flow.program.parameters:
         shape = each.declared.shape(values)
         may_differ = None in shape and flow.sources(names_in(each.type), True) & changed
-        if shape != each.declared.shape(fitted) or may_differ:
+        if shape != each.declared.shape(fitted) or may_differ or new_rows & set(each.declared.sizes):
             raise InputError(
                 "parameters_change",
                 f"The parameter '{each.name}' is declared as {each.type[:200]}, so with these data it would "
@@ -143,10 +152,12 @@ def new_data(
             lacking.add(key)
         if (size := next(iter(declared[key].sizes), "")) in sizes:
             values[size] = np.array(table.height if isinstance(entry, Source) else len(entry))
+    # What was fitted for each row is not of the new rows, though there may chance to be as many.
+    read = [] if table.equals(fitted) else [key for key, each in entries.items() if isinstance(each, Source)]
+    new_rows = {declared[key].sizes[0] for key in read} & sizes
     for each in program.data:
-        is_stale = each.name not in entries and each.declared.shape(values) != each.declared.shape(
-            bound.values
-        )
+        is_resized = each.declared.shape(values) != each.declared.shape(bound.values)
+        is_stale = each.name not in entries and (is_resized or new_rows & set(each.declared.sizes))
         if is_stale and (each.name in needed or each.declared.parts):
             detail = (
                 f"'{each.name}' is declared as {each.type[:200]}, so it needs new values too. Add it to "
@@ -158,7 +169,7 @@ def new_data(
     values = dict(completed(program, values))
 
     changed = {key for key, value in values.items() if not np.array_equal(value, bound.values[key])}
-    _check_parameters(flow, bound.values, values, changed)
+    _check_parameters(flow, bound.values, values, changed, new_rows)
     by_row = {key for key in changed if declared[key].sizes}
     row_sizes = {size for key in by_row for size in declared[key].sizes[:1]}
     is_total = not flow.sources(names_in(" ".join(variable.declared.sizes)), True) & {*row_sizes, *by_row}

@@ -93,6 +93,9 @@ def test_a_summary_that_does_no_harm_is_let_through(prepared, generated):
         ({"sampled": "vector[N] own;"}, "parameters_change", "'own'"),
         ({"prepared": "int M = N - 1;", "sampled": "vector[M] own;"}, "parameters_change", "'own'"),
         ({"entries": ENTRIES | {"x": [1, 2, 3, 4]}}, "missing_variable", "'x' is declared as vector[N]"),
+        ({"sampled": "vector[N] own;", "table": FITTED.reverse()}, "parameters_change", "'own'"),
+        ({"entries": ENTRIES | {"x": [1, 2, 3, 4]}, "table": FITTED.reverse()}, "missing_variable", "'x'"),
+        ({"generated": "real mu = a[1];", "table": FITTED, "given": {"N": -1}}, "wrong_size", "would be -1"),
         ({"table": NO_TABLE, "given": {"x": "x"}}, "no_dataset", "Add `dataset`"),
     ],
 )

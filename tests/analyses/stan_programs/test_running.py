@@ -92,7 +92,8 @@ def test_every_plot_and_the_report_are_drawn_from_what_varies(calm):
 def test_the_draws_are_those_of_cmdstan_alone_to_the_last_bit(calm, tmp_path):
     data = CALM | {"N": 4, "settings": {"1": 1, "2": [10, 20]}}
     (tmp_path / "data.json").write_text(json.dumps(data))
-    words = "id=2 sample num_samples=500 random seed=1 data file=data.json output sig_figs=17"
+    # With 18 digits the numbers are written by the C library, and not by digits.cpp.
+    words = "id=2 sample num_samples=500 random seed=1 data file=data.json output sig_figs=18"
     subprocess.run(
         [executables.executable_path(AWKWARD), *words.split()], cwd=tmp_path, check=True, capture_output=True
     )

@@ -20,11 +20,13 @@ def execute(postgres, statement):
 
 
 def test_a_restored_service_gives_the_same_answers_to_the_same_keys(service, tmp_path):
-    key, file = service.new_key("backed up"), tmp_path / "riskfit.backup"
+    key, file = service.new_key("backed up", programs=True), tmp_path / "riskfit.backup"
     with service.client(key) as api:
         dataset = api.upload([{"y": y, "label": "ñ\t\\N"} for y in (3, 5, 4, 9, 2)])
         job = api.fit(dataset, {"formula": "y ~ 1", "family": "poisson"})
-        paths = [f"/v1/datasets/{dataset['id']}/rows"]
+        program = {"name": "ñ", "code": "parameters { real a; }\t// \\N ñ"}
+        registered = api.post("/v1/programs", json=program).headers["Location"]
+        paths = [f"/v1/datasets/{dataset['id']}/rows", registered]
         paths += [f"/v1/jobs/{job['id']}{route}" for route in ("", "/summary", "/draws?format=csv")]
         before = [api.get(path).raise_for_status().content for path in paths]
 
@@ -37,6 +39,7 @@ def test_a_restored_service_gives_the_same_answers_to_the_same_keys(service, tmp
     assert restored.returncode == 0, restored.stderr
     with serving(tmp_path / "data") as second, second.client(key) as api:
         assert [api.get(path).content for path in paths] == before
+        assert api.post("/v1/programs", json=program).status_code == 201
 
 
 def test_restoring_changes_nothing_unless_it_is_told_to_and_the_backup_is_whole(tmp_path):
