@@ -141,7 +141,7 @@ def regression_report(job: Parent, is_rescored: bool = False) -> Report:
         answer = list(pooled_sentences(pooled(job), bool(design.recipes[0].terms)))
         evidence.append(pooled_section(pooled(job)))
     if design.response.is_time:
-        answer.insert(0, survival_sentence(survival(job)))
+        answer.insert(0, survival_sentence(survival(job), design.response.is_sampled))
         evidence.append(survival_section(job, effects.answer))
     if prior_only:
         answer.append(PRIORS_ALONE)

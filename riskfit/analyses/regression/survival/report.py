@@ -61,10 +61,11 @@ def _median(curve: SurvivalCurve) -> str:
     )
 
 
-def survival_sentence(found: Survival) -> str:
+def survival_sentence(found: Survival, is_sampled: bool) -> str:
     curve, response = found.data[0], c.short(found.response)
     opening = (
-        f"Of {curve.observations:,.0f} followed, {curve.events:,.0f} had the event and "
+        f"Of {curve.observations:,.0f} {'in the population' if is_sampled else 'followed'}, "
+        f"{curve.events:,.0f} had the event and "
         f"{curve.observations - curve.events:,.0f} had not when their follow-up ended."
     )
     if (median := _median(curve)) == "Not reached":
