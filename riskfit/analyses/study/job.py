@@ -5,12 +5,11 @@ import polars as pl
 from riskfit.analyses import Kind
 from riskfit.analyses.regression.imputation.columns import gappy_columns, imputation_findings
 from riskfit.analyses.study.choice import choose, contenders
-from riskfit.analyses.study.fits import Candidate, Children
-from riskfit.analyses.study.plan import MOST_UNPOOLED_LEVELS, Plan, Pooling, Structure, build_plan
+from riskfit.analyses.study.fits import Children
+from riskfit.analyses.study.plan import Plan, build_plan
 from riskfit.analyses.study.report import PLOTS, study_report
 from riskfit.analyses.study.result import study_record
 from riskfit.analyses.study.search import search
-from riskfit.analyses.study.slopes import with_likely_slopes
 from riskfit.analyses.study.space import choose_in_space, spatial_plan, study_areas
 from riskfit.analyses.study.spec import StudySpec, check_roles
 from riskfit.errors import InputError
@@ -58,22 +57,10 @@ def _resolve(task: Task[StudySpec]) -> Resolved[StudySpec]:
     return Resolved(spec, findings=_plan_findings(task.table, plan, areas))
 
 
-def _screened(children: Children, plan: Plan, table: pl.DataFrame) -> Plan:
-    """Slopes for many groups are slow to fit, so the plainer models go first and tell which are worth it."""
-    group, plain = plan.spec.group, [each for each in plan.structures if not each.slopes]
-    if not group or plain == plan.structures or table.get_column(group).n_unique() <= MOST_UNPOOLED_LEVELS:
-        return plan
-    candidates = [Candidate(each, plan.restructured(plan.base, each)) for each in plain]
-    ended = children.run("fitting", [(each.label, each.model) for each in candidates])
-    partial = ended[plain.index(Structure(Pooling.PARTIAL))]
-    return plan if partial.error else with_likely_slopes(plan, partial.results, table)
-
-
 def _run(task: Task[StudySpec]) -> Result:
     children = Children(task.children, task.progress)
     spec, (plan, areas) = task.spec, _planned(task)
-    plan = _screened(children, plan, task.table)
-    found = search(children, plan)
+    found, plan = search(children, plan, task.table)
     if not found.fits:
         candidate, job = found.tried[0]
         cause = f" The first, {job.id} ({candidate.label}), says: {job.error.detail}" if job.error else ""

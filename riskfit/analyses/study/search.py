@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import polars as pl
+
 from riskfit.analyses.study.choice import contenders, current, leader, unbeaten
 from riskfit.analyses.study.fits import GROUP_FAULTS, Candidate, Children, ScoredFit, fit_of
-from riskfit.analyses.study.plan import Plan, Pooling, Structure
+from riskfit.analyses.study.plan import MOST_UNPOOLED_LEVELS, Plan, Pooling, Structure
+from riskfit.analyses.study.slopes import with_likely_slopes
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children
 from riskfit.jobs import Child
@@ -22,6 +25,15 @@ MOST_MODELS = 40
 class SearchHistory:
     tried: list[tuple[Candidate, Child]] = field(default_factory=list)
     fits: list[ScoredFit] = field(default_factory=list)  # those that have a score
+
+    @property
+    def with_varying_intercepts(self) -> list[ScoredFit]:
+        return [fit for fit in self.fits if fit.candidate.structure == Structure(Pooling.PARTIAL)]
+
+    def fit(self, jobs: Children, candidates: Sequence[Candidate]) -> None:
+        ended = jobs.run("fitting", [(each.label, each.model) for each in candidates])
+        self.tried.extend(zip(candidates, ended, strict=True))
+        self.fits.extend(filter(None, map(fit_of, candidates, ended)))
 
     def untried(self, candidates: Iterator[Candidate]) -> list[Candidate]:
         known = [_model_key(each.model) for each, _ in self.tried]
@@ -137,7 +149,7 @@ def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -
 
 def _next_candidates(plan: Plan, found: SearchHistory) -> list[Candidate]:
     """Picks the next models. Varying intercepts come first, since they fit quickest and hide least."""
-    if plain := [fit for fit in found.fits if fit.candidate.structure == Structure(Pooling.PARTIAL)]:
+    if plain := found.with_varying_intercepts:
         best = unbeaten(contenders(plain))[0]
         if candidates := found.untried(_cures_of_best(plain)) or found.untried(
             _other_structures(plan, best, found.fits)
@@ -146,13 +158,27 @@ def _next_candidates(plan: Plan, found: SearchHistory) -> list[Candidate]:
     return found.untried(_cures_of_best(found.fits)) if found.fits else []
 
 
-def search(jobs: Children, plan: Plan) -> SearchHistory:
-    candidates = [Candidate(each, plan.restructured(plan.base, each)) for each in plan.structures]
-    found = SearchHistory()
+def _first_candidates(plan: Plan, has_slopes: bool) -> list[Candidate]:
+    structures = (each for each in plan.structures if bool(each.slopes) == has_slopes)
+    return [Candidate(each, plan.restructured(plan.base, each)) for each in structures]
+
+
+def search(jobs: Children, plan: Plan, table: pl.DataFrame) -> tuple[SearchHistory, Plan]:
+    """Returns the plan too, without any slopes that were not worth fitting."""
+    found, group = SearchHistory(), plan.spec.group
+    plain, sloped = _first_candidates(plan, has_slopes=False), _first_candidates(plan, has_slopes=True)
+    candidates = [*plain, *sloped]
+    if group and sloped and table.get_column(group).n_unique() > MOST_UNPOOLED_LEVELS:
+        # Slopes for many groups are slow to fit, so the plainer models go first and tell which are worth it.
+        found.fit(jobs, plain)
+        cures = []
+        if partial := found.with_varying_intercepts:
+            plan = with_likely_slopes(plan, partial[0].job.results, table)
+            # These do not depend on the slopes, and so need not wait for them.
+            cures = found.untried(_cures_of_best(partial))
+        candidates = [*_first_candidates(plan, has_slopes=True), *cures]
     for _ in range(MOST_ROUNDS):
-        ended = jobs.run("fitting", [(each.label, each.model) for each in candidates])
-        found.tried.extend(zip(candidates, ended, strict=True))
-        found.fits.extend(filter(None, map(fit_of, candidates, ended)))
+        found.fit(jobs, candidates)
         if not (candidates := _next_candidates(plan, found)):
             break
-    return found
+    return found, plan

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from riskfit.analyses.study.choice import Choice, choose, contenders, cross_validated, doubted_fits, unbeaten
-from riskfit.analyses.study.fits import Candidate, Children, ScoredFit, fit_of
+from riskfit.analyses.study.fits import Candidate, Children, ScoredFit
 from riskfit.analyses.study.plan import Plan, build_plan, left_out
 from riskfit.analyses.study.search import SearchHistory
 from riskfit.analyses.study.spec import StudySpec
@@ -58,9 +58,8 @@ def choose_in_space(children: Children, found: SearchHistory, areas: Neighbours,
     fits = contenders(found.fits)
     fits = [choose(children, fits, time).chosen] if time else fits
     rival = _unrelated(unbeaten(fits)[0].candidate, areas)
-    (job,) = children.run("fitting", [(rival.label, rival.model)])
-    found.tried.append((rival, job))
-    found.fits.extend(unrelated := list(filter(None, [fit_of(rival, job)])))
+    found.fit(children, [rival])
+    unrelated = [fit for fit in found.fits if fit.candidate is rival]
     options = {"folds": _FOLDS, "blocks": True, "max_refits": 2 * _FOLDS}
     refits = (
         cross_validated(children, [*fits, *unrelated], "Blocks", **options) if [*fits[1:], *unrelated] else []
