@@ -100,7 +100,7 @@ def print_tables(ours, stages, brms, nutpie, grouped):
     print("|---" * 7 + "|")
     sooner, faster = {}, {}
     for name, run in ours.items():
-        cells = [name, f"{run.wall_s:.2f}", "", "", f"{run.efficiency:,.0f}", "", ""]
+        cells = [name, f"{run.wall_s:.3f}", "", "", f"{run.efficiency:,.0f}", "", ""]
         if peer := brms.get(name):
             sooner[name], faster[name] = peer.wall_s / run.wall_s, run.efficiency / peer.efficiency
             cells[2:4] = f"{'over ' if peer.is_bound else ''}{peer.wall_s:.0f}", ratio(sooner[name], peer)

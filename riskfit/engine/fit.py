@@ -14,6 +14,7 @@ from riskfit.engine.bundle import STATS
 from riskfit.engine.chains import Output, Round, run_round
 from riskfit.engine.cores import cores
 from riskfit.engine.program import MANY_EFFECTS, Program, prepare
+from riskfit.errors import InputError
 from riskfit.jobs import Progress, Sampler, ignore_progress
 from riskfit.model.families.special import log1m_exp
 from riskfit.model.layout import Layout, Prior
@@ -38,6 +39,7 @@ _GRADIENTS_A_DRAW = 2000
 _LONG_TAIL = 1.75
 # Up to about this many of its scales an SD is sampled by its log, which shortens any tail.
 _LOG_LIKE = 2.5
+_MOST_BYTES = 2_200_000_000
 _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()
 
@@ -48,6 +50,20 @@ class Sampled:
     sample_stats: Mapping[str, Floats]  # chains × draws for each of STATS
     retries: tuple[str, ...]  # what was done beyond the first run, in plain words
     timings: Mapping[str, float]
+
+
+def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None:
+    """`width` is the number of values that the job stores for each draw.
+
+    `effects` of them may be held in single precision. Only `fit` finds out whether they can, and asks again.
+    """
+    most = _MOST_BYTES // (8 * width - 4 * effects * (effects >= MANY_EFFECTS))
+    if (draws := sampler.chains * sampler.draws) > most:
+        raise InputError(
+            "too_many_draws",
+            f"{draws:,} draws of {width:,} parameters are more than the {_MOST_BYTES / 1e9} GB "
+            f"that a job may store. Ask for at most {most:,} draws in all.",
+        )
 
 
 def _make_room(output: Output) -> int:
@@ -107,6 +123,7 @@ def fit(
     # More BLAS threads would round differently from one machine's load to the next.
     with stopwatch.stage("prepare_s"), _BLAS.limit(limits=1):
         program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0))
+    check_room_for_draws(len(program.classes), sampler, program.singles)
 
     acceptances = list(_ACCEPTANCES)
     if program.size >= MANY_EFFECTS:

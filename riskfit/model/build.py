@@ -54,6 +54,7 @@ class Built:
     design: Design
     observations: Observations
     findings: tuple[Finding, ...]
+    training: Training | None = None  # with which other priors can be laid out
 
 
 def build_design(
@@ -104,7 +105,7 @@ def build_design(
         types={column.name: type_of(column) for column in rows.table},
         neighbours=neighbours,
     )
-    return Built(design, training.observations, tuple(findings))
+    return Built(design, training.observations, tuple(findings), training)
 
 
 def training_rows(

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from threading import Event
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from riskfit.jobs import Progress
 
 CHUNK_CELLS = 2**17
+_TICK_S = 0.1
 
 Piece = TypeVar("Piece")
 Done = TypeVar("Done")
@@ -50,6 +52,28 @@ def portion(number: int, count: int) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Done]) -> Iterator[Callable[[], Done]]:
+    """Starts `work` on a thread, and gives the way to wait for it. Leaving stops it after its next piece."""
+    is_left = Event()
+
+    def stop_if_left(share: float) -> None:
+        if is_left.is_set():
+            raise CancelledError
+
+    def result() -> Done:
+        while not wait([future], _TICK_S).done:
+            _listener.get()(0)
+        return future.result()
+
+    with ThreadPoolExecutor(1, initializer=lambda: _listener.set(stop_if_left)) as pool:
+        future = pool.submit(work)
+        try:
+            yield result
+        finally:
+            is_left.set()
 
 
 def _in_threads(work: Callable[[Piece], Done], pieces: Sequence[Piece], threads: int) -> Iterator[Done]:

@@ -7,8 +7,9 @@ from scipy import stats
 from harness.simulation import predictors, spec_for, with_response
 from riskfit.engine import chains
 from riskfit.engine.build import sampler_program
-from riskfit.engine.fit import fit
+from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.engine.program import prepare
+from riskfit.errors import InputError
 from riskfit.jobs import Sampler
 from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
@@ -258,9 +259,13 @@ def test_a_thousand_effects_are_held_in_single_precision_and_follow_their_closed
         assert_follows(draws(sampled, f"r_g[{level},Intercept]"), stats.norm(mean, 0.5))
 
 
-def test_effects_that_need_more_than_seven_digits_stay_in_double_precision():
+def test_effects_that_need_more_than_seven_digits_stay_in_double_precision_and_need_the_room(monkeypatch):
     rng = np.random.default_rng(1)
     g = np.repeat(np.arange(1100), 3)
     table = pl.DataFrame({"g": g, "y": 1e6 * rng.normal(size=1100)[g] + rng.normal(size=3300)})
     built = build_design(table, spec_for("gaussian", "(1 | g)"))
     assert not prepare(built.design.layout, built.observations).singles
+    monkeypatch.setattr("riskfit.engine.fit._MOST_BYTES", 6 * 1100 * 4000)
+    check_room_for_draws(1103, Sampler(), effects=1100)
+    with pytest.raises(InputError, match="at most 2,991 draws"):
+        fit(built.design.layout, built.observations, Sampler())

@@ -9,8 +9,8 @@ from riskfit.analyses.before_after.impact import counterfactual, impact_result
 from riskfit.analyses.before_after.panel import BeforeAfterSpec
 from riskfit.analyses.before_after.report import PLOTS, impact_report
 from riskfit.analyses.before_after.skew import with_unknown_skew
-from riskfit.analyses.regression.result import check_room_for_draws, sampling_result
-from riskfit.engine.fit import fit
+from riskfit.analyses.regression.result import sampling_result
+from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.jobs import Resolved, Result, Task
 from riskfit.posterior.chunks import reporting
 

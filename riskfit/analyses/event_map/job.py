@@ -10,12 +10,12 @@ from riskfit.analyses.regression import overview
 from riskfit.analyses.regression.groups.areas import ANY_AREA
 from riskfit.analyses.regression.groups.table import sorted_levels
 from riskfit.analyses.regression.maps.plot import MAP, map_section, map_sentence
-from riskfit.analyses.regression.result import check_room_for_draws, sampling_result
+from riskfit.analyses.regression.result import sampling_result
 from riskfit.charts.figures import fixed, spread
 from riskfit.charts.parameters import RANK, TRACE, sampling_section
 from riskfit.charts.plot import Plot
 from riskfit.charts.report import INTERVALS, Report, Section, table
-from riskfit.engine.fit import fit
+from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.build import Built, build_design
 from riskfit.model.design import stored_design

@@ -18,11 +18,11 @@ from riskfit.analyses.regression.plots import PLOTS
 from riskfit.analyses.regression.predictions.predict import observation_count, predict, prepare
 from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.analyses.regression.report import regression_report
-from riskfit.analyses.regression.result import Fit, check_room_for_draws, regression_result
+from riskfit.analyses.regression.result import Fit, regression_result
 from riskfit.analyses.regression.screening.question import RESIDUALS, SCREENING
 from riskfit.analyses.regression.sensitivity.question import SENSITIVITY
 from riskfit.analyses.regression.surveys.fit import check_survey, fit_survey
-from riskfit.engine.fit import fit
+from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.build import Built, build_design
 from riskfit.model.layout import POOLED_CLASSES

@@ -14,13 +14,11 @@ from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import Sampled
-from riskfit.engine.program import MANY_EFFECTS
-from riskfit.errors import InputError
 from riskfit.findings import Finding
-from riskfit.jobs import Progress, Result, Sampler
+from riskfit.jobs import Progress, Result
 from riskfit.model.build import Built
 from riskfit.model.survey import without_covered
-from riskfit.posterior.chunks import reporting
+from riskfit.posterior.chunks import meanwhile, reporting
 from riskfit.posterior.convergence import Convergence
 from riskfit.posterior.diagnostics import diagnose, failure
 from riskfit.posterior.imputations import Imputations
@@ -28,7 +26,6 @@ from riskfit.posterior.loo import Loo, clusters_in, loo_result
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
-_MOST_BYTES = 2_200_000_000
 # The share of the job that is done when sampling ends, when LOO does, and when the checks do.
 _SAMPLED, _LEFT_OUT, _CHECKED = 0.9, 0.97, 0.98
 
@@ -53,17 +50,6 @@ class Fit:
     owed: Floats | None = None  # the share of each parameter's interval that is owed to the gaps
     # Each row's log density given only its known values. NaN where all are known.
     densities: Floats | None = None
-
-
-def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None:
-    """`width` is the number of values that the job stores for each draw, of which `effects` are pooled."""
-    most = _MOST_BYTES // (8 * width - 4 * effects * (effects >= MANY_EFFECTS))
-    if (draws := sampler.chains * sampler.draws) > most:
-        raise InputError(
-            "too_many_draws",
-            f"{draws:,} draws of {width:,} parameters are more than the {_MOST_BYTES / 1e9} GB "
-            f"that a job may store. Ask for at most {most:,} draws in all.",
-        )
 
 
 def sampling_result(
@@ -108,7 +94,7 @@ def _checked(fit: Fit, table: pl.DataFrame) -> tuple[CheckedModel, Draws]:
     if weighing := weighing_of(fit.extra):
         observations = weighing.for_checks(observations)
     if not fit.imputations:
-        return CheckedModel(design, table, observations), draws
+        return CheckedModel(design, table, observations, training=fit.built.training), draws
     own = fit.imputations.of_draw == 0
     values = np.concatenate([part.reshape(len(part), 1, -1)[:, :, own] for part in draws.parts], dtype=float)
     model = CheckedModel(design, fit.imputations.completed(table), observations, given=table)
@@ -128,13 +114,12 @@ def regression_result(fit: Fit, table: pl.DataFrame, seed: int, progress: Progre
 
     with cores() as threads:
         if convergence.is_usable(divergences / draws.count) and not design.spec.prior_only:
-            with stopwatch.stage("loo_s"), reporting(progress, "loo", _SAMPLED, _LEFT_OUT):
-                loo = _scores(fit, threads)
-            with stopwatch.stage("checks_s"), reporting(progress, "checks", _LEFT_OUT, _CHECKED):
-                faults, suspicions = (
-                    without_covered(design.spec.survey, each)
-                    for each in misfit_findings(model, checked, seed)
-                )
+            # The checks keep only one core busy, so they run beside LOO, and `checks_s` is what they add.
+            with meanwhile(lambda: misfit_findings(model, checked, seed)) as checks:
+                with stopwatch.stage("loo_s"), reporting(progress, "loo", _SAMPLED, _LEFT_OUT):
+                    loo = _scores(fit, threads)
+                with stopwatch.stage("checks_s"), reporting(progress, "checks", _LEFT_OUT, _CHECKED):
+                    faults, suspicions = (without_covered(design.spec.survey, each) for each in checks())
             # A doubtful score does no harm to the estimates.
             of_score = Loo.model_validate(loo.document("loo")).findings
             findings += [*faults, *(each.model_copy(update={"severity": "info"}) for each in of_score)]

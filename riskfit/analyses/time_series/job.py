@@ -7,7 +7,7 @@ import polars as pl
 
 from riskfit.analyses import Kind
 from riskfit.analyses.questions import question
-from riskfit.analyses.regression.result import check_room_for_draws, sampling_result
+from riskfit.analyses.regression.result import sampling_result
 from riskfit.analyses.time_series.alarms import judge
 from riskfit.analyses.time_series.backtest import backtest
 from riskfit.analyses.time_series.counts import Counts, counts_of, read_counts
@@ -18,7 +18,7 @@ from riskfit.analyses.time_series.plots import PLOTS
 from riskfit.analyses.time_series.report import forecast_report, series_report
 from riskfit.analyses.time_series.spec import TimeSeriesSpec
 from riskfit.engine.cores import cores
-from riskfit.engine.fit import fit
+from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Progress, Resolved, Result, Task
 from riskfit.model.build import Built

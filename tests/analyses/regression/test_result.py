@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from arviz_stats.base import array_stats
 from riskfit.analyses.regression.result import Fit, regression_result
 from riskfit.errors import InputError
 from riskfit.jobs import ignore_progress
+from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.convergence import convergence
 from riskfit.posterior.estimates import Interval
 from riskfit.posterior.summary import read_summary
@@ -104,3 +106,19 @@ def test_progress_can_stop_loo_part_way():
 
     with pytest.raises(TimeoutError, match="loo"):
         result_of(invent("y ~ x", "poisson"), progress=stop)
+
+
+def test_a_job_that_is_stopped_while_it_waits_for_the_checks_stops_them_too(monkeypatch):
+    pieces = []
+
+    def slow_checks(*_):
+        pieces.extend(map_pieces(time.sleep, [0.01] * 3000))
+
+    def stop(stage, fraction):
+        if stage == "checks" and len(pieces) > 20:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("riskfit.analyses.regression.result.misfit_findings", slow_checks)
+    with pytest.raises(KeyboardInterrupt):
+        result_of(invent("y ~ x", "poisson"), progress=stop)
+    assert len(pieces) < 3000

@@ -82,12 +82,16 @@ class CheckedModel:
     observations: Observations
     skewed_families: tuple[str, ...] = ("gamma",)  # those that would keep the means and their uncertainty
     given: pl.DataFrame | None = None  # the table with its gaps, where `table` has imputed values in them
+    training: Training | None = None  # of its own spec, where that is at hand
     # By spec. Findings often share a remedy, and encoding its rows costs more than the check that found it.
     _encoded: dict[str, Training] = field(default_factory=dict)
     _proposed: dict[str, RegressionSpec] = field(default_factory=dict)
 
     def _laid_out(self, spec: RegressionSpec) -> tuple[Layout, dict[str, str]]:
-        if (key := spec.model_dump_json(exclude={"priors"})) not in self._encoded:
+        key, own = (each.model_dump_json(exclude={"priors"}) for each in (spec, self.design.spec))
+        if self.training and key == own:
+            return lay_out(self.training, parse_priors(spec.priors))
+        if key not in self._encoded:
             self._encoded.clear()
             self._encoded[key] = training_rows(
                 self.table if self.given is None else self.given, spec, self.design.neighbours
