@@ -144,8 +144,9 @@ def next_options(fit: Fit) -> tuple[StanOptions, str] | None:
     return options.model_copy(update={"thin": thin}), why
 
 
-def _is_enough(fit: Fit) -> bool:
-    if fit.options.retry == "until_targets":
+def _is_enough(fit: Fit, has_failed: bool) -> bool:
+    """A fit that has failed once must do more than scrape through by the luck of another try."""
+    if has_failed or fit.options.retry == "until_targets":
         return fit.convergence.meets_targets(fit.divergences)
     return fit.options.retry == "never" or fit.convergence.is_usable(fit.divergences / fit.draws.count)
 
@@ -178,7 +179,7 @@ def fit_program(
         spent = fit.stat("n_steps").sum() * (options.thin + options.iter_warmup / sampler.draws)
         gradients_left -= spent
         can_retry = program.parameters and len(retries) < _MOST_RETRIES and 2 * spent <= gradients_left
-        if _is_enough(fit) or not can_retry or not (following := next_options(fit)):
+        if _is_enough(fit, bool(retries)) or not can_retry or not (following := next_options(fit)):
             return replace(fit, retries=tuple(retries))
         options = following[0]
         retries.append(following[1])

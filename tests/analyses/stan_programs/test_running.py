@@ -142,7 +142,7 @@ def test_an_error_in_the_generated_quantities_is_a_warning_with_stans_reason():
 
 def test_a_fit_that_would_fail_is_sampled_again_and_a_funnel_still_fails():
     stunted = awkward(options={"adapt_delta": 0.2}).results
-    assert stunted.failure is None
+    assert stunted.document("diagnostics")["targets_met"]
     assert stunted.document("diagnostics")["retries"][0].startswith("Sampled again with smaller steps")
     funnel = awkward(mode=8, options={"retry": "never"})
     assert funnel.results.failure.code == "not_converged"
