@@ -13,6 +13,7 @@ from service.store.blobs import unpack_document, unpack_frame
 TABLES = {
     "sites": EXAMPLES["crashes"].table().head(64),
     "years": EXAMPLES["yearly"].table().tail(24),
+    "years with a change": EXAMPLES["yearly"].table()[20:34],
     "occurrences": EXAMPLES["occurrences"].table().head(300),
     "sea": EXAMPLES["sea"].table().filter(accidents=1),
 }
@@ -50,8 +51,8 @@ CASES = {
     "residuals": Case("sites", {}, "regression"),
     "forecast": Case("years", {"horizon": 2}, "time_series"),
     "queries": Case("occurrences", {}, "classifier"),
-    "stan": Case("years", {"data": DATA["change_point"][1]}),
-    "generated_quantity": Case("years", {"variable": "next_crashes"}, "stan"),
+    "stan": Case("years with a change", {"data": DATA["change_point"][1]}),
+    "generated_quantity": Case("years with a change", {"variable": "next_crashes"}, "stan"),
 }
 assert set(CASES) == set(all_kinds()), f"Give each kind a case: {set(CASES) ^ set(all_kinds())}"
 
