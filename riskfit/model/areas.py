@@ -8,7 +8,7 @@ import polars as pl
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.tree import Name, names_in, quoted_name
-from riskfit.model.design import Design
+from riskfit.model.design import Design, Grouping
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
 from riskfit.model.levels import Levels, levels_of, positions
@@ -147,6 +147,11 @@ def row_areas(neighbours: Neighbours, table: pl.DataFrame) -> Ints:
         return cell_positions(neighbours.grid, *_coordinates(table, neighbours.columns))
     found = positions(neighbours.levels, table.get_column(neighbours.columns[0]).alias(""))[0]
     return np.where(found < len(neighbours.areas), found, -1)
+
+
+def is_of_areas(grouping: Grouping, areas: Neighbours) -> bool:
+    """Whether the group's levels are the areas themselves, and not something worked out from them."""
+    return {key.removeprefix("|") for key in grouping.variables} == set(map(quoted_name, areas.columns))
 
 
 def spatial_term(neighbours: Neighbours) -> str:

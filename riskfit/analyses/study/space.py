@@ -13,6 +13,7 @@ from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import quoted_name, source
 from riskfit.model.areas import ONE_KIND_OF_AREA, grid_neighbours, match_neighbours, spatial_term
+from riskfit.model.families import FAMILIES
 from riskfit.model.formula import editing
 from riskfit.model.neighbours import Neighbours
 from riskfit.wording import quoted
@@ -42,11 +43,18 @@ def spatial_plan(table: pl.DataFrame, spec: StudySpec, areas: Neighbours) -> Pla
     return replace(plan, base=base, findings=findings)
 
 
-def _unrelated(spatial: Candidate, areas: Neighbours) -> Candidate:
-    """The same model with an independent effect for each area."""
-    terms = {source(parse(spatial_term(areas))): f"(1 | {':'.join(map(quoted_name, areas.columns))})"}
-    model = {**spatial.model, "formula": editing.with_variables(spatial.model["formula"], terms)}
-    return Candidate(spatial.structure, model, spatial.cures)
+def _unrelated(spatial: ScoredFit, areas: Neighbours) -> Candidate:
+    """The same model with an independent effect for each area, unless a row's own error is that already."""
+    old, term = spatial.candidate, source(parse(spatial_term(areas)))
+    family, formula = FAMILIES[old.model["family"]], old.model["formula"]
+    has_spread = family.support in ("binary", "ordered") or any(e.role == "dispersion" for e in family.extras)
+    if has_spread and len(spatial.score.elpd) <= len(areas.areas):
+        formula = editing.without_term(formula, term)
+    else:
+        formula = editing.with_variables(
+            formula, {term: f"(1 | {':'.join(map(quoted_name, areas.columns))})"}
+        )
+    return Candidate(old.structure, {**old.model, "formula": formula}, old.cures)
 
 
 def _has_pattern(fit: ScoredFit) -> bool:
@@ -57,7 +65,7 @@ def choose_in_space(children: Children, found: SearchHistory, areas: Neighbours,
     """Scores the models on blocks of areas that they have not seen. The new rival is added to `found`."""
     fits = contenders(found.fits)
     fits = [choose(children, fits, time).chosen] if time else fits
-    rival = _unrelated(unbeaten(fits)[0].candidate, areas)
+    rival = _unrelated(unbeaten(fits)[0], areas)
     found.fit(children, [rival])
     unrelated = [fit for fit in found.fits if fit.candidate is rival]
     options = {"folds": _FOLDS, "blocks": True, "max_refits": 2 * _FOLDS}

@@ -71,6 +71,11 @@ def without_groups(formula: str) -> str:
     return _joined(formula, " + ".join(terms or ["1"]))
 
 
+def without_term(formula: str, term: str) -> str:
+    terms = [_written(each) for each in _terms(formula) if source(each) != term]
+    return _joined(formula, " + ".join(terms or ["1"]))
+
+
 def without_group_intercept(formula: str, group: str) -> str:
     """Takes the intercept out of this group's terms, and drops a term that has nothing else."""
     terms = []

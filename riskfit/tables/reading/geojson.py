@@ -62,7 +62,7 @@ def _features(documents: Iterator[Any]) -> Iterator[dict[str, Any]]:
         for each in members if isinstance(members, list) else [members]:
             if not (
                 isinstance(each, dict)
-                and each.get("type") == "Feature"
+                and "geometry" in each
                 and isinstance(each.get("properties") or {}, dict)
             ):
                 detail = (

@@ -87,6 +87,17 @@ def test_a_map_holds_the_raw_rate_the_smoothed_one_and_the_chance_of_passing_a_t
     )
 
 
+def test_a_groups_levels_are_drawn_in_their_own_areas_whatever_their_order(api, city):
+    table = city[1].with_columns(area=pl.int_range(80).cast(pl.String))
+    model = {"formula": f"{FORMULA} + (1 | area)", "family": "poisson"}
+    # As text the levels run 0, 1, 10, and the boundaries' numbers 0, 1, 2.
+    boundaries = api.upload(geojson(city[0], labels=list(range(90))))["id"]
+    job = api.fit(api.upload(table, types="area:text"), model | {"neighbours": boundaries}, **QUICK)
+    adjusted = drawn(plot(api, job, "map", adjusted=True), "value1")
+    for name, level in league(api, job).items():
+        assert adjusted[name] == pytest.approx(level["estimate"]["median"], rel=1e-3)
+
+
 def test_an_adjusted_map_holds_the_league_tables_figures(api, spatial):
     chart, levels = plot(api, spatial, "map", adjusted=True), league(api, spatial)
     assert drawn(chart, "value1") == pytest.approx(

@@ -11,7 +11,7 @@ from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.findings import Finding
-from riskfit.model.areas import row_areas, spatial_term
+from riskfit.model.areas import is_of_areas, row_areas, spatial_term
 from riskfit.model.formula import editing
 from riskfit.model.neighbours import Neighbours
 from riskfit.wording import listed
@@ -85,7 +85,7 @@ def _area_errors(areas: Ints, count: int, scored: RowScores) -> Floats:
 def _remedy(model: CheckedModel, neighbours: Neighbours) -> Remedy:
     term, formula = spatial_term(neighbours), model.design.spec.formula
     for grouping in model.design.recipes[0].groupings:
-        if set(grouping.columns) == set(neighbours.columns):
+        if is_of_areas(grouping, neighbours):
             formula = editing.without_group_intercept(formula, remedies.group_text(grouping))
     changes = {"formula": editing.with_terms(formula, [term]), "priors": model.priors_by_term}
     if (row_areas(neighbours, model.table)[model.observations.rows] < 0).any():

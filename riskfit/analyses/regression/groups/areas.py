@@ -13,9 +13,10 @@ import polars as pl
 
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.fitted import FittedModel
-from riskfit.analyses.regression.groups.average_level import average_sums, effect_distributions
+from riskfit.analyses.regression.groups.average_level import average_sums, effect_distributions, is_factor
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.groups.outliers import same_group
+from riskfit.analyses.regression.groups.ranks import level_blocks
 from riskfit.analyses.regression.groups.table import GroupLevel, levels_from
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.analyses.regression.sums import Sum, plan_sum
@@ -25,13 +26,12 @@ from riskfit.model.design import Design, Grouping, Variable
 from riskfit.model.layout import GroupTerm
 from riskfit.model.matrices import PooledColumns, select_rows
 from riskfit.model.neighbours import Neighbours
-from riskfit.posterior.chunks import chunks
 from riskfit.posterior.contrasts import quotient
 from riskfit.posterior.estimates import Interval, estimate_columns, estimate_figures
 
 # Any spatial term answers to this name too, unless a group has it.
 ANY_AREA = "area"
-_STAND_INS, _CELLS_AT_ONCE = 16, 2**21
+_STAND_INS = 16
 
 Part = TypeVar("Part")
 
@@ -115,8 +115,7 @@ def area_group(fitted: FittedModel, name: str) -> AreaGroup | None:
 def _typical_rows(fitted: FittedModel, outcome: Outcome, average: Sum) -> Sum:
     """Averages a few rows, taken in proportion to their size. One will do where all give the same ratio."""
     layout, sizes = fitted.design.layout, average.factors.sum(axis=0)
-    is_factor = layout.link == "log" and len(layout.predictors) == 1 and outcome.family.zeros != "hurdle"
-    count = 1 if is_factor and outcome.label.risk_by is None else _STAND_INS
+    count = 1 if len(layout.predictors) == 1 and is_factor(outcome, layout.link) else _STAND_INS
     rows = np.searchsorted(np.cumsum(sizes), (np.arange(count) + 0.5) / count * sizes.sum())
     chosen = select_rows(average.matrices, rows)
     return plan_sum(outcome, chosen, np.ones(count), np.zeros(count, np.int64), 1).as_averages()
@@ -139,7 +138,7 @@ def borrowed_rates(
     spreads = effect_distributions(fitted, outcome, average, names)
     rows = distributions(fitted.design.layout, typical.matrices, fitted.read, fitted.draws, names)
     expected = average_sums(fitted, outcome, typical, names, spreads)
-    for part in chunks(len(areas), fitted.draws, _CELLS_AT_ONCE):
+    for part in level_blocks(len(areas), fitted.draws):
         shifts = {
             parameter: fitted.read([weights[at] for at in areas[part].tolist()])
             for parameter, weights in group.effects.items()

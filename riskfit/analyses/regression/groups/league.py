@@ -90,7 +90,7 @@ def _rank_by(options: GroupOptions, has_ratio: bool) -> RankBy:
     return options.rank_by or ("ratio" if has_ratio else "excess")
 
 
-def plan_anonymous_sum(rows: Averaged, names: set[str]) -> Sum:
+def _plan_anonymous_sum(rows: Averaged, names: set[str]) -> Sum:
     """Plans the sums of these rows without what tells the group's levels apart."""
     fitted = rows.fitted
 
@@ -126,7 +126,7 @@ def plan_groups(fitted: FittedModel, options: GroupOptions) -> GroupPlan:
             "imputed_group", f'{detail} Fit again with missing set to "level" or "drop".', "/group"
         )
     rows = Averaged(fitted, outcome, seen.rows, seen.weights, member, len(term.levels))
-    predicted, expected = plan_fitted_sum(rows, seen.matrices), plan_anonymous_sum(rows, names)
+    predicted, expected = plan_fitted_sum(rows, seen.matrices), _plan_anonymous_sum(rows, names)
     return GroupPlan(fitted, options, outcome, names, term.levels, member, predicted, expected, areas)
 
 

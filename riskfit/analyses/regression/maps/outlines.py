@@ -84,7 +84,7 @@ def level_shapes(
     else:
         areas, columns = areas_of(design), next(each.columns for each in groupings if each.name == group)
     if not (areas and areas.grid and sorted(columns) == sorted(areas.columns) and all(map(_is_cell, levels))):
-        return named_shapes(boundaries, columns[0] if len(columns) == 1 else group, levels)
+        return named_shapes(boundaries, group, levels)
     places = np.array([re.split("[,:]", each) for each in levels], dtype=float).reshape(-1, 2)
     cells = cell_positions(areas.grid, *(places[:, columns.index(name)] for name in areas.columns))
     return np.where(cells >= 0, shapely.box(*cell_boxes(areas, areas.grid).round(9)[cells].T), None)  # type: ignore[call-overload]

@@ -1,6 +1,6 @@
 """The figures that a map shows for each area: its own rate, the model's, and the chance that it is high."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,22 +8,18 @@ import numpy as np
 from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable
 from riskfit.analyses.regression.groups.areas import adjusted_rates, borrowed_rates, spatial_groups
-from riskfit.analyses.regression.groups.average_level import (
-    average_sums,
-    effect_distributions,
-)
-from riskfit.analyses.regression.groups.league import plan_anonymous_sum, plan_groups, raw_figures
+from riskfit.analyses.regression.groups.league import plan_groups, raw_figures
+from riskfit.analyses.regression.groups.level_sums import level_sums
+from riskfit.analyses.regression.groups.ranks import level_blocks
 from riskfit.analyses.regression.groups.table import GroupOptions
 from riskfit.analyses.regression.outcome import OutcomeLabel, outcome_of, usual_risk_by
 from riskfit.analyses.regression.sums import expected_sums, plan_fitted_sum, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
-from riskfit.model.areas import fitted_areas
+from riskfit.model.areas import fitted_areas, is_of_areas
 from riskfit.model.design import Design
 from riskfit.model.neighbours import Neighbours
-from riskfit.posterior.chunks import chunks
 
-_CELLS_AT_ONCE = 2**21
 # A median and a probability, which is all that a colour can show, cost about this many summaries.
 _SUMMARIES = 5
 
@@ -43,7 +39,7 @@ class AreaRates:
 def _group_of(design: Design, areas: Neighbours) -> str | None:
     """The name of the areas as a group, if they have effects."""
     groupings = (each for recipe in design.recipes for each in recipe.groupings)
-    alike = (each.name for each in groupings if set(each.columns) == set(areas.columns))
+    alike = (each.name for each in groupings if is_of_areas(each, areas))
     return next(iter([*spatial_groups(design), *alike]), None)
 
 
@@ -57,10 +53,15 @@ def area_rates(
     if is_adjusted and group is None:
         detail = "The model gives the areas no effects of their own, so there is nothing left once adjusted."
         raise InputError("bad_option", detail, "/adjusted")
-    # The sets are the areas that have rows. Rows in no area make one more, which is not drawn.
-    area, member = np.unique(fitted_areas(design, areas, fitted.table, seen), return_inverse=True)
-    rows = Averaged(fitted, outcome, seen.rows, seen.weights, member, len(area))
-    own = plan_fitted_sum(rows, seen.matrices).as_averages()
+    row_area = fitted_areas(design, areas, fitted.table, seen)
+    # The sets are the group's levels, or else the areas that have rows. Rows in no area make one more.
+    if plan := plan_groups(fitted, GroupOptions(group=group)) if group else None:
+        fitted, member, own = plan.fitted, plan.member, plan.predicted.as_averages()
+    else:
+        found, member = np.unique(row_area, return_inverse=True)
+        rows = Averaged(fitted, outcome, seen.rows, seen.weights, member, len(found))
+        own = plan_fitted_sum(rows, seen.matrices).as_averages()
+    area = row_area[np.unique(member, return_index=True)[1]]
     _, of_sets, overall = raw_figures(fitted, outcome, member, own.sizes)
     threshold = overall if threshold is None else threshold
     adjusted = partial(adjusted_rates, overall=overall, has_ratio=outcome.measure(seen.response) != "real")
@@ -73,19 +74,17 @@ def area_rates(
     def keep(at: Ints, rates: Floats) -> None:
         smoothed[at], p_above[at] = np.median(rates, axis=1), (rates > threshold).mean(axis=1)
 
-    blocks = [filled[part] for part in chunks(len(filled), fitted.draws, _CELLS_AT_ONCE)]
-    for block in [] if is_adjusted else blocks:
-        keep(area[block], expected_sums(fitted, outcome, own.of_sets(block)))
-    if group is not None and (is_adjusted or len(empty)):
-        plan = plan_groups(rows.fitted, GroupOptions(group=group))
-        grouped, names = replace(plan.fitted, read=fitted.read, draws=fitted.draws), plan.names
-        average = plan_anonymous_sum(replace(rows, fitted=plan.fitted), names).as_averages()
-        spreads = effect_distributions(grouped, outcome, average, names)
-        for block in blocks if is_adjusted else []:
-            expected = average_sums(grouped, outcome, average.of_sets(block), names, spreads)
-            keep(area[block], adjusted(expected_sums(fitted, outcome, own.of_sets(block)), expected))
+    blocks = [filled[part] for part in level_blocks(len(filled), fitted.draws)]
+    if plan and is_adjusted:
+        sums_of = level_sums(fitted, outcome, own, plan.expected.as_averages(), plan.names)
+        for block in blocks:
+            predicted, expected = sums_of(block)
+            keep(area[block], adjusted(predicted, expected))
             raw[area[block]] = adjusted(of_sets[block], np.median(expected, axis=1))
-        if plan.areas:
-            for part, *rates in borrowed_rates(plan.areas, grouped, outcome, average, empty):
-                keep(empty[part], adjusted(*rates))
+    else:
+        for block in blocks:
+            keep(area[block], expected_sums(fitted, outcome, own.of_sets(block)))
+    if plan and plan.areas:
+        for part, *rates in borrowed_rates(plan.areas, fitted, outcome, plan.expected.as_averages(), empty):
+            keep(empty[part], adjusted(*rates))
     return Abridged(AreaRates(outcome.label, overall, threshold, raw, smoothed, p_above), fewer.notes)

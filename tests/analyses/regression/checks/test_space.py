@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from riskfit.analyses.regression.checks.space import moran
-from riskfit.model.formula.editing import without_group_intercept
+from riskfit.model.formula.editing import without_group_intercept, without_term
 from riskfit.model.neighbours import from_grid
 from tests.analyses.regression.checks.truths import findings, rng
 
@@ -36,3 +36,4 @@ def test_the_spatial_term_takes_over_an_areas_intercept_and_leaves_its_slopes():
     assert without_group_intercept(without_group_intercept(formula, "area"), "a:b") == (
         "y ~ x + (0 + x | area) + (1 | year)"
     )
+    assert without_term("y ~ bym2(a, b) + x", "bym2(a,b)") == "y ~ x"
