@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding, flexible_baseline
+from riskfit.analyses.regression.checks.next_family import flexible_baseline
+from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.sample import Sample, few_of
 from riskfit.arrays import Bools, Floats

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks import next_family
 from riskfit.analyses.regression.checks.predictors import Covariate
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
 from riskfit.analyses.regression.checks.scores import ERROR, FittedColumns, RowScores
@@ -62,7 +62,7 @@ def _finding(model: CheckedModel, gap: _Gap, predictors: Sequence[Covariate]) ->
         code, suspects = "total_is_off", [each for each in predictors if each.is_size]
         detail = f"The model's total over these rows is {by}, so its overall rates and predictions are off."
     freed = [(each, each.may_be_codes and len(each.distinct) <= 5) for each in suspects]
-    if remedy := remedies.for_the_means(model, freed):
+    if remedy := next_family.for_the_means(model, freed):
         return finding(code, detail, remedy)
     advice = (
         "Read its effects as those on a typical row. For the data's own figures, use the dataset's `/rates`."

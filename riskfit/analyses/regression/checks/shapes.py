@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import smirnov
 
-from riskfit.analyses.regression.checks import patterns, remedies
+from riskfit.analyses.regression.checks import next_family, patterns
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
 from riskfit.analyses.regression.checks.replication import Replicated, compare
 from riskfit.analyses.regression.checks.statistics import pit_distance, shape_statistics
@@ -77,7 +77,7 @@ def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
             "overdispersion",
             f"The outcomes scatter about the fit with {ratio:,.1f} times the variance that this {family} "
             "model allows. Its intervals are too narrow, and chance differences can look like real effects.",
-            remedies.more_spread(evidence.model),
+            next_family.more_spread(evidence.model),
             severity="critical" if ratio >= _GRAVELY_OVERDISPERSED else "warning",
         )
     if evidence.is_low("dispersion") and ratio <= _UNDERDISPERSED:
@@ -85,7 +85,7 @@ def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
             "underdispersion",
             f"The outcomes scatter about the fit with only {ratio:.0%} of the variance that this {family} "
             "model expects, so its intervals are too wide and can hide a real effect.",
-            remedy := remedies.less_spread(evidence.model),
+            remedy := next_family.less_spread(evidence.model),
             severity="warning" if remedy else "info",
         )
 
@@ -95,17 +95,17 @@ def _of_extremes(evidence: _Evidence, is_over: bool) -> Iterator[Finding]:
     detail = f"{observed:.1%} of the outcomes are zero, where the model expects {replicated:.1%}."
     first = "Cure the overdispersion first: that often accounts for the zeros too." if is_over else ""
     if evidence.is_high("zeros") and _exceeds(observed, replicated):
-        remedy = remedies.more_zeros(model, is_over) or remedies.more_spread(model)
+        remedy = next_family.more_zeros(model, is_over) or next_family.more_spread(model)
         yield finding("excess_zeros", detail, remedy, first)
     if evidence.is_low("zeros") and _exceeds(replicated, observed):
         note = "Check whether rows with no events were left out."
-        remedy = remedies.fewer_zeros(model, is_over)
+        remedy = next_family.fewer_zeros(model, is_over)
         yield finding("too_few_zeros", detail, remedy, note, "warning" if remedy else "info")
     if evidence.is_high("at_upper_bound"):
         observed, replicated = _typical(evidence.figures["at_upper_bound"])
         detail = f"In {observed:.1%} of the rows every trial is an event; the model expects {replicated:.1%}."
         if _exceeds(observed, replicated):
-            yield finding("excess_at_upper_bound", detail, remedies.more_at_bound(model, is_over))
+            yield finding("excess_at_upper_bound", detail, next_family.more_at_bound(model, is_over))
 
 
 def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
@@ -131,13 +131,13 @@ def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
             f"The outcomes stray further {'above' if observed > replicated else 'below'} the fit than this "
             f"{family} model expects, and less far on the other side. Its predictions misjudge the "
             "extremes, and its intervals may be too narrow.",
-            remedies.other_skew(model, observed > replicated),
+            next_family.other_skew(model, observed > replicated),
         )
     observed, replicated = _typical(evidence.figures["kurtosis"])
     if evidence.is_high("kurtosis") and observed - replicated >= _KURTOSIS:
         detail = f"Some outcomes lie further from the fit than this {family} model allows, and may sway it."
         note = "Check the extreme rows for errors too. A student gives the effects on a typical row."
-        yield finding("heavy_tails", detail, remedies.heavier_tails(model), note)
+        yield finding("heavy_tails", detail, next_family.heavier_tails(model), note)
 
 
 def _findings(evidence: _Evidence) -> list[Finding]:
@@ -153,7 +153,7 @@ def _findings(evidence: _Evidence) -> list[Finding]:
             "Events do not happen as often as the model's probabilities say: they are too high for some "
             "levels of risk and too low for others."
         )
-        return [finding("miscalibration", detail, remedies.other_link(evidence.model))]
+        return [finding("miscalibration", detail, next_family.other_link(evidence.model))]
     return []
 
 
@@ -167,7 +167,7 @@ def pit_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Findi
             "The outcomes are not spread over their predicted ranges as they should be: the share below some "
             f"predicted percentile is out by {100 * distance:.0f} points."
         )
-        yield finding("poor_predictive_fit", detail, remedies.looser(model))
+        yield finding("poor_predictive_fit", detail, next_family.looser(model))
 
 
 def shape_findings(

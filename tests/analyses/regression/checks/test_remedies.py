@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks import next_family, remedies
 from riskfit.analyses.regression.checks.predictors import predictors
 from riskfit.analyses.regression.sample import sample_of
 from riskfit.model.build import build_design
@@ -16,18 +16,18 @@ def proposals(model):
     numbers = [each for each in columns if each.key and not each.levels]
     yield from (remedies.curved(model, [(each, False)], flag) for each in numbers for flag in (True, False))
     yield from (remedies.heavy_tailed(model, each) for each in design.recipes[0].groupings)
-    yield from (remedies.looser(model), remedies.for_the_means(model, []))
+    yield from (next_family.looser(model), next_family.for_the_means(model, []))
     yield remedies.grouped(model, "grade" if family.support != "ordered" else "f")
     if family.ordinal:
         yield remedies.by_threshold(model, numbers)
     for flag in (True, False):
         if not family.is_discrete:
-            yield from (remedies.other_skew(model, flag), remedies.varying_spread(model))
+            yield from (next_family.other_skew(model, flag), next_family.varying_spread(model))
         if family.support in ("count", "successes"):
-            yield from (remedies.more_zeros(model, flag), remedies.fewer_zeros(model, flag))
-            yield remedies.less_spread(model)
+            yield from (next_family.more_zeros(model, flag), next_family.fewer_zeros(model, flag))
+            yield next_family.less_spread(model)
         if family.support == "successes":
-            yield from (remedies.more_at_bound(model, flag), remedies.other_link(model))
+            yield from (next_family.more_at_bound(model, flag), next_family.other_link(model))
 
 
 def model_of(data, **spec):
@@ -54,8 +54,8 @@ def test_every_proposal_builds_and_differs_from_the_fitted_model(family, has_for
 
 def test_priors_are_dropped_where_the_coefficients_change_scale():
     model = model_of(table(), formula="amount ~ x", family="gaussian", priors={"b": "normal(0, 30)"})
-    assert remedies.heavier_tails(model).model["priors"] == {"b": "normal(0, 30)"}
-    assert "priors" not in remedies.other_skew(model, True).model
+    assert next_family.heavier_tails(model).model["priors"] == {"b": "normal(0, 30)"}
+    assert "priors" not in next_family.other_skew(model, True).model
 
 
 def test_a_prior_for_all_coefficients_does_not_reach_a_new_term_in_other_units():
