@@ -105,7 +105,9 @@ def get_group(
     ] = None,
     limit: Annotated[int | None, Query(ge=1, description="The most levels to give. By default all.")] = None,
     after: After = None,
-    format: Literal["json", "csv", "geojson"] = "json",
+    format: Annotated[
+        Literal["json", "csv", "geojson"], Query(description="`geojson` is for areas on a map.")
+    ] = "json",
     boundaries: Annotated[
         str | None,
         Query(

@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from riskfit.analyses.regression.pooling.studies import Pooled, pooled
-from service.api.answers import answer, named
+from service.api.answers import answer, paged
 from service.api.dependencies import AskedInterval, FinishedJob, finished_job
 from service.api.openapi import JOB_ID, example
+from service.api.paging import DataPaging
 
 router = APIRouter(tags=["results"])
 
@@ -35,10 +36,11 @@ _EXAMPLE = {
 }
 
 
-@router.get("/jobs/{job_id}/pooled", response_model=named(Pooled), responses=example(_EXAMPLE))
+@router.get("/jobs/{job_id}/pooled", response_model=paged(Pooled), responses=example(_EXAMPLE))
 def get_pooled(
     job: Annotated[FinishedJob, finished_job()],
     interval: AskedInterval,
+    page: DataPaging,
     log: Annotated[
         bool | None,
         Query(
@@ -48,4 +50,4 @@ def get_pooled(
     ] = None,
 ) -> Response:
     """For a model with `se()`: the pooled effect, the spread between studies, and a new study's effect."""
-    return answer(job, pooled(job.as_parent(), log, interval))
+    return answer(job, pooled(job.as_parent(), log, interval), page)

@@ -136,7 +136,8 @@ def test_the_pages_of_any_answer_make_up_the_whole(guarded, owner, subtests):
         asked = {each["name"]: each for each in route.operation.get("parameters", ())}
         return "after" in asked and "default" not in asked["limit"]["schema"]
 
-    paged = [route for route in guarded if is_paged_on_request(route) and route.name != "get_result"]
+    of_other_jobs = ("get_result", "get_pooled")
+    paged = [route for route in guarded if is_paged_on_request(route) and route.name not in of_other_jobs]
     assert len(paged) >= 15
     for route in paged:
         with subtests.test(route.name):

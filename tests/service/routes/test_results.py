@@ -90,6 +90,29 @@ def test_further_groups_come_only_on_request_and_only_in_netcdf(api, job):
         assert get(api, job, "draws", **query).json()["errors"][0]["pointer"] == "/include"
 
 
+@pytest.mark.parametrize(
+    ("fields", "gaps", "reason"),
+    [({"missing": "impute", "imputations": 10}, 6, "Imputed"), ({"survey": {"weights": "w"}}, 0, "survey")],
+)
+def test_a_survey_or_an_imputed_fit_exports_its_outcomes_and_no_misleading_group(api, fields, gaps, reason):
+    x, noise = np.random.default_rng(0).normal(size=(2, 80))
+    rows = pl.DataFrame({"y": x + noise, "x": [None] * gaps + x[gaps:].tolist(), "w": np.exp(x / 4)})
+    job = api.fit(api.upload(rows), {"formula": "y ~ x", "family": "gaussian", **fields}, sampler={"seed": 1})
+    file = get(api, job, "draws", format="netcdf", draws=100).content
+    tree = xarray.open_datatree(io.BytesIO(file), engine="h5netcdf")
+    assert np.allclose(tree.observed_data["y"], rows["y"])
+    assert tree.posterior["b_x"].shape == (4, 100)
+    for group in ("log_likelihood", "posterior_predictive"):
+        assert reason in get(api, job, "draws", format="netcdf", include=group).json()["detail"]
+
+
+def test_pooled_estimates_are_paged(api):
+    rows = [{"y": number / 10, "s": 0.5} for number in range(6)]
+    job = api.fit(api.upload(rows), {"formula": "y | se(s) ~ 1", "family": "gaussian"}, sampler={"seed": 1})
+    page = get(api, job, "pooled", limit=2, after=1).json()
+    assert (page["data"], page["next"]) == (get(api, job, "pooled").json()["data"][1:3], "3")
+
+
 def test_loo_matches_the_closed_form_with_an_offset_and_an_empty_row(api):
     rng = np.random.default_rng(0)
     exposure = np.r_[0, rng.uniform(0.5, 5, 30)]
