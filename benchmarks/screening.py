@@ -17,7 +17,7 @@ CURE_WORLDS = {
     "Sound: rare events": ({"rate": 0.08}, FORMULA, True),
     "Sound: sites that differ, over 5 years": ({"years": 5, "rate": 2}, FORMULA, True),
     "Sound: the same with no column of sites": ({"years": 5, "rate": 2}, FORMULA, False),
-    "Sound: fitted with (1 | site)": ({"sites": 200}, WITH_SITES, True),
+    "Sound: fitted with site effects": ({"sites": 200}, WITH_SITES, True),
     "A bend of 0.15 z²": ({"bend": lambda z: 0.15 * z**2}, FORMULA, True),
     "A bend of 0.25 z²": ({"bend": lambda z: 0.25 * z**2}, FORMULA, True),
     "A step of 0.7 in the top sixth": ({"bend": lambda z: 0.7 * (z > 1)}, FORMULA, True),
