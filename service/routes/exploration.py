@@ -1,14 +1,18 @@
 """Shaping and exploring a dataset."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import polars as pl
 from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
 from riskfit.analyses.rates.answer import rates
-from riskfit.analyses.rates.plot import rates_chart
+from riskfit.analyses.rates.plot import changes_chart, rates_chart
 from riskfit.analyses.rates.question import Rates, RatesQuestion
+from riskfit.analyses.rates.rows_plot import rows_chart
+from riskfit.charts.chart import Chart
 from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
@@ -102,11 +106,11 @@ def get_profile(
     return json_response(page.of(dict(profile(load_table(caller, dataset_id), bins, top))))
 
 
-def _rates(caller: Identity, dataset_id: str, body: RatesQuestion) -> Rates:
+def _rates_table(caller: Identity, dataset_id: str, body: RatesQuestion) -> pl.DataFrame:
     check_codes(body.by, merged_spellings(caller, dataset_id), "/by")
     needed = [body.events, body.trials, body.exposure, body.time, *body.by]
     design = body.survey.columns.values() if body.survey else ()
-    return rates(load_columns(caller, dataset_id, [*needed, *design]), body)
+    return load_columns(caller, dataset_id, [*needed, *design])
 
 
 @router.post(
@@ -116,13 +120,26 @@ def _rates(caller: Identity, dataset_id: str, body: RatesQuestion) -> Rates:
 )
 def get_rates(caller: Caller, dataset_id: DatasetId, body: RatesQuestion, page: DataPaging) -> Response:
     """Rates by group or over time, with intervals that allow for overdispersion. It stores nothing."""
-    return json_response(page.of(dict(_rates(caller, dataset_id, body))))
+    return json_response(page.of(dict(rates(_rates_table(caller, dataset_id, body), body))))
 
 
 @router.post("/rates/plot", response_model=VegaLite, responses=CHART, tags=["plots and reports"])
 def plot_rates(
-    caller: Caller, dataset_id: DatasetId, body: RatesQuestion, format: ChartFormat = "vega-lite"
+    caller: Caller,
+    dataset_id: DatasetId,
+    body: RatesQuestion,
+    show: Annotated[
+        Literal["rates", "changes", "rows"],
+        Query(description="The rates, bars of their change on the period before, or a dot for each row."),
+    ] = "rates",
+    format: ChartFormat = "vega-lite",
 ) -> Response:
     """The same rates as a plot: over time with their trend, or else ranked."""
-    chart = rates_chart(_rates(caller, dataset_id, body), body)
+    table = _rates_table(caller, dataset_id, body)
+    draw: dict[str, Callable[[Rates, RatesQuestion], Chart]] = {
+        "rates": rates_chart,
+        "changes": changes_chart,
+        "rows": partial(rows_chart, table),
+    }
+    chart = draw[show](rates(table, body), body)
     return chart_response(chart_bytes(caller.backend, chart, format), format)

@@ -67,13 +67,14 @@ class Totals:
 
     keys: pl.DataFrame
     rows: Ints
-    events: Floats
+    events: Floats  # with `size`, what the rate rests on: evened counts where rows are averaged
     size: Floats
+    observed: tuple[Floats, Floats]  # the events and the size as the table has them
     row_rates: Floats
     within: Dispersion | None
 
 
-def _grouped(given: Inputs) -> tuple[pl.DataFrame, Ints, Ints]:
+def grouped(given: Inputs) -> tuple[pl.DataFrame, Ints, Ints]:
     """Sorts the rows by their keys, and gives each one's group and its position in the table."""
     keys, rows = given.rows.columns[:-2], given.rows.with_columns(position=given.positions)
     rows = rows.sort(keys, maintain_order=True) if keys else rows
@@ -84,16 +85,34 @@ def _grouped(given: Inputs) -> tuple[pl.DataFrame, Ints, Ints]:
     return rows.drop("position"), groups, rows["position"].to_numpy()
 
 
-def _totals(given: Inputs, counts_rows: bool) -> Totals:
-    rows, groups, _ = _grouped(given)
-    counts = Counts(rows["events"].to_numpy(), rows["size"].to_numpy(), groups, given.binomial)
+def _counts(
+    rows: pl.DataFrame, groups: Ints, binomial: bool, question: RatesQuestion
+) -> tuple[Counts, Counts]:
+    """Returns the rows' counts as they are, and as the rates are worked out from them."""
+    counts = Counts(rows["events"].to_numpy(), rows["size"].to_numpy(), groups, binomial)
+    return counts, counts.evened() if question.average == "rows" else counts
+
+
+def _totals(given: Inputs, question: RatesQuestion) -> Totals:
+    rows, groups, _ = grouped(given)
+    counts, used = _counts(rows, groups, given.binomial, question)
     _, firsts, members = np.unique(groups, return_index=True, return_counts=True)
-    events = counts.total(counts.events)
-    if counts_rows:
-        return Totals(rows[firsts], members, events, np.ones(len(events)), events, None)
-    row_rates = counts.total(counts.events / counts.denominators) / members
+    events, total = counts.total(counts.events), counts.total
+    if question.events is None:
+        ones = np.ones(len(events))
+        return Totals(rows[firsts], members, events, ones, (events, ones), events, None)
+    observed, row_rates = (
+        (events, total(counts.denominators)),
+        total(counts.events / counts.denominators) / members,
+    )
     return Totals(
-        rows[firsts], members, events, counts.total(counts.denominators), row_rates, dispersion(counts)
+        rows[firsts],
+        members,
+        total(used.events),
+        total(used.denominators),
+        observed,
+        row_rates,
+        dispersion(used),
     )
 
 
@@ -190,11 +209,18 @@ def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
 
 
 def _of_survey(table: pl.DataFrame, question: RatesQuestion, survey: Survey, given: Inputs) -> Rates:
-    rows, groups, positions = _grouped(given)
+    rows, groups, positions = grouped(given)
     clusters, weights = clusters_of(table, survey), sampling_weights(table, survey)[positions]
-    events, sizes = rows["events"].to_numpy(), rows["size"].to_numpy()
+    counts, used = _counts(rows, groups, given.binomial, question)
+    events, sizes = counts.events, counts.denominators
     kind: Kind = "total" if question.events is None else "risk" if given.binomial else "rate"
-    found = surveyed_ratios(clusters, positions, weights, events, sizes, groups, kind, question.level)
+    found = surveyed_ratios(
+        clusters, positions, weights, used.events, used.denominators, groups, kind, question.level
+    )
+    totals, denominators = (
+        counts.total(weights * events),
+        found.sizes if kind == "total" else counts.total(weights * sizes),
+    )
     _, firsts, members = np.unique(groups, return_index=True, return_counts=True)
     row_rates = np.bincount(groups, weights * events / sizes) / np.bincount(groups, weights)
     successors = _periods(rows[firsts], given.time, question)[3] if given.time else frozenset()
@@ -214,8 +240,8 @@ def _of_survey(table: pl.DataFrame, question: RatesQuestion, survey: Survey, giv
         rate = Rate(
             group=dict(zip(given.names, key, strict=False)),
             rows=int(members[at]),
-            events=found.totals[at],
-            denominator=found.sizes[at],
+            events=totals[at],
+            denominator=denominators[at],
             rate=question.scale * found.ratio[at],
             lower=finite(question.scale * found.lower[at]),
             upper=finite(question.scale * found.upper[at]),
@@ -235,7 +261,7 @@ def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
     given = inputs(table, question)
     if question.survey:
         return _of_survey(table, question, question.survey, given)
-    totals = _totals(given, counts_rows=question.events is None)
+    totals = _totals(given, question)
     trends = _trends(totals, given, question)
     spread, notes = trends.spread, given.notes + trends.notes
     if totals.within is None and len(trends.bands) < len(totals.events):
@@ -249,8 +275,8 @@ def rates(table: pl.DataFrame, question: RatesQuestion) -> Rates:
         rate = Rate(
             group=dict(zip(given.names, key, strict=False)),
             rows=int(totals.rows[at]),
-            events=int(totals.events[at]),
-            denominator=totals.size[at],
+            events=int(totals.observed[0][at]),
+            denominator=totals.observed[1][at],
             rate=question.scale * (totals.events[at] / totals.size[at]),
             lower=question.scale * lower[at],
             upper=question.scale * upper[at],

@@ -4,7 +4,7 @@ Each interval is the exact Clopper–Pearson or Garwood interval of the counts d
 Korn and Graubard (1998). docs/exploring.md gives the method and its simulated coverage.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -27,6 +27,15 @@ class Counts:
 
     def total(self, values: Floats) -> Floats:
         return np.bincount(self.groups, values).astype(float)
+
+    def evened(self) -> "Counts":
+        """Gives each row its group's harmonic mean denominator, and keeps the row's own rate.
+
+        The pooled rate is then the mean of the rows' rates, and has that mean's variance, whether the rows
+        vary by chance alone or as a beta-binomial or negative binomial does.
+        """
+        sizes = (np.bincount(self.groups) / self.total(1 / self.denominators))[self.groups]
+        return replace(self, events=self.events / self.denominators * sizes, denominators=sizes)
 
 
 @dataclass(frozen=True)

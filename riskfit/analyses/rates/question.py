@@ -30,6 +30,11 @@ class RatesQuestion(Request):
     exposure: str | None = Field(
         None, description="For a rate, such as distance. With neither, it is per row."
     )
+    average: Literal["totals", "rows"] = Field(
+        "totals",
+        description="`totals` divides summed events by summed denominators. `rows` takes the mean of the "
+        "rows' own rates, in which a small row counts as much as a large one.",
+    )
     by: Names = Field(default_factory=list, description="Columns whose values each get their own rate.")
     time: str | None = Field(None, description="By default a key in `by` that holds dates or years.")
     every: Period | None = Field(None, description="Groups a time of dates into these periods.")
@@ -72,7 +77,7 @@ class Rate(Record):
     rows: int = Field(description="How many rows it has.")
     events: int | float = Field(description="Their summed events. In a survey, the population's.")
     denominator: float = Field(description="Their summed trials or exposure, or else their number.")
-    rate: float = Field(description="Summed events over summed denominators.")
+    rate: float = Field(description="Summed events over summed denominators, unless `average` is `rows`.")
     lower: float | None = Field(description="The lower limit of the rate's confidence interval.")
     upper: float | None = Field(description="The upper limit. Both are null for one cluster of a survey.")
     mean_row_rate: float = Field(
