@@ -32,7 +32,10 @@ def from_brms(fit, **_):
     assert fit.record["model"]["priors"]["b"] == "normal(0, 1)"
 
 
-def air_crashes(found, model, change, **_):
+def air_crashes(found, model, change, typical, priors, **_):
+    assert typical["data"][-1]["trend"]["rate"] < typical["data"][0]["trend"]["rate"]
+    last = {each["name"]: each["shift"] for each in priors["data"]}
+    assert last["sd_maker__Intercept"] > 1 > 2 * abs(last["b_scale(year)"])
     binomials = [each for each in found["models"] if each["family"] == "binomial"]
     assert all("overdispersion" in codes(each["findings"]) for each in binomials)
     assert model.record["model"]["family"] == "beta_binomial"
@@ -47,7 +50,8 @@ def safer_flying(change, textbook, **_):
     assert "overdispersion" in codes(textbook.findings)
 
 
-def hospitals(risk, effect, league, **_):
+def hospitals(risk, effect, league, both, **_):
+    assert both["data"][1]["shift"] < -2
     assert (risk["alpha"], risk["beta"]) == (17, 63)
     assert holds(effect["odds_ratio"], 0.61)
     assert max(each["rank"]["upper"] - each["rank"]["lower"] for each in league["data"]) > 15
@@ -70,7 +74,10 @@ def pedestrians(plain, study, model, busier, league, **_):
     assert all(abs(int(each["level"][1:3]) - 4) <= 3 for each in league["data"])
 
 
-def human_factors(scores, placed, **_):
+def human_factors(scores, placed, rivals, pairs, frugal, **_):
+    assert holds(rivals["data"][1]["scores"]["macro_f1"], 0)
+    assert not any(each["link"] for each in pairs["data"])
+    assert frugal["split"]["training_rows"] == pytest.approx(scores["split"]["training_rows"] / 2, abs=1)
     assert scores["macro_f1"] > scores["baseline"]["macro_f1"]
     assert (placed["cell"], placed["zone"]) == ("3A", "intolerable")
 

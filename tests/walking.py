@@ -29,6 +29,7 @@ COLUMNS = {"group": "site", "variable": "x"}
 CLASSIFIER = {"kind": "classifier", "target": "fatal", "features": ["x"], "algorithm": "logistic"}
 JOB = {"dataset": "{dataset}", "model": {"kind": "prediction", "parent": "{parent}"}}
 HFACS = {"mapping": {"fatal": "decision_errors"}, "outcome": "fatal"}
+FLAGS = {"factors": ["fatal", "treated"]}
 RATES = {"events": "crashes", "exposure": "days"}
 HAZARDS = {"hazards": [{"name": "a", "severity": "C", "job": "{job}", "row": {"x": 1}}]}
 # A valid body for each operation that needs one and whose example will not do. `{name}` stands for an ID.
@@ -43,6 +44,8 @@ BODIES = {
     "predict": {"dataset": "{dataset}"},
     "query_rows": {"dataset": "{dataset}"},
     "derive_dataset": {"steps": [{"op": "join", "dataset": "{dataset}", "on": ["x"]}]},
+    "get_co_occurrence": FLAGS,
+    "plot_co_occurrence": FLAGS,
     "get_rates": RATES,
     "plot_rates": RATES,
     "weigh_hypotheses": {"hypotheses": ["b_x > 0"]},

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from riskfit_client.answers import Answer, Dataset
 from riskfit_client.connection import Connection, parsed
-from riskfit_client.job import Job, Progress, answer_to, id_of
+from riskfit_client.job import Job, Progress, answer_to, id_of, plot_format
 from riskfit_client.rows import Rows, categorical_columns, json_rows, stan_json
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -133,6 +133,14 @@ class Client:
 
     def compare(self, *jobs: Job | str) -> Answer:
         return self.get("comparisons", jobs=",".join(job if isinstance(job, str) else job.id for job in jobs))
+
+    def plot(
+        self, route: str, path: str | os.PathLike[str], body: Mapping[str, Any] | None = None, **query: Any
+    ) -> None:
+        """Saves the plot of a route that has one, such as `plot("proportions", "risk.png", question)`."""
+        method, query = "GET" if body is None else "POST", query | {"format": plot_format(path)}
+        response = self._connection.send(method, quote(f"{route}/plot"), json=body, params=query)
+        Path(path).expanduser().write_bytes(response.content)
 
     def get(self, route: str, /, **query: Any) -> Answer:
         """Any route under /v1, such as `get("families")`."""

@@ -60,6 +60,13 @@ def id_of(dataset: Dataset | str) -> str:
     return dataset if isinstance(dataset, str) else dataset["id"]
 
 
+def plot_format(path: str | os.PathLike[str]) -> str:
+    formats, ending = {".svg": "svg", ".png": "png", ".json": "vega-lite"}, Path(path).suffix.lower()
+    if ending not in formats:
+        raise ValueError(f"The path must end in one of {', '.join(formats)}.")
+    return formats[ending]
+
+
 def _query_of(url: httpx.URL) -> dict[str, list[str]]:
     return {name: url.params.get_list(name) for name in url.params}
 
@@ -164,10 +171,7 @@ class Job:
 
     def plot(self, name: str, path: str | os.PathLike[str], **options: Any) -> None:
         """Saves it as the path's ending says: .svg, .png, or .json for Vega-Lite."""
-        formats, ending = {".svg": "svg", ".png": "png", ".json": "vega-lite"}, Path(path).suffix.lower()
-        if ending not in formats:
-            raise ValueError(f"The path must end in one of {', '.join(formats)}.")
-        query = {**options, "format": formats[ending]}
+        query = {**options, "format": plot_format(path)}
         Path(path).expanduser().write_bytes(
             self._send("GET", f"plots/{quote(name, safe='')}", params=query).content
         )

@@ -43,6 +43,29 @@ def _ends(spans: Sequence[Span]) -> str:
     return f"The highest are {listed(highest)}, and the lowest {listed(lowest)}."
 
 
+def interval_panel(title: str, spans: Sequence[Span], axis_title: str | None, *guides: c.Part) -> c.Part:
+    """Draws a few intervals as a panel. Each row has its colour, by which to follow it across panels."""
+    names = c.distinct_names([span.name for span in spans], 44)
+    data = [
+        vars(span) | {"name": name, "colour": colour}
+        for span, (name, colour) in zip(spans, c.cycled(names).items(), strict=True)
+    ]
+    x = c.number("centre", axis_title, ticks=4, padding=8)
+    shared = {
+        "y": c.named("name") | {"scale": {"domain": names}},
+        "color": {"field": "colour", "type": "nominal", "scale": None},
+        "tooltip": c.tips(name="Name", centre="Estimate", lower="From", upper="To"),
+    }
+    return c.rows(data) | c.panel(
+        title,
+        c.layer("rule", {"strokeWidth": 2}, x=x | {"field": "lower"}, x2={"field": "upper"}, **shared),
+        c.layer("circle", {"size": 55, "opacity": 1}, x=x, **shared),
+        *guides,
+        width=230,
+        height=_ROW_HEIGHT * len(spans),
+    )
+
+
 def interval_chart(
     title: str,
     notes: Sequence[str],

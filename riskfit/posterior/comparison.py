@@ -1,6 +1,6 @@
 """Which of several models of the same observations predicts best, where that can be told."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -161,11 +161,15 @@ def _doubt(leader: Scored, rivals: Sequence[Scored]) -> str | None:
     return None
 
 
-def compare(jobs: Mapping[str, Stored]) -> Comparison:
-    """Takes any jobs that store a `loo_result`, by ID."""
+def require_several(jobs: Sized) -> None:
     if len(jobs) < 2:
         detail = "Name at least two different jobs, as in jobs=A,B."
         raise InputError("invalid_comparison", detail, "/jobs")
+
+
+def compare(jobs: Mapping[str, Stored]) -> Comparison:
+    """Takes any jobs that store a `loo_result`, by ID."""
+    require_several(jobs)
     return compare_scores([scored(*item) for item in jobs.items()])
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from riskfit.analyses.classifiers.classifier import require_classifier
 from riskfit.analyses.classifiers.evaluation import Evaluation, Scores, Trials
 from riskfit.analyses.classifiers.job import QUERIES
 from riskfit.analyses.classifiers.learning_curve import METRICS, LearningCurve
@@ -71,6 +72,7 @@ class QueryRequest(QueryOptions):
 @light
 def get_evaluation(job: Annotated[FinishedJob, finished_job("evaluation")]) -> Response:
     """How well a classifier did on rows that it never saw, beside always choosing the commonest class."""
+    require_classifier(job.results)
     return answer(job, job.results.document("evaluation"))
 
 

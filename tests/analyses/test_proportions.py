@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import expit
 
-from riskfit.analyses.proportions import ProportionQuestion, proportion
+from riskfit.analyses.proportions.posterior import ProportionQuestion, proportion
 
 FLAT = "beta(1, 1)"
 
@@ -160,3 +160,9 @@ def test_large_effects_are_found_and_covered(trials, risk, other_risk):
         for _ in range(30)
     ]
     assert sum(1 < ratio.lower < risk / other_risk < ratio.upper for ratio in ratios) >= 26
+
+
+def test_arms_of_billions_have_the_normal_difference():
+    arms = {"events": 2 * 10**11, "trials": 10**12, "versus": {"events": 2 * 10**11, "trials": 10**12}}
+    found = proportion(ProportionQuestion(**arms, prior="beta(1, 1)")).effects.difference
+    assert found.upper == pytest.approx(1.96 * (2 * 0.16e-12) ** 0.5, rel=0.005)

@@ -24,7 +24,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])((id|uuid|key|code|serial)($|[\W_])|(no|nr|num|number|ref)\.?$))"
     r"|[a-z](I[dD]|No|Number)$"
 )
-_FEW = 10
+FEW = 10
 _MANY_COPIES = 0.1
 _MAX_LISTED_LEVELS = 1000
 
@@ -127,7 +127,7 @@ def _copy_findings(data: LabelledTable, spec: LabelledSpec, split: Split) -> Ite
 
 def split_findings(data: LabelledTable, spec: LabelledSpec, split: Split) -> Iterator[Finding]:
     tested = np.bincount(data.labels[split.test])
-    if tested.min() < _FEW:
+    if tested.min() < FEW:
         yield Finding(
             code="few_test_rows",
             severity="warning",
@@ -136,7 +136,7 @@ def split_findings(data: LabelledTable, spec: LabelledSpec, split: Split) -> Ite
             advice="Merge it with another class or gather more rows.",
         )
     groups = len(np.unique(data.clusters.codes[split.test]))
-    if data.clusters.columns and groups < _FEW:
+    if data.clusters.columns and groups < FEW:
         yield Finding(
             code="few_test_groups",
             severity="warning",

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from riskfit.analyses.classifiers.calibration import Calibration
 from riskfit.analyses.classifiers.encoding import Feature
 from riskfit.arrays import Floats
+from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Input, Stored
 from riskfit.records import Record
@@ -164,7 +165,22 @@ def _load_forest(roots: list[int], nodes: pl.DataFrame, class_count: int) -> For
     )
 
 
+def has_classifier(stored: Stored) -> bool:
+    """Every classifier job has one, and so has a replay unless it was stored by 0.1.0."""
+    try:
+        return bool(stored.document("classifier"))
+    except KeyError:
+        return False
+
+
+def require_classifier(stored: Stored) -> None:
+    if not has_classifier(stored):
+        detail = "This replay was run before replays kept their classifier. Refit it to get one."
+        raise InputError("no_classifier", detail)
+
+
 def load_classifier(stored: Stored) -> Classifier:
+    require_classifier(stored)
     document = _Document.model_validate(stored.document("classifier"))
     members: list[tuple[float, Member]] = []
     values = stored.frame("layers")["value"].to_numpy() if document.networks else np.empty(0)

@@ -91,10 +91,16 @@ class CalibrationCurve(Record):
 
 
 class LossCurves(Record):
-    """The network's log loss after each epoch, averaged over the folds of the training rows."""
+    """The network's log loss and accuracy after each epoch, averaged over the folds of the training rows."""
 
-    training: list[float] = Field(description="On the rows that it learnt from.")
-    validation: list[float] = Field(description="On the rows that each fold held out.")
+    training: list[float] = Field(description="The log loss on the rows that it learnt from.")
+    validation: list[float] = Field(description="The log loss on the rows that each fold held out.")
+    training_accuracy: list[float] = Field(
+        [], description="The share of the rows that it learnt from whose most probable class was right."
+    )
+    validation_accuracy: list[float] = Field(
+        [], description="The same for the rows that each fold held out. Both are empty in a job of 0.1.0."
+    )
     best_epoch: int = Field(description="The epoch whose networks were kept.")
 
 
@@ -135,7 +141,7 @@ class SplitReport(Record):
     method: Literal["stratified", "group", "time"] = Field(
         description="What was held out: a share of each class, groups or the latest times."
     )
-    training_rows: int = Field(description="How many rows it learnt from.")
+    training_rows: int = Field(description="How many labelled rows it learnt from.")
     test_rows: int = Field(description="How many rows were held out.")
     cluster_columns: list[str] = Field([], description="Rows that match in these were kept together.")
     test_clusters: int | None = Field(None, description="Null where there are no such columns.")

@@ -16,7 +16,7 @@ from pydantic import Field
 from riskfit.analyses.classifiers.classifier import load_classifier
 from riskfit.analyses.classifiers.encoding import as_labels, first_row, label_of, levels_of
 from riskfit.analyses.classifiers.importance import Importance, joint_importances
-from riskfit.analyses.proportions import beta_estimate
+from riskfit.analyses.proportions.posterior import beta_estimate
 from riskfit.arrays import Bools
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
@@ -35,6 +35,7 @@ class Node(Record):
     id: str = Field(description="What a `mapping` may call it.")
     rank: Rank = Field(description="Its tier in the hierarchy.")
     name: str = Field(description="Its name in words, which a `mapping` may use too.")
+    other_names: list[str] = Field([], description="What published studies also call it, as a `mapping` may.")
     description: str = Field(description="What belongs in it.")
     children: list["Node"] = Field(description="What lies under it. Empty for a category.")
 
@@ -45,7 +46,10 @@ class Taxonomy(Record):
 
 def _node(key: str, entry: dict[str, Any] | list[str], depth: int) -> Node:
     if isinstance(entry, list):
-        return Node(id=key, rank="category", name=entry[0], description=entry[1], children=[])
+        name, description, *others = entry
+        return Node(
+            id=key, rank="category", name=name, other_names=others, description=description, children=[]
+        )
     ranks: tuple[Rank, ...] = ("framework", "level", "group")
     children = [_node(name, child, depth + 1) for name, child in entry.items() if not isinstance(child, str)]
     return Node(
@@ -74,7 +78,11 @@ def _normalised(name: str) -> str:
 def columns_by_node(mapping: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
     """Lists each node's columns. A column belongs to the nodes that it is mapped to and their ancestors."""
     paths = [path[1:] for path in node_paths(taxonomy().data) if len(path) > 1]
-    by_name = {_normalised(name): path for path in paths for name in (path[-1].name, path[-1].id)}
+    by_name = {
+        _normalised(name): path
+        for path in paths
+        for name in (path[-1].name, path[-1].id, *path[-1].other_names)
+    }
     columns: dict[str, dict[str, None]] = {}
     for column, given in mapping.items():
         for name in [given] if isinstance(given, str) else given:
@@ -141,7 +149,7 @@ def as_flags(column: pl.Series) -> pl.Series:
     )
 
 
-def cited(column: pl.Series) -> Bools:
+def cited(column: pl.Series, pointer: str = "/mapping") -> Bools:
     """Says which rows cite a factor. An empty cell does not cite it."""
     flags = as_flags(column)
     if (unreadable := flags.is_null() & column.is_not_null()).any():
@@ -150,7 +158,7 @@ def cited(column: pl.Series) -> Bools:
             "not_a_flag",
             f"Column '{column.name}' must say if a factor was present (1 or 0, true or false, yes or no), "
             f"but row {row} has '{str(column[row - 1])[:80]}'. Derive a flag from it first.",
-            "/mapping",
+            pointer,
         )
     return flags.fill_null(False).to_numpy()
 
@@ -193,11 +201,15 @@ def _findings(outcome: pl.Series, factors: list[pl.Series]) -> Iterator[Finding]
             detail=f"'{outcome.name}' is empty in {outcome.null_count():,} rows.",
             advice="They count towards frequencies, and are left out of fatal shares.",
         )
+    yield from missing_flags(factors)
+
+
+def missing_flags(factors: list[pl.Series]) -> Iterator[Finding]:
     if gapped := [column.name for column in factors if column.has_nulls()]:
         yield Finding(
             code="missing_flags",
             severity="warning",
-            detail=f"Cells are empty in {len(gapped)} of the mapped columns, such as '{gapped[0]}'. They "
+            detail=f"Cells are empty in {len(gapped)} of the factors' columns, such as '{gapped[0]}'. They "
             "count as not citing the factor.",
             advice="If empty means not investigated, filter those rows out first.",
         )

@@ -25,7 +25,7 @@ from riskfit.analyses.classifiers.report import (
     queries_report,
     replay_report,
 )
-from riskfit.analyses.classifiers.spec import ActiveLearningSpec, ClassifierSpec
+from riskfit.analyses.classifiers.spec import CLASSIFYING, ActiveLearningSpec, ClassifierSpec
 from riskfit.analyses.questions import QuestionSpec, question
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Resolved, Result, Task
@@ -55,7 +55,8 @@ def _run_classifier(task: Task[ClassifierSpec]) -> Result:
 def _resolve_replay(task: Task[ActiveLearningSpec]) -> Resolved[ActiveLearningSpec]:
     check_parameters(task.spec, [task.spec.algorithm])
     spec = resolve_split(task.table, task.spec)
-    return Resolved(spec, findings=plan_replay(task.table, spec, task.sampler.seed).findings)
+    prepared = plan_replay(task.table, spec, task.sampler.seed).prepared
+    return Resolved(spec, inputs=prepared.inputs, findings=prepared.findings)
 
 
 def _run_replay(task: Task[ActiveLearningSpec]) -> Result:
@@ -64,7 +65,7 @@ def _run_replay(task: Task[ActiveLearningSpec]) -> Result:
     from riskfit.analyses.classifiers.replay import replay
 
     with threadpool_limits(1):
-        return Result({"learning_curve": replay(task).model_dump(mode="json")})
+        return replay(task)
 
 
 class QueriesSpec(QuestionSpec, QueryOptions):
@@ -72,7 +73,7 @@ class QueriesSpec(QuestionSpec, QueryOptions):
 
 
 def _classifier(parent: Parent) -> Classifier:
-    if parent.model["kind"] != "classifier":
+    if parent.model["kind"] not in CLASSIFYING:
         detail = f"Job {parent.id} is a {parent.model['kind']} job, and only a classifier answers queries."
         raise InputError("not_a_classifier", detail, "/parent")
     return load_classifier(parent.results)
@@ -105,9 +106,10 @@ ACTIVE_LEARNING = Kind(
     spec=ActiveLearningSpec,
     resolve=_resolve_replay,
     run=_run_replay,
-    routes=("learning-curve",),
-    plots=(LEARNING_CURVE,),
+    routes=("learning-curve", "evaluation", "predictions", "queries", "hfacs"),
+    plots=(LEARNING_CURVE, *PLOTS),
     report=replay_report,
+    prediction=CLASSIFIER.prediction,
 )
 QUERIES = question(QueriesSpec, _queries, lambda: [Queries], queries_report, _check_queries, _query_cells)
 KINDS = (CLASSIFIER, ACTIVE_LEARNING, QUERIES)

@@ -177,6 +177,12 @@ def _fit_network(sample: EncodedRows, settings: Settings, seed: int, callback: C
     return _ensemble([last])
 
 
+def _loss_and_accuracy(probabilities: Floats, labels: Ints) -> Floats:
+    return np.array(
+        [row_losses(probabilities, labels).mean(), np.mean(probabilities.argmax(axis=1) == labels)]
+    )
+
+
 def _cross_validate_networks(
     sample: EncodedRows, folds: Ints, settings: Settings, seed: int, callback: Callback
 ) -> ValidatedLearner:
@@ -185,23 +191,30 @@ def _cross_validate_networks(
     runs = [
         _epochs(sample, np.flatnonzero(~rows), settings, seed + n, callback) for n, rows in enumerate(held)
     ]
-    training: list[float] = []
-    validation: list[float] = []
+    training: list[Floats] = []
+    validation: list[Floats] = []
     best_epoch = 0
     for epoch, networks in enumerate(zip(*runs, strict=True)):
         out_of_fold = np.empty((len(folds), sample.class_count))
-        losses = []
+        seen = []
         for network, rows in zip(networks, held, strict=True):
             probabilities = network.probabilities(sample.matrix)
             out_of_fold[rows] = probabilities[rows]
-            losses.append(row_losses(probabilities, sample.labels)[~rows].mean())
-        training.append(float(np.mean(losses)))
-        validation.append(row_losses(out_of_fold, sample.labels).mean())
-        if epoch == 0 or validation[epoch] < validation[best_epoch] - _TOLERANCE:
+            seen.append(_loss_and_accuracy(probabilities[~rows], sample.labels[~rows]))
+        training.append(np.mean(seen, axis=0))
+        validation.append(_loss_and_accuracy(out_of_fold, sample.labels))
+        if epoch == 0 or validation[epoch][0] < validation[best_epoch][0] - _TOLERANCE:
             best_epoch, best_networks, best_out_of_fold = epoch, list(networks), out_of_fold
         elif epoch - best_epoch >= _PATIENCE:
             break
-    curves = LossCurves(training=training, validation=validation, best_epoch=best_epoch + 1)
+    losses, accuracies = np.transpose([training, validation], (2, 0, 1)).tolist()
+    curves = LossCurves(
+        training=losses[0],
+        validation=losses[1],
+        training_accuracy=accuracies[0],
+        validation_accuracy=accuracies[1],
+        best_epoch=best_epoch + 1,
+    )
     # The folds' networks, averaged, are steadier than one more network trained on every row.
     fit = _ensemble(best_networks)
     return ValidatedLearner(

@@ -7,9 +7,8 @@ import polars as pl
 from pydantic import Field
 from scipy.special import stdtrit
 
-from riskfit.analyses.classifiers.checks import check
+from riskfit.analyses.classifiers.checks import CheckedTable, check
 from riskfit.analyses.classifiers.evaluation import Limits
-from riskfit.analyses.classifiers.labelled_table import LabelledTable
 from riskfit.analyses.classifiers.spec import ActiveLearningSpec, Algorithm, Strategy
 from riskfit.analyses.classifiers.splits import Split, split_rows
 from riskfit.arrays import Floats
@@ -20,16 +19,17 @@ from riskfit.records import Record
 
 @dataclass(frozen=True)
 class ReplayPlan:
-    data: LabelledTable
-    splits: list[Split]
+    prepared: (
+        CheckedTable  # split as for a classifier job with the same seed, for the classifier that is kept
+    )
+    splits: list[Split]  # one for each repeat
     pool_rows: int  # of the smallest pool, since splits by group differ in size
     counts: list[int]
-    findings: list[Finding]
 
 
 def plan_replay(table: pl.DataFrame, spec: ActiveLearningSpec, seed: int) -> ReplayPlan:
     seeds = np.random.default_rng(seed).integers(2**53, size=spec.repeats).tolist()
-    prepared = check(table, spec, seeds[0])
+    prepared = check(table, spec, seed)
     splits = [split_rows(prepared.data, spec, each) for each in seeds]
     pool_rows = min(len(split.training) for split in splits)
     first = max(round(spec.initial_share * pool_rows), len(prepared.data.classes))
@@ -42,7 +42,7 @@ def plan_replay(table: pl.DataFrame, spec: ActiveLearningSpec, seed: int) -> Rep
             "/final_share",
         )
     counts = np.unique(np.linspace(first, last, spec.rounds + 1).round().astype(int))
-    return ReplayPlan(prepared.data, splits, pool_rows, counts.tolist(), prepared.findings)
+    return ReplayPlan(prepared, splits, pool_rows, counts.tolist())
 
 
 class Average(Limits):
@@ -132,5 +132,5 @@ def learning_curve(
         gain=gain,
         all_labels=_averages(all_labels),
         baseline=_averages(majority),
-        findings=[*plan.findings, _verdict(gain.macro_f1, spec.strategy)],
+        findings=[*plan.prepared.findings, _verdict(gain.macro_f1, spec.strategy)],
     )

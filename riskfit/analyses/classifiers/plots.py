@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from riskfit.analyses.classifiers.classifier import has_classifier
 from riskfit.analyses.classifiers.evaluation import Evaluation
 from riskfit.analyses.classifiers.learning_curve import LearningCurve
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_NAMED, Span, highest_first, interval_chart
-from riskfit.charts.plot import Draw, Plot, PlotOptions
+from riskfit.charts.plot import Plot, PlotOptions
 from riskfit.jobs import Parent
 
 _SQUARE = {"width": 340, "height": 320}
@@ -106,21 +107,33 @@ def importance(found: Evaluation, target: str) -> c.Chart:
     return interval_chart(f"What predicts {target}", notes, spans[:MOST_NAMED], axis, 0)
 
 
-def loss(found: Evaluation, target: str) -> c.Chart:
-    losses, colours = found.curves.loss, {"Training": c.BLUE, "Validation": c.ORANGE}
-    assert losses is not None
-    x, y = c.number("x", "Epoch", nice=False), c.number("y", "Log loss")
+def _by_epoch(title: str, notes: list[str], y: c.Part, best: int, *curves: list[float]) -> c.Chart:
+    colours, x = {"Training": c.BLUE, "Validation": c.ORANGE}, c.number("x", "Epoch", nice=False)
     lines = [
         c.columns(x=list(range(1, len(values) + 1)), y=values)
         | c.layer("line", x=x, y=y, color=c.colour_of(name))
-        for name, values in zip(colours, (losses.training, losses.validation), strict=True)
+        for name, values in zip(colours, curves, strict=True)
     ]
-    notes = ["Averaged over the folds of the training rows. The dashed line is the epoch that was best."]
-    return c.chart(
-        f"The network's loss for {target}",
-        notes,
-        c.view(c.legend(colours), *lines, c.guide("x", losses.best_epoch)),
-    )
+    reading = "Averaged over the folds of the training rows. The dashed line is the epoch that was kept."
+    return c.chart(title, [reading, *notes], c.view(c.legend(colours), *lines, c.guide("x", best)))
+
+
+def loss(found: Evaluation, target: str) -> c.Chart:
+    epochs = found.curves.loss
+    assert epochs is not None
+    title, y = f"The network's loss for {target}", c.number("y", "Log loss")
+    return _by_epoch(title, [], y, epochs.best_epoch, epochs.training, epochs.validation)
+
+
+def accuracy(found: Evaluation, target: str) -> c.Chart:
+    epochs = found.curves.loss
+    assert epochs is not None
+    title, y = f"The network's accuracy for {target}", c.number("y", "Most probable class is right", True)
+    notes = [
+        f"Always saying '{c.short(found.baseline.label)}' gets {found.baseline.accuracy:.0%} of the "
+        "held-out rows right."
+    ]
+    return _by_epoch(title, notes, y, epochs.best_epoch, epochs.training_accuracy, epochs.validation_accuracy)
 
 
 def _learning_curve(job: Parent, options: PlotOptions) -> c.Chart:
@@ -147,23 +160,29 @@ def _learning_curve(job: Parent, options: PlotOptions) -> c.Chart:
     return c.chart("Learning curves", notes, c.rows(data) | body)
 
 
-def _of_evaluation(draw: Callable[[Evaluation, str], c.Chart]) -> Draw:
-    return lambda job, _: draw(
-        Evaluation.model_validate(job.results.document("evaluation")), job.model["target"]
-    )
+def _plot(
+    name: str, about: str, draw: Callable[[Evaluation, str], c.Chart], epochs: str | None = None
+) -> Plot:
+    """Declares a plot of the evaluation. `epochs` names the network's curve that it needs, if any."""
+
+    def drawn(job: Parent, options: PlotOptions) -> c.Chart:
+        return draw(Evaluation.model_validate(job.results.document("evaluation")), job.model["target"])
+
+    def applies(job: Parent) -> object:
+        if not has_classifier(job.results):
+            return False
+        return epochs is None or (job.results.document("evaluation")["curves"]["loss"] or {}).get(epochs)
+
+    return Plot(name, about, drawn, applies=applies)
 
 
 PLOTS = (
-    Plot("confusion", "Actual against predicted classes", _of_evaluation(confusion)),
-    Plot("roc", "Rows found against false alarms", _of_evaluation(roc)),
-    Plot("precision_recall", "Precision against recall", _of_evaluation(precision_recall)),
-    Plot("calibration", "Predicted probabilities against what happened", _of_evaluation(calibration)),
-    Plot("importance", "The features that predictions rest on", _of_evaluation(importance)),
-    Plot(
-        "loss",
-        "The network's loss by epoch",
-        _of_evaluation(loss),
-        applies=lambda job: job.results.document("evaluation")["curves"]["loss"],
-    ),
+    _plot("confusion", "Actual against predicted classes", confusion),
+    _plot("roc", "Rows found against false alarms", roc),
+    _plot("precision_recall", "Precision against recall", precision_recall),
+    _plot("calibration", "Predicted probabilities against what happened", calibration),
+    _plot("importance", "The features that predictions rest on", importance),
+    _plot("loss", "The network's loss by epoch", loss, "training"),
+    _plot("accuracy", "The network's accuracy by epoch", accuracy, "training_accuracy"),
 )
 LEARNING_CURVE = Plot("learning_curve", "Scores by the number of labels", _learning_curve)

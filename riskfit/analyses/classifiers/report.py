@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
+from riskfit.analyses.classifiers.classifier import has_classifier
 from riskfit.analyses.classifiers.evaluation import Evaluation, FeatureImportance, Limits
 from riskfit.analyses.classifiers.learning_curve import Average, LearningCurve
 from riskfit.analyses.classifiers.plots import LEARNING_CURVE, PLOTS
@@ -80,6 +81,7 @@ def classifier_report(job: Parent) -> Report:
         for each in found.classes
     ]
     algorithms = listed(dict.fromkeys(each.algorithm for each in found.members), quote=False)
+    algorithms = algorithms or job.model["algorithm"]
     method = (
         f"The classifier ({algorithms}) learnt from {split.training_rows:,} rows, and was scored on "
         f"{split.test_rows:,} others, {_SPLITS[split.method]}."
@@ -118,12 +120,24 @@ def replay_report(job: Parent) -> Report:
     ]
     scores = table(["Rows labelled", "Macro F1, chosen", "At random", "Gain"], rows, len(rows), 0)
     whole = f"With all {found.pool_rows:,} rows labelled, macro F1 is {_average(found.all_labels.macro_f1)}."
+    answer = [f"{verdict.detail} {verdict.advice}", whole]
+    sections = [Section("By the number of labels", [LEARNING_CURVE.chart(job), scores])]
+    if has_classifier(job.results):
+        kept = classifier_report(job)
+        answer += [
+            f"This job keeps a classifier that asked for {found.data[-1].labels:,} labels.",
+            *kept.answer,
+        ]
+        sections, others = [*sections, *kept.evidence], list(kept.findings)
     return Report(
         f"Does choosing what to label help to predict {short(job.model['target'])}?",
-        [f"{verdict.detail} {verdict.advice}", whole],
-        [Section("By the number of labels", [LEARNING_CURVE.chart(job), scores])],
+        answer,
+        sections,
         others,
-        ["Ranges in brackets are 95% intervals over the repeats, and speak of this table alone."],
+        [
+            "Ranges in brackets are 95% intervals, and speak of this table alone. Those of the learning "
+            "curve are over the repeats."
+        ],
     )
 
 

@@ -70,19 +70,19 @@ def _by_class(predicted: Classification, classes: list[str], beta: float) -> lis
     ]
 
 
+def resampled_weights(clusters: Ints, seed: int) -> Iterator[Floats]:
+    """Weights the rows by Rubin's Bayesian bootstrap over clusters, in which a rare class never drops out."""
+    rng, (distinct, codes) = np.random.default_rng(seed), np.unique(clusters, return_inverse=True)
+    return (rng.exponential(size=len(distinct))[codes] for _ in range(_RESAMPLES))
+
+
 def bootstrap(
     predicted: Classification, classes: list[str], clusters: Ints, beta: float, seed: int, callback: Callback
 ) -> tuple[dict[str, Limits], list[ClassReport]]:
-    """Gives intervals by Rubin's Bayesian bootstrap over clusters, in which a rare class never drops out.
-
-    No resampling of five hits in five can show a miss, so a share's interval is at least Wilson's.
-    """
-    rng = np.random.default_rng(seed)
-    clusters = np.unique(clusters, return_inverse=True)[1]
+    """No resampling of five hits in five can show a miss, so a share's interval is at least Wilson's."""
     overall, by_class = [], []
-    for _ in range(_RESAMPLES):
+    for weights in resampled_weights(clusters, seed):
         callback()
-        weights = rng.exponential(size=clusters.max() + 1)[clusters]
         by_class.append(class_scores(predicted, weights, beta))
         overall.append(overall_scores(predicted, weights, by_class[-1]))
     hits = predicted.labels == predicted.chosen

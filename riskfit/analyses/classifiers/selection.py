@@ -108,7 +108,7 @@ def _choose_blend(candidates: dict[Algorithm, ValidatedLearner], sample: Encoded
     return blends[int(np.argmax(np.where(is_clear, gains.mean(axis=1), 0)))]
 
 
-def _scores(candidate: ValidatedLearner, labels: Ints) -> dict[str, float]:
+def validated_scores(candidate: ValidatedLearner, labels: Ints) -> dict[str, float]:
     probabilities = calibrated(candidate.out_of_fold, labels)
     chosen = decide(probabilities, tune_weights(probabilities, 1))
     scores = unweighted_scores(Classification.of(labels, chosen, probabilities))
@@ -127,7 +127,7 @@ def select(
         callback = partial(progress, stage, len(history) / trial_count(spec))
         settings = default_settings(algorithm, len(folds), given)
         candidate = cross_validate(algorithm, sample, folds, settings, seed, callback)
-        scores = _scores(candidate, sample.labels)
+        scores = validated_scores(candidate, sample.labels)
         trial = Trial(
             number=len(history) + 1, algorithm=algorithm, parameters=settings, chosen=False, **scores
         )

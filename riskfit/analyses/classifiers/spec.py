@@ -10,6 +10,9 @@ Algorithm = Literal["logistic", "random_forest", "mlp"]
 Strategy = Literal["entropy", "margin", "least_confidence"]
 Settings = dict[str, Any]
 
+# The kinds of job that end in a classifier.
+CLASSIFYING = ("classifier", "active_learning")
+
 PARAMETER_NAMES: dict[Algorithm, tuple[str, ...]] = {
     "logistic": ("C",),
     "random_forest": (
@@ -122,7 +125,9 @@ class ClassifierSpec(LabelledSpec):
 
 class ActiveLearningSpec(LabelledSpec):
     kind: Literal["active_learning"] = Field(
-        "active_learning", description="Replays labelling, to see whether choosing the rows would pay."
+        "active_learning",
+        description="Replays labelling, to see whether choosing the rows would pay, and keeps the classifier "
+        "that it ends with.",
     )
     algorithm: Algorithm = Field("logistic", description="The kind of model to fit after each batch.")
     strategy: Strategy = Field(

@@ -11,7 +11,7 @@ from scipy.special import betaincc, gammaincc, gammaincinv
 
 from riskfit.analyses.classifiers.encoding import label_of
 from riskfit.analyses.predictions import PredictionOptions, Predictions, Threshold
-from riskfit.analyses.proportions import beta_estimate, exact_limits
+from riskfit.analyses.proportions.posterior import beta_estimate, exact_limits
 from riskfit.arrays import Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
@@ -21,6 +21,8 @@ from riskfit.records import Record, Request
 MAX_HAZARDS = 200
 PROBABILITIES = {1: "extremely improbable", 2: "improbable", 3: "remote", 4: "occasional", 5: "frequent"}
 SEVERITIES = {"A": "catastrophic", "B": "hazardous", "C": "major", "D": "minor", "E": "negligible"}
+# What some published matrices call these.
+_OTHER_SEVERITIES = {"B": "danger", "E": "insignificant"}
 _SOURCES = [{"probability"}, {"rate"}, {"events", "exposure"}, {"events", "trials"}, {"job", "row"}]
 _JOB_OPTIONS = {"type", "new_groups", "label"}
 # Kerman (2011), "Neutral noninformative and informative conjugate beta and gamma prior distributions".
@@ -69,7 +71,7 @@ class Hazard(Request):
     @field_validator("severity", mode="before")
     @classmethod
     def _read_severity(cls, given: Any) -> str:
-        if severity := _by_name(given, SEVERITIES):
+        if severity := _by_name(given, SEVERITIES) or _by_name(given, _OTHER_SEVERITIES):
             return severity
         raise ValueError(f"Give a letter from A to E, or one of {', '.join(SEVERITIES.values())}")
 

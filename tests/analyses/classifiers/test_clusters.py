@@ -160,17 +160,22 @@ def test_clusters_that_cannot_be_used_are_refused(model, words):
 
 
 def test_a_replay_keeps_clusters_together_in_its_test_rows_and_folds(monkeypatch):
-    learn, cross_validate, folded = replay._learn, replay.cross_validate, []
+    learn, score, cross_validate, pools, folded = replay._learn, replay._scores, replay.cross_validate, [], []
 
-    def watch_sides(spec, pool, labelled, test, *rest):
-        assert not set(pool.clusters) & set(test.clusters)
-        return learn(spec, pool, labelled, test, *rest)
+    def watch_pool(spec, pool, *rest):
+        pools.append(pool)
+        return learn(spec, pool, *rest)
+
+    def watch_sides(learnt, of_pool, test):
+        assert not set(pools[-1].clusters) & set(test.clusters)
+        return score(learnt, of_pool, test)
 
     def watch_folds(algorithm, sample, folds, *rest):
         folded.append(len(set(zip(sample.clusters, folds, strict=True))) - len(set(sample.clusters)))
         return cross_validate(algorithm, sample, folds, *rest)
 
-    monkeypatch.setattr(replay, "_learn", watch_sides)
+    monkeypatch.setattr(replay, "_learn", watch_pool)
+    monkeypatch.setattr(replay, "_scores", watch_sides)
     monkeypatch.setattr(replay, "cross_validate", watch_folds)
     curve = run(TABLE, kind="active_learning", features=WEATHER, repeats=2, rounds=2).document(
         "learning_curve"

@@ -49,8 +49,24 @@ def test_the_frameworks_have_their_published_shapes():
 
 def test_every_id_and_name_leads_to_its_own_node():
     for path in node_paths(taxonomy().data):
-        for name in (path[-1].id, path[-1].name) if len(path) > 1 else ():
+        for name in (path[-1].id, path[-1].name, *path[-1].other_names) if len(path) > 1 else ():
             assert list(columns_by_node({"flag": name})) == [node.id for node in path[1:]]
+
+
+def test_the_names_of_a_published_study_each_lead_to_a_category_of_their_own():
+    names = (
+        "adverse mental state, adverse physiological state, crew resource management, "
+        "dated/uncertified equipment, decision error, exceptional violation, fail to correct known problem, "
+        "inaccessible, inadequate design, inadequate documentation, inadequate supervision, "
+        "inappropriate operations, infraction, lighting, operational process, perceptual error, "
+        "personal readiness, physical environment, physical/mental limitations, "
+        "plan inappropriate operation, resource management, routine, routine violation, rule, skill, "
+        "skill-based error, supervisory violation, technological environment, training, uncorrected problem"
+    )
+    found = {name: list(columns_by_node({"flag": name}))[-1] for name in names.split(", ")}
+    assert len(set(found.values())) == 30
+    assert (found["routine"], found["routine violation"]) == ("me_routine_violation", "routine_violation")
+    assert (found["skill"], found["skill-based error"]) == ("me_skill_technique", "skill_based_error")
 
 
 def test_a_row_counts_once_however_many_of_a_categorys_columns_it_cites():

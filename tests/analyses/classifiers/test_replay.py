@@ -2,9 +2,12 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.stats import ttest_rel
+from sklearn.metrics import f1_score, log_loss
 
 from riskfit.analyses.classifiers import replay
 from riskfit.analyses.classifiers.learning_curve import learning_curve, plan_replay
+from riskfit.analyses.classifiers.predictions import predict
+from riskfit.analyses.predictions import PredictionOptions
 from riskfit.errors import InputError
 from tests.analyses.classifiers.generated import codes, crashes, resolve, run
 
@@ -46,16 +49,42 @@ def test_no_gain_is_claimed_on_a_shuffled_target():
 
 
 def test_scored_rows_are_never_in_the_pool_and_no_row_is_asked_for_twice(monkeypatch):
-    learn, sizes = replay._learn, set()
+    learn, score, pools, sizes = replay._learn, replay._scores, [], set()
 
-    def watched(spec, pool, labelled, test, *rest):
-        assert not set(pool.matrix[:, -1]) & set(test.matrix[:, -1])
+    def learning(spec, pool, labelled, *rest):
+        pools.append(pool)
         sizes.add(len(np.unique(labelled)))
-        return learn(spec, pool, labelled, test, *rest)
+        return learn(spec, pool, labelled, *rest)
 
-    monkeypatch.setattr(replay, "_learn", watched)
+    def scoring(learnt, of_pool, test):
+        assert not set(pools[-1].matrix[:, -1]) & set(test.matrix[:, -1])
+        return score(learnt, of_pool, test)
+
+    monkeypatch.setattr(replay, "_learn", learning)
+    monkeypatch.setattr(replay, "_scores", scoring)
     found = curve(crashes())
     assert sizes == {found["pool_rows"], *(point["labels"] for point in found["data"])}
+
+
+def test_the_kept_classifier_is_scored_on_the_rows_that_a_classifier_of_that_seed_holds_out():
+    table = crashes()
+    kept, whole = run(table, kind="active_learning", repeats=2, rounds=4), run(table, algorithm="logistic")
+    assert kept.frame("held_out").equals(whole.frame("held_out"))
+    rows, found = table[kept.frame("held_out")["row"]], kept.document("evaluation")
+    said = predict(kept, rows, PredictionOptions(), 0).data
+    assert found["macro_f1"] == pytest.approx(
+        f1_score(rows["fatal"], [int(each.label) for each in said], average="macro")
+    )
+    assert found["log_loss"] == pytest.approx(
+        log_loss(rows["fatal"], [each.probabilities["1"] for each in said])
+    )
+    assert found["split"]["training_rows"] == kept.document("learning_curve")["data"][-1]["labels"] == 225
+    assert found["roc_auc"] > whole.document("evaluation")["roc_auc"] - 0.03
+
+
+def test_a_run_that_ends_with_too_few_labels_to_calibrate_says_so():
+    kept = run(crashes(), kind="active_learning", repeats=2, rounds=1, initial_share=0.001, final_share=0.01)
+    assert "uncalibrated" in codes(predict(kept, crashes(5), PredictionOptions(), 0).findings)
 
 
 @pytest.mark.parametrize(

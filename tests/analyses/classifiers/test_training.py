@@ -3,7 +3,9 @@ import polars as pl
 import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
+from riskfit.analyses.classifiers.learners import cross_validate, default_settings
 from riskfit.analyses.classifiers.predictions import predict
+from riskfit.analyses.classifiers.splits import EncodedRows
 from riskfit.analyses.predictions import PredictionOptions
 from riskfit.errors import InputError
 from tests.analyses.classifiers.generated import QUICK, codes, crashes, run
@@ -97,6 +99,17 @@ def test_the_loss_curves_stop_at_the_best_validation_epoch(result):
     loss = result.document("evaluation")["curves"]["loss"]
     assert loss["training"][-1] < loss["training"][0]
     assert loss["validation"][loss["best_epoch"] - 1] == pytest.approx(min(loss["validation"]), abs=5e-4)
+
+
+def test_accuracy_by_epoch_is_that_of_the_folds_own_networks():
+    rng = np.random.default_rng(0)
+    matrix, folds = rng.normal(size=(200, 3)), np.arange(200) % 2
+    sample = EncodedRows(matrix, (matrix[:, 0] > rng.normal(size=200)).astype(int), np.arange(200), 2)
+    found = cross_validate("mlp", sample, folds, default_settings("mlp", 200, {}), 0, lambda: None)
+    right = np.array([predict(matrix).argmax(axis=1) == sample.labels for predict in found.fold_predictors])
+    unseen, epoch = folds == np.arange(2)[:, None], found.curves.best_epoch - 1
+    assert found.curves.validation_accuracy[epoch] == pytest.approx(right[unseen].mean())
+    assert found.curves.training_accuracy[epoch] == pytest.approx(right[~unseen].mean())
 
 
 def test_the_default_finds_more_of_the_rare_class_than_the_most_probable_label():

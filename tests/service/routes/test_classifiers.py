@@ -126,6 +126,19 @@ def test_a_replay_serves_its_learning_curve(api, dataset):
     assert curve["data"][-1]["active"]["roc_auc"]["mean"] > 0.7
 
 
+def test_a_replay_ends_in_a_classifier_that_predicts_and_is_compared(api, dataset, job):
+    model = {"kind": "active_learning", "target": "fatal", "features": FEATURES, "repeats": 2, "rounds": 3}
+    replay = api.fit(dataset, model, sampler={"seed": 1})
+    assert answer(api.post(replay["links"]["predictions"], json={"rows": [ROW]}))["data"][0]["label"] == "1"
+    assert len(answer(api.post(replay["links"]["queries"], json={"dataset": dataset}))["data"]) == 10
+    both = {"jobs": f"{job['id']},{replay['id']}"}
+    scores = {each["job"]: each["scores"] for each in answer(api.get("/v1/comparisons", params=both))["data"]}
+    for each in (job, replay):
+        own = answer(api.get(each["links"]["evaluation"]))
+        assert scores[each["id"]]["macro_f1"]["score"] == pytest.approx(own["macro_f1"])
+    assert "active_learning" in api.get("/v1/comparisons/plot", params=both | {"format": "svg"}).text
+
+
 def test_hfacs_is_served_and_reported_on_for_a_dataset_or_a_classifier(api, dataset, job):
     assert [one["name"] for one in answer(api.get("/v1/taxonomies/hfacs"))["data"]] == ["HFACS", "HFACS-ME"]
     question = {"mapping": {"night": "physical_environment"}, "outcome": "fatal"}

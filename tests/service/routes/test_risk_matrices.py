@@ -165,3 +165,10 @@ def test_a_bad_question_is_refused_with_its_cause(api, hazard, body, cause):
     response = api.post("/v1/risk-matrices", json={"hazards": [{"severity": "B"} | hazard], **body})
     assert response.status_code == 422
     assert cause in response.json()["detail"]
+
+
+def test_severities_go_by_the_names_of_other_published_matrices_too(api):
+    names = ["Catastrophic", "Danger", "Major", "Minor", "Insignificant"]
+    body = {"hazards": [{"severity": name, "probability": 1} for name in names]}
+    cells = [each["cell"] for each in api.post("/v1/risk-matrices", json=body).json()["data"]]
+    assert cells == ["1A", "1B", "1C", "1D", "1E"]

@@ -55,6 +55,18 @@ def test_a_sample_answers_every_route_as_its_schema_says(file, service, owner, d
         assert drawn.status_code == 200, (plot["name"], drawn.text)
 
 
+def test_a_replay_that_kept_no_classifier_says_so(service, owner):
+    job = f"/v1/jobs/{restore(service.database_url, JOBS / 'active_learning-1.parquet')}"
+    asked = [
+        owner.client.get(f"{job}/evaluation"),
+        *(
+            owner.client.post(f"{job}/{route}", json={"dataset": owner.dataset})
+            for route in ("predictions", "queries")
+        ),
+    ]
+    assert [each.json()["code"] for each in asked] == ["no_classifier"] * 3
+
+
 def test_the_first_releases_backup_gives_the_answers_that_it_gave(tmp_path):
     release, check = shared_file("released/1e47728"), shared_file("check_release.py")
     restored = riskfit("restore", release / "riskfit.backup", "--data-dir", tmp_path / "data")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
-from scipy.special import betainc, betaincc, expit, log_expit
+from scipy.special import betainc, betaincc, expit, log_expit, logit, ndtr, ndtri, stdtrit
 
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
@@ -19,6 +19,7 @@ from riskfit.records import Record, Request, finite
 MAX_TRIALS = 10**12
 # Neighbouring Fibonacci numbers make the most even lattice on the unit square.
 _POINTS, _STRIDE = 28_657, 17_711
+_NEARLY_NORMAL = 100_000  # the smaller shape of a Beta
 # The Student t prior of the log odds ratio. Its heavy tails give way to a large effect that the data show.
 _DEGREES, _SCALE = 3, 2.5
 # The quadrature's nodes, and how far below its peak a log density is followed.
@@ -160,6 +161,14 @@ def _lattice() -> tuple[Floats, Floats]:
     return (steps + 0.5) / _POINTS, (steps * _STRIDE % _POINTS + 0.5) / _POINTS
 
 
+def _lattice_quantiles(alpha: float, beta: float, shares: Floats) -> Floats:
+    if min(alpha, beta) < _NEARLY_NORMAL:
+        return beta_quantile(alpha, beta, shares)
+    # Each exact quantile is slow here, and they lie so nearly on a line in normal scores that a few will do.
+    scores = np.linspace(-5, 5, 201)
+    return np.interp(ndtri(shares), scores, beta_quantile(alpha, beta, ndtr(scores)))
+
+
 def _with_moments(effects: Contrast, **moments: tuple[float, float]) -> Contrast:
     """Sets the mean and SD of each ratio. With few events they are infinite, which no lattice would show."""
     update = {}
@@ -183,7 +192,7 @@ def _independent_effects(
 ) -> Contrast:
     """Returns the effects between two Beta posteriors, each given by its shapes."""
     across, up = _lattice()
-    changed, baseline = beta_quantile(*first, across), beta_quantile(*second, up)
+    changed, baseline = _lattice_quantiles(*first, across), _lattice_quantiles(*second, up)
     effects = contrast(baseline, changed, "risk", threshold, interval)
     # Under a very weak prior both risks can round to 1. So near it, the tails' powers say which is higher.
     tied = np.mean((changed == baseline) & (changed > 1 - 1e-12)) * second[1] / (first[1] + second[1])
@@ -246,6 +255,12 @@ class _SharedBaseline:
     weight: float  # of the first arm in the baseline
     prior: BetaPrior  # of the baseline, as a risk
 
+    @classmethod
+    def of(cls, arm: Arm, versus: Arm) -> Self:
+        # Weighting by trials keeps the baseline's prior from pulling on a small arm, and so on the contrast.
+        weight = 0 if versus.prior else (arm.trials + 1) / (arm.trials + versus.trials + 2)
+        return cls(arm, versus, weight, versus.prior or UNIFORM)
+
     def log_odds(self, contrasts: Floats, baselines: Floats) -> tuple[Floats, Floats]:
         return baselines + (1 - self.weight) * contrasts, baselines - self.weight * contrasts
 
@@ -299,11 +314,9 @@ def _arm_posterior(risks: Floats, cut: float | None, interval: Interval) -> Beta
 def _shared_baseline(
     arm: Arm, versus: Arm, cut: float | None, threshold: EffectThreshold | None, interval: Interval
 ) -> Proportion:
-    # Weighting by trials keeps the baseline's prior from pulling on a small arm, and so on the contrast.
-    weight = 0 if versus.prior else (arm.trials + 1) / (arm.trials + versus.trials + 2)
-    model = _SharedBaseline(arm, versus, weight, versus.prior or UNIFORM)
+    model = _SharedBaseline.of(arm, versus)
     grid = model.posterior()
-    changed, baseline = map(expit, model.log_odds(*grid.quantiles(*_lattice())))
+    changed, baseline = expit(model.log_odds(*grid.quantiles(*_lattice())))
     contrasts = grid.contrasts[:, None]
     log_changed, log_baseline = map(log_expit, model.log_odds(contrasts, grid.baselines))
     events = versus.events + (versus.prior.alpha if versus.prior else 0)
@@ -320,7 +333,19 @@ def _shared_baseline(
     return Proportion(**dict(_arm_posterior(changed, cut, interval)), versus=second, effects=effects)
 
 
-def _thresholds(question: ProportionQuestion) -> tuple[float | None, EffectThreshold | None]:
+def shared_risks(question: ProportionQuestion) -> tuple[Floats, Floats] | None:
+    """Returns points of the prior and of the posterior, each arms × points, if the arms share a baseline."""
+    if question.prior or not question.versus:
+        return None
+    model, (across, up) = _SharedBaseline.of(question, question.versus), _lattice()
+    prior = (
+        _SCALE * stdtrit(_DEGREES, across),
+        logit(_lattice_quantiles(model.prior.alpha, model.prior.beta, up)),
+    )
+    return expit(model.log_odds(*prior)), expit(model.log_odds(*model.posterior().quantiles(across, up)))
+
+
+def thresholds(question: ProportionQuestion) -> tuple[float | None, EffectThreshold | None]:
     """Returns the threshold either as one on each proportion or as one on the effect."""
     given = question.threshold
     if given is None:
@@ -343,7 +368,7 @@ def _thresholds(question: ProportionQuestion) -> tuple[float | None, EffectThres
 
 
 def proportion(question: ProportionQuestion) -> Proportion:
-    cut, effect_threshold = _thresholds(question)
+    cut, effect_threshold = thresholds(question)
     versus, prior = question.versus, question.prior or UNIFORM
     if versus and not question.prior:
         return _shared_baseline(question, versus, cut, effect_threshold, question)

@@ -1,0 +1,1 @@
+"""One proportion, or two compared, from counts alone."""
