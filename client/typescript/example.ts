@@ -42,6 +42,8 @@ export async function describe(api: Api, { id, model }: Schemas["Job"]): Promise
       return `${model.time}: ${(await data(api.GET("/v1/jobs/{job_id}/alarms", at))).verdict}`;
     case "map":
       return `Cells of ${model.cell_size} degrees`;
+    case "stan":
+      return `The program ${model.program}`;
     case "classifier":
       return `${model.target}: AUC ${(await data(api.GET("/v1/jobs/{job_id}/evaluation", at))).roc_auc}`;
     case "active_learning":
