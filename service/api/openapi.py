@@ -40,6 +40,15 @@ def _restore_examples(app: FastAPI, document: dict[str, Any]) -> None:
                     shown["content"][media_type]["example"] = content["example"]
 
 
+def _complete_specs(schemas: dict[str, Any]) -> None:
+    specs = schemas["JobRequest"]["properties"]["model"]["oneOf"]
+    # A finding is declared below the kinds of job, so its own record cannot name their specs.
+    schemas["Finding"]["properties"]["next_model"]["anyOf"] = [*specs, {"type": "null"}]
+    # A spec without a `kind` is a regression's, and a generated client must not take it for another.
+    for name in {each["$ref"].rpartition("/")[2] for each in specs} - {"RegressionSpec"}:
+        schemas[name]["required"] = list(dict.fromkeys(["kind", *schemas[name].get("required", ())]))
+
+
 def complete_openapi(app: FastAPI) -> None:
     """Adds what no handler's signature shows: keys, tokens, problems and events."""
     generate = app.openapi
@@ -53,10 +62,7 @@ def complete_openapi(app: FastAPI) -> None:
                 components["schemas"] |= schema.pop("$defs") | {record.__name__: schema}
             _restore_examples(app, document)
             put_first_calls_first(document)
-            # A finding is declared below the kinds of job, so its own record cannot name their specs.
-            specs = components["schemas"]["JobRequest"]["properties"]["model"]["oneOf"]
-            next_model = components["schemas"]["Finding"]["properties"]["next_model"]
-            next_model["anyOf"] = [*specs, {"type": "null"}]
+            _complete_specs(components["schemas"])
             for path, operations in document["paths"].items():
                 for method, operation in operations.items() if path.startswith("/v1/") else ():
                     _secure(method, operation)

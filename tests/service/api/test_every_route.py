@@ -208,7 +208,9 @@ def fuzz(route, operation, owner):
         response = case.call(
             base_url=str(owner.client.base_url), headers={"Authorization": f"Bearer {owner.key}"}
         )
-        case.validate_response(response, checks=checks)
+        # uvicorn refuses so long a URL by itself, in plain text.
+        if len(response.request.url) < 2**16:
+            case.validate_response(response, checks=checks)
 
     send()
 
