@@ -125,8 +125,10 @@ def cpu_seconds():
 
 def cost():
     """One fit is of the same rows with no gaps."""
+    table, model, _ = linear(np.random.default_rng(0))
+    fitted(table, **model, missing="impute")  # loads what is imported on first use
     for rows, family, repeats in (
-        (400, "gaussian", 1),
+        (400, "gaussian", 5),
         (400, "bernoulli", 5),
         (5000, "bernoulli", 2),
         (100_000, "bernoulli", 1),

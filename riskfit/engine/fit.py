@@ -40,6 +40,8 @@ _LONG_TAIL = 1.75
 # Up to about this many of its scales an SD is sampled by its log, which shortens any tail.
 _LOG_LIKE = 2.5
 _MOST_BYTES = 2_200_000_000
+# With no more cells than this, finding the mode costs as much as a short chain does.
+_FEW_CELLS = 5000
 _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()
 
@@ -50,6 +52,7 @@ class Sampled:
     sample_stats: Mapping[str, Floats]  # chains × draws for each of STATS
     retries: tuple[str, ...]  # what was done beyond the first run, in plain words
     timings: Mapping[str, float]
+    program: Program | None = None  # if it is small, so that a fit of nearly the same rows can borrow from it
 
 
 def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None:
@@ -116,13 +119,17 @@ def fit(
     progress: Progress = ignore_progress,
     executable: Path | None = None,
     is_enough: Callable[[Convergence, int], bool] = Convergence.meets_targets,
+    like: Program | None = None,
 ) -> tuple[Sampled, Convergence]:
-    """`progress` gets the fraction of the sampling that is done. `is_enough` gets the divergences too."""
+    """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too.
+
+    `like` is as for `prepare`.
+    """
     stopwatch = Stopwatch()
     executable = executable or sampler_program()
     # More BLAS threads would round differently from one machine's load to the next.
     with stopwatch.stage("prepare_s"), _BLAS.limit(limits=1):
-        program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0))
+        program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0), like=like)
     check_room_for_draws(len(program.classes), sampler, program.singles)
 
     acceptances = list(_ACCEPTANCES)
@@ -172,4 +179,5 @@ def fit(
         else:
             break
     stats, timings = dict(zip(STATS, output.stats.values, strict=True)), {"sampling_cpu_s": cpu_s}
-    return Sampled(output.draws, stats, tuple(retries), stopwatch.seconds | timings), diagnosed
+    kept = program if program.cells <= _FEW_CELLS and program.size < MANY_EFFECTS else None
+    return Sampled(output.draws, stats, tuple(retries), stopwatch.seconds | timings, kept), diagnosed

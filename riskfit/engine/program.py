@@ -51,6 +51,7 @@ class Program:
     cells: int
     singles: int  # how many of the last parameters may be held in single precision
     sd_scales: Floats  # an SD is this times the softplus of its free parameter, and any factor of rho
+    mode: Mode
 
     @property
     def size(self) -> int:
@@ -239,13 +240,16 @@ def prepare(
     prior_only: bool = False,
     tick: Callable[[], None] = lambda: None,
     factor_budget: float | None = None,
+    like: Program | None = None,
 ) -> Program:
+    """`like` is of the same layout and nearly the same rows. It lends its mode: any whitening is exact."""
     latent = arrange(layout)
     centred = centring(layout, observations, latent)
     cells = collapse(informative_rows(layout, observations, latent, centred.shifts, prior_only))
     predictors, prior = linear(cells, latent.end), mode_prior(latent, cells.family, centred.to_means)
     with np.errstate(all="ignore"):
-        mode = find_mode(predictors, latent, prior, tick)
+        is_alike = like and np.array_equal(like.centring.shifts, centred.shifts)
+        mode = like.mode if like and is_alike else find_mode(predictors, latent, prior, tick)
 
     limit = budget(latent, len(cells.y)) if factor_budget is None else factor_budget
     slopes, knees = _shifts(predictors, latent, mode)
@@ -307,4 +311,4 @@ def prepare(
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
     starts[1:, len(leading) :][:, :1] += moves[:, None]
     singles = _singles(layout, latent, mode)
-    return Program(layout, latent, centred, packed, starts, dense, len(cells.y), singles, sd_scales)
+    return Program(layout, latent, centred, packed, starts, dense, len(cells.y), singles, sd_scales, mode)

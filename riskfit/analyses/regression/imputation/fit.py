@@ -17,6 +17,7 @@ from riskfit.analyses.regression.result import Fit
 from riskfit.arrays import Bools, Floats, log_sum_exp
 from riskfit.draws import Draws
 from riskfit.engine.fit import Sampled, fit
+from riskfit.engine.program import Program
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
@@ -37,7 +38,7 @@ _FEWEST_DRAWS, _PASSING_DRAWS = 200, 60
 _FIRST_WEIGHT = 0.02
 _MOST_SETTLING, _SETTLING_SHARE = 40, 0.15
 # Where much is missing each imputation is like the last, and the chain is run again with rounds between them.
-_SPACINGS, _MOST_CORRELATION, _ROUND_SHARE = (1, 4, 12), 0.55, 0.8
+_SPACINGS, _MOST_CORRELATION, _ROUND_SHARE = (1, 4, 12), 0.75, 0.8
 _MOST_VALUES = 200_000_000
 _MUCH_OWED = 0.4
 
@@ -85,9 +86,11 @@ class _Chain:
     seed: int
     progress: Progress
     done: float = 0
+    rounds: int = 0
 
     def __post_init__(self) -> None:
-        self.design, self._round = self.built.design, 0
+        self.design = self.built.design
+        self._like: Program | None = None
         self.random = np.random.default_rng([self.seed, 2])
 
     def design_for(self, table: pl.DataFrame) -> Design:
@@ -114,20 +117,23 @@ class _Chain:
         """Runs one chain, whose halves must agree if it has `draws` to keep."""
         self.design = self.design_for(table)
         seen = observe(self.design, table)
-        seed = int(np.random.SeedSequence([self.seed, self._round]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([self.seed, self.rounds]).generate_state(1)[0])
+        seen = replace(seen, weights=seen.weights * factors)
         fitted = fit(
             self.design.layout,
-            replace(seen, weights=seen.weights * factors),
+            seen,
             Sampler.model_construct(seed=seed, chains=1, draws=draws or _PASSING_DRAWS),
             progress=lambda *_: self.progress("imputing", self.done),
+            like=self._like,
             is_enough=Convergence.is_roughly_mixed if draws else lambda *_: True,
         )
         self.draws = fitted[0].draws
+        self._like = fitted[0].program if draws and not fitted[0].retries else None
         return fitted
 
     def refill(self) -> tuple[Draws, Floats]:
         """Draws the gaps' values under the last fit's last draw. Returns that, and the densities."""
-        self._round += 1
+        self.rounds += 1
         last = np.concatenate([part[:, -1:, -1:] for part in self.draws.parts], dtype=float)
         point = Draws(self.draws.names, last)
         return point, self.imputer.sweep(self.design, point, self.random)
@@ -200,10 +206,11 @@ def _keep(chain: _Chain, columns: list[Column], lacking: Bools, sampler: Sampler
             kept = imputer.completed()
             imputer.restore(state)
         kept = _shifted(design, kept, columns)
-        pool.add(*chain.sample(kept, length))
+        fitted = chain.sample(plain, length)
         if design.spec.missing_shift:
-            # The chain must not see the shift, or each round would add to the last.
-            chain.sample(plain, length)
+            # The chain must not see the shift, or each round would add to the last. So a copy fits that.
+            fitted = replace(chain).sample(kept, length)
+        pool.add(*fitted)
         values.append([kept.get_column(each.name).alias("").gather(places) for each in columns])
         if not number:
             first = kept
