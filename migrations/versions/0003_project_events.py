@@ -9,8 +9,9 @@ down_revision = "0002"
 # A reader resumes after the last position that it saw, so no lower one may commit later. Each is therefore
 # given out at the commit, under a lock. It is the last lock taken, so it closes no circle, and Postgres
 # already puts commits that notify in single file.
+# Restoring an older backup drops the tables, but leaves the function.
 _GIVE_POSITION = """
-CREATE FUNCTION give_event_position() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION give_event_position() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     its_project text := (SELECT project FROM jobs WHERE id = NEW.job_id);
 BEGIN
