@@ -24,6 +24,7 @@ MOST_COLUMNS, MOST_LEVELS = 50, 50
 # A number with so few values is as a rule a flag or a grade.
 _FEW_VALUES = 5
 _MOST_SDS = 3
+_POWERS = (1, 1 / 2, 1 / 3, 1 / 6, 0)
 _SDS_BEYOND, _VALUES_BEYOND, _PILE = 3, 60, 0.02
 
 
@@ -34,7 +35,7 @@ class Column:
     codes: Ints  # each row's position among those, and -1 for a gap
     is_category: bool
     barred: int = 0  # how many of the first values no gap may take
-    log_shift: float | None = None  # what is added before its logarithm is taken, where that is modelled
+    power: float = 1  # of the values, which is what is modelled; 0 stands for their logarithm
 
     @property
     def gaps(self) -> Bools:
@@ -49,26 +50,26 @@ class Column:
         return np.asarray((x - known.mean()) / (known.std() or 1))
 
     def on_best_scale(self) -> "Column":
-        """Takes logarithms where those are less skewed."""
-        x = self._numbers()
-        if self.is_category or x[0] < 0:
+        """Takes the least skewed power. A logarithm that went too far would impute wild high values."""
+        lowest = self._numbers()[0]
+        if self.is_category or lowest < 0:
             return self
-        logged = replace(self, log_shift=x[1] if x[0] == 0 else 0.0)
-        return min(self, logged, key=lambda each: abs(np.mean(each.scores()[self.codes[~self.gaps]] ** 3)))
+        scales = [replace(self, power=power) for power in _POWERS if power or lowest > 0]
+        return min(scales, key=lambda each: abs(np.mean(each.scores()[self.codes[~self.gaps]] ** 3)))
+
+    def _powered(self) -> Floats:
+        return np.asarray(self._numbers() ** self.power if self.power else np.log(self._numbers()))
 
     def scores(self) -> Floats:
-        x = self._numbers()
-        return self._standardised(x if self.log_shift is None else np.log(x + self.log_shift))
+        return self._standardised(self._powered())
 
     def beyond(self) -> tuple[pl.Series, pl.Series]:
         """Returns values below and above the known ones, but none past zero or a pile of rows."""
-        x, counts = self._numbers(), np.bincount(self.codes[~self.gaps])
-        steps = np.linspace(0, _SDS_BEYOND, _VALUES_BEYOND + 1)[1:] / np.ptp(self.scores())
-        if (shift := self.log_shift) is None:
-            ends = x[0] - steps * np.ptp(x), x[-1] + steps * np.ptp(x)
-        else:
-            factors = ((x[-1] + shift) / (x[0] + shift)) ** steps
-            ends = (x[0] + shift) / factors - shift, (x[-1] + shift) * factors - shift
+        x, powered, counts = self._numbers(), self._powered(), np.bincount(self.codes[~self.gaps])
+        steps = np.linspace(0, _SDS_BEYOND, _VALUES_BEYOND + 1)[1:] * powered[self.codes[~self.gaps]].std()
+        ends = np.stack([powered[0] - steps, powered[-1] + steps])
+        if self.power != 1:
+            ends = ends.clip(0) ** (1 / self.power) if self.power else np.exp(ends)
         below, above = (np.unique(each.round() if (x % 1 == 0).all() else each) for each in ends)
         is_open = counts[[0, -1]] <= max(_PILE * counts.sum(), 1)
         below = below[(below < x[0]) & ((below > 0) | (x[0] < 0)) & is_open[0]]

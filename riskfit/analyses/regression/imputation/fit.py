@@ -38,7 +38,7 @@ _FEWEST_DRAWS, _PASSING_DRAWS = 200, 60
 _FIRST_WEIGHT = 0.02
 _MOST_SETTLING, _SETTLING_SHARE = 40, 0.15
 # Where much is missing each imputation is like the last, and the chain is run again with rounds between them.
-_SPACINGS, _MOST_CORRELATION, _ROUND_SHARE = (1, 4, 12), 0.75, 0.8
+_SPACINGS, _MOST_CORRELATION, _ROUND_SHARE = (1, 4, 12), 0.9, 0.8
 _MOST_VALUES = 200_000_000
 _MUCH_OWED = 0.4
 

@@ -112,7 +112,9 @@ class Pool:
         means = by_imputation(values[[lost.argmax()]], self._imputation)[0][0]
         means -= means.mean()
         seen = means[1:] @ means[:-1] / (means @ means) if lost.max() > _NOTABLE_LOSS else 0
-        return float(lost.max()), float(max(lost.max() ** self._spacing, seen))
+        correlation = max(lost.max() ** self._spacing, seen)
+        # So short a series understates its own correlation by about this much (Kendall 1954).
+        return float(lost.max()), float(min(correlation + (1 + 3 * correlation) / self._count, 0.95))
 
     @np.errstate(all="ignore")
     def _allow_for_few(self, draws: Draws) -> None:
