@@ -4,6 +4,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from pydantic import Field
 
@@ -15,8 +16,9 @@ from riskfit.records import Record
 MOST_CHARACTERS = 200_000
 _STANC_PATIENCE_S = 20
 _MOST_WARNINGS = 20
-# One statement to a line, with no comments, and with braces round every branch and loop.
+# With no comments, even spacing, and braces round every branch.
 _LAYOUT = ("--auto-format", "--canonicalize=strip-comments,braces", "--max-line-length=1000000")
+_HEADER = re.compile(r"(?:else )?(?:if |for |while |profile)\(|else(?= \{)")
 _TYPE = re.compile(
     r"(?:array\[|tuple\(|(?:int|real|complex|simplex|(?:\w+_)?(?:vector|matrix|ordered)|cholesky_factor_co[vr]+)"
     r"[\[<]|(?:int|real|complex) )"
@@ -70,22 +72,35 @@ class Statement:
         return [(ProgramVariable(name=name, type=" ".join(words[:count])), value) for name, _, value in pairs]
 
 
+def _header(text: str, opened: list[list[str]]) -> str:
+    """That of the block, function, loop or branch with which the text starts, if any."""
+    if opened in ([], [["functions"]]):
+        return text[: max(text.find("{"), 0)].strip()
+    if not (found := _HEADER.match(text)) or found[0] == "else":
+        return found[0] if found else ""
+    return text[: text.index(")", found.end() + len(split(text[found.end() :], ")")[0])) + 1]
+
+
 def statements(layout: str) -> Iterator[Statement]:
-    headers: list[str] = []
-    text = ""
-    for line in re.sub(r'"[^"]*"', '""', layout).splitlines():
-        text = f"{text} {line.strip()}".strip()
-        if text == "}":
-            headers.pop()
-        elif text.endswith("{"):
-            # An `else` depends on every condition before it.
-            earlier = headers.pop() if text.startswith("}") else ""
-            headers.append(f"{earlier} {text.strip('{} ')}".strip())
-        elif text.endswith(";"):
-            yield Statement(headers[0], text, tuple(headers[1:]))
-        else:
-            continue
-        text = ""
+    """Lines are no guide: stanc adds no braces to `for (v in x)`, and may put its whole body on one."""
+    opened: list[list[str]] = []  # for each brace, the headers before it
+    for text in " ".join(re.sub(r'"[^"]*"', '""', layout).split()).split(";"):
+        headers, closed = list[str](), list[str]()
+        while (text := text.lstrip()) and (start := text[0] if text[0] in "{}" else _header(text, opened)):
+            text = text.removeprefix(start)
+            if start == "{":
+                opened.append(headers or [""])
+                headers = []
+            elif start == "}":
+                closed = opened.pop()
+            elif start.split()[0] == "else":
+                # It depends on every condition before it.
+                headers = [*closed[:-1], f"{closed[-1]} {start}"]
+            else:
+                headers.append(start)
+        if text:
+            block, *conditions = chain(*opened, headers)
+            yield Statement(block, f"{text};", tuple(conditions))
 
 
 def declared_in(layout: str, block: str) -> list[ProgramVariable]:

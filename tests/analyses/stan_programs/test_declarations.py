@@ -24,6 +24,7 @@ data {
   vector<lower=min(s), upper=(N > 2 ? 1e3 : s[1])>[size(g) > 2 ? N : 0] v;
   sum_to_zero_matrix[2, 3] m; row_stochastic_matrix[2, 3] p; positive_ordered[2] o; unit_vector[2] e;
 }
+transformed data { for (r in g) for (i in r) { print(i); } }
 parameters { real<offset=1, multiplier=2> real_one; ordered[2] cuts; cholesky_factor_corr[2] C; }
 transformed parameters { real q = 1, vector_two = 2; { real local = 2; } vector_two = 3; }
 model { print("}; real x; {"); }
@@ -32,6 +33,7 @@ generated quantities {
   for (n in 1:N) { int local = 1; if (n > 1) a[1] = 2; else if (n < 0) a[1] = 3; else { b = {3, 4}; } }
   profile("p") { real local; }
   if (N) {} while (0);
+  for (r in g) if (N) for (i in r) { real local; } else for (i in r) print(i);
   matrix[2, 2] last = [[1, 2], [3, 4]];
 }
 """
