@@ -133,11 +133,16 @@ def clearly_leads(one: Scored, other: Scored, sound_rows_only: bool = False) -> 
 def _doubt(leader: Scored, rivals: Sequence[Scored]) -> str | None:
     """Says why the leader cannot be named best, and what would settle it."""
     repair = 'Cross-validation with `folds: "loo"`, or by K folds, of each job would settle it.'
+    over_time = "Cross-validation of each job with `time` would settle it."
+    if not all(each.fingerprint.can_cross_validate for each in (leader, *rivals)):
+        repair = (
+            "Fitting each to part of the rows, and comparing its predictions for the rest, would settle it."
+        )
+        over_time = "Fitting each to the earlier periods, and predicting the later ones, would settle it."
     if leader.fingerprint.sees_future:
         return (
             f"{leader.job} has the highest elpd, but it has effects over time, so each left-out row was "
-            "predicted from later periods too, which flatters it. Cross-validation of each job with `time` "
-            "would settle it."
+            f"predicted from later periods too, which flatters it. {over_time}"
         )
     if not leader.loo.reliable:
         return (

@@ -31,6 +31,7 @@ class Fingerprint(Record):
     sees_future: bool = False
     design: str | None = None  # a digest of a survey's clusters
     shift: str | None = None  # the spec's `missing_shift`, if any
+    can_cross_validate: bool = True  # which a caller's own program cannot
 
 
 def digest(values: Floats | Ints) -> str:

@@ -13,11 +13,11 @@ BASE = np.random.default_rng(0).normal(-2, 1, 200)
 NOISE = np.resize([1.0, -1.0], 200)
 
 
-def scored(elpd, high_k=(), weight=1, folds=None):
+def scored(elpd, high_k=(), weight=1, **marks):
     rows = np.arange(len(elpd))
     frame = pl.DataFrame({"elpd": elpd, "p_loo": 0.0, "high_k": np.isin(rows, high_k), "weight": weight})
     return loo_result(
-        frame, Fingerprint(rows="", response="", weights="", measure="mass", trials=None, folds=folds)
+        frame, Fingerprint(rows="", response="", weights="", measure="mass", trials=None, **marks)
     )
 
 
@@ -47,6 +47,13 @@ def test_a_leader_may_have_one_high_k_in_a_hundred_and_no_more():
     assert compare({"a": scored(BASE, high_k=[0, 1]), "b": scored(BASE - 1)}).best == "a"
     found = compare({"a": scored(BASE, high_k=[0, 1, 2]), "b": scored(BASE - 1)})
     assert (found.best, "cannot be trusted" in found.verdict) == (None, True)
+
+
+@pytest.mark.parametrize("doubt", [{"high_k": range(9)}, {"sees_future": True}])
+def test_cross_validation_is_advised_only_where_every_job_has_it(doubt):
+    for can in (True, False):
+        found = compare({"a": scored(BASE, **doubt), "b": scored(BASE - 1, can_cross_validate=can)})
+        assert ("Cross-validation" in found.verdict, "would settle it" in found.verdict) == (can, True)
 
 
 def test_a_lead_that_rests_on_high_k_rows_names_none():

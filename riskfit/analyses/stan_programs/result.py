@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -126,12 +127,15 @@ def _diagnostics(fit: Fit, spec: StanSpec, findings: Sequence[Finding]) -> Diagn
     return found.model_copy(update=changes)
 
 
-def _fingerprint(program: Checked, spec: StanSpec, bound: Bound, count: int) -> Fingerprint:
+def fingerprint(program: Checked, spec: StanSpec, bound: Bound, count: int) -> Fingerprint:
     """With the outcome known, it is that of a regression of the same rows, so the two can be compared."""
     scored = Flow.of(program).scored()
     if spec.outcome:
         outcome = bound.values[spec.outcome]
-        response = digest(outcome.ravel())
+        # Stan numbers an outcome's levels from 1, and a regression from 0.
+        of_levels = rf"\b(ordered|categorical)_\w*lpmf\({spec.outcome}\b"
+        has_levels = spec.outcome in bound.indices or bool(re.search(of_levels, program.layout))
+        response = digest(outcome.ravel("F") - has_levels)  # in Stan's order, as `log_lik` is
         is_mass = scored[1] if scored and scored[0] == spec.outcome else outcome.dtype.kind == "i"
     else:
         arrays = {name: value for name, value in sorted(bound.values.items()) if np.ndim(value)}
@@ -143,6 +147,7 @@ def _fingerprint(program: Checked, spec: StanSpec, bound: Bound, count: int) -> 
         weights=digest(np.ones(count)),
         measure="mass" if is_mass else "density",
         trials=None,
+        can_cross_validate=False,
     )
 
 
@@ -175,7 +180,7 @@ def program_result(
         if is_usable and len(fit.log_lik) and not np.isnan(fit.log_lik).any():
             with stopwatch.stage("loo_s"), reporting(progress, "loo", 0, 0.6):
                 pointwise = _leave_one_out(fit.log_lik, threads)
-                loo = loo_result(pointwise, _fingerprint(program, spec, bound, len(fit.log_lik)))
+                loo = loo_result(pointwise, fingerprint(program, spec, bound, len(fit.log_lik)))
             loo |= Result({}, log_lik_frames(fit.log_lik))
             # A doubtful score does no harm to the estimates.
             advice = "Do not choose a model by this figure. Such rows may need a wider distribution."

@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 
 from riskfit.analyses.stan_programs.data import bind
-from riskfit.analyses.stan_programs.result import labels_of
+from riskfit.analyses.stan_programs.result import fingerprint, labels_of
+from riskfit.analyses.stan_programs.spec import StanSpec
 from riskfit.errors import InputError
 from riskfit.jobs import Sampler
+from riskfit.posterior.loo import digest
 from tests.analyses.stan_programs.asking import NO_TABLE, checked, resolved
 
 TABLE = pl.DataFrame(
@@ -220,3 +222,22 @@ def test_the_outcome_is_read_from_log_lik_only_where_it_is_plain(score, outcome)
     found = resolved(program("int N; vector[N] x; vector[N] y;", rest), TABLE, data={"x": "x", "y": "count"})
     assert found.spec.outcome == outcome
     assert [each.code for each in found.findings] == ([] if outcome else ["unknown_outcome"])
+
+
+@pytest.mark.parametrize(
+    ("declared", "density", "entry", "coded"),
+    [
+        ("array[4] int y;", "ordered_logistic_lpmf(y[1] | 0, [0, 1]')", "severity", [1, 0, 2, 0]),
+        ("array[4] int y;", "ordered_logistic_lpmf(y[1] | 0, [0, 1]')", [2, 1, 3, 1], [1, 0, 2, 0]),
+        ("array[4] int y;", "poisson_lpmf(y[1] | 1)", [2, 1, 3, 1], [2, 1, 3, 1]),
+        ("array[2, 2] int y;", "poisson_lpmf(y[1, 1] | 1)", [[1, 2], [3, 4]], [1, 3, 2, 4]),
+    ],
+)
+def test_the_outcome_is_coded_as_a_regressions_is_in_the_order_of_log_lik(declared, density, entry, coded):
+    program = checked(
+        f"data {{ {declared} }} generated quantities {{ vector[4] log_lik = rep_vector({density}, 4); }}"
+    )
+    bound = bind(program, {"y": entry}, {}, pl.DataFrame({"severity": ["b", "a", "c", "a"]}))
+    assert fingerprint(program, StanSpec(program="p", outcome="y"), bound, 4).response == digest(
+        np.array(coded)
+    )
