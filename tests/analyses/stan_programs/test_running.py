@@ -13,9 +13,11 @@ import pytest
 from scipy import stats
 
 from harness.deployment import is_running, until
+from riskfit import toolchain
 from riskfit.analyses.regression.hypotheses import HypothesisOptions, hypotheses
 from riskfit.analyses.stan_programs import cmdstan, executables
 from riskfit.analyses.stan_programs.job import STAN
+from riskfit.analyses.stan_programs.process import RunnerError
 from riskfit.charts.plot import PlotOptions
 from riskfit.errors import InputError
 from riskfit.jobs import Sampler
@@ -216,6 +218,20 @@ def test_two_jobs_compile_once_and_a_program_needs_no_parameters(monkeypatch):
         == b"HDF"
     )
     assert STAN.report(jobs[2]).answer == ["Under this Stan program, crashes is 0 (0 to 0)."]
+
+
+def test_faulty_cpp_fails_the_job_but_a_fault_of_the_machine_is_left_to_be_retried(monkeypatch, tmp_path):
+    # stanc's own faults come and go with its version, so the compiler meets one in a header.
+    header, environment = tmp_path / "faulty.hpp", toolchain.build_environment()
+    environment["CXXFLAGS"] += f" -Wfatal-errors -include {header}"
+    monkeypatch.setattr(toolchain, "build_environment", lambda: environment)
+    monkeypatch.setattr(executables, "_home", lambda: tmp_path)
+    with pytest.raises(RunnerError, match="No such file"):
+        executables.compiled(SIMULATION, lambda: None)
+    header.write_text("int x = undeclared;")
+    with pytest.raises(InputError) as raised:
+        executables.compiled(SIMULATION, lambda: None)
+    assert (raised.value.code, executables.executable_path(SIMULATION).exists()) == ("compile_failed", False)
 
 
 def test_only_the_executables_that_were_used_last_are_kept(monkeypatch, tmp_path):
