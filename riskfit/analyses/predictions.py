@@ -114,6 +114,7 @@ def _optional(description: str) -> Any:
 
 class Prediction(Estimate):
     name: str | None = _optional("For a Stan program: which element of the variable, such as `y_new[3]`.")
+    label: str | None = _optional("The same with labels for indices, such as `rate[Boeing]`, if it has any.")
     keep: dict[str, Cell] | None = _optional("The row's values in the columns of `keep`.")
     by: dict[str, Cell] | None = _optional("The total's values in the columns of `by`.")
     rows: int | None = _optional("How many rows went into the total.")

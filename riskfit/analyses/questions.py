@@ -102,6 +102,9 @@ class PredictionSpec(QuestionSpec, PredictionOptions):
 
 def _prediction_method(parent: Parent) -> PredictionMethod:
     kind = all_kinds()[parent.model["kind"]]
+    if "program" in parent.model:
+        detail = 'A Stan program predicts by its generated quantities. Use the kind "generated_quantity".'
+        raise InputError("no_predictions", detail, "/parent")
     if kind.prediction is None:
         raise InputError("no_predictions", f"A {kind.name} job makes no predictions.", "/parent")
     return kind.prediction

@@ -43,6 +43,12 @@ _ANSWER = {"data": [_PLACEMENT], "thresholds": [1e-9, 1e-7, 1e-5, 1e-3], "matrix
 def _fitted_job(caller: Identity, reference: str) -> FittedJob:
     job = load_finished(caller, reference)
     method = job.kind.prediction
+    if "program" in job.record.model:
+        detail = (
+            f"Job {job.id} ran a Stan program, so riskfit cannot tell which of its quantities is a rate. "
+            "Name a built-in model, or give the hazard's `events` and `exposure`."
+        )
+        raise InputError("no_predictions", detail, "/job")
     if method is None:
         detail = f"Job {job.id} is a {job.kind.name} job, which makes no predictions. Name a fitted model."
         raise InputError("no_predictions", detail, "/job")

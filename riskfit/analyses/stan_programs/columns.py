@@ -19,7 +19,7 @@ from riskfit.expressions.summaries import freeze
 from riskfit.expressions.tree import Call, Node, names_in, shown, unwrapped
 from riskfit.expressions.values import as_text, first_true, looks_numeric, type_of
 from riskfit.model.levels import levels_of, positions
-from riskfit.wording import quoted
+from riskfit.wording import counted, quoted
 
 _ONE_ROW = pl.DataFrame({"": [0]})
 
@@ -44,23 +44,27 @@ def _is_call(node: Node, function: str) -> bool:
     return isinstance(node, Call) and node.function == function
 
 
-def _complete(node: Node, values: pl.Series) -> pl.Series:
+def _complete(node: Node, values: pl.Series, table: pl.DataFrame) -> pl.Series:
     if (index := first_true(values.is_null())) is not None:
+        # By now scale(x) is written out with its mean and SD, and the column's name says more.
+        columns = list(set(names_in(node)) & set(table.columns))
+        is_gap = len(columns) == 1 and table[index, columns[0]] is None
         raise InputError(
             "missing_values",
-            f"{shown(node)} is missing in {values.null_count():,} rows, the first being row {index + 1}. "
-            "Stan takes no missing values. Filter those rows out, or use coalesce(x, 0) and is_missing(x).",
+            f"{quoted(columns[0]) if is_gap else shown(node)} is missing in "
+            f"{counted(values.null_count(), 'row')}, the first being row {index + 1}. Stan takes no missing "
+            "values. Filter those rows out, or use coalesce(x, 0) and is_missing(x).",
         )
     return values
 
 
 def _numbers(node: Node, table: pl.DataFrame) -> NDArray[Any]:
-    return _complete(node, evaluate_as("number", node, table)).to_numpy()
+    return _complete(node, evaluate_as("number", node, table), table).to_numpy()
 
 
 def _labels(nodes: Sequence[Node], table: pl.DataFrame) -> tuple[pl.Series, list[str]]:
     """Each row's label, and the distinct ones in order. Several parts are joined, as in `54:10`."""
-    parts = [_complete(node, evaluate(node, table)) for node in nodes]
+    parts = [_complete(node, evaluate(node, table), table) for node in nodes]
     if len(parts) == 1:
         return parts[0], levels_of(parts[0]).names
     # Escaped, so that ("a:b", "c") and ("a", "b:c") stay apart.

@@ -34,6 +34,7 @@ from riskfit.wording import listed, quoted
 class Bound:
     values: Values
     sources: Mapping[str, Source]  # of the variables that have a value for each row
+    by_label: Mapping[str, Source]  # of those that have one for each label
     indices: Mapping[str, list[str]]  # for each variable that was made from labels
     counted: Mapping[str, list[str]]  # for each size that counts labels, the variables that are its indices
     columns: Sequence[str]  # all that were read
@@ -91,23 +92,36 @@ def _shared_levels(
     return union
 
 
-def _for_each_level(
-    source: Source, by_row: NDArray[Any], index: NDArray[Any], levels: Sequence[str]
+def for_each_level(
+    source: Source,
+    by_row: NDArray[Any],
+    index: NDArray[Any],
+    levels: Sequence[str],
+    fitted: NDArray[Any] | None = None,
 ) -> NDArray[Any]:
-    """A variable whose size counts some labels takes the one value that each label's rows have."""
-    seen, first = np.unique(index, return_index=True)
-    if len(seen) < len(levels):
+    """A variable whose size counts some labels takes the one value that each label's rows have.
+
+    In a prediction, a label that has no row keeps its `fitted` value.
+    """
+    seen, first, group = np.unique(index, return_index=True, return_inverse=True)
+    if fitted is None and len(seen) < len(levels):
         absent = levels[np.setdiff1d(np.arange(1, len(levels) + 1), seen)[0] - 1]
         raise literals.fault("wrong_size", source.variable, f"no row gives its value for {quoted(absent)}.")
-    if (differs := (by_row != by_row[first][index - 1]).reshape(len(index), -1).any(axis=1)).any():
+    if (differs := (by_row != by_row[first][group]).reshape(len(index), -1).any(axis=1)).any():
         row = int(differs.argmax())
         complaint = (
-            f"rows {first[index[row] - 1] + 1} and {row + 1} give different values for "
+            f"rows {first[group[row]] + 1} and {row + 1} give different values for "
             f"{quoted(levels[index[row] - 1])}. For labels that recur within others, write factor(outer, "
             "inner)."
         )
         raise literals.fault("wrong_size", source.variable, complaint)
-    return by_row[first]
+    if fitted is None:
+        return by_row[first]
+    if by_row.shape[1:] != fitted.shape[1:]:
+        raise literals.fault("wrong_size", source.variable, f"it was fitted with {fitted.shape[1]} columns.")
+    values = fitted.copy()
+    values[seen - 1] = by_row[first]
+    return values
 
 
 def sizes_of(program: Checked) -> list[str]:
@@ -185,16 +199,16 @@ def bind(
             )
     by_row = {name: row_values(source, table, indices) for name, source in sources.items()}
     values = {size: np.array(len(indices[members[0]])) for size, members in counted.items()} | read | by_row
-    by_level = [name for name, each in sources.items() if each.variable.declared.sizes[0] in counted]
-    for name in by_level:
+    by_label = {name: each for name, each in sources.items() if each.variable.declared.sizes[0] in counted}
+    for name in by_label:
         first, *others = counted[sources[name].variable.declared.sizes[0]]
         if others:
             complaint = f"both '{first}' and '{others[0]}' index it. Give its values as an array."
             raise literals.fault("wrong_size", sources[name].variable, complaint)
-        values[name] = _for_each_level(sources[name], by_row[name], by_row[first], indices[first])
+        values[name] = for_each_level(sources[name], by_row[name], by_row[first], indices[first])
     columns = list(dict.fromkeys(column for each in sources.values() for column in each.columns))
-    of_rows = {name: each for name, each in sources.items() if name not in by_level}
-    return Bound(completed(program, values), of_rows, indices, counted, columns)
+    of_rows = {name: each for name, each in sources.items() if name not in by_label}
+    return Bound(completed(program, values), of_rows, by_label, indices, counted, columns)
 
 
 def inputs_of(bound: Bound, table: pl.DataFrame) -> Iterator[Input]:

@@ -57,7 +57,7 @@ def _replicates(job: Parent, program: Checked, outcome: str | None, count: int) 
         for each in program.generated_quantities
         if outcome
         and each.declared.sizes == sizes[outcome]
-        and any("_rng(" in text for _, text in flow.settings[each.name])
+        and any("_rng(" in setting.value for setting in flow.settings[each.name])
     ]
     names = [each["name"] for each in job.results.document("summary")["parameters"] if each["class"] in found]
     return (

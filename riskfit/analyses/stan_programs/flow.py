@@ -2,52 +2,82 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from riskfit.analyses.stan_programs.declarations import Checked, Statement, declared_in, statements
+from riskfit.analyses.stan_programs.declarations import Checked, Statement, statements
 from riskfit.analyses.stan_programs.types import split
 
 LOG_LIK = "log_lik"
-# The model block and functions can change nothing that is stored.
+# The model block can change nothing that is stored, and a function nothing but its own variables.
 _BLOCKS = ("transformed data", "transformed parameters", "generated quantities")
 _NAME = re.compile(r"(?<![\w.])[a-zA-Z]\w*+(?!\()")
-_SIZE = re.compile(r"\b(?:size|rows|cols|num_elements|dims)\(\w+\)")
+SIZE = re.compile(r"\b(?:size|rows|cols|num_elements|dims)\(\w+\)")
 _DENSITY = re.compile(r"_lu?p([md])f\((\w+)(?:\[[^|]*?\])? ?[|)]")
-_SUMMARY = re.compile(
-    r"\b(mean|sd|variance|sum|prod|min|max|quantile|norm[12]|dot_self|cumulative_sum|sort_\w+|rank|qr\w*|svd\w*)\("
-)
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", ".*=", "./=")
+RETURNED = "return"  # stands for a function's value, and can be no variable's name
 
 
 def names_in(text: str) -> set[str]:
     return set(_NAME.findall(text))
 
 
-def _assigned(statement: Statement) -> list[tuple[str, str]]:
-    """Each variable that it sets, with all the text that the value may depend on."""
+@dataclass(frozen=True)
+class Setting:
+    """One place where a variable gets a value."""
+
+    name: str
+    indices: str  # of the part that is set, such as `[n, 2]`
+    value: str
+    block: str
+    conditions: tuple[str, ...]
+    type: str = ""  # where this is its declaration
+
+    @property
+    def text(self) -> str:
+        """All that the value may depend on."""
+        return " ".join([self.type, self.indices, self.value, *self.conditions])
+
+
+def _assigned(statement: Statement) -> Iterator[Setting]:
+    place, words = (statement.block, statement.conditions), split(statement.text, " ")
     if declared := statement.declares:
-        pairs = [(variable.name, f"{variable.type} {value}") for variable, value in declared]
-    elif (words := split(statement.text, " "))[1:] and words[1] in _ASSIGNMENTS:
+        yield from (Setting(each.name, "", value, *place, each.type) for each, value in declared)
+    elif words[0] == RETURNED:
+        yield Setting(RETURNED, "", " ".join(words[1:]), *place)
+    elif words[1:] and words[1] in _ASSIGNMENTS:
+        value = " ".join(words[2:] if words[1] == "=" else words)
         # The target is a name with any indices, or several in brackets to unpack a tuple.
-        targets = split(words[0][1:-1], ",") if words[0].startswith("(") else words[:1]
-        pairs = [(name, statement.text) for target in targets for name in _NAME.findall(target)[:1]]
-    else:
-        pairs = []
-    return [(name, " ".join([text, *statement.conditions])) for name, text in pairs]
+        for target in split(words[0][1:-1], ",") if words[0].startswith("(") else words[:1]:
+            for name in _NAME.findall(target)[:1]:
+                yield Setting(name, target.removeprefix(name), value, *place)
+
+
+def _with_jumps(body: Sequence[Statement]) -> Iterator[Statement]:
+    """What decides a `break` or a `continue` is a condition of all else in its loop."""
+    jumps = []
+    for headers in (each.conditions for each in body if each.text in ("break;", "continue;")):
+        depth = max(at + 1 for at, each in enumerate(headers) if each.startswith(("for (", "while (")))
+        jumps.append((headers[:depth], headers[depth:]))
+    for each in body:
+        more = [test for loop, tests in jumps if each.conditions[: len(loop)] == loop for test in tests]
+        yield replace(each, conditions=(*each.conditions, *more))
 
 
 @dataclass(frozen=True)
 class Flow:
     program: Checked
-    settings: dict[str, list[tuple[str, str]]]  # for each variable, the block and text of all that sets it
+    settings: dict[str, list[Setting]]
 
     @classmethod
-    def of(cls, program: Checked) -> "Flow":
+    def of(cls, program: Checked, body: Sequence[Statement] | None = None) -> "Flow":
+        """Of the program's own blocks, or else of the `body` of one of its functions."""
+        if body is None:
+            body = [each for each in statements(program.layout) if each.block in _BLOCKS]
         settings = defaultdict(list)
-        for statement in statements(program.layout):
-            for name, text in _assigned(statement) if statement.block in _BLOCKS else ():
-                settings[name].append((statement.block, text))
+        for statement in _with_jumps(body):
+            for each in _assigned(statement):
+                settings[each.name].append(each)
         return cls(program, dict(settings))
 
     def sources(self, names: Iterable[str], with_sizes: bool = False) -> set[str]:
@@ -55,42 +85,16 @@ class Flow:
         found, waiting = set[str](), set(names)
         while waiting:
             found.add(name := waiting.pop())
-            for _, text in self.settings.get(name, ()):
-                waiting |= names_in(text if with_sizes else _SIZE.sub("", text)) - found
+            for each in self.settings.get(name, ()):
+                waiting |= names_in(each.text if with_sizes else SIZE.sub("", each.text)) - found
         return found
 
     def scored(self) -> tuple[str, bool] | None:
         """The variable of the data that `log_lik` scores, if that is plain, and whether by its mass."""
         data = {each.name for each in self.program.data}
-        texts = [text for name in self.sources([LOG_LIK]) for _, text in self.settings.get(name, ())]
+        texts = [each.text for name in self.sources([LOG_LIK]) for each in self.settings.get(name, ())]
         found = {
             (name, kind == "m") for text in texts for kind, name in _DENSITY.findall(text) if name in data
         }
         # A hurdle has a mass at zero and a density elsewhere, and counts as a density.
         return min(found) if len({name for name, _ in found}) == 1 else None
-
-    def summary_of(
-        self, changed: Collection[str], sizes: Collection[str], name: str, is_total: bool
-    ) -> str | None:
-        """Names something behind `name` that sums up the `changed` data, whose rows `sizes` count.
-
-        A generated quantity that `is_total` is meant to sum up its rows, and only what precedes it counts.
-        """
-        prepared = {
-            each.name: each.declared
-            for each in declared_in(self.program.layout, "transformed data")
-            if self.sources([each.name]) & set(changed)
-        }
-        by_row = {*changed, *prepared}
-        for source in sorted(self.sources([name])):
-            declared = prepared.get(source)
-            if declared and not self.sources(names_in(" ".join(declared.sizes)), True) & {*sizes, *changed}:
-                return source
-            for block, text in self.settings.get(source, ()):
-                for call in () if is_total and block == _BLOCKS[-1] else _SUMMARY.finditer(text):
-                    argument = _SIZE.sub("", split(text[call.end() :], ")")[0])
-                    # `x[n]` is one row, where `x` and `x[ : , k]` are all of them.
-                    whole = {each for each in by_row if re.search(rf"\b{each}\b(?!\[\w+[,\]])", argument)}
-                    if whole:
-                        return f"{call[1]}({min(whole)})"
-        return None

@@ -18,6 +18,7 @@ from riskfit.analyses.stan_programs.data import (
     Bound,
     check_names,
     completed,
+    for_each_level,
     read_entry,
     row_values,
     sizes_of,
@@ -25,6 +26,7 @@ from riskfit.analyses.stan_programs.data import (
 from riskfit.analyses.stan_programs.declarations import Checked, ProgramVariable
 from riskfit.analyses.stan_programs.flow import LOG_LIK, Flow, names_in
 from riskfit.analyses.stan_programs.literals import fault
+from riskfit.analyses.stan_programs.row_summaries import summary_behind
 from riskfit.analyses.stan_programs.spec import Data
 from riskfit.analyses.stan_programs.types import Values, value_of
 from riskfit.errors import InputError, suggestion
@@ -36,6 +38,7 @@ class NewData:
     values: Values
     variable: ProgramVariable  # the generated quantity to give
     columns: list[str]  # of the new rows, on which that depends
+    is_by_row: bool  # whether its size is that of those rows, and not just equal to it by chance
 
 
 def _entries(
@@ -53,6 +56,7 @@ def _entries(
     if not table.width or table.equals(fitted):
         return entries
     named = {each.variable.declared.sizes[0] for each in entries.values() if isinstance(each, Source)}
+    named -= set(bound.counted)
     again = {
         name: each
         for name, each in bound.sources.items()
@@ -75,7 +79,31 @@ def _indices(bound: Bound, source: Source) -> list[str]:
     raise InputError("unknown_level", detail, f"/data/{source.variable.name}")
 
 
-def _chosen(flow: Flow, name: str | None, resized: Collection[str]) -> ProgramVariable:
+def _values(bound: Bound, source: Source, table: pl.DataFrame) -> Any:
+    return row_values(
+        source, table, {source.variable.name: _indices(bound, source)} if source.is_labels else {}
+    )
+
+
+def _by_label(bound: Bound, source: Source, entries: dict[str, Any], table: pl.DataFrame) -> Any:
+    """The values of a variable such as `vector[J] area`, in which each label takes that of its new rows."""
+    size = source.variable.declared.sizes[0]
+    fitted, *_ = bound.counted[size]
+    own = [each for each in entries.values() if isinstance(each, Source) and each.is_labels]
+    index = next((each for each in own if each.variable.declared.upper == size), bound.sources.get(fitted))
+    if index is None:
+        raise fault("wrong_size", source.variable, "no row is labelled with its index. Give an array.")
+    rows = _values(bound, source, table), _values(bound, index, table)
+    return for_each_level(source, *rows, bound.indices[fitted], bound.values[source.variable.name])
+
+
+def _is_sized_by(flow: Flow, variable: ProgramVariable, arrays: Collection[str]) -> bool:
+    """Whether it has a value for each row of some of these arrays of the data."""
+    sizes = {size for each in flow.program.data if each.name in arrays for size in each.declared.sizes[:1]}
+    return bool(flow.sources(names_in(" ".join(variable.declared.sizes)), True) & {*sizes, *arrays})
+
+
+def _chosen(flow: Flow, name: str | None, replaced: Collection[str]) -> ProgramVariable:
     """By default the first generated quantity that has a value for each new row, or else the first."""
     quantities = {each.name: each for each in flow.program.generated_quantities}
     if name is not None:
@@ -87,10 +115,7 @@ def _chosen(flow: Flow, name: str | None, resized: Collection[str]) -> ProgramVa
     if not others:
         detail = "The program has no generated quantity to predict. Add one, and fit it again."
         raise InputError("no_predictions", detail, "/variable")
-    by_row = [
-        each for each in others if flow.sources(names_in(" ".join(each.declared.sizes)), True) & set(resized)
-    ]
-    return (by_row or others)[0]
+    return next((each for each in others if _is_sized_by(flow, each, replaced)), others[0])
 
 
 def _stand_in(variable: ProgramVariable, fitted: Any, values: Values) -> Any:
@@ -137,16 +162,25 @@ def new_data(
     # A size follows the arrays that are replaced, unless it is given or counts labels.
     sizes = {size for each in entries for size in declared[each].sizes[:1]} & set(sizes_of(program))
     sizes -= {*entries, *bound.counted}
-    of_rows = {size for each in given or bound.sources for size in declared[each].sizes[:1]}
-    variable = _chosen(flow, name, {*of_rows, *(given or bound.sources)})
+    variable = _chosen(flow, name, given.keys() - bound.by_label.keys() or bound.sources)
     needed = flow.sources([variable.name])
 
     values, columns, lacking = dict(bound.values), [], set[str]()
+    # New rows need not repeat what is known of their labels, but where they do, it counts.
+    if not table.equals(fitted):
+        entries |= {
+            key: each
+            for key, each in bound.by_label.items()
+            if key in needed - set(entries) and set(each.columns) & set(table.columns)
+        }
     for key, entry in entries.items():
         if not isinstance(entry, Source):
             values[key] = entry
         elif key in needed or key in given:
-            values[key] = row_values(entry, table, {key: _indices(bound, entry)} if entry.is_labels else {})
+            is_by_label = declared[key].sizes[0] in bound.counted
+            values[key] = (
+                _by_label(bound, entry, entries, table) if is_by_label else _values(bound, entry, table)
+            )
             columns += entry.columns
         else:
             lacking.add(key)
@@ -172,8 +206,7 @@ def new_data(
     _check_parameters(flow, bound.values, values, changed, new_rows)
     by_row = {key for key in changed if declared[key].sizes}
     row_sizes = {size for key in by_row for size in declared[key].sizes[:1]}
-    is_total = not flow.sources(names_in(" ".join(variable.declared.sizes)), True) & {*row_sizes, *by_row}
-    if summary := flow.summary_of(by_row, row_sizes, variable.name, is_total):
+    if summary := summary_behind(flow, variable.name, by_row, row_sizes):
         raise InputError(
             "depends_on_other_rows",
             f"'{variable.name}' rests on {quoted(summary)}, which the program works out from all the rows of "
@@ -181,4 +214,7 @@ def new_data(
             "in `data`, as with scale(x), or give the program variables of their own for new rows.",
             "/variable",
         )
-    return NewData(values, variable, list(dict.fromkeys(columns)))
+    read_now = ({**bound.sources} if table.equals(fitted) else {}) | entries
+    of_table = {key for key, each in read_now.items() if isinstance(each, Source)} - set(bound.by_label)
+    is_by_row = _is_sized_by(flow, variable, of_table) or table.height == 1
+    return NewData(values, variable, list(dict.fromkeys(columns)), is_by_row)

@@ -3,7 +3,7 @@
 They need the compiled program, which only a worker has, so each is a job.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -24,12 +24,12 @@ from riskfit.analyses.questions import QuestionSpec, question, result_of
 from riskfit.analyses.regression.predictions.predict import group_rows, group_sums, row_labels
 from riskfit.analyses.regression.predictions.report import row_name
 from riskfit.analyses.stan_programs import cmdstan
-from riskfit.analyses.stan_programs.data import bind, inputs_of
+from riskfit.analyses.stan_programs.data import Bound, bind, inputs_of
 from riskfit.analyses.stan_programs.declarations import Checked
 from riskfit.analyses.stan_programs.executables import compiled
 from riskfit.analyses.stan_programs.new_data import NewData, new_data
 from riskfit.analyses.stan_programs.output import Messages, stan_name, variable_of
-from riskfit.analyses.stan_programs.result import stans_reason, undefined_finding
+from riskfit.analyses.stan_programs.result import labels_of, stans_reason, undefined_finding
 from riskfit.analyses.stan_programs.spec import DATA, Data, StanSpec
 from riskfit.arrays import Floats
 from riskfit.charts.figures import spread
@@ -70,16 +70,17 @@ class GeneratedQuantity(Record):
     findings: list[Finding] = Field(description="The fit's, and `extrapolation` where it applies.")
 
 
-def _check_is_by_row(count: int | None, table: pl.DataFrame, spec: QuantitySpec, name: str) -> None:
+def _check_is_by_row(count: int | None, table: pl.DataFrame, spec: QuantitySpec, new: NewData) -> None:
     is_needed = spec.keep or spec.by or (spec.threshold and spec.threshold.column)
-    if is_needed and count not in (None, table.height):
+    if is_needed and not (new.is_by_row and count in (None, table.height)):
         detail = (
-            f"'{name}' does not have one value for each row, so the rows' columns cannot be set beside it."
+            f"'{new.variable.name}' does not have one value for each row, so the rows' columns cannot be set "
+            "beside it."
         )
         raise InputError("bad_option", detail, "/variable")
 
 
-def _prepare(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> tuple[Checked, NewData, list[Input]]:
+def _prepare(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> tuple[Checked, NewData, Bound]:
     """Makes every check that needs no draws."""
     if parent.model["kind"] != "stan":
         raise InputError(
@@ -100,9 +101,9 @@ def _prepare(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> tuple[C
     new = new_data(program, bound, parent.table(), table, spec.data, spec.variable)
     draws, width = draw_count(parent.results), new.variable.declared.width(new.values)
     cmdstan.check_room(sum(each.declared.width(new.values) for each in program.generated_quantities), draws)
-    _check_is_by_row(width or None, table, spec, new.variable.name)
+    _check_is_by_row(width or None, table, spec, new)
     check_draws_asked(spec, len(group_rows(table, spec.by).keys) if spec.aggregate else width, draws)
-    return program, new, [each for each in inputs_of(bound, parent.table()) if each.name in new.columns]
+    return program, new, bound
 
 
 def _generated(parent: Parent, program: Checked, new: NewData, seed: int) -> tuple[Draws, Messages]:
@@ -142,9 +143,11 @@ def _extrapolation(inputs: Sequence[Input], table: pl.DataFrame) -> Iterator[Fin
 
 @np.errstate(all="ignore")
 def _summarised(
-    names: Sequence[str], draws: Floats, table: pl.DataFrame, spec: QuantitySpec
+    names: Sequence[str], words: Mapping[str, str], draws: Floats, table: pl.DataFrame, spec: QuantitySpec
 ) -> Sequence[Prediction]:
     limits, labels = row_limits(table, spec), {"name": list(names), **row_labels(table, spec, None)}
+    if words:
+        labels["label"] = [words[name] for name in names]
     if spec.aggregate:
         grouping = group_rows(table if spec.by else pl.DataFrame({"": names}), spec.by)
         group, order = grouping.group, np.argsort(grouping.group, kind="stable")
@@ -161,14 +164,15 @@ def _summarised(
 
 
 def _answer(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> GeneratedQuantity:
-    program, new, inputs = _prepare(parent, table, spec)
+    program, new, bound = _prepare(parent, table, spec)
+    inputs = [each for each in inputs_of(bound, parent.table()) if each.name in new.columns]
     written, messages = _generated(
         parent, program, new, parent.sampler.seed if spec.seed is None else spec.seed
     )
     name = new.variable.name
     if not (columns := [each for each in written.names if variable_of(each) == name]):
         raise InputError("no_output", f"With these data '{name}' is empty. Give its rows in `data`.")
-    _check_is_by_row(len(columns), table, spec, name)
+    _check_is_by_row(len(columns), table, spec, new)
     draws = written.of(columns)
     findings = [*fit_findings(parent.results), *_extrapolation(inputs, table)]
     if not np.isfinite(draws).all():
@@ -176,7 +180,9 @@ def _answer(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> Generate
         draws[np.isnan(draws).any(axis=1)] = np.nan
         findings.append(undefined_finding([name], stans_reason(messages, in_sampling=not program.parameters)))
     with portion(2, 3):
-        data = _summarised(list(map(stan_name, columns)), draws, table, spec)
+        data = _summarised(
+            list(map(stan_name, columns)), labels_of(program, bound, columns), draws, table, spec
+        )
     return GeneratedQuantity(variable=name, data=data, findings=findings)
 
 
@@ -190,7 +196,12 @@ def _report(job: Parent) -> Report:
         else f", in {counted(len(found.data), 'value')}."
     )
     rows = (
-        [row_name(number, each.by or each.keep) if each.by or each.keep else each.name or "All", spread(each)]
+        [
+            row_name(number, each.by or each.keep)
+            if each.by or each.keep
+            else each.label or each.name or "All",
+            spread(each),
+        ]
         for number, each in enumerate(found.data, 1)
     )
     section = Section("The predictions", [report_table(["For", "Prediction"], rows, len(found.data))])

@@ -199,6 +199,13 @@ def test_predictions_run_the_generated_quantities_on_new_rows(service, key, user
         assert problem(reader.post(job["links"]["predictions"], json={"rows": rows})) == (403, "read_only")
 
 
+def test_what_takes_only_built_in_predictions_says_what_to_do_instead(user, job):
+    hazard = {"severity": "C", "job": "air", "row": {"maker": "Maker A"}}
+    assert "`events` and `exposure`" in user.post("/v1/risk-matrices", json={"hazards": [hazard]}).text
+    body = {"dataset": job["dataset"], "model": {"kind": "prediction", "parent": "air"}}
+    assert '"generated_quantity"' in user.post("/v1/jobs", json=body).json()["detail"]
+
+
 def test_a_job_needs_no_dataset_and_goes_with_its_program(service, key, author):
     with Client(service.url, key) as client:
         program = client.register(AWKWARD)
@@ -207,9 +214,8 @@ def test_a_job_needs_no_dataset_and_goes_with_its_program(service, key, author):
         assert job.get("messages")["data"][0]["text"].startswith("Read 4 rows")
         assert job.loo()["observations"] == 4
         assert job.to_arviz()["posterior"]["grid"].values[0, 0].tolist() == [[11, 12, 13], [21, 22, 23]]
-        assert job.predict(data={"y": np.array([50.0])}, variable="noisy")["data"][0][
-            "mean"
-        ] == pytest.approx(51.5, abs=0.2)
+        turned = job.predict(data={"y": np.array([50.0]), "z": 3 + 4j}, variable="turned")["data"]
+        assert [each["mean"] for each in turned] == [3, 4, -4, 3]
         with pytest.raises(JobError, match=r"No good: 4 \(line 19") as raised:
             client.run(program, CALM | {"mode": 1})
     assert raised.value.job.record["attempts"] == 1
