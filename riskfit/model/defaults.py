@@ -38,7 +38,9 @@ class Scale:
     intercept: Prior | None = None  # where it does not follow from the rest
 
 
-def mean_scale(family: Family, link: str, observations: Observations, weights: Floats) -> Scale:
+def mean_scale(
+    family: Family, link: str, observations: Observations, weights: Floats, has_errors: bool
+) -> Scale:
     used = weights > 0
     y, trials, w = (
         observations.stand_ins(family.is_discrete)[used],
@@ -61,7 +63,9 @@ def mean_scale(family: Family, link: str, observations: Observations, weights: F
         )
     if family.support == "positive":
         return Scale(mean(np.log(y) - offset, w))
-    spread = sd(y - offset, w) or 1.0
+    # A few published estimates may agree by chance far more closely than their standard errors warrant.
+    error = math.exp(np.median(observations.matrices.predictors[-1].offset[used])) if has_errors else 0
+    spread = math.hypot(sd(y - offset, w), error) or 1.0
     return Scale(mean(y - offset, w), spread, spread)
 
 

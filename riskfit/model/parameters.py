@@ -25,7 +25,7 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
     observations, weights = training.observations, training.weights
     residual = 1.0 if family.is_discrete else defaults.residual_scale(family, link, observations, weights)
     scales = {extra.name: defaults.extra_scale(extra, residual) for extra in family.extras}
-    scales["mu"] = defaults.mean_scale(family, link, observations, weights)
+    scales["mu"] = defaults.mean_scale(family, link, observations, weights, bool(training.response.errors))
     steps = {
         key: defaults.variable_steps(x, weights) for key, x in training.scope.values.items() if x.ndim == 2
     }

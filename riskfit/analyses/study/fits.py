@@ -33,6 +33,7 @@ _CURES = {
     "uneven_zeros": "a varying share at the limit",
     "unequal_spread": "a varying spread",
     "non_proportional_odds": "effects by threshold",
+    "non_proportional_hazards": "effects that change with time",
     "group_confounding": "effects within groups",
     "group_differences": "a further group",
     "heterogeneity": "effects that differ by study",
@@ -117,10 +118,12 @@ def fit_of(candidate: Candidate, job: Child) -> ScoredFit | None:
     if (score := score_of(job.id, job)) is None:
         return None
     classes = stored_design(job.results).layout.classes().values()
+    # Published estimates that happen to agree still need effects of their own, so that note counts too.
     faults = [
         each
         for each in fit_findings(job.results)
-        if each.severity != "info" and (each.next_model or each.code in MEAN_FAULTS)
+        if (each.severity != "info" or each.code == "heterogeneity")
+        and (each.next_model or each.code in MEAN_FAULTS)
     ]
     try:
         suspicions = [Finding.model_validate(each) for each in job.results.document("suspicions")]

@@ -48,6 +48,13 @@ def test_a_cap_in_a_file_reaches_the_model(api, written):
     assert study.json()["model"]["family"] == "poisson"
 
 
+def test_a_study_of_a_few_estimates_that_agree_still_lets_them_differ(api):
+    table = pl.DataFrame({"trial": ["a", "b", "c"], "y": [-0.3, -0.25, -0.4], "se": [0.1, 0.15, 0.2]})
+    study = api.fit(api.upload(table), {"kind": "study", "outcome": "y", "se": "se"}, sampler={"seed": 1})
+    found = get(api, {"id": get(api, study, "study").json()["recommended"]}, "pooled").json()
+    assert found["new_study"]["upper"] > found["pooled"]["upper"]
+
+
 def test_a_study_of_published_estimates_pools_them_and_draws_a_forest(api):
     rng, se = np.random.default_rng(3), np.linspace(0.05, 0.3, 12)
     names = [f"Trial {at}" for at in range(12)]

@@ -23,8 +23,10 @@ from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
 
 MOST_ESTIMATES = 5000
-# Such as log_rr, lnOR and log(rr), but not log10(rr) or logit.
-_LOG_RATIO = re.compile(r"(?i)(log|ln)([_. (]|(rr|or|hr|irr|cmf|rom|ratio|odds|risk)(\b|_))")
+# Such as log_rr, lnOR and log(risk_ratio), but not log10(rr), logit or log_rate.
+_LOG_RATIO = re.compile(
+    r"(?i)(log|ln)(?!10|2|it)[_. (]*((rr|or|hr|irr|cmf|rom)(\b|_)|.*(ratio(\b|_)|rel\w*.?risk))"
+)
 
 
 class StudyEstimate(Record):

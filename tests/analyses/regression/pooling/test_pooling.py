@@ -74,6 +74,17 @@ def test_studies_that_agree_are_still_told_what_was_assumed():
     assert pooled(job).new_study is None
 
 
+@pytest.mark.parametrize(
+    ("name", "is_ratio"), [("lnOR", True), ("log_risk_ratio", True), ("log_rate", False)]
+)
+def test_two_studies_that_agree_by_chance_are_no_surer_than_their_errors_allow(name, is_ratio):
+    table = pl.DataFrame({"trial": ["a", "b"], name: [-0.3, -0.32], "se": [0.15, 0.2]})
+    found = pooled(run(table, f"{name} | se(se) ~ 1 + (1 | trial)", "gaussian"))
+    assert found.pooled.sd > (0.15**-2 + 0.2**-2) ** -0.5
+    assert found.between_sd.upper > 0.3
+    assert (found.ratio is not None) == is_ratio
+
+
 def test_the_bcg_trials_give_the_published_ratio_as_estimates_and_as_arms():
     table = pl.read_csv(shared_file("data/bcg.csv"))
     ratio = pooled(run(table, "log_rr | se(se) ~ 1 + (1 | study)", "gaussian")).ratio.pooled
