@@ -11,6 +11,7 @@ from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, fi
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.sample import Sample, few_of
 from riskfit.arrays import Bools, Floats
+from riskfit.charts.figures import figure
 from riskfit.draws import Draws
 from riskfit.expressions.tree import source
 from riskfit.findings import Finding
@@ -114,8 +115,8 @@ def _stretches(found: Periods, is_high: Bools) -> Iterator[tuple[float, str]]:
     """Describes each run of periods on one side of the model, with how clear it is."""
     for run in np.split(np.arange(len(is_high)), np.flatnonzero(np.diff(is_high)) + 1):
         observed, expected = found.observed[run].sum(), found.expected[run].sum()
-        ends = [f"after {found.edges[run[0] - 1]:.3g}"] if run[0] else []
-        ends += [f"up to {found.edges[run[-1]]:.3g}"] if run[-1] < len(found.edges) else []
+        ends = [f"after {figure(found.edges[run[0] - 1])}"] if run[0] else []
+        ends += [f"up to {figure(found.edges[run[-1]])}"] if run[-1] < len(found.edges) else []
         text = (
             f"{' and '.join(ends) or 'in all'} there were {observed:,.0f} events where it expects "
             f"{expected:,.0f}"

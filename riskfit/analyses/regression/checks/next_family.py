@@ -178,6 +178,13 @@ def flexible_baseline(model: CheckedModel) -> Remedy | None:
     return remedy and replace(remedy, action=f"{remedy.action}, whose hazard can take any shape")
 
 
+def changing_effects(model: CheckedModel, terms: Sequence[str]) -> Remedy | None:
+    """The flexible baseline is the same for all rows, and a Weibull's shape need not be."""
+    formulas = {"shape": f"~ {' + '.join(terms)}"}
+    remedy = _in_family(model, "weibull", same_scale=False, parameter_formulas=formulas)
+    return remedy and replace(remedy, action=f"{remedy.action}, with a shape that lets such effects change")
+
+
 def other_link(model: CheckedModel) -> Remedy:
     link = "logit" if model.design.spec.link != "logit" else "cloglog"
     return Remedy(f"uses the {link} link", model.changed(link=link, priors=model.unitless_priors))

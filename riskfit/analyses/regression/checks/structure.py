@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks.next_family import changing_effects
 from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariate, row_sizes, terms_in
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.scores import FittedColumns, RowScores, Test
@@ -270,8 +271,8 @@ def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Findi
             "and the model takes it to stay the same. "
             "Its hazard ratio is an average over follow-up, and its risks at early or late times are off."
         )
-        advice = "See /survival by that column. Fit its groups apart, or try the family lognormal."
-        return Finding(code=code, severity="warning", detail=detail, advice=advice)
+        remedy = changing_effects(model, [each.term for each in predictors.values()])
+        return finding(code, detail, remedy, "If its shape is wrong, try lognormal, or fit the groups apart.")
     if code == "non_proportional_odds":
         detail = (
             f"The model takes {names} to move all the levels in step, but some move more than others, or "

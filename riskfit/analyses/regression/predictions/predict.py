@@ -262,6 +262,12 @@ def _totals(
     return figures_in_turn(totals, options, limits)
 
 
+def _out_of_sight(design: Design, figures: Floats, options: PredictionOptions) -> list[Finding]:
+    *_, upper = figures.T[: len(Estimate.model_fields)]
+    is_seen = options.type == "median" and (upper <= (design.response.last_limit or np.inf)).all()
+    return [] if is_seen or options.type == "linear" else beyond_follow_up(design, options.risk_by)
+
+
 def _unstable_means(figures: Floats, options: PredictionOptions) -> list[Finding]:
     """Under a log link, one far draw of a vague posterior can outweigh all the others."""
     mean, sd, _, _, upper = figures.T[: len(Estimate.model_fields)]
@@ -310,7 +316,7 @@ def predict(stored: Stored, table: pl.DataFrame, options: PredictionOptions, see
         *fit_findings(stored),
         *extrapolation(prepared.design, table, per_unit=options.type == "rate"),
         *_unstable_means(figures, options),
-        *(beyond_follow_up(prepared.design, options.risk_by) if options.type != "linear" else ()),
+        *_out_of_sight(prepared.design, figures, options),
         *_transformed_totals(prepared.design, options),
     ]
     if prepared.clusters:

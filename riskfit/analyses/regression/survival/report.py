@@ -20,7 +20,9 @@ def survival_chart(found: Survival) -> c.Chart:
     shown = [each for each in found.data if any(each is one for one in shown)]
     names = c.distinct_names([_name(found, each) for each in shown])
     x = c.number("x", found.response, zero=True, nice=False)
-    y = c.number("y", "Share still without the event", percent=True, domainMax=1)
+    # A curve that ended on the axis would seem to have reached zero.
+    is_low = any(step.survival < 0.5 for each in shown for step in each.kaplan_meier[-1:])
+    y = c.number("y", "Share still without the event", percent=True, zero=is_low, nice=True, domainMax=1)
     layers = [c.legend(c.cycled(names))]
     for name, curve in zip(names, shown, strict=True):
         colour, points, steps = c.colour_of(name), curve.points, curve.kaplan_meier

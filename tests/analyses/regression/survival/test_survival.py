@@ -136,6 +136,26 @@ def test_a_wrong_shape_is_found_and_the_flexible_baseline_cures_it(hazard, famil
     )
 
 
+def test_hazards_that_cross_are_found_and_the_next_model_follows_them():
+    rng, treated = np.random.default_rng(7), np.arange(600) % 2
+    shapes = np.array([1.8, 0.7])
+    times, ends = rng.weibull(shapes[treated]), rng.uniform(0, 4, 600)
+    table = pl.DataFrame({"time": np.minimum(times, ends), "censored": times > ends, "treated": treated})
+    job = run(table, "time | cens(censored) ~ treated", "piecewise_weibull")
+    cured = run(table, **faults(job)["non_proportional_hazards"].next_model)
+    assert not faults(cured)
+    for time in (0.3, 1.5):
+        truth = np.diff(stats.weibull_min.cdf(time, shapes))[0]
+        assert covers(effect(cured, "treated", risk_by=time).difference, truth)
+
+
+def test_only_a_median_past_the_follow_up_is_said_to_be_out_of_sight():
+    job = run(follow_up(np.random.default_rng(1), "level", 300, longest=1), FORMULA, "weibull")
+    for age, is_late in ((3.0, False), (-2.0, True)):
+        found = ask(job, "prediction", pl.DataFrame({"treated": [1], "age": [age]}), type="median")
+        assert ("beyond_follow_up" in {each.code for each in found.findings}) == is_late
+
+
 def test_times_known_only_between_inspections_give_the_truth_and_are_checked():
     table = inspected(follow_up(np.random.default_rng(2), "bathtub", 1500), 0.2)
     job = run(table, "time | cens(code, end) ~ treated + age", "weibull")
