@@ -138,6 +138,7 @@ class Response(Record):
     censoring: str | None = None
     interval_end: str | None = None
     is_marked: bool = False  # whether it is text that holds its own limits, such as "5+"
+    is_capped: bool = False  # whether its right-censored counts take in their limit
     is_censored: bool = False  # in any training row
     is_time: bool = False  # whether it is taken to be the time to an event
     # For a time or a censored outcome, the value up to which a risk is given unless another is asked for.
@@ -145,13 +146,12 @@ class Response(Record):
     last_limit: float | None = None  # the largest value or limit, where some outcomes lie beyond it
     share_beyond: float = 0
     errors: str | None = None  # known standard errors, whose logarithm is sigma's offset
+    is_sampled: bool = False  # whether the weights are a survey's, and not frequencies
 
     @property
     def expressions(self) -> list[str]:
         parts = self.expression, self.trials, self.weights, self.censoring, self.interval_end, self.errors
         return [each for each in parts if each]
-
-    is_sampled: bool = False  # whether the weights are a survey's, and not frequencies
 
 
 class Design(Record):

@@ -1,5 +1,8 @@
 """The response, with its trials, weights and censoring, checked against what the family allows."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -9,7 +12,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Constant, Node, names_in, shown, source
 from riskfit.expressions.values import label
 from riskfit.model.censoring import reading
-from riskfit.model.censoring.bounds import INTERVAL, NONE, Bounds
+from riskfit.model.censoring.bounds import NONE, RIGHT, Bounds
 from riskfit.model.censoring.follow_up import horizon, shares_up_to
 from riskfit.model.design import MAX_RESPONSE_LEVELS, Response
 from riskfit.model.families import FAMILIES
@@ -23,6 +26,10 @@ from riskfit.model.terms.factor import refuse_mistyped_numbers
 from riskfit.wording import listed
 
 _LARGEST_COUNT = 1e15
+_VARIANCES = {"v", "vi", "var", "variance"}
+# A capped amount and a time that is followed up to one date look alike, so the name decides.
+_AMOUNT = re.compile(r"(?i)amount|cost|claim|loss|paid|pay|damage|price|speed|weight|concentration|ppm")
+_TIME = re.compile(r"(?i)time|duration|delay|until|hour|day|week|month|year")
 _OUTSIDE = "response_out_of_support"
 
 
@@ -71,8 +78,11 @@ def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows:
     learn_levels = {"binary": _binary_levels, "ordered": _ordered_levels}.get(family.support)
     is_marked = bool(family.tails and not formula.errors) and reading.is_marked(values)
     if is_marked and formula.censoring:
-        detail = f"{shown(node)} holds its own limits, such as 5+ or <5, and these are read as they are."
-        raise InputError(reading.CODE, f"{detail} Leave cens() out.")
+        flagged = reading.codes_of(formula.censoring, rows) != NONE
+        if (flagged != (reading.marked_values(node, rows)[1] != NONE)).any():
+            detail = f"{shown(node)} holds its own limits, such as 5+ or <5, and cens() marks other rows."
+            raise InputError(reading.CODE, f"{detail} Leave cens() out.")
+        formula = replace(formula, censoring=None, interval_end=None)
     censoring, end, errors = (
         source(rows.frozen(each, frequencies)) if each else None
         for each in (formula.censoring, formula.interval_end, formula.errors)
@@ -80,6 +90,15 @@ def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows:
     if errors:
         sizes = rows.numbers(written := parse(errors))
         rows.refuse(sizes <= 0, "bad_se", written, sizes, "A standard error must be above zero.")
+        if errors.lower() in _VARIANCES:
+            detail = (
+                f"se() takes standard errors, and '{errors}' is named like their squares. "
+                f"Write se(sqrt({errors})) or, if they are standard errors, se(abs({errors}))."
+            )
+            raise InputError("bad_se", detail, "/formula")
+    is_capped = bool(
+        censoring and family.is_discrete and reading.is_cap(*reading.coded_values(node, censoring, end, rows))
+    )
     return Response(
         label=source(formula.response, backticks=False),
         expression=source(node),
@@ -91,6 +110,7 @@ def learn_response(formula: Formula, spec: RegressionSpec, family: Family, rows:
         censoring=censoring,
         interval_end=end,
         is_marked=is_marked,
+        is_capped=is_capped,
         errors=errors,
     )
 
@@ -103,13 +123,16 @@ def with_follow_up(
     if not (bounds or family.log_hazard_ratio):
         return response
     is_open = bounds and not response.is_marked and (bounds.lower[bounds.kind != NONE] > -np.inf).any()
+    is_amount = _AMOUNT.search(response.label) and not _TIME.search(response.label)
     known = observations.known
     last = float(np.where(known.upper == np.inf, known.lower, known.upper).max())
     share = float(np.nan_to_num(1 - shares_up_to(known, weights, np.array([last]))[0, 0]))
     return response.model_copy(
         update={
             "is_censored": bounds is not None,
-            "is_time": bool(family.log_hazard_ratio or (family.support == "positive" and is_open)),
+            "is_time": bool(
+                family.log_hazard_ratio or (family.support == "positive" and is_open and not is_amount)
+            ),
             "horizon": horizon(known, weights, family.is_discrete),
             "last_limit": last if share else None,
             "share_beyond": share,
@@ -139,20 +162,18 @@ def censored_values(response: Response, family: Family, rows: Rows) -> tuple[Flo
     """Returns the outcomes, which are NaN where they are censored, and their bounds if any is."""
     node = parse(response.expression)
     if response.censoring:
-        y, codes = rows.numbers(node), reading.codes_of(code := parse(response.censoring), rows)
-        ends = rows.numbers(parse(response.interval_end)) if response.interval_end else y
-        if not response.interval_end:
-            advice = (
-                f"That marks an interval, which needs its end: cens(c, end). {reading.reversal_advice(code)}"
-            )
-            rows.refuse(codes == INTERVAL, reading.CODE, code, codes.astype(float), advice)
+        y, codes, ends = reading.coded_values(node, response.censoring, response.interval_end, rows)
+        codes = np.where(response.is_capped & (codes == RIGHT), reading.AT_LEAST, codes)
     else:
         y, codes, ends = reading.marked_values(node, rows)
     if family.is_discrete:
         advice = f"The family {family.name} takes counts: whole numbers from 0 to 1e15, not rates or shares."
         rows.refuse((y < 0) | (y > _LARGEST_COUNT) | (y % 1 != 0), _OUTSIDE, node, y, advice)
     elif family.support == "positive":
-        advice = f"The family {family.name} takes only values above zero."
+        advice = (
+            f"The family {family.name} takes only values above zero. "
+            f"For an event on day 0, give half a day, as in max({response.expression}, 0.5)."
+        )
         rows.refuse((y < 0) | ((y == 0) & (codes == NONE)), _OUTSIDE, node, y, advice)
     bounds = reading.bounds_of(y, codes, ends, family, node, rows, is_closed=response.is_marked)
     return np.where(codes == NONE, y, np.nan), bounds

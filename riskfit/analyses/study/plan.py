@@ -11,9 +11,8 @@ import polars as pl
 from riskfit.analyses.regression.checks.missing_codes import missing_codes
 from riskfit.analyses.regression.checks.periods import periods_of
 from riskfit.analyses.regression.cross_validation.folds import FEWEST_PERIODS
-from riskfit.analyses.study.spec import StudySpec, plainest_family
-from riskfit.expressions.parser import parse
-from riskfit.expressions.tree import quoted_name, source
+from riskfit.analyses.study.spec import StudySpec, censoring_code, plainest_family
+from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
 from riskfit.model.formula import editing
 from riskfit.model.spec import pointing
@@ -199,9 +198,7 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
         if name is not None
     ]
     if spec.censored is not None:
-        with pointing("censored"):
-            code = quoted_name(spec.censored) if spec.censored in table else source(parse(spec.censored))
-        added.append(f"cens({code})")
+        added.append(f"cens({censoring_code(table, spec.censored)})")
     left = " | ".join(filter(None, [quoted_name(spec.outcome), " + ".join(added)]))
     formula = f"{left} ~ {' + '.join(right or ['1'])}"
     if coded:

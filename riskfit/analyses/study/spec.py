@@ -2,17 +2,25 @@
 
 from typing import Literal
 
+import numpy as np
 import polars as pl
 from pydantic import Field
 
 from riskfit.errors import InputError
-from riskfit.model.censoring.reading import is_marked, marked_numbers
+from riskfit.expressions.parser import parse
+from riskfit.expressions.tree import names_in, quoted_name, source
+from riskfit.model.censoring.bounds import RIGHT
+from riskfit.model.censoring.reading import codes_of, is_cap, is_marked, marked_numbers
 from riskfit.model.families import FAMILIES
-from riskfit.model.spec import Label, MissingShift
+from riskfit.model.rows import Rows
+from riskfit.model.spec import Label, MissingShift, pointing
 from riskfit.model.survey import Survey
 from riskfit.records import Request
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed
+
+# More limits than this are ends of follow-up. With fewer, small whole numbers and many zeros are no times.
+_MOST_CAPS, _LARGEST_CAP, _MOST_ZEROS = 3, 20, 0.05
 
 
 class StudySpec(Request):
@@ -71,6 +79,30 @@ def check_roles(table: pl.DataFrame, spec: StudySpec) -> None:
             raise InputError("bad_option", detail, "/exposure")
 
 
+def censoring_code(table: pl.DataFrame, censored: str) -> str:
+    with pointing("censored"):
+        return quoted_name(censored) if censored in table else source(parse(censored))
+
+
+def _is_time(table: pl.DataFrame, spec: StudySpec) -> bool:
+    """Tells censored times from amounts that may be negative, and from counts with a cap."""
+    assert spec.censored is not None
+    code = parse(censoring_code(table, spec.censored))
+    table = table.drop_nulls([spec.outcome, *(name for name in names_in(code) if name in table)])
+    y = table.get_column(spec.outcome).cast(pl.Float64).to_numpy()
+    if not len(y) or y.min() < 0:
+        return False
+    with pointing("censored"):
+        codes = codes_of(code, Rows(table, np.arange(table.height)))
+    is_whole = not (y % 1).any()
+    if is_whole and spec.exposure is not None:
+        return False
+    if len(np.unique(y[codes == RIGHT])) > _MOST_CAPS:
+        return True
+    is_count = is_whole and y.max() <= _LARGEST_CAP and (y.min() == 0 or is_cap(y, codes, y))
+    return not is_count and (y == 0).mean() < _MOST_ZEROS
+
+
 def plainest_family(table: pl.DataFrame, spec: StudySpec) -> str:
     if spec.trials is not None:
         return "binomial"
@@ -85,7 +117,7 @@ def plainest_family(table: pl.DataFrame, spec: StudySpec) -> str:
         limits = marked_numbers(values)
         is_count = ((limits >= 0) & (limits % 1 == 0)).all()
         return "poisson" if is_count else "lognormal" if (limits > 0).all() else "gaussian"
-    if spec.censored is not None and values.dtype.is_numeric() and (values > 0).all():
+    if spec.censored is not None and values.dtype.is_numeric() and _is_time(table, spec):
         return "weibull"
     if values.dtype == pl.Date:
         detail = f"'{spec.outcome[:80]}' holds dates. Name a count, a yes or no, a level or a measurement."

@@ -1,4 +1,4 @@
-"""Guards against a `cens()` that says the opposite of what was meant.
+"""Guards against a `cens()` that says the opposite of what was meant, or is off by one.
 
 Most files mark the event with 1, and `cens()` marks its absence so. The times alone can seldom tell the two
 apart, so the column's name and labels decide. Where they do not, the fit carries a warning.
@@ -7,7 +7,7 @@ apart, so the column's name and labels decide. Where they do not, the fit carrie
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -36,7 +36,8 @@ _EVENT = re.compile(
 # As a column of 0 and 1 it nearly always marks the event. As one of several codes it says nothing.
 _FLAGS = re.compile(r"^(f?status|outcome)$")
 _NEGATIONS = {"no", "not", "non", "without", "free"}
-_FEWEST_TIED, _LEAST_TIED_SHARE, _CHANCE = 5, 0.1, 0.01
+_BELOW = re.compile(r"(?i)<|below|non.?detect|undetect|(\b|_)(nd|bdl|lod|loq)(\b|_)")
+_FEWEST_TIED, _LEAST_TIED_SHARE = 5, 0.1
 
 Meaning = Literal["censored", "event"] | None
 
@@ -79,15 +80,50 @@ def _what_is_marked(name: str, values: pl.Series, is_censored: Bools) -> Meaning
     return "event" if any(_meaning(each) == "event" for each in marked) else None
 
 
-def _in_words(node: Node, is_reversed: bool = False) -> str:
-    return f'ifelse(({source(node)}) == {int(not is_reversed)}, "right", "none")'
+def _in_words(node: Node, is_reversed: bool = False, word: str = "right") -> str:
+    return f'ifelse(({source(node)}) == {int(not is_reversed)}, "{word}", "none")'
 
 
-def _is_spelt_out(node: Node, coded: Coded) -> bool:
-    """Words leave no doubt, and nor does a rule about the outcome itself, such as `time >= 365`."""
-    values = coded.rows.labels(node)
+def _with_code(spec: RegressionSpec, code: str) -> dict[str, Any]:
+    formula = with_censoring(spec.formula, code)
+    return spec.model_copy(update={"formula": formula}).model_dump(mode="json", exclude_defaults=True)
+
+
+def _is_spelt_out(node: Node, rows: Rows) -> bool:
+    values = rows.labels(node)
+    return values.dtype == pl.String and values.str.to_lowercase().is_in([*WORDS]).all()
+
+
+def _pile(coded: Coded) -> float | None:
+    """Gives the one limit that many censored rows share, if they do."""
+    is_right = coded.bounds.kind == RIGHT
+    limits = np.unique(coded.bounds.lower[is_right])
+    return float(limits[0]) if len(limits) == 1 and coded.weights @ is_right >= _FEWEST_TIED else None
+
+
+def _refuse_floor(node: Node, coded: Coded) -> None:
+    """A flag for readings below a detection limit would be read as saying that they are above it."""
+    bounds, pile = coded.bounds, _pile(coded)
+    limits, exact = (bounds.lower[bounds.kind == kind] for kind in (RIGHT, NONE))
+    if len(np.unique(exact)) < 2:
+        return
+    is_named = _BELOW.search(source(node)) and np.median(limits) < np.median(exact)
+    is_lowest = limits.min() <= exact.min()
+    if is_lowest and (
+        pile is not None or (is_named and len(np.unique(limits)) <= len(limits) / _FEWEST_TIED)
+    ):
+        detail = (
+            f"cens({source(node)}) says that {len(limits):,} rows are above their values, but these are "
+            "the lowest, as readings below a detection limit would be. If they are at most that, write "
+            f"cens({_in_words(node, word='left')}) or, if it is right as it stands, cens({_in_words(node)})."
+        )
+        raise InputError("censoring_reversed", detail, "/formula")
+
+
+def _is_plain(node: Node, coded: Coded) -> bool:
+    """A rule about the outcome itself, such as `time >= 365`, leaves no doubt, and nor does a ceiling."""
     is_rule = set(names_in(node)) & set(coded.response.columns)
-    return bool(is_rule) or (values.dtype == pl.String and values.str.to_lowercase().is_in([*WORDS]).all())
+    return bool(is_rule) or coded.response.is_capped or _pile(coded) == coded.bounds.limit.max()
 
 
 def _ends_with_events(bounds: Bounds, weights: Floats) -> bool:
@@ -105,7 +141,11 @@ def _reversal_findings(node: Node, coded: Coded, spec: RegressionSpec) -> Iterat
         _what_is_marked(names[0], rows.table.get_column(names[0]), is_censored) if len(names) == 1 else None
     )
     censored, rest = (f"{coded.weights @ each:,.0f}" for each in (is_censored, ~is_censored))
-    reading = f"cens({source(node)}) says that {rest} had the event and that {censored} had not yet"
+    reading = f"cens({source(node)}) says that {rest} " + (
+        f"had the event and that {censored} had not yet"
+        if coded.response.is_time
+        else f"are exact and that {censored} are above their values"
+    )
     is_piled = not coded.family.is_discrete and _ends_with_events(bounds, coded.weights)
     if meaning == "event" or is_piled:
         sign = (
@@ -121,7 +161,6 @@ def _reversal_findings(node: Node, coded: Coded, spec: RegressionSpec) -> Iterat
     # Whoever writes `1 - d` or `status != 2` has thought about it.
     is_negated = not isinstance(unwrapped(node), Name) and re.search(r"!|\bnot\b|^\(?1 - ", source(node))
     if meaning is None and not is_negated:
-        formula = with_censoring(spec.formula, _in_words(node, True))
         yield Finding(
             code="check_censoring",
             severity="warning",
@@ -129,32 +168,38 @@ def _reversal_findings(node: Node, coded: Coded, spec: RegressionSpec) -> Iterat
             advice="In cens(), 1 or true means that the event had not happened. "
             "If it marks the event in your "
             f"data, fit `next_model`. If not, write cens({_in_words(node)}), and this warning goes.",
-            next_model=spec.model_copy(update={"formula": formula}).model_dump(
-                mode="json", exclude_defaults=True
-            ),
+            next_model=_with_code(spec, _in_words(node, True)),
         )
 
 
-def _refuse_lost_cap(node: Node, coded: Coded) -> None:
-    """A cap of "5 or more" that is coded as right-censored at 5 would be read as "6 or more"."""
-    is_right, weights, bounds = codes_of(node, coded.rows) == RIGHT, coded.weights, coded.bounds
-    if (
-        not is_right.any()
-        or ((cap := bounds.lower[is_right].min()) <= bounds.upper[bounds.upper < np.inf]).any()
-    ):
+def _cap_findings(node: Node, coded: Coded, spec: RegressionSpec) -> Iterator[Finding]:
+    """A cap of "5 or more" that is coded as right-censored at 5 is "6 or more" to brms."""
+    is_right, bounds = codes_of(node, coded.rows) == RIGHT, coded.bounds
+    if not is_right.any():
         return
-    above, just_below = weights @ is_right, weights @ (bounds.upper == cap - 1)
-    # Were counts of the cap itself recorded, they would be about as common as those just below it.
-    if (above / (above + just_below)) ** above < _CHANCE or (not just_below and above >= _FEWEST_TIED):
-        name = coded.response.expression
-        detail = (
-            f"As in brms, a count that is right-censored at {cap:g} is more than {cap:g}. "
-            "But no row is exactly "
-            f'{cap:g}, so these {above:,.0f} seem to mean "{cap:g} or more". Write '
-            f'cens(ifelse({name} >= {cap:g}, "at_least", "none")), '
-            f'or hold them as the text "{cap:g}+" with no cens().'
+    top = bounds.lower[is_right].max()
+    if coded.response.is_capped:
+        cap = f"{bounds.lower[is_right].min() + 1:g}"
+        yield Finding(
+            code="capped_count",
+            severity="info",
+            detail=f'No exact count reaches {cap}, so one censored at {cap} is read as "{cap} or more".',
+            advice=f"If it means more than {cap}, as it would in brms, add 1 to the censored rows.",
         )
-        raise InputError("ambiguous_cap", detail, "/formula")
+    elif (
+        coded.weights @ (is_right & (bounds.lower == top)) >= _FEWEST_TIED
+        and (bounds.upper[bounds.upper < np.inf] < top).all()
+        and not coded.response.interval_end
+    ):
+        code = f"lower(text({source(node)}))"
+        yield Finding(
+            code="ambiguous_cap",
+            severity="warning",
+            detail="The counts are censored at several limits, and each is taken to be above its own, as in "
+            f'brms. But no exact count reaches {top:g}, so those rows may mean "{top:g} or more".',
+            advice="If the limits are caps of that kind, fit `next_model`, which takes each of them in.",
+            next_model=_with_code(spec, f'ifelse({code} in ("1", "true", "right"), "at_least", {code})'),
+        )
 
 
 def _tally(coded: Coded) -> Finding:
@@ -180,8 +225,10 @@ def censoring_findings(coded: Coded, spec: RegressionSpec) -> Iterator[Finding]:
     """Raises InputError where the coding is all but surely a mistake."""
     if text := coded.response.censoring:
         node = parse(text)
-        if np.isin(coded.bounds.kind, (NONE, RIGHT)).all() and not _is_spelt_out(node, coded):
-            yield from _reversal_findings(node, coded, spec)
+        if np.isin(coded.bounds.kind, (NONE, RIGHT)).all() and not _is_spelt_out(node, coded.rows):
+            _refuse_floor(node, coded)
+            if not _is_plain(node, coded):
+                yield from _reversal_findings(node, coded, spec)
         if coded.family.is_discrete:
-            _refuse_lost_cap(node, coded)
+            yield from _cap_findings(node, coded, spec)
     yield _tally(coded)

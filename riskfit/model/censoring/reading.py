@@ -5,6 +5,7 @@ import polars as pl
 
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, shown, source
 from riskfit.expressions.values import as_text
 from riskfit.model.censoring.bounds import INTERVAL, LEFT, NONE, RIGHT, Bounds
@@ -73,21 +74,36 @@ def marked_values(node: Node, rows: Rows) -> tuple[Floats, Ints, Floats]:
     )
 
 
-def reversal_advice(node: Node) -> str:
-    return (
-        "In cens(), 1 or true means that the event had not happened when follow-up ended, and 0 that it had. "
-        f"Say which rows lack the event, as in cens({source(node)} != 1) where 1 marks the event."
-    )
-
-
-def codes_of(node: Node, rows: Rows) -> Ints:
+def codes_of(node: Node, rows: Rows, has_ends: bool = True) -> Ints:
     values = rows.labels(node)
     rows.require_present(node, values)
     text = as_text(values).alias("").str.strip_chars().str.to_lowercase()
     codes = text.replace_strict(_CODES, default=None, return_dtype=pl.Int64)
+    reversal = (
+        "In cens(), 1 or true means that the event had not happened when follow-up ended, and 0 that it had. "
+        f"Say which rows lack the event, as in cens({source(node)} != 1) where 1 marks the event."
+    )
     advice = "The codes are none (0), right (1), left (-1), interval (2) and at_least."
-    _refuse_text(codes.is_null(), values, node, rows, f"{advice} {reversal_advice(node)}")
+    _refuse_text(codes.is_null(), values, node, rows, f"{advice} {reversal}")
+    if not has_ends:
+        advice = "That marks an interval, which needs its end: cens(c, end)."
+        _refuse_text(codes == INTERVAL, values, node, rows, f"{advice} {reversal}")
     return codes.to_numpy()
+
+
+def coded_values(node: Node, code: str, end: str | None, rows: Rows) -> tuple[Floats, Ints, Floats]:
+    """Does as `marked_values`, for an outcome whose codes and ends are given in cens()."""
+    y = rows.numbers(node)
+    return y, codes_of(parse(code), rows, end is not None), rows.numbers(parse(end)) if end else y
+
+
+def is_cap(y: Floats, codes: Ints, ends: Floats) -> bool:
+    """Tells whether counts that are right-censored at 5 mean "5 or more": they do if no other row reaches 5.
+
+    Should they mean more than 5 after all, then 5 itself is rare, and taking it in changes little.
+    """
+    is_right, highest = codes == RIGHT, np.where(codes == INTERVAL, ends, y)
+    return bool(0 < is_right.sum() < len(y) and highest[~is_right].max() < y[is_right].min())
 
 
 def bounds_of(

@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from riskfit.analyses.study.spec import StudySpec, plainest_family
 from riskfit.errors import InputError
 from riskfit.model.build import build_design
 from riskfit.model.encoding import observe
@@ -65,8 +66,10 @@ def test_text_holds_its_own_limits():
         ("y ~ 1", "poisson", {"y": ["1", "0+"]}, "bad_censoring", "says nothing"),
         ("y ~ 1", "poisson", {"y": ["1", "<0"]}, "bad_censoring", "never below"),
         ("y ~ 1", "poisson", {"y": ["1", "200000+"]}, "bad_censoring", "100,000"),
-        ("y | cens(c) ~ 1", "poisson", {"y": ["1", "5+"], "c": [0, 1]}, "bad_censoring", "Leave cens() out"),
-        ("y | cens(s) ~ 1", "weibull", {"y": [1, 2], "s": [1, 2]}, "bad_censoring", "needs its end"),
+        ("y | cens(c) ~ 1", "poisson", {"y": ["1", "5+"], "c": [1, 0]}, "bad_censoring", "Leave cens() out"),
+        ("y | cens(s) ~ 1", "weibull", {"y": [1, 2], "s": [1, 2]}, "bad_censoring", "'2' in row 2"),
+        ("y | cens(c) ~ 1", "weibull", {"y": [0, 2], "c": [0, 1]}, "response_out_of_support", "max(y, 0.5)"),
+        ("y | se(vi) ~ 1", "gaussian", {"y": [1, 2], "vi": [1, 1]}, "bad_se", "se(sqrt(vi))"),
         (
             "y | cens(s) ~ 1",
             "weibull",
@@ -139,13 +142,70 @@ def test_a_pile_of_events_at_the_end_of_follow_up_gives_a_misnamed_column_away()
     assert not warnings(build("t | cens(cens) ~ 1", t=times, cens=times == 365))
 
 
-def test_a_cap_that_would_be_read_one_too_high_is_refused():
-    y = np.random.default_rng(0).poisson(3.5, 200)
-    error = refusal("y | cens(capped) ~ 1", "poisson", y=y.clip(max=5), capped=y >= 5)
-    assert error.code == "ambiguous_cap"
-    written = error.detail.split("Write ")[1].split(", or hold")[0]
-    as_brms = build("y | cens(capped) ~ 1", "poisson", y=y.clip(max=4), capped=y >= 5)
-    assert bounds(build(f"y | {written} ~ 1", "poisson", y=y.clip(max=5))) == bounds(as_brms)
+COUNTS = np.random.default_rng(0).poisson(3.5, 200)
+FIVE_OR_MORE = [(each, each) if each < 5 else (4, INF) for each in COUNTS]
+
+
+@pytest.mark.parametrize(
+    "code", ["capped", "flag", "injuries_5plus", "y >= 5", 'ifelse(flag, "right", "none")']
+)
+def test_flagged_counts_at_a_cap_that_no_other_reaches_take_it_in(code):
+    table = {"y": COUNTS.clip(max=5), **dict.fromkeys(["capped", "flag", "injuries_5plus"], COUNTS >= 5)}
+    built = build(f"y | cens({code}) ~ 1", "poisson", **table)
+    assert (bounds(built), warnings(built)) == (FIVE_OR_MORE, {})
+    assert '"5 or more"' in {each.code: each for each in built.findings}["capped_count"].detail
+    # A fold of censored rows alone is read as the training rows were.
+    assert set(observe(built.design, pl.DataFrame(table).filter("flag")).known.lower) == {4}
+
+
+@pytest.mark.parametrize("y", [COUNTS.clip(max=4), [str(each) if each < 5 else "5+" for each in COUNTS]])
+def test_a_flagged_cap_may_be_coded_as_in_brms_or_as_text(y):
+    built = build("y | cens(flag) ~ 1", "poisson", y=y, flag=COUNTS >= 5)
+    assert (bounds(built), [each.code for each in built.findings]) == (FIVE_OR_MORE, ["censored_rows"])
+
+
+def test_several_caps_get_a_warning_whose_next_model_takes_them_in():
+    caps = np.resize([3, 5], 200)
+    table = {"y": COUNTS.clip(max=caps), "capped": caps <= COUNTS}
+    found = warnings(build("y | cens(capped) ~ 1", "poisson", **table))["ambiguous_cap"]
+    cured = build(found.next_model["formula"], "poisson", **table)
+    assert bounds(cured) == [
+        (y, y) if y < cap else (cap - 1, INF) for y, cap in zip(COUNTS, caps, strict=True)
+    ]
+    assert not warnings(cured)
+
+
+@pytest.mark.parametrize(("code", "limits"), [("censored", [0.8]), ("ppm <= 0.8", [0.8]), ("nd", [0.5, 0.8])])
+def test_a_flag_for_a_detection_limit_is_not_read_as_a_ceiling(code, limits):
+    amounts, limits = np.random.default_rng(0).lognormal(size=200), np.resize(limits, 200)
+    table = {"ppm": amounts.clip(limits), "censored": amounts < limits, "nd": amounts < limits}
+    error = refusal(f"ppm | cens({code}) ~ 1", "lognormal", **table)
+    written = error.detail.split("write ")[1].split(" or, if")[0]
+    built = build(f"ppm | {written} ~ 1", "lognormal", **table)
+    assert (built.observations.known.lower == -INF).tolist() == (amounts < limits).tolist()
+
+
+@pytest.mark.parametrize(("name", "is_time"), [("claim_cost", False), ("days_to_claim", True), ("t", True)])
+def test_a_capped_amount_is_no_time_and_its_flag_is_plain(name, is_time):
+    y = np.random.default_rng(0).lognormal(size=100)
+    built = build(f"{name} | cens(d) ~ 1", "lognormal", **{name: y.clip(max=2), "d": y > 2})
+    assert (built.design.response.is_time, warnings(built)) == (is_time, {})
+
+
+@pytest.mark.parametrize(
+    ("y", "limit", "family"),
+    [
+        (COUNTS, 5, "poisson"),
+        (COUNTS + 1, 5, "poisson"),
+        (np.arange(200), 150, "weibull"),
+        (COUNTS // 2, np.resize([1, 2, 3, 4], 200), "weibull"),
+        (np.arange(1, 200) / 20, 5, "weibull"),
+        (np.arange(-50, 150) / 20, 5, "gaussian"),
+    ],
+)
+def test_a_study_tells_capped_counts_from_times(y, limit, family):
+    table = pl.DataFrame({"y": y.clip(max=limit), "c": y >= limit})
+    assert plainest_family(table, StudySpec(outcome="y", censored="c")) == family
 
 
 def test_a_level_with_no_events_is_separation():
