@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from riskfit.analyses.regression.checks.next_family import flexible_baseline
+from riskfit.analyses.regression.checks.next_family import other_hazard
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.sample import Sample, few_of
@@ -177,6 +177,6 @@ def hazard_findings(model: CheckedModel, sample: Sample, draws: Draws, seed: int
         detail += f" The times come in steps of {step:g}, and the model takes them to be exact."
         note = "If they were not rounded up, give each event's own interval in cens()."
         return [finding("hazard_shape", detail, _as_intervals(model, step), note)]
-    fault = finding("hazard_shape", detail, remedy := flexible_baseline(model))
+    fault = finding("hazard_shape", detail, remedy := other_hazard(model))
     advice = "Look for times that were rounded or defaulted. /survival has the data's own curve."
     return [fault if remedy else fault.model_copy(update={"advice": advice})]

@@ -171,7 +171,10 @@ def other_skew(model: CheckedModel, to_the_right: bool) -> Remedy | None:
     return None
 
 
-def flexible_baseline(model: CheckedModel) -> Remedy | None:
+def other_hazard(model: CheckedModel) -> Remedy | None:
+    # The flexible baseline would lose the effects that change with time, and the lognormal keeps them.
+    if model.design.spec.family == "weibull" and model.design.spec.parameter_formulas:
+        return _in_family(model, "lognormal", same_scale=False)
     if model.design.layout.knots or not model.design.recipes[0].intercept:
         return None
     remedy = _in_family(model, "piecewise_weibull", same_scale=False)

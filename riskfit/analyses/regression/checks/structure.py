@@ -271,8 +271,7 @@ def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Findi
             "and the model takes it to stay the same. "
             "Its hazard ratio is an average over follow-up, and its risks at early or late times are off."
         )
-        remedy = changing_effects(model, [each.term for each in predictors.values()])
-        return finding(code, detail, remedy, "If its shape is wrong, try lognormal, or fit the groups apart.")
+        return finding(code, detail, changing_effects(model, [each.term for each in predictors.values()]))
     if code == "non_proportional_odds":
         detail = (
             f"The model takes {names} to move all the levels in step, but some move more than others, or "

@@ -149,6 +149,18 @@ def test_hazards_that_cross_are_found_and_the_next_model_follows_them():
         assert covers(effect(cured, "treated", risk_by=time).difference, truth)
 
 
+def test_the_next_models_lead_from_proportional_hazards_to_a_true_lognormal():
+    rng, treated = np.random.default_rng(8), np.arange(800) % 2
+    times, ends = rng.lognormal(1.5 * treated, 0.8), rng.uniform(0, 20, 800)
+    table = pl.DataFrame({"time": np.minimum(times, ends), "censored": times > ends, "treated": treated})
+    job = run(table, "time | cens(censored) ~ treated", "piecewise_weibull")
+    for code in ("non_proportional_hazards", "hazard_shape"):
+        job = run(table, **faults(job)[code].next_model)
+    assert not faults(job)
+    truth = np.diff(stats.norm.cdf(np.log(4), [0, 1.5], 0.8))[0]
+    assert covers(effect(job, "treated", risk_by=4).difference, truth)
+
+
 def test_only_a_median_past_the_follow_up_is_said_to_be_out_of_sight():
     job = run(follow_up(np.random.default_rng(1), "level", 300, longest=1), FORMULA, "weibull")
     for age, is_late in ((3.0, False), (-2.0, True)):
