@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from riskfit.codes import ProblemCode
+
 
 class InputError(Exception):
     """`detail` names the column, row or term and says what to do. The API answers 422.
@@ -10,7 +12,7 @@ class InputError(Exception):
     `pointer` is a JSON pointer into the spec or question at fault, such as `/formula`.
     """
 
-    def __init__(self, code: str, detail: str, pointer: str = "") -> None:
+    def __init__(self, code: ProblemCode, detail: str, pointer: str = "") -> None:
         super().__init__(detail)
         self.code, self.detail, self.pointer = code, detail, pointer
 

@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from riskfit.codes import FindingCode
 from riskfit.records import Record
 
 
 class Finding(Record):
-    code: str = Field(description="For programs to tell findings apart.")
+    code: FindingCode = Field(description="For programs to tell findings apart.")
     severity: Literal["info", "warning", "critical"] = Field(
         description="`critical` means that the answer should not be used as it is."
     )

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 import polars as pl
 from pydantic import Field
 
+from riskfit.codes import ProblemCode
 from riskfit.findings import Finding
 from riskfit.records import Record, Request
 
@@ -40,7 +41,7 @@ class Input(Record):
 
 
 class Failure(Record):
-    code: str = Field(description="For programs to tell failures apart.")
+    code: ProblemCode = Field(description="For programs to tell failures apart.")
     detail: str = Field(description="What went wrong, and what to do.")
 
 

@@ -1,12 +1,12 @@
 """The base of everything that is sent, received or stored as JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import isfinite
 from typing import Any
 
 import polars as pl
-from pydantic import BaseModel, BeforeValidator, ConfigDict
-from pydantic_core import to_json
+from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, GetPydanticSchema
+from pydantic_core import core_schema, to_json
 
 _ROWS_AT_ONCE = 10_000
 
@@ -29,6 +29,17 @@ def as_list(value: Any) -> Any:
 
 # Lets a caller write one name or label where a field takes a list of them.
 ONE_OR_MORE = BeforeValidator(as_list)
+
+
+def enumeration(title: str, names: Iterable[str], about: str) -> GetPydanticSchema:
+    """Annotates text that OpenAPI lists by name. Any text is read, so what is stored outlives the list."""
+    listed = {"title": title, "enum": list(names), "description": f"{about} The list grows with releases."}
+
+    def json_schema(schema: core_schema.CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        handler.resolve_ref_schema(found := handler(schema)).update(listed)
+        return found
+
+    return GetPydanticSchema(lambda source, handler: core_schema.str_schema(ref=title), json_schema)
 
 
 def finite(value: float) -> float | None:

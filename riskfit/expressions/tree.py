@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from riskfit.codes import ProblemCode
 from riskfit.errors import InputError
 
 IDENTIFIER = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
@@ -121,7 +122,7 @@ def shown(node: Node) -> str:
     return f"'{text[:80]}…'" if len(text) > 80 else f"'{text}'"
 
 
-def fault(code: str, node: Node, complaint: str) -> InputError:
+def fault(code: ProblemCode, node: Node, complaint: str) -> InputError:
     return InputError(code, f"{shown(node)} at position {node.position} {complaint}")
 
 

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, xlogy
 
 from riskfit.arrays import Bools, Floats, Ints
+from riskfit.codes import FindingCode
 from riskfit.errors import InputError
 from riskfit.expressions.values import label
 from riskfit.findings import Finding
@@ -48,7 +49,7 @@ def design_findings(training: Training) -> Iterator[Finding]:
     yield from separation_findings(training)
 
 
-def _warning(code: str, detail: str, advice: str) -> Finding:
+def _warning(code: FindingCode, detail: str, advice: str) -> Finding:
     return Finding(code=code, severity="warning", detail=detail, advice=advice)
 
 

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
+from riskfit.codes import ProblemCode
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Constant, Node, names_in, shown, source
@@ -30,7 +32,7 @@ _VARIANCES = {"v", "vi", "var", "variance"}
 # A capped amount and a time that is followed up to one date look alike, so the name decides.
 _AMOUNT = re.compile(r"(?i)amount|cost|claim|loss|paid|pay|damage|price|speed|weight|concentration|ppm")
 _TIME = re.compile(r"(?i)time|duration|delay|until|hour|day|week|month|year")
-_OUTSIDE = "response_out_of_support"
+_OUTSIDE: Final = "response_out_of_support"
 
 
 def check_response_options(formula: Formula, spec: RegressionSpec, family: Family) -> None:
@@ -201,7 +203,7 @@ def response_values(response: Response, family: Family, trials: Floats, rows: Ro
     return y
 
 
-def _counts(node: Node | None, rows: Rows, code: str, advice: str) -> Floats:
+def _counts(node: Node | None, rows: Rows, code: ProblemCode, advice: str) -> Floats:
     if node is None:
         return np.ones(len(rows))
     values = rows.numbers(node)

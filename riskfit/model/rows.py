@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Bools, Floats, Ints
+from riskfit.codes import ProblemCode
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.evaluation import evaluate, evaluate_as
 from riskfit.expressions.summaries import freeze
@@ -82,7 +83,7 @@ class Rows:
             detail = f"{what} is missing in row {self.number(index)}{others(values.null_count())}."
             raise InputError("missing_values", f"{detail} Fill it in, or leave such rows out.")
 
-    def refuse(self, faulty: Bools, code: str, node: Node, values: Floats, advice: str) -> None:
+    def refuse(self, faulty: Bools, code: ProblemCode, node: Node, values: Floats, advice: str) -> None:
         if faulty.any():
             index = faulty.argmax()
             where = f"in row {self.number(index)}{others(int(faulty.sum()))}"

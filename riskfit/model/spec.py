@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from riskfit.errors import InputError, suggestion
-from riskfit.model.families import FAMILIES
+from riskfit.model.families import FAMILIES, FamilyName
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import parse_parameter_formula
 from riskfit.model.formula.terms import Side
@@ -43,7 +43,7 @@ class RegressionSpec(Request):
         examples=["deaths | trials(operations) ~ 1 + (1 | hospital)"],
         description="The response, `~`, then the terms, as in brms.",
     )
-    family: str = Field(description=f"One of {', '.join(FAMILIES)}.", examples=["binomial"])
+    family: FamilyName = Field(description="The distribution of the response.", examples=["binomial"])
     link: str | None = Field(default=None, description="By default, the family's first.")
     priors: dict[str, str] = Field(
         default_factory=dict,

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Bools, Floats
+from riskfit.codes import ProblemCode
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import periods_as_days
 from riskfit.wording import quoted
@@ -29,7 +30,7 @@ def named_column(table: pl.DataFrame, name: str, pointer: str) -> pl.Series:
     return any_column(table, name, pointer)
 
 
-def refuse_rows(faulty: Bools, code: str, fault: str, fix: str, pointer: str) -> None:
+def refuse_rows(faulty: Bools, code: ProblemCode, fault: str, fix: str, pointer: str) -> None:
     rows = np.flatnonzero(faulty) + 1
     if rows.size:
         others = f" and {rows.size - 1:,} more" if rows.size > 1 else ""

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from riskfit.codes import ProblemCode
 from riskfit.errors import InputError, TooLargeError
 from riskfit.records import Record
 from service.store.database import BusyError, ConflictError, DiskFullError, NotFoundError, is_outage
@@ -33,7 +34,7 @@ class Problem(Record):
     title: str = Field(description="The HTTP status in words.")
     status: int = Field(description="The HTTP status.")
     detail: str = Field(description="What is wrong, and what to do.")
-    code: str = Field(description="For programs to tell problems apart.")
+    code: ProblemCode = Field(description="For programs to tell problems apart.")
     errors: list[FieldError] = Field(description="Each place in the request that is at fault.")
 
 
@@ -43,7 +44,7 @@ class ProblemError(HTTPException):
     def __init__(
         self,
         status: int,
-        code: str,
+        code: ProblemCode,
         detail: str,
         errors: Sequence[FieldError] = (),
         retry_after: int | None = None,
@@ -91,9 +92,8 @@ def _as_problem(error: BaseException) -> ProblemError:
         case HTTPException(status_code=404):
             return ProblemError(404, "no_such_route", "There is no such route. /openapi.json lists them all.")
         case HTTPException():
-            problem = ProblemError(
-                error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail
-            )
+            code: ProblemCode = "method_not_allowed" if error.status_code == 405 else "bad_request"
+            problem = ProblemError(error.status_code, code, error.detail)
             problem.headers = error.headers
             return problem
         case CancelledError():

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from riskfit.codes import ProblemCode
 from service.api.errors import ProblemError
 from service.settings import Settings
 
@@ -26,7 +27,7 @@ def raise_open_file_limit() -> int:
     return most
 
 
-def _too_many(code: str, count: int, what: str) -> ProblemError:
+def _too_many(code: ProblemCode, count: int, what: str) -> ProblemError:
     detail = f"This project has {count:,} {what} open, which is its limit. Close some, or let them end."
     problem = ProblemError(429, code, detail, retry_after=1)
     problem.headers = {**(problem.headers or {}), "Connection": "close"}

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from riskfit.errors import suggestion
 from riskfit.examples import EXAMPLES
-from riskfit.model.families import FAMILIES
+from riskfit.model.families import FAMILIES, FamilyName
 from riskfit.model.families.family import Family, Support
 from riskfit.records import Record
 from service.api.computing.dispatch import light
@@ -24,7 +24,7 @@ class ListedExample(Record):
     name: str = Field(description="Its name in `POST /v1/examples/{name}`.")
     about: str = Field(description="What its rows are.")
     formula: str = Field(description="With `family`, the regression that generated it.")
-    family: str = Field(description="The family that generated it.")
+    family: FamilyName = Field(description="The family that generated it.")
     truth: dict[str, float] = Field(description="That model's parameters.")
 
 
@@ -77,7 +77,7 @@ class FamilyParameter(Record):
 
 
 class FamilyDescription(Record):
-    name: str = Field(description="What to give as `family`.")
+    name: FamilyName = Field(description="What to give as `family`.")
     description: str = Field(description="The outcomes that it suits.")
     support: Support = Field(description="What the response holds. `successes` needs `trials()`.")
     discrete: bool = Field(description="A discrete family cannot be compared with a continuous one.")

@@ -30,7 +30,10 @@ def point_alias(connection: Connection, project: str, name: str, job_id: str) ->
     if (status := connection.scalar(query)) is None:
         raise NotFoundError("job", job_id)
     if status in ("failed", "cancelled"):
-        raise ConflictError(f"job_{status}", f"Job {job_id} is {status}, so an alias would never move to it.")
+        raise ConflictError(
+            "job_failed" if status == "failed" else "job_cancelled",
+            f"Job {job_id} is {status}, so an alias would never move to it.",
+        )
     target = {"job_id": job_id, "pending_id": None} if status == "succeeded" else {"pending_id": job_id}
     pointing = insert(aliases).values(project=project, name=name, **target)
     pointing = pointing.on_conflict_do_update(index_elements=["project", "name"], set_=target)

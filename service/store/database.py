@@ -10,9 +10,11 @@ from typing import Any, TypeVarTuple
 import psycopg
 from sqlalchemy import Connection, Engine, Row, Select, create_engine, exc
 
+from riskfit.codes import ProblemCode
+
 
 class RefusedError(Exception):
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, code: ProblemCode, detail: str) -> None:
         super().__init__(detail)
         self.code, self.detail = code, detail
 

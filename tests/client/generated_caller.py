@@ -25,8 +25,8 @@ def fit(model):
 
 with client, open("crashes.csv", "rb") as file:  # noqa: PTH123
     dataset = create_dataset.sync(client=client, body=File(io.BytesIO(file.read())))
-    first, summary = fit(models.RegressionSpec(formula="crashes ~ treated", family="poisson"))
-    finding = next(each for each in summary.findings if isinstance(each.next_model, models.RegressionSpec))
+    first, summary = fit(models.RegressionSpec(formula="crashes ~ treated", family=models.Family.POISSON))
+    finding = next(each for each in summary.findings if each.code is models.FindingCode.OVERDISPERSION)
     second, _ = fit(finding.next_model)
     row = models.PredictionRequestRowsType0Item.from_dict({"treated": 1})
     predicted = predict.sync(first.id, client=client, body=models.PredictionRequest(rows=[row]))

@@ -132,7 +132,7 @@ def _odds_moments(alpha: float, beta: float) -> tuple[float, float]:
 def beta_estimate(alpha: float, beta: float, interval: Interval) -> Estimate:
     mean, spread = _risk_moments(alpha, beta)
     lower, upper = exact_limits(lambda shares: beta_quantile(alpha, beta, shares), interval)
-    median = beta_quantile(alpha, beta, np.array(0.5))
+    median = float(beta_quantile(alpha, beta, np.array(0.5)))
     return Estimate(mean=mean, sd=mean * np.sqrt(spread), median=median, lower=lower, upper=upper)
 
 
@@ -306,8 +306,8 @@ class _SharedBaseline:
 def _arm_posterior(risks: Floats, cut: float | None, interval: Interval) -> BetaPosterior:
     return BetaPosterior(
         estimate=estimate(risks, interval),
-        p_above_threshold=None if cut is None else np.mean(risks > cut),
-        p_below_threshold=None if cut is None else np.mean(risks <= cut),
+        p_above_threshold=None if cut is None else float(np.mean(risks > cut)),
+        p_below_threshold=None if cut is None else float(np.mean(risks <= cut)),
     )
 
 

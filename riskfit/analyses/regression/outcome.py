@@ -270,7 +270,9 @@ def outcome_of(
         raise InputError("no_rate", detail, "/type")
     if type is None and variable is not None and not _moves_rate(design, variable, has_exposure):
         type = "mean"
-    per = "row" if type == "mean" else "trial" if has_trials else "exposure" if has_exposure else "row"
+    per: Literal["trial", "exposure", "row"] = (
+        "row" if type == "mean" else "trial" if has_trials else "exposure" if has_exposure else "row"
+    )
     # A study's standard error is no part of the effect that it measures.
     has_no_mean = design.response.errors or (family.errors and family.errors.is_heavy_tailed)
     label = OutcomeLabel(

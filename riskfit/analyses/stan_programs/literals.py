@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from riskfit.analyses.stan_programs.declarations import ProgramVariable
 from riskfit.analyses.stan_programs.types import StanType, Values, value_of
 from riskfit.arrays import Floats
+from riskfit.codes import ProblemCode
 from riskfit.errors import InputError
 from riskfit.expressions.values import label
 from riskfit.wording import quoted
@@ -45,7 +46,7 @@ _CONSTRAINTS: dict[str, tuple[Callable[[Floats], object], str]] = {
 }
 
 
-def fault(code: str, variable: ProgramVariable, complaint: str) -> InputError:
+def fault(code: ProblemCode, variable: ProgramVariable, complaint: str) -> InputError:
     detail = f"'{variable.name}' is declared as {variable.type[:200]}, but {complaint}"
     return InputError(code, detail, f"/data/{variable.name}")
 

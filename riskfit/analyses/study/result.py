@@ -19,6 +19,7 @@ from riskfit.analyses.study.trend import StudyTrend, study_trend
 from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Child, Failure, Parent
 from riskfit.model.design import stored_design
+from riskfit.model.families import FamilyName
 from riskfit.posterior.comparison import Comparison, compare_scores, lead_of
 from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
@@ -32,7 +33,7 @@ class StudyModel(Record):
     parameter_formulas: dict[str, str] = Field(
         default_factory=dict, description="Its formulas for other parameters than the mean."
     )
-    family: str = Field(description="Its family, as a regression takes it.")
+    family: FamilyName = Field(description="Its family, as a regression takes it.")
     parameters: int | None = Field(description="Group effects aside. The fewer, the simpler.")
     cross_validation: str | None = Field(description="The job that gave its score, where it needed one.")
     error: Failure | None = Field(description="Why it could not be fitted.")

@@ -11,7 +11,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, quoted_name, source
 from riskfit.model.censoring.bounds import RIGHT
 from riskfit.model.censoring.reading import codes_of, is_cap, is_marked, marked_numbers
-from riskfit.model.families import FAMILIES
+from riskfit.model.families import FAMILIES, FamilyName
 from riskfit.model.rows import Rows
 from riskfit.model.spec import Label, MissingShift, pointing
 from riskfit.model.survey import Survey
@@ -42,7 +42,9 @@ class StudySpec(Request):
     predictors: list[str] = Field([], max_length=100, description="Columns that every model adjusts for.")
     neighbours: str | None = Field(None, max_length=200, description="As for a regression, to map areas.")
     grid: list[str] | None = Field(None, min_length=2, max_length=2, description="As for a regression.")
-    family: str | None = Field(None, description="To start from. By default the plainest for the outcome.")
+    family: FamilyName | None = Field(
+        None, description="To start from. By default the plainest for the outcome."
+    )
     event: Label | None = Field(None, description="The label of a two-valued outcome that counts as 1.")
     levels: list[Label] | None = Field(
         None, max_length=1000, description="An ordered outcome's levels, from lowest to highest."

@@ -108,7 +108,7 @@ def _counting_timeline(name: str, times: pl.Series, spec: TimeSeriesSpec) -> Tim
         calendar.numbers(_started(times, spec.every)),
         calendar.step if spec.every and times.dtype == pl.Date else 1,
     )
-    return Timeline(unit=calendar.unit, step=step, first=units.min(), count=np.ptp(units) // step + 1)
+    return Timeline(unit=calendar.unit, step=step, first=units.min(), count=int(np.ptp(units)) // step + 1)
 
 
 def _grain(name: str, days: pl.Series, every: Period) -> Calendar:

@@ -12,6 +12,7 @@ from riskfit.analyses.time_series.counts import Counts, counts_of, read_sizes
 from riskfit.analyses.time_series.model import Cells, check_cells, predictive
 from riskfit.arrays import Floats, Ints
 from riskfit.charts.figures import spread
+from riskfit.codes import ProblemCode
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import ValueType, as_text, type_of
 from riskfit.findings import Finding
@@ -97,7 +98,7 @@ def _typed(counts: Counts, rows: list[dict[str, Any]]) -> pl.DataFrame:
     table = table_from_rows(rows, types).table
     for name in (*needed_columns(counts), *([spec.by] if spec.by and len(counts.names) > 1 else [])):
         absent = table.get_column(name).is_null().to_numpy() if name in table else np.ones(len(rows), bool)
-        code = "missing_exposure" if name == spec.size else "missing_values"
+        code: ProblemCode = "missing_exposure" if name == spec.size else "missing_values"
         refuse_rows(absent, code, f"{quoted(name)} is missing", "A forecast needs it for every period.", "")
     return table
 
@@ -136,7 +137,7 @@ def _places(counts: Counts, table: pl.DataFrame, horizon: int) -> Ints:
         whose = "" if spec.by is None else f" of {quoted(counts.labels[name])}"
         when = clock.label(counts.periods + period)
         detail = f"`rows` has {counted(found[uneven[0]], 'row')} for {when}{whose}."
-        code = (
+        code: ProblemCode = (
             "duplicate_times" if found[uneven[0]] else "missing_exposure" if spec.size else "missing_values"
         )
         raise InputError(

@@ -1,5 +1,7 @@
 """Reads which outcomes are censored: from `cens()`, coded as in brms, or from text such as "5+"."""
 
+from typing import Final
+
 import numpy as np
 import polars as pl
 
@@ -12,7 +14,7 @@ from riskfit.model.censoring.bounds import INTERVAL, LEFT, NONE, RIGHT, Bounds
 from riskfit.model.families.family import Family
 from riskfit.model.rows import Rows, others
 
-CODE = "bad_censoring"
+CODE: Final = "bad_censoring"
 # A count's tails are sums, which take longer the larger it is.
 LARGEST_CENSORED_COUNT = 100_000
 # These differ from RIGHT and LEFT only for a count, whose limit they take in and leave out.

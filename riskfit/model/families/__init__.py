@@ -1,5 +1,7 @@
 """The response distributions. docs/architecture.md says how to add one."""
 
+from typing import Annotated
+
 from riskfit.model.families.com_poisson import COM_POISSON
 from riskfit.model.families.continuous import GAMMA, GAUSSIAN, LOGNORMAL, STUDENT
 from riskfit.model.families.counts import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEGBINOMIAL, POISSON
@@ -12,6 +14,7 @@ from riskfit.model.families.zeros import (
     one_inflated,
     zero_inflated,
 )
+from riskfit.records import enumeration
 
 FAMILIES = {
     family.name: family
@@ -40,3 +43,6 @@ FAMILIES = {
         SRATIO,
     )
 }
+FamilyName = Annotated[
+    str, enumeration("Family", FAMILIES, "A response's distribution, as /v1/families describes it.")
+]

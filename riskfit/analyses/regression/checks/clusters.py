@@ -13,6 +13,7 @@ from riskfit.analyses.regression.checks.scores import FittedColumns
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
+from riskfit.codes import FindingCode
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
 from riskfit.findings import Finding
@@ -131,6 +132,7 @@ def _uneven_groups(model: CheckedModel, sample: Sample, fitted: FittedColumns) -
                 continue
             chance, variance = between_levels(group.level, scores, information)
             if chance * len(groups) * len(extras) <= FALSE_ALARMS and variance >= _LEAST_SD**2:
+                code: FindingCode
                 code, what = (
                     ("uneven_zeros", "How often the outcome is at its limit")
                     if extra.role == "mixing"

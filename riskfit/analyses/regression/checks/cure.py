@@ -122,5 +122,9 @@ def cure_findings(
         advice = (
             f"{look} Cure the other findings first." if is_explained else f"{look} Look for a step there."
         )
-        severity = "info" if is_explained else "warning"
-        yield Finding(code="cumulative_residuals", severity=severity, detail=detail, advice=advice)
+        yield Finding(
+            code="cumulative_residuals",
+            severity="info" if is_explained else "warning",
+            detail=detail,
+            advice=advice,
+        )

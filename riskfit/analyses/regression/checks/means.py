@@ -15,6 +15,7 @@ from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
 from riskfit.analyses.regression.checks.scores import ERROR, FittedColumns, RowScores
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.arrays import Floats, Ints
+from riskfit.codes import FindingCode
 from riskfit.findings import Finding
 from riskfit.model.families import FAMILIES
 from riskfit.wording import listed
@@ -52,6 +53,7 @@ def _gap(fitted: FittedColumns, bins: Ints, predictor: Covariate | None, tries: 
 
 def _finding(model: CheckedModel, gap: _Gap, predictors: Sequence[Covariate]) -> Finding:
     by = f"{abs(gap.share):.0%} {'above' if gap.share > 0 else 'below'} the data's"
+    code: FindingCode
     if gap.predictor:
         code, suspects = "means_are_off", [gap.predictor]
         detail = (

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariate, terms_in
+from riskfit.codes import FindingCode
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import quoted_name
@@ -38,7 +39,7 @@ class Remedy:
 
 
 def finding(
-    code: str,
+    code: FindingCode,
     detail: str,
     remedy: Remedy | None,
     note: str = "",

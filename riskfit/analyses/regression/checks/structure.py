@@ -20,6 +20,7 @@ from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, fi
 from riskfit.analyses.regression.checks.scores import FittedColumns, RowScores, Test
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
+from riskfit.codes import FindingCode
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
@@ -62,7 +63,7 @@ _MOST_PAIRED_WITH_CURVES = 8
 class Addition:
     """Columns that a model might lack."""
 
-    code: str
+    code: FindingCode
     predictors: tuple[Covariate, ...]
     parameters: tuple[str, ...]
     columns: Callable[[], Floats]  # made when needed, since all of them together would be large
@@ -138,7 +139,7 @@ def _in_other_parameters(
         line = partial(getattr, each, "line")
         for extra in FAMILIES[design.layout.family].extras:
             if extra.takes_formula and not design.response.errors and not _has(design, extra.name, each):
-                code = "uneven_zeros" if extra.role == "mixing" else "unequal_spread"
+                code: FindingCode = "uneven_zeros" if extra.role == "mixing" else "unequal_spread"
                 yield Addition(code, (each,), (extra.name,), line, each.term)
         if fitted.scores.thresholds and not each.is_size and not _has(design, BY_THRESHOLD, each):
             code = "non_proportional_hazards" if design.layout.knots else "non_proportional_odds"
@@ -228,7 +229,7 @@ def _in_formulas(model: CheckedModel, found: Sequence[Addition]) -> Remedy:
     return remedies.in_parameters(model, {name: list(added) for name, added in terms.items()})
 
 
-def _finding(model: CheckedModel, code: str, found: Sequence[Addition]) -> Finding:
+def _finding(model: CheckedModel, code: FindingCode, found: Sequence[Addition]) -> Finding:
     predictors = {each.predictors[0].label: each.predictors[0] for each in found}
     names, terms = listed(predictors), list(dict.fromkeys(each.term for each in found))
     if code == "nonlinearity":

@@ -1,6 +1,7 @@
 """What changes, on average over the fitted rows, when one variable goes from one value to another."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -147,10 +148,10 @@ def _effect(
     baseline, changed = averages.clip(0, 1) if measure == "risk" else averages
     at_from, at_to, total = estimates(np.stack([baseline, changed, totals[1] - totals[0]]), options)
     compared = contrast(baseline, changed, measure, options.threshold, options)
-    ratios = {name: estimate(np.exp(draws), options) for name, draws in logs.items()}
-    owed = imputations and finite(
-        owed_to_gaps((changed - baseline)[None], imputations.of_draws(len(changed)))[0]
-    )
+    ratios: dict[str, Any] = {name: estimate(np.exp(draws), options) for name, draws in logs.items()}
+    owed = None
+    if imputations:
+        owed = finite(owed_to_gaps((changed - baseline)[None], imputations.of_draws(len(changed)))[0])
     return Effect(
         **vars(compared),
         **ratios,

@@ -7,6 +7,7 @@ relation that the training rows obey (Searle 1971, on estimable functions).
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,7 @@ from riskfit.model.rows import others
 from riskfit.posterior.stored import fit_findings
 from riskfit.wording import listed
 
-CODE = "unobserved_combination"
+CODE: Final = "unobserved_combination"
 REMEDY = (
     "To estimate it from the other rows, remove the interaction or the redundant term, or write it as a "
     "group, as in (1 | a:b)."

@@ -13,6 +13,7 @@ import polars as pl
 from riskfit.analyses.regression.checks.remedies import changed
 from riskfit.analyses.regression.sensitivity.power_scaling import PriorTerm, intercept_shifts, prior_terms
 from riskfit.analyses.regression.sensitivity.result import Baseline, ParameterSensitivity
+from riskfit.codes import FindingCode
 from riskfit.draws import DrawReader
 from riskfit.findings import Finding
 from riskfit.model.build import build_design
@@ -33,7 +34,7 @@ _NOTABLE_SDS, _BEYOND_NOISE = 0.5, 4
 _MOST_TRACED = 200
 # This share of the draws lies within so many SDs of a bound that cuts about a twentieth off a normal.
 _PILED, _NEAR_SDS = 0.03, 0.25
-_MEANINGS = {
+_MEANINGS: dict[FindingCode, str] = {
     "prior_data_conflict": "The priors and the data may disagree about {}: both pull on the estimate, "
     "so other priors would move it.",
     "weak_likelihood": "The data say little about {}, so the estimate comes largely from the priors.",
