@@ -9,7 +9,7 @@ import polars as pl
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
-from riskfit.expressions.tree import Node, names_in, quoted_name
+from riskfit.expressions.tree import Call, Name, Node, names_in, quoted_name, walk
 from riskfit.expressions.values import are_months
 from riskfit.findings import Finding
 from riskfit.model.build import Built
@@ -49,11 +49,16 @@ class Column:
         known = x[self.codes[~self.gaps]]
         return np.asarray((x - known.mean()) / (known.std() or 1))
 
-    def on_best_scale(self) -> "Column":
-        """Takes the least skewed power. A logarithm that went too far would impute wild high values."""
+    def on_best_scale(self, is_logged: bool) -> "Column":
+        """Takes the formula's logarithm, or else the least skewed power.
+
+        A logarithm that went too far would impute wild high values, which only a logged term can bear.
+        """
         lowest = self._numbers()[0]
         if self.is_category or lowest < 0:
             return self
+        if is_logged and lowest > 0:
+            return replace(self, power=0)
         scales = [replace(self, power=power) for power in _POWERS if power or lowest > 0]
         return min(scales, key=lambda each: abs(np.mean(each.scores()[self.codes[~self.gaps]] ** 3)))
 
@@ -102,7 +107,11 @@ def column_of(design: Design, given: pl.Series) -> Column:
     is_label = values.dtype == pl.String and not are_months(values)
     is_category = is_label or _is_factor(design, given.name) or len(values) <= _FEW_VALUES
     codes = cells.rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1
-    return Column(given.name, values, codes, is_category, barred).on_best_scale()
+    calls = (part for node in expressions_of(design) for part in walk(node) if isinstance(part, Call))
+    is_logged = any(
+        each.function.startswith("log") and each.operands[:1] == (Name(given.name),) for each in calls
+    )
+    return Column(given.name, values, codes, is_category, barred).on_best_scale(is_logged)
 
 
 def _widened(design: Design, column: Column) -> Column:
