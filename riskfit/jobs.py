@@ -3,10 +3,10 @@
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
 import polars as pl
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from riskfit.codes import ProblemCode
 from riskfit.findings import Finding
@@ -22,6 +22,22 @@ class Sampler(Request):
     )
     chains: int = Field(4, ge=2, le=16, description="Convergence is judged by comparing chains.")
     draws: int = Field(1000, ge=100, le=20_000, description="For each chain.")
+
+
+ColumnLabel = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80, pattern=r"^[^\x00-\x1f]*$")
+]
+
+
+class JobSpec(Request):
+    """What the spec of every kind of job takes."""
+
+    labels: dict[str, ColumnLabel] = Field(
+        default_factory=dict,
+        max_length=1000,
+        exclude_if=lambda labels: not labels,
+        description="Your own words for columns, by name. Plots, reports and `/answer` use them instead.",
+    )
 
 
 class Input(Record):

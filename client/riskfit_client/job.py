@@ -176,6 +176,11 @@ class Job:
             self._send("GET", f"plots/{quote(name, safe='')}", params=query).content
         )
 
+    def answer(self) -> list[str]:
+        """The result in a few plain sentences."""
+        sentences: list[str] = self._send("GET", "answer").json()["sentences"]
+        return sentences
+
     def report(self, path: str | os.PathLike[str]) -> None:
         """Saves it as one HTML file."""
         Path(path).expanduser().write_bytes(self._send("GET", "report").content)

@@ -15,17 +15,17 @@ from riskfit.analyses import Kind, PredictionMethod, all_kinds
 from riskfit.analyses.predictions import PredictionOptions, Predictions
 from riskfit.charts.report import Report
 from riskfit.errors import InputError
-from riskfit.jobs import Parent, Resolved, Result, Stored, Task
+from riskfit.jobs import JobSpec, Parent, Resolved, Result, Stored, Task
 from riskfit.listing import as_content
 from riskfit.posterior.chunks import reporting
-from riskfit.records import Record, Request
+from riskfit.records import Record
 
 # Rows × draws. A larger question becomes a job.
 MOST_CELLS_AT_ONCE = 20_000_000
 _TRIAL_ROWS = 100
 
 
-class QuestionSpec(Request):
+class QuestionSpec(JobSpec):
     """A question's spec adds `kind` and its options."""
 
     parent: str = Field(description="The job that is asked.")
@@ -116,7 +116,9 @@ def _prediction_methods() -> list[PredictionMethod]:
 
 def _predict(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> Record:
     # Only what differs from the defaults counts as asked for, so that a kind can refuse options it lacks.
-    options = PredictionOptions(**spec.model_dump(exclude={"kind", "parent"}, exclude_defaults=True))
+    options = PredictionOptions(
+        **spec.model_dump(exclude={"kind", "parent", "labels"}, exclude_defaults=True)
+    )
     return _prediction_method(parent).answer(parent, table, options)
 
 

@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from riskfit.charts.labels import called, relabelled
+from riskfit.charts.labels import short as short
+
 Chart = dict[str, Any]
 Part = dict[str, Any]  # of a chart, such as a layer or a channel
 
@@ -67,6 +70,7 @@ def _plain(value: Any) -> Any:
 
 def chart(title: str, notes: Sequence[str], body: Part) -> Chart:
     """Completes a chart. `notes` go under the title, and say how to read it."""
+    notes = [relabelled(note) for note in notes]
     heading = {"text": short(title, 80), "subtitle": textwrap.wrap(" ".join(notes), 110)}
     description = " ".join([f"{short(title, 80)}.", *notes])
     return _plain(
@@ -77,11 +81,6 @@ def chart(title: str, notes: Sequence[str], body: Part) -> Chart:
 def prefaced(drawn: Chart, note: str) -> Chart:
     title = drawn["title"] | {"subtitle": [note, *drawn["title"]["subtitle"]]}
     return drawn | {"title": title, "description": f"{drawn['description']} {note}"}
-
-
-def short(text: str, most: int = 40) -> str:
-    """Shortens text by cutting its middle, since names that start alike differ at the end."""
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def wrapped(title: str) -> list[str]:
@@ -123,7 +122,7 @@ def rows(values: Sequence[Mapping[str, Any]]) -> Part:
 def number(field: str, title: str | None = None, percent: bool = False, ticks: int = 7, **scale: Any) -> Part:
     """Returns a numeric axis. Years get no thousands separator, and tiny rates no run of zeros."""
     axis = {"format": ".4~%" if percent else ".7~g", "tickCount": ticks}
-    title = title and short(title, 60)
+    title = title and called(title, 60)
     return {
         "field": field,
         "type": "quantitative",
@@ -155,7 +154,7 @@ def along(field: str, title: str, values: Sequence[Any], ticks: int = 7) -> Part
         return {
             "field": field,
             "type": "temporal",
-            "title": short(title),
+            "title": called(title),
             "scale": {"type": "utc"},
             "axis": axis,
         }

@@ -24,6 +24,8 @@ def _settings(model: Mapping[str, Any]) -> dict[str, str]:
     """Writes each setting as text. A prior, or any other that is nested, goes by its own key."""
     settings: dict[str, str] = {}
     for key, value in model.items():
+        if key == "labels":
+            continue
         inner = value if isinstance(value, Mapping) else {key: value}
         settings |= {
             f"{key} {name}".removesuffix(f" {key}"): _text(name, each) for name, each in inner.items()

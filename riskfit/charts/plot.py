@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from riskfit.charts.chart import Chart, prefaced
+from riskfit.charts.labels import labelled
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.records import Request
@@ -55,7 +56,8 @@ class Plot:
         for name in options.model_dump(exclude_defaults=True).keys() - set(self.options):
             takes = f"It takes {', '.join(self.options)}" if self.options else "It has no options"
             raise InputError("bad_option", f"The plot '{self.name}' takes no `{name}`. {takes}.", f"/{name}")
-        drawn = self.draw(job, options)
+        with labelled(job.model):
+            drawn = self.draw(job, options)
         return prefaced(drawn, PRIORS_ALONE) if job.model.get("prior_only") else drawn
 
 

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from riskfit.charts.chart import Chart
+from riskfit.charts.labels import relabelled
 from riskfit.charts.plot import PRIORS_ALONE
 from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Parent
@@ -83,9 +84,13 @@ def drawing_ahead(to_svg: Callable[[Chart], bytes]) -> Iterator[Callable[[Chart]
 class Report:
     title: str
     answer: Sequence[str]
-    evidence: Sequence[Section]
+    evidence: Iterable[Section]  # a generator spares its work where only the answer is wanted
     findings: Sequence[Finding]
     limits: Sequence[str] = ()  # of the method, whatever the data
+
+
+def opening(report: Report) -> list[str]:
+    return [relabelled(sentence) for sentence in report.answer]
 
 
 def intervals_note(level: float) -> str:
@@ -134,6 +139,8 @@ def page(report: Report, origin: Provenance, to_svg: Callable[[Chart], bytes]) -
     findings = {(finding.code, finding.detail): finding for finding in report.findings}
     return _template().render(
         report=report,
+        answer=opening(report),
+        evidence=list(report.evidence),
         origin=origin,
         findings=gravest_first(findings.values()),
         request=json.dumps(request, indent=2, ensure_ascii=False),

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from riskfit.errors import InputError, suggestion
+from riskfit.jobs import JobSpec
 from riskfit.model.families import FAMILIES, FamilyName
 from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import parse_parameter_formula
 from riskfit.model.formula.terms import Side
 from riskfit.model.survey import Survey
-from riskfit.records import Request
 
 Label = bool | int | float | str
 _LogOdds = Annotated[dict[str, Annotated[float, Field(ge=-20, le=20)]], Field(max_length=50)]
@@ -35,7 +35,7 @@ _OTHER_NAMES = {
 }
 
 
-class RegressionSpec(Request):
+class RegressionSpec(JobSpec):
     kind: Literal["regression"] = Field(
         "regression", description="Fits one formula. A model with no `kind` is a regression."
     )

@@ -19,6 +19,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Resolved, Sampler, Task
 from riskfit.records import Request
 from riskfit.tables.keys import check_codes
+from riskfit.tables.roles import any_column
 from service.api.auth import Identity
 from service.api.creation import Creation, table_digest
 from service.api.dependencies import load_finished, load_table, merged_spellings
@@ -134,6 +135,8 @@ def check(
         parent = load_finished(caller, reference).as_parent()
         # An alias may move before the job runs.
         spec = spec.model_copy(update={"parent": parent.id})
+        if labels := parent.model.get("labels"):
+            spec = spec.model_copy(update={"labels": labels | spec.labels})
     if (program_id := getattr(spec, "program", None)) is not None:
         with caller.database.read() as connection:
             program = programs.program_of(connection, caller.project, program_id)
@@ -143,6 +146,9 @@ def check(
     neighbours_id = getattr(spec, "neighbours", None)
     neighbours = None if neighbours_id is None else load_table(caller, neighbours_id)
     try:
+        # A question may be about new rows, which lack some of the columns that its parent had.
+        for name in getattr(spec, "labels", ()) if parent is None else ():
+            any_column(table, name, "/labels")
         resolved = kind.resolve(Task(table, spec, sampler, parent, neighbours=neighbours, program=program))
     except InputError as error:
         error.pointer = pointer + error.pointer

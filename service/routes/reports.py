@@ -1,20 +1,28 @@
-"""A job's report."""
+"""A job's report, and the sentences that open it."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
+from pydantic import Field
 
-from riskfit.charts.report import POLICY, Provenance, drawing_ahead, page
+from riskfit.charts.labels import labelled
+from riskfit.charts.report import POLICY, Provenance, Report, drawing_ahead, opening, page
 from riskfit.jobs import Parent
+from riskfit.records import Record
+from service.api.answers import answer, named
 from service.api.auth import Identity
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import example
+from service.api.openapi import JOB_ID, example
 from service.store import datasets, jobs
 from service.store.database import NotFoundError
 from service.store.results import StoredResults
 
 router = APIRouter(tags=["plots and reports"])
+
+
+class Answer(Record):
+    sentences: list[str] = Field(description="Plain text, a paragraph each. They also open the report.")
 
 
 def _cited(caller: Identity, job_id: str) -> Parent | None:
@@ -27,6 +35,16 @@ def _cited(caller: Identity, job_id: str) -> Parent | None:
     return FinishedJob(
         caller, record, StoredResults(caller.database, caller.backend.cache, job_id)
     ).as_parent()
+
+
+def _cited_jobs(job: FinishedJob) -> list[Parent]:
+    cited_ids = job.kind.cited_jobs(job.results.document)
+    return [found for job_id in cited_ids if (found := _cited(job.caller, job_id))]
+
+
+def _report(job: FinishedJob, cited: list[Parent]) -> Report:
+    assert job.kind.report is not None
+    return job.kind.report(job.as_parent(), *cited)
 
 
 def _origin(job: FinishedJob) -> Provenance:
@@ -55,17 +73,32 @@ def _origin(job: FinishedJob) -> Provenance:
 )
 def get_report(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
     """One HTML page that needs no other file: the answer, the evidence, the caveats and how to repeat it."""
-    parent, renderer, origin = job.as_parent(), job.caller.backend.renderer, _origin(job)
-    cited_ids = job.kind.cited_jobs(job.results.document)
-    cited = [found for job_id in cited_ids if (found := _cited(job.caller, job_id))]
+    renderer, origin, cited = job.caller.backend.renderer, _origin(job), _cited_jobs(job)
 
     def write() -> tuple[bytes, int]:
-        assert job.kind.report is not None
-        with drawing_ahead(lambda chart: renderer.render(chart, "svg")) as to_svg:
-            body = page(job.kind.report(parent, *cited), origin, to_svg).encode()
+        with labelled(job.record.model), drawing_ahead(lambda chart: renderer.render(chart, "svg")) as to_svg:
+            body = page(_report(job, cited), origin, to_svg).encode()
         return body, len(body)
 
     body = job.results.remember(
         f"report of {origin.name, origin.dataset_name} with {[each.id for each in cited]}", write
     )
     return HTMLResponse(body, headers={"Content-Security-Policy": POLICY})
+
+
+@router.get(
+    "/jobs/{job_id}/answer",
+    response_model=named(Answer),
+    responses=example({"job": JOB_ID, "sentences": ["Overall, there are 66 deaths per 100 people aboard."]}),
+)
+def get_answer(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
+    """The result in a few plain sentences, without the report's plots and tables."""
+    cited = _cited_jobs(job)
+
+    def write() -> tuple[list[str], int]:
+        with labelled(job.record.model):
+            sentences = opening(_report(job, cited))
+        return sentences, sum(map(len, sentences))
+
+    sentences = job.results.remember(f"answer with {[each.id for each in cited]}", write)
+    return answer(job, Answer(sentences=sentences))

@@ -10,14 +10,14 @@ from pydantic import Field
 from riskfit.arrays import Bools, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.values import TRUTHS, as_text
-from riskfit.records import Request
+from riskfit.jobs import JobSpec
 from riskfit.tables.roles import any_column, refuse_rows, times
 from riskfit.wording import listed
 
 _STAGES = {"before": 0, "pre": 0, "after": 1, "post": 1}
 
 
-class BeforeAfterSpec(Request):
+class BeforeAfterSpec(JobSpec):
     kind: Literal["before_after"] = Field(
         "before_after", description="Estimates what a measure did at the sites that got it."
     )

@@ -10,6 +10,7 @@ from pydantic import Field, StrictBool, StrictInt
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
 from riskfit.findings import Finding
+from riskfit.jobs import JobSpec
 from riskfit.records import Request
 from riskfit.tables.roles import amounts, named_column, positions, refuse_rows, times
 
@@ -44,7 +45,7 @@ class ChangePriors(Request):
     p_season: float = Field(0.5, ge=0.1, le=0.99, description="That there is a season, for each cycle.")
 
 
-class ChangePointSpec(Request):
+class ChangePointSpec(JobSpec):
     kind: Literal["change_point"] = Field("change_point", description="Finds when a rate changed.")
     time: str = Field(description="A column of years, other numbers or dates, with one row for each.")
     count: str = Field(description="The column of events.")

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from riskfit.jobs import JobSpec
 from riskfit.records import Request
 
 Algorithm = Literal["logistic", "random_forest", "mlp"]
@@ -90,7 +91,7 @@ class ByTime(Request):
     time: str = Field(description="The rows with the latest values of this column are held out.")
 
 
-class LabelledSpec(Request):
+class LabelledSpec(JobSpec):
     target: str = Field(description="The column to predict, with 2 to 30 classes.")
     features: list[str] = Field(min_length=1, max_length=1000, description="The columns to predict it from.")
     categorical: list[str] = Field([], description="Features whose numbers are codes and not amounts.")

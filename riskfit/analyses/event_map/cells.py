@@ -11,7 +11,7 @@ from pydantic import Field
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.findings import Finding
-from riskfit.records import Request
+from riskfit.jobs import JobSpec
 from riskfit.tables.boundaries import unwrapped
 from riskfit.tables.roles import any_column
 from riskfit.wording import counted, listed, quoted
@@ -27,7 +27,7 @@ _KM_PER_DEGREE = 111.195
 _NAMES = {"latitude": re.compile(r"(?i)lat(itude)?"), "longitude": re.compile(r"(?i)lon(g|gitude)?|lng")}
 
 
-class MapSpec(Request):
+class MapSpec(JobSpec):
     kind: Literal["map"] = Field("map", description="Maps the density of events, of which each row is one.")
     latitude: str | None = Field(None, description="A column of degrees north. By default the one so named.")
     longitude: str | None = Field(None, description="A column of degrees east. By default the one so named.")

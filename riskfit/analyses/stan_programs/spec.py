@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from riskfit.jobs import JobSpec
 from riskfit.records import Request
 
 Data = dict[str, JsonValue]
@@ -38,7 +39,7 @@ class StanOptions(Request):
     )
 
 
-class StanSpec(Request):
+class StanSpec(JobSpec):
     """A registered Stan program, with its data."""
 
     kind: Literal["stan"] = Field("stan", description="The kind of job.")

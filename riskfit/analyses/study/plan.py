@@ -205,7 +205,7 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
         formula = editing.only_where(formula, " and ".join(each.condition for each in coded))
     options = spec.model_dump(
         mode="json",
-        include={"family", "event", "levels", "missing", "missing_shift", "survey", "real_values"},
+        include={"family", "event", "levels", "missing", "missing_shift", "survey", "real_values", "labels"},
         exclude_defaults=True,
     )
     base = {"kind": "regression", "formula": formula, **options}

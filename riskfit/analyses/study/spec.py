@@ -9,13 +9,13 @@ from pydantic import Field
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, quoted_name, source
+from riskfit.jobs import JobSpec
 from riskfit.model.censoring.bounds import RIGHT
 from riskfit.model.censoring.reading import codes_of, is_cap, is_marked, marked_numbers
 from riskfit.model.families import FAMILIES, FamilyName
 from riskfit.model.rows import Rows
 from riskfit.model.spec import Label, MissingShift, pointing
 from riskfit.model.survey import Survey
-from riskfit.records import Request
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed
 
@@ -23,7 +23,7 @@ from riskfit.wording import listed
 _MOST_CAPS, _LARGEST_CAP, _MOST_ZEROS = 3, 20, 0.05
 
 
-class StudySpec(Request):
+class StudySpec(JobSpec):
     kind: Literal["study"] = Field("study", description="Tries several regressions, and recommends one.")
     outcome: str = Field(description="The column to explain.", examples=["crashes"])
     trials: str | None = Field(None, description="The column that the outcome's events are out of.")

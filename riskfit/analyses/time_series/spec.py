@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from riskfit.errors import InputError
+from riskfit.jobs import JobSpec
 from riskfit.model.spec import Label
-from riskfit.records import Request
 from riskfit.tables.periods import Period
 from riskfit.wording import quoted
 
@@ -15,7 +15,7 @@ MOST_PREDICTORS = 20
 LAST_DAY = date(2999, 12, 31)
 
 
-class TimeSeriesSpec(Request):
+class TimeSeriesSpec(JobSpec):
     kind: Literal["time_series"] = Field(
         "time_series", description="Models counts over time, for forecasts, alarms and a rule's impact."
     )

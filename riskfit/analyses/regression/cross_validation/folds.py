@@ -11,6 +11,7 @@ from scipy import sparse
 
 from riskfit.arrays import Floats, Ints, numbered
 from riskfit.errors import InputError
+from riskfit.jobs import JobSpec
 from riskfit.model.matrices import Observations
 from riskfit.model.rows import others
 from riskfit.posterior.loo import digest
@@ -51,7 +52,7 @@ class CrossValidationOptions(Request):
     )
 
 
-class CrossValidationSpec(CrossValidationOptions):
+class CrossValidationSpec(CrossValidationOptions, JobSpec):
     kind: Literal["cross_validation"] = Field(
         "cross_validation", description="Scores a regression on rows that it was refitted without."
     )
