@@ -30,7 +30,9 @@ def whole_table(
     record: type[Table],
 ) -> Table | Response:
     """Returns the table from its job or the cache. Where it needs a job that is not done, returns the 202."""
-    parent, spec = job.as_parent(), question.spec.model_validate({**options, "parent": job.id})
+    # A question's job takes its parent's labels, so it is found again only with them.
+    inherited = {"parent": job.id, "labels": job.record.model.get("labels", {})}
+    parent, spec = job.as_parent(), question.spec.model_validate(options | inherited)
     with job.caller.database.read() as connection:
         asked = same_question(connection, job.id, spec.model_dump(mode="json"))
     if asked and asked.status == "succeeded":

@@ -231,6 +231,19 @@ def test_every_kind_has_a_report_that_needs_no_other_file(api, jobs, subtests):
             assert f"riskfit {job['versions']['riskfit']}" in page.text
 
 
+def test_the_answer_is_what_opens_the_report(api, jobs, subtests):
+    for kind, job in jobs.items():
+        with subtests.test(kind):
+            said = api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"]
+            assert said == [each.text for each in report(api, job).select("#answer > p")]
+
+
+def test_a_label_for_no_column_is_refused(api, jobs):
+    model = jobs["study"]["model"] | {"labels": {"acidents": "crashes"}}
+    refusal = api.post("/v1/jobs", json={"dataset": jobs["study"]["dataset"], "model": model}).json()
+    assert (refusal["code"], "Did you mean 'accidents'?" in refusal["detail"]) == ("unknown_column", True)
+
+
 def test_a_reports_answer_is_the_apis(api, jobs):
     job = jobs["regression"]
     ratio = api.post(job["links"]["effects"], json=EFFECT).json()["ratio"]
