@@ -217,7 +217,8 @@ def test_the_plots_that_need_no_job(api, jobs):
 
 
 def test_every_kind_has_a_report_that_needs_no_other_file(api, jobs, subtests):
-    assert set(jobs) == set(all_kinds())
+    # The kinds that need a compiled program are in test_programs.py.
+    assert set(jobs) == set(all_kinds()) - {"stan", "generated_quantity"}
     for kind, job in jobs.items():
         with subtests.test(kind):
             page = report(api, job)
