@@ -13,6 +13,8 @@ from riskfit.model.layout import Layout, Parameter, Prior
 from riskfit.model.spec import pointing
 from riskfit.wording import listed
 
+_BESIDE_LIMIT = 1e-6
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -82,7 +84,20 @@ def check_bounds(layout: Layout, given: Mapping[str, Prior], slots: Sequence[Slo
                 detail = (
                     f"'{parameter.name}' must be {within}, which {prior_text(parameter.prior)} rules out."
                 )
-                raise InputError("bad_prior", detail)
+                raise InputError("bad_prior", detail + _in_place_of_limit(parameter, least, most))
+
+
+def _in_place_of_limit(parameter: Parameter, least: float, most: float) -> str:
+    """Says what does the job of a constant on a limit, which the sampler's log or logit scale cannot hold."""
+    value = parameter.prior.arguments[0]
+    if not parameter.prior.is_constant or value not in (least, most):
+        return ""
+    if most == inf:
+        return (
+            " For no such variation, take its term out of the formula." if parameter.name[:2] == "sd" else ""
+        )
+    near = value + (_BESIDE_LIMIT if value == least else -_BESIDE_LIMIT)
+    return f" Hold it just inside the limit, with constant({near:.6f})."
 
 
 def resolved_priors(given: Mapping[str, Prior], slots: Sequence[Slot]) -> dict[str, str]:

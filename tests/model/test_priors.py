@@ -162,6 +162,7 @@ def test_defaults_move_a_logistic_estimate_by_little_of_its_standard_error(right
     [
         ({"sigma": "constant(0)"}, "must be above 0"),
         ({"sd": "uniform(-2, 0)"}, "must be above 0"),
+        ({"sd": "constant(0)"}, "take its term out of the formula"),
         ({"b": "uniform(1, 1)"}, "use constant"),
         ({"Intercept": "horseshoe()"}, "cannot be horseshoe"),
         ({"b": "horseshoe(par_ratio = 0.1)"}, "scale_global = par_ratio"),
@@ -175,6 +176,15 @@ def test_a_prior_that_leaves_no_model_is_refused(priors, named):
     assert (error.code, named in error.detail, error.pointer[:7]) == ("bad_prior", True, "/priors"), (
         error.detail
     )
+
+
+@pytest.mark.parametrize(("limit", "offered"), [(1, "constant(0.999999)"), (-1, "constant(-0.999999)")])
+def test_a_constant_on_a_limit_is_offered_one_that_is_accepted(limit, offered):
+    table = pl.DataFrame({"y": np.random.default_rng(1).normal(size=24), "year": np.arange(24) % 12})
+    error = refusal("y ~ ar1(year)", table=table, priors={"rho": f"constant({limit})"})
+    assert offered in error.detail
+    built = build("y ~ ar1(year)", "gaussian", table, priors={"rho": offered})
+    assert built.design.layout.fixed() == {"rho_ar1(year)": limit * 0.999999}
 
 
 def test_thresholds_take_no_bounds():
