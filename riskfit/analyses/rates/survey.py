@@ -66,15 +66,21 @@ def surveyed_ratios(
     else:
         unit = ratio * (1 - ratio) if kind == "risk" else ratio
         plain = np.bincount(group, n) / (totals if kind == "total" else 1)
-        # Few events, or none, show little of the scatter that unequal weights bring. So the effective size is
-        # that of the sample with half an event more, whose weight is a typical row's.
-        kish = np.bincount(group, weights**2 * n) / np.bincount(group, weights * n) / sizes
-        rarer = np.minimum(ratio, 1 - ratio) if kind == "risk" else ratio
-        inverse = (variance + kish**2 * _SHARE_OF_EVENT) / (
-            np.where(rarer > 0, unit, 0) + kish * _SHARE_OF_EVENT
-        )
+        is_common = (ratio > 0.5) & (kind == "risk")
+        rarer = np.where(is_common[group], n - y, y)
         spread = Dispersion(np.ones(count), np.maximum(degrees, 1).astype(float), np.ones(count))
-        lower, upper = limits(ratio / inverse, 1 / inverse, spread, kind == "risk", level)
-        effect = inverse * plain
+
+        def typical_weight(of: Floats) -> Floats:
+            return np.bincount(group, weights**2 * of) / np.bincount(group, weights * of) / sizes
+
+        # Few events, or none, show little of the scatter that unequal weights bring. So the effective size is
+        # that of the sample with half an event more. A heavy row that the sample missed could only add to the
+        # rarer outcome, so on that side it weighs as any row does, and on the other as that outcome's do.
+        added = np.stack([np.fmin(typical_weight(rarer), of_any := typical_weight(n)), of_any])
+        fewer, more = (variance + added**2 * _SHARE_OF_EVENT) / (unit.clip(0) + added * _SHARE_OF_EVENT)
+        below, above = np.where(is_common, [more, fewer], [fewer, more])
+        lower = limits(ratio / below, 1 / below, spread, kind == "risk", level)[0]
+        upper = limits(ratio / above, 1 / above, spread, kind == "risk", level)[1]
+        effect = fewer * plain
     lower, upper = np.where(degrees > 0, [lower, upper], np.nan)
     return Ratios(totals, sizes, lower, upper, effect, degrees, correlations.clip(-1, 1))

@@ -33,6 +33,19 @@ def test_a_subgroups_interval_is_korn_and_graubards_over_all_the_clusters(sample
         assert (rate.lower, rate.upper) == pytest.approx((lower, upper), rel=0.005)
 
 
+def test_oversampled_events_keep_their_design_effect_and_widen_one_side_only(sample):
+    table = sample.with_columns(weight=pl.col("weight") * pl.when(hurt=1).then(0.002).otherwise(1))
+    y, weights, *design = (table[name].to_numpy() for name in ("hurt", "weight", "stratum", "county"))
+    share = np.average(y, weights=weights)
+    size = share * (1 - share) / design_variance(weights * (y - share) / weights.sum(), *design)
+    [rate], [rest] = (asked(table, events=events).data for events in ("hurt", "hurt == 0"))
+    assert rate.dispersion == pytest.approx(table.height / size, rel=0.01)
+    size *= (stats.norm.ppf(0.975) / stats.t.ppf(0.975, 24)) ** 2
+    assert rate.lower == pytest.approx(stats.beta.ppf(0.025, size * share, size * (1 - share) + 1), rel=0.005)
+    assert rate.upper > 1.2 * stats.beta.ppf(0.975, size * share + 1, size * (1 - share))
+    assert (1 - rest.upper, 1 - rest.lower) == pytest.approx((rate.lower, rate.upper))
+
+
 def test_counting_rows_gives_the_populations_total(sample):
     weights, *design = (sample[name].to_numpy() for name in ("weight", "stratum", "county"))
     [rate] = asked(sample).data
