@@ -89,6 +89,7 @@ _Findings = Literal[
     "non_proportional_hazards",
     "non_proportional_odds",
     "nonlinearity",
+    "not_corrected",
     "not_judged",
     "offset_not_a_rate",
     "offset_not_logged",

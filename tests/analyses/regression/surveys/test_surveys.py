@@ -192,6 +192,15 @@ def test_groups_that_cross_the_clusters_have_a_league_table_with_no_verdicts(sam
     assert "no_outlier_test" in [each.code for each in league.findings]
 
 
+def test_the_parameters_that_the_correction_leaves_alone_are_named(job, sample):
+    table = sample.with_columns(year=pl.int_range(pl.len()) % 8 + 2001)
+    other = fitted(table, **MODEL | {"formula": "hurt ~ belted + ar1(year) + (1 + belted | region)"})
+    detail = findings(other)["not_corrected"]["detail"]
+    named = {each["class"] for name, each in parameters(other).items() if name in detail}
+    assert named == {"cor", "rho"}
+    assert "not_corrected" not in findings(job)
+
+
 def test_lone_clusters_are_merged_and_zero_weights_keep_their_cluster(sample):
     first, second = sample["county"].unique().sort()[:2]
     table = sample.with_columns(
