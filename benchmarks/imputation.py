@@ -36,6 +36,15 @@ def groups(rng):
     return table, {"formula": "y ~ x + (1 | g)", "family": "gaussian"}, {"b_x": 0.5, "sd_g__Intercept": 0.7}
 
 
+def one_sided(rng):
+    """A small table with groups, in which hardly any row with a high outcome has the predictor."""
+    g = np.arange(300) % 30
+    x = rng.normal(0, 0.5, 30)[g] + rng.uniform(-1.5, 1.5, len(g))
+    y = 0.5 * x + rng.normal(0, 0.5, 30)[g] + rng.normal(size=len(g))
+    table = with_gaps(pl.DataFrame({"x": x, "g": g, "y": y}), x=rng.random(len(g)) < expit(5 * (y - 0.1)))
+    return table, {"formula": "y ~ x + (1 | g)", "family": "gaussian"}, {"b_x": 0.5, "sd_g__Intercept": 0.5}
+
+
 def interaction(rng):
     """A predictor with two humps, whose spread differs with the one that it interacts with."""
     z = rng.integers(2, size=ROWS)
@@ -94,7 +103,8 @@ def placebo(rng):
 
 
 WORLDS = {
-    each.__name__: each for each in (linear, groups, interaction, categories, exposure, hospitals, placebo)
+    each.__name__: each
+    for each in (linear, groups, one_sided, interaction, categories, exposure, hospitals, placebo)
 }
 
 
