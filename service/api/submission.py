@@ -214,11 +214,11 @@ def submit(
         job_id, is_new = creation.reserve_id(connection, "job", content)
         if is_new:
             dataset_id = _admit(connection, caller, stored)
+            if columns["neighbours_id"] is not None:
+                datasets.require_dataset(connection, caller.project, columns["neighbours_id"], hold=True)
             if columns["program_id"] is not None:
                 programs.hold_program(connection, caller.project, columns["program_id"])
             jobs.insert_job(connection, job_id, {**columns, "dataset_id": dataset_id})
-            if (neighbours := getattr(checked.resolved.spec, "neighbours", None)) is not None:
-                datasets.require_dataset(connection, caller.project, neighbours, hold=True)
             if options.webhook is not None:
                 add_webhook(connection, job_id, str(options.webhook.url), options.webhook.secret)
             if options.alias is not None:

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Text, delete, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Row, delete, exists, func, or_, select
 
 from riskfit.analyses import all_kinds
 from riskfit.wording import listed
@@ -37,10 +37,9 @@ _BATCH = 200
 
 _children = jobs.alias("children")
 _owners = jobs.alias("owners")
-_UNUSED = ~exists().where(jobs.c.dataset_id == datasets.c.id)
-# Read from the text, since Postgres's JSON operators refuse any model that has a NUL in a label.
-_NEIGHBOURS = func.substring(jobs.c.model.cast(Text), '"neighbours": ?"([^"]+)"')
-_NOBODYS_NEIGHBOURS = datasets.c.id.not_in(select(_NEIGHBOURS).where(_NEIGHBOURS.is_not(None)))
+_UNUSED = ~exists().where(jobs.c.dataset_id == datasets.c.id) & ~exists().where(
+    jobs.c.neighbours_id == datasets.c.id
+)
 _STILL_NEEDS_PARENT = _children.c.needs_parent & _children.c.status.in_(UNFINISHED)
 
 
@@ -125,7 +124,9 @@ def delete_job(connection: Connection, project: str, job_id: str, cascade: bool)
 def delete_dataset(connection: Connection, project: str, dataset_id: str, cascade: bool) -> None:
     lock_project(connection, project)
     require_dataset(connection, project, dataset_id)
-    uses = (jobs.c.project == project) & or_(jobs.c.dataset_id == dataset_id, _NEIGHBOURS.in_([dataset_id]))
+    uses = (jobs.c.project == project) & or_(
+        jobs.c.dataset_id == dataset_id, jobs.c.neighbours_id == dataset_id
+    )
     users = connection.scalars(select(jobs.c.id).where(uses)).all()
     if users and not cascade:
         raise ConflictError(
@@ -169,7 +170,7 @@ def delete_old(connection: Connection, age: timedelta) -> None:
     )
     for table, old in (
         (jobs, (jobs.c.finished_at < func.now() - age) & ~spared),
-        (datasets, (datasets.c.created_at < func.now() - age) & _UNUSED & _NOBODYS_NEIGHBOURS),
+        (datasets, (datasets.c.created_at < func.now() - age) & _UNUSED),
     ):
         found = connection.execute(select(table.c.id, table.c.project).where(old).limit(_BATCH))
         batch = {row.id: row.project for row in found}

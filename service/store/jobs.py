@@ -76,6 +76,7 @@ def model_columns(
         "sampler": sampler.model_dump(),
         "inputs": [column.model_dump(mode="json") for column in resolved.inputs],
         "links": (*kind.links, *resolved.routes),
+        "neighbours_id": getattr(resolved.spec, "neighbours", None),
         "program_id": getattr(resolved.spec, "program", None),
         "needs_parent": getattr(resolved.spec, "parent", None) is not None,
     }

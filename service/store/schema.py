@@ -99,6 +99,7 @@ jobs = Table(
     _required("project", Text),
     # Only a job that runs a program can do without a dataset.
     Column("dataset_id", Text, ForeignKey("datasets.id")),
+    Column("neighbours_id", Text, ForeignKey("datasets.id"), index=True),
     Column("program_id", Text, ForeignKey("programs.id"), index=True),
     Column("parent_id", Text, ForeignKey("jobs.id", ondelete="SET NULL"), index=True),
     _required("needs_parent", Boolean),
