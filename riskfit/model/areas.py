@@ -8,7 +8,7 @@ import polars as pl
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.tree import Name, names_in, quoted_name
-from riskfit.model.design import Design, Grouping
+from riskfit.model.design import Design, Grouping, term_areas
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
 from riskfit.model.levels import Levels, levels_of, positions
@@ -129,7 +129,7 @@ def grid_neighbours(table: pl.DataFrame, names: Sequence[str]) -> Neighbours:
 
 def areas_of(design: Design) -> Neighbours | None:
     """The areas of the model's spatial term, or else those that it was given."""
-    return next((each.areas for each in design.variables.values() if each.areas), design.neighbours)
+    return term_areas(design.variables) or design.neighbours
 
 
 def fitted_areas(design: Design, areas: Neighbours, table: pl.DataFrame, seen: Observations) -> Ints:

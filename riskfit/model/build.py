@@ -20,6 +20,7 @@ from riskfit.model.design import (
     Recipe,
     Variable,
     check_size,
+    term_areas,
 )
 from riskfit.model.encoding import Encoder, Training, offset_values, optional
 from riskfit.model.families.family import Family
@@ -103,7 +104,7 @@ def build_design(
         recipes=tuple(training.recipes),
         variables=dict(training.scope.variables),
         types={column.name: type_of(column) for column in rows.table},
-        neighbours=neighbours,
+        neighbours=None if neighbours == term_areas(training.scope.variables) else neighbours,
     )
     return Built(design, training.observations, tuple(findings), training)
 

@@ -3,6 +3,7 @@
 Expressions are kept as text, with training constants such as scale()'s written into them.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field
@@ -154,6 +155,10 @@ class Response(Record):
         return [each for each in parts if each]
 
 
+def term_areas(variables: Mapping[str, Variable]) -> Neighbours | None:
+    return next((each.areas for each in variables.values() if each.areas), None)
+
+
 class Design(Record):
     version: Literal[1] = 1
     spec: RegressionSpec  # resolved
@@ -163,7 +168,12 @@ class Design(Record):
     recipes: tuple[Recipe, ...]  # one for each of the layout's predictors
     variables: dict[str, Variable]
     types: dict[str, ValueType]  # of every column that the model reads
-    neighbours: Neighbours | None = None  # from the dataset that the spec names
+    neighbours: Neighbours | None = None  # those that the spec names, unless a spatial term holds them
+
+    @property
+    def areas(self) -> Neighbours | None:
+        """Those that the spec names, or else those of its spatial term."""
+        return self.neighbours or term_areas(self.variables)
 
     @property
     def has_offset(self) -> bool:

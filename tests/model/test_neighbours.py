@@ -80,3 +80,12 @@ def test_boundaries_are_matched_by_their_finest_property_and_never_by_a_coarser_
         build_design(table.with_columns(pl.col("zone").str.to_uppercase()), spec, neighbours=boundaries)
     with pytest.raises(InputError, match="named like a property of the boundaries: 'zone'"):
         build_design(table.drop("zone"), spec, neighbours=boundaries.drop("town"))
+
+
+def test_a_design_holds_its_graph_once():
+    table = pl.DataFrame({"y": [1, 2, 3, 4], "zone": [1, 2, 3, 4], "a": [0, 0, 1, 1], "b": [0, 1, 0, 1]})
+    for term, pairs, options in (("zone", chain(4), {}), ("a, b", None, {"grid": ["a", "b"]})):
+        spec = RegressionSpec(formula=f"y ~ bym2({term})", family="poisson", **options)
+        design = build_design(table, spec, neighbours=pairs).design
+        assert design.model_dump_json().count('"left"') == 1
+        assert build_design(table, spec, neighbours=design.areas).design == design

@@ -66,7 +66,9 @@ def _learn(written: Written, learning: Learning) -> Variable:
     if given := _coordinates(node):
         row, column = (rows.frozen(each, learning.weights) for each in given)
         names = [source(each, backticks=False) for each in given]
-        node, areas = Call("bym2", (row, column)), from_grid(rows.numbers(row), rows.numbers(column), names)
+        node, areas = Call("bym2", (row, column)), learning.neighbours
+        if not (areas and areas.grid and list(areas.columns) == names):
+            areas = from_grid(rows.numbers(row), rows.numbers(column), names)
     else:
         node, areas = _of_neighbours(written, learning)
     if not areas.left:

@@ -81,7 +81,7 @@ class CheckedModel:
         if key not in self._encoded:
             self._encoded.clear()
             self._encoded[key] = training_rows(
-                self.table if self.given is None else self.given, spec, self.design.neighbours
+                self.table if self.given is None else self.given, spec, self.design.areas
             )
         return lay_out(self._encoded[key], parse_priors(spec.priors))
 

@@ -100,7 +100,9 @@ def spatial_findings(
 ) -> tuple[list[Finding], list[Finding]]:
     """Returns any finding, and any suspicion: a pattern on evidence too weak to show a reader."""
     design = model.design
-    if not (neighbours := design.neighbours):
+    if not (design.spec.neighbours or design.spec.grid or design.neighbours) or not (
+        neighbours := design.areas
+    ):
         return [], []
     # A spatial term has taken the pattern up, and a coefficient for each area leaves nothing to test.
     if any(term.is_over_areas for term in design.layout.predictors[0].penalised) or any(

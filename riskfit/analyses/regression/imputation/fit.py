@@ -107,7 +107,7 @@ class _Chain:
             table,
             design.spec.model_copy(update={"prior_only": True, "missing_shift": {}}),
             known,
-            design.neighbours,
+            design.areas,
         )
         return design.model_copy(update={"variables": learnt.design.variables})
 

@@ -70,7 +70,7 @@ def suspect_priors(
     if sum(term.log_density.std() for term in terms) < _IDLE:
         return Suspects()
     unstated = design.spec.model_copy(update={"priors": {}})
-    plain = build_design(table, unstated, design.variables, design.neighbours).design.layout
+    plain = build_design(table, unstated, design.variables, design.areas).design.layout
     defaults = {term.key: term.prior for term in prior_terms(plain, read)}
     slopes = {each.name for each in design.layout.predictors[0].coefficients}
     scaled, deciding = [], []
