@@ -7,11 +7,16 @@ from typing import Literal
 import numpy as np
 import polars as pl
 from pydantic import Field
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial import Delaunay
 
 from riskfit.arrays import Floats
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import JobSpec
+from riskfit.model.areas import grid_neighbours
+from riskfit.model.neighbours import Neighbours, linked
 from riskfit.tables.boundaries import unwrapped
 from riskfit.tables.roles import any_column
 from riskfit.wording import counted, listed, quoted
@@ -142,3 +147,21 @@ def event_cells(table: pl.DataFrame, spec: MapSpec) -> Cells:
             return Cells(resolved, cells, [_left_out(lost, table.height)] if lost else [])
     detail = f"Cells of {sizes[-1]:g} degrees would be more than the limit of {MAX_CELLS:,}. Use larger ones."
     raise InputError("design_too_large", detail, "/cell_size")
+
+
+def bridged_grid(cells: pl.DataFrame) -> Neighbours:
+    """Joins the separate patches of cells where they come nearest.
+
+    `bym2()` centres each connected part on the overall level, far too high for the patch of a stray event.
+    """
+    areas = grid_neighbours(cells, ("latitude", "longitude"))
+    assert areas.grid
+    if not areas.parts().any():
+        return areas
+    places = np.array(areas.grid.lines, dtype=float).T
+    # The shortest tree through any points runs along the sides of their Delaunay triangles.
+    starts, other = Delaunay(places).vertex_neighbor_vertices
+    lengths = np.hypot(*(np.repeat(places, np.diff(starts), axis=0) - places[other]).T)
+    tree = minimum_spanning_tree(csr_array((lengths, other, starts), (len(places),) * 2)).tocoo()
+    joined = linked(areas.levels, np.append(areas.left, tree.row), np.append(areas.right, tree.col))
+    return areas.model_copy(update={"left": joined.left, "right": joined.right})

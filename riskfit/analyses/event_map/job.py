@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from riskfit.analyses import Kind
-from riskfit.analyses.event_map.cells import Cells, MapSpec, event_cells
+from riskfit.analyses.event_map.cells import Cells, MapSpec, bridged_grid, event_cells
 from riskfit.analyses.regression import overview
 from riskfit.analyses.regression.groups.areas import ANY_AREA
 from riskfit.analyses.regression.groups.table import sorted_levels
@@ -32,7 +32,7 @@ _NO_EXPOSURE = (
 
 
 def _built(cells: Cells) -> Built:
-    return build_design(cells.table, _MODEL)
+    return build_design(cells.table, _MODEL, neighbours=bridged_grid(cells.table))
 
 
 def _resolve(task: Task[MapSpec]) -> Resolved[MapSpec]:
