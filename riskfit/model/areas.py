@@ -149,6 +149,11 @@ def row_areas(neighbours: Neighbours, table: pl.DataFrame) -> Ints:
     return np.where(found < len(neighbours.areas), found, -1)
 
 
+def has_one_row_each(areas: Ints, weights: Floats) -> bool:
+    """`areas` holds the position of each row's area."""
+    return bool(np.bincount(areas, weights).max() <= 1)
+
+
 def is_of_areas(grouping: Grouping, areas: Neighbours) -> bool:
     """Whether the group's levels are the areas themselves, and not something worked out from them."""
     return {key.removeprefix("|") for key in grouping.variables} == set(map(quoted_name, areas.columns))

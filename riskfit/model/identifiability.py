@@ -17,6 +17,7 @@ from riskfit.codes import FindingCode
 from riskfit.errors import InputError
 from riskfit.expressions.values import label
 from riskfit.findings import Finding
+from riskfit.model.areas import has_one_row_each
 from riskfit.model.design import Recipe, Term
 from riskfit.model.encoding import Training
 from riskfit.model.families.family import Family, owned, specific_threshold
@@ -170,7 +171,7 @@ def _area_findings(training: Training, recipe: Recipe, columns: PredictorColumns
         if not variable.areas or recipe.parameter != "mu":
             continue
         yield from bym2.area_findings(variable, seen, training.weights)
-        if spreads and np.bincount(seen.level, training.weights).max() <= 1:
+        if spreads and has_one_row_each(seen.level, training.weights):
             yield _warning(
                 "one_row_per_group",
                 f"Every area of '{variable.label}' has one row, so its effects look like the family's noise.",

@@ -17,6 +17,7 @@ from riskfit.analyses.regression.checks.remedies import (
 )
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children, source
+from riskfit.model.areas import has_one_row_each
 from riskfit.model.families import FAMILIES
 from riskfit.model.formula import editing
 from riskfit.model.formula.formula import parse_formula
@@ -84,15 +85,29 @@ def varying_spread(model: CheckedModel) -> Remedy | None:
     return in_parameters(model, {spreads[0]: terms}) if spreads and terms else None
 
 
+def _is_spread_by_areas(model: CheckedModel) -> bool:
+    """With one row for each area, `bym2()` is the rows' own spread. Another beside it is very slow to fit."""
+    terms, seen = model.design.layout.predictors[0].penalised, model.observations
+    return any(
+        term.is_over_areas and has_one_row_each(held.level, seen.weights)
+        for term, held in zip(terms, seen.matrices.predictors[0].penalised, strict=True)
+    )
+
+
+def without_spread(model: CheckedModel, **changes: Any) -> Remedy | None:
+    """Switches to the family that this one widens, if there is one."""
+    narrower = {wide: narrow for narrow, wide in _WIDER.items()}.get(model.design.spec.family)
+    return _in_family(model, narrower, **changes) if narrower else None
+
+
 def more_spread(model: CheckedModel) -> Remedy | None:
-    family = model.design.spec.family
-    if wider := _WIDER.get(family):
-        return _in_family(model, wider)
+    if wider := _WIDER.get(model.design.spec.family):
+        return None if _is_spread_by_areas(model) else _in_family(model, wider)
     return varying_spread(model) or more_zeros(model, False)
 
 
 def less_spread(model: CheckedModel) -> Remedy | None:
-    if model.design.spec.family not in ("poisson", "negbinomial"):
+    if model.design.spec.family not in ("poisson", "negbinomial") or _is_spread_by_areas(model):
         return None
     priors = {key: prior for key, prior in model.priors.items() if "shape" not in key}
     return _in_family(model, "com_poisson", priors=priors)
@@ -100,7 +115,7 @@ def less_spread(model: CheckedModel) -> Remedy | None:
 
 def _with_pile(model: CheckedModel, prefix: str, is_overdispersed: bool) -> Remedy | None:
     family = model.design.spec.family
-    family = _WIDER.get(family, family) if is_overdispersed else family
+    family = _WIDER.get(family, family) if is_overdispersed and not _is_spread_by_areas(model) else family
     name = prefix + (family.removeprefix("zero_inflated_") if prefix == "hurdle_" else family)
     return _in_family(model, name) if name in FAMILIES else None
 

@@ -1,9 +1,12 @@
 """The check for a spatial pattern: whether neighbouring areas lie above or below the fit together."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks.next_family import without_spread
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.scores import RowScores
 from riskfit.analyses.regression.groups.outliers import posterior_centres
@@ -11,7 +14,7 @@ from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.findings import Finding
-from riskfit.model.areas import is_of_areas, row_areas, spatial_term
+from riskfit.model.areas import has_one_row_each, is_of_areas, row_areas, spatial_term
 from riskfit.model.formula import editing
 from riskfit.model.neighbours import Neighbours
 from riskfit.wording import listed
@@ -87,12 +90,15 @@ def _remedy(model: CheckedModel, neighbours: Neighbours) -> Remedy:
     for grouping in model.design.recipes[0].groupings:
         if is_of_areas(grouping, neighbours):
             formula = editing.without_group_intercept(formula, remedies.group_text(grouping))
-    changes = {"formula": editing.with_terms(formula, [term]), "priors": model.priors_by_term}
-    if (row_areas(neighbours, model.table)[model.observations.rows] < 0).any():
-        return Remedy(
-            f"adds {term} and leaves out rows that lack a value", model.changed(**changes, missing="drop")
-        )
-    return Remedy(f"adds {term}", model.changed(**changes))
+    changes: dict[str, Any] = {"formula": editing.with_terms(formula, [term]), "priors": model.priors_by_term}
+    action, areas = f"adds {term}", row_areas(neighbours, model.table)[model.observations.rows]
+    if (areas < 0).any():
+        action, changes["missing"] = f"{action} and leaves out rows that lack a value", "drop"
+    if has_one_row_each(areas[areas >= 0], model.observations.weights[areas >= 0]) and (
+        narrower := without_spread(model, **changes)
+    ):
+        return Remedy(f"{action}. That allows for the extra spread, so it {narrower.action}", narrower.model)
+    return Remedy(action, model.changed(**changes))
 
 
 def spatial_findings(

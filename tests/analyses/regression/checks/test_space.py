@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
+from riskfit.analyses.regression.checks import next_family
+from riskfit.analyses.regression.checks.remedies import CheckedModel
 from riskfit.analyses.regression.checks.space import moran
 from riskfit.model.formula.editing import without_group_intercept, without_term
 from riskfit.model.neighbours import from_grid
-from tests.analyses.regression.checks.truths import findings, rng
+from tests.analyses.regression.checks.truths import at, findings, rng
 
 NORTH, EAST = np.indices((12, 12)).reshape(2, -1)
 CELLS = from_grid(NORTH, EAST, ["north", "east"])
@@ -37,3 +39,19 @@ def test_the_spatial_term_takes_over_an_areas_intercept_and_leaves_its_slopes():
         "y ~ x + (0 + x | area) + (1 | year)"
     )
     assert without_term("y ~ bym2(a, b) + x", "bym2(a,b)") == "y ~ x"
+
+
+@pytest.mark.parametrize(("rows", "family"), [(1, "poisson"), (3, "negbinomial")])
+def test_no_remedy_sets_a_second_spread_beside_areas_of_one_row(rows, family):
+    north, east, hill = (np.tile(each, rows) for each in (NORTH, EAST, HILL))
+    columns = {"north": north, "east": east, "y": rng().poisson(10 * np.exp(hill))}
+    options = {"grid": ["north", "east"], "priors": {"shape": "gamma(2, 0.1)"}}
+    found = findings("y ~ 1", "negbinomial", columns, {"b_Intercept": 2.4, "shape": 4}, **options)
+    assert found["spatial_pattern"].next_model["family"] == family
+    assert ("priors" in found["spatial_pattern"].next_model) == (rows > 1)
+
+    table, fit = at("y ~ bym2(north, east)", "poisson", columns, {})
+    model = CheckedModel(fit.built.design, table, fit.built.observations)
+    assert next_family.more_zeros(model, True).model["family"] == f"zero_inflated_{family}"
+    for remedy in (next_family.more_spread, next_family.less_spread, next_family.looser):
+        assert (remedy(model) is None) == (rows == 1)
