@@ -7,7 +7,7 @@ import polars as pl
 
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
-from riskfit.expressions.tree import Name, names_in, quoted_name
+from riskfit.expressions.tree import Name, Node, names_in, quoted_name
 from riskfit.model.design import Design, Grouping, term_areas
 from riskfit.model.formula.formula import Formula
 from riskfit.model.formula.terms import Side
@@ -20,6 +20,8 @@ from riskfit.model.neighbours import (
     from_boundaries,
     from_grid,
     from_pairs,
+    of_column,
+    padded_like,
 )
 from riskfit.model.spec import pointing
 from riskfit.tables.boundaries import GEOMETRY, is_boundaries
@@ -34,7 +36,7 @@ def _overlap(areas: Levels, values: pl.Series) -> float:
     distinct = values.drop_nulls().unique()
     if not 0 < len(distinct) <= 2 * len(areas.labels):
         return 0
-    unknown = len(positions(areas, distinct)[1])
+    unknown = len(positions(padded_like(areas, distinct), distinct)[1])
     return 0 if 2 * unknown > len(distinct) else (len(distinct) - unknown) / (len(areas.labels) + unknown)
 
 
@@ -105,8 +107,9 @@ def match_neighbours(
             neighbours = from_boundaries(given, name := _shared_property(given, others, groups))
         else:
             name, neighbours = _of_pairs(given, others, groups)
+        neighbours = of_column(neighbours, table, name)
         area_positions(neighbours, table.get_column(name).alias("").drop_nulls().unique().sort(), name)
-    return neighbours.model_copy(update={"columns": (name,)})
+    return neighbours
 
 
 def _coordinates(table: pl.DataFrame, names: Sequence[str]) -> Floats:
@@ -163,14 +166,16 @@ def spatial_term(neighbours: Neighbours) -> str:
     return f"bym2({', '.join(map(quoted_name, neighbours.columns))})"
 
 
-def _of_term(given: pl.DataFrame, columns: Sequence[str]) -> Neighbours:
+def _of_term(given: pl.DataFrame, table: pl.DataFrame, written: Node) -> Neighbours:
+    columns = tuple(name for name in names_in(written) if name in table)
     with pointing("neighbours"):
-        if not is_boundaries(given):
-            return from_pairs(given).model_copy(update={"columns": tuple(columns)})
-        if len(columns) != 1:
+        if is_boundaries(given) and len(columns) != 1:
             detail = "Boundaries go with one column of areas, as in bym2(tract). A grid needs none."
             raise InputError("bad_neighbours", detail)
-        return from_boundaries(given, columns[0]).model_copy(update={"columns": tuple(columns)})
+        found = from_boundaries(given, columns[0]) if is_boundaries(given) else from_pairs(given)
+    if isinstance(written, Name) and columns:
+        return of_column(found, table, written.name)
+    return found.model_copy(update={"columns": columns})
 
 
 def model_neighbours(
@@ -179,7 +184,7 @@ def model_neighbours(
     """The areas are those of `bym2()`, which checks them itself, or else of the column that matches best."""
     for written in (each for side in sides.values() for each in side.variables()):
         if written.form == "bym2":
-            return _of_term(given, [name for name in names_in(written.expression) if name in table])
+            return _of_term(given, table, written.expression)
     nodes = [each.expression for side in sides.values() for each in side.groups()]
     groups = [node.name for node in nodes if isinstance(node, Name)]
     measured = [*formula.left, *(each.expression for side in sides.values() for each in side.offsets)]

@@ -124,6 +124,26 @@ def from_boundaries(boundaries: pl.DataFrame, name: str) -> Neighbours:
     return linked(levels, area[one], area[other])
 
 
+def padded_like(areas: Levels, values: pl.Series) -> Levels:
+    """Spells the areas as `values` do, where one side has lost its leading zeros in a spreadsheet."""
+    values = values.drop_nulls().unique()
+    if not (unknown := positions(areas, values)[1]):
+        return areas
+    # A width of 1 leaves no leading zeros.
+    width = next((len(each) for each in unknown if each and each.isdigit() and each[0] == "0"), 1)
+    labels = tuple(each.lstrip("0").zfill(width) if each.isdigit() else each for each in areas.names)
+    if labels == areas.labels or len(set(labels)) < len(labels):
+        return areas
+    padded = Levels(type="text" if width > 1 else areas.type, labels=labels)
+    return padded if len(positions(padded, values)[1]) < len(unknown) else areas
+
+
+def of_column(neighbours: Neighbours, table: pl.DataFrame, name: str) -> Neighbours:
+    """The same neighbours, as those of the table's column `name`."""
+    areas = padded_like(neighbours.levels, table.get_column(name).alias(""))
+    return neighbours.model_copy(update={"areas": areas.labels, "type": areas.type, "columns": (name,)})
+
+
 def area_positions(neighbours: Neighbours, values: pl.Series, name: str) -> Ints:
     """Finds each value of the column `name` among the areas, or refuses those that are not there."""
     found, unknown = positions(neighbours.levels, values)

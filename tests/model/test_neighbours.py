@@ -89,3 +89,20 @@ def test_a_design_holds_its_graph_once():
         design = build_design(table, spec, neighbours=pairs).design
         assert design.model_dump_json().count('"left"') == 1
         assert build_design(table, spec, neighbours=design.areas).design == design
+
+
+@pytest.mark.parametrize("term", ["bym2(zone)", "(1 | zone)"])
+def test_codes_match_where_one_side_has_lost_its_leading_zeros(term):
+    spec = RegressionSpec(formula=f"y ~ 1 + {term}", family="poisson")
+    numbers, codes = [12, 8, 9, 10], ["012", "008", "009", "010"]
+    for ours, theirs in ((numbers, codes), (codes, numbers)):
+        table = pl.DataFrame({"y": [3, 5, 0, 7], "zone": ours})
+        design = build_design(
+            table, spec, neighbours=pl.DataFrame({"a": theirs[1:], "b": theirs[:-1]})
+        ).design
+        assert design.areas.areas == tuple(map(str, sorted(ours)))
+        assert (design.areas.left, design.areas.right) == ((0, 0, 1), (1, 3, 2))
+    with pytest.raises(InputError, match="never name"):
+        build_design(
+            table, spec, neighbours=pl.DataFrame({"a": ["08", "009", "010"], "b": ["8", "012", "012"]})
+        )

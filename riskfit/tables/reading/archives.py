@@ -78,6 +78,11 @@ def _chosen_member(names: list[str], wanted: str | None) -> str:
     tables = [name for name in names if _TABLE.search(name) and not _DOCUMENTATION.search(name)] or names
     if not tables:
         raise InputError("no_rows", "The zip archive holds no file.")
+    if any(name.lower().endswith(".shp") for name in tables):
+        detail = (
+            "The zip archive holds a shapefile. Export it as GeoJSON in WGS 84 (EPSG:4326), and send that."
+        )
+        raise InputError("unreadable_file", detail)
     if len(tables) > 1:
         detail = (
             f"The zip archive holds {len(tables):,} files that may be tables: {listed(tables, 20)}. "

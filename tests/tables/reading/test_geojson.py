@@ -1,5 +1,7 @@
 import gzip
+import io
 import json
+import zipfile
 
 import numpy as np
 import polars as pl
@@ -110,3 +112,11 @@ def test_new_yorks_boundaries_give_its_published_neighbours():
     # Theirs has seven bridges, and one corner that simplifying has moved.
     assert (found.areas == given.areas, len(ours - theirs), len(theirs - ours)) == (True, 0, 8)
     assert (found.parts().max() + 1, len(found.islands())) == (8, 3)
+
+
+def test_a_zipped_shapefile_is_told_how_to_become_geojson():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for ending in ("shp", "shx", "dbf"):
+            archive.writestr(f"tracts.{ending}", bytes(100))
+    with pytest.raises(InputError, match="Export it as GeoJSON"):
+        read_table(buffer.getvalue())

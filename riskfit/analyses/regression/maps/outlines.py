@@ -13,7 +13,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.model.areas import areas_of
 from riskfit.model.design import Design
 from riskfit.model.levels import levels_of, positions
-from riskfit.model.neighbours import Grid, Neighbours, cell_positions
+from riskfit.model.neighbours import Grid, Neighbours, cell_positions, padded_like
 from riskfit.tables.boundaries import GEOMETRY, Shapes, is_boundaries, shapes_of
 from riskfit.wording import listed, quoted
 
@@ -56,7 +56,8 @@ def named_shapes(boundaries: pl.DataFrame | None, name: str, labels: Sequence[st
     shapes, named = shapes_of(boundaries), boundaries.get_column(name).alias("")
     is_kept = named.is_not_null().to_numpy() & ~shapely.is_missing(shapes)
     levels = levels_of(named := named.filter(is_kept))
-    wanted = positions(levels, pl.Series(labels, dtype=pl.String))[0]
+    fitted = pl.Series(labels, dtype=pl.String)
+    wanted = positions(padded_like(levels, fitted), fitted)[0]
     if not (is_found := wanted < len(levels.labels)).any():
         detail = (
             f"The boundaries' {quoted(name)} holds none of the fitted areas, such as {listed(labels[:3])}."
