@@ -15,6 +15,7 @@ from riskfit.analyses.regression.outcome import outcome_name, response_name
 from riskfit.analyses.regression.plots import DENSITY, PARETO_K, RIBBONS
 from riskfit.analyses.regression.pooling.report import pooled_section, pooled_sentences
 from riskfit.analyses.regression.pooling.studies import MOST_ESTIMATES, pooled
+from riskfit.analyses.regression.screening.plots import CURE
 from riskfit.analyses.regression.sensitivity.question import sensitivity_section
 from riskfit.analyses.regression.survival.curves import survival
 from riskfit.analyses.regression.survival.report import survival_section, survival_sentence
@@ -166,6 +167,8 @@ def regression_report(job: Parent, is_rescored: bool = False) -> Report:
         evidence.append(league_section(league, design))
     checks = overview.checks(job)
     evidence.append(checks_section(checks, response_name(design)))
+    if any(each.code == "cumulative_residuals" for each in findings):
+        evidence.append(Section("Where the errors drift", attempted(CURE, job)))
     if not prior_only and not is_rescored:
         loo = Loo.model_validate(job.results.document("loo"))
         evidence.append(Section("How well does it predict?", [loo_sentence(loo), *attempted(PARETO_K, job)]))

@@ -26,6 +26,7 @@ DESIGN_FAULTS = GROUP_FAULTS | {"autocorrelation", "seasonality", "shared_period
 MEAN_FAULTS = {"total_is_off", "means_are_off", "missing_code", *FAULTS_OF_THE_MEAN}
 _CURES = {
     "nonlinearity": "a curve or categories",
+    "cumulative_residuals": "a curve or categories",
     "interaction": "an interaction",
     "rate_depends_on_size": "a term for size",
     "total_is_off": "a freer fit by size",

@@ -61,6 +61,7 @@ def test_washingtons_worst_segments_are_those_of_empirical_bayes(api, effects):
         assert (along["variable"], along["share_outside"]) == ("AADT", pytest.approx(0.34, abs=0.02))
         labels = drawn_text(get(api, job, "plots/cure", format="svg").content)
         assert f"AADT: {along['share_outside']:.0%} outside the band" in labels
+        assert 'alt="Cumulative residuals of Total_crashes' in get(api, job, "report").text
 
 
 @pytest.mark.parametrize(("route", "count"), [("screening", 50), ("residuals", 150)])

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks import remedies
+from riskfit.analyses.regression.checks.patterns import between_levels
 from riskfit.analyses.regression.checks.predictors import Covariate
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
 from riskfit.analyses.regression.checks.scores import FittedColumns
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
 from riskfit.analyses.regression.sample import Sample
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Ints
 from riskfit.codes import FindingCode
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
@@ -33,22 +33,6 @@ _FEWEST_ROWS = 8
 _LEAST_SD = 0.3
 
 
-def over_pairs(levels: Ints, values: Floats) -> Floats:
-    """Sums, for each level, the products of the values of two different rows."""
-    return (np.bincount(levels, values) ** 2 - np.bincount(levels, values**2)).astype(float)
-
-
-def between_levels(levels: Ints, scores: Floats, information: Floats) -> tuple[float, float]:
-    """Returns the p-value of the scores' agreement within levels, and the variance between levels."""
-    agreement, variance = over_pairs(levels, scores).sum(), 2 * over_pairs(levels, scores**2)
-    if not (agreement > 0 and variance.sum() > 0):
-        return 1.0, 0.0
-    # A sum of squares, taken as a chi-squared variable with the same skewness.
-    degrees = variance.sum() ** 3 / (variance**1.5).sum() ** 2
-    chance = chdtrc(degrees, degrees + agreement * np.sqrt(2 * degrees / variance.sum()))
-    return float(chance), float(agreement / over_pairs(levels, information).sum())
-
-
 def _unread_columns(
     model: CheckedModel, sample: Sample, times: Collection[str]
 ) -> Iterator[tuple[pl.Series, Ints]]:
@@ -67,9 +51,16 @@ def _unread_columns(
             yield column, np.unique(ranks, return_inverse=True)[1]
 
 
-def possible_clusters(model: CheckedModel, sample: Sample) -> list[Ints]:
-    """Divides the observations by each unread column that has enough levels to measure their scatter."""
-    return [levels for _, levels in _unread_columns(model, sample, ()) if levels.max() + 1 >= _MANY_LEVELS]
+def possible_clusters(
+    model: CheckedModel, sample: Sample, predictors: Sequence[Covariate] = ()
+) -> list[Ints]:
+    """Divides the observations by each unread column that has enough levels to measure their scatter.
+
+    Where no column names the sites, their rows may still share one of `predictors`, such as their length.
+    """
+    unread = (levels for _, levels in _unread_columns(model, sample, ()))
+    shared = (each.position for each in predictors if not each.levels)
+    return [levels for levels in (*unread, *shared) if levels.max() + 1 >= _MANY_LEVELS]
 
 
 def _missing_group(

@@ -12,13 +12,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from riskfit.analyses.regression.checks import remedies
-from riskfit.analyses.regression.checks.clusters import possible_clusters
 from riskfit.analyses.regression.checks.patterns import membership
 from riskfit.analyses.regression.checks.predictors import Covariate
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
 from riskfit.analyses.regression.checks.scores import ERROR, FittedColumns
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS
-from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.findings import Finding
 from riskfit.wording import listed
@@ -57,7 +55,7 @@ def curve(position: Ints, residuals: Floats, weights: Floats) -> Curve:
     return Curve(totals, limits, np.bincount(position, weights).astype(float))
 
 
-def _chance(covariate: Covariate, furthest: int, fitted: FittedColumns, clusterings: Sequence[Ints]) -> float:
+def _chance(covariate: Covariate, furthest: int, fitted: FittedColumns) -> float:
     """Bounds the chance of so large a drift at any of a few cuts (Hunter 1976; Worsley 1982)."""
     position = covariate.position
     variances = np.bincount(position, fitted.scores.information[ERROR, ERROR]).cumsum()
@@ -74,7 +72,7 @@ def _chance(covariate: Covariate, furthest: int, fitted: FittedColumns, clusteri
         return 1.0
     stretch = (variances / variances[-1] * _STRETCHES).astype(np.int64)
     # Rows with the same or nearly the same value may be of one site, and err together.
-    for labels in (stretch[position], *clusterings):
+    for labels in (stretch[position], *fitted.clusterings()):
         totals = membership(labels, labels.max() + 1) @ parts
         spreads = np.maximum(spreads, np.sqrt(len(totals)) * totals.std(axis=0, ddof=1))
     largest = np.abs(drifts / spreads).max()
@@ -84,7 +82,6 @@ def _chance(covariate: Covariate, furthest: int, fitted: FittedColumns, clusteri
 
 def cure_findings(
     model: CheckedModel,
-    sample: Sample,
     predictors: Sequence[Covariate],
     fitted: FittedColumns,
     is_explained: bool,
@@ -99,13 +96,10 @@ def cure_findings(
         if (drift := abs(one.totals[one.furthest]) / events) >= _LEAST_DRIFT
         and one.share_outside >= _LEAST_OUTSIDE
     ]
-    # Where no column names the sites, their rows may still share a number such as their length.
-    shared = [each.position for each in numbers if len(each.distinct) >= _PARTS]
-    clusterings = [*possible_clusters(model, sample), *shared] if suspects else []
     found = [
         (each, drift)
         for each, furthest, drift in suspects
-        if _chance(each, furthest, fitted, clusterings) * len(numbers) <= FALSE_ALARMS
+        if _chance(each, furthest, fitted) * len(numbers) <= FALSE_ALARMS
     ]
     if not found:
         return

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from riskfit.analyses.regression.checks.calibration import calibration_findings
 from riskfit.analyses.regression.checks.censored import hazard_findings
-from riskfit.analyses.regression.checks.clusters import cluster_findings
+from riskfit.analyses.regression.checks.clusters import cluster_findings, possible_clusters
 from riskfit.analyses.regression.checks.cure import cure_findings
 from riskfit.analyses.regression.checks.heterogeneity import heterogeneity_findings
 from riskfit.analyses.regression.checks.means import mean_findings, skewed_families
@@ -131,6 +132,7 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     has_means = design.response.horizon is None and not design.response.errors
     if has_means and not FAMILIES[design.layout.family].is_discrete:
         model = replace(model, skewed_families=skewed_families(columns, fitted.scores))
+    fitted = replace(fitted, clusterings=cache(partial(possible_clusters, model, sample, columns)))
     findings, suspicions = structure_findings(model, sample, columns, fitted)
     codes = {each.code for each in findings}
     of_clusters = cluster_findings(model, sample, columns, fitted, times)
@@ -141,7 +143,9 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
         certain, suspected = mean_findings(model, columns, row_sizes(design, sample), fitted)
         findings, suspicions = findings + certain, suspicions + suspected
     if has_counts and not (in_space or over_time):
-        findings += cure_findings(model, sample, columns, fitted, is_explained=bool(findings))
+        # The drift is tested with an allowance for a missing group, which therefore does not explain it.
+        is_explained = any(each.code != "group_differences" for each in findings)
+        findings += cure_findings(model, columns, fitted, is_explained)
     of_shape = _family_findings(model, few, draws, seed, bool(findings))
     if any(each.code == "hazard_shape" and each.next_model for each in of_shape):
         # Rows at high risk meet the early hazard and the rest the late one, which looks like two shapes.

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
+from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks.replication import Batch, Statistic
 from riskfit.analyses.regression.checks.statistics import CLIP, residuals
 from riskfit.arrays import Floats, Ints
 
 _TINY = 1e-300
+# Rows count as alike on weak evidence, since that only makes a test cautious.
+_ALIKE = 0.05
 
 
 def membership(labels: Ints, count: int) -> sparse.csr_array:
@@ -65,3 +68,31 @@ def totals_by_rate(batch: Batch, values: Floats) -> Floats:
 
 def shifts_by_rate(batch: Batch, y: Floats) -> Floats:
     return _mean_square(*(totals_by_rate(batch, each) for each in _scores(batch, y)))
+
+
+def over_pairs(levels: Ints, values: Floats) -> Floats:
+    """Sums, for each level, the products of the values of two different rows."""
+    return (np.bincount(levels, values) ** 2 - np.bincount(levels, values**2)).astype(float)
+
+
+def between_levels(levels: Ints, scores: Floats, information: Floats) -> tuple[float, float]:
+    """Returns the p-value of the scores' agreement within levels, and the variance between levels."""
+    agreement, variance = over_pairs(levels, scores).sum(), 2 * over_pairs(levels, scores**2)
+    if not (agreement > 0 and variance.sum() > 0):
+        return 1.0, 0.0
+    # A sum of squares, taken as a chi-squared variable with the same skewness.
+    degrees = variance.sum() ** 3 / (variance**1.5).sum() ** 2
+    chance = chdtrc(degrees, degrees + agreement * np.sqrt(2 * degrees / variance.sum()))
+    return float(chance), float(agreement / over_pairs(levels, information).sum())
+
+
+def shared_variance(
+    clusterings: Sequence[Ints], scores: Floats, information: Floats, explained: Floats
+) -> float:
+    """What rows that err together add to the variance of a score test, under the worst clustering.
+
+    `explained` is the part of the scores that the tested columns fit, which must not pass for clusters.
+    """
+    found = ((levels, *between_levels(levels, scores - explained, information)) for levels in clusterings)
+    shared = (variance * over_pairs(levels, explained).sum() for levels, p, variance in found if p <= _ALIKE)
+    return float(max([0, *shared]))

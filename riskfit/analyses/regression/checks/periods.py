@@ -9,7 +9,7 @@ import polars as pl
 
 from riskfit.analyses.cycles import lag_correlation, without_season
 from riskfit.analyses.regression.checks import remedies
-from riskfit.analyses.regression.checks.clusters import between_levels
+from riskfit.analyses.regression.checks.patterns import between_levels
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.scores import RowScores
 from riskfit.analyses.regression.checks.structure import FALSE_ALARMS

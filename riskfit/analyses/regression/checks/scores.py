@@ -5,7 +5,7 @@ missing from that predictor, the scores would follow it. Each test allows for wh
 group effects have already absorbed, as in a linear mixed model (Lin 1997), and so keeps its power.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, combinations_with_replacement, product
@@ -17,6 +17,7 @@ from scipy.sparse.linalg import SuperLU
 from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks.censored import Windows
+from riskfit.analyses.regression.checks.patterns import shared_variance
 from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Bools, Floats, Ints
@@ -42,6 +43,8 @@ _MOST_CROSSED_EFFECTS = 1500
 _ABSORBED = 2e-3
 # No check acts on a p-value above this, and the allowances for overdispersion could only raise it.
 _HOPELESS = 0.2
+# The allowance for clusters is dearer, and is made only for a p-value that could lead to a suspicion.
+_ACTED_ON = 0.1
 
 
 @dataclass(frozen=True)
@@ -250,6 +253,8 @@ class FittedColumns:
 
     scores: RowScores
     blocks: Sequence[ColumnBlock]
+    # Ways to divide the rows into clusters that may err together. Few tests get far enough to need them.
+    clusterings: Callable[[], Sequence[Ints]] = tuple
 
     def including(self, parameters: Sequence[str], columns: Floats) -> "FittedColumns":
         added = [_dense_block(parameter, columns) for parameter in parameters]
@@ -376,6 +381,13 @@ class FittedColumns:
         # Too narrow a family inflates every test. A third of the variance seen in these very rows keeps one
         # odd row, or a few rare events, from passing for a pattern, much as in Bernstein's inequality.
         inflation = max(*map(scores.dispersion, parameters), (2 + seen / statistic) / 3)
+        for a in dict.fromkeys("mu" if each == ERROR else each for each in parameters):
+            explained = np.sum([scores.information[a, b] * shifts[b] for b in shifts], axis=0)
+            if chdtrc(degrees, statistic / inflation) <= _ACTED_ON:
+                alike = shared_variance(
+                    self.clusterings(), scores.observed[a], scores.information[a, a], explained
+                )
+                inflation += alike / statistic
         sds = self._coefficient_sds if sway else np.empty(0)
         return Test(
             float(chdtrc(degrees, statistic / inflation)),

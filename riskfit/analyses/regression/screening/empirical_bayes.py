@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from riskfit.analyses.regression.checks.clusters import over_pairs
+from riskfit.analyses.regression.checks.patterns import over_pairs
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding, grouped
 from riskfit.analyses.regression.distributions import distributions, in_threads
 from riskfit.analyses.regression.fitted import FittedModel

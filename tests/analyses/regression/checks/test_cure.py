@@ -26,7 +26,7 @@ def test_a_step_is_found_and_its_cure_leaves_no_drift():
     found = findings(regression(table))
     assert "'aadt'" in found["cumulative_residuals"]["detail"]
     assert "cumulative_residuals" not in finding_codes(
-        regression(table, **found["nonlinearity"]["next_model"])
+        regression(table, **found["means_are_off"]["next_model"])
     )
 
 
@@ -60,3 +60,10 @@ def test_a_published_slope_that_is_wrong_here_is_found_and_its_cure_frees_the_in
     found = findings(regression(table, FORMULA, priors=priors))
     assert "cumulative_residuals" in found
     assert found["nonlinearity"]["next_model"]["priors"] == {"b_fast": "constant(0)"}
+
+
+def test_sites_that_differ_do_not_pass_for_a_bend_or_for_wrong_means():
+    codes = []
+    for seed in range(12):
+        codes += finding_codes(regression(segments(np.random.default_rng(seed), years=5, rate=2)[0]))
+    assert set(codes) == {"group_differences"}
