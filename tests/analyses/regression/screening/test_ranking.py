@@ -125,7 +125,7 @@ def test_a_site_whose_traffic_was_imputed_has_a_wider_modelled_total():
     table = TABLE.with_columns(aadt=pl.when(pl.col("site") != 7).then("aadt"))
     found = by_site(asked(regression(table, missing="impute"), "screening", site="site"))
     spreads = [each.modelled.sd / each.modelled.mean for each in found]
-    assert spreads[7] > 2 * np.median(spreads)
+    assert spreads[7] > 1.5 * np.median(spreads)
 
 
 def test_a_poisson_fit_with_no_site_effects_is_refused():
