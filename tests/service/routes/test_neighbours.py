@@ -37,3 +37,9 @@ def test_another_projects_neighbours_are_not_found(service, given):
         table = other.upload(pl.DataFrame({"y": [3, 5], "zone": [1, 2]}))["id"]
         response = other.post("/v1/jobs", json={"dataset": table, "model": MODEL | {"neighbours": given[1]}})
     assert response.status_code == 404
+
+
+def test_a_label_for_a_column_called_neighbours_does_not_pass_for_the_dataset(api, given):
+    table = api.upload(pl.DataFrame({"y": [3, 5, 2, 8], "zone": [1, 2, 3, 4], "neighbours": [1, 2, 2, 2]}))
+    api.fit(table, MODEL | {"neighbours": given[1], "labels": {"neighbours": given[0]}})
+    assert [api.delete(f"/v1/datasets/{each}").status_code for each in given] == [204, 409]
