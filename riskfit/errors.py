@@ -2,8 +2,16 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from riskfit.codes import ProblemCode
+
+
+class Doubt(NamedTuple):
+    """A question for a person. Each answer's words map to the options that give that reading."""
+
+    question: str
+    answers: dict[str, dict[str, str]]
 
 
 class InputError(Exception):
@@ -12,9 +20,9 @@ class InputError(Exception):
     `pointer` is a JSON pointer into the spec or question at fault, such as `/formula`.
     """
 
-    def __init__(self, code: ProblemCode, detail: str, pointer: str = "") -> None:
+    def __init__(self, code: ProblemCode, detail: str, pointer: str = "", doubt: Doubt | None = None) -> None:
         super().__init__(detail)
-        self.code, self.detail, self.pointer = code, detail, pointer
+        self.code, self.detail, self.pointer, self.doubt = code, detail, pointer, doubt
 
 
 class TooLargeError(InputError):

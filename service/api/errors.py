@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from riskfit.codes import ProblemCode
-from riskfit.errors import InputError, TooLargeError
+from riskfit.errors import Doubt, InputError, TooLargeError
 from riskfit.records import Record
 from service.store.database import BusyError, ConflictError, DiskFullError, NotFoundError, is_outage
 
@@ -29,6 +29,16 @@ class FieldError(Record):
     detail: str = Field(description="What is wrong there.")
 
 
+class FileReading(Record):
+    text: str = Field(description="The answer, in words to show a person.")
+    options: dict[str, str] = Field(description="What to add to the upload's query for it.")
+
+
+class FileQuestion(Record):
+    text: str = Field(description="The question, in words to show a person.")
+    answers: list[FileReading] = Field(description="Each way in which the file can be read.")
+
+
 class Problem(Record):
     type: str = Field(description="`urn:riskfit:problem:`, then the `code`.")
     title: str = Field(description="The HTTP status in words.")
@@ -36,6 +46,9 @@ class Problem(Record):
     detail: str = Field(description="What is wrong, and what to do.")
     code: ProblemCode = Field(description="For programs to tell problems apart.")
     errors: list[FieldError] = Field(description="Each place in the request that is at fault.")
+    question: FileQuestion | None = Field(
+        None, description="Only for a file that can be read in several ways."
+    )
 
 
 class ProblemError(HTTPException):
@@ -118,6 +131,11 @@ def _as_problem(error: BaseException) -> ProblemError:
     return ProblemError(500, "internal_error", detail)
 
 
+def _question(doubt: Doubt) -> FileQuestion:
+    answers = [FileReading.model_construct(text=text, options=each) for text, each in doubt.answers.items()]
+    return FileQuestion.model_construct(text=doubt.question, answers=answers)
+
+
 def problem_response(error: BaseException) -> Response:
     found = _as_problem(error)
     problem = Problem.model_construct(
@@ -127,6 +145,9 @@ def problem_response(error: BaseException) -> Response:
         detail=found.detail,
         code=found.code,
         errors=found.errors,
+        question=_question(error.doubt) if isinstance(error, InputError) and error.doubt else None,
     )
     # Escaped to ASCII, since a message may quote text that is not valid Unicode.
-    return Response(json.dumps(problem.model_dump()), found.status_code, found.headers, MEDIA_TYPE)
+    return Response(
+        json.dumps(problem.model_dump(exclude_none=True)), found.status_code, found.headers, MEDIA_TYPE
+    )

@@ -14,7 +14,7 @@ _FILES = Path(__file__).parent / "files"
 _CONSOLE_PATHS = (
     "/",
     "/datasets/{id}",
-    "/datasets/{id}/model",
+    "/datasets/{id}/{screen}",
     "/jobs",
     "/jobs/{id}",
     "/jobs/{id}/{tab}",
@@ -22,6 +22,8 @@ _CONSOLE_PATHS = (
 )
 # The console shows plots from blob: URLs, and Swagger UI's style sheet holds its icons as data: URLs.
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
+# A report brings its own styles and pictures. The only script that may run is the one that fetches it.
+_REPORT_POLICY = f"{_POLICY}; style-src 'self' 'unsafe-inline'; font-src data:"
 # Without `no-cache`, a browser could mix the modules of two versions.
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -41,7 +43,14 @@ async def _page(file: str, request: Request) -> Response:
     return FileResponse(_FILES / file, headers=_HEADERS)
 
 
+async def _report(request: Request) -> Response:
+    return FileResponse(
+        _FILES / "report.html", headers=_HEADERS | {"Content-Security-Policy": _REPORT_POLICY}
+    )
+
+
 def add_console(app: FastAPI) -> None:
+    app.add_route("/jobs/{id}/report", _report, name="console", include_in_schema=False)
     for path in _CONSOLE_PATHS:
         app.add_route(path, partial(_page, "index.html"), name="console", include_in_schema=False)
     app.mount("/console", _Files(directory=_FILES), "console_file")

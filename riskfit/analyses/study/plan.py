@@ -149,13 +149,15 @@ def _group_structures(
     table: pl.DataFrame, spec: StudySpec, group: str, columns: Sequence[str]
 ) -> tuple[list[Structure], list[Finding]]:
     changing = {column: _changing_groups(table, group, column) for column in columns}
+    texts = [column for column in spec.predictors if table.schema[column] == pl.String]
+    categories = {*texts, *spec.categorical}
     # A slope needs a column with one coefficient.
     slopes = [
         column
         for column, values in zip(columns, map(table.get_column, columns), strict=True)
         if changing[column] >= FEWEST_LEVELS_FOR_SLOPES
         and _varies_within(table, group, column)
-        and (column == spec.time or values.dtype != pl.String or values.drop_nulls().n_unique() == 2)
+        and (column not in categories or values.drop_nulls().n_unique() == 2)
     ]
     structures, findings = [Structure(Pooling.COMPLETE)], []
     if reason := _why_not_unpooled(table, group, changing):
@@ -175,7 +177,8 @@ def _group_structures(
 
 def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     is_named = spec.levels is not None or spec.event is not None
-    numbers = [*spec.predictors, spec.exposure, spec.trials, None if is_named else spec.outcome]
+    amounts = [column for column in spec.predictors if column not in spec.categorical]
+    numbers = [*amounts, spec.exposure, spec.trials, None if is_named else spec.outcome]
     coded = list(missing_codes(table, [each for each in numbers if each and each not in spec.real_values]))
     known = (
         table[np.delete(np.arange(table.height), [row for each in coded for row in each.rows])]
@@ -189,6 +192,7 @@ def build_plan(table: pl.DataFrame, spec: StudySpec) -> Plan:
     terms = {} if time is None else {time.name: f"scale({_time_expression(time)})"}
     over_time = [] if time is None else _terms_over_time(time)
     terms |= {column: quoted_name(column) for column in spec.predictors}
+    terms |= {column: f"factor({quoted_name(column)})" for column in spec.categorical}
     right = [*terms.values(), *over_time]
     right += [] if spec.exposure is None else [f"offset(log({quoted_name(spec.exposure)}))"]
     right += [] if spec.group is None else [f"(1 | {quoted_name(spec.group)})"]

@@ -40,6 +40,9 @@ class StudySpec(JobSpec):
     time: str | None = Field(None, description="A column of years, other numbers, dates, months or quarters.")
     group: str | None = Field(None, description="A column such as site or hospital.")
     predictors: list[str] = Field([], max_length=100, description="Columns that every model adjusts for.")
+    categorical: list[str] = Field(
+        [], max_length=100, description="Predictors whose numbers are codes and not amounts."
+    )
     neighbours: str | None = Field(None, max_length=200, description="As for a regression, to map areas.")
     grid: list[str] | None = Field(None, min_length=2, max_length=2, description="As for a regression.")
     family: FamilyName | None = Field(
@@ -71,6 +74,9 @@ def check_roles(table: pl.DataFrame, spec: StudySpec) -> None:
             detail = f"'{name[:80]}' is given in both `{earlier}` and `{role}`. Give each column once."
             raise InputError("column_used_twice", detail, pointer)
         seen[name] = role
+    if strays := [name for name in spec.categorical if name not in spec.predictors]:
+        detail = f"'{strays[0][:80]}' is in `categorical` but not in `predictors`. Add it there."
+        raise InputError("bad_option", detail, "/categorical")
     if spec.trials is not None and spec.exposure is not None:
         detail = "Give `trials` where each could be an event or not, or `exposure` for a rate, but not both."
         raise InputError("bad_option", detail, "/exposure")

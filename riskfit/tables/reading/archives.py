@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import Doubt, InputError, suggestion
 from riskfit.tables.limits import MB, Limits
 from riskfit.wording import listed, quoted
 
@@ -88,7 +88,8 @@ def _chosen_member(names: list[str], wanted: str | None) -> str:
             f"The zip archive holds {len(tables):,} files that may be tables: {listed(tables, 20)}. "
             f"Say which to read, such as member={tables[0][:200]}."
         )
-        raise InputError("several_files", detail, "/member")
+        doubt = Doubt("Which file holds the table?", {each: {"member": each} for each in tables[:100]})
+        raise InputError("several_files", detail, "/member", doubt)
     return tables[0]
 
 

@@ -223,7 +223,8 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(error.code, f"Column {quoted(name)}: {error.detail}.") from None
+        doubt = error.doubt and error.doubt._replace(question=f"In {quoted(name)}, {error.doubt.question}")
+        raise InputError(error.code, f"Column {quoted(name)}: {error.detail}.", doubt=doubt) from None
 
 
 def typed_table(raw_table: RawTable, options: ReadOptions) -> Reading:

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from riskfit.errors import InputError
+from riskfit.errors import Doubt, InputError
 from riskfit.tables.reading.cells import Cells
 from riskfit.tables.reading.options import DateOrder, ReadOptions
 from riskfit.wording import counted
@@ -36,6 +36,10 @@ _ORDERS: dict[DateOrder, str] = {"dmy": "day/month/year", "mdy": "month/day/year
 # The serial number of 1 January 1970, in the usual date system and in that of 1904.
 _SERIAL_OF_1970, _SERIAL_OF_1970_FROM_1904 = 25_569, 24_107
 _IS_NUMERIC = pl.col("first").str.contains("^[0-9]{1,2}$") & pl.col("second").str.contains("^[0-9]")
+
+
+def _in_words(day: date | None) -> str:
+    return f"{day.day} {day:%B %Y}" if day else "No date"
 
 
 def _date_of(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
@@ -87,11 +91,16 @@ def _evident_order(cells: Cells, readings: dict[DateOrder, pl.Series]) -> DateOr
     if rivals:
         differ = (values != readings[rivals[0]]).fill_null(False)
         choices = " or ".join(f"date_order={order} ({_ORDERS[order]})" for order in (chosen, *rivals))
+        answers = {
+            f"{_in_words(readings[order].filter(differ)[0])} ({_ORDERS[order]})": {"date_order": str(order)}
+            for order in (chosen, *rivals)
+        }
         raise InputError(
             "ambiguous_date",
             f"{cells.first(differ)}, which may be {values.filter(differ)[0]} or "
             f"{readings[rivals[0]].filter(differ)[0]}, and nothing in the column settles it. "
             f"Give {choices}, or write dates as 2020-04-03",
+            doubt=Doubt(f"{cells.first(differ)}. Which date is that?", answers),
         )
     return chosen
 
@@ -126,6 +135,13 @@ def _unswapped(cells: Cells, parts: pl.DataFrame, values: pl.Series, options: Re
             f"its dates, since it converted only those that can be read both ways: {cells.first(changed)}, "
             f"which was probably {restored.filter(changed)[0]}. Give swapped_dates=restore to swap them "
             "back, or swapped_dates=keep if they are right",
+            doubt=Doubt(
+                f"{cells.first(changed)}, but a spreadsheet may have swapped day and month. Which is right?",
+                {
+                    _in_words(dates.filter(changed)[0]): {"swapped_dates": option}
+                    for dates, option in ((restored, "restore"), (values, "keep"))
+                },
+            ),
         )
     return restored if options.swapped_dates == "restore" else values
 

@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 
 import polars as pl
 
-from riskfit.errors import InputError
+from riskfit.errors import Doubt, InputError
 from riskfit.tables.reading.cells import tidied
 from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
 from riskfit.tables.reading.options import ReadOptions
@@ -78,6 +78,13 @@ def _check_is_header(line: Line, body: list[Line], skipped: list[Line]) -> None:
             f"Line {skipped[0].number} ({quoted(skipped[0].text)}) may be a title, "
             "or the name of the only column. "
             f"Give header_row={line.number} if it is a title, or separator=none if it is a name.",
+            doubt=Doubt(
+                f"What is {quoted(skipped[0].text)}, in line {skipped[0].number}?",
+                {
+                    "A title": {"header_row": str(line.number)},
+                    "The only column's name": {"separator": "none"},
+                },
+            ),
         )
     over_values = {column: line.cells[column] for column in numeric & line.cells.keys()}
     if not over_values or not all(map(is_value, over_values.values())):
@@ -91,6 +98,10 @@ def _check_is_header(line: Line, body: list[Line], skipped: list[Line]) -> None:
         f"Line {line.number} holds values ({listed(list(over_values.values()), 3)}) "
         "in place of column names. "
         f"Give header_row={line.number} if they are names, or header_row=0 if the file has none.{above}",
+        doubt=Doubt(
+            f"Line {line.number} is {quoted(line.text)}. What does it hold?",
+            {"The columns' names": {"header_row": str(line.number)}, "Data": {"header_row": "0"}},
+        ),
     )
 
 
@@ -181,6 +192,13 @@ def find_header(grid: Grid, options: ReadOptions) -> Header:
                 f"The column names seem to take {depth} lines, from line {own[0].number}. Give "
                 f"header_row={own[0].number} with header_rows={depth} to join them, or just header_row to "
                 "say which line holds the names.",
+                doubt=Doubt(
+                    f"The columns' names start in line {own[0].number}. How many lines do they take?",
+                    {
+                        counted(lines, "line"): {"header_row": str(own[0].number), "header_rows": str(lines)}
+                        for lines in (depth, 1)
+                    },
+                ),
             )
         _check_is_header(own[0], body, skipped)
     return Header(_joined(own), own[-1], end, notes)

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from riskfit.errors import InputError, TooLargeError
+from riskfit.errors import Doubt, InputError, TooLargeError
 
 Message = dict[str, Any]
 # Each thread's stack counts against the memory limit.
@@ -51,7 +51,8 @@ def run_child(module: str, data: bytes, request: Message) -> Iterator[tuple[Mess
             raise InputError("unreadable_file", "The file is damaged. Save it again, or send it as CSV.")
         answer = json.loads(child.stdout)
         if "code" in answer:
-            raise (TooLargeError if answer["code"] == "too_large" else InputError)(**answer)
+            fault = TooLargeError if answer["code"] == "too_large" else InputError
+            raise fault(answer["code"], answer["detail"], doubt=answer["doubt"] and Doubt(*answer["doubt"]))
         yield answer, target
 
 
@@ -69,4 +70,4 @@ def serve(convert: Callable[[Message], Message]) -> None:
     try:
         print(json.dumps(convert(request)))
     except InputError as error:
-        print(json.dumps({"code": error.code, "detail": error.detail}))
+        print(json.dumps({"code": error.code, "detail": error.detail, "doubt": error.doubt}))

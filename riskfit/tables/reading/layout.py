@@ -7,7 +7,7 @@ from itertools import groupby
 
 import polars as pl
 
-from riskfit.errors import InputError
+from riskfit.errors import Doubt, InputError
 from riskfit.tables.limits import no_rows
 from riskfit.tables.reading.cells import TOTAL
 from riskfit.tables.reading.columns import RawTable
@@ -77,6 +77,10 @@ def _check_side_by_side(body: Grid, header: Header, used: list[int]) -> None:
             "several_tables",
             f"There seem to be several tables side by side, in columns {listed(ranges)}. "
             f"Pick one with range, such as range={ranges[0]}.",
+            doubt=Doubt(
+                "Several tables stand side by side. Which one is wanted?",
+                {f"Columns {each}": {"range": each} for each in ranges},
+            ),
         )
 
 

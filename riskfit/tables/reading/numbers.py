@@ -4,8 +4,17 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from riskfit.errors import InputError
-from riskfit.tables.reading.cells import DASH, MISSING, UNIT, Cells, distinct_cells, read_as, with_nulls
+from riskfit.errors import Doubt, InputError
+from riskfit.tables.reading.cells import (
+    DASH,
+    MISSING,
+    UNIT,
+    Cells,
+    distinct_cells,
+    read_as,
+    tidied,
+    with_nulls,
+)
 from riskfit.tables.reading.options import Decimal, Origin, ReadOptions
 from riskfit.wording import EXACT, counted, listed
 
@@ -357,6 +366,10 @@ def choose_decimal_mark(column: AmbiguousColumn, marks: set[Decimal], context: C
         raise InputError(
             "ambiguous_number",
             f"{example}, which may be {point} or {comma}, and nothing in the file settles it. Say which",
+            doubt=Doubt(
+                f"{example}. Which number is that?",
+                {f"{float(readings[each]):g}": {"decimal": each} for each in ("point", "comma")},
+            ),
         )
     typed = _read_with_mark(mark, cells, spelled, context, column.declared)
     assert typed is not None  # both marks read the same cells
@@ -375,3 +388,12 @@ def numbers_or_null(raw: pl.Series, mark: Decimal | None) -> pl.Series:
     cells, _ = distinct_cells(raw.alias("cell"), [])
     spelled = spellings(cells.texts)
     return cells.per_row(spelled.parts[mark or spelled.mark or "point"].cast(pl.Float64, strict=False))
+
+
+def typed_numbers(texts: list[str]) -> list[float | None]:
+    """Numbers as a person typed them. No column settles a decimal mark or a unit, so doubt gives None."""
+    point, comma = (pl.col(mark).cast(pl.Float64, strict=False) for mark in ("point", "comma"))
+    value = pl.coalesce(point, comma)
+    is_plain = (point == comma).fill_null(True) & (pl.col("unit").fill_null("%") == "%") & value.is_finite()
+    parts = spellings(tidied(pl.Series(texts, dtype=pl.String))).parts
+    return parts.select(pl.when(is_plain).then(value)).to_series().to_list()

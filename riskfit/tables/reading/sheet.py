@@ -14,7 +14,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import Doubt, InputError, suggestion
 from riskfit.tables.reading.isolation import Message, serve
 from riskfit.wording import cell_text, counted, listed, quoted
 
@@ -48,7 +48,8 @@ def _chosen(workbook: CalamineWorkbook, wanted: str | None) -> tuple[str, list[s
             f"The workbook has {len(names)} sheets: {listed(names, 20)}. "
             "Say which to read with the option sheet."
         )
-        raise InputError("several_sheets", detail)
+        doubt = Doubt("Which sheet holds the table?", {each: {"sheet": each} for each in names[:100]})
+        raise InputError("several_sheets", detail, doubt=doubt)
     others = [other for other in names if other != name and sizes.get(other, 1)]
     note = f"Read the sheet {quoted(name)} and skipped {listed(others, 20)}; the option sheet picks another."
     return name, [note] if others else []

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Bools, Floats, Ints
-from riskfit.errors import InputError
+from riskfit.errors import Doubt, InputError
 from riskfit.tables.limits import no_rows
 from riskfit.tables.reading.cells import TOTAL
 from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
@@ -89,6 +89,10 @@ def _is_totals(body: Grid, options: ReadOptions) -> tuple[bool, bool]:
             "ambiguous_totals",
             f"The last row, in line {last.number}, is labelled {quoted(label)} but is not the sum of "
             "the rows above. Give totals=drop if it is no observation, or totals=keep if it is one.",
+            doubt=Doubt(
+                f"The last row is labelled {quoted(label)}, but is not the sum of the others. What is it?",
+                {"A total: leave it out": {"totals": "drop"}, "An observation: keep it": {"totals": "keep"}},
+            ),
         )
     return False, False
 

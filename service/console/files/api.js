@@ -16,9 +16,9 @@ export function signOut() {
 
 /** An RFC 9457 problem. `errors` point into the request, such as "/model/formula". */
 export class Problem extends Error {
-  constructor({ detail, code, errors = [] }) {
+  constructor({ detail, code, errors = [], question }) {
     super(detail);
-    Object.assign(this, { code, errors });
+    Object.assign(this, { code, errors, question });
   }
 }
 
@@ -49,7 +49,9 @@ async function send(method, path, { query, body, signal, isSigningIn } = {}) {
 export const get = async (path, query, signal) => (await send("GET", path, { query, signal })).json();
 export const post = async (path, body, options) => (await send("POST", path, { body, ...options })).json();
 export const remove = (path, query) => send("DELETE", path, { query });
-export const blob = async (path, query) => (await send("GET", path, { query })).blob();
+export const blob = async (path, query, body) =>
+  (await send(body ? "POST" : "GET", path, { query, body })).blob();
+export const patch = (path, body) => send("PATCH", path, { body });
 
 /** A sign-in link's ticket works once. If it is refused, whoever is signed in stays so. */
 export async function redeem(ticket) {
@@ -68,19 +70,24 @@ export async function follow(job, show, signal) {
   return job;
 }
 
-/** A large question comes back as a job, whose result is the answer. */
-export async function ask(path, body) {
-  const response = await send("POST", path, { body });
+/** A large question comes back as a job, whose result is the answer. Without a body it is a GET. */
+export async function ask(path, body, query) {
+  const response = await send(body ? "POST" : "GET", path, { body, query });
   if (response.status !== 202) return response.json();
   const job = await follow(await response.json(), () => {});
   if (job.status !== "succeeded") throw new Problem(job.error ?? { detail: "The question was cancelled." });
-  return get(job.links.result);
+  // Once worked out, a GET is answered at once, and in the order that was asked for.
+  return body ? get(job.links.result) : get(path, query);
 }
 
-/** A link sends no header, so it carries a token that reads this job alone. */
-export async function linkTo(job, path, query) {
-  const { token } = await post("/v1/tokens", { job: job.id });
-  return withQuery(path, { ...query, token });
+/** The items of every page of a list. */
+export async function everyPage(path, query, list = "data") {
+  let [items, after] = [[], null];
+  do {
+    const page = await get(path, { ...query, after });
+    [items, after] = [items.concat(page[list]), page.next];
+  } while (after);
+  return items;
 }
 
 export async function download(path, query, fileName) {

@@ -1,5 +1,7 @@
 // Builds elements. Text only ever becomes a text node or an attribute, so users' names stay text.
 
+import { plain } from "./words.js";
+
 const nodes = (children) =>
   children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
@@ -20,7 +22,11 @@ export const quiet = (...children) => h("p", { class: "quiet" }, children);
 export const empty = (...children) => h("p", { class: "empty" }, children);
 export const actions = (...children) => h("div", { class: "actions" }, children);
 export const problem = (text, ...more) =>
-  h("div", { class: "problem", role: "alert" }, h("p", {}, text), more);
+  h("div", { class: "problem", role: "alert" }, h("p", {}, plain(text)), more);
+export const lead = (...children) => h("p", { class: "lead" }, children);
+export const details = (summary, ...children) => h("details", {}, h("summary", {}, summary), children);
+/** A link that looks like a button. The class `writes` hides a control from a read-only key. */
+export const step = (href, text, classes = "") => h("a", { href, class: `button ${classes}` }, text);
 export const heading = (text) => h("h1", {}, text);
 
 export function navigate(href) {
@@ -72,7 +78,8 @@ export function button(text, act, attributes = {}) {
   return control;
 }
 
-export function table(caption, columns, rows) {
+/** On a narrow screen each row becomes a block of labelled lines, unless the table `isData`. */
+export function table(caption, columns, rows, { isData } = {}) {
   const head = h(
     "tr",
     {},
@@ -82,10 +89,15 @@ export function table(caption, columns, rows) {
     h(
       "tr",
       {},
-      cells.map((cell) => h("td", {}, cell)),
+      cells.map((cell, at) => h("td", { "data-column": columns[at] }, h("div", {}, cell))),
     ),
   );
-  const region = { class: "scrolls", role: "region", "aria-label": caption, tabindex: 0 };
+  const region = {
+    class: isData ? "scrolls" : "scrolls stacks",
+    role: "region",
+    "aria-label": caption,
+    tabindex: 0,
+  };
   return h("div", region, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
 
@@ -95,8 +107,8 @@ export function tabs(label, links, current) {
 }
 
 /** A link to the next page of a list, where there is one. */
-export function older(page) {
+export function older(page, text = "Older") {
   const query = new URLSearchParams(location.search);
   query.set("after", page.next);
-  return page.next && h("p", {}, link(`${location.pathname}?${query}`, "Older"));
+  return page.next && h("p", {}, link(`${location.pathname}?${query}`, text));
 }

@@ -1,6 +1,6 @@
 // From the address to a page.
 
-import { credential, redeem, signOut } from "./api.js";
+import { credential, get, redeem, signOut } from "./api.js";
 import { empty, fill, heading, later, link, navigate } from "./dom.js";
 import { compare } from "./pages/compare.js";
 import { dataset } from "./pages/dataset.js";
@@ -14,8 +14,8 @@ import { signInPage } from "./pages/sign-in.js";
 // It gives a list that starts with its heading.
 const ROUTES = [
   [/^\/$/, datasets],
-  [/^\/datasets\/([\w-]+)$/, dataset],
   [/^\/datasets\/([\w-]+)\/model$/, model],
+  [/^\/datasets\/([\w-]+)(?:\/(\w+))?$/, dataset],
   [/^\/jobs$/, jobs],
   [/^\/jobs\/(\w[\w.-]*)(?:\/(\w+))?$/, job],
   [/^\/compare$/, compare],
@@ -24,7 +24,19 @@ const missing = () => [heading("No such page"), empty(link("/", "Start from your
 
 const main = document.querySelector("main");
 const signOutButton = document.querySelector("#sign-out");
+const project = document.querySelector("#project");
 let visit = null;
+let shownKey = null;
+
+/** Says whose key this is, and hides what it may not do. */
+async function showRights() {
+  const key = credential();
+  if (key === shownKey) return;
+  const rights = key ? await get("/v1/key") : null;
+  shownKey = key;
+  fill(project, rights && `Project ${rights.project}${rights.read_only ? ", read-only" : ""}`);
+  document.body.classList.toggle("read-only", Boolean(rights?.read_only));
+}
 
 async function show({ refusal } = {}) {
   const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
@@ -41,6 +53,7 @@ async function show({ refusal } = {}) {
   signOutButton.hidden = !credential();
   document.title = "riskfit";
   async function load() {
+    await showRights();
     const content = await page(context, ...pattern.exec(location.pathname).slice(1));
     if (!context.signal.aborted) document.title = `${content[0].textContent} · riskfit`;
     return content;

@@ -2,6 +2,7 @@
 
 import { blob, get, post } from "./api.js";
 import { actions, button, h, later, link, navigateAfter, quiet, table } from "./dom.js";
+import { plain } from "./words.js";
 
 /** Whole numbers, such as years, keep every digit. */
 export function figure(value, digits = 3) {
@@ -27,9 +28,41 @@ export function range({ minimum, maximum }) {
   return `${figure(minimum, digits)} to ${figure(maximum, digits)}`;
 }
 
-export function estimate({ median, lower, upper }) {
+export function estimate(found, scale = 1) {
+  if (found?.median == null) return "–";
+  if (found.lower == null) return figure(scale * found.median);
+  const [median, lower, upper] = [found.median, found.lower, found.upper].map((each) => scale * each);
   const digits = digitsFor(median, upper - lower);
   return `${figure(median, digits)} (${figure(lower, digits)} to ${figure(upper, digits)})`;
+}
+
+/** What to multiply a rate by so that it can be read: 7.46e-7 is 0.746 for each million. */
+export const scaleFor = (typical, isRisk) =>
+  [1, 100, 1e3, 1e5, 1e6, 1e9].slice(isRisk ? 1 : 0).find((each) => Math.abs(typical) * each >= 0.1) ??
+  (isRisk ? 100 : 1);
+
+export const labelOf = (job, name) =>
+  Object.hasOwn(job.model.labels ?? {}, name) ? job.model.labels[name] : name;
+
+/** The scale and the words for figures of an answer's `outcome` that are about as large as `typical`. */
+export function unitOf(job, { response, per, is_risk, event, risk_by, statistic }, typical) {
+  const scale = scaleFor(typical, is_risk);
+  const what = [
+    statistic === "median" && "median",
+    labelOf(job, response),
+    event?.length && `(${event.join(", ")})`,
+    risk_by != null && `by ${figure(risk_by)}`,
+  ];
+  const size = /(?:trials\(|offset\(log\()(\w+)\)/.exec(job.model.formula)?.[1];
+  const [one, many] = {
+    row: ["on average", "rows"],
+    trial: ["per trial", size ? labelOf(job, size) : "trials"],
+    exposure: ["per unit", "units"].map((each) => `${each} of ${size ? labelOf(job, size) : "exposure"}`),
+  }[per];
+  return {
+    scale,
+    unit: `${what.filter(Boolean).join(" ")} ${scale > 1 ? `per ${count(scale)} ${many}` : one}`,
+  };
 }
 
 /** Gives what the outcome of a model's family holds, such as "binary", or undefined if it has no family. */
@@ -47,32 +80,55 @@ export function titleOf({ name, kind, model }) {
   );
 }
 
-export function submit(dataset, model, name) {
-  return navigateAfter(async () => `/jobs/${(await post("/v1/jobs", { dataset, model, name })).id}`);
+/** Tells apart models of one formula. */
+export const titleWithFamily = (job) =>
+  job.kind === "regression" ? `${job.model.family}: ${job.model.formula}` : titleOf(job);
+
+export function submit(request) {
+  return navigateAfter(async () => `/jobs/${(await post("/v1/jobs", request)).id}`);
 }
+
+/** Names a file for its dataset and job, in characters that every system allows. */
+export const fileName = (parts, ending) =>
+  `${parts
+    .filter(Boolean)
+    .map((part) =>
+      part
+        .replace(/[^\p{L}\p{N}]+/gu, " ")
+        .trim()
+        .slice(0, 50),
+    )
+    .join(" - ")}.${ending}`;
 
 const SEVERITIES = { critical: "Serious", warning: "Warning", info: "Note" };
 
 /** Given the dataset, a finding that suggests a model offers to fit it. */
 export function findings(found, dataset) {
+  const fit = (model) =>
+    button("Fit the suggested model", () => submit({ dataset, model }), { class: "writes" });
   return found.map(({ severity, detail, advice, next_model }) =>
     h(
       "div",
       { class: `finding ${severity}` },
-      h("p", {}, h("strong", {}, `${SEVERITIES[severity]}. `), detail),
-      quiet(advice),
-      next_model && dataset && actions(button("Fit next_model", () => submit(dataset, next_model))),
+      h("p", {}, h("strong", {}, `${SEVERITIES[severity]}. `), plain(detail)),
+      quiet(plain(advice)),
+      next_model && dataset && actions(fit(next_model)),
     ),
   );
 }
 
 /** The service draws it. A page that wants tooltips can give the default format to vega-embed instead. */
-export function plot(path, query = {}) {
+export function plot(path, query = {}, body = undefined) {
   return later(async () => {
-    const svg = await blob(path, { ...query, format: "svg" });
-    const { description } = JSON.parse(await (await blob(path, query)).text());
+    const svg = await blob(path, { ...query, format: "svg" }, body);
+    const { description } = JSON.parse(await (await blob(path, query, body)).text());
     const src = URL.createObjectURL(svg);
-    return h("figure", {}, h("img", { src, alt: description, onload: () => URL.revokeObjectURL(src) }));
+    function onload({ target }) {
+      URL.revokeObjectURL(src);
+      // Any smaller and its labels could not be read, so a narrow screen scrolls it instead.
+      target.style.minWidth = `${0.8 * target.naturalWidth}px`;
+    }
+    return h("figure", { tabindex: 0 }, h("img", { src, alt: description, onload }));
   });
 }
 

@@ -19,10 +19,15 @@ def browser():
 
 
 @pytest.fixture
-def visitor(browser, service):
+def locale():
+    return "en-GB"
+
+
+@pytest.fixture
+def visitor(browser, service, locale):
     """A page that is not signed in. Its test fails if it throws, runs a user's text or calls another host."""
     faults = []
-    with browser.new_context(base_url=service.url) as context:
+    with browser.new_context(base_url=service.url, locale=locale) as context:
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on(

@@ -1,5 +1,18 @@
 """Finding things as a user does, by their text."""
 
+import re
+
+from playwright.sync_api import expect
+
+DROP = """(zone, files) => {
+    const dataTransfer = new DataTransfer();
+    for (const [name, text] of Object.entries(files)) dataTransfer.items.add(new File([text], name));
+    zone.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
+}"""
+OFF_SCREEN = """() => [document.documentElement, ...document.querySelectorAll(".stacks")]
+    .filter((each) => each.scrollWidth > Math.min(innerWidth, each.clientWidth + 1))
+    .map((each) => each.ariaLabel ?? "the page")"""
+
 
 def click(page, name, role="button"):
     page.get_by_role(role, name=name, exact=True).click()
@@ -7,3 +20,37 @@ def click(page, name, role="button"):
 
 def control(page, label):
     return page.get_by_label(label, exact=True)
+
+
+def drop(page, **tables):
+    files = {
+        f"{name}.csv": each if isinstance(each, str) else each.write_csv() for name, each in tables.items()
+    }
+    page.locator(".drop").evaluate(DROP, files)
+
+
+def expect_plot(page, description):
+    """It is drawn large enough for its labels to be read."""
+    image = page.get_by_role("img", name=description).first
+    expect(image).to_be_visible()
+    expect(image).not_to_have_js_property("naturalWidth", 0)
+    expect(image).to_have_attribute("style", re.compile("min-width"))
+    assert image.evaluate("(it) => it.offsetWidth / it.naturalWidth") > 0.79
+
+
+def expect_no_sideways_scroll(page):
+    expect(page.locator(".loading")).to_have_count(0)
+    assert page.evaluate(OFF_SCREEN) == [], page.url
+
+
+def press(page, name):
+    """Tabs to the control of that text or label, and gives it."""
+    expect(page.locator(".loading")).to_have_count(0)
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if (
+            page.evaluate("(document.activeElement.labels?.[0] ?? document.activeElement).textContent.trim()")
+            == name
+        ):
+            return page.keyboard
+    raise AssertionError(f"{name} cannot be reached by keyboard")

@@ -31,6 +31,11 @@ def dataset(owner):
     return owner.upload(pl.DataFrame(columns), types="harm:text")
 
 
+@pytest.fixture(scope="module")
+def line(owner, dataset):
+    return owner.fit(dataset, {"formula": "log(cost) ~ lat", "family": "gaussian"}, sampler=QUICK)
+
+
 @pytest.fixture
 def page(visitor, service):
     """Signed in with a read-only key."""
@@ -50,12 +55,11 @@ def test_an_exposure_gets_a_family_that_it_multiplies(page, dataset):
     page.goto(f"/datasets/{dataset['id']}/model?kind=regression")
     control(page, "Outcome").select_option("cost")
     control(page, "Exposure").select_option("lat")
-    expect(control(page, "Family")).to_have_value("gamma")
+    expect(control(page, "Family").locator(":checked")).to_have_text("Suggested: gamma")
 
 
-def test_a_prediction_names_its_response_and_is_dropped_if_the_form_changed(page, owner, dataset):
-    job = owner.fit(dataset, {"formula": "log(cost) ~ lat", "family": "gaussian"}, sampler=QUICK)
-    page.goto(f"/jobs/{job['id']}/predict")
+def test_a_prediction_names_its_response_and_is_dropped_if_the_form_changed(page, line):
+    page.goto(f"/jobs/{line['id']}/predict")
     control(page, "lat").fill("59.13")
     click(page, "Predict")
     expect(page.locator(".lead")).to_contain_text("for log(cost): ")
@@ -71,6 +75,28 @@ def test_a_prediction_names_its_response_and_is_dropped_if_the_form_changed(page
     expect(page.locator(".lead")).to_have_count(0)
 
 
+@pytest.mark.parametrize("locale", ["en-GB", "de-DE"])
+def test_a_typed_number_is_read_as_it_was_meant_or_refused(page, owner, line, locale):
+    page.goto(f"/jobs/{line['id']}/predict")
+    (row,) = owner.post(line["links"]["predictions"], json={"rows": [{"lat": 0.43}]}).json()["data"]
+    for text in ("0,43", "0.43", "43%"):
+        control(page, "lat").fill(text)
+        click(page, "Predict")
+        expect(page.get_by_text("For lat 0.43.")).to_be_visible()
+        shown = float(page.locator(".lead strong").inner_text().split()[0])
+        assert shown == pytest.approx(row["median"], rel=0.01)
+    doubt = "can be read in two ways"
+    cases = {
+        "1,500": doubt,
+        "1.500": doubt if locale == "de-DE" else "For lat 1.5.",
+        "12k": "is not a number",
+    }
+    for text, expected in cases.items():
+        control(page, "lat").fill(text)
+        click(page, "Predict")
+        expect(page.get_by_text(expected)).to_be_visible()
+
+
 def test_an_ordered_outcome_gives_probabilities_alone_and_in_order(page, owner, dataset):
     levels = ["slight", "2", "1"]
     job = owner.fit(dataset, {"formula": "harm ~ 1", "family": "cumulative", "levels": levels}, sampler=QUICK)
@@ -84,7 +110,13 @@ def test_a_change_is_dated_and_a_read_only_key_gets_its_report(page, owner):
     model = {"kind": "change_point", "time": "year", "count": "accidents", "exposure": "flights"}
     job = owner.fit(owner.upload(EXAMPLES["yearly"].table()), model, sampler=QUICK)
     page.goto(f"/jobs/{job['id']}")
+    sentences = owner.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"]
+    expect(page.locator(".lead")).to_have_text(sentences)
+    page.get_by_text("How it was worked out").click()
     expect(page.get_by_role("cell", name="After 2001")).to_be_visible()
-    with page.expect_download() as saved:
-        click(page, "Open the report")
-    assert "<h2>Answer</h2>" in saved.value.path().read_text()
+    expect(page.locator("header")).to_contain_text(f"Project {PROJECT}, read-only")
+    expect(page.get_by_role("link", name="Change this model")).to_be_hidden()
+    click(page, "Open the report", "link")
+    page.wait_for_url(f"**/jobs/{job['id']}/report")  # It holds no token that could expire.
+    page.reload()
+    expect(page.locator("#answer")).to_contain_text(sentences[0])

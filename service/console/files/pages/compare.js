@@ -1,26 +1,21 @@
-import { get } from "../api.js";
-import { empty, h, heading, link } from "../dom.js";
-import { comparisonTable, plot, titleOf } from "../results.js";
+import { follow, get } from "../api.js";
+import { empty, heading, lead, link } from "../dom.js";
+import { comparisonTable, plot, titleWithFamily } from "../results.js";
 
-export async function compare({ query }) {
+export async function compare({ query, signal }) {
   const jobs = query.getAll("jobs");
   if (!jobs.length)
     return [
       heading("Comparison"),
       empty("Tick two or more models in ", link("/jobs", "the list of jobs"), "."),
     ];
+  const ended = async (id) => follow(await get(`/v1/jobs/${id}`), () => {}, signal);
+  const records = await Promise.all(jobs.map(ended));
   const comparison = await get("/v1/comparisons", { jobs });
-  const records = await Promise.all(comparison.data.map((each) => get(`/v1/jobs/${each.job}`)));
-  const nameOf = (job) =>
-    job.name || !job.model.family ? titleOf(job) : `${job.model.family}: ${titleOf(job)}`;
-  const names = new Map(records.map((job) => [job.id, nameOf(job)]));
+  const names = new Map(records.map((job) => [job.id, titleWithFamily(job)]));
   return [
     heading("Comparison"),
-    h(
-      "p",
-      { class: "lead" },
-      comparison.verdict.replace(/job_[0-9a-f]+/g, (id) => `“${names.get(id)}”`),
-    ),
+    lead(comparison.verdict.replace(/job_[0-9a-f]+/g, (id) => `“${names.get(id)}”`)),
     plot("/v1/comparisons/plot", { jobs }),
     comparisonTable(comparison, names),
   ];

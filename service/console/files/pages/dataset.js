@@ -1,8 +1,25 @@
-// One dataset: what the reader did, and what each column holds.
+// One dataset: what can be asked of it, what each column holds, and the screens that shape it.
 
-import { blob, download, get, remove } from "../api.js";
-import { actions, button, h, heading, later, link, navigateAfter, quiet, table } from "../dom.js";
-import { count, digitsFor, figure, range } from "../results.js";
+import { blob, download, remove } from "../api.js";
+import { described, note } from "../columns.js";
+import {
+  actions,
+  button,
+  empty,
+  h,
+  heading,
+  later,
+  link,
+  navigateAfter,
+  quiet,
+  table,
+  tabs,
+} from "../dom.js";
+import { QUESTIONS } from "../questions.js";
+import { count, digitsFor, figure, fileName, range } from "../results.js";
+import { plain } from "../words.js";
+import { rates } from "./dataset-rates.js";
+import { countByPeriod, filter } from "./dataset-shaping.js";
 
 function bars(counts, label) {
   const most = Math.max(...counts);
@@ -25,18 +42,34 @@ function values({ top_levels, minimum, maximum, mean }) {
   return range({ minimum, maximum }) + average;
 }
 
-async function profile(path) {
-  const row = (column) => {
+function profile({ id, columns }) {
+  function row(column) {
+    const { name, missing, distinct } = column;
     const counts = (column.histogram ?? column.top_levels ?? []).map((each) => each.count);
-    const shape = counts.length > 0 && bars(counts, `Counts: ${counts.join(", ")}`);
-    return [column.name, column.type, count(column.missing), count(column.distinct), values(column), shape];
-  };
-  const { columns } = await get(`${path}/profile`);
-  return table(
-    "Columns",
-    ["Column", "Type", "Missing", "Distinct", "Values", "Distribution"],
-    columns.map(row),
-  );
+    const label = h("input", {
+      "aria-label": `Label for ${name}`,
+      maxlength: 60,
+      value: column.label,
+      oninput: () => note(id, name, { label: label.value.trim() }),
+    });
+    const category = h("input", {
+      type: "checkbox",
+      "aria-label": `${name} is a category`,
+      checked: column.isCategory,
+      oninput: () => note(id, name, { isCategory: category.checked }),
+    });
+    return [
+      name,
+      label,
+      ["integer", "number"].includes(column.type) ? category : column.isCategory ? "Yes" : "No",
+      count(missing),
+      count(distinct),
+      values(column),
+      counts.length > 0 && bars(counts, `Counts: ${counts.join(", ")}`),
+    ];
+  }
+  const titles = ["Column", "Label", "Category", "Missing", "Distinct", "Values", "Distribution"];
+  return table("Columns", titles, columns.map(row));
 }
 
 async function firstRows(path, names) {
@@ -48,34 +81,62 @@ async function firstRows(path, names) {
     "First rows",
     names,
     data.map((row) => names.map((name) => String(row[name] ?? ""))),
+    { isData: true },
   );
 }
 
-export async function dataset(_, id) {
+function questions(data) {
+  const href = (key) => `/datasets/${data.id}/model?question=${key}`;
+  const card = ([key, { text, about }]) =>
+    h("div", { class: "card question" }, h("h3", {}, link(href(key), text)), quiet(about));
+  const names = data.columns.map((column) => column.name);
+  return [
+    h("div", { class: "cards" }, [...QUESTIONS].map(card)),
+    h("h2", {}, "Columns"),
+    quiet(
+      "A label takes the place of the column's name in answers. ",
+      "Tick Category where numbers are codes, such as road class 1, 2 or 3.",
+    ),
+    profile(data),
+    h("h2", {}, "First rows"),
+    later(() => firstRows(`/v1/datasets/${data.id}`, names)),
+  ];
+}
+
+const SCREENS = new Map([
+  ["", ["Questions", questions]],
+  ["rates", ["Rates", rates]],
+  ["filter", ["Filter", filter]],
+  ["count", ["Count by period", countByPeriod]],
+]);
+
+export async function dataset(_, id, screen = "") {
   const path = `/v1/datasets/${id}`;
-  const { name, rows, columns, notes } = await get(path);
+  const data = await described(id);
+  const { name, rows, columns, notes, parent } = data;
   async function discard() {
     if (!confirm("Delete this dataset, and every job that uses it?")) return;
     await navigateAfter(() => remove(path, { cascade: true }).then(() => "/"));
   }
+  const href = (key) => `/datasets/${id}${key && `/${key}`}`;
   return [
     heading(name ?? id),
-    quiet(`${count(rows)} rows and ${count(columns.length)} columns · ${id}`),
-    notes.map((note) => h("div", { class: "finding" }, h("p", {}, note))),
-    actions(
-      h("a", { class: "button primary", href: `/datasets/${id}/model` }, "Build a model"),
+    quiet(
+      `${count(rows)} rows and ${count(columns.length)} columns · `,
       link(`/jobs?dataset=${id}`, "Its jobs"),
-      button("Download CSV", () => download(`${path}/export`, {}, `${id}.csv`)),
-      button("Delete", discard),
+      parent && [" · ", link(`/datasets/${parent}`, "The data that it came from")],
     ),
-    h("h2", {}, "Columns"),
-    later(() => profile(path)),
-    h("h2", {}, "First rows"),
-    later(() =>
-      firstRows(
-        path,
-        columns.map((column) => column.name),
+    notes.map((each) => h("div", { class: "finding" }, h("p", {}, plain(each)))),
+    tabs(
+      "This dataset",
+      [...SCREENS].map(([key, [text]]) => [key, text, href(key)]),
+      screen,
+    ),
+    SCREENS.get(screen)?.[1](data) ?? empty("A dataset has no such page."),
+    !screen &&
+      actions(
+        button("Download CSV", () => download(`${path}/export`, {}, fileName([name ?? id], "csv"))),
+        button("Delete", discard, { class: "writes" }),
       ),
-    ),
   ];
 }

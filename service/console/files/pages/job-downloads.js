@@ -1,5 +1,6 @@
 import { download } from "../api.js";
 import { actions, button, h } from "../dom.js";
+import { fileName, titleOf } from "../results.js";
 
 // Each file's text, the job's link that gives it, its ending and its format.
 const FILES = [
@@ -15,9 +16,12 @@ const FILES = [
   ["Draws (NetCDF, for ArviZ)", "draws", "nc", "netcdf"],
 ];
 
-export function downloads({ id, links, dataset, model, sampler }) {
+export function downloads(job, { datasetName }) {
+  const { links, dataset, model, sampler } = job;
   const save = ([text, name, ending, format]) =>
-    button(text, () => download(links[name], { format }, `${id}-${name}.${ending}`));
+    button(text, () =>
+      download(links[name], { format }, fileName([datasetName, titleOf(job), name], ending)),
+    );
   return [
     actions(FILES.filter(([, name]) => name in links).map(save)),
     h("h2", {}, "To repeat it"),

@@ -1,10 +1,8 @@
-// The answer of each kind of job, with its findings.
+// A job's answer: the sentences that open its report, a plot, its findings, and last the working.
 
-import { download, get, linkTo } from "../api.js";
-import { actions, button, empty, h, later, link, quiet, table } from "../dom.js";
+import { get } from "../api.js";
+import { details, empty, h, later, lead, link, quiet, table } from "../dom.js";
 import { comparisonTable, count, estimate, figure, findings, plot, supportOf } from "../results.js";
-
-const lead = (...children) => h("p", { class: "lead" }, children);
 
 function caveats(job, found) {
   return [
@@ -13,56 +11,49 @@ function caveats(job, found) {
   ];
 }
 
-const firstPlot = (job) => later(async () => plot((await get(job.links.plots)).data[0].path));
+// The plots that best show each question's answer. Otherwise a job's first is shown.
+const PLOTS = new Map([
+  ["matters", ["effects"]],
+  ["who", ["map", "league"]],
+  ["better", ["trend", "curve"]],
+  ["next", ["forecast", "alarms"]],
+  ["measure", ["impact"]],
+]);
 
-async function regression(job) {
-  const [summary, support] = await Promise.all([get(job.links.summary), supportOf(job.model)]);
+async function mainPlots(job, question) {
+  const { data } = await get(job.links.plots);
+  const wanted = data.filter(({ name }) => PLOTS.get(question)?.includes(name));
+  return (wanted.length ? wanted : data.slice(0, 1)).map(({ path }) => plot(path));
+}
+
+async function parameters(summary, { model }) {
   const shown = summary.parameters.filter((each) => !["r", "s", "u"].includes(each.class));
-  const rows = shown.map((each) => [
-    each.name,
-    estimate(each),
-    each.rhat?.toFixed(3),
-    figure(Math.round(each.ess_bulk)),
-  ]);
-  const { formula, prior_only } = job.model;
-  const scale = support === "positive" ? "log" : job.model.link;
+  const row = (each) => [each.name, estimate(each), each.rhat?.toFixed(3), figure(Math.round(each.ess_bulk))];
+  const scale = (await supportOf(model)) === "positive" ? "log" : model.link;
   return [
     h(
       "p",
       {},
-      h("code", {}, formula),
-      prior_only ? ", from its priors alone." : `, fitted to ${count(summary.rows_used)} rows.`,
+      h("code", {}, model.formula),
+      model.prior_only ? ", from its priors alone." : `, fitted to ${count(summary.rows_used)} rows.`,
     ),
-    caveats(job, summary.findings),
-    firstPlot(job),
-    h("h2", {}, "Parameters"),
     scale !== "identity" &&
-      quiet(`Coefficients are on the ${scale} scale. The report gives effects in the outcome's units.`),
-    table("Parameters", ["Parameter", "Median and 95% interval", "R-hat", "Effective draws"], rows),
+      quiet(`Coefficients are on the ${scale} scale. “Effects” gives the outcome's units.`),
+    table("Parameters", ["Parameter", "Median and 95% interval", "R-hat", "Effective draws"], shown.map(row)),
   ];
 }
 
-async function study(job) {
-  const found = await get(job.links.study);
-  const names = new Map(found.models.map((each) => [each.job, each.label]));
-  const effects = (found.effects ?? []).map((each) => [
-    `${each.variable}, from ${figure(each.from)} to ${figure(each.to)}`,
-    estimate(each.difference),
-    each.ratio ? estimate(each.ratio) : "–",
-  ]);
+function choice({ verdict, models, comparison, recommended }, job) {
   return [
-    lead(found.verdict),
-    effects.length > 0 && table("Effects", ["Change", "Difference in the outcome", "Ratio"], effects),
+    h("p", {}, verdict),
+    comparisonTable(comparison, new Map(models.map((each) => [each.job, each.label]))),
     h(
       "p",
       {},
-      link(`/jobs/${found.recommended}`, "Open the recommended model"),
-      " to see its effects and to predict.",
+      link(`/jobs/${recommended}`, "The recommended model"),
+      " · ",
+      link(`/jobs?study=${job.id}`, "All the study's jobs"),
     ),
-    firstPlot(job),
-    comparisonTable(found.comparison, names),
-    quiet(link(`/jobs?study=${job.id}`, "All the study's jobs")),
-    caveats(job, found.findings),
   ];
 }
 
@@ -70,7 +61,10 @@ async function study(job) {
 function changes({ data, trend, rate, explanation }) {
   const name = explanation === "wandering" ? "average rate" : "rate";
   if (rate) return h("p", {}, `The ${name} is ${estimate(rate)}, as a median and 95% interval.`);
-  const row = (time, { before, after, ratio }) => [time, ...[before, after, ratio].map(estimate)];
+  const row = (time, { before, after, ratio }) => [
+    time,
+    ...[before, after, ratio].map((each) => estimate(each)),
+  ];
   const rows = trend
     ? [row("From the first period to the last", trend)]
     : data.map((each) => row(`After ${each.mode} (${each.lower} to ${each.upper})`, each));
@@ -80,79 +74,65 @@ function changes({ data, trend, rate, explanation }) {
   ];
 }
 
-const withVerdict = (result, estimates) => async (job) => {
-  const found = await get(job.links[result]);
-  return [
-    found.verdict && lead(found.verdict),
-    estimates?.(found),
-    firstPlot(job),
-    caveats(job, found.findings),
-  ];
-};
-
-async function timeSeries(job) {
-  const [alarms, impact] = await Promise.all([
-    get(job.links.alarms),
-    job.model.intervention != null && get(job.links.impact),
-  ]);
-  const plots = (await get(job.links.plots)).data.filter(({ name }) =>
-    ["impact", "forecast", "alarms"].includes(name),
-  );
-  return [
-    impact && lead(impact.verdict),
-    lead(alarms.verdict),
-    plots.map(({ path }) => plot(path)),
-    caveats(job, (impact || alarms).findings),
-  ];
-}
-
-async function classifier(job) {
-  const found = await get(job.links.evaluation);
-  const scores = [
-    ["Accuracy", "accuracy"],
-    ["Macro F1", "macro_f1"],
-    ["ROC AUC", "roc_auc"],
-  ];
+function scores(found) {
   const fixed = (value) => value?.toFixed(2) ?? "–";
-  const rows = scores.map(([text, key]) => {
+  function row([key, text]) {
     const { lower, upper } = found.intervals[key] ?? {};
     return [text, `${fixed(found[key])} (${fixed(lower)} to ${fixed(upper)})`, fixed(found.baseline[key])];
-  });
+  }
+  const rows = Object.entries({ accuracy: "Accuracy", macro_f1: "Macro F1", roc_auc: "ROC AUC" }).map(row);
   return [
-    lead(`Scored on ${count(found.split.test_rows)} rows that played no part in training.`),
+    h("p", {}, `Scored on ${count(found.split.test_rows)} rows that played no part in training.`),
     table("Scores", ["Score", "Classifier, with its 95% interval", "Always the commonest class"], rows),
-    firstPlot(job),
-    caveats(job, found.findings),
   ];
 }
 
-// A job is shown by the first of these results that it has.
-const VIEWS = [
-  ["checks", regression],
-  ["study", study],
-  ["changes", withVerdict("changes", changes)],
-  ["alarms", timeSeries],
-  ["impact", withVerdict("impact")],
-  ["learning-curve", withVerdict("learning-curve")],
-  ["evaluation", classifier],
+/** A cross-validation has no report. */
+async function folds(job) {
+  const { elpd, se, reliable, findings } = await get(job.links.loo);
+  return [
+    lead(`On data that it had not seen, the model scored ${elpd.toFixed(1)}, give or take ${se.toFixed(1)}.`),
+    quiet(
+      !reliable && "This score cannot be relied on. ",
+      "Higher is better, and a score means something only beside another model's. To get both, open ",
+      link(`/jobs/${job.parent}/validate`, "Cross-validate"),
+      " and tick the other model.",
+    ),
+    caveats(job, findings),
+  ];
+}
+
+// A job's findings come from the first of these results that it has, and so may its working.
+const RESULTS = [
+  ["study", choice],
+  ["changes", changes],
+  ["impact"],
+  ["alarms"],
+  ["learning-curve"],
+  ["evaluation", scores],
+  ["summary", (summary, job) => job.kind === "regression" && later(() => parameters(summary, job))],
 ];
 
-export async function overview(job) {
-  if (job.status !== "succeeded") {
-    return job.links.diagnostics
-      ? caveats(job, (await get(job.links.diagnostics)).findings)
+export async function overview(job, { recommended }) {
+  const { links } = job;
+  if (job.status !== "succeeded")
+    return links.diagnostics
+      ? caveats(job, (await get(links.diagnostics)).findings)
       : empty("There are no results.");
-  }
-  async function open() {
-    try {
-      location.assign(await linkTo(job, job.links.report));
-    } catch (error) {
-      // A read-only key can read the report, but cannot make a token.
-      if (error.code !== "read_only") throw error;
-      await download(job.links.report, {}, `${job.id}-report.html`);
-    }
-  }
-  const view = VIEWS.find(([result]) => result in job.links)?.[1];
-  const content = view ?? (() => empty("This job's results are in its report."));
-  return [actions(button("Open the report", open, { class: "primary" })), await content(job)];
+  if (links.folds) return folds(job);
+  if (!links.report) return empty("This job's result is under “Download”.");
+  const lacksImpact = job.kind === "time_series" && job.model.intervention == null;
+  const [result, working] =
+    RESULTS.find(([name]) => name in links && !(name === "impact" && lacksImpact)) ?? [];
+  const [{ sentences }, found] = await Promise.all([
+    get(`${links.self}/answer`),
+    result && get(links[result]),
+  ]);
+  const shown = working?.(found, job);
+  return [
+    sentences.map((each) => lead(each)),
+    links.plots && later(() => mainPlots(recommended ?? job, job.metadata.question)),
+    found && caveats(job, found.findings),
+    shown && details("How it was worked out", shown),
+  ];
 }

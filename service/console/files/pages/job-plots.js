@@ -1,7 +1,7 @@
 import { download, get, withQuery } from "../api.js";
 import { actions, button, h, navigate, tabs } from "../dom.js";
 import { field, form } from "../forms.js";
-import { plot } from "../results.js";
+import { fileName, plot, titleOf } from "../results.js";
 
 const OPTIONS = new Map([
   ["parameters", ["Parameters", "Names or stems, such as b_Intercept, r_site."]],
@@ -31,11 +31,17 @@ function chooser(names, query, show) {
 export async function plots(job, context) {
   const { data } = await get(job.links.plots);
   const chosen = data.find((each) => each.name === context.query.get("plot")) ?? data[0];
-  const query = Object.fromEntries(chosen.options.map((name) => [name, context.query.getAll(name)]));
-  const href = (name, options) => withQuery(`/jobs/${job.id}/plots`, { plot: name, ...options });
+  // A map's own options are on the screen “Map”.
+  const options = chosen.options.filter((name) => OPTIONS.has(name));
+  const query = Object.fromEntries(options.map((name) => [name, context.query.getAll(name)]));
+  const href = (name, values) => withQuery(`/jobs/${job.id}/plots`, { plot: name, ...values });
   const save = ([text, format, ending]) =>
     button(`Save ${text}`, () =>
-      download(chosen.path, { ...query, format }, `${job.id}-${chosen.name}.${ending}`),
+      download(
+        chosen.path,
+        { ...query, format },
+        fileName([context.datasetName, titleOf(job), chosen.name], ending),
+      ),
     );
   return [
     tabs(
@@ -46,7 +52,6 @@ export async function plots(job, context) {
     h("h2", {}, chosen.about),
     plot(chosen.path, query),
     actions(FILES.map(save)),
-    chosen.options.length > 0 &&
-      chooser(chosen.options, query, (options) => navigate(href(chosen.name, options))),
+    options.length > 0 && chooser(options, query, (values) => navigate(href(chosen.name, values))),
   ];
 }

@@ -1,9 +1,11 @@
 // A form made from the job's `inputs`.
 
 import { ask } from "../api.js";
-import { fill, h, quiet, table } from "../dom.js";
-import { field, form, select } from "../forms.js";
-import { estimate, findings, percent, range, supportOf } from "../results.js";
+import { described } from "../columns.js";
+import { h, lead, quiet, table } from "../dom.js";
+import { asking, checkboxes, field, row, select } from "../forms.js";
+import { inputControl, valuesIn } from "../inputs.js";
+import { estimate, findings, labelOf, percent, supportOf } from "../results.js";
 
 const TYPES = [
   ["mean", "The expected outcome"],
@@ -11,35 +13,12 @@ const TYPES = [
   ["outcome", "A new observation, chance included"],
 ];
 
-/** A level may be typed too, since a group can be new. */
-function control({ type, levels, minimum, maximum }, number) {
-  if (levels) {
-    const list = h(
-      "datalist",
-      { id: `levels-${number}` },
-      levels.slice(0, 2000).map((value) => h("option", { value })),
-    );
-    const hint = `Such as ${levels
-      .slice(0, 3)
-      .map((level) => level.slice(0, 30))
-      .join(", ")}.`;
-    return { input: h("input", { list: list.id, autocomplete: "off" }), hint, list };
-  }
-  const input = h("input", { type: { date: "date", text: "text" }[type] ?? "number", step: "any" });
-  return { input, hint: minimum != null && `${range({ minimum, maximum })} in the data.` };
-}
-
-const valueOf = (input) =>
-  input.value === "" ? null : input.type === "number" ? input.valueAsNumber : input.value;
-
 /** As the formula has it, since a prediction of log(cost) would pass for one of cost. */
 function responseOf({ formula, count }) {
   if (!formula) return count;
   const [left] = /^(?:`(?:\\.|[^`])*`|"[^"]*"|'[^']*'|[^~])*/.exec(formula);
   return left.replace(/\|\s*(trials|weights)\s*\(.*/s, "").trim();
 }
-
-const lead = (...children) => h("p", { class: "lead" }, children);
 
 function label({ label, probabilities }) {
   const entries = Object.entries(probabilities);
@@ -66,19 +45,30 @@ function levelChances({ probabilities }, { levels }) {
   );
 }
 
-function shown({ type, data: [first] }, model, support) {
+function shown({ type, data: [first] }, job, support) {
+  const { model } = job;
   if ("label" in first) return label(first);
   if (first.probabilities) return levelChances(first, model);
   const what =
     support === "binary"
-      ? `The probability that ${responseOf(model)} is ${model.event == null ? "1 or true" : `“${model.event}”`}`
-      : `${TYPES.find(([key]) => key === type)[1]}, for ${responseOf(model)}`;
+      ? `The probability that ${labelOf(job, responseOf(model))} is ${model.event == null ? "1 or true" : `“${model.event}”`}`
+      : `${TYPES.find(([key]) => key === type)[1]}, for ${labelOf(job, responseOf(model))}`;
   return lead(`${what}: `, h("strong", {}, estimate(first)), ", as a median and 95% interval.");
 }
 
 export async function predict(job) {
-  const support = await supportOf(job.model);
-  const controls = job.inputs.map(control);
+  const [support, { columns }] = await Promise.all([supportOf(job.model), described(job.dataset)]);
+  const columnOf = ({ name }) => columns.find((column) => column.name === name);
+  const isFlag = (input) => input.type === "integer" && input.minimum === 0 && input.maximum === 1;
+  const flags = job.inputs.filter(isFlag);
+  const present = checkboxes(
+    "Which of these apply?",
+    flags.map(({ name }) => [name, labelOf(job, name)]),
+  );
+  const others = job.inputs.filter((input) => !isFlag(input));
+  const controls = others.map((input) =>
+    inputControl(input, labelOf(job, input.name), columnOf(input)?.typical),
+  );
   const type = select(TYPES);
   const newGroups = select([
     ["error", "Refuse it"],
@@ -91,29 +81,25 @@ export async function predict(job) {
     ...(!isOfClasses && { type: [type, "What to predict"] }),
     ...("groups" in job.links && { new_groups: [newGroups, "For a new group"] }),
   };
-  const answer = h("div", { "aria-live": "polite" });
-  let edits = 0;
-  async function submit() {
-    const editsThen = edits;
-    fill(answer);
-    const row = Object.fromEntries(job.inputs.map(({ name }, at) => [name, valueOf(controls[at].input)]));
+  async function answer() {
+    const values = (await valuesIn(controls)).map((value, at) => [others[at].name, value]);
+    const ticks = flags.map(({ name }) => [name, Number(present.value.includes(name))]);
     const chosen = Object.fromEntries(Object.entries(options).map(([name, [each]]) => [name, each.value]));
-    const found = await ask(job.links.predictions, {
-      rows: [job.inputs.length ? row : { row: 1 }],
-      ...chosen,
-    });
-    if (edits === editsThen)
-      fill(answer, shown(found, job.model, support), findings(found.findings, job.dataset));
+    const rows = [job.inputs.length ? Object.fromEntries([...values, ...ticks]) : { row: 1 }];
+    const found = await ask(job.links.predictions, { rows, ...chosen });
+    const asRead = values.map(([name, value]) => `${labelOf(job, name)} ${value ?? "unknown"}`);
+    return [
+      shown(found, job, support),
+      asRead.length > 0 && quiet(`For ${asRead.join("; ")}.`),
+      findings(found.findings, job.dataset),
+    ];
   }
-  const fields = [
-    controls.map(({ input, hint, list }, at) => [field(job.inputs[at].name, input, hint), list]),
-    Object.values(options).map(([each, label]) => field(label, each)),
-  ];
-  const element = form("Predict", submit, h("div", { class: "fields" }, fields));
-  // An answer left beside changed values would pass for theirs.
-  element.addEventListener("input", () => {
-    edits++;
-    fill(answer);
-  });
-  return [element, answer];
+  return asking(
+    "Predict",
+    answer,
+    others.length > 0 && quiet("The boxes start at values that are typical of the data."),
+    row(controls.map((each) => each.shown)),
+    flags.length > 0 && present,
+    row(Object.values(options).map(([each, label]) => field(label, each))),
+  );
 }

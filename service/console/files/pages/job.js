@@ -13,26 +13,52 @@ import {
   navigateAfter,
   problem,
   quiet,
+  step,
   tabs,
 } from "../dom.js";
 import { titleOf } from "../results.js";
+import { crossValidation } from "./job-cross-validation.js";
 import { downloads } from "./job-downloads.js";
+import { effects } from "./job-effects.js";
+import { forecast } from "./job-forecast.js";
+import { league, map } from "./job-league.js";
 import { overview } from "./job-overview.js";
 import { plots } from "./job-plots.js";
 import { predict } from "./job-predict.js";
+import { KINDS } from "./model-kinds.js";
 
-// Each tab's text, the link that a job needs to have it, and its content.
+const has = (name) => (job) => name in job.links;
+const isOverSpace = ({ kind, model, links }) =>
+  "plots" in links && (kind === "map" || model.neighbours || model.grid);
+
+// Each tab's text, whether a job has it, and its content. A study borrows those of its recommended model.
 const TABS = new Map([
-  ["overview", ["Overview", "self", overview]],
-  ["plots", ["Plots", "plots", plots]],
-  ["predict", ["Predict", "predictions", predict]],
-  ["download", ["Download", "self", downloads]],
+  ["overview", ["Answer", has("self"), overview]],
+  ["effects", ["Effects", (job) => has("effects")(job) && job.inputs.length > 0, effects]],
+  ["league", ["League table", (job) => has("groups")(job) && job.kind !== "map", league]],
+  ["map", ["Map", isOverSpace, map]],
+  ["forecast", ["Forecast", has("forecasts"), forecast]],
+  // The form asks for a type of prediction, which a Stan program does not take.
+  ["predict", ["Predict", (job) => has("predictions")(job) && job.kind !== "stan", predict]],
+  ["validate", ["Cross-validate", has("cross-validations"), crossValidation]],
+  ["plots", ["Plots", has("plots"), plots]],
+  ["download", ["Download", has("self"), downloads]],
 ]);
+
+/** Gives null for what has been deleted, as a finished study's models may be. */
+const unlessGone = (path) =>
+  get(path).catch((error) => (error.code === "not_found" ? null : Promise.reject(error)));
 
 function progress(job, { signal, show }) {
   const bar = h("progress", { max: 1, "aria-label": "Progress" });
   const stage = h("p", { role: "status" });
-  const place = h("div", {}, bar, stage, actions(button("Cancel", () => post(`${job.links.self}/cancel`))));
+  const place = h(
+    "div",
+    {},
+    bar,
+    stage,
+    actions(button("Cancel", () => post(`${job.links.self}/cancel`), { class: "writes" })),
+  );
   function update({ progress }) {
     bar.value = progress.fraction;
     if (stage.textContent !== `Now: ${progress.stage}`) fill(stage, `Now: ${progress.stage}`);
@@ -45,21 +71,22 @@ function progress(job, { signal, show }) {
   return place;
 }
 
-function results(job, context, tab) {
-  // The form asks for a type of prediction, which a Stan program does not take.
-  const suits = (key) => key !== "predict" || job.kind !== "stan";
-  const offered = [...TABS].filter(([key, [, needs]]) => needs in job.links && suits(key));
+async function results(job, context, tab) {
+  const study = job.links.study && (await get(job.links.study));
+  const recommended = study && (await unlessGone(`/v1/jobs/${study.recommended}`));
+  const sourceOf = (key) => [job, recommended].find((each) => each && TABS.get(key)?.[1](each));
   const href = (key) => `/jobs/${job.id}${key === "overview" ? "" : `/${key}`}`;
-  const content = offered.find(([key]) => key === tab)?.[1][2] ?? (() => empty("This job has no such page."));
   return [
     job.error && problem(`It failed. ${job.error.detail}`),
     job.status === "cancelled" && empty("It was cancelled."),
     tabs(
       "Results",
-      offered.map(([key, [text]]) => [key, text, href(key)]),
+      [...TABS].filter(([key]) => sourceOf(key)).map(([key, [text]]) => [key, text, href(key)]),
       tab,
     ),
-    later(() => content(job, context)),
+    sourceOf(tab)
+      ? later(() => TABS.get(tab)[2](sourceOf(tab), { ...context, recommended }))
+      : empty("This job has no such page."),
   ];
 }
 
@@ -70,15 +97,28 @@ export async function job(context, id, tab = "overview") {
       return;
     await navigateAfter(() => remove(record.links.self).then(() => "/jobs"));
   }
+  const data = record.dataset && (await unlessGone(`/v1/datasets/${record.dataset}`));
+  const datasetName = data?.name ?? record.dataset;
+  const facts = [
+    data && link(`/datasets/${record.dataset}`, datasetName),
+    record.kind === "regression" && record.model.family,
+    record.status,
+    record.study && link(`/jobs/${record.study}`, "Its study"),
+  ].filter(Boolean);
   return [
     heading(titleOf(record)),
-    quiet(
-      [record.kind !== "study" && record.model.family, record.status, record.id].filter(Boolean).join(" · "),
-      record.dataset && [" · ", link(`/datasets/${record.dataset}`, "Its data")],
-      record.study && [" · ", link(`/jobs/${record.study}`, "Its study")],
+    quiet(facts.map((fact, at) => [at > 0 && " · ", fact])),
+    actions(
+      record.links.report &&
+        h(
+          "a",
+          { class: "button primary", href: `/jobs/${record.id}/report`, "data-leaves": true },
+          "Open the report",
+        ),
+      KINDS.has(record.kind) &&
+        step(`/datasets/${record.dataset}/model?job=${record.id}`, "Change this model", "writes"),
     ),
-    hasEnded(record)
-      ? [results(record, context, tab), tab === "download" && actions(button("Delete the job", discard))]
-      : progress(record, context),
+    hasEnded(record) ? await results(record, { ...context, datasetName }, tab) : progress(record, context),
+    tab === "download" && actions(button("Delete the job", discard, { class: "writes" })),
   ];
 }

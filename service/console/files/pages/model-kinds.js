@@ -1,246 +1,230 @@
-// The controls of each kind of job. `build` gives what to show, and the controls by the field that each fills.
-// It may also give `prepare`, which fills in controls from the service's answers before the spec is sent.
+// The form of each kind of job. Each gives what to show, and its `controls` by the field that each fills.
+// It may also give `helpers`, controls that fill no field; `refresh`, to follow a change; and `more`, which
+// works out further fields.
 
-import { h } from "../dom.js";
-import { checkboxes, field, filled, optional, select } from "../forms.js";
+import { choices, isAmount, isCode, quoted } from "../columns.js";
+import { actions, button, details, h, link, quiet } from "../dom.js";
+import { checkboxes, field, filled, needed, optional, row, select } from "../forms.js";
+import { FIELDS, MISSING } from "../words.js";
 
-const RESERVED = /^(and|or|not|in|true|false)$/i;
-const quoted = (name) =>
-  /^[a-z]\w*$/i.test(name) && !RESERVED.test(name) ? name : `\`${name.replace(/[`\\]/g, "\\$&")}\``;
-const isNumber = (column) => ["integer", "number"].includes(column.type);
-const names = (columns) => columns.map((column) => column.name);
-const row = (...fields) => h("div", { class: "fields" }, fields);
-const needed = (options) => Object.assign(optional(options, "Choose…"), { required: true });
-
-function missing(choices = ["drop", "level"]) {
-  const texts = {
-    impute: "Estimate them, and carry that doubt",
-    drop: "Leave those rows out",
-    level: "Make a missing category a level",
-  };
-  const control = optional(
-    choices.map((each) => [each, texts[each]]),
+const HINTS = {
+  outcome: "What to explain, such as crashes or deaths.",
+  count: "The events in each period.",
+  trials: "If the events are a share, such as deaths out of those aboard.",
+  exposure: "If they grow with use, such as traffic or hours worked.",
+  group: "Such as site or hospital.",
+  time: "Years, dates or months.",
+  neighbours: "An uploaded GeoJSON file of the areas, for a map.",
+  event: "Of two labels, the one that counts.",
+  levels: "Of an ordered outcome: one on each line, lowest first.",
+  formula: "Written from the columns above. You may also type one, as for brms.",
+  every: "For which to count a list of events.",
+  until: "If the list ends in periods with no event.",
+  by: "Such as site, if there are several series.",
+  intervention: "Such as 2024-03.",
+  treated: "1 where and when it was.",
+  clusters: "Such as the people in one accident, who are kept together when it is tested.",
+  latitude: "With one row for each event.",
+};
+const fields = (controls) =>
+  row(Object.entries(controls).map(([name, control]) => field(FIELDS[name], control, HINTS[name])));
+const amounts = (columns) => choices(columns.filter(isAmount));
+const sizes = (columns) => ({ exposure: optional(amounts(columns)), trials: optional(amounts(columns)) });
+const factors = (columns) => checkboxes(FIELDS.predictors, choices(columns), "What may bear on the outcome.");
+const missing = (...ways) =>
+  optional(
+    ways.map((each) => [each, MISSING[each]]),
     "Refuse them",
   );
-  return [control, field("Missing values", control)];
+function categorical(columns, names) {
+  const codes = columns.filter((each) => isCode(each) && names.includes(each.name));
+  return codes.length ? { categorical: codes.map((each) => each.name) } : {};
 }
+const countFirst = (id, text) => quiet(text, link(`/datasets/${id}/count`, "Count by period"), " first.");
 
 /** What a text outcome needs: which label is the event, or the order of its levels. */
-function labels() {
-  const event = h("input");
+function outcomeLabels() {
   const levels = Object.assign(h("textarea", { rows: 3 }), {
     read: (text) =>
       text
         .split("\n")
         .map((line) => line.trim())
         .filter(Boolean),
+    write: (list) => list.join("\n"),
   });
-  const fields = row(
-    field("Event", event, "Of two labels, the one that counts."),
-    field("Levels", levels, "Of an ordered outcome: one on each line, lowest first."),
+  const controls = { event: h("input"), levels };
+  return [controls, details("If the outcome holds labels", fields(controls))];
+}
+
+function study({ id, columns }, { boundaries }) {
+  const roles = {
+    outcome: needed(choices(columns)),
+    ...sizes(columns),
+    group: optional(choices(columns)),
+    time: optional(choices(columns)),
+    missing: missing("impute", "drop", "level"),
+    ...(boundaries.length > 0 && { neighbours: optional(boundaries) }),
+  };
+  const [predictors, [ofLabels, labelFields]] = [factors(columns), outcomeLabels()];
+  return {
+    shown: [
+      fields(roles),
+      countFirst(id, "If each row is one event and no column counts them, use "),
+      predictors,
+      labelFields,
+    ],
+    controls: { ...roles, predictors, ...ofLabels },
+    refresh: () => predictors.omit([roles.outcome, roles.group, roles.time].map((each) => each.value)),
+    more: () => categorical(columns, predictors.value),
+  };
+}
+
+/** Writes a formula from columns, but never over one that was typed. `others` choose columns that it must leave out. */
+function formulaWriter(columns, roles, others = []) {
+  const parts = { ...roles, predictors: factors(columns) };
+  const formula = h("textarea", { rows: 2, required: true, spellcheck: "false", autocapitalize: "off" });
+  const codes = new Set(columns.filter(isCode).map((column) => column.name));
+  function fromColumns() {
+    const { outcome, trials, exposure, group, predictors = [] } = filled(parts);
+    if (!outcome) return "";
+    const terms = predictors.map((name) => (codes.has(name) ? `factor(${quoted(name)})` : quoted(name)));
+    if (exposure) terms.push(`offset(log(${quoted(exposure)}))`);
+    if (group) terms.push(`(1 | ${quoted(group)})`);
+    return `${quoted(outcome)}${trials ? ` | trials(${quoted(trials)})` : ""} ~ ${terms.join(" + ") || 1}`;
+  }
+  let written = "";
+  function refresh(changed) {
+    parts.predictors.omit([roles.outcome, roles.group, ...others].map((each) => each?.value));
+    if (changed !== formula && [written, ""].includes(formula.value)) formula.value = fromColumns();
+    written = fromColumns();
+    offer.hidden = !written || formula.value === written;
+  }
+  function rewrite() {
+    formula.value = written;
+    formula.dispatchEvent(new Event("input", { bubbles: true }));
+    formula.focus();
+  }
+  const offer = actions(
+    quiet("The typed formula is used, and not the columns."),
+    button("Use the columns", rewrite),
   );
-  return [{ event, levels }, h("details", {}, h("summary", {}, "If the outcome holds labels"), fields)];
+  const shown = [fields(roles), parts.predictors, field(FIELDS.formula, formula, HINTS.formula), offer];
+  const responseOf = (text) => text.split("~")[0].trim();
+  const hasOutcome = () => written !== "" && responseOf(formula.value) === responseOf(written);
+  return { parts, formula, shown, hasOutcome, refresh };
 }
 
-function roles(columns, outcome) {
-  const numbers = names(columns.filter(isNumber));
-  const controls = {
-    outcome,
-    trials: optional(numbers),
-    exposure: optional(numbers),
-    group: optional(names(columns)),
-  };
-  const fields = [
-    field("Outcome", outcome, "What to explain."),
-    field("Trials", controls.trials, "What the events are out of."),
-    field("Exposure", controls.exposure, "Such as traffic, for a rate."),
-    field("Group", controls.group, "Such as site or hospital."),
-  ];
-  return [{ ...controls, predictors: checkboxes("Predictors", names(columns)) }, fields];
-}
-
-function study(columns) {
-  const [parts, fields] = roles(columns, needed(names(columns)));
-  const [[ofLabels, details], [gaps, gapsField]] = [labels(), missing(["impute", "drop", "level"])];
-  const time = optional(names(columns));
-  return {
-    shown: [
-      row(fields, field("Time", time, "Years, dates or months."), gapsField),
-      parts.predictors,
-      details,
-    ],
-    controls: { ...parts, time, ...ofLabels, missing: gaps },
-  };
-}
-
-function formulaFrom({ outcome, trials, exposure, group, predictors }) {
-  const terms = predictors.value.map(quoted);
-  if (exposure.value) terms.push(`offset(log(${quoted(exposure.value)}))`);
-  if (group.value) terms.push(`(1 | ${quoted(group.value)})`);
-  return `${quoted(outcome.value)}${trials.value && ` | trials(${quoted(trials.value)})`} ~ ${terms.join(" + ") || 1}`;
-}
-
-const formulaBox = () =>
-  h("textarea", { rows: 2, required: true, spellcheck: "false", autocapitalize: "off" });
-
-function regression(columns, families) {
-  const [parts, fields] = roles(columns, optional(names(columns), "Choose…"));
-  const [[ofLabels, details], [gaps, gapsField]] = [labels(), missing(["impute", "drop", "level"])];
-  const [formula, family] = [formulaBox(), optional(families, "Suggest one")];
-  const { outcome, trials, exposure } = parts;
-  let isFamilyChosen = false;
-  family.addEventListener("input", () => (isFamilyChosen = family.value !== ""));
-  function oninput(event) {
-    if (!outcome.value) return;
-    formula.value = formulaFrom(parts);
-    if ([outcome, trials, exposure].includes(event.target)) [family.value, isFamilyChosen] = ["", false];
-  }
+function regression({ columns }, { families }) {
+  const roles = { outcome: optional(choices(columns), "Choose…"), ...sizes(columns) };
+  const writer = formulaWriter(columns, { ...roles, group: optional(choices(columns)) });
+  const [ofLabels, labelFields] = outcomeLabels();
+  const settings = { family: optional(families, "Suggest one"), missing: missing("impute", "drop", "level") };
   /** Asks the service which family a study of this outcome would start from. */
-  async function prepare(validate) {
-    if (isFamilyChosen || !outcome.value) return;
-    const study = { kind: "study", ...filled({ outcome, trials, exposure, ...ofLabels, missing: gaps }) };
-    const { model } = await validate(study);
-    if (!isFamilyChosen) family.value = model.family;
+  async function more(validate) {
+    const [suggestion] = settings.family.options;
+    suggestion.text = "Suggest one";
+    if (settings.family.value || !writer.hasOutcome()) return {};
+    const { model } = await validate({
+      kind: "study",
+      ...filled({ ...roles, ...ofLabels, missing: settings.missing }),
+    });
+    suggestion.text = `Suggested: ${model.family}`;
+    return { family: model.family };
   }
   return {
+    shown: [writer.shown, fields(settings), labelFields],
+    controls: { formula: writer.formula, ...settings, ...ofLabels },
+    helpers: writer.parts,
+    refresh: writer.refresh,
+    more,
+  };
+}
+
+function beforeAfter({ columns }) {
+  const [site, time, treated] = [1, 2, 3].map(() => needed(choices(columns)));
+  const design = { site, time, treated, missing: missing("drop", "level") };
+  const writer = formulaWriter(
+    columns,
+    { outcome: optional(amounts(columns), "Choose…"), ...sizes(columns) },
+    [site, treated],
+  );
+  return {
     shown: [
-      h("div", { oninput }, row(fields), parts.predictors),
-      field(
-        "Formula",
-        formula,
-        "Choose columns above, or type one as for brms: crashes ~ speed + (1 | site)",
-      ),
-      row(field("Family", family, "Choose one, or choose an outcome to have one suggested."), gapsField),
-      details,
+      quiet("It takes a row for each site and period, with some sites that never had the measure."),
+      fields(design),
+      writer.shown,
     ],
-    controls: { formula, family, ...ofLabels, missing: gaps },
-    prepare,
+    controls: { formula: writer.formula, ...design },
+    helpers: writer.parts,
+    refresh: writer.refresh,
   };
 }
 
-function changePoint(columns) {
-  const numbers = names(columns.filter(isNumber));
-  const [time, count, exposure, trials] = [
-    needed(names(columns)),
-    needed(numbers),
-    optional(numbers),
-    optional(numbers),
-  ];
-  const [gaps, gapsField] = missing(["drop"]);
-  const fields = [
-    field("Time", time, "One row for each period."),
-    field("Count", count),
-    field("Exposure", exposure),
-  ];
-  return {
-    shown: row(fields, field("Trials", trials), gapsField),
-    controls: { time, count, exposure, trials, missing: gaps },
-  };
-}
-
-function eventMap(columns) {
-  const numbers = names(columns.filter(isNumber));
-  const [latitude, longitude] = [0, 1].map(() => optional(numbers, "The column of that name"));
-  return {
-    shown: row(field("Latitude", latitude, "One row for each event."), field("Longitude", longitude)),
-    controls: { latitude, longitude },
-  };
-}
-
-function timeSeries(columns) {
-  const numbers = names(columns.filter(isNumber));
+function changePoint({ id, columns }) {
   const controls = {
-    time: needed(names(columns)),
-    count: optional(numbers, "Each row is one event"),
+    time: needed(choices(columns)),
+    count: needed(amounts(columns)),
+    ...sizes(columns),
+    missing: missing("drop"),
+  };
+  return {
+    shown: [fields(controls), countFirst(id, "It takes one row for each period. If there are more, use ")],
+    controls,
+  };
+}
+
+function eventMap({ columns }) {
+  const controls = { latitude: needed(amounts(columns)), longitude: needed(amounts(columns)) };
+  return { shown: fields(controls), controls };
+}
+
+function timeSeries({ columns }) {
+  const roles = {
+    time: needed(choices(columns)),
+    count: optional(amounts(columns), "Each row is one event"),
     every: optional(["day", "week", "month", "quarter", "year"], "As the rows are"),
-    exposure: optional(numbers),
-    trials: optional(numbers),
-    by: optional(names(columns)),
+    ...sizes(columns),
+    by: optional(choices(columns)),
     intervention: h("input"),
-    predictors: checkboxes("Predictors", names(columns)),
+    until: h("input", { type: "date" }),
   };
-  const fields = [
-    field("Time", controls.time, "Dates, months or years."),
-    field("Count", controls.count),
-    field("Period", controls.every, "For which to count a list of events."),
-    field("Exposure", controls.exposure, "Such as hours worked."),
-    field("Trials", controls.trials, "What the events are out of."),
-    field("Series", controls.by, "Such as site. They borrow strength from each other."),
-    field("Intervention", controls.intervention, "The first time of a new rule, such as 2024-03."),
-  ];
-  return { shown: [row(fields), controls.predictors], controls };
+  // A time series would take a category's codes for amounts.
+  const predictors = factors(columns.filter((column) => !isCode(column)));
+  const refresh = () => predictors.omit(Object.values(filled(roles)));
+  return { shown: [fields(roles), predictors], controls: { ...roles, predictors }, refresh };
 }
 
-function beforeAfter(columns) {
-  const [site, time, treated] = [1, 2, 3].map(() => needed(names(columns)));
-  const [formula, [gaps, gapsField]] = [formulaBox(), missing()];
-  return {
-    shown: [
-      field(
-        "Formula",
-        formula,
-        "The count and its predictors, without the measure: crashes ~ offset(log(traffic))",
-      ),
-      row(
-        field("Site", site),
-        field("Time", time),
-        field("Treated", treated, "1 where the measure was in place."),
-        gapsField,
-      ),
-    ],
-    controls: { formula, site, time, treated, missing: gaps },
-  };
-}
-
-function classifier(columns) {
-  const [target, features, [gaps, gapsField]] = [
-    needed(names(columns)),
-    checkboxes("Features", names(columns)),
-    missing(["drop"]),
-  ];
+function classifier({ columns }) {
   // The values are JSON, so that a column may be called "none".
-  const choices = [
-    ['"auto"', "Look for them"],
-    ['"none"', "None: each row is a case of its own"],
-    ...names(columns).map((name) => [JSON.stringify([name]), name]),
+  const cases = [
+    ['"auto"', "Look for rows that go together"],
+    ['"none"', "Each row"],
+    ...choices(columns).map(([name, text]) => [JSON.stringify([name]), text]),
   ];
-  const clusters = Object.assign(select(choices), { read: JSON.parse });
-  const fields = [
-    field("Target", target, "The class to predict."),
-    field("Clusters", clusters, "Such as the people in one accident. No split divides a cluster."),
-  ];
+  const roles = {
+    target: needed(choices(columns)),
+    clusters: Object.assign(select(cases), { read: JSON.parse, write: JSON.stringify }),
+    missing: missing("drop"),
+  };
+  const features = checkboxes(
+    FIELDS.features,
+    choices(columns),
+    "Leave out whatever is known only afterwards.",
+  );
   return {
-    shown: [row(fields, gapsField), features],
-    controls: { target, features, clusters, missing: gaps },
+    shown: [fields(roles), features],
+    controls: { ...roles, features },
+    refresh: () => features.omit([roles.target.value]),
+    more: () => categorical(columns, features.value),
   };
 }
 
 export const KINDS = new Map([
-  [
-    "study",
-    {
-      text: "Study",
-      about: "Name the columns. riskfit fits several models, checks them and recommends one.",
-      build: study,
-    },
-  ],
-  ["regression", { text: "One model", about: "Fit one regression of your own.", build: regression }],
-  [
-    "change_point",
-    { text: "Change points", about: "Find whether and when a rate changed.", build: changePoint },
-  ],
-  [
-    "time_series",
-    { text: "Time series", about: "Forecast, raise alarms, or judge a new rule.", build: timeSeries },
-  ],
-  ["map", { text: "Map", about: "Show where events are dense.", build: eventMap }],
-  [
-    "before_after",
-    {
-      text: "Before and after",
-      about: "Judge a safety measure against untreated sites.",
-      build: beforeAfter,
-    },
-  ],
-  ["classifier", { text: "Classifier", about: "Predict a class, such as severity.", build: classifier }],
+  ["study", study],
+  ["regression", regression],
+  ["change_point", changePoint],
+  ["time_series", timeSeries],
+  ["map", eventMap],
+  ["before_after", beforeAfter],
+  ["classifier", classifier],
 ]);

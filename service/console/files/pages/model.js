@@ -1,9 +1,13 @@
 // Building a job. The service checks it as it is typed, and each error shows at the control that caused it.
 
 import { get, post } from "../api.js";
-import { fill, h, heading, link, problem, quiet, tabs } from "../dom.js";
-import { blame, field, filled, form } from "../forms.js";
-import { count, findings, submit } from "../results.js";
+import { adopt, called, described } from "../columns.js";
+import { details, fill, h, heading, link, problem, quiet, tabs } from "../dom.js";
+import { blame, field, filled, form, optional, preset, remember, row } from "../forms.js";
+import { chosenWay, QUESTIONS } from "../questions.js";
+import { findings, submit } from "../results.js";
+import { suggestedRoles } from "../roles.js";
+import { FIELDS, plain } from "../words.js";
 import { KINDS } from "./model-kinds.js";
 
 const PAUSE_MS = 350;
@@ -29,14 +33,44 @@ function placeError(error, controls) {
   const [{ pointer = "", detail = error.message } = {}] = error.errors ?? [];
   const [, , name] = pointer.split("/");
   if (!Object.hasOwn(controls, name)) return null;
-  blame(controls[name], h("p", {}, detail), name === "formula" && marked(controls.formula.value, detail));
+  blame(
+    controls[name],
+    h("p", {}, plain(detail)),
+    name === "formula" && marked(controls.formula.value, detail),
+  );
   controls[name].closest("details")?.setAttribute("open", "");
   return controls[name];
 }
 
-function builder(dataset, kind, { shown, controls, prepare }) {
+function otherSettings(text) {
+  try {
+    return JSON.parse(text || "{}");
+  } catch {
+    throw new Error('“Other settings” must be JSON, such as {"priors": {"b": "normal(0, 1)"}}.');
+  }
+}
+
+/** Puts `start` in the controls, and gives the fields that none of them can hold. */
+function started(controls, start) {
+  preset(controls, start);
+  const isHeld = ([name]) => Object.hasOwn(controls, name) && controls[name].value.length > 0;
+  const isDefault = ([name, value]) =>
+    value == null || value.length === 0 || (name === "missing" && value === "error");
+  return Object.fromEntries(Object.entries(start).filter((each) => !isHeld(each) && !isDefault(each)));
+}
+
+function builder(data, { key, kind, job, start }, { shown, controls, helpers, refresh, more }) {
+  const { title, ways } = QUESTIONS.get(key);
   const verdict = h("div", { "aria-live": "polite" });
   const name = h("input", { maxlength: 200 });
+  const draws = optional(
+    [
+      ["4000", "Long: 4,000 draws"],
+      ["16000", "Very long: 16,000 draws"],
+    ],
+    "As usual",
+  );
+  const others = h("textarea", { rows: 3, spellcheck: "false" });
   let timer, checking;
 
   function reset() {
@@ -46,19 +80,36 @@ function builder(dataset, kind, { shown, controls, prepare }) {
     fill(verdict);
   }
 
-  const validate = (model, signal) => post("/v1/jobs/validate", { dataset, model }, { signal });
+  const validate = (model, signal) => post("/v1/jobs/validate", { dataset: data.id, model }, { signal });
 
   async function spec(signal) {
-    await prepare?.((model) => validate(model, signal));
-    return { kind, ...filled(controls) };
+    const { needs } = ways[kind];
+    // A job that was sent through the API need not answer any of the questions.
+    if (needs && !controls[needs].value.length && (!job || job.metadata.question)) {
+      const errors = [{ pointer: `/model/${needs}` }];
+      throw Object.assign(new Error(`This question needs “${FIELDS[needs]}”.`), { errors });
+    }
+    const labelled = data.columns.filter((column) => column.label);
+    return {
+      ...(labelled.length > 0 && {
+        labels: Object.fromEntries(labelled.map((each) => [each.name, each.label])),
+      }),
+      ...otherSettings(others.value),
+      kind,
+      ...filled(controls),
+      ...(await more?.((model) => validate(model, signal))),
+    };
   }
 
   async function check() {
     const { signal } = (checking = new AbortController());
     try {
       const found = await validate(await spec(signal), signal);
-      const size = found.parameters.length > 1 ? `, with ${count(found.parameters.length)} parameters` : "";
-      fill(verdict, quiet(`Ready to fit${size}.`), findings(found.findings));
+      fill(
+        verdict,
+        quiet("Ready."),
+        findings(found.findings.filter((each) => each.code !== "models_left_out")),
+      );
     } catch (error) {
       if (!signal.aborted && !placeError(error, controls)) fill(verdict, problem(error.message));
     }
@@ -67,7 +118,15 @@ function builder(dataset, kind, { shown, controls, prepare }) {
   async function fit() {
     reset();
     try {
-      await submit(dataset, await spec(), name.value || null);
+      const model = await spec();
+      const subject = model.outcome ?? model.count ?? model.target ?? helpers?.outcome.value;
+      await submit({
+        dataset: data.id,
+        model,
+        name: name.value || title?.(subject ? called(data.columns, subject) : "events"),
+        metadata: { question: key },
+        sampler: draws.value ? { draws: Number(draws.value) } : {},
+      });
     } catch (error) {
       const control = placeError(error, controls);
       if (!control) throw error;
@@ -75,45 +134,66 @@ function builder(dataset, kind, { shown, controls, prepare }) {
     }
   }
 
-  const element = form(
-    "Fit",
-    fit,
-    shown,
-    verdict,
-    h("div", { class: "fields" }, field("Name", name, "Optional.")),
+  const settings = details(
+    "More settings",
+    row(field("Name", name, "By default the question."), field(FIELDS.draws, draws)),
+    field("Other settings", others, "Any other field of the API, such as priors, as a JSON object."),
   );
-  element.addEventListener("input", () => {
+  const element = form("Get the answer", fit, shown, settings, verdict);
+  function changed(control) {
+    refresh?.(control);
     reset();
     if (element.checkValidity()) timer = setTimeout(check, PAUSE_MS);
-  });
+  }
+  element.addEventListener("input", ({ target }) => changed(target));
+
+  const unheld = started({ ...helpers, ...controls }, start);
+  if (job && Object.keys(unheld).length) [others.value, settings.open] = [JSON.stringify(unheld), true];
+  remember(element, { ...helpers, ...controls, name, draws, others });
+  changed();
   return element;
 }
 
 export async function model({ query }, id) {
-  const path = `/v1/datasets/${id}`;
-  const [dataset, profile, families] = await Promise.all([
-    get(path),
-    get(`${path}/profile`),
+  const job = query.has("job") ? await get(`/v1/jobs/${encodeURIComponent(query.get("job"))}`) : null;
+  const { kind: _, labels, categorical, ...asSubmitted } = job?.model_as_submitted ?? {};
+  if (job) adopt(id, { labels, categorical });
+  const [data, families, datasets] = await Promise.all([
+    described(id),
     get("/v1/families"),
+    get("/v1/datasets"),
   ]);
-  const kind = KINDS.has(query.get("kind")) ? query.get("kind") : "study";
-  const { about, build } = KINDS.get(kind);
+  const roles = suggestedRoles(data);
+  const [key, kind] = chosenWay(
+    job?.metadata.question ?? query.get("question"),
+    job?.kind ?? query.get("kind"),
+    roles,
+  );
+  const { text, about, ways } = QUESTIONS.get(key);
+  const start = job ? asSubmitted : ways[kind].start(roles);
+  const offered = {
+    families: families.data.map((family) => family.name),
+    boundaries: datasets.data
+      .filter((each) => each.columns.some((column) => column.name === "geometry"))
+      .map((each) => [each.id, each.name ?? each.id]),
+  };
+  const tab = ([each, way]) => [each, way.text, `/datasets/${id}/model?question=${key}&kind=${each}`];
   return [
-    heading("Build a model"),
-    quiet("Of ", link(`/datasets/${id}`, dataset.name ?? id)),
-    tabs(
-      "Kind of job",
-      [...KINDS].map(([key, { text }]) => [key, text, `/datasets/${id}/model?kind=${key}`]),
-      kind,
+    heading(text),
+    quiet(link(`/datasets/${id}`, data.name ?? id), ` · ${about}`),
+    h(
+      "div",
+      { class: "if-read-only finding" },
+      h("p", {}, "This key is read-only, so it cannot start a job."),
     ),
-    h("p", {}, about),
-    builder(
-      id,
-      kind,
-      build(
-        profile.columns,
-        families.data.map((family) => family.name),
+    Object.keys(ways).length > 1 && tabs("Ways to answer", Object.entries(ways).map(tab), kind),
+    !job &&
+      Object.values(start).some((value) => value?.length) &&
+      h(
+        "p",
+        {},
+        "These choices are guessed from the columns' names and values. Check them before you go on.",
       ),
-    ),
+    builder(data, { key, kind, job, start }, KINDS.get(kind)(data, offered)),
   ];
 }

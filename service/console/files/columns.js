@@ -1,0 +1,53 @@
+// A dataset's columns, with the labels and categories that the user gave them.
+// A dataset never changes, so the browser keeps those, and each job's spec holds its own.
+
+import { everyPage, get } from "./api.js";
+
+const keyOf = (dataset) => `riskfit columns ${dataset}`;
+const notesOn = (dataset) => new Map(JSON.parse(localStorage.getItem(keyOf(dataset))));
+const keep = (dataset, notes) => localStorage.setItem(keyOf(dataset), JSON.stringify([...notes]));
+
+/** Changes a column's `label` or `isCategory`. */
+export function note(dataset, name, change) {
+  const notes = notesOn(dataset);
+  keep(dataset, notes.set(name, { ...notes.get(name), ...change }));
+}
+
+export const inherit = (parent, child) => keep(child, notesOn(parent));
+
+/** Takes a job's labels and categories for the columns about which this browser has not been told. */
+export function adopt(dataset, { labels, categorical }) {
+  const notes = notesOn(dataset);
+  for (const [name, label] of Object.entries(labels ?? {})) notes.set(name, { label, ...notes.get(name) });
+  for (const name of categorical ?? []) notes.set(name, { isCategory: true, ...notes.get(name) });
+  keep(dataset, notes);
+}
+
+/** The dataset, with each column's profile, `label`, `isCategory` and `typical` value. */
+export async function described(id) {
+  const path = `/v1/datasets/${id}`;
+  const [dataset, profiles] = await Promise.all([get(path), everyPage(`${path}/profile`, {}, "columns")]);
+  const notes = notesOn(id);
+  function describe(column) {
+    const median = column.quantiles?.["0.5"];
+    return {
+      ...column,
+      isCategory: ["text", "boolean"].includes(column.type),
+      typical: column.top_levels?.[0]?.value ?? (column.type === "integer" ? Math.round(median) : median),
+      ...notes.get(column.name),
+    };
+  }
+  return { ...dataset, columns: profiles.map(describe) };
+}
+
+export const holdsNumbers = ({ type }) => ["integer", "number"].includes(type);
+export const isAmount = (column) => holdsNumbers(column) && !column.isCategory;
+export const isCode = (column) => holdsNumbers(column) && column.isCategory;
+/** As the options of a list. */
+export const choices = (columns) => columns.map(({ name, label }) => [name, label || name]);
+export const called = (columns, name) => columns.find((column) => column.name === name)?.label || name;
+
+const RESERVED = /^(and|or|not|in|true|false)$/i;
+/** As a formula or an expression must write it. */
+export const quoted = (name) =>
+  /^[a-z]\w*$/i.test(name) && !RESERVED.test(name) ? name : `\`${name.replace(/[`\\]/g, "\\$&")}\``;

@@ -1,0 +1,135 @@
+// Filtering and counting by period. Each makes a new dataset and leaves this one as it is.
+
+import { post } from "../api.js";
+import { choices, holdsNumbers, inherit, isAmount, quoted } from "../columns.js";
+import { actions, button, details, fill, h, navigateAfter, quiet } from "../dom.js";
+import { checkboxes, field, form, needed, optional, preset, row, select } from "../forms.js";
+import { inputControl, valuesIn } from "../inputs.js";
+import { isTime, suggestedRoles } from "../roles.js";
+import { FIELDS, MISSING } from "../words.js";
+
+function derive({ id, name }, words, steps) {
+  return navigateAfter(async () => {
+    const made = await post(`/v1/datasets/${id}/derive`, {
+      name: `${name ?? id}, ${words}`.slice(0, 200),
+      steps,
+    });
+    inherit(id, made.id);
+    return `/datasets/${made.id}`;
+  });
+}
+
+const EQUALITIES = [
+  ["==", "is"],
+  ["!=", "is not"],
+];
+const ORDERS = [
+  [">=", "is at least"],
+  ["<=", "is at most"],
+  [">", "is above"],
+  ["<", "is below"],
+];
+const KNOWN = ["known", "is not missing"];
+const literal = (value) =>
+  typeof value === "string" ? `"${value.replace(/["\\]/g, "\\$&")}"` : String(value);
+
+/** One condition. Its `read` gives it as an expression and in words, or null if no column is chosen. */
+function condition(columns) {
+  const name = optional(choices(columns), "Choose…");
+  const shown = row(field("Column", name));
+  let test, value;
+  name.addEventListener("input", () => {
+    while (shown.children.length > 1) shown.lastChild.remove();
+    const column = columns.find((each) => each.name === name.value);
+    if (!column) return;
+    const isOrdered = holdsNumbers(column) || isTime(column);
+    test = select([...EQUALITIES, ...(isOrdered ? ORDERS : []), KNOWN]);
+    value = inputControl(
+      { ...column, levels: column.top_levels?.map((each) => String(each.value)) },
+      "Value",
+    );
+    shown.append(field("Test", test), h("div", {}, value.shown));
+    test.addEventListener("input", () => (shown.lastChild.hidden = test.value === "known"));
+  });
+  async function read() {
+    if (!name.value) return null;
+    const words = [name, test].map((control) => control.selectedOptions[0].text).join(" ");
+    if (test.value === "known") return [`not is_missing(${quoted(name.value)})`, words];
+    const [given] = await valuesIn([value]);
+    if (given == null) throw new Error(`Give a value for “${words}”.`);
+    return [`${quoted(name.value)} ${test.value} ${literal(given)}`, `${words} ${given}`];
+  }
+  return { shown, read };
+}
+
+export function filter(data) {
+  const conditions = [];
+  const list = h("div");
+  const typed = h("input", { spellcheck: "false", autocapitalize: "off" });
+  function add() {
+    conditions.push(condition(data.columns));
+    fill(
+      list,
+      conditions.map((each) => each.shown),
+    );
+    if (conditions.length > 1) list.lastChild.querySelector("select").focus();
+  }
+  async function keep() {
+    const given = (await Promise.all(conditions.map((each) => each.read()))).filter(Boolean);
+    if (typed.value.trim()) given.push([typed.value, typed.value]);
+    if (!given.length) throw new Error("Choose a column to filter by.");
+    const steps = given.map(([where]) => ({ op: "filter", where }));
+    await derive(data, `where ${given.map(([, words]) => words).join(" and ")}`, steps);
+  }
+  add();
+  return form(
+    "Keep these rows",
+    keep,
+    quiet("This makes a new dataset of the rows that meet every condition."),
+    list,
+    actions(button("Add a condition", add)),
+    details(
+      "Type a condition",
+      field("Condition", typed, 'Such as region in ("North", "East") or speed > 80'),
+    ),
+  );
+}
+
+export function countByPeriod(data) {
+  const { columns } = data;
+  const time = needed(choices(columns.filter(isTime)));
+  const every = select(["day", "week", "month", "quarter", "year"], "month");
+  const by = optional(choices(columns));
+  const missing = optional([["drop", MISSING.drop]], "Refuse them");
+  const sums = checkboxes("Also add up", choices(columns.filter((each) => isAmount(each) && !isTime(each))));
+  const roles = suggestedRoles(data);
+  preset({ time, sums }, { time: roles.time, sums: [roles.count, roles.trials, roles.exposure] });
+  const period = field(FIELDS.every, every);
+  const refresh = () => (period.hidden = columns.find((each) => each.name === time.value)?.type !== "date");
+  time.addEventListener("input", refresh);
+  refresh();
+  function count() {
+    const keys = by.value ? [by.value] : [];
+    let tally = "count";
+    while ([time.value, ...keys, ...sums.value].includes(tally)) tally += "_of_rows";
+    const totals = Object.fromEntries([
+      ...sums.value.map((name) => [name, `sum(${quoted(name)})`]),
+      [tally, "count()"],
+    ]);
+    // A row whose figure is missing goes whole, so that events and exposure are of the same rows.
+    const known = sums.value.map((name) => ({ op: "filter", where: `not is_missing(${quoted(name)})` }));
+    return derive(data, `by ${[period.hidden ? time.value : every.value, ...keys].join(" and ")}`, [
+      ...(missing.value ? known : []),
+      ...(period.hidden ? [] : [{ op: "period", column: time.value, every: every.value }]),
+      { op: "aggregate", by: [...keys, time.value], columns: totals, missing: missing.value || "error" },
+      { op: "complete", by: keys, time: time.value, zero: Object.keys(totals) },
+    ]);
+  }
+  return form(
+    "Count",
+    count,
+    quiet("This makes a new dataset with a row for each period. A period with no rows counts as zero."),
+    row(field(FIELDS.time, time), period, field(FIELDS.by, by), field(FIELDS.missing, missing)),
+    sums,
+  );
+}

@@ -1,0 +1,91 @@
+// Guesses what each column is for, from its name and its values. The forms show every guess for checking.
+
+import { isAmount } from "./columns.js";
+
+const wordsOf = (name) =>
+  name
+    .replace(/(\p{Ll})(\p{Lu})/gu, "$1 $2")
+    .toLowerCase()
+    .replace(/[^\p{L}]+/gu, " ");
+function named(words) {
+  const pattern = new RegExp(`\\b(${words.replaceAll(" ", "|")})s?\\b`);
+  return ({ name, label }) => pattern.test(wordsOf(`${name} ${label ?? ""}`));
+}
+
+const isHarm = named(
+  "crash crashes accident incident collision death died dead killed fatal fatality fatalities injury injuries " +
+    "injured casualty casualties claim failure event count outcome",
+);
+const isSeverity = named("severity severe damage");
+const isExposure = named("traffic aadt exposure hours flights departures miles km vkt vmt population volume");
+const isTrials = named("aboard trials occupants patients operations inspections");
+const isPlace = named("site facility hospital maker manufacturer operator plant tract segment cell");
+const isArea = named("region area state county district country");
+const isMeasure = named("treated treatment intervention measure");
+const isPeriod = named("year yr month quarter week date period");
+const isLatitude = named("lat latitude");
+const isLongitude = named("lon long lng longitude");
+
+const isFlag = ({ type, minimum, maximum }) =>
+  type === "boolean" || (type === "integer" && minimum === 0 && maximum === 1);
+const isCount = (column) => isAmount(column) && column.type === "integer" && column.minimum >= 0;
+const isIdentifier = named("id no number code");
+
+/** Years, dates, and months or quarters that name their year. A month from 1 to 12 is no time. */
+export const isTime = (column) =>
+  column.type === "date" ||
+  /^\d{4}-(\d\d|Q\d)$/.test(column.typical) ||
+  (isPeriod(column) && column.type === "integer" && column.minimum > 1800 && column.maximum < 2200);
+
+export function suggestedRoles({ columns, rows }) {
+  const free = new Set(columns.filter((column) => column.distinct > 1));
+  /** The first column that passes the first test that any passes. No column gets two roles. */
+  function take(...tests) {
+    const found = tests.map((test) => [...free].find(test)).find(Boolean);
+    free.delete(found);
+    return found;
+  }
+  const repeats = (column) => column.distinct <= rows / 2;
+  const time = take((each) => each.type === "date", isTime);
+  const outcome = take(
+    (each) => isHarm(each) && isCount(each) && !isIdentifier(each),
+    (each) => isHarm(each) && each.distinct === 2,
+  );
+  const isCounted = Boolean(outcome) && isCount(outcome) && !isFlag(outcome);
+  const trials = take(
+    (each) => isCounted && isTrials(each) && isCount(each) && each.maximum >= outcome.maximum,
+  );
+  const exposure = take(
+    (each) => isCounted && !trials && isExposure(each) && isAmount(each) && each.minimum > 0,
+  );
+  const isGroup = (column) => repeats(column) && column.distinct > 2 && column.type !== "number";
+  const group = take(
+    (each) => isPlace(each) && isGroup(each) && !isHarm(each),
+    (each) => isArea(each) && isGroup(each) && each.isCategory,
+    (each) => each.isCategory && isGroup(each) && each.distinct > 12,
+  );
+  const [latitude, longitude] = [isLatitude, isLongitude].map((test) =>
+    take((each) => test(each) && isAmount(each)),
+  );
+  const hasClasses = (column) => column?.distinct <= 10 && (column.isCategory || isFlag(column));
+  const target =
+    [...free].find((each) => isSeverity(each) && hasClasses(each)) ?? (hasClasses(outcome) ? outcome : null);
+  // Another record of the harm would explain the outcome and teach nothing.
+  const factors = [...free].filter(
+    (each) =>
+      each !== target &&
+      !isHarm(each) &&
+      !isTime(each) &&
+      each.missing < rows / 2 &&
+      (each.isCategory ? repeats(each) && each.distinct <= 12 : !isIdentifier(each)),
+  );
+  const treated = factors.find((each) => isMeasure(each) && each.distinct === 2);
+  const roles = { time, outcome, trials, exposure, group, latitude, longitude, target, treated };
+  return {
+    ...Object.fromEntries(Object.entries(roles).map(([role, column]) => [role, column?.name])),
+    count: isCounted ? outcome.name : undefined,
+    every: time?.type === "date" && !isCounted ? "month" : undefined,
+    isOneSeries: time?.distinct === rows,
+    factors: factors.map((column) => column.name),
+  };
+}

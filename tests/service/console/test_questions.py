@@ -1,0 +1,175 @@
+"""Each question from a dropped file to its answer, on a phone's screen, with the roles that are suggested."""
+
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import expect
+
+from riskfit.examples import EXAMPLES
+from tests.service.console.controls import click, control, drop, expect_no_sideways_scroll, expect_plot, press
+
+
+@pytest.fixture
+def page(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    def seeded(route):
+        route.continue_(post_data=route.request.post_data_json | {"sampler": {"seed": 1, "chains": 2}})
+
+    page.route("**/v1/jobs", lambda route: seeded(route) if route.request.post_data else route.continue_())
+    return page
+
+
+def answer(page):
+    """Sends the form, and gives the sentences that open the job's page."""
+    expect(page.get_by_text("Ready.")).to_be_visible()
+    expect_no_sideways_scroll(page)
+    click(page, "Get the answer")
+    expect(page.locator(".lead").first).to_be_visible(timeout=180_000)
+    expect_no_sideways_scroll(page)
+    return " ".join(page.locator(".lead").all_inner_texts())
+
+
+def figures(locator):
+    return [float(each) for each in re.findall(r"-?\d+(?:\.\d+)?", locator.inner_text())]
+
+
+def test_what_matters_by_keyboard_alone(page):
+    random = np.random.default_rng(1)
+    night, traffic = np.arange(120) % 2, random.uniform(5, 15, 120).round(1)
+    drop(
+        page,
+        roads=pl.DataFrame(
+            {"night": night, "traffic": traffic, "crashes": random.poisson(traffic * 2**night)}
+        ),
+    )
+    press(page, "What matters?").press("Enter")
+    expect(control(page, "Exposure")).to_have_value("traffic")
+    press(page, "Get the answer").press("Enter")
+    expect(page.locator(".lead").first).to_be_visible(timeout=180_000)
+    press(page, "Effects").press("Enter")
+    press(page, "Factor").type("night")
+    press(page, "Show the effect").press("Enter")
+    _, lower, upper = figures(page.locator("td[data-column=Ratio]"))
+    assert 1.5 < lower < 2 < upper < 2.5
+    assert figures(page.locator(".lead strong")) == figures(page.locator("td[data-column=Difference]"))
+    expect_no_sideways_scroll(page)
+
+    press(page, "Cross-validate").press("Enter")
+    expect(control(page, "What should it predict?")).to_be_visible()
+    press(page, "What should it predict?").press("Tab")
+    page.get_by_role("button", name="Cross-validate").press("Enter")
+    expect(page.locator(".lead")).to_contain_text("On data that it had not seen")
+
+
+def test_who_stands_out(page):
+    random = np.random.default_rng(2)
+    names = np.repeat([f"H{at:02}" for at in range(15)], 3)
+    deaths = random.binomial(200, np.where(names == "H07", 0.3, 0.1))
+    drop(
+        page,
+        hospitals=pl.DataFrame({"hospital": names, "patients": 200 + np.arange(45) % 2, "deaths": deaths}),
+    )
+    click(page, "Who or where stands out?", "link")
+    answer(page)
+    click(page, "League table", "link")
+    expect(page.locator(".lead")).to_have_text("Standing out as high: H07.")
+    expect(page.get_by_text("deaths per 100 patients")).to_be_visible()
+    assert 25 < figures(page.locator("td[data-column^=Adjusted]").first)[0] < 35
+    expect_plot(page, "H07")
+    expect_no_sideways_scroll(page)
+
+
+def test_a_labelled_column_of_codes_with_gaps_is_asked_about_as_categories(page):
+    random = np.random.default_rng(7)
+    road = np.arange(90) % 3 + 1
+    speed = pl.Series(random.normal(60, 10, 90).round()).scatter([4, 40, 80], None)
+    drop(
+        page,
+        roads=pl.DataFrame(
+            {"rc": road, "speed": speed, "crashes": random.poisson(np.where(road == 2, 20, 10))}
+        ),
+    )
+    control(page, "Label for rc").fill("road class")
+    control(page, "rc is a category").check()
+    click(page, "What matters?", "link")
+    expect(control(page, "Missing values")).to_have_attribute("aria-invalid", "true")
+    control(page, "Missing values").select_option("impute")
+    answer(page)
+    click(page, "Effects", "link")
+    control(page, "Factor").select_option(label="road class")
+    control(page, "To").fill("2")
+    click(page, "Show the effect")
+    assert 1.7 < figures(page.locator("td[data-column=Ratio]"))[0] < 2.3  # A straight line would give 1.
+
+
+def test_where_stands_out(page):
+    points = np.random.default_rng(3).normal([52, 5], 0.02, (60, 2))
+    drop(page, events=pl.DataFrame(points, ["lat", "lon"]))
+    click(page, "Who or where stands out?", "link")
+    click(page, "Get the answer")
+    click(page, "Map", "link")
+    control(page, "Threshold").fill("0,75")
+    with page.expect_response("**/plots/map?threshold=0.75&format=svg"):
+        click(page, "Draw")
+    expect_plot(page, "Where the rate")
+    expect_no_sideways_scroll(page)
+
+
+def test_is_it_getting_better(page):
+    drop(page, yearly=EXAMPLES["yearly"].table())
+    click(page, "Is it getting better?", "link")
+    assert "2001" in answer(page)
+
+
+def test_what_comes_next_grows_with_the_exposure_that_is_planned(page):
+    injuries = np.random.default_rng(4).poisson(50, 12)
+    drop(
+        page, plant=pl.DataFrame({"year": range(2012, 2024), "hours": [10.0, 10.5] * 6, "injuries": injuries})
+    )
+    click(page, "What comes next?", "link")
+    answer(page)
+    click(page, "Forecast", "link")
+    expect(control(page, "hours")).to_have_value("10.5")
+    control(page, "Periods ahead").fill("2")
+    control(page, "hours").fill("20,5")
+    click(page, "Forecast")
+    expect(page.locator("td:first-child")).to_have_text(["2024", "2025", "In all"])
+    total = figures(page.locator("td").last)[0]
+    assert 160 < total < 240
+    expect(page.locator(".lead")).to_contain_text(f"{total:.0f}")
+
+
+def test_did_the_measure_work_at_some_sites(page):
+    site, year = np.repeat(range(30), 2), np.tile([2022, 2023], 30)
+    treated = (site < 10) & (year == 2023)
+    crashes = np.random.default_rng(5).poisson(np.where(treated, 15, 30))
+    drop(page, sites=pl.DataFrame({"site": site, "year": year, "treated": treated, "crashes": crashes}))
+    click(page, "Did the measure work?", "link")
+    assert re.search(r"\b(4[2-9]|5[0-8])%", answer(page))
+
+
+def test_did_the_measure_work_in_a_list_of_accidents(page):
+    days = "".join(f"{2022 + at // 48}-{1 + at // 4 % 12:02}-{1 + at % 4 * 9:02}\n" for at in range(96))
+    drop(page, accidents=f"day\n{days}")
+    click(page, "Did the measure work?", "link")
+    expect(control(page, "Start of the measure")).to_have_attribute("aria-invalid", "true")
+    control(page, "Start of the measure").fill("2023-07")
+    assert "not clearly" in answer(page)
+
+
+def test_how_severe_takes_many_factors_with_no_ticking_or_typing(page):
+    flags = np.random.default_rng(6).integers(0, 2, (200, 20))
+    table = pl.DataFrame(flags, [f"factor{at}" for at in range(20)])
+    drop(page, cases=table.with_columns(severity=pl.Series(np.where(flags[:, 3], "serious", "minor"))))
+    click(page, "How severe will it be?", "link")
+    expect(page.get_by_role("checkbox", checked=True)).to_have_count(20)
+    page.get_by_text("More settings").click()
+    control(page, "Other settings").fill('{"algorithm": "logistic"}')
+    answer(page)
+    click(page, "Predict", "link")
+    control(page, "factor3").check()
+    click(page, "Predict")
+    expect(page.locator(".lead")).to_have_text("The label is serious.")
