@@ -12,7 +12,7 @@ from riskfit.analyses.regression.checks.scores import fitted_columns
 from riskfit.analyses.regression.sample import sample_of
 from riskfit.analyses.regression.sensitivity.advice import suspect_priors
 from riskfit.analyses.regression.sensitivity.power_scaling import prior_terms
-from riskfit.model.precision import freest_directions, unit_precision
+from riskfit.model.precision import freest_directions
 from tests.analyses.regression.asking import ask, assert_describes, effect
 from tests.analyses.regression.invented import invent
 from tests.model.designs import build, names, refusal
@@ -95,7 +95,7 @@ def test_the_freest_directions_are_the_covariances_principal_components(form, pe
     lags, centring = linalg.toeplitz(range(periods)), np.eye(periods) - 1 / periods
     values, vectors = np.linalg.eigh(0.8**lags if form == "ar1" else -centring @ lags @ centring / 2)
     expected = vectors[:, -9:] * values[-9:] @ vectors[:, -9:].T
-    found = freest_directions(unit_precision(term, lambda names: np.array([[0.8]])), 9).toarray()
+    found = freest_directions(term, lambda names: np.array([[0.8]]), 9).toarray()
     assert np.abs(found @ found.T - linalg.block_diag(expected, expected)).max() < 1e-6
 
 

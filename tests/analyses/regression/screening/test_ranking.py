@@ -123,9 +123,9 @@ def test_a_question_with_no_sound_answer_is_refused(nested, options, named):
 
 def test_a_site_whose_traffic_was_imputed_has_a_wider_modelled_total():
     table = TABLE.with_columns(aadt=pl.when(pl.col("site") != 7).then("aadt"))
-    found = by_site(asked(regression(table, missing="impute"), "screening", site="site"))
-    spreads = [each.modelled.sd / each.modelled.mean for each in found]
-    assert spreads[7] > 1.5 * np.median(spreads)
+    fits = regression(table, missing="impute"), regression(TABLE)
+    imputed, known = (by_site(asked(each, "screening", site="site"))[7].modelled for each in fits)
+    assert imputed.sd / imputed.mean > 1.5 * known.sd / known.mean
 
 
 def test_a_poisson_fit_with_no_site_effects_is_refused():
