@@ -32,7 +32,6 @@ USUAL_PANELS, MOST_PANELS = 12, 24
 _CONFIG = {
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",
     "background": "white",
-    "padding": 12,
     "aria": False,  # its descriptions are expressions made from the titles
     "view": {"stroke": None},
     "title": {
@@ -43,7 +42,14 @@ _CONFIG = {
         "offset": 12,
     },
     "axis": {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#ececec"},
-    "legend": {"orient": "bottom", "labelFontSize": 11, "labelLimit": 240, "symbolOpacity": 1, "columns": 4},
+    "legend": {
+        "orient": "bottom",
+        "labelFontSize": 11,
+        "labelLimit": 240,
+        "symbolOpacity": 1,
+        "columns": 4,
+        "columnPadding": 24,
+    },
 }
 # What XML, and so SVG, cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ufffe\uffff]")
@@ -71,11 +77,25 @@ def _plain(value: Any) -> Any:
 def chart(title: str, notes: Sequence[str], body: Part) -> Chart:
     """Completes a chart. `notes` go under the title, and say how to read it."""
     notes = [relabelled(note) for note in notes]
-    heading = {"text": short(title, 80), "subtitle": textwrap.wrap(" ".join(notes), 110)}
+    heading = {"text": short(title, 80), "subtitle": textwrap.wrap(" ".join(notes), 100)}
     description = " ".join([f"{short(title, 80)}.", *notes])
-    return _plain(
-        {"$schema": SCHEMA, "title": heading, "description": description, **body, "config": _CONFIG}
-    )
+    drawn = {"$schema": SCHEMA, "title": heading, "description": description, **body, "config": _CONFIG}
+    return _plain(drawn | {"padding": _padding(heading, body)})
+
+
+def _padding(heading: Part, body: Part) -> Part:
+    """Leaves room for text to grow. It is measured in Arial's widths, and shown in the reader's font."""
+    rows = [
+        row for part in body.get("concat", [body]) for row in part.get("data", {}).get("values", [])[:100]
+    ]
+    name = max((len(row["name"]) for row in rows if isinstance(row.get("name"), str)), default=0)
+    title, note = len(heading["text"]), max(map(len, heading["subtitle"]), default=0)
+    return {
+        "left": 12 + min(name, 56),
+        "top": 12,
+        "right": 12 + round(max(1.6 * title, 0.9 * note)),
+        "bottom": 12,
+    }
 
 
 def prefaced(drawn: Chart, note: str) -> Chart:

@@ -1,13 +1,24 @@
 """Numbers and values as text, with no more digits than their uncertainty supports."""
 
+import re
 from collections.abc import Mapping
 from math import floor, log10
 
-from riskfit.charts.chart import short
+from riskfit.charts.labels import called, short
 from riskfit.model.levels import MISSING
 from riskfit.posterior.estimates import Estimate
 
 UNKNOWN = "–"
+_SCALES = {
+    100: "100",
+    10**3: "1,000",
+    10**5: "100,000",
+    10**6: "million",
+    10**8: "100 million",
+    10**9: "billion",
+    10**12: "trillion",
+}
+_LEAST_READABLE_RATE, _LEAST_READABLE_RISK = 0.1, 0.001
 
 
 def _decimals(size: float, digits: int) -> int:
@@ -63,10 +74,40 @@ def spread(estimate: Estimate | None, percent: bool = False, unit: str = "%") ->
     return UNKNOWN if estimate is None else "{} ({} to {})".format(*ends(estimate, percent, unit))
 
 
+def size_of(estimate: Estimate) -> Estimate:
+    """Gives how far an estimate lies from zero on its own side, for a sentence that names the side."""
+    if (estimate.median or 0) >= 0:
+        return estimate
+    median, lower, upper = (each and -each for each in (estimate.median, estimate.upper, estimate.lower))
+    return Estimate(mean=None, sd=estimate.sd, median=median, lower=lower, upper=upper)
+
+
+def times(estimate: Estimate, scale: float) -> Estimate:
+    figures = {name: getattr(estimate, name) for name in Estimate.model_fields}
+    return estimate.model_copy(update={name: each and each * scale for name, each in figures.items()})
+
+
+def readable_scale(rate: float, is_risk: bool = False) -> int:
+    """Gives the round number of units in which a small rate is at least one event, and otherwise 1."""
+    if not 0 < rate < (_LEAST_READABLE_RISK if is_risk else _LEAST_READABLE_RATE):
+        return 1
+    return next((scale for scale in _SCALES if rate * scale >= 1), max(_SCALES))
+
+
+def scale_name(scale: float) -> str:
+    return _SCALES.get(int(scale), f"{scale:,.0f}") if scale == int(scale) else f"{scale:,.15g}"
+
+
 def value_name(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.7g}" if isinstance(value, float) else short(str(value), 24)
+
+
+def value_names(*values: object) -> list[str]:
+    """Names values of one column. Dates that all open a month stand for their months."""
+    names = [value_name(each) for each in values]
+    return [each[:7] for each in names] if all(re.fullmatch(r"\d{4}-\d\d-01", n) for n in names) else names
 
 
 def band_name(value: object) -> str:
@@ -74,17 +115,17 @@ def band_name(value: object) -> str:
 
 
 def subgroup_name(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{short(name, 24)}: {band_name(value)}" for name, value in values.items())
+    return ", ".join(f"{called(name, 24)}: {band_name(value)}" for name, value in values.items())
 
 
 def contrast_name(variable: str, start: object, end: object) -> str:
-    return f"{short(variable, 30)}: {value_name(start)} → {value_name(end)}"
+    return f"{called(variable, 30)}: {' → '.join(value_names(start, end))}"
 
 
 def rate_name(events: str | None, trials: str | None, exposure: str | None, scale: float = 1) -> str:
-    events, size = short(events or "rows", 28), short(trials or exposure or "", 28)
+    events, size = called(events or "rows", 28), called(trials or exposure or "", 28)
     if not size:
         return events if scale == 1 else f"{events} × {scale:,g}"
     if scale != 1:
-        return f"{events} per {scale:,.15g} {size}"
+        return f"{events} per {scale_name(scale)} {size}"
     return f"{events} as a share of {size}" if trials else f"{events} per unit of {size}"

@@ -45,7 +45,3 @@ def relabelled(text: str) -> str:
         return text
     names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
     return re.sub(f"(?<!\\w)'({names})'(?!\\w)", lambda found: f"'{labels[found[1]]}'", text)
-
-
-def is_labelled(column: str) -> bool:
-    return column in (_labels.get() or {})

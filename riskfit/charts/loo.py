@@ -91,7 +91,7 @@ def comparison_chart(found: Comparison, labels: Mapping[str, str]) -> c.Chart:
 def loo_sentence(loo: Loo, units: str = "observations") -> str:
     doubt = "" if loo.reliable else " That figure is in doubt."
     return (
-        f"The model's score on unseen data (elpd) is {fixed(loo.elpd)}, with a standard error of "
+        f"The model's score on unseen data is {fixed(loo.elpd)}, with a standard error of "
         f"{fixed(loo.se)}, over {loo.observations:,} {units}.{doubt} Higher is better, and it means "
         "something only beside another model's."
     )

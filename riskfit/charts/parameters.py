@@ -10,9 +10,10 @@ from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
 from riskfit.charts.figures import fixed, spread
 from riskfit.charts.intervals import Span, interval_chart
+from riskfit.charts.labels import called
 from riskfit.charts.plot import Plot, PlotOptions
 from riskfit.charts.priors import Marginal, layout_priors
-from riskfit.charts.report import Section, table
+from riskfit.charts.report import Method, Section, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
@@ -170,9 +171,9 @@ def _forest(job: Parent, options: PlotOptions, layout: Layout, response: str) ->
     scale = _LINK_SCALES.get("log" if layout.is_multiplicative else layout.link, "")
     if layout.predictors[0].intercept is None and not layout.thresholds:
         note = "Medians and 95% intervals. With no intercept, a factor's may be levels and not changes."
-        axis = c.number("centre", " ".join(filter(None, ["On the scale of", scale, c.short(response, 24)])))
+        axis = c.number("centre", " ".join(filter(None, ["On the scale of", scale, called(response, 24)])))
         return interval_chart("Coefficients", [note], spans, axis)
-    title = " ".join(filter(None, ["Change in", scale, c.short(response, 30)]))
+    title = " ".join(filter(None, ["Change in", scale, called(response, 30)]))
     axis = c.number("centre", "Fall in the log hazard" if layout.knots else title)
     notes = ["Medians and 95% intervals.", "A slope is the change for one unit of its term."]
     return interval_chart("Coefficients", notes, spans, axis, 0)
@@ -202,15 +203,15 @@ def design_plots(design_of: Callable[[Parent], Design]) -> tuple[Plot, Plot]:
     return Plot("forest", "Coefficients with their intervals", forest, ("parameters",)), density
 
 
-def parameters_section(job: Parent, density: Plot) -> Section:
+def parameters_section(job: Parent) -> Section:
     listed = job.results.document("summary")["parameters"]
     shown = [ParameterSummary.model_validate(each) for each in listed if each["class"] not in POOLED_CLASSES]
     rows = ([each.name, spread(each), fixed(each.rhat, 3), fixed(each.ess_bulk, 0)] for each in shown)
     columns = ["Parameter", "Estimate", "R-hat", "Effective draws"]
-    return Section("Parameters", [table(columns, rows, len(shown)), density.chart(job)])
+    return Method("Parameters", [table(columns, rows, len(shown))])
 
 
-def sampling_section(job: Parent, trace: Plot = TRACE) -> Section:
+def sampling_section(job: Parent) -> Section:
     found = Diagnostics.model_validate(job.results.document("diagnostics"))
     text = (
         f"The sampler {'met' if found.targets_met else 'fell short of'} its targets. Of {found.draws:,} "
@@ -218,4 +219,4 @@ def sampling_section(job: Parent, trace: Plot = TRACE) -> Section:
         f"lowest effective sample sizes are {fixed(found.min_ess_bulk, 0)} in the bulk and "
         f"{fixed(found.min_ess_tail, 0)} in the tails."
     )
-    return Section("Can the sampling be trusted?", [text, trace.chart(job)])
+    return Method("Can the sampling be trusted?", [text])

@@ -12,10 +12,12 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from riskfit.charts.caveats import caveats
 from riskfit.charts.chart import Chart
 from riskfit.charts.labels import relabelled
+from riskfit.charts.narrow import narrowed
 from riskfit.charts.plot import PRIORS_ALONE
-from riskfit.findings import Finding, gravest_first
+from riskfit.findings import Finding
 from riskfit.jobs import Parent
 
 if TYPE_CHECKING:
@@ -60,6 +62,10 @@ class Section:
                     start_drawing(part)
 
 
+class Method(Section):
+    """A section for an analyst, which comes after the caveats and may use the terms of the trade."""
+
+
 @contextmanager
 def drawing_ahead(to_svg: Callable[[Chart], bytes]) -> Iterator[Callable[[Chart], bytes]]:
     """Inside, each new section's charts are drawn while later ones are worked out. Gives their `to_svg`."""
@@ -69,7 +75,7 @@ def drawing_ahead(to_svg: Callable[[Chart], bytes]) -> Iterator[Callable[[Chart]
 
     def started(chart: Chart) -> Future[bytes]:
         if id(chart) not in images:
-            images[id(chart)] = chart, pool.submit(context.run, to_svg, chart)
+            images[id(chart)] = chart, pool.submit(context.run, to_svg, narrowed(chart))
         return images[id(chart)][1]
 
     token = _artist.set(started)
@@ -136,13 +142,15 @@ def page(report: Report, origin: Provenance, to_svg: Callable[[Chart], bytes]) -
         "model": origin.job.model,
         "sampler": origin.job.sampler.model_dump(),
     }
-    findings = {(finding.code, finding.detail): finding for finding in report.findings}
+    sections = list(report.evidence)
     return _template().render(
         report=report,
         answer=opening(report),
-        evidence=list(report.evidence),
+        evidence=[each for each in sections if not isinstance(each, Method)],
+        methods=[each for each in sections if isinstance(each, Method)],
+        relabelled=relabelled,
         origin=origin,
-        findings=gravest_first(findings.values()),
+        caveats=caveats(report.findings),
         request=json.dumps(request, indent=2, ensure_ascii=False),
         # As an image, an SVG can neither clash with another's IDs nor reach the page.
         image=lambda chart: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(chart)).decode()}",

@@ -4,9 +4,9 @@ from riskfit.analyses.before_after.experiment import build_experiment
 from riskfit.analyses.before_after.impact import Effect, read_impact
 from riskfit.analyses.before_after.panel import BeforeAfterSpec
 from riskfit.charts import chart as c
-from riskfit.charts.chart import short
 from riskfit.charts.figures import spread
 from riskfit.charts.intervals import MOST_NAMED, Span, highest_first, interval_chart
+from riskfit.charts.labels import called
 from riskfit.charts.parameters import RANK, TRACE, design_plots, parameters_section, sampling_section
 from riskfit.charts.plot import Plot, PlotOptions
 from riskfit.charts.report import INTERVALS, Report, Section, table
@@ -61,11 +61,11 @@ def impact_report(job: Parent) -> Report:
     if any(name.startswith(("sd_rw1(", "sd_ar1(")) for name in walks):
         method += " Sites drift apart over time even with no measure, and the intervals allow for that."
     return Report(
-        f"The effect of {short(job.model['treated'])}",
+        f"The effect of {called(job.model['treated'])}",
         [found.verdict, counts],
         [
             Section("By site", [method, _IMPACT.chart(job), table(columns, rows, len(rows))]),
-            parameters_section(job, _DENSITY),
+            parameters_section(job),
             sampling_section(job),
         ],
         found.findings,

@@ -10,14 +10,15 @@ from riskfit.analyses.change_points.model import ChangeModel, build_model
 from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.charts import chart as c
-from riskfit.charts.chart import short
-from riskfit.charts.figures import rate_name, spread
+from riskfit.charts.figures import rate_name, readable_scale, spread, times, value_names
+from riskfit.charts.labels import called
 from riskfit.charts.parameters import RANK, TRACE, density_plot, parameters_section
 from riskfit.charts.plot import Plot, PlotOptions
 from riskfit.charts.priors import Marginal
 from riskfit.charts.report import INTERVALS, Report, Section, Table, table
 from riskfit.expressions.values import label
 from riskfit.jobs import Parent
+from riskfit.posterior.estimates import Estimate
 from riskfit.tables.roles import positions
 from riskfit.wording import chance
 
@@ -41,22 +42,31 @@ def change_point_priors(model: ChangeModel) -> dict[str, Marginal]:
     return priors
 
 
+def _unit(model: ChangeModel) -> tuple[str, int, bool]:
+    """Gives the rate's name, what it is multiplied by to be read, and whether it is then a percentage."""
+    series, spec = model.series, model.spec
+    has_size = spec.trials or spec.exposure
+    scale = readable_scale(series.counts.sum() / series.sizes.sum(), series.has_trials) if has_size else 1
+    return rate_name(spec.count, spec.trials, spec.exposure, scale), scale, series.has_trials and scale == 1
+
+
 def _changes_chart(job: Parent, options: PlotOptions) -> c.Chart:
     model, found = _model(job), read_changes(job.results)
     series, spec, colours = model.series, model.spec, {"Observed": c.BLACK, "Fitted, with 95% band": c.BLUE}
-    times, places, paths = series.times.to_list(), positions(series.times), job.results.frame("paths")
+    periods, places, paths = series.times.to_list(), positions(series.times), job.results.frame("paths")
     drawn, to_rate = Paths.from_frame(paths.head(_BAND_DRAWS)), expit if series.has_trials else np.exp
     cycles = StoredChanges.model_validate(job.results.document("changes")).cycles
     eta = drawn.course(places, cycles, places, np.random.default_rng(0))(places)
-    low, middle, high = to_rate(np.quantile(eta, [0.025, 0.5, 0.975], axis=1))
-    lasting = to_rate(np.median(drawn.eta(places, (places[0], places[-1])), axis=1))
-    x = c.along("x", spec.time, times)
-    y = c.number("y", rate_name(spec.count, spec.trials, spec.exposure), series.has_trials, zero=True)
+    name, scale, is_share = _unit(model)
+    low, middle, high = scale * to_rate(np.quantile(eta, [0.025, 0.5, 0.975], axis=1))
+    lasting = scale * to_rate(np.median(drawn.eta(places, (places[0], places[-1])), axis=1))
+    x = c.along("x", spec.time, periods)
+    y = c.number("y", name, is_share, zero=True)
     observed, fitted = (c.colour_of(name) for name in colours)
     data = c.columns(
-        x=times, y=series.counts / series.sizes, low=low, middle=middle, high=high, lasting=lasting
+        x=periods, y=scale * series.counts / series.sizes, low=low, middle=middle, high=high, lasting=lasting
     )
-    dots = {"size": 24 if len(times) <= 200 else 6, "opacity": 0.7}
+    dots = {"size": 24 if len(periods) <= 200 else 6, "opacity": 0.7}
     layers = [
         c.layer("circle", dots, x=x, y=y, color=observed),
         c.layer("area", {"opacity": 0.25}, x=x, y=y | {"field": "low"}, y2={"field": "high"}, color=fitted),
@@ -72,9 +82,9 @@ def _changes_chart(job: Parent, options: PlotOptions) -> c.Chart:
             [[each.probability for each in change.probabilities] for change in found.data], axis=0
         )
         up = c.number("y", "Probability", percent=True, ticks=3, zero=True)
-        style = {"color": c.VERMILLION, "strokeWidth": min(max(0.7 * c.WIDTH / len(times), 1), 12)}
+        style = {"color": c.VERMILLION, "strokeWidth": min(max(0.7 * c.WIDTH / len(periods), 1), 12)}
         bars = c.layer("rule", style, x=x, y=up, y2={"datum": 0})
-        views.append(c.columns(x=times[:-1], y=chances) | c.view(bars, height=80))
+        views.append(c.columns(x=periods[:-1], y=chances) | c.view(bars, height=80))
         notes.append("The bars give each period's probability of being the last of an old rate.")
     if spec.changes == "auto":
         notes.append("The fitted line averages over all the explanations.")
@@ -86,22 +96,32 @@ _DENSITY = density_plot(lambda job: change_point_priors(_model(job)))
 PLOTS = (_CHANGES, _DENSITY, TRACE, RANK)
 
 
-def _change_sentences(found: Changes, rate: str, is_share: bool) -> Iterator[str]:
+def _change_sentences(found: Changes, model: ChangeModel) -> Iterator[str]:
+    rate, scale, is_share = _unit(model)
+    rate += "" if model.spec.trials or model.spec.exposure else " per period"
+    periods = list(map(label, model.series.times))
+    names = dict(zip(periods, value_names(*periods), strict=True))
+
+    def when(time: object) -> str:
+        return names.get(label(time), label(time))
+
+    def level(estimate: Estimate) -> str:
+        return spread(times(estimate, scale), is_share)
+
     for each in found.data:
-        doubt = f" (or some time from {label(each.lower)} to {label(each.upper)})"
+        doubt = f" (or some time from {when(each.lower)} to {when(each.upper)})"
         yield (
-            f"After {label(each.mode)}{doubt if each.lower != each.upper else ''}, "
-            f"{rate} went from {spread(each.before, is_share)} to {spread(each.after, is_share)}: "
-            f"{spread(each.ratio)} times as much."
+            f"After {when(each.mode)}{doubt if each.lower != each.upper else ''}, {rate} went from "
+            f"{level(each.before)} to {level(each.after)}: {spread(each.ratio)} times as much."
         )
     if trend := found.trend:
         yield (
-            f"From the first period to the last, {rate} went from {spread(trend.before, is_share)} to "
-            f"{spread(trend.after, is_share)}: {spread(trend.ratio)} times as much."
+            f"From {when(periods[0])} to {when(periods[-1])}, {rate} went from {level(trend.before)} to "
+            f"{level(trend.after)}: {spread(trend.ratio)} times as much."
         )
     if found.rate:
         taken = "Averaged over its ups and downs" if found.explanation == "wandering" else "Taken as constant"
-        yield f"{taken}, the rate of {rate} is {spread(found.rate, is_share)}."
+        yield f"{taken}, the rate of {rate} is {level(found.rate)}."
 
 
 def _explanations(found: Changes) -> Table:
@@ -121,16 +141,13 @@ def _explanations(found: Changes) -> Table:
 
 def changes_report(job: Parent) -> Report:
     found, model = read_changes(job.results), job.model
-    rate = rate_name(model["count"], model["trials"], model["exposure"])
-    if not model["trials"] and not model["exposure"]:
-        rate += " per period"
     explanations = [_explanations(found)] if model["changes"] == "auto" else []
     return Report(
-        f"Changes in {short(model['count'])}",
-        [found.verdict, *_change_sentences(found, rate, bool(model["trials"]))],
+        f"Changes in {called(model['count'])}",
+        [found.verdict, *_change_sentences(found, _model(job))],
         [
             Section("The series", [_CHANGES.chart(job), *explanations]),
-            parameters_section(job, _DENSITY),
+            parameters_section(job),
         ],
         found.findings,
         [

@@ -8,6 +8,7 @@ from riskfit.analyses.classifiers.evaluation import Evaluation
 from riskfit.analyses.classifiers.learning_curve import LearningCurve
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_NAMED, Span, highest_first, interval_chart
+from riskfit.charts.labels import called
 from riskfit.charts.plot import Plot, PlotOptions
 from riskfit.jobs import Parent
 
@@ -23,9 +24,9 @@ def confusion(found: Evaluation, target: str) -> c.Chart:
     ]
     cell = max(min(360 // len(names), 80), 26)
     x = c.named(
-        "predicted", f"Predicted {c.short(target)}", labelAngle=0 if len(names) <= 4 else -45, labelLimit=120
+        "predicted", f"Predicted {called(target)}", labelAngle=0 if len(names) <= 4 else -45, labelLimit=120
     )
-    y = c.named("actual", f"Actual {c.short(target)}")
+    y = c.named("actual", f"Actual {called(target)}")
     shade = {"field": "share", "type": "quantitative", "scale": {"scheme": "blues", "domain": [0, 1]}}
     shade |= {"title": "Share of its actual class", "legend": {"format": ".0%"}}
     ink = {"condition": {"test": "datum.share > 0.55", "value": "white"}, "value": "black"}

@@ -12,6 +12,7 @@ from riskfit.analyses.questions import result_of
 from riskfit.analyses.regression.predictions.report import row_name
 from riskfit.charts.chart import short
 from riskfit.charts.figures import fixed
+from riskfit.charts.labels import called
 from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, Table, table
 from riskfit.jobs import Parent
 from riskfit.wording import chance, listed
@@ -32,7 +33,7 @@ def _score(value: float, limits: Limits | None) -> str:
 
 
 def _direction(feature: FeatureImportance, target: str) -> str:
-    direction, name = feature.direction, short(feature.feature)
+    direction, name = feature.direction, called(feature.feature)
     if direction is None:
         return ""
     if direction.more_likely == "mixed":
@@ -55,7 +56,7 @@ def _leading_features(found: Evaluation, target: str) -> list[str]:
 
 
 def classifier_report(job: Parent) -> Report:
-    found, target = Evaluation.model_validate(job.results.document("evaluation")), short(job.model["target"])
+    found, target = Evaluation.model_validate(job.results.document("evaluation")), called(job.model["target"])
     baseline, split, limits = found.baseline, found.split, found.intervals
     has_skill = limits["roc_auc"].lower > 0.5
     answer = [
@@ -130,7 +131,7 @@ def replay_report(job: Parent) -> Report:
         ]
         sections, others = [*sections, *kept.evidence], list(kept.findings)
     return Report(
-        f"Does choosing what to label help to predict {short(job.model['target'])}?",
+        f"Does choosing what to label help to predict {called(job.model['target'])}?",
         answer,
         sections,
         others,

@@ -11,7 +11,8 @@ from riskfit.analyses.regression.groups.areas import ANY_AREA
 from riskfit.analyses.regression.groups.table import sorted_levels
 from riskfit.analyses.regression.maps.plot import MAP, map_section, map_sentence
 from riskfit.analyses.regression.result import sampling_result
-from riskfit.charts.figures import fixed, spread
+from riskfit.analyses.regression.units import scale_of
+from riskfit.charts.figures import figure, fixed, scale_name, spread
 from riskfit.charts.parameters import RANK, TRACE, sampling_section
 from riskfit.charts.plot import Plot
 from riskfit.charts.report import INTERVALS, Report, Section, table
@@ -68,11 +69,12 @@ def _report(job: Parent) -> Report:
         [each.level, fixed(each.observed, 0), spread(each.predicted), spread(each.standardised_ratio)]
         for each in sorted_levels(league.levels, "-predicted", "predicted")[:_CELLS_LISTED]
     ]
-    columns = ["Latitude and longitude", "Events", "Smoothed events per km²", "Ratio to the average cell"]
+    area = "km²" if (scale := scale_of(fitted)) == 1 else f"{scale_name(scale)} km²"
+    columns = ["Latitude and longitude", "Events", f"Smoothed events per {area}", "Ratio to the average cell"]
     opening = (
         f"The {cells['events'].sum():,} events were counted in {cells.height:,} cells, each {size:g} degrees "
-        f"high and of about {np.median(cells['km2'].to_numpy()):,.3g} km². Empty cells near an event "
-        "count as zeros."
+        f"high and of about {figure(float(np.median(cells['km2'].to_numpy())))} km². Empty cells near an "
+        "event count as zeros."
     )
     evidence = [
         map_section(fitted),

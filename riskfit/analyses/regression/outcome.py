@@ -16,6 +16,8 @@ from pydantic import Field
 
 from riskfit.arrays import Floats
 from riskfit.charts.chart import short
+from riskfit.charts.figures import scale_name
+from riskfit.charts.labels import called
 from riskfit.errors import InputError
 from riskfit.expressions.evaluation import evaluate
 from riskfit.expressions.parser import parse
@@ -169,6 +171,12 @@ class OutcomeLabel(Record):
     )
 
 
+class ScaledLabel(OutcomeLabel):
+    """What the figures are of, once a report has multiplied them to be read."""
+
+    scale: int
+
+
 @dataclass(frozen=True)
 class Outcome:
     family: Family
@@ -319,20 +327,27 @@ def denominator(design: Design | None, per: str) -> str | None:
     if design is None or per == "row":
         return None
     if per == "trial":
-        return design.response.trials and short(design.response.trials.strip("`"))
+        return design.response.trials and called(design.response.trials.strip("`"))
     found = re.fullmatch(r"log(?:2|10)?\((`[^`]+`|[\w.]+)\)", " + ".join(design.recipes[0].offsets))
-    return short(found[1].strip("`")) if found else None
+    return called(found[1].strip("`")) if found else None
 
 
 def outcome_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
     """Names the outcome, such as "rate of crashes per unit of traffic"."""
-    response, size = short(outcome.response), denominator(design, outcome.per)
+    response, size = called(outcome.response), denominator(design, outcome.per)
+    if isinstance(outcome, ScaledLabel):
+        per = f"per {scale_name(outcome.scale)}"
+        if outcome.per == "row":
+            whole = OutcomeLabel(**outcome.model_dump(exclude={"scale", "is_risk"}), is_risk=True)
+            return f"{outcome_name(whole, design)}, {per},"
+        size = size or ("trials" if outcome.per == "trial" else "units of exposure")
+        return f"rate of {response} {per} {size}"
     if outcome.risk_by is not None:
         if design and design.response.is_time:
             return f"risk of the event by {response} {outcome.risk_by:,.10g}"
         return f"probability that {response} is at most {outcome.risk_by:,.10g}"
     if outcome.per == "trial":
-        return f"rate of {response} out of {size or 'trials'}"
+        return f"share of {response} among {size or 'trials'}"
     if outcome.statistic != "mean":
         kind = "typical (median)" if outcome.statistic == "median" else "geometric mean of"
         return f"{kind} {response}" + (f" per unit of {size or 'exposure'}" if outcome.per != "row" else "")
@@ -356,5 +371,5 @@ def response_name(design: Design) -> str:
     """Names the response, and says which label is 1, since the checks count a yes or no as 1 or 0."""
     response = design.response
     if response.levels and FAMILIES[design.layout.family].support == "binary":
-        return f"{short(response.label, 12)} (1 is {short(response.levels.names[1], 8)})"
+        return f"{called(response.label, 12)} (1 is {short(response.levels.names[1], 8)})"
     return response.label

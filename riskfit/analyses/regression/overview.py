@@ -1,5 +1,6 @@
 """The standard answers that go into a regression's plots and report. Their cost is bounded for any fit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -31,6 +32,7 @@ from riskfit.analyses.regression.groups.table import GroupOptions, Groups
 from riskfit.analyses.regression.outcome import usual_risk_by
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity, sensitivity_cells
 from riskfit.analyses.regression.sensitivity.result import Sensitivity
+from riskfit.analyses.regression.units import readable, scale_of
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
@@ -44,10 +46,12 @@ _MOST_TRIES = 5
 
 
 def league(job: Parent, group: str) -> Abridged[Groups]:
+    """Gives the league table with its rates scaled to be read."""
+
     def work_out() -> Abridged[Groups]:
         plan = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group))
         fitted = affordable(plan.fitted, groups_work(plan))
-        return Abridged(groups(replace(plan, fitted=fitted.answer)), fitted.notes)
+        return Abridged(readable(groups(replace(plan, fitted=fitted.answer)), scale_of(job)), fitted.notes)
 
     return cached(job, f"group {group}", work_out)
 
@@ -103,8 +107,8 @@ def _main_plans(fitted: FittedModel) -> tuple[list[EffectPlan], list[str]]:
     ]
     if untried := {name: len(contrasts) for name, contrasts in waiting.items() if contrasts and plans[name]}:
         omissions.append(
-            f"Not every contrast of {listed(untried)} was tried. Those left out ({sum(untried.values()):,}) "
-            "may be larger; ask /effects for any of them."
+            f"Not every comparison of {listed(untried)} is given. Those left out ({sum(untried.values()):,}) "
+            "may matter too, and can be asked for one at a time."
         )
     return [plan for found in plans.values() for plan in sorted(found, key=_place)], omissions
 
@@ -115,8 +119,11 @@ def _place(plan: EffectPlan) -> int:
     return levels.index(end) if end in levels else 0
 
 
-def main_effects(job: Parent) -> Abridged[list[Effects]]:
-    """Gives each predictor's effect, with subgroups in `data` where an interaction makes them differ."""
+def main_effects(job: Parent, known: Sequence[Effects] = ()) -> Abridged[list[Effects]]:
+    """Gives each predictor's effect, with subgroups in `data` where an interaction makes them differ.
+
+    Those in `known`, which a study has stored, are not worked out again.
+    """
 
     def work_out() -> Abridged[list[Effects]]:
         count = max(len(predictors(stored_design(job.results))), MOST_CONTRASTS)
@@ -125,8 +132,12 @@ def main_effects(job: Parent) -> Abridged[list[Effects]]:
         plans, omissions = _main_plans(fitted)
         versions = [splits(plan) or [plan] for plan in plans]
         fewer = affordable(fitted, sum(effects_work(plan) for each in versions for plan in each))
-        found = []
+        found, stored = [], {(each.variable, each.from_, each.to): each for each in known}
         for each in versions:
+            asked = each[0].options
+            if effect := stored.get((asked.variable, asked.from_, asked.to)):
+                found.append(effect)
+                continue
             answers = (
                 effects(replace(one, scenario=replace(one.scenario, fitted=fewer.answer))) for one in each
             )

@@ -18,6 +18,7 @@ from riskfit.analyses.regression.pooling.studies import pooled
 from riskfit.analyses.regression.screening.plots import CURE
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart
 from riskfit.analyses.regression.survival.report import survival_plot
+from riskfit.analyses.regression.units import all_readable, scale_of
 from riskfit.charts.chart import Chart
 from riskfit.charts.loo import pareto_k_chart
 from riskfit.charts.parameters import RANK, TRACE, design_plots
@@ -53,7 +54,7 @@ def _group(job: Parent, options: PlotOptions) -> str:
 
 
 def _effects(job: Parent, options: PlotOptions) -> Chart:
-    return effects_chart(overview.main_effects(job), _design(job))
+    return effects_chart(all_readable(overview.main_effects(job), scale_of(job)), _design(job))
 
 
 def _league(job: Parent, options: PlotOptions) -> Chart:

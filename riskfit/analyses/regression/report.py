@@ -1,30 +1,32 @@
 """The report of a regression. Where the model misses the data's own averages, it gives those too."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from riskfit.analyses.regression import overview
-from riskfit.analyses.regression.checks.question import checks_section
 from riskfit.analyses.regression.effects.averages import BandAverage, averages, averages_by
-from riskfit.analyses.regression.effects.effects import CAUTION
+from riskfit.analyses.regression.effects.effects import CAUTION, Effects, qualifications
+from riskfit.analyses.regression.effects.plots import numeric_predictors, ribbons
 from riskfit.analyses.regression.effects.predictors import compared_groups
 from riskfit.analyses.regression.effects.question import effect_sentences, effects_section
+from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.groups.areas import spatial_groups
-from riskfit.analyses.regression.groups.question import league_section, league_sentence
+from riskfit.analyses.regression.groups.question import correlation_section, league_section, league_sentence
+from riskfit.analyses.regression.groups.table import Groups
 from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentence
-from riskfit.analyses.regression.outcome import outcome_name, response_name
-from riskfit.analyses.regression.plots import DENSITY, PARETO_K, RIBBONS
+from riskfit.analyses.regression.outcome import denominator, outcome_name
 from riskfit.analyses.regression.pooling.report import pooled_section, pooled_sentences
 from riskfit.analyses.regression.pooling.studies import MOST_ESTIMATES, pooled
-from riskfit.analyses.regression.screening.plots import CURE
-from riskfit.analyses.regression.sensitivity.question import sensitivity_section
 from riskfit.analyses.regression.survival.curves import survival
 from riskfit.analyses.regression.survival.report import survival_section, survival_sentence
-from riskfit.charts.chart import short
-from riskfit.charts.figures import band_name, beside, spread, subgroup_name
+from riskfit.analyses.regression.units import all_readable, readable, scale_of
+from riskfit.charts.chart import prefaced
+from riskfit.charts.figures import band_name, beside, figure, spread, subgroup_name
+from riskfit.charts.labels import called
 from riskfit.charts.loo import loo_sentence
 from riskfit.charts.parameters import parameters_section, sampling_section
-from riskfit.charts.plot import PRIORS_ALONE, attempted
-from riskfit.charts.report import INTERVALS, Report, Section, table
+from riskfit.charts.plot import PRIORS_ALONE, PlotOptions
+from riskfit.charts.report import INTERVALS, Method, Report, Section, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
@@ -42,10 +44,12 @@ _MOST_COLUMNS = 3
 _MOST_BANDS = 6
 
 
-def _observed(average: BandAverage) -> str:
+def _observed(average: BandAverage, unit: str = "%") -> str:
     own = average.observed
+    if own.lower is None or own.upper is None:
+        return figure(own.value, percent=average.outcome.is_risk).replace("%", unit)
     figures = Estimate(mean=own.value, sd=None, median=own.value, lower=own.lower, upper=own.upper)
-    return spread(figures, average.outcome.is_risk)
+    return spread(figures, average.outcome.is_risk, unit)
 
 
 def _misfit(average: BandAverage) -> float:
@@ -77,7 +81,7 @@ def own_figures(found: Sequence[BandAverage], design: Design) -> Iterator[str]:
         own = (f"{_observed(each)} for {band_name(each.band)}" for each in bands)
         modelled = (beside(each.modelled.median, each.modelled, is_risk) for each in bands)
         yield (
-            f"By {short(bands[0].column or '')}, the data's own {outcome_name(bands[0].outcome, design)} is "
+            f"By {called(bands[0].column or '')}, the data's own {outcome_name(bands[0].outcome, design)} is "
             f"{listed(own, _MOST_BANDS, quote=False)}. "
             f"The model gives {listed(modelled, _MOST_BANDS, quote=False)}."
         )
@@ -105,14 +109,18 @@ def averages_section(found: Sequence[BandAverage], design: Design) -> Section:
 
 
 def _overall_sentence(job: Parent, overall: BandAverage, design: Design) -> str:
-    rows, is_risk = job.results.document("summary")["rows_used"], overall.outcome.is_risk
+    """Gives the data's own figure, which is also the dashed line of a league's plot."""
+    rows, outcome = job.results.document("summary")["rows_used"], overall.outcome
     weighted = f" which stand for {overall.observations:,} observations," if design.response.weights else ""
-    return (
-        f"In the {rows:,} rows,{weighted} the {outcome_name(overall.outcome, design)} is "
-        f"{beside(overall.observed.value, overall.modelled, is_risk)}. "
-        f"{'The priors alone put' if design.spec.prior_only else 'The model puts'} it at "
-        f"{spread(overall.modelled, is_risk)}."
-    )
+    text = f"Over all {rows:,} rows,{weighted} the {outcome_name(outcome, design)} is {_observed(overall)}."
+    if outcome.is_risk and (trials := denominator(design, outcome.per)):
+        text = (
+            f"Over all {rows:,} rows,{weighted} there are {_observed(overall, '')} "
+            f"{called(outcome.response)} for every 100 {trials}."
+        )
+    if design.spec.prior_only:
+        text += f" The priors alone put it at {spread(overall.modelled, outcome.is_risk)}."
+    return text
 
 
 def _is_far_off(overall: BandAverage) -> bool:
@@ -122,65 +130,116 @@ def _is_far_off(overall: BandAverage) -> bool:
     return any(lower is not None and upper is not None and lower > upper for lower, upper in gaps)
 
 
-def regression_report(job: Parent, is_rescored: bool = False) -> Report:
-    """`is_rescored` leaves out the fit's own LOO score, for a study that has a sounder one."""
-    design, findings = stored_design(job.results), fit_findings(job.results)
-    # These take longer to draw than to work out, so they come first and are drawn during the rest.
-    closing = [parameters_section(job, DENSITY), sampling_section(job)]
-    model = (
-        f"{design.spec.formula}, with the family {design.layout.family} and the {design.layout.link} link."
+@dataclass(frozen=True)
+class Asked:
+    """What a study asked of the model that it recommends, and what it has worked out already."""
+
+    time: str | None
+    trend: Sequence[str]  # sentences
+    predictors: Sequence[str]
+    effects: Sequence[Effects]
+    is_rescored: bool  # so that the fit's own score is left out for a sounder one
+
+
+def _curve_section(job: Parent, design: Design, time: str | None) -> Iterator[Section]:
+    if not (names := [each.name for each in numeric_predictors(design)]):
+        return
+    variable = time if time in names else names[0]
+    try:
+        chart = ribbons(job, PlotOptions(variable=variable), is_overview=True)
+    except InputError:
+        return  # The effects' omissions say why.
+    yield Section(
+        f"By {called(variable)}", [prefaced(chart, PRIORS_ALONE) if design.spec.prior_only else chart]
     )
-    evidence = [Section("The model", [model, *attempted(RIBBONS, job)])]
-    effects, prior_only = overview.main_effects(job), design.spec.prior_only
-    own = averages_by(job, ()).answer
+
+
+def _methods(job: Parent, design: Design, effects: Sequence[Effects], is_rescored: bool) -> Iterator[Section]:
+    layout = design.layout
+    model = f"{design.spec.formula}, with the family {layout.family} and the {layout.link} link."
+    extras = [f"{name} {side}" for name, side in design.spec.parameter_formulas.items()]
+    narrowing = (text for each in effects for text in qualifications(design, each.variable, each.outcome))
+    plots = "The job's plots show its predictive checks, its sensitivity to the priors and its chains."
+    yield Method("The model", [model, *extras, *dict.fromkeys(narrowing), plots])
+    if not design.spec.prior_only and not is_rescored:
+        loo = Loo.model_validate(job.results.document("loo"))
+        yield Method("How well does it predict?", [loo_sentence(loo)])
+    yield from (parameters_section(job), sampling_section(job))
+
+
+def _leagues(job: Parent, design: Design) -> dict[str, Abridged[Groups] | str]:
+    """Gives each group's table, or why it has none. A meta-analysis's forest plot shows its studies."""
+    found: dict[str, Abridged[Groups] | str] = {}
+    if design.spec.prior_only or design.response.errors:
+        return found
+    for group in [*spatial_groups(design), *compared_groups(design)][:_MOST_GROUPS]:
+        try:
+            found[group] = overview.league(job, group)
+        except InputError as error:
+            found[group] = error.detail
+    return found
+
+
+def _effects_told(effects: Abridged[list[Effects]], design: Design, asked: Asked | None) -> Iterator[str]:
+    found = effects.answer
+    if asked and asked.trend:
+        # The trend says it all, unless the curve bends or differs by subgroup.
+        of_time = [each for each in found if each.variable == asked.time]
+        if len(of_time) == 1 and not of_time[0].data:
+            found = [each for each in found if each.variable != asked.time]
+    yield from effect_sentences(found, design, asked.predictors if asked else ())
+    findings = (one for each in effects.answer for one in each.findings)
+    yield from dict.fromkeys(each.detail for each in findings if each.code == "steps_held_fixed")
+    yield from filter(None, [effects.omission])
+
+
+def regression_report(job: Parent, asked: Asked | None = None) -> Report:
+    design, findings, scale = stored_design(job.results), fit_findings(job.results), scale_of(job)
+    effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
+    own, prior_only = averages_by(job, ()).answer, design.spec.prior_only
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )
-    own = averages(job, size_columns(design)) if is_off else own
+    own = [readable(each, scale) for each in (averages(job, size_columns(design)) if is_off else own)]
+    is_pooled = design.response.errors and own[0].observations <= MOST_ESTIMATES
+    is_mapped, leagues = not prior_only and has_map(job), _leagues(job, design)
+
     answer = [_overall_sentence(job, own[0], design), *(own_figures(own, design) if is_off else ())]
-    if design.response.errors and own[0].observations <= MOST_ESTIMATES:
+    if is_pooled:
         answer = list(pooled_sentences(pooled(job), bool(design.recipes[0].terms)))
-        evidence.append(pooled_section(pooled(job)))
     if design.response.is_time:
         answer.insert(0, survival_sentence(survival(job), design.response.is_sampled))
-        evidence.append(survival_section(job, effects.answer))
-    if prior_only:
-        answer.append(PRIORS_ALONE)
-    else:
-        answer += [*effect_sentences(effects.answer, design), *filter(None, [effects.omission])]
-    evidence += [averages_section(own, design)] if is_off else []
-    evidence += [effects_section(effects, design)] if effects.answer else []
-    if not prior_only and has_map(job):
-        answer.append(map_sentence(job))
-        evidence.append(map_section(job))
-    # The forest plot has shown each study already.
-    groups = (
-        [] if prior_only or design.response.errors else [*spatial_groups(design), *compared_groups(design)]
-    )
-    for group in groups[:_MOST_GROUPS]:
-        try:
-            league = overview.league(job, group)
-        except InputError as error:
-            evidence.append(Section(f"Differences by {short(group)}", [error.detail]))
-            continue
-        answer.append(league_sentence(league.answer))
-        evidence.append(league_section(league, design))
-    checks = overview.checks(job)
-    evidence.append(checks_section(checks, response_name(design)))
-    if any(each.code == "cumulative_residuals" for each in findings):
-        evidence.append(Section("Where the errors drift", attempted(CURE, job)))
-    if not prior_only and not is_rescored:
-        loo = Loo.model_validate(job.results.document("loo"))
-        evidence.append(Section("How well does it predict?", [loo_sentence(loo), *attempted(PARETO_K, job)]))
-    if not prior_only:
-        sensitivity = overview.prior_sensitivity(job)
-        explanations = [each for each in sensitivity.answer.findings if each not in findings]
-        evidence.append(sensitivity_section(sensitivity, explanations))
-    evidence += closing
+    of_effects = [PRIORS_ALONE] if prior_only else list(_effects_told(effects, design, asked))
+    of_groups = [map_sentence(job)] if is_mapped else []
+    of_groups += [
+        league_sentence(each.answer, design) for each in leagues.values() if not isinstance(each, str)
+    ]
+    # A study is asked about time, then the group, then predictors, and a formula ends with its groups.
+    answer += [*asked.trend, *of_groups, *of_effects] if asked else [*of_effects, *of_groups]
+
+    def evidence() -> Iterator[Section]:
+        if is_pooled:
+            yield pooled_section(pooled(job))
+        if design.response.is_time:
+            yield survival_section(job, effects.answer)
+        if is_off:
+            yield averages_section(own, design)
+        yield from _curve_section(job, design, asked.time if asked else None)
+        if effects.answer:
+            yield effects_section(effects, design)
+        if is_mapped:
+            yield map_section(job)
+        yield from _methods(job, design, effects.answer, bool(asked and asked.is_rescored))
+        for group, league in leagues.items():
+            if isinstance(league, str):
+                yield Method(f"Differences by {called(group)}", [league])
+            else:
+                yield from (league_section(league, design), *correlation_section(league.answer))
+
     limits = [
         INTERVALS,
         *([f"About each effect: {CAUTION[0].lower()}{CAUTION[1:]}"] if effects.answer else []),
     ]
-    of_effects = {each.detail: each for effect in effects.answer for each in effect.findings}
-    findings += [each for each in of_effects.values() if each not in findings]
-    return Report(f"A model of {short(design.response.label)}", answer, evidence, findings, limits)
+    doubts = {each.detail: each for effect in effects.answer for each in effect.findings}
+    findings += [each for each in doubts.values() if each not in findings]
+    return Report(f"A model of {called(design.response.label)}", answer, evidence(), findings, limits)

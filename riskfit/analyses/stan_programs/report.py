@@ -12,7 +12,7 @@ from riskfit.charts.intervals import MOST_NAMED, Span, interval_chart
 from riskfit.charts.loo import loo_sentence, pareto_k_chart
 from riskfit.charts.parameters import RANK, TRACE, density_plot, sampling_section
 from riskfit.charts.plot import Plot, PlotOptions, attempted
-from riskfit.charts.report import INTERVALS, Code, Report, Section, table
+from riskfit.charts.report import INTERVALS, Code, Method, Report, Section, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.posterior.export import chosen_parameters
@@ -109,13 +109,13 @@ def program_report(job: Parent) -> Report:
     estimates = table(["Parameter", "Estimate", "R-hat", "Effective draws"], rows, len(ordered))
     evidence = [Section("Parameters", [estimates, *attempted(_DENSITY, job)])]
     if program.parameters:
-        evidence.append(sampling_section(job, _TRACE))
+        evidence.append(sampling_section(job))
     if loo := _loo(job):
-        evidence.append(Section("How well does it predict?", [loo_sentence(loo), *attempted(_PARETO_K, job)]))
+        evidence.append(Method("How well does it predict?", [loo_sentence(loo), *attempted(_PARETO_K, job)]))
     messages = Messages.model_validate(job.results.document("messages"))
     if late := [each for each in messages.data if each.in_sampling]:
         lines = table(["Message", "Times"], ([each.text, f"{each.count:,}"] for each in late), len(late))
-        evidence.append(Section("What it printed after warm-up", [lines]))
+        evidence.append(Method("What it printed after warm-up", [lines]))
     sizes = f"It takes {counted(len(program.data), 'variable')} as data, and stores {len(program.outputs):,}."
-    evidence.append(Section("The program", [sizes, Code(program.code)]))
+    evidence.append(Method("The program", [sizes, Code(program.code)]))
     return Report("A Stan program", answer, evidence, fit_findings(job.results), [INTERVALS, _LIMIT])

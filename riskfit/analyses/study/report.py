@@ -1,17 +1,25 @@
 """A study's plots, and its report: how it chose a model, and then the report of that model."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
+from riskfit.analyses.regression.effects.question import change_words, effect_sentences
 from riskfit.analyses.regression.fitted import Abridged
-from riskfit.analyses.regression.report import regression_report
+from riskfit.analyses.regression.outcome import outcome_name
+from riskfit.analyses.regression.report import Asked, regression_report
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart, sensitivity_section
+from riskfit.analyses.regression.units import readable, scale_of
 from riskfit.analyses.study.result import Study
-from riskfit.charts.chart import Chart, short
-from riskfit.charts.figures import fixed
+from riskfit.charts.chart import Chart
+from riskfit.charts.figures import ends, fixed, size_of, spread, times, value_names
+from riskfit.charts.labels import called
 from riskfit.charts.loo import comparison_chart
-from riskfit.charts.plot import Plot, PlotOptions, attempted
-from riskfit.charts.report import Report, Section, table
+from riskfit.charts.plot import Plot, PlotOptions
+from riskfit.charts.report import Method, Report, Section, table
 from riskfit.jobs import Parent
+from riskfit.model.design import stored_design
+from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.stored import fit_findings
 
 _METHODS = {
@@ -39,9 +47,44 @@ _COMPARISON = Plot("comparison", "How the models compare", _comparison)
 PLOTS = (_COMPARISON, Plot("sensitivity", "How much the recommended model's priors matter", _sensitivity))
 
 
-def study_report(job: Parent, recommended: Parent | None = None) -> Report:
-    """`recommended` is the chosen model's job, unless that has been deleted."""
-    found = _study(job)
+def _percent_change(ratio: Estimate, power: int) -> str:
+    median, lower, upper = (each and each**power - 1 for each in (ratio.median, ratio.lower, ratio.upper))
+    change = Estimate(mean=None, sd=None, median=median, lower=lower, upper=upper)
+    if (lower or 0) > 0 or (upper or 0) < 0:
+        return f"{'higher' if (lower or 0) > 0 else 'lower'} by {spread(size_of(change), True)}"
+    _, fall, rise = (text.removeprefix("−") for text in ends(change, True))
+    return f"between {fall} lower and {rise} higher"
+
+
+def _trend_sentence(found: Study, time: str, model: Parent) -> Iterator[str]:
+    """A share changes by points and a rate by a percentage, each decade where there are several."""
+    if not (trend := found.trend) or not found.averages:
+        return
+    design, overall = stored_design(model.results), readable(found.averages[0], scale_of(model))
+    seen = next((each for each in design.inputs if each.name == time and each.minimum is not None), None)
+    first, last = value_names(seen.minimum, seen.maximum) if seen else ("", "")
+    is_long = (
+        trend.over == "1 year" and (first[:4] + last[:4]).isdigit() and int(last[:4]) - int(first[:4]) >= 20
+    )
+    steps = 10 if is_long else 1
+    stretch = {
+        "1 year": "each decade" if is_long else "each year",
+        "1 unit": f"for each unit of {called(time)}",
+    }
+    change = (
+        _percent_change(trend.ratio, steps)
+        if trend.ratio and not overall.outcome.is_risk
+        else change_words(times(trend.difference, steps), overall.outcome.is_risk)
+    )
+    course = {"higher": "risen", "lower": "fallen", "between": "not clearly changed"}[change.split()[0]]
+    yield (
+        f"{f'From {first} to {last}' if seen else 'Over time'}, the {outcome_name(overall.outcome, design)} "
+        f"has {course}: {change} {stretch.get(trend.over, f'over {trend.over}')}"
+        f"{', with all else equal' if len(found.effects) > 1 else ''}."
+    )
+
+
+def _choice_section(job: Parent, found: Study) -> Section:
     scores = {each.job: each for each in found.comparison.data}
     rows = [
         [
@@ -67,26 +110,29 @@ def study_report(job: Parent, recommended: Parent | None = None) -> Report:
             " Complete pooling treats all groups as one, no pooling fits each apart, and partial pooling "
             "lets them differ while drawing small ones towards the rest."
         )
-    choice = Section(
-        "Choosing the model", [text, *attempted(_COMPARISON, job), table(columns, rows, len(rows), 2)]
-    )
-    title = f"A study of {short(job.model['outcome'])}"
+    return Method("Choosing the model", [found.verdict, text, table(columns, rows, len(rows), 2)])
+
+
+def study_report(job: Parent, recommended: Parent | None = None) -> Report:
+    """`recommended` is the chosen model's job, unless that has been deleted."""
+    found, time = _study(job), job.model["time"]
+    title, choice = f"A study of {called(job.model['outcome'])}", _choice_section(job, found)
+    sensitivity = sensitivity_section(found.sensitivity)
     if recommended is None:
         answer = [
-            found.verdict,
-            "That model's job has been deleted, so its estimates are not in this report.",
+            "The model that this study chose has been deleted, so only its effects are left.",
+            *effect_sentences(found.effects, None, job.model["predictors"]),
         ]
-        return Report(
-            title, answer, [choice, sensitivity_section(Abridged(found.sensitivity))], found.findings
-        )
+        return Report(title, answer, [choice, sensitivity], found.findings)
     is_rescored = any(each.cross_validation for each in found.models if each.job == found.recommended)
-    chosen = regression_report(recommended, is_rescored and scores[found.recommended].reliable)
-    of_fit = fit_findings(recommended.results)
+    is_sound = any(each.reliable for each in found.comparison.data if each.job == found.recommended)
+    trend = list(_trend_sentence(found, time, recommended)) if time else []
+    asked = Asked(time, trend, job.model["predictors"], found.effects, is_rescored and is_sound)
+    chosen, of_fit = regression_report(recommended, asked), fit_findings(recommended.results)
     return replace(
         chosen,
         title=title,
-        answer=[*chosen.answer, found.verdict],
-        evidence=[choice, *chosen.evidence],
+        evidence=chain([choice], chosen.evidence, [sensitivity]),
         findings=[*found.findings, *(each for each in chosen.findings if each not in of_fit)],
         limits=[
             *chosen.limits,

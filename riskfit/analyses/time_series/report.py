@@ -5,9 +5,9 @@ from riskfit.analyses.time_series.alarms import Alarms, read_alarms
 from riskfit.analyses.time_series.counts import Counts, counts_of
 from riskfit.analyses.time_series.forecasts import Forecasts
 from riskfit.analyses.time_series.impact import read_series_impact
-from riskfit.analyses.time_series.plots import ALARMS, DENSITY, FORECAST, IMPACT, usual_forecast
-from riskfit.charts.chart import short
+from riskfit.analyses.time_series.plots import ALARMS, FORECAST, IMPACT, usual_forecast
 from riskfit.charts.figures import spread
+from riskfit.charts.labels import called
 from riskfit.charts.parameters import parameters_section, sampling_section
 from riskfit.charts.report import INTERVALS, Report, Section, Table, intervals_note, table
 from riskfit.expressions.values import label
@@ -82,9 +82,9 @@ def series_report(job: Parent) -> Report:
         limits.append(
             "Whatever else began with the intervention, and spared the controls, counts as its effect."
         )
-    title = f"{short(counts.spec.count or 'Events')} by {counts.clock.noun}"
+    title = f"{called(counts.spec.count or 'Events')} by {counts.clock.noun}"
     return Report(
-        title, answer, [*sections, parameters_section(job, DENSITY), sampling_section(job)], findings, limits
+        title, answer, [*sections, parameters_section(job), sampling_section(job)], findings, limits
     )
 
 

@@ -58,7 +58,6 @@ def test_a_groups_mean_is_held_fixed_and_the_caution_says_so():
     found = effect(fit, "x", 0, 1, DATA)
     assert_describes(found.difference, fit["b_x"])
     assert "within each level of 'g'" in found.caution
-    assert "within each level of 'g'" in sentences(fit)[-1]
 
 
 def test_a_variable_that_cannot_move_the_average_is_not_said_to_have_no_effect():
@@ -148,3 +147,13 @@ def test_seasons_without_a_trend_are_each_set_against_the_first():
     assert [(each.from_[:7], each.to[:7]) for each in found] == [
         ("2020-01", f"2020-{m:02}") for m in (4, 7, 10)
     ]
+
+
+def test_of_many_levels_those_shown_are_the_largest_and_every_clear_one_is_named():
+    data = DATA.with_columns(kind=pl.Series(list("abcdefghijkl") * 10))
+    fixed = {f"b_kind[{name}]": at + NOISE for at, name in enumerate("bcdefghijkl", 1)}
+    fit = invent("amount ~ kind", "gaussian", data, fixed)
+    assert [each.to for each in shown(fit, data)] == list("ghijkl")
+    *largest, rest = sentences(fit, data)
+    assert [each[: len("With kind at h")][-1] for each in largest] == list("hijkl")
+    assert "'kind: a → g'" in rest

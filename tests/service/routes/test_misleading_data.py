@@ -66,7 +66,9 @@ def test_an_empty_cell_is_left_out_of_effects_and_refused_in_predictions(api):
 
 def test_a_report_leads_with_opposite_effects(api):
     job = fitted(api, shared_file("inputs/opposite_effects.csv"), "died ~ treated * elderly", "bernoulli")
-    assert re.search(r"elderly is 0, .* of −1[67]\.\d .* elderly is 1, .* of 2[67]", opening(api, job)[1])
+    assert re.search(
+        r"elderly is 0, .* lower by 1[67]\.\d .* elderly is 1, .* higher by 2[67]", opening(api, job)[1]
+    )
 
 
 def test_a_report_gives_a_falling_trend_at_the_same_season(api):
@@ -96,14 +98,13 @@ def test_a_report_opens_with_the_datas_own_figures_where_the_model_misses_them(a
     data = pl.DataFrame({"n": n, "k": rng.binomial(n, np.where(n == 10, rng.beta(16, 4, 300), 0.3))})
     job = fitted(api, data, "k | trials(n) ~ 1", "beta_binomial")
     overall, warning, by_size, *_ = opening(api, job)
-    assert f"is {100 * data['k'].sum() / n.sum():.1f}%" in overall
+    assert f"are {100 * data['k'].sum() / n.sum():.1f} (" in overall
     assert warning.startswith("This model does not reproduce")
     assert re.match(r"By n, the data's own .* is [78]\d.*for 10 and (29|30).*for 200", by_size)
     page = html.unescape(api.get(f"{job}/report").text)
-    listed = re.findall(r"<strong>(?:Serious|Warning|Note)\.</strong> (.*?)</p>", page)
-    assert sorted(listed) == sorted(
-        each["detail"] for each in api.get(f"{job}/diagnostics").json()["findings"]
-    )
+    findings = api.get(f"{job}/diagnostics").json()["findings"]
+    assert len(re.findall(r"<strong>(?:Serious|Warning|Note)\.</strong>", page)) == len(findings)
+    assert all(each["detail"] in page for each in findings)
 
 
 def test_a_code_for_an_unknown_age_is_named_and_its_rows_are_left_out(api):

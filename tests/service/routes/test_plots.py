@@ -21,6 +21,9 @@ from tests.showing import FORMULA, GROUP, LEVELS, OUTCOME, SLOPE, drawn_text, ho
 
 QUICK = {"sampler": {"seed": 1, "chains": 2, "draws": 500}}
 FLAGS = {"target": "severity", "features": ["violation", "perceptual_error", "decision_error"]}
+# Those of the columns whose names are no English that a report might use for its own purposes.
+NAMES = ["crashes", "traffic", "speed_limit", "lighting", "accidents", "flights", "new_rules", "severity"]
+NAMES += FLAGS["features"]
 EFFECT = {"variable": "treated", "from": 0, "to": 1}
 
 
@@ -38,18 +41,23 @@ def vega_lite():
 
 @pytest.fixture(scope="module")
 def jobs(api):
-    """One of each kind."""
+    """One of each kind, with columns labelled in capitals. A question takes its parent's labels."""
+
+    def fitted(dataset, model):
+        labels = {each["name"]: each["name"].upper() for each in dataset["columns"] if each["name"] in NAMES}
+        return api.fit(dataset, model if "parent" in model else model | {"labels": labels}, **QUICK)
+
     data = {name: api.post(f"/v1/examples/{name}").json() for name in ("yearly", "occurrences")}
     crashes = api.upload(EXAMPLES["crashes"].table().head(240))
-    fit = api.fit(crashes, {"formula": EXAMPLES["crashes"].formula, "family": "negbinomial"}, **QUICK)
-    classifier = api.fit(data["occurrences"], {"kind": "classifier", "algorithm": "mlp", **FLAGS})
+    fit = fitted(crashes, {"formula": EXAMPLES["crashes"].formula, "family": "negbinomial"})
+    classifier = fitted(data["occurrences"], {"kind": "classifier", "algorithm": "mlp", **FLAGS})
     panel = {
         "formula": "crashes ~ offset(log(traffic))",
         "site": "site",
         "time": "year",
         "treated": "treated",
     }
-    series = api.fit(data["yearly"], {"kind": "time_series", "time": "year", "count": "accidents"}, **QUICK)
+    series = fitted(data["yearly"], {"kind": "time_series", "time": "year", "count": "accidents"})
     others = {
         "forecast": (data["yearly"], {"parent": series["id"], "horizon": 3}),
         "change_point": (data["yearly"], {"time": "year", "count": "accidents", "exposure": "flights"}),
@@ -75,9 +83,7 @@ def jobs(api):
     asked |= {"checks": {}, "sensitivity": {}, "prediction": {"keep": ["site"]}}
     asked["cross_validation"] = {"folds": 2, "max_refits": 0}
     others |= {kind: (crashes, {"parent": fit["id"], **options}) for kind, options in asked.items()}
-    found = {
-        kind: api.fit(dataset, {"kind": kind, **model}, **QUICK) for kind, (dataset, model) in others.items()
-    }
+    found = {kind: fitted(dataset, {"kind": kind, **model}) for kind, (dataset, model) in others.items()}
     return {"regression": fit, "classifier": classifier, "time_series": series, **found}
 
 
@@ -139,7 +145,7 @@ def test_plots_hold_the_figures_of_the_answers_in_the_datas_units(api, jobs):
     effect = api.post(job["links"]["effects"], json=EFFECT).json()["difference"]
     (row,) = (row for row in records(plot(api, job, "effects")) if "treated" in row["name"])
     assert (row["lower"], row["centre"]) == pytest.approx((effect["lower"], effect["median"]))
-    assert "rate of crashes per unit of traffic" in drawn_text(plot(api, job, "league", format="svg"))
+    assert "rate of CRASHES per unit of TRAFFIC" in drawn_text(plot(api, job, "league", format="svg"))
 
 
 def test_ribbons_lie_over_the_datas_own_rates(api, jobs):
@@ -222,13 +228,16 @@ def test_every_kind_has_a_report_that_needs_no_other_file(api, jobs, subtests):
     for kind, job in jobs.items():
         with subtests.test(kind):
             page = report(api, job)
-            assert [each.text for each in page("h2")] == ["Answer", "Evidence", "Caveats", "How to repeat it"]
+            headings = [each.text for each in page("h2") if each.text != "Evidence"]
+            assert headings == ["Answer", "Caveats", "Methods"]
             assert page.select("#answer p")
             assert not page(["script", "link", "iframe"])
             for image in page("img"):
                 assert drawn_text(base64.b64decode(image["src"].removeprefix("data:image/svg+xml;base64,")))
                 assert image["alt"]
-            assert json.loads(page.pre.text) == {name: job[name] for name in ("dataset", "model", "sampler")}
+            assert json.loads(page.select_one("#request").text) == {
+                name: job[name] for name in ("dataset", "model", "sampler")
+            }
             assert f"riskfit {job['versions']['riskfit']}" in page.text
 
 
@@ -237,6 +246,112 @@ def test_the_answer_is_what_opens_the_report(api, jobs, subtests):
         with subtests.test(kind):
             said = api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"]
             assert said == [each.text for each in report(api, job).select("#answer > p")]
+
+
+def before_the_methods(page):
+    """The text of the page and of its plots."""
+    parts = page.select("header, #answer, #evidence, #caveats")
+    images = (base64.b64decode(each["src"].partition(",")[2]) for part in parts for each in part("img"))
+    return " ".join(
+        [*(part.get_text(" ") for part in parts), *(" ".join(drawn_text(each)) for each in images)]
+    )
+
+
+def assert_plain(text):
+    families = "poisson|binomial|bernoulli|gaussian|lognormal|weibull"
+    assert not re.findall(rf"(?i)`|job_|ds_|next_model|elpd|pooling|\bb_|\bsd_|{families}", text)
+    assert not re.findall(
+        r"\de[-+−]\d|\b0\.0000|\b(?:in|by|from|to|after) (?:1,9|2,0)\d\d[.,:]? |\d{4}-\d\d-01", text
+    )
+
+
+def test_every_kind_speaks_plainly_and_by_its_labels_until_the_methods(api, jobs, subtests):
+    for kind, job in jobs.items():
+        with subtests.test(kind):
+            text = before_the_methods(report(api, job))
+            assert_plain(text)
+            assert not re.findall(rf".{{0,30}}\b(?:{'|'.join(NAMES)})\b.{{0,30}}", text)
+
+
+def test_every_plot_of_the_data_goes_by_the_labels(api, jobs, subtests):
+    of_parameters = {"forest", "density", "trace", "rank", "sensitivity", "comparison"}
+    for job in (job for job in jobs.values() if "plots" in job["links"]):
+        for name in set(names(api, job)) - of_parameters:
+            with subtests.test(name, kind=job["kind"]):
+                text = " ".join(drawn_text(plot(api, job, name, format="svg")))
+                assert not re.findall(rf".{{0,30}}\b(?:{'|'.join(NAMES)})\b.{{0,30}}", text)
+
+
+@pytest.fixture(scope="module")
+def rare(api):
+    """Rates near 7e-7 that fall by a fifth each year, in months that are written as dates."""
+    random, at = np.random.default_rng(1), np.arange(240)
+    fleet, month, night = at % 5, at // 5, random.integers(0, 2, len(at))
+    rate = 7e-7 * np.exp(0.2 * fleet + 0.6 * night + np.log(0.8) * (month - 24) / 12 - 0.7)
+    table = {
+        "m": [date(2015 + each // 12, 1 + each % 12, 1) for each in month],
+        "g": [f"F{each}" for each in fleet],
+        "x": night,
+        "h": 2e7,
+        "y": random.poisson(2e7 * rate),
+    }
+    return api.upload(pl.DataFrame(table))
+
+
+def test_sentences_tables_and_plots_give_one_readable_figure(api, rare):
+    labels = {"y": "<b>fires</b>", "h": "flight hours", "g": "fleet", "x": "night", "m": "month"}
+    model = {"formula": "y ~ m + x + offset(log(h)) + (1 | g)", "family": "poisson", "labels": labels}
+    job = api.fit(rare, model, **QUICK)
+    page, said = report(api, job), " ".join(api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"])
+    assert_plain(before_the_methods(page))
+    assert ("rate of <b>fires</b> per 100 million flight hours" in said, page("b")) == (True, [])
+    cells = {row.td.text: [each.text for each in row("td")] for row in page.select("#evidence tbody tr")}
+
+    def assert_is(text, estimate):
+        figures = [float(each) for each in re.findall(r"[\d.]+", text)]
+        wanted = [1e8 * estimate[name] for name in ("median", "lower", "upper")]
+        assert figures == pytest.approx(wanted, abs=0.051 * (wanted[2] - wanted[1]))
+
+    def assert_drawn(name, row, estimate):
+        (drawn,) = (each for each in records(plot(api, job, name)) if each["name"].startswith(row))
+        assert (drawn["centre"], drawn["upper"]) == pytest.approx(
+            (1e8 * estimate["median"], 1e8 * estimate["upper"])
+        )
+
+    effect = api.post(job["links"]["effects"], json={"variable": "x", "from": 0, "to": 1}).json()
+    _, difference, before, after, *_ = cells["night: 0 → 1"]
+    assert_is(difference, effect["difference"])
+    assert_drawn("effects", "night", effect["difference"])
+    assert f"higher by {difference}: {after} against {before}" in said
+    worst = api.get(job["links"]["groups"] + "/g").json()["data"][4]
+    assert_is(cells["F4"][1], worst["estimate"])
+    assert_drawn("league", "F4", worst["estimate"])
+    assert f"to {cells['F4'][1]} for 'F4'" in said
+    dots = records(plot(api, job, "ribbons")["concat"][0]["layer"][-1])
+    line = records(plot(api, job, "ribbons")["concat"][0]["layer"][-2])
+    assert np.mean([each["y"] for each in dots]) == pytest.approx(np.mean([e["y"] for e in line]), rel=0.3)
+
+
+def test_a_study_answers_what_it_was_asked_in_that_order(api, rare):
+    roles = {"outcome": "y", "exposure": "h", "time": "m", "predictors": ["x"]}
+    job = api.fit(rare, {"kind": "study", **roles, "labels": {"x": "night"}}, **QUICK)
+    overall, trend, effect, *_ = api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"]
+    fall = 100 * (1 - api.get(job["links"]["study"]).json()["trend"]["ratio"]["median"])
+    assert "y per 100 million h is" in overall
+    found = re.fullmatch(
+        r"From 2015-01 to 2018-12, .* has fallen: lower by ([\d.]+)% \(.*\) each year.*", trend
+    )
+    assert float(found[1]) == pytest.approx(fall, abs=0.5)
+    assert effect.startswith("With night at 1")
+    assert_plain(before_the_methods(report(api, job)))
+
+
+def test_a_reports_plots_fit_a_phone(api, jobs, subtests):
+    for kind, job in jobs.items():
+        for image in report(api, job)("img"):
+            with subtests.test(image["alt"][:30], kind=kind):
+                width = re.search(rb'width="(\d+)"', base64.b64decode(image["src"].partition(",")[2]))[1]
+                assert int(width) <= 480
 
 
 def test_a_label_for_no_column_is_refused(api, jobs):
@@ -264,12 +379,15 @@ def test_a_report_keeps_names_as_text(api, hostile):
 def test_a_fault_is_told_beside_the_answer_that_it_undermines(api, jobs):
     poisson = api.get(jobs["study"]["links"]["study"]).json()["models"][0]
     page = report(api, api.wait(poisson["job"]))
-    assert poisson["findings"][0]["detail"] in page.select_one("#answer").text
+    assert "Read this with care" in page.select_one("#answer").text
+    assert poisson["findings"][0]["code"] == "overdispersion"
+    assert "too narrow" in page.select_one("#answer").text
+    assert poisson["findings"][0]["advice"] in page.select_one("#methods").text
 
 
 def test_a_studys_report_outlives_the_model_that_it_recommends(api, jobs):
     study = api.fit(jobs["study"]["dataset"], jobs["study"]["model"], **QUICK)
-    assert "new_rules at 1" in report(api, study).select_one("#answer").text
+    assert "NEW_RULES at 1" in report(api, study).select_one("#answer").text
     recommended = f"/v1/jobs/{api.get(study['links']['study']).json()['recommended']}"
     assert api.delete(recommended).json()["code"] == "in_use"
     api.delete(recommended, params={"cascade": True})
@@ -317,9 +435,9 @@ def test_an_answer_claims_no_lack_of_effect_that_it_did_not_look_for(api, monthl
     said, rows = answer_of(api, job), [row["name"] for row in records(plot(api, job, "effects"))]
     assert "stand for 216 observations" in said
     assert sorted(re.findall(r"With x at [^,]*, the mean y is (\w+)", said)) == ["higher", "lower"]
-    assert "Not every contrast of 'kind' was tried" in said
+    assert "Not every comparison of 'kind' is given" in said
     assert [name.strip("\u200a") for name in rows if "month" in name] == ["month: 2016-06 → 2019-06"]
-    assert not re.search("grade|levels of shift", said)
+    assert not re.search("grade|by shift", said)
     assert "league" not in names(api, job)
 
 

@@ -3,6 +3,7 @@
 from riskfit.analyses.regression.checks.records import CheckedStatistic, Checks
 from riskfit.analyses.regression.fitted import Abridged
 from riskfit.charts import chart as c
+from riskfit.charts.labels import called
 
 _COLOURS = {"Data": c.BLACK, "Simulated, 95% range": c.SKY}
 _DATA, _SIMULATED = (c.colour_of(name) for name in _COLOURS)
@@ -30,7 +31,7 @@ def distribution(abridged: Abridged[Checks], response: str) -> c.Chart:
     y = c.number("y", "Share of outcomes up to it", percent=True, domain=[0, 1])
     band = {"y": y | {"field": "low"}, "y2": {"field": "high"}, "color": _SIMULATED}
     if len(points) <= 12:
-        x = c.named("level" if points[0].level else "x", c.short(response), labelAngle=0)
+        x = c.named("level" if points[0].level else "x", called(response), labelAngle=0)
         layers = [
             c.layer("rule", {"strokeWidth": 16}, x=x, **band),
             c.layer("circle", {"size": 40, "opacity": 1}, x=x, y=y, color=_DATA),
@@ -84,7 +85,7 @@ def calibration(abridged: Abridged[Checks], response: str) -> c.Chart:
     bins = abridged.answer.calibration or []
     data = [{"x": each.predicted, "y": each.observed, **each.replicated.model_dump()} for each in bins]
     x = c.number("x", "Predicted probability", percent=True, padding=10)
-    y = c.number("y", f"Observed share: {c.short(response)}", percent=True)
+    y = c.number("y", f"Observed share: {called(response)}", percent=True)
     body = c.view(
         c.legend(_COLOURS),
         c.layer(
@@ -100,7 +101,7 @@ def calibration(abridged: Abridged[Checks], response: str) -> c.Chart:
 def loo_pit(abridged: Abridged[Checks], response: str) -> c.Chart:
     pit = abridged.answer.loo_pit
     assert pit is not None
-    x = c.number("value", f"Predicted percentile of {c.short(response)}", percent=True, domain=[0, 1])
+    x = c.number("value", f"Predicted percentile of {called(response)}", percent=True, domain=[0, 1])
     y = c.number("observed", "Share of outcomes below it", percent=True, domain=[0, 1])
     colours = {"Data": c.BLACK, "A sound model's range": c.SKY}
     band = c.colour_of("A sound model's range")

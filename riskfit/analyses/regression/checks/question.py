@@ -41,16 +41,13 @@ def misfits(found: Checks) -> list[str]:
     return [f"The data differ from nearly all simulations in: {listed(names, quote=False)}."] if names else []
 
 
-def checks_section(abridged: Abridged[Checks], response: str) -> Section:
-    found = abridged.answer
+def _section(found: Checks) -> Section:
     drawn = [distribution, statistics]
     if found.calibration:
         drawn.append(calibration)
     if found.loo_pit:
         drawn.append(loo_pit)
-    return Section(
-        "Does the model suit the data?", [*misfits(found), *(draw(abridged, response) for draw in drawn)]
-    )
+    return Section("Does the model suit the data?", [draw(Abridged(found), "Outcome") for draw in drawn])
 
 
 def _report(job: Parent) -> Report:
@@ -61,8 +58,7 @@ def _report(job: Parent) -> Report:
     if found.prior_only:
         answer.append("This fit ignored the data, so the checks show only whether its priors allow for them.")
     answer = answer or ["The data look like those that the model simulates."]
-    section = checks_section(Abridged(found), "Outcome")
-    return Report("Checks of a model", answer, [section], found.findings)
+    return Report("Checks of a model", answer, [_section(found)], found.findings)
 
 
 CHECKS = question(

@@ -9,10 +9,10 @@ from riskfit.analyses.regression.cross_validation.refits import Refitter
 from riskfit.analyses.regression.cross_validation.result import Work, cross_validate
 from riskfit.analyses.regression.fitted import require_regression
 from riskfit.analyses.regression.weighing import weighing_of
-from riskfit.charts.chart import short
 from riskfit.charts.figures import fixed
+from riskfit.charts.labels import called
 from riskfit.charts.loo import loo_sentence
-from riskfit.charts.report import Report, Section, table
+from riskfit.charts.report import Method, Report, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.design import stored_design
@@ -72,13 +72,13 @@ def _report(job: Parent) -> Report:
     )
     folds, by = job.model["folds"], job.model["by"]
     unit, units = (
-        (f"each level of {short(by)}", f"levels of {short(by)}") if by else ("each row", "observations")
+        (f"each level of {called(by)}", f"levels of {called(by)}") if by else ("each row", "observations")
     )
     if job.model.get("blocks"):
         unit, units = "each block of neighbouring areas", "blocks of areas"
     method = f"Leaving out {unit} in turn" if folds == "loo" else f"{folds} folds, with {unit} left out once"
     if time := job.model.get("time"):
-        method, units = f"Predicting later periods of {short(time)} from earlier ones", "periods"
+        method, units = f"Predicting later periods of {called(time)} from earlier ones", "periods"
     rows = [
         ["Method", method],
         ["Refits", f"{work.refits:,}, of which {work.unconverged:,} did not converge"],
@@ -86,7 +86,7 @@ def _report(job: Parent) -> Report:
         ["Rows still in doubt", f"{work.unrepaired:,}"],
         ["Error in the score from sampling", fixed(work.mcse)],
     ]
-    section = Section("The work", [table(["", f"Of {job.model['parent']}"], rows, len(rows), 2)])
+    section = Method("The work", [table(["", f"Of {job.model['parent']}"], rows, len(rows), 2)])
     answer = loo_sentence(loo, units)
     return Report("Cross-validation", [answer], [section], loo.findings)
 

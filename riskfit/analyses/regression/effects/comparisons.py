@@ -66,9 +66,8 @@ def contrasts_of(fitted: FittedModel, column: Input) -> list[tuple[Value, Value]
     # Months written as text can enter as a trend.
     is_time = all(not each.levels and "date(" in each.expression for each in readers)
     if levels or (column.levels and not is_time):
-        return _of_levels(
-            levels or Levels(type=column.type, labels=tuple(column.levels or ())), values, weights
-        )
+        levels = levels or Levels(type=column.type, labels=tuple(column.levels or ()))
+        return _of_levels(levels, values, weights, _departures(fitted, readers, levels))
     if column.type == "text" and column.minimum is None and not is_time:
         return []
 
@@ -111,9 +110,28 @@ def _values(design: Design, variables: list[Variable], values: pl.Series) -> Ite
         yield variable_values(each, rows).reshape(len(values), -1)
 
 
-def _of_levels(levels: Levels, values: pl.Series, weights: Floats) -> list[tuple[Value, Value]]:
-    """Takes the commonest levels first, but the highest of a number's levels before any."""
-    sizes = np.bincount(positions(levels, values)[0], weights, len(levels.labels)).astype(float)
+def _departures(fitted: FittedModel, readers: list[Variable], levels: Levels) -> Floats | None:
+    """Returns how far each level's coefficient is from zero, less its doubt, where the levels have any."""
+    known = fitted.design.layout.classes()
+    names = {
+        at: name
+        for at, level in enumerate(levels.names)
+        for each in readers
+        if (name := f"b_{each.label}[{level}]") in known
+    }
+    if len(names) < max(len(levels.names) - 1, 1):
+        return None
+    draws, found = fitted.read(list(names.values())), np.zeros(len(levels.names))
+    found[list(names)] = np.abs(draws.mean(axis=1)) - draws.std(axis=1)
+    return found
+
+
+def _of_levels(
+    levels: Levels, values: pl.Series, weights: Floats, departures: Floats | None
+) -> list[tuple[Value, Value]]:
+    """Takes first the levels that depart most, or else the commonest, but a number's highest before any."""
+    counts = np.bincount(positions(levels, values)[0], weights, len(levels.labels)).astype(float)
+    sizes = counts if departures is None else departures
     named = [at for at, name in enumerate(levels.labels) if name is not None]
     if levels.type in ("integer", "number"):
         sizes[named[-1]] = np.inf

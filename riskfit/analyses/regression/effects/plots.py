@@ -19,15 +19,24 @@ from riskfit.analyses.regression.effects.curves import (
 from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
 from riskfit.analyses.regression.effects.scenario import Scenario
-from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, few_rows, fitted_to
+from riskfit.analyses.regression.fitted import (
+    MOST_WORK,
+    Abridged,
+    FittedModel,
+    affordable,
+    few_rows,
+    fitted_to,
+)
 from riskfit.analyses.regression.groups.plots import level_positions
-from riskfit.analyses.regression.outcome import denominator, outcome_name, usual_risk_by
+from riskfit.analyses.regression.outcome import ScaledLabel, denominator, outcome_name, usual_risk_by
 from riskfit.analyses.regression.predictions.predict import group_rows
+from riskfit.analyses.regression.units import readable, scale_of
 from riskfit.arrays import Ints
 from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
 from riskfit.charts.figures import contrast_name, subgroup_name
 from riskfit.charts.intervals import Span, interval_chart
+from riskfit.charts.labels import called
 from riskfit.charts.plot import PlotOptions
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import label
@@ -87,7 +96,7 @@ def _key_name(key: Mapping[str, Any]) -> str:
 def _panel_name(key: Mapping[str, Any]) -> str:
     """Names a panel by its level, and adds the column's name where the level is a bare number."""
     is_text = all(isinstance(value, str) for value in key.values())
-    return _key_name(key) if is_text else f"{c.short(':'.join(key), 20)} {_key_name(key)}"
+    return _key_name(key) if is_text else f"{called(':'.join(key), 20)} {_key_name(key)}"
 
 
 def _panel_columns(fitted: FittedModel, group: str | None) -> list[str]:
@@ -117,7 +126,7 @@ def _chosen_rows(fitted: FittedModel, by: list[str], levels: Sequence[str]) -> t
     return fitted.observations.rows[np.isin(grouping.group, chosen)], notes
 
 
-def _dots(asked: Scenario) -> list[list[dict[str, Any]]]:
+def _dots(asked: Scenario, scale: int) -> list[list[dict[str, Any]]]:
     """Returns each panel's observed rates, pooling the rows at one value or in one stretch."""
     seen, rows = asked.fitted.observations, asked.fitted.known(asked.subgroups.rows)
     at, x = np.searchsorted(seen.rows, rows.positions), rows.table.get_column(asked.variable.name)
@@ -135,7 +144,7 @@ def _dots(asked: Scenario) -> list[list[dict[str, Any]]]:
     most = _MOST_DOTS // 4 if asked.outcome.family.support in ("binary", "ordered") else _MOST_DOTS
     place, size = pl.col("x").rank("dense").over("panel") - 1, pl.col("size").sum()
     pooled = frame.group_by("panel", stretch=place * most // (place.max().over("panel") + 1)).agg(
-        x=(pl.col("x") * pl.col("size")).sum() / size, y=pl.col("events").sum() / size, size=size
+        x=(pl.col("x") * pl.col("size")).sum() / size, y=scale * pl.col("events").sum() / size, size=size
     )
     if x.dtype == pl.Date:
         pooled = pooled.with_columns(pl.col("x").round().cast(pl.Int32).cast(pl.Date))
@@ -174,7 +183,10 @@ def curves_chart(
     design: Design | None = None,
 ) -> c.Chart:
     name, shown = outcome_name(found.outcome, design), found.data[:MOST_PANELS]
-    title, values = f"The {name}, by {found.variable}", [point.value for point in shown[0].points]
+    title, values = (
+        f"The {name.removesuffix(',')}, by {called(found.variable)}",
+        [point.value for point in shown[0].points],
+    )
     if len(shown) < len(found.data):
         notes = [*notes, f"These are the first {len(shown)} of {len(found.data):,} curves."]
     if shown[0].observed_range is None or not all(map(c.is_on_a_line, values)):
@@ -200,21 +212,25 @@ def curves_chart(
     return c.chart(title, [_READING, *notes], c.grid(panels, shared=("x", "y")))
 
 
-def ribbons(job: Parent, options: PlotOptions) -> c.Chart:
+def ribbons(job: Parent, options: PlotOptions, is_overview: bool = False) -> c.Chart:
+    """`is_overview` draws one curve for all the groups, from as few draws as a picture needs."""
     whole = fitted_to(job.results, job.table())
     names = [each.name for each in numeric_predictors(whole.design)]
     if (variable := options.variable or names[0]) not in names:
         detail = f"'{variable[:80]}' is not a predictor of numbers or dates.{suggestion(variable, names)}"
         raise InputError("unknown_variable", detail, "/variable")
-    by = _panel_columns(whole, options.group)
+    by = [] if is_overview else _panel_columns(whole, options.group)
     chosen, notes = _chosen_rows(whole, by, options.levels)
     rows = few_rows(len(chosen), job.sampler.seed, _MOST_ROWS)
     plan = plan_curves(
         fitted_to(job.results, whole.table, chosen[rows.answer]),
         CurveOptions(variable=variable, by=by, risk_by=usual_risk_by(whole.design)),
     )
-    fitted = affordable(plan.scenario.fitted, curves_work(plan))
-    found = curves(replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer)))
+    fitted = affordable(plan.scenario.fitted, MOST_WORK * whole.draws if is_overview else curves_work(plan))
+    found = readable(
+        curves(replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer))), scale_of(job)
+    )
+    scale = found.outcome.scale if isinstance(found.outcome, ScaledLabel) else 1
     notes = [
         "The data are not drawn, since some are censored."
         if (is_censored := whole.design.response.is_censored)
@@ -224,4 +240,4 @@ def ribbons(job: Parent, options: PlotOptions) -> c.Chart:
         *fitted.notes,
         *(each.detail for each in plan.scenario.notices),
     ]
-    return curves_chart(found, () if is_censored else _dots(plan.scenario), notes, whole.design)
+    return curves_chart(found, () if is_censored else _dots(plan.scenario, scale), notes, whole.design)

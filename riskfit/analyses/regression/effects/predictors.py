@@ -8,7 +8,7 @@ import polars as pl
 from riskfit.analyses.predictions import Cell
 from riskfit.analyses.regression.outcome import outcome_of
 from riskfit.arrays import Floats, Ints
-from riskfit.charts.figures import value_name
+from riskfit.charts.figures import value_names
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, quoted_name
 from riskfit.jobs import Input
@@ -126,4 +126,4 @@ def _ranges(distinct: pl.Series, sizes: Floats, most: int) -> tuple[list[Cell], 
     midpoints = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
     _, firsts, band = np.unique((midpoints * most).astype(np.int64), return_index=True, return_inverse=True)
     ends = zip(distinct.gather(firsts), distinct.gather(np.append(firsts[1:], len(band)) - 1), strict=True)
-    return [low if low == high else f"{value_name(low)} to {value_name(high)}" for low, high in ends], band
+    return [low if low == high else " to ".join(value_names(low, high)) for low, high in ends], band

@@ -16,21 +16,33 @@ from riskfit.analyses.regression.effects.curves import (
     plan_curves,
 )
 from riskfit.analyses.regression.effects.effects import (
+    CAUTION,
     Effect,
     EffectOptions,
     Effects,
     effects,
     effects_work,
     plan_effects,
-    qualifications,
 )
 from riskfit.analyses.regression.effects.plots import curves_chart, effects_chart
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.outcome import outcome_name
-from riskfit.charts.chart import short
-from riskfit.charts.figures import band_name, beside, contrast_name, spread, subgroup_name, value_name
+from riskfit.analyses.regression.units import readable, scale_for
+from riskfit.charts.figures import (
+    band_name,
+    beside,
+    contrast_name,
+    ends,
+    size_of,
+    spread,
+    subgroup_name,
+    value_name,
+    value_names,
+)
+from riskfit.charts.labels import called
 from riskfit.charts.report import (
     INTERVALS,
+    Method,
     Report,
     Section,
     intervals_note,
@@ -40,6 +52,7 @@ from riskfit.charts.report import (
 )
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
+from riskfit.posterior.estimates import Estimate
 from riskfit.wording import chance, listed
 
 _MOST_SENTENCES = 5
@@ -59,18 +72,28 @@ def is_clear(effect: Effect) -> bool:
     return (effect.difference.lower or 0) > 0 or (effect.difference.upper or 0) < 0
 
 
+def change_words(difference: Estimate, is_risk: bool) -> str:
+    """Writes a change by its side, as "lower by 17 (10 to 24) percentage points"."""
+    unit = " percentage points" if is_risk else ""
+    if (difference.lower or 0) > 0 or (difference.upper or 0) < 0:
+        side = "higher" if (difference.lower or 0) > 0 else "lower"
+        return f"{side} by {spread(size_of(difference), is_risk, '')}{unit}"
+    _, lower, upper = (text.removeprefix("−") for text in ends(difference, is_risk, ""))
+    return f"between {lower}{unit} lower and {upper} higher"
+
+
+def _levels(effect: Effect, is_risk: bool) -> list[str]:
+    return [beside(each.median, effect.difference, is_risk) for each in (effect.at_from, effect.at_to)]
+
+
 def _change(effect: Effect, is_risk: bool) -> str:
-    direction = "higher" if effect.p_increase > 0.5 else "lower"
-    levels = " against ".join(
-        beside(each.median, effect.difference, is_risk) for each in (effect.at_to, effect.at_from)
-    )
-    size = (
-        f"a difference of {spread(effect.difference, is_risk, '')}{' percentage points' if is_risk else ''}"
-    )
+    if not is_clear(effect):
+        return f"not clearly different: {change_words(effect.difference, is_risk)}"
+    before, after = _levels(effect, is_risk)
     ratio = f", or {spread(effect.ratio)} times as much" if effect.ratio else ""
     for field, name in _OF_TIME.items():
         ratio += f"; the {name.lower()} is {spread(each)}" if (each := getattr(effect, field)) else ""
-    return f"{direction if is_clear(effect) else 'not clearly different'}: {levels}, {size}{ratio}"
+    return f"{change_words(effect.difference, is_risk)}: {after} against {before}{ratio}"
 
 
 def _across_levels(effect: Effects) -> str:
@@ -80,7 +103,7 @@ def _across_levels(effect: Effects) -> str:
         f"a ratio of {spread(each.ratio)}" if each.ratio else f"a difference of {spread(each.difference)}"
         for each in (found.pooled, found.new_level)
     )
-    groups = listed(map(short, found.groups), quote=False)
+    groups = listed(map(called, found.groups), quote=False)
     return (
         f" That is the average over these rows. The effect differs by {groups}: pooled over its levels, a "
         f"typical one has {pooled}, and a new one may have {new}."
@@ -90,13 +113,14 @@ def _across_levels(effect: Effects) -> str:
 def effect_sentence(effect: Effects, design: Design | None = None) -> str:
     """Where the subgroups' effects differ materially, it gives those before their average."""
     is_risk, name = effect.outcome.is_risk, outcome_name(effect.outcome, design)
-    setting = f"With {short(effect.variable)} at {value_name(effect.to)} and not {value_name(effect.from_)}"
+    start, end = value_names(effect.from_, effect.to)
+    setting = f"With {called(effect.variable)} at {end} and not {start}"
     if design and seasons_beside_trend(design, effect.variable):
         setting += ", at the same season"
     if not disagreement(effect.data):
         return f"{setting}, the {name} is {_change(effect, is_risk)}.{_across_levels(effect)}"
-    shown, moderators = effect.data, listed(map(short, effect.data[0].by), quote=False)
-    opening = f"The effect of {short(effect.variable)} depends on {moderators}"
+    shown, moderators = effect.data, listed(map(called, effect.data[0].by), quote=False)
+    opening = f"The effect of {called(effect.variable)} depends on {moderators}"
     if len(shown) > _MOST_SUBGROUPS:
         ordered = sorted(shown, key=lambda each: (each.difference.upper or 0, each.difference.lower or 0))
         shown = [ordered[0], max(ordered[1:], key=lambda each: each.difference.lower or 0)]
@@ -104,7 +128,7 @@ def effect_sentence(effect: Effects, design: Design | None = None) -> str:
     sentences = [f"{opening}."]
     for at, each in enumerate(shown):
         where = listed(
-            (f"{short(key, 24)} is {band_name(value)}" for key, value in each.by.items()), quote=False
+            (f"{called(key, 24)} is {band_name(value)}" for key, value in each.by.items()), quote=False
         )
         lead = f"Where {where}, it" if at else f"{setting}, where {where}, the {name}"
         sentences.append(f"{lead} is {_change(each, is_risk)}.")
@@ -114,24 +138,31 @@ def effect_sentence(effect: Effects, design: Design | None = None) -> str:
     )
 
 
-def effect_sentences(found: Sequence[Effects], design: Design) -> Iterator[str]:
-    """Gives effects that differ by subgroup, then the largest clear ones, then the variables with none."""
-    clear = sorted(
-        (each for each in found if each.data or is_clear(each)),
-        key=lambda each: 0 if each.data else 1 / abs(each.difference.median or 1),
-    )
-    yield from (effect_sentence(each, design) for each in clear[:_MOST_SENTENCES])
-    if rest := clear[_MOST_SENTENCES:]:
+def effect_sentences(
+    found: Sequence[Effects], design: Design | None, asked: Sequence[str] = ()
+) -> Iterator[str]:
+    """Gives the largest effects in the order that they were `asked` for, or else in the model's.
+
+    One that differs by subgroup comes first, and one that is not clear only where there is room for it.
+    """
+    order = list(dict.fromkeys([*asked, *(each.variable for each in found)]))
+    by_size = sorted(found, key=lambda each: (not each.data, -abs(each.difference.median or 0)))
+    clear = [each for each in by_size if each.data or is_clear(each)]
+    told = {each.variable for each in clear}
+    unclear = list({each.variable: each for each in reversed(by_size) if each.variable not in told}.values())
+    room = max(_MOST_SENTENCES - len(clear), 0)
+    # A variable with one level that is not clearly different would seem to speak for them all.
+    alone = [each for each in unclear if sum(one.variable == each.variable for one in found) == 1]
+    shown = [*clear[:_MOST_SENTENCES], *(alone if len(alone) <= room else ())]
+    shown.sort(key=lambda each: (not each.data, order.index(each.variable), found.index(each)))
+    yield from (effect_sentence(each, design) for each in shown)
+    if rest := [contrast_name(each.variable, each.from_, each.to) for each in clear[_MOST_SENTENCES:]]:
+        yield f"Smaller effects are also clear, overall or in a subgroup: {listed(rest, len(rest))}."
+    told |= {each.variable for each in shown}
+    if others := [name for name in order if name not in told and any(name == e.variable for e in unclear)]:
         yield (
-            "Other effects that are also clear, overall or in a subgroup: "
-            f"{listed(contrast_name(e.variable, e.from_, e.to) for e in rest)}."
+            f"No clear average effect is shown for {listed(others, len(others))}. That does not rule one out."
         )
-    unclear = {each.variable: None for each in found if each.variable not in {one.variable for one in clear}}
-    if unclear:
-        yield f"No clear average effect is shown for {listed(unclear)}. That does not rule one out."
-    narrowing = [text for each in found for text in qualifications(design, each.variable, each.outcome)]
-    narrowing += [one.detail for each in found for one in each.findings if one.code == "steps_held_fixed"]
-    yield from dict.fromkeys(narrowing)
 
 
 def effects_section(
@@ -140,11 +171,10 @@ def effects_section(
     of_time = [field for field in _OF_TIME if any(getattr(each, field) for each in abridged.answer)]
 
     def row(name: str, effect: Effect, is_risk: bool) -> list[str]:
-        figures = [spread(effect.at_from, is_risk), spread(effect.at_to, is_risk)]
         return [
             name,
-            *figures,
             spread(effect.difference, is_risk, ""),
+            *_levels(effect, is_risk),
             spread(effect.ratio),
             *(spread(getattr(effect, field)) for field in of_time),
             chance(effect.p_increase),
@@ -159,9 +189,9 @@ def effects_section(
     difference = "Difference, in points" if abridged.answer[0].outcome.is_risk else "Difference"
     columns = [
         "Change",
+        difference,
         "Before",
         "After",
-        difference,
         "Ratio",
         *map(_OF_TIME.__getitem__, of_time),
         "Probability of a rise",
@@ -171,17 +201,19 @@ def effects_section(
 
 def _effects_report(job: Parent) -> Report:
     found = result_of(job, Effects)
+    found = readable(found, scale_for(found.outcome, found.at_from.median))
     scope = (
-        [f"This is the average over the {found.rows:,} rows that match `where`."]
+        [f"This is the average over the {found.rows:,} rows that were asked about."]
         if job.model["where"]
         else []
     )
     answer = [effect_sentence(found), *scope, *([found.nnt.detail] if found.nnt else [])]
     answer += [*weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
     section = effects_section(Abridged([found]), level=job.model["level"])
-    title = f"The effect of {short(found.variable)}"
+    title = f"The effect of {called(found.variable)}"
+    method = Method("What the effect is", [found.caution])
     return Report(
-        title, answer, [section], found.findings, [intervals_note(job.model["level"]), found.caution]
+        title, answer, [section, method], found.findings, [intervals_note(job.model["level"]), CAUTION]
     )
 
 
@@ -191,7 +223,7 @@ def _curve_sentence(found: Curves, curve: Curve) -> str:
     heights = [point.median or 0 for point in points]
     landmarks = sorted({0, heights.index(min(heights)), heights.index(max(heights)), len(heights) - 1})
     figures = (
-        f"{spread(point, found.outcome.is_risk)} {'at' if at else f'with {short(found.variable)} at'} "
+        f"{spread(point, found.outcome.is_risk)} {'at' if at else f'with {called(found.variable)} at'} "
         f"{value_name(point.value)}"
         for at in landmarks
         for point in [points[at]]
@@ -202,12 +234,13 @@ def _curve_sentence(found: Curves, curve: Curve) -> str:
 
 def _curves_report(job: Parent) -> Report:
     found = result_of(job, Curves)
+    found = readable(found, scale_for(found.outcome, found.data[0].points[0].median))
     answer = [_curve_sentence(found, curve) for curve in found.data[:3]]
     if len(found.data) > 3:
         answer.append(f"Those are the first 3 of {len(found.data):,} curves.")
     answer += priors_alone(found.findings)
     section = Section("The curves", [curves_chart(found)])
-    return Report(f"The outcome by {short(found.variable)}", answer, [section], found.findings, [INTERVALS])
+    return Report(f"The outcome by {called(found.variable)}", answer, [section], found.findings, [INTERVALS])
 
 
 EFFECTS = regression_question(EffectSpec, Effects, plan_effects, effects_work, effects, _effects_report)

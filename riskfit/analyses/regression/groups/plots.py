@@ -17,6 +17,7 @@ from riskfit.analyses.regression.sample import sample_of
 from riskfit.arrays import Floats, Ints, evenly_spaced
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart
+from riskfit.charts.labels import called
 from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
@@ -101,15 +102,16 @@ def league_chart(
         if each.estimate and each.estimate.median is not None
     ]
     notes = [
-        f"Medians and {level * 100:g}% intervals, adjusted for the model's other terms and shrunken towards "
-        "the rest.",
+        f"Adjusted figures, with {level * 100:g}% intervals. Small ones are drawn towards the rest.",
         "The dashed line is the overall figure.",
         *outlier_notes(outliers_of(table)),
         *left_out,
         *abridged.notes,
     ]
     axis = c.number("centre", outcome_name(table.outcome, design), table.outcome.is_risk)
-    chart = interval_chart(f"Each {table.group}", notes, spans, axis, table.overall, c.short(table.group))
+    chart = interval_chart(
+        f"Each {called(table.group)}", notes, spans, axis, table.overall, called(table.group)
+    )
     # The colours are the verdicts, and not the side of the line on which an interval lies.
     for layer in chart["layer"]:
         if "color" in layer["encoding"]:
@@ -128,7 +130,7 @@ def shrinkage_chart(abridged: Abridged[Groups], design: Design | None = None) ->
     ]
     size = 50 if len(data) <= 100 else 16
     x = c.number(
-        "size", f"Size of each {c.short(table.group, 24)}: {size_name(table.outcome, design)}", type="log"
+        "size", f"Size of each {called(table.group, 24)}: {size_name(table.outcome, design)}", type="log"
     )
     y = c.number("raw", outcome_name(table.outcome, design), table.outcome.is_risk)
     x["scale"] |= {"nice": False, "padding": 12}
@@ -139,7 +141,7 @@ def shrinkage_chart(abridged: Abridged[Groups], design: Design | None = None) ->
             each | {"size": at + 1} for at, each in enumerate(sorted(data, key=lambda each: each["raw"] or 0))
         ]
         x, tips = (
-            c.along("size", f"{c.short(table.group, 12)}, in order of the raw figure", [1]),
+            c.along("size", f"{called(table.group, 12)}, in order of the raw figure", [1]),
             [tips[0], *tips[2:]],
         )
     shared = {"x": x, "tooltip": tips}
@@ -158,8 +160,12 @@ def shrinkage_chart(abridged: Abridged[Groups], design: Design | None = None) ->
         ),
         c.guide("y", table.overall),
     )
-    notes = ["A small level's raw figure is mostly chance, so the model moves it furthest.", *left_out]
-    return c.chart(f"Shrinkage by {table.group}", [*notes, *abridged.notes], c.rows(data) | body)
+    notes = [
+        "A small level's raw figure is mostly chance, so the model moves it furthest.",
+        "Both are for the level's own rows, so neither is the league's adjusted figure.",
+        *left_out,
+    ]
+    return c.chart(f"Shrinkage by {called(table.group)}", [*notes, *abridged.notes], c.rows(data) | body)
 
 
 @np.errstate(all="ignore")
@@ -211,7 +217,7 @@ def funnel(job: Parent, group: str) -> c.Chart:
     expected, *limits = np.hstack(list(in_threads(simulate, chunks(len(present), draws))))
     counts = np.bincount(member)[present].astype(float)
     observed = np.bincount(member, outcome.observed(sample.response))[present]
-    response = c.short(outcome.label.response, 24)
+    response = called(outcome.label.response, 24)
     if is_real:
         x, figures, reference = counts, (np.array([observed, *limits]) - expected) / counts, 0
         titles = "Observations", f"Mean {response} minus that expected"
@@ -220,14 +226,14 @@ def funnel(job: Parent, group: str) -> c.Chart:
         titles = f"Expected {response} from the other levels", "Observed ÷ expected"
     sides = verdicts(plan, tested)
     notes = [
-        f"With the same rows, a {c.short(group)} like the others falls within the dark band 95 times in 100, "
+        f"With the same rows, a {called(group)} like the others falls within the dark band 95 times in 100, "
         "and within the light one 99 times. A few lie outside by chance, so only those in colour stand out.",
         *outlier_notes(standing_out(zip(plan.levels, sides, tested.p.tolist(), strict=True))),
     ]
     if len(sample) == _MOST_OBSERVATIONS:
         notes.append(f"From a sample of {len(sample):,} observations.")
     levels = [(plan.levels[at], sides[at]) for at in present]
-    return _funnel_chart(f"Funnel of {group}", notes, levels, x, figures, titles, reference)
+    return _funnel_chart(f"Funnel of {called(group)}", notes, levels, x, figures, titles, reference)
 
 
 def _funnel_chart(

@@ -8,12 +8,14 @@ from pydantic import Field
 from riskfit.analyses.questions import QuestionSpec, result_of
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
-from riskfit.analyses.regression.groups.plots import league_chart, outliers_of, shrinkage_chart
+from riskfit.analyses.regression.groups.plots import league_chart, outliers_of
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
-from riskfit.charts.chart import Chart, short
+from riskfit.analyses.regression.units import readable, scale_for
 from riskfit.charts.figures import figure, fixed, spread
+from riskfit.charts.labels import called
 from riskfit.charts.report import (
+    Method,
     Report,
     Section,
     Table,
@@ -23,7 +25,7 @@ from riskfit.charts.report import (
 )
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
-from riskfit.wording import listed
+from riskfit.wording import listed, quoted
 
 _ENDS_LISTED = 10
 
@@ -32,13 +34,25 @@ class GroupSpec(QuestionSpec, GroupOptions):
     kind: Literal["groups"] = Field("groups", description="A large request for a league table.")
 
 
-def league_sentence(found: Groups) -> str:
+def league_sentence(found: Groups, design: Design | None = None) -> str:
+    """Says who stands out, and then gives the two ends of the table."""
+    ranked, is_risk = sorted_levels(found.levels, "estimate", "estimate"), found.outcome.is_risk
+    if len(ranked) < 2:
+        return _standing_out(found)
+    lowest, highest = (
+        f"{spread(each.estimate, is_risk)} for {quoted(each.level)}" for each in (ranked[0], ranked[-1])
+    )
+    name = outcome_name(found.outcome, design)
+    return f"{_standing_out(found)} Like for like, the {name} runs from {lowest} to {highest}."
+
+
+def _standing_out(found: Groups) -> str:
     """Names every level that stands out."""
-    tested, group = found.levels.frame["p_outlier"].count(), short(found.group)
+    tested, group = found.levels.frame["p_outlier"].count(), called(found.group)
     if not tested:
-        return f"The levels of {group} were not tested for any that stand out from the rest."
+        return f"No {group} was tested for standing out from the rest."
     judged = " that can be judged" if tested < len(found.data) else ""
-    opening = f"Of the {tested:,} levels of {group}{judged},"
+    opening = f"Among the {tested:,} compared by {group}{judged},"
     sides = [
         f"{len(names):,} {'stands' if len(names) == 1 else 'stand'} out as {side} "
         f"({listed(names, most=len(names))})"
@@ -46,14 +60,14 @@ def league_sentence(found: Groups) -> str:
     ]
     if not sides:
         return (
-            f"{opening} none stands out by more than chance and the usual differences between them explain. "
-            "That does not show that they are alike."
+            f"{opening} none stands out by more than chance and the usual differences between them explain."
         )
     return f"{opening} {' and '.join(sides)}, beyond chance and the usual differences between them."
 
 
 def league_section(abridged: Abridged[Groups], design: Design | None = None, level: float = 0.95) -> Section:
-    found, ranked = abridged.answer, sorted_levels(abridged.answer.levels, "rank", "rank")
+    found = abridged.answer
+    ranked = sorted_levels(found.levels, "-estimate" if found.rank_by == "ratio" else "rank", "rank")
     is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * _ENDS_LISTED
     is_shown = np.full(len(ranked), not is_long) | ranked.frame["outlier"].is_not_null().to_numpy()
     is_shown[:_ENDS_LISTED] = is_shown[-_ENDS_LISTED:] = True
@@ -61,42 +75,53 @@ def league_section(abridged: Abridged[Groups], design: Design | None = None, lev
     rows = [
         [
             each.level,
-            figure(each.size, 1 if each.size.is_integer() else 3),
-            figure(each.raw, percent=is_risk),
             spread(each.estimate, is_risk),
+            each.outlier or "",
+            figure(each.raw, percent=is_risk),
+            figure(each.size, 1 if each.size.is_integer() else 3),
             spread(each.standardised_ratio),
             f"{fixed(each.rank.lower, 0)} to {fixed(each.rank.upper, 0)}" if each.rank else "",
-            each.outlier or "",
         ]
         for each in shown
     ]
     columns = [
-        found.group,
-        f"Size ({size_name(found.outcome, design)})",
-        "Raw",
+        called(found.group),
         "Adjusted",
+        "Stands out",
+        "Raw",
+        f"Size ({size_name(found.outcome, design)})",
         "Ratio to average",
         "Rank",
-        "Stands out",
     ]
     text = f"The table gives the {outcome_name(found.outcome, design)}"
     ends = f" of the {_ENDS_LISTED} highest, the {_ENDS_LISTED} lowest and any others that stand out."
     text += ends if is_long else "."
-    icc = [f"The intraclass correlation is {spread(found.icc)}. {found.icc_detail}"] if found.icc else []
-    parts: list[str | Table | Chart] = [
-        league_chart(abridged, design, level=level),
-        text,
-        Table(columns, rows, 1, len(ranked)),
-        *icc,
-    ]
-    return Section(f"Differences by {short(found.group)}", [*parts, shrinkage_chart(abridged, design)])
+    text += (
+        " Raw is the data's own figure. Adjusted allows for chance and for the mix of cases, as in the plot."
+    )
+    chart = league_chart(abridged, design, level=level)
+    return Section(
+        f"Differences by {called(found.group)}", [chart, text, Table(columns, rows, 1, len(ranked))]
+    )
+
+
+def correlation_section(found: Groups) -> list[Section]:
+    text = f"The intraclass correlation is {spread(found.icc)}. {found.icc_detail}"
+    return [Method(f"How much {called(found.group)} explains", [text])] if found.icc else []
 
 
 def _report(job: Parent) -> Report:
     found = result_of(job, Groups)
+    found = readable(found, scale_for(found.outcome, found.overall))
     section = league_section(Abridged(found), level=job.model["level"])
     answer = [league_sentence(found), *weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
-    return Report(section.heading, answer, [section], found.findings, [intervals_note(job.model["level"])])
+    return Report(
+        section.heading,
+        answer,
+        [section, *correlation_section(found)],
+        found.findings,
+        [intervals_note(job.model["level"])],
+    )
 
 
 GROUPS = regression_question(GroupSpec, Groups, plan_groups, groups_work, groups, _report)

@@ -1,5 +1,7 @@
 """The map of a fit, and its part of a report."""
 
+from dataclasses import replace
+
 import numpy as np
 import shapely
 
@@ -13,6 +15,7 @@ from riskfit.analyses.regression.maps.outlines import (
 )
 from riskfit.analyses.regression.maps.rates import AreaRates, area_rates
 from riskfit.analyses.regression.outcome import outcome_name
+from riskfit.analyses.regression.units import scale_of, scaled_label
 from riskfit.charts import chart as c
 from riskfit.charts.figures import figure
 from riskfit.charts.maps import Shading, cell_panels, outline_panels, probability_colours, rate_colours
@@ -53,7 +56,10 @@ def _rates(job: Parent, areas: Neighbours, options: PlotOptions) -> Abridged[Are
 
     # A model with no areas of its own takes them from the caller's boundaries, which vary.
     is_standard = options == NO_OPTIONS and areas_of(stored_design(job.results))
-    return cached(job, "map", work_out) if is_standard else work_out()
+    found = cached(job, "map", work_out) if is_standard else work_out()
+    rates, scale = found.answer, scale_of(job)
+    figures = {name: scale * getattr(rates, name) for name in ("raw", "smoothed", "threshold", "overall")}
+    return replace(found, answer=replace(rates, outcome=scaled_label(rates.outcome, scale), **figures))
 
 
 def _draw(job: Parent, options: PlotOptions) -> c.Chart:

@@ -8,6 +8,7 @@ from riskfit.analyses.regression.pooling.studies import Pooled
 from riskfit.arrays import evenly_spaced
 from riskfit.charts import chart as c
 from riskfit.charts.figures import figure, spread
+from riskfit.charts.labels import called
 from riskfit.charts.report import Section, table
 from riskfit.posterior.estimates import Estimate
 
@@ -60,14 +61,14 @@ def forest_chart(found: Pooled) -> c.Chart:
     notes = ["Estimates and 95% intervals. A larger square counts for more."]
     if len(studies) < len(found.data):
         notes.append(f"{len(studies)} of the {len(found.data):,} estimates are drawn.")
-    return c.chart(f"The studies of {found.response}", notes, c.rows(data) | body)
+    return c.chart(f"The studies of {called(found.response)}", notes, c.rows(data) | body)
 
 
 def pooled_sentences(found: Pooled, has_predictors: bool) -> Iterator[str]:
     ratio = f", which is a ratio of {spread(found.ratio.pooled)}" if found.ratio else ""
     where = ", at their average predictors," if has_predictors else ""
     yield (
-        f"Pooled over the {len(found.data):,} estimates{where} {c.short(found.response)} is "
+        f"Pooled over the {len(found.data):,} estimates{where} {called(found.response)} is "
         f"{spread(found.pooled)}{ratio}."
     )
     if not found.new_study:

@@ -17,6 +17,7 @@ from riskfit.analyses.regression.screening.residuals import (
 )
 from riskfit.arrays import Floats, Ints
 from riskfit.charts import chart as c
+from riskfit.charts.labels import called
 from riskfit.charts.plot import Plot, PlotOptions
 from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Parent
@@ -44,7 +45,7 @@ def _panel(name: str, values: Floats, curve: Curve, is_alone: bool) -> c.Part:
     band = {"y": y | {"field": "low"}, "y2": {"field": "high"}, "color": c.colour_of("Two SDs")}
     width, height = (c.WIDTH, c.HEIGHT) if is_alone else (c.WIDTH // 2, c.HEIGHT // 2)
     return data | c.panel(
-        f"{c.short(name, 26)}: {curve.share_outside:.0%} outside the band",
+        f"{called(name, 26)}: {curve.share_outside:.0%} outside the band",
         c.legend(_COLOURS),
         c.layer("area", steps | {"opacity": 0.5}, x=x, **band),
         c.layer("line", steps | {"strokeWidth": 1.2}, x=x, y=y, color=c.colour_of("Cumulative residual")),
@@ -68,7 +69,7 @@ def _cure(job: Parent, options: PlotOptions) -> c.Chart:
     panels = [
         _panel(name or "Fitted value", *curve_along(fitted, means, name), len(names) == 1) for name in names
     ]
-    title = f"Cumulative residuals of {c.short(fitted.design.response.label)}"
+    title = f"Cumulative residuals of {called(fitted.design.response.label)}"
     return c.chart(title, [_READING, *fewer.notes], c.grid(panels, 2))
 
 

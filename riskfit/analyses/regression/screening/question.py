@@ -21,8 +21,8 @@ from riskfit.analyses.regression.screening.residuals import (
     residuals,
     residuals_work,
 )
-from riskfit.charts.chart import short
 from riskfit.charts.figures import figure, fixed
+from riskfit.charts.labels import called
 from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, table
 from riskfit.jobs import Parent
 
@@ -55,8 +55,16 @@ def _screening_report(job: Parent) -> Report:
         ]
         for each in found.data
     )
-    columns = [found.site, "Observed", "Modelled", "Adjusted", "Excess", "Rank", f"Among the worst {worst:,}"]
-    basis = f"{found.rank_by} {short(found.response)}" + (f" per {short(found.per)}" if found.per else "")
+    columns = [
+        called(found.site),
+        "Observed",
+        "Modelled",
+        "Adjusted",
+        "Excess",
+        "Rank",
+        f"Among the worst {worst:,}",
+    ]
+    basis = f"{found.rank_by} {called(found.response)}" + (f" per {called(found.per)}" if found.per else "")
     answer = [
         f"Of {found.sites:,} sites, '{first.site}' is the worst by {basis}.",
         f"Of the first {worst:,}, about {fixed(found.truly_worst)} can be expected to be truly among the "
@@ -69,20 +77,25 @@ def _screening_report(job: Parent) -> Report:
     )
     limit = "Whatever the model lacks about a site counts as its own, so a high place is a reason to look."
     sections = [Section("The worst sites", [text, table(columns, rows, found.sites)])]
-    return Report(f"Screening by {short(found.site)}", answer, sections, found.findings, [limit])
+    return Report(f"Screening by {called(found.site)}", answer, sections, found.findings, [limit])
 
 
 def _residuals_report(job: Parent) -> Report:
     found = result_of(job, Residuals, 1)
     rows = (
-        [each.variable or "Fitted value", f"{each.share_outside:.0%}", figure(each.largest), figure(each.at)]
+        [
+            called(each.variable or "Fitted value"),
+            f"{each.share_outside:.0%}",
+            figure(each.largest),
+            figure(each.at),
+        ]
         for each in found.cure
     )
     answer = [f"The job's result holds the residuals of {found.rows:,} rows."]
     answer += [_calibration_sentence(found.calibration)] if found.calibration else []
     curves = table(["Along", "Outside the band", "Largest", "At"], rows, len(found.cure))
     sections = [Section("Cumulative residuals", [curves])]
-    return Report(f"Residuals of {short(found.response)}", answer, sections, found.findings)
+    return Report(f"Residuals of {called(found.response)}", answer, sections, found.findings)
 
 
 SCREENING = regression_question(

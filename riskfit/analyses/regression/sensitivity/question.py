@@ -1,6 +1,5 @@
 """The question of how much a regression owes to its priors, with its plot and its part of a report."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 import polars as pl
@@ -12,8 +11,7 @@ from riskfit.analyses.regression.sensitivity.assessment import sensitivity, sens
 from riskfit.analyses.regression.sensitivity.result import Baseline, Sensitivity
 from riskfit.charts import chart as c
 from riskfit.charts.plot import PRIORS_ALONE
-from riskfit.charts.report import Report, Section
-from riskfit.findings import Finding
+from riskfit.charts.report import Method, Report, Section
 from riskfit.jobs import Parent
 from riskfit.posterior.summary import read_summary
 from riskfit.wording import listed
@@ -77,21 +75,20 @@ def sensitivity_sentence(found: Sensitivity) -> str:
     if found.likelihood_weights is None:
         return PRIORS_ALONE
     if swayed := [each.name for each in found.parameters if each.diagnosis]:
-        return f"The priors have a say in {listed(swayed)}."
-    return "Making the priors a little stronger or weaker hardly moves any of these parameters."
+        count = len(found.parameters)
+        return f"What the model assumed beforehand sways {len(swayed):,} of its {count:,} parameters."
+    return "Making what the model assumed beforehand a little stronger or weaker hardly moves it."
 
 
-def sensitivity_section(abridged: Abridged[Sensitivity], explanations: Iterable[Finding] = ()) -> Section:
-    sentences = [
-        sensitivity_sentence(abridged.answer),
-        *(f"{each.detail} {each.advice}" for each in explanations),
-    ]
-    return Section("Do the priors matter?", [*sentences, sensitivity_chart(abridged)])
+def sensitivity_section(found: Sensitivity, *charts: c.Chart) -> Section:
+    swayed = [each.name for each in found.parameters if each.diagnosis]
+    text = f"The priors have a say in {listed(swayed)}." if swayed else sensitivity_sentence(found)
+    return Method("Do the priors matter?", [text, *charts])
 
 
 def _report(job: Parent) -> Report:
     found = result_of(job, Sensitivity)
-    section = sensitivity_section(Abridged(found))
+    section = sensitivity_section(found, sensitivity_chart(Abridged(found)))
     return Report("Sensitivity to the priors", [sensitivity_sentence(found)], [section], found.findings)
 
 

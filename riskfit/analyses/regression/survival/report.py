@@ -6,13 +6,14 @@ from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.survival.curves import Survival, SurvivalCurve, survival
 from riskfit.charts import chart as c
 from riskfit.charts.figures import UNKNOWN, band_name, figure, spread
+from riskfit.charts.labels import called
 from riskfit.charts.plot import PlotOptions
 from riskfit.charts.report import Section, table
 from riskfit.jobs import Parent
 
 
 def _name(found: Survival, curve: SurvivalCurve) -> str:
-    return "All rows" if found.by is None else f"{c.short(found.by, 20)} {band_name(curve.band)}"
+    return "All rows" if found.by is None else f"{called(found.by, 20)} {band_name(curve.band)}"
 
 
 def survival_chart(found: Survival) -> c.Chart:
@@ -64,7 +65,7 @@ def _median(curve: SurvivalCurve) -> str:
 
 
 def survival_sentence(found: Survival, is_sampled: bool) -> str:
-    curve, response = found.data[0], c.short(found.response)
+    curve, response = found.data[0], called(found.response)
     opening = (
         f"Of {curve.observations:,.0f} {'in the population' if is_sampled else 'followed'}, "
         f"{curve.events:,.0f} had the event and "

@@ -1,0 +1,67 @@
+"""Findings as a report tells them: in plain words beside the answer, and in full under the methods."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from riskfit.charts.labels import relabelled
+from riskfit.findings import Finding, gravest_first
+from riskfit.model.families import FAMILIES
+
+# These are also English, and count only before the word "family".
+_ENGLISH = ("beta", "cumulative", "student")
+_FAMILIES = "|".join(f"{name} family" if name in _ENGLISH else name for name in FAMILIES)
+JARGON = re.compile(
+    rf"`|\b(job|ds)_[0-9a-f]|\b(b|r|u|sds?|cor|rho)_\w|next_model|elpd|pooling|Pareto|R-hat|\b({_FAMILIES})\b",
+    re.IGNORECASE,
+)
+_IN_PLAIN_WORDS = {
+    "overdispersion": "The counts vary more than this model allows, so its intervals are too narrow and "
+    "chance swings can look real.",
+    "no_overdispersion": "This model allows for no good or bad luck in a period beyond chance. If there is "
+    "some, the intervals are too narrow and the benefit is overstated.",
+    "piled_at_zero": "Many of the outcomes are zero, which this model cannot produce. Its predictions of "
+    "single outcomes are wrong, and can be negative.",
+    "high_pareto_k": "Some rows sway the fit so much that its score for predicting is probably too good.",
+    "high_rhat": "The computer's independent runs disagree, so the figures may change from run to run.",
+    "standardised_above_one": "Some adjusted figures reach above 100%, since their rows are at much lower "
+    "risk than the rest. For those, read the ratio to the average.",
+    "prior_data_conflict": "What the model assumed beforehand is at odds with the data, and sways it.",
+    "weak_likelihood": "The data say little about part of the model, which rests on its assumptions.",
+    "separation": "Some rows all have the same outcome, so the data show which way an effect goes but not "
+    "how large it is.",
+    "few_clusters": "Few independent units bear on some effects, so it is hard to tell an effect from "
+    "whatever else sets those units apart.",
+    "models_failed": "Some of the models that were tried gave no usable fit. One might have suited the data.",
+}
+
+
+@dataclass(frozen=True)
+class Caveat:
+    finding: Finding
+    detail: str
+    advice: str  # empty where only an analyst could follow it
+
+    @property
+    def is_whole(self) -> bool:
+        """Tells whether the methods have nothing to add."""
+        found = self.finding
+        return bool(self.advice) and not found.next_model and not JARGON.search(found.detail)
+
+
+def _plain_detail(finding: Finding) -> str:
+    if not JARGON.search(detail := relabelled(finding.detail)):
+        return detail
+    # The first sentence says what is wrong, and can stand without the rest.
+    if not JARGON.search(first := re.split(r"(?<=\.) (?=[A-Z])", detail)[0]):
+        return _IN_PLAIN_WORDS.get(finding.code, first)
+    general = f"The check for {finding.code.replace('_', ' ')} raised a doubt, which the methods explain."
+    return _IN_PLAIN_WORDS.get(finding.code, general)
+
+
+def caveats(findings: Iterable[Finding]) -> list[Caveat]:
+    distinct = {(each.code, each.detail): each for each in findings}
+    return [
+        Caveat(each, _plain_detail(each), "" if JARGON.search(each.advice) else relabelled(each.advice))
+        for each in gravest_first(distinct.values())
+    ]
