@@ -105,9 +105,10 @@ def value_name(value: object) -> str:
 
 
 def value_names(*values: object) -> list[str]:
-    """Names values of one column. Dates that all open a month stand for their months."""
+    """Names values of one column. Several dates that all open a month stand for their months."""
     names = [value_name(each) for each in values]
-    return [each[:7] for each in names] if all(re.fullmatch(r"\d{4}-\d\d-01", n) for n in names) else names
+    are_months = len(set(names)) > 1 and all(re.fullmatch(r"\d{4}-\d\d-01", each) for each in names)
+    return [each[:7] for each in names] if are_months else names
 
 
 def band_name(value: object) -> str:

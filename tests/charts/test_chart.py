@@ -1,6 +1,7 @@
 import threading
 
 from riskfit.charts import chart as c
+from riskfit.charts.narrow import narrowed
 from riskfit.charts.report import Section, drawing_ahead
 
 
@@ -14,7 +15,7 @@ def test_only_a_band_that_would_flatten_the_data_is_cut_off():
 
 
 def test_a_sections_charts_are_drawn_once_and_before_they_are_asked_for():
-    drawn, has_started, chart = [], threading.Event(), {"mark": "point"}
+    drawn, has_started, chart = [], threading.Event(), c.chart("Title", [], c.view())
 
     def to_svg(each):
         drawn.append(each)
@@ -26,4 +27,4 @@ def test_a_sections_charts_are_drawn_once_and_before_they_are_asked_for():
         assert has_started.wait(30)
         assert image(chart) == b"<svg/>"
     Section("Afterwards", [{"mark": "line"}])
-    assert drawn == [chart]
+    assert drawn == [narrowed(chart)]

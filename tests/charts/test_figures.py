@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from riskfit.charts.figures import beside, ends, spread
+from riskfit.charts.figures import beside, ends, spread, value_names
+from riskfit.charts.labels import called, labelled, relabelled
 from riskfit.posterior.estimates import Estimate
 
 
@@ -38,3 +39,19 @@ def test_rounding_never_moves_a_limit_by_more_than_a_twentieth_of_the_width(cent
     written = ends(estimate(values[1], values[0], values[2]))
     read = [float(text.replace("−", "-").replace(",", "")) for text in written]
     assert read == pytest.approx(values, abs=0.051 * width * 10.0**power)
+
+
+def test_months_lose_their_day_but_a_lone_date_keeps_it():
+    assert value_names("2020-01-01", "2021-03-01") == ["2020-01", "2021-03"]
+    assert value_names("2020-01-01", "2021-03-02") == ["2020-01-01", "2021-03-02"]
+    assert value_names("2020-01-01") == ["2020-01-01"]
+
+
+def test_a_label_stands_for_a_column_and_never_for_the_english_word():
+    with labelled({"labels": {"year": r"\1 'site'", "site": "depot"}}):
+        assert (
+            relabelled("Each year, 'year' and 'site' differ.")
+            == r"Each year, '\1 'site'' and 'depot' differ."
+        )
+        assert called("region:site") == "region:depot"
+    assert called("site") == "site"

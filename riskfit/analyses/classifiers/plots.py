@@ -23,10 +23,8 @@ def confusion(found: Evaluation, target: str) -> c.Chart:
         for predicted, count in zip(names, counts, strict=True)
     ]
     cell = max(min(360 // len(names), 80), 26)
-    x = c.named(
-        "predicted", f"Predicted {called(target)}", labelAngle=0 if len(names) <= 4 else -45, labelLimit=120
-    )
-    y = c.named("actual", f"Actual {called(target)}")
+    x = c.named("predicted", f"Predicted {target}", labelAngle=0 if len(names) <= 4 else -45, labelLimit=120)
+    y = c.named("actual", f"Actual {target}")
     shade = {"field": "share", "type": "quantitative", "scale": {"scheme": "blues", "domain": [0, 1]}}
     shade |= {"title": "Share of its actual class", "legend": {"format": ".0%"}}
     ink = {"condition": {"test": "datum.share > 0.55", "value": "white"}, "value": "black"}
@@ -97,7 +95,10 @@ def calibration(found: Evaluation, target: str) -> c.Chart:
 
 def importance(found: Evaluation, target: str) -> c.Chart:
     spans = highest_first(
-        [Span(each.feature, each.importance, each.lower, each.upper) for each in found.importances]
+        [
+            Span(called(each.feature, 56), each.importance, each.lower, each.upper)
+            for each in found.importances
+        ]
     )
     notes = [
         "How much worse unseen rows are predicted when a feature is shuffled. It is no measure of cause."
@@ -167,7 +168,9 @@ def _plot(
     """Declares a plot of the evaluation. `epochs` names the network's curve that it needs, if any."""
 
     def drawn(job: Parent, options: PlotOptions) -> c.Chart:
-        return draw(Evaluation.model_validate(job.results.document("evaluation")), job.model["target"])
+        return draw(
+            Evaluation.model_validate(job.results.document("evaluation")), called(job.model["target"])
+        )
 
     def applies(job: Parent) -> object:
         if not has_classifier(job.results):

@@ -68,6 +68,7 @@ def _report(job: Parent) -> Report:
     rows = [
         [each.level, fixed(each.observed, 0), spread(each.predicted), spread(each.standardised_ratio)]
         for each in sorted_levels(league.levels, "-predicted", "predicted")[:_CELLS_LISTED]
+        if each.observed
     ]
     area = "km²" if (scale := scale_of(fitted)) == 1 else f"{scale_name(scale)} km²"
     columns = ["Latitude and longitude", "Events", f"Smoothed events per {area}", "Ratio to the average cell"]

@@ -40,14 +40,10 @@ def scale_of(job: Parent) -> int:
 
     def build() -> tuple[int, int]:
         fitted = fitted_to(job.results, job.table())
-        outcome, seen = (
-            outcome_of(fitted.design, None, risk_by=usual_risk_by(fitted.design)),
-            fitted.observations,
-        )
-        events, size = (
-            seen.weights * each for each in (outcome.observed(seen.response), outcome.sizes(seen.matrices))
-        )
-        return scale_for(outcome.label, np.nansum(events) / size.sum()), 0
+        outcome = outcome_of(fitted.design, None, risk_by=usual_risk_by(fitted.design))
+        seen = fitted.observations
+        events = np.nansum(seen.weights * outcome.observed(seen.response))
+        return scale_for(outcome.label, events / (seen.weights @ outcome.sizes(seen.matrices))), 0
 
     return job.results.remember("scale", build)
 

@@ -6,7 +6,7 @@ from riskfit.analyses.time_series.counts import Counts, counts_of
 from riskfit.analyses.time_series.forecasts import Forecasts
 from riskfit.analyses.time_series.impact import read_series_impact
 from riskfit.analyses.time_series.plots import ALARMS, FORECAST, IMPACT, usual_forecast
-from riskfit.charts.figures import spread
+from riskfit.charts.figures import spread, value_names
 from riskfit.charts.labels import called
 from riskfit.charts.parameters import parameters_section, sampling_section
 from riskfit.charts.report import INTERVALS, Report, Section, Table, intervals_note, table
@@ -27,20 +27,22 @@ def _forecast_parts(found: Forecasts) -> list[str | Table]:
             ["Series", "Events over the periods"],
         )
     else:
-        rows, columns = [[str(each.time), spread(each)] for each in found.data], ["Period", "Events"]
+        periods = zip(value_names(*(each.time for each in found.data)), found.data, strict=True)
+        rows, columns = [[name, spread(each)] for name, each in periods], ["Period", "Events"]
     return [table(columns, rows, len(rows)), *([found.backtest.verdict] if found.backtest else [])]
 
 
 def _alarm_parts(counts: Counts, found: Alarms) -> list[str | Table]:
     rate = f"With nothing amiss, about {found.false_alarm_rate:.0%} of periods raise an alarm"
+    periods = list(zip(value_names(*(each.time for each in found.data)), found.data, strict=True))
     rows = [
         [
-            str(each.time) + ("" if each.by is None else f", {label(each.by)}"),
+            name + ("" if each.by is None else f", {label(each.by)}"),
             "A sudden rise" if each.reason == "sudden" else f"A rise over {each.run} periods",
             f"{each.observed:,}",
             spread(each.expected),
         ]
-        for each in reversed(found.data)
+        for name, each in reversed(periods)
         if each.alarm
     ]
     listed = [table(["Period", "Alarm", "Observed", "Expected"], rows, len(rows), 2)] if rows else []

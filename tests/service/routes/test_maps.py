@@ -72,17 +72,18 @@ def test_a_map_holds_the_raw_rate_the_smoothed_one_and_the_chance_of_passing_a_t
     )
     rates = np.exp(intercept + table["x"].to_numpy()[:, None] * slope + effects)
     expected = (
-        (table["y"] / table["people"]).to_numpy(),
-        np.median(rates, axis=1),
+        1000 * (table["y"] / table["people"]).to_numpy(),
+        1000 * np.median(rates, axis=1),
         (rates > 0.01).mean(axis=1),
     )
     for number, values in enumerate(expected):
         assert [drawn(chart, f"value{number}")[a] for a in table["area"]] == pytest.approx(values, rel=1e-3)
-    truth = table["rate"].to_numpy()
+    assert "per 1,000 people" in chart["title"]["text"]
+    truth = 1000 * table["rate"].to_numpy()
     assert np.abs(expected[1] - truth).mean() < np.abs(expected[0] - truth).mean()
     assert (drawn(chart, "value0")["A85"], drawn(chart, "value1")["A85"] > 0) == (None, True)
     vega_lite().validate(chart)
-    assert "Probability of being above 0.0100" in drawn_text(
+    assert "Probability of being above 10.0" in drawn_text(
         plot(api, spatial, "map", format="svg", threshold=0.01)
     )
 
@@ -95,13 +96,13 @@ def test_a_groups_levels_are_drawn_in_their_own_areas_whatever_their_order(api, 
     job = api.fit(api.upload(table, types="area:text"), model | {"neighbours": boundaries}, **QUICK)
     adjusted = drawn(plot(api, job, "map", adjusted=True), "value1")
     for name, level in league(api, job).items():
-        assert adjusted[name] == pytest.approx(level["estimate"]["median"], rel=1e-3)
+        assert adjusted[name] == pytest.approx(1000 * level["estimate"]["median"], rel=1e-3)
 
 
 def test_an_adjusted_map_holds_the_league_tables_figures(api, spatial):
     chart, levels = plot(api, spatial, "map", adjusted=True), league(api, spatial)
     assert drawn(chart, "value1") == pytest.approx(
-        {a: e["estimate"]["median"] for a, e in levels.items()}, rel=1e-3
+        {a: 1000 * e["estimate"]["median"] for a, e in levels.items()}, rel=1e-3
     )
     assert drawn(chart, "value2") == pytest.approx(
         {a: e["p_above_average"] for a, e in levels.items()}, abs=2e-3
