@@ -29,7 +29,7 @@ from riskfit.model.neighbours import Neighbours
 from riskfit.tables.boundaries import flattened, is_boundaries
 from riskfit.wording import counted, listed
 
-_LIKELY, _MOST_NAMED = 0.95, 5
+_LIKELY, _MOST_NAMED = 0.95, 20
 
 
 def has_map(job: Parent) -> bool:
@@ -125,9 +125,9 @@ def map_sentence(job: Parent) -> str:
     )
     highest = [
         f"{c.short(areas.areas[at])} ({figure(rates.smoothed[at], percent=is_risk)})"
-        for at in high[np.argsort(-rates.smoothed[high])][:_MOST_NAMED]
+        for at in high[np.argsort(-rates.smoothed[high])]
     ]
-    return f"{text} It is highest in {listed(highest, quote=False)}." if highest else text
+    return f"{text} It is highest in {listed(highest, _MOST_NAMED, quote=False)}." if highest else text
 
 
 def map_section(job: Parent) -> Section:
