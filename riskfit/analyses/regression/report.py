@@ -17,6 +17,7 @@ from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sent
 from riskfit.analyses.regression.outcome import denominator, outcome_name
 from riskfit.analyses.regression.pooling.report import pooled_section, pooled_sentences
 from riskfit.analyses.regression.pooling.studies import MOST_ESTIMATES, pooled
+from riskfit.analyses.regression.screening.plots import CURE
 from riskfit.analyses.regression.survival.curves import survival
 from riskfit.analyses.regression.survival.report import survival_section, survival_sentence
 from riskfit.analyses.regression.units import all_readable, readable, scale_of
@@ -25,7 +26,7 @@ from riskfit.charts.figures import band_name, beside, figure, spread, subgroup_n
 from riskfit.charts.labels import called
 from riskfit.charts.loo import loo_sentence
 from riskfit.charts.parameters import parameters_section, sampling_section
-from riskfit.charts.plot import PRIORS_ALONE, PlotOptions
+from riskfit.charts.plot import PRIORS_ALONE, PlotOptions, attempted
 from riskfit.charts.report import INTERVALS, Method, Report, Section, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
@@ -161,6 +162,8 @@ def _methods(job: Parent, design: Design, effects: Sequence[Effects], is_rescore
     narrowing = (text for each in effects for text in qualifications(design, each.variable, each.outcome))
     plots = "The job's plots show its predictive checks, its sensitivity to the priors and its chains."
     yield Method("The model", [model, *extras, *dict.fromkeys(narrowing), plots])
+    if any(each.code == "cumulative_residuals" for each in fit_findings(job.results)):
+        yield Method("Where the errors drift", attempted(CURE, job))
     if not design.spec.prior_only and not is_rescored:
         loo = Loo.model_validate(job.results.document("loo"))
         yield Method("How well does it predict?", [loo_sentence(loo)])

@@ -9,7 +9,7 @@ from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.outcome import outcome_name
 from riskfit.analyses.regression.report import Asked, regression_report
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart, sensitivity_section
-from riskfit.analyses.regression.units import readable, scale_of
+from riskfit.analyses.regression.units import readable, scale_for, scale_of
 from riskfit.analyses.study.result import Study
 from riskfit.charts.chart import Chart
 from riskfit.charts.figures import ends, fixed, size_of, spread, times, value_names
@@ -119,9 +119,12 @@ def study_report(job: Parent, recommended: Parent | None = None) -> Report:
     title, choice = f"A study of {called(job.model['outcome'])}", _choice_section(job, found)
     sensitivity = sensitivity_section(found.sensitivity)
     if recommended is None:
+        scale = next((scale_for(each.outcome, each.observed.value) for each in found.averages), 1)
         answer = [
             "The model that this study chose has been deleted, so only its effects are left.",
-            *effect_sentences(found.effects, None, job.model["predictors"]),
+            *effect_sentences(
+                [readable(each, scale) for each in found.effects], None, job.model["predictors"]
+            ),
         ]
         return Report(title, answer, [choice, sensitivity], found.findings)
     is_rescored = any(each.cross_validation for each in found.models if each.job == found.recommended)

@@ -265,12 +265,17 @@ def assert_plain(text):
     )
 
 
+def unlabelled(job, text):
+    return [name for name in job["model"].get("labels", ()) if re.search(rf"\b{name}\b", text)]
+
+
 def test_every_kind_speaks_plainly_and_by_its_labels_until_the_methods(api, jobs, subtests):
     for kind, job in jobs.items():
         with subtests.test(kind):
             text = before_the_methods(report(api, job))
             assert_plain(text)
-            assert not re.findall(rf".{{0,30}}\b(?:{'|'.join(NAMES)})\b.{{0,30}}", text)
+            assert kind == "map" or job["model"]["labels"]
+            assert not unlabelled(job, text)
 
 
 def test_every_plot_of_the_data_goes_by_the_labels(api, jobs, subtests):
@@ -279,7 +284,7 @@ def test_every_plot_of_the_data_goes_by_the_labels(api, jobs, subtests):
         for name in set(names(api, job)) - of_parameters:
             with subtests.test(name, kind=job["kind"]):
                 text = " ".join(drawn_text(plot(api, job, name, format="svg")))
-                assert not re.findall(rf".{{0,30}}\b(?:{'|'.join(NAMES)})\b.{{0,30}}", text)
+                assert not unlabelled(job, text)
 
 
 @pytest.fixture(scope="module")
