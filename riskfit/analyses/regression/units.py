@@ -43,7 +43,7 @@ def scale_of(job: Parent) -> int:
         outcome = outcome_of(fitted.design, None, risk_by=usual_risk_by(fitted.design))
         seen = fitted.observations
         events = np.nansum(seen.weights * outcome.observed(seen.response))
-        return scale_for(outcome.label, events / (seen.weights @ outcome.sizes(seen.matrices))), 0
+        return scale_for(outcome.label, float(events / (seen.weights @ outcome.sizes(seen.matrices)))), 0
 
     return job.results.remember("scale", build)
 
