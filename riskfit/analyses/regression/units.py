@@ -6,11 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.effects.averages import BandAverage
-from riskfit.analyses.regression.effects.curves import Curves
-from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.fitted import Abridged, fitted_to
-from riskfit.analyses.regression.groups.table import Groups
 from riskfit.analyses.regression.outcome import OutcomeLabel, ScaledLabel, outcome_of, usual_risk_by
 from riskfit.charts.figures import readable_scale, times
 from riskfit.jobs import Parent
@@ -18,11 +14,11 @@ from riskfit.listing import Listing
 from riskfit.posterior.estimates import Estimate
 from riskfit.records import Record
 
-Answer = TypeVar("Answer", Effects, Curves, Groups, BandAverage)
+Answer = TypeVar("Answer", bound=Record)
 
 # The fields that are in the outcome's units, and those that hold records with such fields.
-_FIGURES = ("at_from", "at_to", "difference", "modelled", "overall")
-_HOLDERS = ("data", "points", "across_levels", "pooled", "new_level")
+_FIGURES = ("at_from", "at_to", "difference", "modelled", "overall", "value", "lower", "upper")
+_HOLDERS = ("data", "points", "across_levels", "pooled", "new_level", "observed")
 
 
 def _is_rate(outcome: OutcomeLabel) -> bool:
@@ -54,12 +50,6 @@ def scaled_label(outcome: OutcomeLabel, scale: int) -> OutcomeLabel:
     return ScaledLabel(**outcome.model_dump(exclude={"is_risk"}), is_risk=False, scale=scale)
 
 
-def _multiplied(record: Any, scale: int, names: tuple[str, ...]) -> Any:
-    return record.model_copy(
-        update={name: (each := getattr(record, name)) and each * scale for name in names}
-    )
-
-
 def _scaled(part: Any, scale: int) -> Any:
     if isinstance(part, Listing):
         figures = [pl.field(name) * scale for name in Estimate.model_fields]
@@ -71,7 +61,7 @@ def _scaled(part: Any, scale: int) -> Any:
     if isinstance(part, list):
         return [_scaled(each, scale) for each in part]
     if isinstance(part, Estimate):
-        bands = [_multiplied(each, scale, ("lower", "upper")) for each in getattr(part, "bands", ())]
+        bands = _scaled(getattr(part, "bands", []), scale)
         return times(part, scale).model_copy(update={"bands": bands} if bands else {})
     if isinstance(part, Record):
         names = [name for name in (*_FIGURES, *_HOLDERS) if name in type(part).model_fields]
@@ -80,17 +70,17 @@ def _scaled(part: Any, scale: int) -> Any:
 
 
 def readable(answer: Answer, scale: int) -> Answer:
+    """Takes an effect, curves, a league table or an average."""
+    fields = dict(answer)
     # The effect of a column that is only the rate's denominator is on the count, which needs no scale.
-    if scale == 1 or not _is_rate(answer.outcome):
+    if scale == 1 or not _is_rate(fields["outcome"]):
         return answer
-    changes: dict[str, Any] = {"outcome": scaled_label(answer.outcome, scale)}
-    if isinstance(answer, Groups):
-        changes["data"] = _scaled(answer.levels, scale)
-    if isinstance(answer, BandAverage):
-        changes["observed"] = _multiplied(answer.observed, scale, ("value", "lower", "upper"))
-    found: Answer = _scaled(answer, scale).model_copy(update=changes)
-    return found
+    # A stored league table has a list where a fresh one has a frame.
+    levels = getattr(answer, "levels", None)
+    whole = answer if levels is None else answer.model_copy(update={"data": levels})
+    found: Answer = _scaled(whole, scale)
+    return found.model_copy(update={"outcome": scaled_label(fields["outcome"], scale)})
 
 
-def all_readable(abridged: Abridged[list[Effects]], scale: int) -> Abridged[list[Effects]]:
+def all_readable(abridged: Abridged[list[Answer]], scale: int) -> Abridged[list[Answer]]:
     return replace(abridged, answer=[readable(each, scale) for each in abridged.answer])

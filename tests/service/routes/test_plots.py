@@ -332,6 +332,8 @@ def test_sentences_tables_and_plots_give_one_readable_figure(api, rare):
     assert_is(cells["F4"][1], worst["estimate"])
     assert_drawn("league", "F4", worst["estimate"])
     assert f"to {cells['F4'][1]} for 'F4'" in said
+    asked = api.fit(rare, {"kind": "groups", "parent": job["id"], "group": "g"})
+    assert f"to {cells['F4'][1]} for 'F4'" in answer_of(api, asked)
     dots = records(plot(api, job, "ribbons")["concat"][0]["layer"][-1])
     line = records(plot(api, job, "ribbons")["concat"][0]["layer"][-2])
     assert np.mean([each["y"] for each in dots]) == pytest.approx(np.mean([e["y"] for e in line]), rel=0.3)
@@ -342,7 +344,10 @@ def test_a_study_answers_what_it_was_asked_in_that_order(api, rare):
     job = api.fit(rare, {"kind": "study", **roles, "labels": {"x": "night"}}, **QUICK)
     overall, trend, effect, *_ = api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"]
     fall = 100 * (1 - api.get(job["links"]["study"]).json()["trend"]["ratio"]["median"])
-    assert "y per 100 million h is" in overall
+    own = api.get(job["links"]["study"]).json()["averages"][0]["observed"]["value"]
+    assert float(re.search(r"y per 100 million h is ([\d.]+)", overall)[1]) == pytest.approx(
+        1e8 * own, abs=0.5
+    )
     found = re.fullmatch(
         r"From 2015-01 to 2018-12, .* has fallen: lower by ([\d.]+)% \(.*\) each year.*", trend
     )
