@@ -36,17 +36,19 @@ export function estimate(found, scale = 1) {
   return `${figure(median, digits)} (${figure(lower, digits)} to ${figure(upper, digits)})`;
 }
 
-/** What to multiply a rate by so that it can be read: 7.46e-7 is 0.746 for each million. */
-export const scaleFor = (typical, isRisk) =>
-  [1, 100, 1e3, 1e5, 1e6, 1e9].slice(isRisk ? 1 : 0).find((each) => Math.abs(typical) * each >= 0.1) ??
-  (isRisk ? 100 : 1);
+const SCALES = [100, 1e3, 1e5, 1e6, 1e8, 1e9, 1e12];
+/** What to multiply a rate by so that it can be read, by the rule of the service's sentences and plots. */
+export function scaleFor(typical, isRisk) {
+  if (!(typical > 0 && typical < (isRisk ? 0.001 : 0.1))) return isRisk ? 100 : 1;
+  return SCALES.find((each) => typical * each >= 1) ?? SCALES.at(-1);
+}
 
 export const labelOf = (job, name) =>
   Object.hasOwn(job.model.labels ?? {}, name) ? job.model.labels[name] : name;
 
 /** The scale and the words for figures of an answer's `outcome` that are about as large as `typical`. */
 export function unitOf(job, { response, per, is_risk, event, risk_by, statistic }, typical) {
-  const scale = scaleFor(typical, is_risk);
+  const scale = is_risk || per === "exposure" ? scaleFor(typical, is_risk) : 1;
   const what = [
     statistic === "median" && "median",
     labelOf(job, response),

@@ -63,18 +63,29 @@ const REWORDINGS = [
   ],
   [/`\/effects`/g, () => "“Effects”"],
   [/`\/rates`/g, () => "“Rates”"],
+  [/"missing": (?=")/g, () => `“${FIELDS.missing}” as `],
+  [/\b([Ss]et) missing to/g, (_, set) => `${set} “${FIELDS.missing}” to`],
   [
-    new RegExp(`\`?"?missing"?: "(${anyOf(MISSING)})"\`?`, "g"),
-    (_, choice) => `“${FIELDS.missing}: ${MISSING[choice]}”`,
+    new RegExp(
+      `(?<=“${FIELDS.missing}”[^.]*|\`missing\` to )["'](${anyOf(MISSING)})["'](?: \\([^)]*\\))?`,
+      "g",
+    ),
+    (_, choice) => `“${MISSING[choice]}”`,
   ],
   [new RegExp(`\`(?:sampler\\.)?(${anyOf(FIELDS)})\``, "g"), (_, name) => `“${FIELDS[name]}”`],
   [
     new RegExp(`(?<=^|[ (])(${anyOf(READING_OPTIONS)})=([\\w:-]+)`, "g"),
     (_, name, value) => `“${READING_OPTIONS[name]}: ${value}”`,
   ],
+  [/\b(header_rows?|date_order|swapped_dates)\b(?!['’])/g, (_, name) => `“${READING_OPTIONS[name]}”`],
+  [/\bone with range\b/g, () => `one with “${READING_OPTIONS.range}”`],
   [
     new RegExp(`the option (${anyOf(READING_OPTIONS)})\\b`, "g"),
     (_, name) => `the reading option “${READING_OPTIONS[name]}”`,
+  ],
+  [
+    /^.*`(priors|real_values|survey|missing_shift|parameter_formulas|censored|decision|split_by|cycle)`.*$/s,
+    (text, name) => `${text} The form takes \`${name}\` under “More settings”, in “Other settings”.`,
   ],
 ];
 

@@ -95,7 +95,8 @@ def test_a_labelled_column_of_codes_with_gaps_is_asked_about_as_categories(page)
     control(page, "Label for rc").fill("road class")
     control(page, "rc is a category").check()
     click(page, "What matters?", "link")
-    expect(control(page, "Missing values")).to_have_attribute("aria-invalid", "true")
+    advice = re.compile("Set “Missing values” to “Estimate them, and carry that doubt”")
+    expect(control(page, "Missing values")).to_have_accessible_description(advice)
     control(page, "Missing values").select_option("impute")
     answer(page)
     click(page, "Effects", "link")
@@ -149,6 +150,9 @@ def test_did_the_measure_work_at_some_sites(page):
     drop(page, sites=pl.DataFrame({"site": site, "year": year, "treated": treated, "crashes": crashes}))
     click(page, "Did the measure work?", "link")
     assert re.search(r"\b(4[2-9]|5[0-8])%", answer(page))
+    click(page, "Change this model", "link")
+    control(page, "year").check()
+    expect(control(page, "Formula")).to_have_value("crashes ~ year")
 
 
 def test_did_the_measure_work_in_a_list_of_accidents(page):

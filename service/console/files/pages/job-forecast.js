@@ -5,7 +5,7 @@ import { described } from "../columns.js";
 import { details, lead, quiet, table } from "../dom.js";
 import { asking, field, numberBox, numbersIn, row } from "../forms.js";
 import { inputControl, valuesIn } from "../inputs.js";
-import { estimate, findings, labelOf, percent } from "../results.js";
+import { estimate, findings, labelOf } from "../results.js";
 import { plain } from "../words.js";
 
 /** A control for each series' exposure and factors, which starts at the last value that it had. */
@@ -38,14 +38,13 @@ async function comingRows(controls, by, horizon) {
   return [...rows.values()].flatMap((each) => Array(horizon).fill(each));
 }
 
-function shown(job, found, target) {
+function shown(job, found) {
   const { by } = job.model;
   const [title, lines] = by
     ? [labelOf(job, by), found.totals.map((each) => [String(each.by), estimate(each)])]
     : ["Period", found.data.map((each) => [String(each.time), estimate(each)])];
   return [
     lead(plain(found.verdict)),
-    target != null && lead(`The chance of ${target} or fewer in all is ${percent(found.p_below_target)}.`),
     table(
       "Forecast",
       [title, "Expected, with its 95% interval"],
@@ -63,7 +62,7 @@ export async function forecast(job) {
     if (!Number.isInteger(horizon) || horizon < 1 || horizon > 12_000)
       throw new Error("“Periods ahead” must be a whole number from 1 to three times the series' length.");
     const rows = controls.length ? await comingRows(controls, job.model.by, horizon) : null;
-    return shown(job, await ask(job.links.forecasts, { horizon, target, rows }), target);
+    return shown(job, await ask(job.links.forecasts, { horizon, target, rows }));
   }
   const planned = row(controls.map((each) => each.shown));
   return asking(

@@ -67,7 +67,11 @@ export function map(job) {
     return plot(path, { threshold: above, adjusted: adjusted.value });
   }
   const fields = row(
-    field("Threshold", threshold, "A rate, or a risk such as 5%. By default the overall one."),
+    field(
+      "Threshold",
+      threshold,
+      "A risk such as 5%, or a rate for a single unit: 0.002 for 2 per 1,000. By default the overall one.",
+    ),
     job.kind !== "map" && field("Rates", adjusted),
   );
   const element = asking("Draw", draw, fields);

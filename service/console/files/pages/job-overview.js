@@ -15,7 +15,7 @@ function caveats(job, found) {
 const PLOTS = new Map([
   ["matters", ["effects"]],
   ["who", ["map", "league"]],
-  ["better", ["trend", "curve"]],
+  ["better", ["ribbons"]],
   ["next", ["forecast", "alarms"]],
   ["measure", ["impact"]],
 ]);

@@ -29,13 +29,14 @@ import { KINDS } from "./model-kinds.js";
 
 const has = (name) => (job) => name in job.links;
 const isOverSpace = ({ kind, model, links }) =>
-  "plots" in links && (kind === "map" || model.neighbours || model.grid);
+  "plots" in links && kind !== "study" && (kind === "map" || model.neighbours || model.grid);
+const hasGroups = ({ model, links }) => "groups" in links && /~.*(\||bym2\()/s.test(model.formula);
 
 // Each tab's text, whether a job has it, and its content. A study borrows those of its recommended model.
 const TABS = new Map([
   ["overview", ["Answer", has("self"), overview]],
   ["effects", ["Effects", (job) => has("effects")(job) && job.inputs.length > 0, effects]],
-  ["league", ["League table", (job) => has("groups")(job) && job.kind !== "map", league]],
+  ["league", ["League table", hasGroups, league]],
   ["map", ["Map", isOverSpace, map]],
   ["forecast", ["Forecast", has("forecasts"), forecast]],
   // The form asks for a type of prediction, which a Stan program does not take.

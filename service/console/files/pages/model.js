@@ -124,7 +124,11 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
         dataset: data.id,
         model,
         name: name.value || title?.(subject ? called(data.columns, subject) : "events"),
-        metadata: { question: key },
+        // With the columns that wrote its formula, “Change this model” needs no typing either.
+        metadata: {
+          question: key,
+          ...(helpers && model.formula.length < 4000 && { columns: filled(helpers) }),
+        },
         sampler: draws.value ? { draws: Number(draws.value) } : {},
       });
     } catch (error) {
@@ -147,6 +151,7 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
   }
   element.addEventListener("input", ({ target }) => changed(target));
 
+  if (helpers) preset(helpers, job?.metadata.columns ?? {});
   const unheld = started({ ...helpers, ...controls }, start);
   if (job && Object.keys(unheld).length) [others.value, settings.open] = [JSON.stringify(unheld), true];
   remember(element, { ...helpers, ...controls, name, draws, others });

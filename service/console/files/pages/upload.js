@@ -4,7 +4,7 @@ import { patch, post } from "../api.js";
 import { actions, button, details, fill, h, link, navigate, problem, quiet } from "../dom.js";
 import { field, filled, optional, preset, row } from "../forms.js";
 import { count } from "../results.js";
-import { READING_OPTIONS } from "../words.js";
+import { plain, READING_OPTIONS } from "../words.js";
 
 function readingOptions(values = {}) {
   const controls = {
@@ -61,6 +61,7 @@ function refusal(error, options, retry, choose) {
       actions(answers.map(answer)),
     );
   }
+  shown.open = Object.values(READING_OPTIONS).some((words) => plain(error.message).includes(`“${words}`));
   const again = button("Try again", () => retry(filled(controls)));
   return problem(error.message, shown, actions(button("Choose the file again", choose), again));
 }
