@@ -120,7 +120,13 @@ class Pool:
     def _allow_for_few(self, draws: Draws) -> None:
         """Moves the imputations further apart, until the worst interval is that of Rubin's rules."""
         links, classes = free_links(self._layout), self._layout.classes()
-        excess = _spreading(*self.dependence(), self._count) - 1
+        lost, correlation = self.dependence()
+        # From round to round, the correlation is a second estimate of that share. A chain that has lingered
+        # in one place shows too little spread, but still a high correlation.
+        is_open = self._spacing == 1 and _NOTABLE_LOSS < lost < correlation
+        share = lost + (correlation - lost) / 3 if is_open else lost
+        odds = share * (1 - lost) / (lost * (1 - share)) if is_open else 1
+        excess = np.sqrt(odds) * _spreading(share, correlation, self._count) - 1
         effects = [name for name, kind in classes.items() if kind in POOLED_CLASSES]
         for names in (
             *([name] for name in links),
