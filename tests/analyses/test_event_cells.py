@@ -5,6 +5,7 @@ import pytest
 from riskfit.analyses.event_map.cells import MapSpec, event_cells
 from riskfit.analyses.event_map.job import EVENT_MAP, as_regression
 from riskfit.analyses.regression import overview
+from riskfit.analyses.regression.units import scale_of
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Sampler, Task
 
@@ -57,7 +58,8 @@ def test_the_cells_round_stray_events_are_given_about_as_many_as_they_had():
     strays = pl.DataFrame({"LAT": [50.2, 52.2, 69.2], "Long": [20.3, 40.3, 5.3]})
     table, sampler = pl.concat([events(60, 20, 3000, 3), strays]), Sampler(seed=1, chains=2, draws=400)
     result = EVENT_MAP.run(Task(table, MapSpec(cell_size=0.5), sampler))
-    cells = overview.league(as_regression(Parent("job_1", {}, sampler, lambda: table, result)), "area")
+    job = as_regression(Parent("job_1", {}, sampler, lambda: table, result))
+    cells = overview.league(job, "area")
     far = [each for each in cells.answer.levels if abs(float(each.level.split(",")[0]) - 60) > 5]
     assert sum(each.observed for each in far) == 3
-    assert sum(each.predicted.mean * each.size for each in far) == pytest.approx(3, rel=0.4)
+    assert sum(each.predicted.mean * each.size for each in far) / scale_of(job) == pytest.approx(3, rel=0.4)
