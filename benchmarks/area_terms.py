@@ -44,7 +44,7 @@ def growth():
             for name, table in zip(("rows", "pairs"), invented_map(0, count), strict=True):
                 table.write_csv(Path(folder, f"{name}.csv"))
             with service.client() as api:
-                rows, pairs = (api.upload(Path(folder, f"{name}.csv")) for name in ("rows", "pairs"))
+                rows, pairs = (api.upload(Path(folder, f"{name}.csv"))["id"] for name in ("rows", "pairs"))
                 model = {"formula": f"{FORMULA} + bym2(area)", "family": "poisson", "neighbours": pairs}
                 started = time.perf_counter()
                 job = api.fit(rows, model, sampler={"seed": 1})

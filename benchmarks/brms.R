@@ -27,5 +27,5 @@ wall_s <- system.time(fit <- brm(
 
 reported <- grep("^(lp__|lprior|Intercept)", variables(fit), value = TRUE, invert = TRUE)
 ess <- apply(as.array(fit, variable = reported), 3, posterior::ess_bulk)
-figures <- list(wall_s = wall_s, cpu_s = sum(rstan::get_elapsed_time(fit$fit)), ess = min(ess))
+figures <- list(wall_s = wall_s, cpu_s = sum(rstan::get_elapsed_time(fit$fit)), ess = min(ess, na.rm = TRUE))
 cat(jsonlite::toJSON(figures, auto_unbox = TRUE), "\n", sep = "")

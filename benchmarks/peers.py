@@ -46,7 +46,9 @@ class Run:
 def run_riskfit(api, case):
     """The median of each figure over a few seeds, and the stages' times."""
     dataset, runs = api.upload(SHARED / "data" / case["data"]), []
-    others = {field: api.upload(SHARED / "data" / file) for field, file in case.get("datasets", {}).items()}
+    others = {
+        field: api.upload(SHARED / "data" / file)["id"] for field, file in case.get("datasets", {}).items()
+    }
     for seed in SEEDS:
         started = time.perf_counter()
         job = api.fit(dataset, case["model"] | others, sampler={"seed": seed})
