@@ -56,7 +56,10 @@ def test_the_slope_its_sd_and_the_score_are_those_of_the_observed_datas_likeliho
     ]
     sd, own = np.sqrt(np.linalg.inv(np.array(curvature) / 4e-6)[1, 1]), parameters(job)["b_x"]
     assert own["mean"] == pytest.approx(best[1], abs=0.6 * sd)
-    assert own["sd"] == pytest.approx(sd, rel=0.25)
+    # A few imputations are spread further apart on purpose, and many need not be.
+    assert sd < own["sd"] < 1.4 * sd
+    many = fitted(with_gaps(whole, x=gaps), **LINE, imputations=100)
+    assert parameters(many)["b_x"]["sd"] == pytest.approx(sd, rel=0.15)
     assert own["owed_to_gaps"] == pytest.approx(
         1 - parameters(fitted(whole, **LINE))["b_x"]["sd"] / own["sd"], abs=0.08
     )
