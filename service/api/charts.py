@@ -7,12 +7,14 @@ from pydantic import ConfigDict, Field
 from pydantic_core import to_json
 
 from riskfit.charts.chart import SCHEMA, Chart
+from riskfit.charts.narrow import narrowed
 from riskfit.records import Record
 from service.api.backend import Backend
 from service.api.openapi import example
 
-Format = Literal["vega-lite", "svg", "png"]
-ChartFormat = Annotated[Format, Query(description="A PNG has two pixels for each point.")]
+Format = Literal["vega-lite", "svg", "narrow-svg", "png"]
+ABOUT_FORMATS = "`narrow-svg` is laid out for a phone. A PNG has two pixels for each point."
+ChartFormat = Annotated[Format, Query(description=ABOUT_FORMATS)]
 
 _MEDIA_TYPES = {"vega-lite": "application/json", "svg": "image/svg+xml", "png": "image/png"}
 # An SVG that is opened by itself is a page, which could otherwise run scripts.
@@ -43,8 +45,10 @@ class VegaLite(Record):
 
 
 def chart_bytes(backend: Backend, chart: Chart, format: Format) -> bytes:
+    if format == "narrow-svg":
+        return backend.renderer.render(narrowed(chart), "svg")
     return to_json(chart) if format == "vega-lite" else backend.renderer.render(chart, format)
 
 
 def chart_response(body: bytes, format: Format) -> Response:
-    return Response(body, headers=_POLICY, media_type=_MEDIA_TYPES[format])
+    return Response(body, headers=_POLICY, media_type=_MEDIA_TYPES[format.removeprefix("narrow-")])

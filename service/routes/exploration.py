@@ -13,6 +13,7 @@ from riskfit.analyses.rates.plot import changes_chart, rates_chart
 from riskfit.analyses.rates.question import Rates, RatesQuestion
 from riskfit.analyses.rates.rows_plot import rows_chart
 from riskfit.charts.chart import Chart
+from riskfit.charts.figures import readable_scale
 from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
@@ -91,6 +92,7 @@ class ProfilePage(Profile):
 
 
 class RatesPage(Rates):
+    readable_scale: int = Field(description="A `scale` at which these rates are easy to read.")
     next: NextPage = None
 
 
@@ -116,11 +118,16 @@ def _rates_table(caller: Identity, dataset_id: str, body: RatesQuestion) -> pl.D
 @router.post(
     "/rates",
     response_model=RatesPage,
-    responses=example({"data": [_RATE], "time": None, "scale": 1, "level": 0.95, "notes": []}),
+    responses=example(
+        {"data": [_RATE], "time": None, "scale": 1, "readable_scale": 1, "level": 0.95, "notes": []}
+    ),
 )
 def get_rates(caller: Caller, dataset_id: DatasetId, body: RatesQuestion, page: DataPaging) -> Response:
     """Rates by group or over time, with intervals that allow for overdispersion. It stores nothing."""
-    return json_response(page.of(dict(rates(_rates_table(caller, dataset_id, body), body))))
+    found = rates(_rates_table(caller, dataset_id, body), body)
+    overall = sum(each.events for each in found.data) / sum(each.denominator for each in found.data)
+    scale = readable_scale(overall, body.trials is not None)
+    return json_response(page.of({**dict(found), "readable_scale": scale}))
 
 
 @router.post("/rates/plot", response_model=VegaLite, responses=CHART, tags=["plots and reports"])

@@ -1,15 +1,21 @@
-"""What a frontend's forms need: whose key this is, and what a person meant by a typed number."""
+"""What a frontend's forms need: whose key this is, what a typed number means, and a fit's unit."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Response
 from pydantic import Field
 
+from riskfit.analyses.event_map.job import EVENT_MAP, as_regression
+from riskfit.analyses.regression.outcome import outcome_name, outcome_of, usual_risk_by
+from riskfit.analyses.regression.units import scale_of, scaled_label
+from riskfit.charts.labels import labelled
+from riskfit.model.design import stored_design
 from riskfit.records import Record, Request
 from riskfit.tables.reading.numbers import typed_numbers
+from service.api.answers import answer, named
 from service.api.computing.dispatch import light
-from service.api.dependencies import Caller
-from service.api.openapi import example
+from service.api.dependencies import Caller, FinishedJob, finished_job
+from service.api.openapi import JOB_ID, example
 
 router = APIRouter()
 
@@ -44,3 +50,23 @@ def read_numbers(
 ) -> ReadNumbers:
     """Reads each text alone, as a cell of a file is read. One such as `1,500`, which may be 1.5, is null."""
     return ReadNumbers(numbers=typed_numbers(body.texts))
+
+
+class Unit(Record):
+    name: str = Field(description="What the figures are, once they are multiplied by `scale`.")
+    scale: int = Field(description="What the report and plots multiply the API's rates by. 100 for percent.")
+    is_percent: bool = Field(description="Whether they are then written as percentages.")
+
+
+_UNIT = {"job": JOB_ID, "name": "rate of deaths per 100,000 miles", "scale": 100_000, "is_percent": False}
+
+
+@router.get("/jobs/{job_id}/unit", tags=["results"], response_model=named(Unit), responses=example(_UNIT))
+def get_unit(job: Annotated[FinishedJob, finished_job("groups")]) -> Response:
+    """How to show a regression's or a map's rates so that they can be read, and agree with its plots."""
+    fit = as_regression(job.as_parent()) if job.kind is EVENT_MAP else job.as_parent()
+    design, scale = stored_design(fit.results), scale_of(fit)
+    label = scaled_label(outcome_of(design, None, risk_by=usual_risk_by(design)).label, scale)
+    with labelled(job.record.model):
+        name = outcome_name(label, design).removesuffix(",")
+    return answer(job, Unit(name=name, scale=100 if label.is_risk else scale, is_percent=label.is_risk))

@@ -8,7 +8,7 @@ from pydantic import Field
 from riskfit.charts.plot import PlotOptions
 from riskfit.records import Record
 from service.api.answers import answer, named
-from service.api.charts import CHART, Format, VegaLite, chart_bytes, chart_response
+from service.api.charts import ABOUT_FORMATS, CHART, Format, VegaLite, chart_bytes, chart_response
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.errors import ProblemError
 from service.api.openapi import JOB_ID, example
@@ -35,7 +35,7 @@ class Plots(Record):
 
 
 class PlotQuery(PlotOptions):
-    format: Format = Field("vega-lite", description="A PNG has two pixels for each point.")
+    format: Format = Field("vega-lite", description=ABOUT_FORMATS)
     token: str | None = Field(None, description="In place of a key, as for an `<img>`.")
 
 

@@ -6,8 +6,10 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 from pydantic import Field
 
-from riskfit.charts.labels import labelled
+from riskfit.charts.caveats import caveats
+from riskfit.charts.labels import labelled, relabelled
 from riskfit.charts.report import POLICY, Provenance, Report, drawing_ahead, opening, page
+from riskfit.findings import Finding
 from riskfit.jobs import Parent
 from riskfit.records import Record
 from service.api.answers import answer, named
@@ -23,6 +25,7 @@ router = APIRouter(tags=["plots and reports"])
 
 class Answer(Record):
     sentences: list[str] = Field(description="Plain text, a paragraph each. They also open the report.")
+    findings: list[Finding] = Field(description="The report's caveats, gravest first and in its plain words.")
 
 
 def _cited(caller: Identity, job_id: str) -> Parent | None:
@@ -89,16 +92,24 @@ def get_report(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
 @router.get(
     "/jobs/{job_id}/answer",
     response_model=named(Answer),
-    responses=example({"job": JOB_ID, "sentences": ["Overall, there are 66 deaths per 100 people aboard."]}),
+    responses=example(
+        {"job": JOB_ID, "sentences": ["Overall, there are 66 deaths per 100 people aboard."], "findings": []}
+    ),
 )
 def get_answer(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
     """The result in a few plain sentences, without the report's plots and tables."""
     cited = _cited_jobs(job)
 
-    def write() -> tuple[list[str], int]:
+    def write() -> tuple[Answer, int]:
         with labelled(job.record.model):
-            sentences = opening(_report(job, cited))
-        return sentences, sum(map(len, sentences))
+            report = _report(job, cited)
+            findings = [
+                each.finding.model_copy(
+                    update={"detail": each.detail, "advice": relabelled(each.finding.advice)}
+                )
+                for each in caveats(report.findings)
+            ]
+            found = Answer(sentences=opening(report), findings=findings)
+        return found, len(found.model_dump_json())
 
-    sentences = job.results.remember(f"answer with {[each.id for each in cited]}", write)
-    return answer(job, Answer(sentences=sentences))
+    return answer(job, job.results.remember(f"answer with {[each.id for each in cited]}", write))

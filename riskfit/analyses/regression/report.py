@@ -140,6 +140,7 @@ class Asked:
     predictors: Sequence[str]
     effects: Sequence[Effects]
     is_rescored: bool  # so that the fit's own score is left out for a sounder one
+    first: str  # the role that the answer starts with
 
 
 def _curve_section(job: Parent, design: Design, time: str | None) -> Iterator[Section]:
@@ -217,8 +218,9 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     of_groups += [
         league_sentence(each.answer, design) for each in leagues.values() if not isinstance(each, str)
     ]
-    # A study is asked about time, then the group, then predictors, and a formula ends with its groups.
-    answer += [*asked.trend, *of_groups, *of_effects] if asked else [*of_effects, *of_groups]
+    told = {"time": asked.trend if asked else (), "group": of_groups, "predictors": of_effects}
+    answer += told.pop(asked.first if asked else "predictors")
+    answer += [sentence for sentences in told.values() for sentence in sentences]
 
     def evidence() -> Iterator[Section]:
         if is_pooled:

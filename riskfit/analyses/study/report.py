@@ -130,7 +130,8 @@ def study_report(job: Parent, recommended: Parent | None = None) -> Report:
     is_rescored = any(each.cross_validation for each in found.models if each.job == found.recommended)
     is_sound = any(each.reliable for each in found.comparison.data if each.job == found.recommended)
     trend = list(_trend_sentence(found, time, recommended)) if time else []
-    asked = Asked(time, trend, job.model["predictors"], found.effects, is_rescored and is_sound)
+    first = job.model.get("answer_first", "time")
+    asked = Asked(time, trend, job.model["predictors"], found.effects, is_rescored and is_sound, first)
     chosen, of_fit = regression_report(recommended, asked), fit_findings(recommended.results)
     return replace(
         chosen,

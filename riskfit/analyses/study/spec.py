@@ -56,6 +56,11 @@ class StudySpec(JobSpec):
     missing: Literal["error", "impute", "level", "drop"] = Field("error", description="As for a regression.")
     missing_shift: MissingShift = Field(default_factory=dict)
     survey: Survey | None = Field(None, description="As for a regression.")
+    answer_first: Literal["time", "group", "predictors"] = Field(
+        "time",
+        exclude_if=lambda role: role == "time",
+        description="Which of these the report and `/answer` speak of first, after the overall figure.",
+    )
 
 
 def check_roles(table: pl.DataFrame, spec: StudySpec) -> None:

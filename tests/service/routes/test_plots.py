@@ -310,6 +310,10 @@ def test_sentences_tables_and_plots_give_one_readable_figure(api, rare):
     page, said = report(api, job), " ".join(api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"])
     assert_plain(before_the_methods(page))
     assert ("rate of <b>fires</b> per 100 million flight hours" in said, page("b")) == (True, [])
+    unit = api.get(f"/v1/jobs/{job['id']}/unit").json()
+    assert (unit["name"], unit["scale"]) == ("rate of <b>fires</b> per 100 million flight hours", 1e8)
+    rates = api.post(f"/v1/datasets/{rare['id']}/rates", json={"events": "y", "exposure": "h"}).json()
+    assert rates["readable_scale"] == 1e8
     cells = {row.td.text: [each.text for each in row("td")] for row in page.select("#evidence tbody tr")}
 
     def assert_is(text, estimate):
@@ -354,6 +358,8 @@ def test_a_study_answers_what_it_was_asked_in_that_order(api, rare):
     assert float(found[1]) == pytest.approx(fall, abs=0.5)
     assert effect.startswith("With night at 1")
     assert_plain(before_the_methods(report(api, job)))
+    job = api.fit(rare, job["model"] | {"answer_first": "predictors"}, **QUICK)
+    assert api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"][:3] == [overall, effect, trend]
 
 
 def test_a_reports_plots_fit_a_phone(api, jobs, subtests):
