@@ -9,10 +9,8 @@ from scipy.sparse.linalg import cg, minres
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.latent import Block
-from riskfit.model.factoring import counted_cost, factorise, least_degree_first
+from riskfit.model.factoring import MOST_FOR_A_FACTOR, counted_cost, factorise, least_degree_first
 
-# Past this many multiplications a factorisation gives way to conjugate gradients.
-_MOST_FOR_A_FACTOR = 3e8
 # LAPACK beats SuperLU on a matrix that is this small, or this full.
 _SMALL, _FULL = 150, 0.1
 
@@ -51,8 +49,8 @@ def factor_cost(matrix: csr_array, blocks: Sequence[Block], rest: Ints, limit: f
 
 
 def can_factor(matrix: csr_array, blocks: Sequence[Block], rest: Ints) -> bool:
-    is_small = matrix.shape[0] ** 3 / 6 < _MOST_FOR_A_FACTOR
-    return is_small or factor_cost(matrix, blocks, rest, _MOST_FOR_A_FACTOR) < _MOST_FOR_A_FACTOR
+    is_small = matrix.shape[0] ** 3 / 6 < MOST_FOR_A_FACTOR
+    return is_small or factor_cost(matrix, blocks, rest, MOST_FOR_A_FACTOR) < MOST_FOR_A_FACTOR
 
 
 def _unit_scale(diagonal: Floats) -> Floats:

@@ -8,6 +8,9 @@ from scipy.sparse.linalg import SuperLU, spilu, splu
 
 from riskfit.arrays import Floats, Ints
 
+# The most multiplications that a factorisation may take. A map of 50,000 areas needs about half as many, and
+# areas joined at random need far more.
+MOST_FOR_A_FACTOR = 3e8
 # Times the square root of the matrix's size, as in Amestoy, Davis and Duff's AMD.
 _DENSE_ROW = 10
 

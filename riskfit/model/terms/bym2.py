@@ -21,7 +21,13 @@ from riskfit.findings import Finding
 from riskfit.model import defaults
 from riskfit.model.defaults import Scale
 from riskfit.model.design import Variable
-from riskfit.model.factoring import counted_cost, factorise, inverse_diagonal, least_degree_first
+from riskfit.model.factoring import (
+    MOST_FOR_A_FACTOR,
+    counted_cost,
+    factorise,
+    inverse_diagonal,
+    least_degree_first,
+)
 from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.layout import PenalisedTerm, Precision, PrecisionPart
 from riskfit.model.levels import positions
@@ -32,9 +38,6 @@ from riskfit.model.rows import Rows
 from riskfit.model.terms.series import no_coefficients, time_values
 from riskfit.model.terms.term import Learning, NewEffects, Penalty, Scope, Seeds, TermKind, refuse_new, seeded
 from riskfit.wording import counted, listed
-
-# Multiplications. A map of 50,000 areas needs about half as many; areas joined at random need far more.
-_MOST_FOR_A_FACTOR = 3e8
 
 
 def _coordinates(node: Node) -> tuple[Node, ...]:
@@ -92,7 +95,7 @@ def icar_scales(areas: Neighbours) -> Floats:
     matrix = csr_array(laplacian(adjacency) + diags_array(ties))
     order = least_degree_first(matrix)
     matrix, parts, sizes = matrix[order][:, order], parts[order], np.bincount(parts)
-    if counted_cost(matrix, _MOST_FOR_A_FACTOR) > _MOST_FOR_A_FACTOR:
+    if counted_cost(matrix, MOST_FOR_A_FACTOR) > MOST_FOR_A_FACTOR:
         detail = (
             f"These {len(parts):,} areas are linked far more densely than those of a map or a road network. "
             "Keep only the pairs that touch, or use larger areas."
