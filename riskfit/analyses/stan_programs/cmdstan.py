@@ -46,6 +46,11 @@ def stan_seed(seed: int) -> int:
     return seed if seed < 2**32 else int(np.random.SeedSequence(seed).generate_state(1)[0])
 
 
+def without_parameters(draws: int) -> dict[str, Any]:
+    """The arguments of `sample` for a program that only generates."""
+    return {"iter_sampling": draws, "iter_warmup": 0, "fixed_param": True, "adapt_engaged": False}
+
+
 class _Watch:
     def __init__(self, folder: Path, chains: int, draws: int, report: Callable[[float], None]) -> None:
         self._folder, self._chains, self._draws, self._report = folder, chains, draws, report

@@ -39,6 +39,8 @@ class NewData:
     variable: ProgramVariable  # the generated quantity to give
     columns: list[str]  # of the new rows, on which that depends
     is_by_row: bool  # whether its size is that of those rows, and not just equal to it by chance
+    changed: set[str]  # the variables whose values are not those that were fitted
+    replaced: set[str]  # the sizes that now count the rows of another table
 
 
 def _entries(
@@ -97,7 +99,7 @@ def _by_label(bound: Bound, source: Source, entries: dict[str, Any], table: pl.D
     return for_each_level(source, *rows, bound.indices[fitted], bound.values[source.variable.name])
 
 
-def _is_sized_by(flow: Flow, variable: ProgramVariable, arrays: Collection[str]) -> bool:
+def is_sized_by(flow: Flow, variable: ProgramVariable, arrays: Collection[str]) -> bool:
     """Whether it has a value for each row of some of these arrays of the data."""
     sizes = {size for each in flow.program.data if each.name in arrays for size in each.declared.sizes[:1]}
     return bool(flow.sources(names_in(" ".join(variable.declared.sizes)), True) & {*sizes, *arrays})
@@ -115,10 +117,10 @@ def _chosen(flow: Flow, name: str | None, replaced: Collection[str]) -> ProgramV
     if not others:
         detail = "The program has no generated quantity to predict. Add one, and fit it again."
         raise InputError("no_predictions", detail, "/variable")
-    return next((each for each in others if _is_sized_by(flow, each, replaced)), others[0])
+    return next((each for each in others if is_sized_by(flow, each, replaced)), others[0])
 
 
-def _stand_in(variable: ProgramVariable, fitted: Any, values: Values) -> Any:
+def stand_in(variable: ProgramVariable, fitted: Any, values: Values) -> Any:
     """For an outcome that new rows lack. Stan demands it, but the prediction does not read it."""
     declared = variable.declared
     shape = [
@@ -199,7 +201,7 @@ def new_data(
             )
             raise InputError("missing_variable", detail, "/data")
         if is_stale or each.name in lacking:
-            values[each.name] = _stand_in(each, bound.values[each.name], values)
+            values[each.name] = stand_in(each, bound.values[each.name], values)
     values = dict(completed(program, values))
 
     changed = {key for key, value in values.items() if not np.array_equal(value, bound.values[key])}
@@ -216,5 +218,5 @@ def new_data(
         )
     read_now = ({**bound.sources} if table.equals(fitted) else {}) | entries
     of_table = {key for key, each in read_now.items() if isinstance(each, Source)} - set(bound.by_label)
-    is_by_row = _is_sized_by(flow, variable, of_table) or table.height == 1
-    return NewData(values, variable, list(dict.fromkeys(columns)), is_by_row)
+    is_by_row = is_sized_by(flow, variable, of_table) or table.height == 1
+    return NewData(values, variable, list(dict.fromkeys(columns)), is_by_row, changed, new_rows)

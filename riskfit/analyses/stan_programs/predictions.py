@@ -5,6 +5,7 @@ They need the compiled program, which only a worker has, so each is a job.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -27,11 +28,13 @@ from riskfit.analyses.stan_programs import cmdstan
 from riskfit.analyses.stan_programs.data import Bound, bind, inputs_of
 from riskfit.analyses.stan_programs.declarations import Checked
 from riskfit.analyses.stan_programs.executables import compiled
+from riskfit.analyses.stan_programs.mixed_rows import check_trial, trials_for
 from riskfit.analyses.stan_programs.new_data import NewData, new_data
 from riskfit.analyses.stan_programs.output import Messages, stan_name, variable_of
 from riskfit.analyses.stan_programs.result import labels_of, stans_reason, undefined_finding
 from riskfit.analyses.stan_programs.spec import DATA, Data, StanSpec
-from riskfit.arrays import Floats
+from riskfit.analyses.stan_programs.types import Values
+from riskfit.arrays import Bools, Floats
 from riskfit.charts.figures import spread
 from riskfit.charts.report import Report, Section, intervals_note
 from riskfit.charts.report import table as report_table
@@ -99,6 +102,7 @@ def _prepare(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> tuple[C
     program, model = Checked.model_validate(parent.results.document("program")), StanSpec(**parent.model)
     bound = bind(program, model.data, model.indices, parent.table())
     new = new_data(program, bound, parent.table(), table, spec.data, spec.variable)
+    list(trials_for(program, bound.values, new))  # Refuses what no trial could check.
     draws, width = draw_count(parent.results), new.variable.declared.width(new.values)
     cmdstan.check_room(sum(each.declared.width(new.values) for each in program.generated_quantities), draws)
     _check_is_by_row(width or None, table, spec, new)
@@ -106,23 +110,35 @@ def _prepare(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> tuple[C
     return program, new, bound
 
 
-def _generated(parent: Parent, program: Checked, new: NewData, seed: int) -> tuple[Draws, Messages]:
-    with portion(0, 3):
-        executable = compiled(program.code, lambda: tell(0))
-    with portion(1, 3):
-        if not program.parameters:
-            # CmdStan cannot generate from no parameters, and sampling again is the same thing.
-            shape = {"chains": 1, "iter_sampling": draw_count(parent.results), "iter_warmup": 0}
-            arguments = {
-                **shape,
-                "seed": cmdstan.stan_seed(seed),
-                "fixed_param": True,
-                "adapt_engaged": False,
-            }
-            return cmdstan.sample(executable, new.values, arguments, shape["iter_sampling"], tell)
-        columns = parent.results.document("parameter_columns")
-        values = stored_draws(parent.results)(list(map(stan_name, columns)))
-        return cmdstan.generate(executable, new.values, Draws(tuple(columns), values[:, None]), seed, tell)
+def _parameters(parent: Parent) -> Draws:
+    """As one chain, by CmdStan's names."""
+    columns = parent.results.document("parameter_columns")
+    return Draws(tuple(columns), stored_draws(parent.results)(list(map(stan_name, columns)))[:, None])
+
+
+def _generated(
+    parent: Parent, program: Checked, executable: Path, new: NewData, seed: int
+) -> tuple[Draws, Messages]:
+    if program.parameters:
+        return cmdstan.generate(executable, new.values, _parameters(parent), seed, tell)
+    # CmdStan cannot generate from no parameters, and sampling again is the same thing.
+    draws = draw_count(parent.results)
+    arguments = {"chains": 1, "seed": cmdstan.stan_seed(seed), **cmdstan.without_parameters(draws)}
+    return cmdstan.sample(executable, new.values, arguments, draws, tell)
+
+
+def _check_mixed_rows(
+    parent: Parent, program: Checked, executable: Path, bound: Bound, new: NewData, is_defined: Bools
+) -> None:
+    """`is_defined` marks the draws that gave a prediction."""
+
+    def generate(values: Values, parameters: Draws, seed: int) -> Draws:
+        return cmdstan.generate(executable, values, parameters, seed, lambda _: tell(0))[0]
+
+    for trial in trials_for(program, bound.values, new) if is_defined.any() else ():
+        every = _parameters(parent)
+        parameters = Draws(every.names, every.values[..., is_defined])
+        check_trial(program, bound.values, new, trial, parameters, generate)
 
 
 def _extrapolation(inputs: Sequence[Input], table: pl.DataFrame) -> Iterator[Finding]:
@@ -166,20 +182,25 @@ def _summarised(
 def _answer(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> GeneratedQuantity:
     program, new, bound = _prepare(parent, table, spec)
     inputs = [each for each in inputs_of(bound, parent.table()) if each.name in new.columns]
-    written, messages = _generated(
-        parent, program, new, parent.sampler.seed if spec.seed is None else spec.seed
-    )
+    with portion(0, 4):
+        executable = compiled(program.code, lambda: tell(0))
+    with portion(1, 4):
+        seed = parent.sampler.seed if spec.seed is None else spec.seed
+        written, messages = _generated(parent, program, executable, new, seed)
     name = new.variable.name
     if not (columns := [each for each in written.names if variable_of(each) == name]):
         raise InputError("no_output", f"With these data '{name}' is empty. Give its rows in `data`.")
     _check_is_by_row(len(columns), table, spec, new)
     draws = written.of(columns)
+    with portion(2, 4):
+        is_defined = np.count_nonzero(~np.isnan(draws), axis=0) > 0
+        _check_mixed_rows(parent, program, executable, bound, new, is_defined)
     findings = [*fit_findings(parent.results), *_extrapolation(inputs, table)]
     if not np.isfinite(draws).all():
         # Quantiles would take NaN for the highest value.
         draws[np.isnan(draws).any(axis=1)] = np.nan
         findings.append(undefined_finding([name], stans_reason(messages, in_sampling=not program.parameters)))
-    with portion(2, 3):
+    with portion(3, 4):
         data = _summarised(
             list(map(stan_name, columns)), labels_of(program, bound, columns), draws, table, spec
         )

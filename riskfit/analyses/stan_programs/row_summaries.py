@@ -1,6 +1,7 @@
 """Finds where a prediction rests on a summary of the rows, such as their mean.
 
 Stan would work that out afresh from the new rows, so a row's answer would change with its companions.
+Reading the code finds the usual cases before a job is queued, and names them. `mixed_rows` finds the rest.
 """
 
 import re

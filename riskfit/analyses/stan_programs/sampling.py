@@ -90,12 +90,7 @@ def _arguments(program: Checked, options: StanOptions, sampler: Sampler) -> Mapp
         "refresh": max((options.iter_warmup + sampler.draws * options.thin) // 100, 1),
     }
     if not program.parameters:
-        return common | {
-            "iter_sampling": sampler.draws,
-            "iter_warmup": 0,
-            "fixed_param": True,
-            "adapt_engaged": False,
-        }
+        return common | cmdstan.without_parameters(sampler.draws)
     own = {"iter_sampling": sampler.draws * options.thin, "inits": starting_values(program, options)}
     return common | options.model_dump(exclude={"inits", "retry"}) | own
 
