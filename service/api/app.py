@@ -12,9 +12,12 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from psycopg.types.json import set_json_loads
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.middleware.gzip import DEFAULT_EXCLUDED_CONTENT_TYPES, GZipMiddleware
+from starlette.middleware.gzip import DEFAULT_EXCLUDED_CONTENT_TYPES, GZipMiddleware, IdentityResponder
+from starlette.types import Receive, Scope, Send
+from werkzeug.http import parse_accept_header
 
 from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
@@ -43,6 +46,21 @@ _NEVER_COMPRESSED = (
     "application/vnd.apache.parquet",
     "application/x-netcdf",
 )
+
+
+class _Compression(GZipMiddleware):
+    """Starlette looks only for the word, and so would take `gzip;q=0` for a wish and not a refusal."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (
+            scope["type"] != "http"
+            or parse_accept_header(Headers(scope=scope).get("accept-encoding"))["gzip"]
+        ):
+            return await super().__call__(scope, receive, send)
+        plain = IdentityResponder(
+            self.app, self.minimum_size, exclude_content_types=self.exclude_content_types
+        )
+        await plain(scope, receive, send)
 
 
 @asynccontextmanager
@@ -107,7 +125,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     complete_openapi(app)
     # Whichever process makes an answer compresses it. Higher levels take several times as long for a tenth.
     app.add_middleware(
-        GZipMiddleware, _SMALLEST_COMPRESSED, compresslevel=1, exclude_content_types=_NEVER_COMPRESSED
+        _Compression, _SMALLEST_COMPRESSED, compresslevel=1, exclude_content_types=_NEVER_COMPRESSED
     )
     redis_url = settings.server_urls()[1]
     # Computing processes have the app as it is here, without the middleware below.

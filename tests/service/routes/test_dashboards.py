@@ -160,5 +160,10 @@ def test_large_text_is_compressed_for_those_who_ask(project):
         packed, plain = project.get(route), project.get(route, headers={"Accept-Encoding": "identity"})
         assert packed.content == plain.content
         assert packed.num_bytes_downloaded < plain.num_bytes_downloaded / 2
+    for wish, encoding in (("gzip;q=0", None), ("br, gzip; q=0.0, *", None), ("br, gzip;q=0.5", "gzip")):
+        for route in (f"{path}/export", "/openapi.json"):
+            answer = project.get(route, headers={"Accept-Encoding": wish})
+            assert answer.headers.get("content-encoding") == encoding
+            assert "Accept-Encoding" in answer.headers["vary"]
     for route in (path, f"{path}/profile?bins=2", f"{path}/export?format=parquet"):
         assert "content-encoding" not in project.get(route).raise_for_status().headers
