@@ -8,7 +8,8 @@ import time
 
 import numpy as np
 
-from harness.roads import FORMULA, asked, finding_codes, regression, segments
+from harness.roads import FORMULA, finding_codes, regression, segments
+from harness.running import ask
 
 WITH_SITES = f"{FORMULA} + (1 | site)"
 # The roads, the formula, and whether the table says which site a row is of.
@@ -37,7 +38,7 @@ def cure(repeats, _):
         for seed in range(count := repeats if name.startswith("Sound") else repeats // 3):
             table, _ = segments(np.random.default_rng(seed), **world)
             job = regression(table if has_sites else table.drop("site"), formula, seed=seed)
-            outside += asked(job, "residuals").cure[0].share_outside > 0.05
+            outside += ask(job, "residuals").cure[0].share_outside > 0.05
             found += "cumulative_residuals" in finding_codes(job)
             bent += "nonlinearity" in finding_codes(job)
         print(f"| {name} | {outside} of {count} | {found} of {count} | {bent} of {count} |", flush=True)
@@ -51,7 +52,7 @@ def ranking(repeats, _):
             figures = []
             for seed in range(repeats // 6):
                 table, truth = segments(np.random.default_rng(seed), **world)
-                found = asked(regression(table, formula, seed=seed), "screening", site="site")
+                found = ask(regression(table, formula, seed=seed), "screening", site="site")
                 first = [int(each.site) for each in found.data[:10]]
                 hits = np.isin(first, np.argsort(-truth)[:10]).sum() if truth.any() else np.nan
                 said = np.mean([each.excess.mean for each in found.data[:10]])
@@ -68,7 +69,7 @@ def speed(_, sites):
         questions = {"screening": {"site": "site"}, "residuals": {}}
         for kind, options in (questions | ({"groups": {"group": "site"}} if "|" in formula else {})).items():
             wall, cpu = time.perf_counter(), time.process_time()
-            asked(job, kind, **options)
+            ask(job, kind, **options)
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
             print(f"{formula}: {kind} took {wall:.1f} s, and {cpu:.1f} s of CPU", flush=True)
 

@@ -41,10 +41,5 @@ def regression(table, formula=FORMULA, family="negbinomial", seed=1, chains=2, d
     return Parent("job_1", spec.model_dump(mode="json"), sampler, lambda: table, result)
 
 
-def asked(job, kind, **options):
-    question = all_kinds()[kind]
-    return question.answer(job, job.table(), question.spec(parent=job.id, **options))
-
-
 def finding_codes(job):
     return [each["code"] for each in job.results.document("diagnostics")["findings"]]

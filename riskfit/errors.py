@@ -1,6 +1,7 @@
 """Faults in what a caller sent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -27,6 +28,20 @@ class InputError(Exception):
 
 class TooLargeError(InputError):
     """A file or body is past a stated limit of size. The API answers 413."""
+
+
+def json_pointer(path: Iterable[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+@contextmanager
+def pointing(*path: str) -> Iterator[None]:
+    """Blames this part of the request for any InputError that does not already blame another."""
+    try:
+        yield
+    except InputError as error:
+        error.pointer = error.pointer or json_pointer(path)
+        raise
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -133,13 +133,6 @@ async def _install(prefix: Path) -> None:
     shutil.rmtree(downloads)
 
 
-if __name__ == "__main__":
-    try:
-        asyncio.run(_install(Path(sys.argv[1])))
-    except Exception as error:  # rattler's errors share no class of their own.
-        sys.exit(str(error))
-
-
 _LIBRARIES = ("riskfit", "numpy", "scipy", "polars", "scikit-learn", "cmdstanpy")
 
 
@@ -152,3 +145,10 @@ def versions() -> dict[str, str]:
         "python": platform.python_version(),
         "cpu": platform.machine(),
     }
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_install(Path(sys.argv[1])))
+    except Exception as error:  # rattler's errors share no class of their own.
+        sys.exit(str(error))

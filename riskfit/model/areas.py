@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats, Ints
-from riskfit.errors import InputError
+from riskfit.errors import InputError, pointing
 from riskfit.expressions.tree import Name, Node, names_in, quoted_name
 from riskfit.model.design import Design, Grouping, term_areas
 from riskfit.model.formula.formula import Formula
@@ -23,7 +23,6 @@ from riskfit.model.neighbours import (
     of_column,
     padded_like,
 )
-from riskfit.model.spec import pointing
 from riskfit.tables.boundaries import GEOMETRY, is_boundaries
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed, quoted

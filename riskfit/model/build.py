@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.errors import InputError
+from riskfit.errors import InputError, pointing
 from riskfit.expressions.tree import names_in, source
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
@@ -42,8 +42,8 @@ from riskfit.model.response import (
     with_follow_up,
 )
 from riskfit.model.rows import Rows
-from riskfit.model.selection import select_rows, side_expressions
-from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path, pointing
+from riskfit.model.selection import rows_to_fit, side_expressions
+from riskfit.model.spec import RegressionSpec, extra_sides, family_and_link, formula_path
 from riskfit.model.terms import cs, fixed, group
 from riskfit.model.terms.kinds import KINDS, learn_variables, penalty_of
 from riskfit.model.terms.term import Scope
@@ -72,7 +72,7 @@ def build_design(
     with pointing("formula"):
         family, link, formula, sides = _read(spec, table)
         given = parse_priors(spec.priors)
-        rows, findings = select_rows(table, formula, sides, spec.missing)
+        rows, findings = rows_to_fit(table, formula, sides, spec.missing)
         if isinstance(neighbours, pl.DataFrame):
             neighbours = model_neighbours(neighbours, table, formula, sides)
         if spec.grid and spec.neighbours:
@@ -115,7 +115,7 @@ def training_rows(
     """Encodes the rows, which is most of a design's cost. `lay_out` can then try them with any priors."""
     with pointing("formula"):
         family, link, formula, sides = _read(spec, table)
-        rows, _ = select_rows(table, formula, sides, spec.missing)
+        rows, _ = rows_to_fit(table, formula, sides, spec.missing)
         return _encode(formula, sides, spec, family, link, rows, {}, neighbours)
 
 

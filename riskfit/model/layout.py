@@ -90,7 +90,7 @@ class Precision(Record):
 class PenalisedTerm(Record):
     """Normal weights with one SD, such as the bends of `s(x)`."""
 
-    form: str = "smooth"  # a key of `variables.KINDS`
+    form: str = "smooth"  # a key of `terms.kinds.KINDS`
     sd: Parameter
     weights: tuple[str, ...]  # level by level
     levels: int = 1  # a row uses the weights of one level, so a dense basis has only one

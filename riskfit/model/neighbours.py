@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import ValueType, label
-from riskfit.model.levels import Levels, labels_of, levels_of, positions
+from riskfit.model.levels import MISSING, Levels, labels_of, levels_of, positions
 from riskfit.records import Record
 from riskfit.tables.boundaries import GEOMETRY, MAX_AREAS, shapes_of, touching
 from riskfit.wording import counted, listed, quoted
@@ -148,7 +148,7 @@ def area_positions(neighbours: Neighbours, values: pl.Series, name: str) -> Ints
     """Finds each value of the column `name` among the areas, or refuses those that are not there."""
     found, unknown = positions(neighbours.levels, values)
     if unknown:
-        names = ["(missing)" if each is None else each for each in unknown]
+        names = [MISSING if each is None else each for each in unknown]
         detail = (
             f"{quoted(name)} holds {counted(len(names), 'area')} that the neighbours never name: "
             f"{listed(names, 5)}. Add each to the neighbours; in a table of pairs, an island is a row with "

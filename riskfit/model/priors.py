@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from math import inf
 
 from riskfit.arrays import Floats
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.model.design import Variable
 from riskfit.model.distributions import ALLOWED, Domain, parse_prior, prior_text
 from riskfit.model.layout import Layout, Parameter, Prior
-from riskfit.model.spec import pointing
 from riskfit.wording import listed
 
 _BESIDE_LIMIT = 1e-6

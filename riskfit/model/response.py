@@ -32,6 +32,7 @@ _VARIANCES = {"v", "vi", "var", "variance"}
 # A capped amount and a time that is followed up to one date look alike, so the name decides.
 _AMOUNT = re.compile(r"(?i)amount|cost|claim|loss|paid|pay|damage|price|speed|weight|concentration|ppm")
 _TIME = re.compile(r"(?i)time|duration|delay|until|hour|day|week|month|year")
+_TAKES_COUNTS = "The family {} takes counts: whole numbers from 0 to 1e15, not rates or shares."
 _OUTSIDE: Final = "response_out_of_support"
 
 
@@ -169,7 +170,7 @@ def censored_values(response: Response, family: Family, rows: Rows) -> tuple[Flo
     else:
         y, codes, ends = reading.marked_values(node, rows)
     if family.is_discrete:
-        advice = f"The family {family.name} takes counts: whole numbers from 0 to 1e15, not rates or shares."
+        advice = _TAKES_COUNTS.format(family.name)
         rows.refuse((y < 0) | (y > _LARGEST_COUNT) | (y % 1 != 0), _OUTSIDE, node, y, advice)
     elif family.support == "positive":
         advice = (
@@ -186,7 +187,7 @@ def response_values(response: Response, family: Family, trials: Floats, rows: Ro
     if response.levels:
         return _level_values(node, response.levels, family, rows)
     if family.support in ("count", "successes"):
-        advice = f"The family {family.name} takes counts: whole numbers from 0 to 1e15, not rates or shares."
+        advice = _TAKES_COUNTS.format(family.name)
         y = _counts(node, rows, _OUTSIDE, advice)
         if family.support == "successes":
             advice = f"That is more than its trials, '{response.trials}'. Correct or filter out such rows."

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.special import bdtrc
 
 from riskfit.arrays import Bools
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.expressions.tree import Call, Name, Node, fault, names_in, unwrapped, walk
 from riskfit.expressions.values import are_months
 from riskfit.findings import Finding
@@ -18,7 +18,7 @@ from riskfit.model.gaps import first_filling
 from riskfit.model.levels import levels_of, positions
 from riskfit.model.response import row_weights
 from riskfit.model.rows import Rows, others, rows_of
-from riskfit.model.spec import formula_path, pointing
+from riskfit.model.spec import formula_path
 from riskfit.wording import listed
 
 _GUARDS = ("is_missing", "is.na", "coalesce")
@@ -29,7 +29,7 @@ def side_expressions(side: Side) -> list[Node]:
     return [part.expression for part in (*side.variables(), *side.offsets, *side.groups())]
 
 
-def select_rows(
+def rows_to_fit(
     table: pl.DataFrame, formula: Formula, sides: Mapping[str, Side], missing: str
 ) -> tuple[Rows, list[Finding]]:
     left = formula.left

@@ -1,12 +1,10 @@
 """What a caller asks of a regression."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.jobs import JobSpec
 from riskfit.model.families import FAMILIES, FamilyName
 from riskfit.model.families.family import Family
@@ -85,16 +83,6 @@ class RegressionSpec(JobSpec):
         max_length=2,
         description="In place of `neighbours`, the two columns that place each row in a grid's cell.",
     )
-
-
-@contextmanager
-def pointing(*path: str) -> Iterator[None]:
-    """Blames this part of the spec for any InputError that does not already blame another."""
-    try:
-        yield
-    except InputError as error:
-        error.pointer = error.pointer or "".join("/" + s.replace("~", "~0").replace("/", "~1") for s in path)
-        raise
 
 
 def formula_path(parameter: str) -> tuple[str, ...]:

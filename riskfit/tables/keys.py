@@ -1,6 +1,5 @@
 """Columns picked by a caller's names. polars would take a name such as `^a$` or `*` for a pattern."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
 
@@ -11,10 +10,6 @@ from riskfit.errors import InputError
 from riskfit.records import as_list
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed, quoted
-
-_TIME_NAME = re.compile(r"(?i)(?:^|[\W_])(?:year|yr|ano|año|jahr|année|period|time)(?:$|[\W_])")
-_PART_OF_YEAR = re.compile(r"(?i)(?:^|[\W_])(?:month|quarter|week|m[eê]s|monat|mois)(?:$|[\W_])")
-
 
 # For each column in which two spellings became one number, such a pair: 345.1 and 345.10.
 MergedSpellings = Mapping[str, Sequence[str]]
@@ -27,6 +22,11 @@ Names = Annotated[
 def column(table: pl.DataFrame, name: str) -> pl.Series:
     """The column under the name `value`, which polars cannot take for a pattern."""
     return any_column(table, name).alias("value")
+
+
+def require_columns(table: pl.DataFrame, *names: str) -> None:
+    for name in names:
+        any_column(table, name)
 
 
 def key_frame(table: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
@@ -59,17 +59,3 @@ def table_of(columns: Iterable[tuple[str, pl.Series]]) -> pl.DataFrame:
 def with_column(table: pl.DataFrame, name: str, values: pl.Series) -> pl.DataFrame:
     """Puts a column in the place of the one with its name, or else at the end."""
     return table_of(({each.name: each for each in table} | {name: values}).items())
-
-
-def is_time(name: str, values: pl.Series) -> bool:
-    """Whether a key is evidently a time, though the caller has not said so."""
-    if values.dtype != pl.Int64:
-        return values.dtype == pl.Date
-    return bool(
-        _TIME_NAME.search(name) or (name.lower().startswith("year") and values.is_between(1000, 2200).all())
-    )
-
-
-def parts_of_year(names: Iterable[str]) -> list[str]:
-    """The keys that, by their names, make a period together with a year."""
-    return [name for name in names if _PART_OF_YEAR.search(name)]

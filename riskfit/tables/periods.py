@@ -1,5 +1,7 @@
 """Times as whole numbers of days, months or their own units, so that periods can be counted."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal
@@ -14,6 +16,8 @@ from riskfit.wording import quoted
 Period = Literal["year", "quarter", "month", "week", "day"]
 _DURATIONS: dict[Period, str] = {"year": "1y", "quarter": "1q", "month": "1mo", "week": "1w", "day": "1d"}
 _FIRST_YEAR, _LAST_YEAR = 1800, 2200
+_TIME_NAME = re.compile(r"(?i)(?:^|[\W_])(?:year|yr|ano|año|jahr|année|period|time)(?:$|[\W_])")
+_PART_OF_YEAR = re.compile(r"(?i)(?:^|[\W_])(?:month|quarter|week|m[eê]s|monat|mois)(?:$|[\W_])")
 
 
 def are_years(*numbers: float) -> bool:
@@ -23,6 +27,20 @@ def are_years(*numbers: float) -> bool:
 
 def holds_years(column: pl.Series) -> bool:
     return column.dtype.is_numeric() and bool(column.alias("").is_between(_FIRST_YEAR, _LAST_YEAR).all())
+
+
+def is_time(name: str, values: pl.Series) -> bool:
+    """Whether a key is evidently a time, though the caller has not said so."""
+    if values.dtype != pl.Int64:
+        return values.dtype == pl.Date
+    return bool(
+        _TIME_NAME.search(name) or (name.lower().startswith("year") and values.is_between(1000, 2200).all())
+    )
+
+
+def parts_of_year(names: Iterable[str]) -> list[str]:
+    """The keys that, by their names, make a period together with a year."""
+    return [name for name in names if _PART_OF_YEAR.search(name)]
 
 
 def period_starts(dates: pl.Series, period: Period) -> pl.Series:
@@ -54,7 +72,7 @@ class Calendar:
         return int(self.numbers(pl.Series([time]))[0])
 
 
-_CALENDARS: dict[Period, Calendar] = {
+CALENDARS: dict[Period, Calendar] = {
     "year": Calendar("month", 12),
     "quarter": Calendar("month", 3),
     "month": Calendar("month", 1),
@@ -89,7 +107,7 @@ def check_not_coded(name: str, distinct: pl.Series) -> None:
 def calendar_of(name: str, times: pl.Series, every: Period | None = None) -> Calendar:
     """The calendar that `every` names, or else the coarsest that fits the times, of which none is null."""
     if every:
-        return _CALENDARS[every]
+        return CALENDARS[every]
     if times.dtype not in (pl.Int64, pl.Date) or (
         times.dtype == pl.Int64 and (times.cast(pl.Float64).abs() > 2**53).any()
     ):

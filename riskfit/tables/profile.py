@@ -72,9 +72,8 @@ def _moments(values: Floats) -> dict[str, float | None]:
 
 def _edges(values: Floats, bins: int, whole: bool) -> Floats:
     low, high = values.min(), values.max()
-    if (
-        whole and max(-low, high) < 2**52
-    ):  # equal whole widths, so that no bin catches more values than another
+    if whole and max(-low, high) < 2**52:
+        # Equal whole widths, so that no bin catches more values than another.
         width = np.ceil((high - low + 1) / bins)
         return np.arange(low, high + width + 1, width)
     shares = np.linspace(0, 1, bins + 1)

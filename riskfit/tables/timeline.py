@@ -9,16 +9,10 @@ from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.expressions.values import as_dates, label, periods_as_days
 from riskfit.records import Record
-from riskfit.tables.periods import Period, calendar_of
+from riskfit.tables.periods import CALENDARS, Period, calendar_of
 from riskfit.wording import counted, quoted
 
-_PERIODS: dict[tuple[str, float], Period] = {
-    ("day", 1): "day",
-    ("day", 7): "week",
-    ("month", 1): "month",
-    ("month", 3): "quarter",
-    ("month", 12): "year",
-}
+_PERIODS: dict[tuple[str, float], Period] = {(each.unit, each.step): name for name, each in CALENDARS.items()}
 DAYS_A_YEAR = 365.2425
 _UNITS_A_YEAR = {"day": DAYS_A_YEAR, "month": 12}
 # In steps. It lets months be written as rounded fractions of a year, such as 2020.083.

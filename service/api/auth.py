@@ -90,12 +90,9 @@ async def authenticate(backend: Backend, request: HTTPConnection, path: str) -> 
             raise ProblemError(
                 401, "unauthorized", "Send an API key in the header 'Authorization: Bearer KEY'."
             )
-    if (key := backend.settings.api_key) and (
-        _is_configured(backend, digest(secret)) or is_pass_for(key, secret)
-    ):
-        return Identity(
-            backend, DEFAULT_PROJECT, False, key, is_own_key=_is_configured(backend, digest(secret))
-        )
+    is_own_key = _is_configured(backend, digest(secret))
+    if (key := backend.settings.api_key) and (is_own_key or is_pass_for(key, secret)):
+        return Identity(backend, DEFAULT_PROJECT, False, key, is_own_key=is_own_key)
     reference = named[1] if (named := _UNDER_JOB.match(path)) else ""
     if (identity := await run_in_threadpool(_look_up, backend, secret, reference)) is None:
         raise ProblemError(401, "unauthorized", "This key or token is unknown, revoked or expired.")

@@ -52,3 +52,7 @@ def chart_bytes(backend: Backend, chart: Chart, format: Format) -> bytes:
 
 def chart_response(body: bytes, format: Format) -> Response:
     return Response(body, headers=_POLICY, media_type=_MEDIA_TYPES[format.removeprefix("narrow-")])
+
+
+def drawn(backend: Backend, chart: Chart, format: Format) -> Response:
+    return chart_response(chart_bytes(backend, chart, format), format)

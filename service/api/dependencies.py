@@ -63,12 +63,17 @@ async def _interval(
     return Interval(level=level, interval=interval)
 
 
+def between_commas(texts: list[str] | None) -> list[str]:
+    """The items of a query parameter that may be repeated, hold several, or both."""
+    return [item.strip() for text in texts or () for item in text.split(",")]
+
+
 async def _classes(
     classes: Annotated[
         list[str] | None, Query(alias="class", description="Such as `b` or `b,sd`. By default all.")
     ] = None,
 ) -> list[str]:
-    return [name.strip() for listed in classes or () for name in listed.split(",")]
+    return between_commas(classes)
 
 
 async def _naming(

@@ -62,20 +62,18 @@ class Gate:
 
     async def _admit(self, request: HTTPConnection, receive: Receive) -> Receive:
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
-        if path.startswith("/v1/"):
-            request.state.caller = caller = await authenticate(self.backend, request, path)
-            add_to_log_context(project=caller.project)
-            self.backend.throttle.count_request(caller.project)
-            if path == _UPLOAD_PATH and request.scope["method"] == "POST":
-                caller.require_writer()
-                # Before the body, whose scratch file may be on the same disk.
-                await run_in_threadpool(self.backend.check_disk)
-        else:
+        if not path.startswith("/v1/"):
             return _limited(request, receive, _KEYLESS_BODY_MB, is_upload=False)
+        request.state.caller = caller = await authenticate(self.backend, request, path)
+        add_to_log_context(project=caller.project)
+        self.backend.throttle.count_request(caller.project)
         settings, is_upload = self.backend.settings, path == _UPLOAD_PATH
-        return _limited(
-            request, receive, settings.max_upload_mb if is_upload else settings.max_body_mb, is_upload
-        )
+        if is_upload and request.scope["method"] == "POST":
+            caller.require_writer()
+            # Before the body, whose scratch file may be on the same disk.
+            await run_in_threadpool(self.backend.check_disk)
+        limit_mb = settings.max_upload_mb if is_upload else settings.max_body_mb
+        return _limited(request, receive, limit_mb, is_upload)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

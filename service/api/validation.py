@@ -11,7 +11,7 @@ from fastapi.params import Header, Path
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, json_pointer, suggestion
 from service.api.errors import FieldError, ProblemError
 
 _MAX_REPORTED = 20
@@ -62,7 +62,7 @@ def _path(error: Mapping[str, Any], steps: Steps, sent: Any) -> list[str | int]:
 
 
 def _fault(error: Mapping[str, Any], path: Steps, annotation: Any, prefix: str) -> FieldError:
-    pointer = prefix + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+    pointer = prefix + json_pointer(path)
     name = pointer[1:].replace("/", ".")[:200]
     subject = f"'{name}'" if name else "The body"
     if error["type"] == "extra_forbidden":

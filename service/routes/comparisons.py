@@ -18,8 +18,8 @@ from riskfit.errors import InputError
 from riskfit.posterior.comparison import Comparison, compare, require_several
 from riskfit.posterior.estimates import Interval
 from service.api.auth import Identity
-from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
-from service.api.dependencies import AskedInterval, Caller, FinishedJob, load_finished
+from service.api.charts import CHART, ChartFormat, VegaLite, drawn
+from service.api.dependencies import AskedInterval, Caller, FinishedJob, between_commas, load_finished
 from service.api.openapi import COMPARISON, JOB_ID, example
 
 router = APIRouter(tags=["results"])
@@ -38,7 +38,7 @@ Parameters = Annotated[
 
 
 def _finished(caller: Identity, jobs: list[str], link: str | None = None) -> list[FinishedJob]:
-    references = dict.fromkeys(reference.strip() for listed in jobs for reference in listed.split(","))
+    references = dict.fromkeys(between_commas(jobs))
     references.pop("", None)
     if len(references) > MOST_JOBS:
         raise InputError("invalid_comparison", f"Compare at most {MOST_JOBS} jobs at a time.", "/jobs")
@@ -74,7 +74,7 @@ def plot_comparison(caller: Caller, jobs: Jobs, format: ChartFormat = "vega-lite
         if isinstance(found, ClassifierComparison)
         else comparison_chart(found, labels)
     )
-    return chart_response(chart_bytes(caller.backend, chart, format), format)
+    return drawn(caller.backend, chart, format)
 
 
 def _side_by_side(
@@ -104,4 +104,4 @@ def plot_parameters(
 ) -> Response:
     """The same as a plot, with a panel for each parameter."""
     chart = side_by_side_chart(_side_by_side(caller, jobs, parameters, interval), interval.level)
-    return chart_response(chart_bytes(caller.backend, chart, format), format)
+    return drawn(caller.backend, chart, format)

@@ -21,7 +21,7 @@ from riskfit.tables.shaping.derivation import derive
 from riskfit.tables.shaping.steps import Aggregate, Filter, Step
 from service.api.answers import json_response
 from service.api.auth import Identity
-from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
+from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.creation import Creator, save_dataset
 from service.api.dependencies import Caller, DatasetId, load_columns, load_table, merged_spellings
 from service.api.openapi import DATASET_ID, example
@@ -149,4 +149,4 @@ def plot_rates(
         "rows": partial(rows_chart, table),
     }
     chart = draw[show](rates(table, body), body)
-    return chart_response(chart_bytes(caller.backend, chart, format), format)
+    return drawn(caller.backend, chart, format)

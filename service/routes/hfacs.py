@@ -12,7 +12,7 @@ from riskfit.analyses.classifiers.co_occurrence import (
 )
 from riskfit.analyses.classifiers.hfacs import HfacsQuestion, HfacsReport, Taxonomy, hfacs_report, taxonomy
 from service.api.answers import answer, json_response, named
-from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
+from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.computing.dispatch import light
 from service.api.dependencies import Caller, DatasetId, FinishedJob, finished_job, load_table
 from service.api.openapi import JOB_ID, example
@@ -109,4 +109,4 @@ def plot_co_occurrence(
 ) -> Response:
     """The same pairs as a heat map."""
     chart = co_occurrence_chart(co_occurrence(load_table(caller, dataset_id), body))
-    return chart_response(chart_bytes(caller.backend, chart, format), format)
+    return drawn(caller.backend, chart, format)

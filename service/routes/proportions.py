@@ -6,7 +6,7 @@ from fastapi import APIRouter, Body, Response
 
 from riskfit.analyses.proportions.plot import proportion_chart
 from riskfit.analyses.proportions.posterior import Proportion, ProportionQuestion, proportion
-from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
+from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.dependencies import Caller
 from service.api.openapi import example
 
@@ -27,4 +27,4 @@ def estimate_proportion(body: Question) -> Proportion:
 @router.post("/proportions/plot", response_model=VegaLite, responses=CHART, tags=["plots and reports"])
 def plot_proportion(caller: Caller, body: Question, format: ChartFormat = "vega-lite") -> Response:
     """The prior, the data alone and the posterior, for each arm."""
-    return chart_response(chart_bytes(caller.backend, proportion_chart(body), format), format)
+    return drawn(caller.backend, proportion_chart(body), format)

@@ -18,7 +18,7 @@ from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
 from service.api.answers import answer, named, paged
 from service.api.computing.dispatch import light
-from service.api.dependencies import AskedInterval, Classes, FinishedJob, finished_job
+from service.api.dependencies import AskedInterval, Classes, FinishedJob, between_commas, finished_job
 from service.api.openapi import JOB_ID, example
 from service.api.paging import Paging, paging
 from service.store.allowance import leave_light_work
@@ -91,10 +91,6 @@ def get_diagnostics(job: Annotated[FinishedJob, finished_job("diagnostics")]) ->
     return answer(job, job.results.document("diagnostics"))
 
 
-def _between_commas(texts: list[str] | None) -> list[str] | None:
-    return texts and [name.strip() for text in texts for name in text.split(",")]
-
-
 @router.get("/jobs/{job_id}/draws", response_model=named(DrawColumns), responses=_DRAWS)
 def get_draws(
     job: Annotated[FinishedJob, finished_job("draws")],
@@ -106,7 +102,7 @@ def get_draws(
     include: Annotated[
         list[Extra] | None,
         Query(description="Further groups for NetCDF, which ArviZ's LOO and predictive plots need."),
-        BeforeValidator(_between_commas),
+        BeforeValidator(between_commas),
     ] = None,
     draws: Annotated[
         int | None, Query(ge=1, description="How many to keep of each chain, evenly spread. By default all.")

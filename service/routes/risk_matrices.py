@@ -11,7 +11,7 @@ from riskfit.analyses.risk_matrix.placement import RiskMatrix, matrix_chart, pla
 from riskfit.errors import InputError
 from riskfit.records import Record
 from service.api.auth import Identity
-from service.api.charts import CHART, ChartFormat, VegaLite, chart_bytes, chart_response
+from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.dependencies import Caller, load_finished
 from service.api.new_rows import table_for
 from service.api.openapi import example
@@ -75,4 +75,4 @@ def plot_risk_matrix(
 ) -> Response:
     """The matrix, with each hazard named in its cell."""
     chart = matrix_chart(place_on_risk_matrix(caller, body))
-    return chart_response(chart_bytes(caller.backend, chart, format), format)
+    return drawn(caller.backend, chart, format)

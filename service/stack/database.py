@@ -4,7 +4,7 @@ It is an external one, a running service's, or one that is started for the comma
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -40,16 +40,12 @@ _MIGRATION_CURES: dict[type, str] = {
 
 
 def migrate(database_url: str) -> None:
-    database = connect_store(database_url)
-    try:
-        with database.write() as connection:
-            # Several hosts may start at once.
-            connection.execute(select(func.pg_advisory_xact_lock(func.hashtext("riskfit migrate"))))
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(config, "head")
-    finally:
-        database.close()
+    with closing(connect_store(database_url)) as database, database.write() as connection:
+        # Several hosts may start at once.
+        connection.execute(select(func.pg_advisory_xact_lock(func.hashtext("riskfit migrate"))))
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        command.upgrade(config, "head")
 
 
 def revisions() -> set[str]:

@@ -121,19 +121,23 @@ def delete_job(connection: Connection, project: str, job_id: str, cascade: bool)
     _remove_jobs(connection, jobs.c.id.in_([job_id, *owned, *children]))
 
 
+def _refuse_if_used(connection: Connection, what: str, uses: ColumnElement[bool]) -> None:
+    if users := connection.scalars(select(jobs.c.id).where(uses)).all():
+        raise ConflictError(
+            "in_use",
+            f"{what} is used by {listed(users, 3, quote=False)}. "
+            "Delete the jobs first, or add cascade=true to delete them with it.",
+        )
+
+
 def delete_dataset(connection: Connection, project: str, dataset_id: str, cascade: bool) -> None:
     lock_project(connection, project)
     require_dataset(connection, project, dataset_id)
     uses = (jobs.c.project == project) & or_(
         jobs.c.dataset_id == dataset_id, jobs.c.neighbours_id == dataset_id
     )
-    users = connection.scalars(select(jobs.c.id).where(uses)).all()
-    if users and not cascade:
-        raise ConflictError(
-            "in_use",
-            f"Dataset {dataset_id} is used by {listed(users, 3, quote=False)}. "
-            "Delete the jobs first, or add cascade=true to delete them with it.",
-        )
+    if not cascade:
+        _refuse_if_used(connection, f"Dataset {dataset_id}", uses)
     # A study may add jobs until it is locked, and `_remove_jobs` then finds those too.
     _lock_jobs(connection, uses)
     _remove_jobs(connection, uses)
@@ -143,13 +147,8 @@ def delete_dataset(connection: Connection, project: str, dataset_id: str, cascad
 def delete_program(connection: Connection, project: str, program_id: str, cascade: bool) -> None:
     lock_project(connection, project)
     hold_program(connection, project, program_id)
-    users = connection.scalars(select(jobs.c.id).filter_by(program_id=program_id)).all()
-    if users and not cascade:
-        raise ConflictError(
-            "in_use",
-            f"Program {program_id} is used by {listed(users, 3, quote=False)}. "
-            "Delete the jobs first, or add cascade=true to delete them with it.",
-        )
+    if not cascade:
+        _refuse_if_used(connection, f"Program {program_id}", jobs.c.program_id == program_id)
     _remove_jobs(connection, jobs.c.program_id == program_id)
     connection.execute(delete(programs).filter_by(id=program_id))
 

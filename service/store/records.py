@@ -17,8 +17,6 @@ UNFINISHED = ("queued", "running")
 
 def _schema_of_specs(plain: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
     specs = tuple(kind.spec for kind in all_kinds().values())
-    if len(specs) < 2:
-        return handler(TypeAdapter(specs[0]).core_schema if specs else plain)
     union: Any = Annotated[Union[specs], Field(discriminator="kind")]  # noqa: UP007
     return handler(TypeAdapter(union).core_schema)
 

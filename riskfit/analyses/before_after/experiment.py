@@ -13,7 +13,7 @@ import polars as pl
 from riskfit.analyses.before_after.drift import Drift, drift_of, is_drift
 from riskfit.analyses.before_after.panel import BeforeAfterSpec, Panel, check_comparable, read_panel
 from riskfit.arrays import Bools, Ints
-from riskfit.errors import InputError
+from riskfit.errors import InputError, pointing
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Name, children, names_in, quoted_name, source
 from riskfit.findings import Finding
@@ -25,8 +25,8 @@ from riskfit.model.formula.formula import Formula, parse_formula
 from riskfit.model.formula.terms import Term
 from riskfit.model.matrices import Observations, informative
 from riskfit.model.rows import rows_of
-from riskfit.model.selection import select_rows, side_expressions
-from riskfit.model.spec import RegressionSpec, pointing
+from riskfit.model.selection import rows_to_fit, side_expressions
+from riskfit.model.spec import RegressionSpec
 
 _WHOLE_COUNTS = (
     "A before-after study sets the events that happened against those expected, so it needs every count "
@@ -51,7 +51,7 @@ def build_experiment(table: pl.DataFrame, spec: BeforeAfterSpec) -> Experiment:
         formula = parse_formula(spec.formula)
         _check_formula(formula, spec, table)
         # So that a fault is reported at its place in the formula as the caller wrote it.
-        used = select_rows(table, formula, {"mu": formula.side}, spec.missing)[0].positions
+        used = rows_to_fit(table, formula, {"mu": formula.side}, spec.missing)[0].positions
     check_comparable(panel, used[~panel.treated[used]], used[panel.treated[used]])
 
     drift = drift_of(panel, formula, used)

@@ -11,7 +11,7 @@ from pydantic import Field
 from riskfit.analyses.before_after.experiment import Experiment
 from riskfit.analyses.before_after.head_start import HeadStart
 from riskfit.analyses.regression.distributions import distributions
-from riskfit.analyses.regression.predictions.predict import group_sums
+from riskfit.analyses.row_groups import group_sums
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.findings import Finding

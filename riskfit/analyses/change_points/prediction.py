@@ -18,12 +18,8 @@ from riskfit.analyses.predictions import (
     row_limits,
     total_limits,
 )
-from riskfit.analyses.regression.predictions.predict import (
-    MOST_ESTIMATES,
-    group_rows,
-    group_sums,
-    row_labels,
-)
+from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES
+from riskfit.analyses.row_groups import group_rows, group_sums, row_labels
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.findings import Finding

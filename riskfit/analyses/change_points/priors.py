@@ -5,11 +5,10 @@ from scipy.special import expit, log_expit, logit
 
 from riskfit.analyses.change_points.series import ChangePriors, Series
 from riskfit.arrays import Floats
-from riskfit.errors import InputError
+from riskfit.errors import InputError, pointing
 from riskfit.model import layout
 from riskfit.model.distributions import DISTRIBUTIONS, Point, log_normaliser, log_prior, parse_prior
 from riskfit.model.families.family import Family
-from riskfit.model.spec import pointing
 
 # The range of each argument within which the quadrature keeps its accuracy.
 _RANGES = {

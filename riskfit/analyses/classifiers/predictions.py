@@ -19,7 +19,7 @@ from riskfit.analyses.classifiers.encoding import (
 )
 from riskfit.analyses.classifiers.spec import Strategy
 from riskfit.analyses.predictions import Cell, PredictionOptions
-from riskfit.analyses.regression.predictions.predict import labels
+from riskfit.analyses.row_groups import labels
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding

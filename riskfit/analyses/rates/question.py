@@ -16,8 +16,8 @@ from riskfit.expressions.tree import Name
 from riskfit.expressions.values import label
 from riskfit.model.survey import Survey, sampling_weights
 from riskfit.records import Record, Request
-from riskfit.tables.keys import Names, column, is_time, key_frame, parts_of_year
-from riskfit.tables.periods import Period, partly_covered, period_starts
+from riskfit.tables.keys import Names, column, key_frame
+from riskfit.tables.periods import Period, is_time, partly_covered, parts_of_year, period_starts
 from riskfit.tables.roles import times
 from riskfit.wording import counted, listed, quoted
 

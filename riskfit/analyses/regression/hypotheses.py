@@ -12,7 +12,7 @@ from pydantic import Field
 
 from riskfit.analyses.regression.fitted import EQUALITIES
 from riskfit.arrays import Bools, Floats
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.functions import COMPARISONS
 from riskfit.expressions.parser import parse
@@ -20,7 +20,6 @@ from riskfit.expressions.tree import Chain, Node, names_in, shown, unwrapped, wa
 from riskfit.expressions.values import ValueType
 from riskfit.findings import Finding
 from riskfit.jobs import Stored
-from riskfit.model.spec import pointing
 from riskfit.posterior.estimates import Estimate, Interval, estimates
 from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record

@@ -21,12 +21,11 @@ from riskfit.analyses.stan_programs.columns import (
 from riskfit.analyses.stan_programs.declarations import Checked, ProgramVariable
 from riskfit.analyses.stan_programs.spec import Data
 from riskfit.analyses.stan_programs.types import Values
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.expressions.tree import Name
 from riskfit.expressions.values import type_of
 from riskfit.findings import Finding
 from riskfit.jobs import Input
-from riskfit.model.spec import pointing
 from riskfit.wording import listed, quoted
 
 

@@ -11,6 +11,7 @@ from pydantic import Field
 from riskfit import toolchain
 from riskfit.analyses.stan_programs.types import StanType, split, stan_type
 from riskfit.errors import InputError
+from riskfit.jobs import Stored
 from riskfit.records import Record
 
 MOST_CHARACTERS = 200_000
@@ -53,6 +54,10 @@ class Checked(Declarations):
 
     code: str
     layout: str
+
+
+def stored_program(stored: Stored) -> Checked:
+    return Checked.model_validate(stored.document("program"))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.stan_programs.data import bind
-from riskfit.analyses.stan_programs.declarations import Checked
+from riskfit.analyses.stan_programs.declarations import Checked, stored_program
 from riskfit.analyses.stan_programs.flow import LOG_LIK, Flow
 from riskfit.analyses.stan_programs.spec import StanSpec
 from riskfit.arrays import Floats
@@ -68,7 +68,7 @@ def _replicates(job: Parent, program: Checked, outcome: str | None, count: int) 
 
 
 def program_outcomes(job: Parent) -> Outcomes:
-    program, spec = Checked.model_validate(job.results.document("program")), StanSpec(**job.model)
+    program, spec = stored_program(job.results), StanSpec(**job.model)
     observed = None
     if spec.outcome:
         # In Stan's order, as `log_lik` is.

@@ -22,11 +22,11 @@ from riskfit.analyses.predictions import (
     total_limits,
 )
 from riskfit.analyses.questions import QuestionSpec, question, result_of
-from riskfit.analyses.regression.predictions.predict import group_rows, group_sums, row_labels
 from riskfit.analyses.regression.predictions.report import row_name
+from riskfit.analyses.row_groups import check_columns, group_rows, group_sums, row_labels
 from riskfit.analyses.stan_programs import cmdstan
 from riskfit.analyses.stan_programs.data import Bound, bind, inputs_of
-from riskfit.analyses.stan_programs.declarations import Checked
+from riskfit.analyses.stan_programs.declarations import Checked, stored_program
 from riskfit.analyses.stan_programs.executables import compiled
 from riskfit.analyses.stan_programs.mixed_rows import check_trial, trials_for
 from riskfit.analyses.stan_programs.new_data import NewData, new_data
@@ -46,7 +46,6 @@ from riskfit.listing import listing_of
 from riskfit.posterior.chunks import chunks, map_pieces, portion, tell
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.records import Record, Request
-from riskfit.tables.roles import any_column
 from riskfit.wording import counted
 
 
@@ -95,11 +94,9 @@ def _prepare(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> tuple[C
                 f"A program takes no `{option}`: its own code says what is predicted. Choose a `variable`."
             )
             raise InputError("bad_option", detail, f"/{option}")
-    for field, names in (("keep", spec.keep), ("by", spec.by)):
-        for name in names:
-            any_column(table, name, f"/{field}")
+    check_columns(table, spec)
     row_limits(table, spec)
-    program, model = Checked.model_validate(parent.results.document("program")), StanSpec(**parent.model)
+    program, model = stored_program(parent.results), StanSpec(**parent.model)
     bound = bind(program, model.data, model.indices, parent.table())
     new = new_data(program, bound, parent.table(), table, spec.data, spec.variable)
     list(trials_for(program, bound.values, new))  # Refuses what no trial could check.

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from riskfit.analyses.stan_programs.declarations import Checked
+from riskfit.analyses.stan_programs.declarations import stored_program
 from riskfit.analyses.stan_programs.output import Messages
 from riskfit.charts import chart as c
 from riskfit.charts.figures import fixed, spread
@@ -26,10 +26,6 @@ _LIMIT = (
     "riskfit checks that the sampling can be trusted. It does not check that this program suits the data, "
     "as it does for its own models, so compare the program's predictions with what was observed."
 )
-
-
-def _program(job: Parent) -> Checked:
-    return Checked.model_validate(job.results.document("program"))
 
 
 def _main_first(job: Parent) -> list[dict[str, Any]]:
@@ -98,7 +94,7 @@ PLOTS = (
 
 
 def program_report(job: Parent) -> Report:
-    program, ordered = _program(job), _main_first(job)
+    program, ordered = stored_program(job.results), _main_first(job)
     shown = [ParameterSummary.model_validate(each) for each in ordered[:MOST_NAMED]]
     leading = listed((f"{each.label or each.name} is {spread(each)}" for each in shown[:_FEW]), quote=False)
     answer = [f"Under this Stan program, {leading}."]

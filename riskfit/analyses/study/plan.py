@@ -12,10 +12,10 @@ from riskfit.analyses.regression.checks.missing_codes import missing_codes
 from riskfit.analyses.regression.checks.periods import periods_of
 from riskfit.analyses.regression.cross_validation.folds import FEWEST_PERIODS
 from riskfit.analyses.study.spec import StudySpec, censoring_code, plainest_family
+from riskfit.errors import pointing
 from riskfit.expressions.tree import quoted_name
 from riskfit.findings import Finding
 from riskfit.model.formula import editing
-from riskfit.model.spec import pointing
 from riskfit.tables.periods import check_not_coded
 from riskfit.tables.roles import times
 from riskfit.wording import listed, quoted

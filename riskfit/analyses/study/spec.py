@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.errors import InputError
+from riskfit.errors import InputError, pointing
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in, quoted_name, source
 from riskfit.jobs import JobSpec
@@ -14,7 +14,7 @@ from riskfit.model.censoring.bounds import RIGHT
 from riskfit.model.censoring.reading import codes_of, is_cap, is_marked, marked_numbers
 from riskfit.model.families import FAMILIES, FamilyName
 from riskfit.model.rows import Rows
-from riskfit.model.spec import Label, MissingShift, pointing
+from riskfit.model.spec import Label, MissingShift
 from riskfit.model.survey import Survey
 from riskfit.tables.roles import any_column
 from riskfit.wording import listed

@@ -10,12 +10,12 @@ from riskfit.analyses.time_series.clock import Clock, read_clock
 from riskfit.analyses.time_series.silences import silence_findings
 from riskfit.analyses.time_series.spec import TimeSeriesSpec, check_spec
 from riskfit.arrays import Bools, Floats, Ints
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.expressions.values import as_text, label
 from riskfit.findings import Finding
 from riskfit.jobs import Parent
 from riskfit.model.design import MAX_SERIES_EFFECTS
-from riskfit.model.spec import Label, pointing
+from riskfit.model.spec import Label
 from riskfit.tables.keys import table_of
 from riskfit.tables.roles import amounts, any_column, named_column, refuse_rows
 from riskfit.tables.timeline import as_times

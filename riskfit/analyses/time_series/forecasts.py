@@ -13,12 +13,12 @@ from riskfit.analyses.time_series.model import Cells, check_cells, predictive
 from riskfit.arrays import Floats, Ints
 from riskfit.charts.figures import spread
 from riskfit.codes import ProblemCode
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.expressions.values import ValueType, as_text, type_of
 from riskfit.findings import Finding
 from riskfit.jobs import Parent
 from riskfit.model.design import stored_design
-from riskfit.model.spec import Label, pointing
+from riskfit.model.spec import Label
 from riskfit.posterior.chunks import map_pieces
 from riskfit.posterior.estimates import Estimate, Interval, estimate, estimates
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws

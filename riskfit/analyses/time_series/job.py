@@ -19,10 +19,9 @@ from riskfit.analyses.time_series.report import forecast_report, series_report
 from riskfit.analyses.time_series.spec import TimeSeriesSpec
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import check_room_for_draws, fit
-from riskfit.errors import InputError
+from riskfit.errors import InputError, pointing
 from riskfit.jobs import Parent, Progress, Resolved, Result, Task
 from riskfit.model.build import Built
-from riskfit.model.spec import pointing
 from riskfit.posterior.chunks import reporting
 from riskfit.posterior.diagnostics import diagnose, failure
 from riskfit.posterior.netcdf import Outcomes

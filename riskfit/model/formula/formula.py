@@ -18,14 +18,13 @@ class Formula:
     censoring: Node | None = None
     interval_end: Node | None = None  # which the rows that have no interval may leave empty
     errors: Node | None = None  # known standard errors
+    is_sampled: bool = False  # whether the weights are a survey's, and not frequencies
 
     @property
     def left(self) -> list[Node]:
         """Everything before the ~."""
         parts = self.response, self.trials, self.weights, self.censoring, self.interval_end, self.errors
         return [each for each in parts if each]
-
-    is_sampled: bool = False  # whether the weights are a survey's, and not frequencies
 
 
 def parse_formula(text: str) -> Formula:

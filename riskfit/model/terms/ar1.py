@@ -11,7 +11,7 @@ from riskfit.model.layout import PenalisedTerm, Precision
 from riskfit.model.matrices import PooledColumns
 from riskfit.model.priors import Register
 from riskfit.model.terms import onward, series
-from riskfit.model.terms.term import NewEffects, Penalty, Seeds, TermKind
+from riskfit.model.terms.term import NewEffects, Penalty, Seeds, without_coefficients
 
 
 def _lay_out(variable: Variable, register: Register, scale: Scale, tag: str) -> PenalisedTerm:
@@ -46,10 +46,8 @@ def _new_effects(term: PenalisedTerm, given: PooledColumns, read: DrawReader, se
     return onward.new_effects(process, term, given, read, seeds)
 
 
-AR1 = TermKind(
+AR1 = without_coefficients(
     holds=series.holds("ar1"),
     learn=series.learn,
-    values=series.no_coefficients,
-    suffixes=lambda variable: [],
     penalty=Penalty(series.shape, series.columns, _lay_out, _new_effects),
 )

@@ -35,8 +35,17 @@ from riskfit.model.matrices import PooledColumns
 from riskfit.model.neighbours import Neighbours, area_positions, cell_positions, from_grid
 from riskfit.model.priors import Register
 from riskfit.model.rows import Rows
-from riskfit.model.terms.series import no_coefficients, time_values
-from riskfit.model.terms.term import Learning, NewEffects, Penalty, Scope, Seeds, TermKind, refuse_new, seeded
+from riskfit.model.terms.series import time_values
+from riskfit.model.terms.term import (
+    Learning,
+    NewEffects,
+    Penalty,
+    Scope,
+    Seeds,
+    refuse_new,
+    seeded,
+    without_coefficients,
+)
 from riskfit.wording import counted, listed
 
 
@@ -204,10 +213,8 @@ def area_findings(variable: Variable, seen: PooledColumns, weights: Floats) -> I
         )
 
 
-BYM2 = TermKind(
+BYM2 = without_coefficients(
     holds=lambda variable: variable.areas is not None,
     learn=_learn,
-    values=no_coefficients,
-    suffixes=lambda variable: [],
     penalty=Penalty(lambda variable: (len(_areas(variable).areas), 1), _columns, _lay_out, _new_effects),
 )

@@ -5,11 +5,11 @@ Each threshold gets a linear predictor of its own, with the same columns and the
 
 from collections.abc import Mapping
 
-from riskfit.errors import InputError
+from riskfit.errors import InputError, pointing
 from riskfit.model.design import Recipe
 from riskfit.model.families.family import Family, specific_name
 from riskfit.model.formula.terms import Side
-from riskfit.model.spec import formula_path, pointing
+from riskfit.model.spec import formula_path
 
 
 def check_family(sides: Mapping[str, Side], family: Family) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from riskfit.arrays import Floats
+from riskfit.errors import pointing
 from riskfit.expressions.tree import Call, Name
 from riskfit.expressions.values import are_months
 from riskfit.model.design import MAX_EFFECTS, Variable, check_size
@@ -12,7 +13,7 @@ from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.levels import levels_of
 from riskfit.model.neighbours import Neighbours
 from riskfit.model.rows import Rows
-from riskfit.model.spec import formula_path, pointing
+from riskfit.model.spec import formula_path
 from riskfit.model.terms.ar1 import AR1
 from riskfit.model.terms.bym2 import BYM2
 from riskfit.model.terms.factor import FACTOR

@@ -13,7 +13,7 @@ from riskfit.model.layout import PenalisedTerm, Precision
 from riskfit.model.matrices import PooledColumns
 from riskfit.model.priors import Register
 from riskfit.model.terms import onward, series
-from riskfit.model.terms.term import Learning, NewEffects, Penalty, Seeds, TermKind
+from riskfit.model.terms.term import Learning, NewEffects, Penalty, Seeds, without_coefficients
 
 # The engine samples a walk's running totals, whose condition number grows with the fourth power of this.
 MAX_PERIODS = 5000
@@ -53,10 +53,8 @@ def _new_effects(term: PenalisedTerm, given: PooledColumns, read: DrawReader, se
     return onward.new_effects(process, term, given, read, seeds)
 
 
-RW1 = TermKind(
+RW1 = without_coefficients(
     holds=series.holds("rw1"),
     learn=_learn,
-    values=series.no_coefficients,
-    suffixes=lambda variable: [],
     penalty=Penalty(series.shape, series.columns, _lay_out, _new_effects),
 )

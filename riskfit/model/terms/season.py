@@ -17,8 +17,8 @@ from riskfit.model.formula.variables import Variable as Written
 from riskfit.model.layout import PenalisedTerm
 from riskfit.model.matrices import PooledColumns
 from riskfit.model.priors import Register
-from riskfit.model.terms.series import no_coefficients, time_values
-from riskfit.model.terms.term import Learning, Penalty, Scope, TermKind
+from riskfit.model.terms.series import time_values
+from riskfit.model.terms.term import Learning, Penalty, Scope, without_coefficients
 from riskfit.tables.roles import in_years
 from riskfit.tables.timeline import Timeline, as_times, fitting_timeline, in_units
 
@@ -103,10 +103,8 @@ def _lay_out(variable: Variable, register: Register, scale: Scale, tag: str) -> 
     )
 
 
-SEASON = TermKind(
+SEASON = without_coefficients(
     holds=lambda variable: variable.cycle is not None,
     learn=_learn,
-    values=no_coefficients,
-    suffixes=lambda variable: [],
     penalty=Penalty(_shape, _columns, _lay_out),
 )

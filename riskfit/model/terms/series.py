@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Ints
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Node, source
@@ -60,10 +60,6 @@ def learn(written: Written, learning: Learning) -> Variable:
 
 def holds(form: str) -> Callable[[Variable], bool]:
     return lambda variable: variable.series is not None and variable.series.form == form
-
-
-def no_coefficients(variable: Variable, scope: Scope) -> Floats:
-    return np.empty((len(scope.rows), 0))
 
 
 def shape(variable: Variable) -> tuple[int, int]:

@@ -145,6 +145,13 @@ class TermKind:
     penalty: Penalty | None = None
 
 
+def without_coefficients(
+    holds: Callable[[Variable], bool], learn: Callable[[Written, Learning], Variable], penalty: Penalty
+) -> TermKind:
+    """A kind that has pooled weights alone."""
+    return TermKind(holds, learn, lambda _, scope: np.empty((len(scope.rows), 0)), lambda _: [], penalty)
+
+
 NUMBER = TermKind(
     holds=lambda variable: True,
     learn=lambda written, learning: learning.number(written),

@@ -123,10 +123,9 @@ def _outlines(shapes: Shapes, name: Naming) -> tuple[pl.Series, list[str]]:
         )
         raise InputError("bad_geometry", detail)
     shapes[faulty] = mended
-    notes = [f"Mended {counted(len(faulty), 'outline')} that crossed or touched itself slightly."]
-    return pl.Series(shapely.to_wkt(shapes, rounding_precision=-1).tolist(), dtype=pl.String), notes[
-        : len(faulty)
-    ]
+    outlines = pl.Series(shapely.to_wkt(shapes, rounding_precision=-1).tolist(), dtype=pl.String)
+    note = f"Mended {counted(len(faulty), 'outline')} that crossed or touched itself slightly."
+    return outlines, [note] if len(faulty) else []
 
 
 def read_geojson(text: str, options: ReadOptions, limits: Limits) -> Reading:

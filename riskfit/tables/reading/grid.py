@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import polars as pl
 
-from riskfit.tables.reading.cells import MISSING, UNIT, unpacked
+from riskfit.tables.reading.cells import MISSING, TOTAL, UNIT, unpacked
 from riskfit.tables.reading.options import Origin
 from riskfit.wording import EXACT
 
+# How many lines, at the start or end of a table, are looked at one by one.
+LINES_SEARCHED = 60
 _VALUE = re.compile(
     rf"[{EXACT}(+\-−$€£ ]*[.,]?\d[\d.,' /:T\-\u00a0\u202f]*(?:[eE][+-]?\d+)?[ %€)Z]*(?:{UNIT})?"
 )
-_MISSING = re.compile(MISSING)
+_MISSING, _TOTAL = re.compile(MISSING), re.compile(TOTAL)
 
 
 class Line(NamedTuple):
@@ -82,6 +84,10 @@ def is_value(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return not is_value(cell) and not _MISSING.match(cell)
+
+
+def says_total(cell: str) -> bool:
+    return _TOTAL.match(cell) is not None
 
 
 def value_columns(lines: list[Line]) -> set[int]:

@@ -9,11 +9,10 @@ import polars as pl
 
 from riskfit.errors import Doubt, InputError
 from riskfit.tables.reading.cells import tidied
-from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
+from riskfit.tables.reading.grid import LINES_SEARCHED, Grid, Line, is_value, is_word, value_columns
 from riskfit.tables.reading.options import ReadOptions
 from riskfit.wording import EXACT, counted, listed, quoted
 
-_LINES_SEARCHED = 60
 _PREAMBLE_LINES = 30
 _LONGEST_NAME = 1000
 _YEAR = re.compile(r"(?:1[89]|2[01])\d\d(?:[-/]\d\d){0,2}")
@@ -166,14 +165,14 @@ def find_header(grid: Grid, options: ReadOptions) -> Header:
     if options.header_row == 0:
         return Header({}, None, 0, [])
     if options.header_row is None:
-        at = _position(grid.lines(0, _LINES_SEARCHED))
+        at = _position(grid.lines(0, LINES_SEARCHED))
     elif (given := grid.numbers.index_of(options.header_row)) is not None:
         at = given
     else:
         detail = f"Line {options.header_row} is empty or outside the table. Give another header_row."
         raise InputError("no_header", detail, "/header_row")
-    skipped, end = grid.lines(max(at - _LINES_SEARCHED, 0), at), at + options.header_rows
-    own, body = grid.lines(at, end), grid.lines(end, end + _LINES_SEARCHED)
+    skipped, end = grid.lines(max(at - LINES_SEARCHED, 0), at), at + options.header_rows
+    own, body = grid.lines(at, end), grid.lines(end, end + LINES_SEARCHED)
     notes = []
     if skipped:
         shown = listed([line.text for line in skipped], 3)

@@ -9,13 +9,14 @@ import polars as pl
 
 from riskfit.errors import Doubt, InputError
 from riskfit.tables.limits import no_rows
-from riskfit.tables.reading.cells import TOTAL
 from riskfit.tables.reading.columns import RawTable
 from riskfit.tables.reading.grid import (
+    LINES_SEARCHED,
     Grid,
     Line,
     is_value,
     is_word,
+    says_total,
     value_columns,
     within,
     without_empty_lines,
@@ -26,14 +27,12 @@ from riskfit.tables.reading.totals import without_totals
 from riskfit.wording import counted, listed, quoted
 
 _GAPS_SEARCHED = 200
-_LINES_SEARCHED = 60
 _LONGEST_NOTES = 1000
 _CREDIT = re.compile(
     r"(?i)©|```|[_=]{4}|-{3}|\(\d+ rows?"
     r"|(?:sources?|notes?|notas?|fonte|fuente|quelle|stand|legend|anmerkung\w*) ?:"
 )
 _MARKED = re.compile(r"[*†‡]+\s*\w|# |(?:\(?\w\)|\[\w\]) \w")
-_TOTAL = re.compile(TOTAL)
 
 
 def _is_filled(column: pl.Series) -> bool:
@@ -127,7 +126,7 @@ def _opens_notes(line: Line, above: list[Line], width: int, numeric: set[int]) -
         return apart or width > 1 or first.startswith("```")
     if width == 1 or not is_word(first):
         return False
-    if _TOTAL.match(next(iter(above[-1].cells.values()))):
+    if says_total(next(iter(above[-1].cells.values()))):
         return True
     # A label alone may be a row that lacks its figures, and so must be kept or reported as ragged.
     longest = max(len(row.cells.get(column, "")) for row in above)
@@ -152,7 +151,7 @@ def _long_notes(body: Grid) -> int:
 def _without_footnotes(body: Grid, named: Collection[int]) -> tuple[Grid, list[str]]:
     """Cuts off the notes below a table. `named` holds the columns that have names."""
     width, below = len(named), _long_notes(body)
-    lines = body.lines(max(len(body) - below - _LINES_SEARCHED, 0))
+    lines = body.lines(max(len(body) - below - LINES_SEARCHED, 0))
     numeric, start = value_columns(lines[: (len(lines) - below) // 2 + 1]), len(lines)
     while start > 1 and _is_prose(lines[start - 1], width, numeric):
         start -= 1

@@ -327,10 +327,9 @@ def without_unit(cells: Cells) -> tuple[Cells | None, list[str]]:
     unit = listed(units.filter(usual).head(1).to_list())
     if not (invalid := present & ~usual.fill_null(False)).any():
         return replace(cells, texts=amounts.zip_with(carried, cells.texts)), [f"read as numbers of {unit}"]
-    is_measure = carried.sum() > max(10, present.sum() / 2)
-    return None, [
-        "kept as text: " + invalid_cell_remark(cells, invalid, f"a number of {unit}")
-    ] if is_measure else []
+    if carried.sum() <= max(10, present.sum() / 2):
+        return None, []
+    return None, ["kept as text: " + invalid_cell_remark(cells, invalid, f"a number of {unit}")]
 
 
 def written_numbers(cells: Cells, context: Context, declared: bool) -> TypedColumn | AmbiguousColumn | None:

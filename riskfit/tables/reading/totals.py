@@ -10,18 +10,24 @@ from riskfit.arrays import Bools, Floats, Ints
 from riskfit.errors import Doubt, InputError
 from riskfit.tables.limits import no_rows
 from riskfit.tables.reading.cells import TOTAL
-from riskfit.tables.reading.grid import Grid, Line, is_value, is_word, value_columns
+from riskfit.tables.reading.grid import (
+    LINES_SEARCHED,
+    Grid,
+    Line,
+    is_value,
+    is_word,
+    says_total,
+    value_columns,
+)
 from riskfit.tables.reading.numbers import numbers_or_null
 from riskfit.tables.reading.options import Decimal, ReadOptions
 from riskfit.tables.reading.sums import Figures, as_figures, margin_block, possible_totals, total_rows
 from riskfit.wording import counted, quoted
 
-_LINES_SEARCHED = 60
 _COLUMNS_SUMMED = 12
 _ALWAYS_SEARCHED = 2000
 _LONGEST_SEARCHED = 200_000  # for a total that stands at neither end
 _AVERAGE = re.compile(r"(?i)(?:average|avg\.?|mean|median):?")
-_TOTAL = re.compile(TOTAL)
 _SUMMARY = re.compile(r"(?i)(?:(?:total|all|overall)\b.*|.* totals?|count):?")
 _LABEL = TOTAL + "| (?:sub-?)?totals?:?$|^(?:sub-?)?totals? "
 
@@ -38,7 +44,7 @@ def _against_column(raw: pl.Series, mark: Decimal | None) -> tuple[bool, bool]:
 
 def _is_summing_up(line: Line) -> bool:
     first = next(iter(line.cells.values()))
-    return bool(_TOTAL.match(first) or _AVERAGE.fullmatch(first))
+    return bool(says_total(first) or _AVERAGE.fullmatch(first))
 
 
 def _is_average(raw: pl.Series, rows: int, label: str, mark: Decimal | None) -> bool:
@@ -54,11 +60,11 @@ def _is_average(raw: pl.Series, rows: int, label: str, mark: Decimal | None) -> 
 
 def _is_totals(body: Grid, options: ReadOptions) -> tuple[bool, bool]:
     """Whether the last line is no observation, and whether its sums show that."""
-    *above, last = body.lines(max(len(body) - _LINES_SEARCHED, 0))
+    *above, last = body.lines(max(len(body) - LINES_SEARCHED, 0))
     start = min(last.cells)
     column, label = next(((at, cell) for at, cell in last.cells.items() if is_word(cell)), (start, ""))
     always_filled, numeric = set.intersection(*(set(line.cells) for line in above)), value_columns(above)
-    named, summary = _TOTAL.match(label) is not None, _SUMMARY.fullmatch(label) is not None
+    named, summary = says_total(label), _SUMMARY.fullmatch(label) is not None
     blank = len(above) > 2 and not label and start > min(always_filled, default=start)
     averaged = _AVERAGE.fullmatch(label) is not None
     if not (named or summary or blank or averaged):
@@ -128,7 +134,8 @@ def _figures(body: Grid, numeric: list[int], mark: Decimal | None) -> Figures:
 def _may_hold_totals(body: Grid, numeric: list[int], mark: Decimal | None) -> bool:
     """A quick look at a long table. Subtotals show in its first rows, and a total dwarfs the other rows."""
     head, tail = (
-        _figures(part, numeric, mark) for part in (body.slice(0, _ALWAYS_SEARCHED), body.slice(-60))
+        _figures(part, numeric, mark)
+        for part in (body.slice(0, _ALWAYS_SEARCHED), body.slice(-LINES_SEARCHED))
     )
     if head.labelled.any() or tail.labelled[:-1].any() or total_rows(head):
         return True
@@ -175,7 +182,7 @@ def _shown(body: Grid, rows: Ints | list[int]) -> str:
 
 def _without_sums(body: Grid, options: ReadOptions) -> tuple[Grid, list[str]]:
     """The body without the rows that sum others, and notes on such rows that stay."""
-    numeric = sorted(value_columns(body.lines(0, _LINES_SEARCHED)))[:_COLUMNS_SUMMED]
+    numeric = sorted(value_columns(body.lines(0, LINES_SEARCHED)))[:_COLUMNS_SUMMED]
     if len(body) > _ALWAYS_SEARCHED and not _may_hold_totals(body, numeric, options.decimal):
         return body, []
     figures = _figures(body, numeric, options.decimal)

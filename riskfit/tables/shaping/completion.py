@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from riskfit.errors import InputError
-from riskfit.tables.keys import check_codes, column, is_time, key_frame, parts_of_year, table_of
-from riskfit.tables.periods import calendar_of, spans
+from riskfit.tables.keys import check_codes, column, key_frame, table_of
+from riskfit.tables.periods import calendar_of, is_time, parts_of_year, spans
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.working_table import WorkingTable
 from riskfit.wording import counted, listed, quoted

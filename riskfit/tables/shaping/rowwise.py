@@ -14,7 +14,7 @@ from riskfit.expressions.parser import parse
 from riskfit.expressions.summaries import mean, sd
 from riskfit.expressions.tree import Call, Name, Node, unwrapped
 from riskfit.expressions.values import as_text, label, sort_key
-from riskfit.tables.keys import check_codes, column, key_frame, table_of
+from riskfit.tables.keys import check_codes, column, key_frame, require_columns, table_of
 from riskfit.tables.periods import period_starts
 from riskfit.tables.reading.columns import RawTable, typed_table
 from riskfit.tables.reading.numbers import integers_if_whole
@@ -53,14 +53,14 @@ def compute(working: WorkingTable, step: steps.Compute) -> WorkingTable:
 
 
 def rename(working: WorkingTable, step: steps.Rename) -> WorkingTable:
-    key_frame(working.table, list(step.columns))
+    require_columns(working.table, *step.columns)
     table = table_of((step.columns.get(each.name, each.name), each) for each in working.table)
     merged = {step.columns.get(name, name): pair for name, pair in working.merged.items()}
     return replace(working, table=table, merged=merged)
 
 
 def select(working: WorkingTable, step: steps.Select) -> WorkingTable:
-    key_frame(working.table, step.columns)
+    require_columns(working.table, *step.columns)
     named = set(step.columns)
     kept = (
         step.columns if step.op == "select" else [name for name in working.table.columns if name not in named]
@@ -121,7 +121,7 @@ def _retyped(name: str, texts: pl.Series, has_own_text: bool) -> Reading:
 
 def _numbers(working: WorkingTable, name: str) -> Floats:
     """The column as floats, with NaN for missing values."""
-    column(working.table, name)
+    require_columns(working.table, name)
     values = working.evaluate(Name(name), "number").cast(pl.Float64).to_numpy()
     if np.isnan(values).all() or np.nanmax(np.abs(values)) > 1e100:
         raise InputError("not_finite", f"{quoted(name)} has no values to work from, or values beyond 1e100.")
@@ -181,7 +181,7 @@ def bin_numbers(working: WorkingTable, step: steps.Bin) -> WorkingTable:
 
 
 def date_part(working: WorkingTable, step: steps.DatePart) -> WorkingTable:
-    column(working.table, step.column)
+    require_columns(working.table, step.column)
     if step.into is None and step.part in working.table:
         raise InputError(
             "duplicate_columns", f"There is a column '{step.part}' already. Name the new one with into."
@@ -192,7 +192,7 @@ def date_part(working: WorkingTable, step: steps.DatePart) -> WorkingTable:
 
 
 def date_period(working: WorkingTable, step: steps.DatePeriod) -> WorkingTable:
-    column(working.table, step.column)
+    require_columns(working.table, step.column)
     return working.with_column(
         step.into or step.column, period_starts(working.evaluate(Name(step.column), "date"), step.every)
     )

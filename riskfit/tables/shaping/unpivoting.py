@@ -8,7 +8,7 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.expressions.values import as_dates, as_type, months_as_days, type_of
-from riskfit.tables.keys import column, key_frame, table_of
+from riskfit.tables.keys import column, require_columns, table_of
 from riskfit.tables.reading.cells import TOTAL
 from riskfit.tables.shaping import steps
 from riskfit.tables.shaping.working_table import WorkingTable
@@ -19,7 +19,7 @@ _PERIOD = re.compile(_YEAR + r"(?:-[0-9]{2}){0,2}")
 
 
 def _stacked_columns(table: pl.DataFrame, step: steps.Unpivot) -> list[str]:
-    key_frame(table, [*(step.columns or []), *(step.keep or [])])
+    require_columns(table, *(step.columns or []), *(step.keep or []))
     rest = [name for name in table.columns if name not in (step.keep or [])]
     if step.columns is not None:
         stacked = step.columns

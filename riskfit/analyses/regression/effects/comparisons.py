@@ -12,7 +12,7 @@ from riskfit.analyses.regression.effects.derived import derivations
 from riskfit.analyses.regression.effects.effects import Effect, EffectPlan, split_effects
 from riskfit.analyses.regression.effects.predictors import bands, moderators, variables_reading
 from riskfit.analyses.regression.fitted import FittedModel
-from riskfit.analyses.regression.predictions.predict import RowGroups
+from riskfit.analyses.row_groups import RowGroups
 from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Chain, quoted_name, walk

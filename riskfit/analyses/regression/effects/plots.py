@@ -29,8 +29,8 @@ from riskfit.analyses.regression.fitted import (
 )
 from riskfit.analyses.regression.groups.plots import level_positions
 from riskfit.analyses.regression.outcome import ScaledLabel, denominator, outcome_name, usual_risk_by
-from riskfit.analyses.regression.predictions.predict import group_rows
 from riskfit.analyses.regression.units import readable, scale_of
+from riskfit.analyses.row_groups import group_rows
 from riskfit.arrays import Ints
 from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS

@@ -12,8 +12,8 @@ from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.groups.outliers import posterior_centres
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups, Verdict, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
-from riskfit.analyses.regression.predictions.predict import group_sums
 from riskfit.analyses.regression.sample import sample_of
+from riskfit.analyses.row_groups import group_sums
 from riskfit.arrays import Floats, Ints, evenly_spaced
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_DRAWN, Span, interval_chart

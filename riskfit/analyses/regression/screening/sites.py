@@ -8,11 +8,10 @@ from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.areas import spatial_groups
 from riskfit.analyses.regression.groups.league import group_names
 from riskfit.arrays import Floats, Ints
-from riskfit.errors import InputError, suggestion
+from riskfit.errors import InputError, pointing, suggestion
 from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.model.levels import levels_of, positions
-from riskfit.model.spec import pointing
 
 
 @dataclass(frozen=True)

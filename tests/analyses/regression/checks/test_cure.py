@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harness.roads import FORMULA, asked, finding_codes, regression, segments
+from harness.roads import FORMULA, finding_codes, regression, segments
+from harness.running import ask
 from riskfit.analyses.regression.checks.cure import curve
 
 PUBLISHED = {"b": "constant(0.86)", "b_fast": "constant(-0.3)", "shape": "constant(3)"}
@@ -36,7 +37,7 @@ def test_sites_that_differ_take_the_curve_outside_its_band_but_raise_no_finding(
     for seed in range(4, 8):
         job = regression(segments(np.random.default_rng(seed), years=5, rate=2)[0].drop(hidden))
         assert "cumulative_residuals" not in finding_codes(job)
-        outside.append(asked(job, "residuals").cure[0].share_outside)
+        outside.append(ask(job, "residuals").cure[0].share_outside)
     assert max(outside) > 0.1
 
 
@@ -47,9 +48,9 @@ def test_a_published_function_is_told_its_calibration_factor_and_is_then_sound()
     job = regression(table, priors=PUBLISHED | {"Intercept": "constant(-7)"})
     ((code, finding),) = findings(job).items()
     assert (code, f"{factor:.3g} times" in finding["detail"]) == ("uncalibrated", True)
-    assert asked(job, "residuals").calibration.factor == pytest.approx(factor)
+    assert ask(job, "residuals").calibration.factor == pytest.approx(factor)
     calibrated = regression(table, **finding["next_model"])
-    assert asked(calibrated, "residuals").calibration.factor == pytest.approx(1, abs=1e-3)
+    assert ask(calibrated, "residuals").calibration.factor == pytest.approx(1, abs=1e-3)
     assert "uncalibrated" not in finding_codes(calibrated)
 
 

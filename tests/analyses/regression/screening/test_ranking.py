@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from harness.roads import FORMULA, asked, regression, segments
+from harness.roads import FORMULA, regression, segments
+from harness.running import ask
 from riskfit.analyses.regression.groups import ranks
 from riskfit.errors import InputError
 from tests.analyses.regression.asking import assert_describes
@@ -35,7 +36,7 @@ def by_site(found):
 
 def test_a_published_function_gives_the_manuals_empirical_bayes(published, monkeypatch):
     monkeypatch.setattr(ranks, "_CELLS_AT_ONCE", 100_000)
-    found, weight = asked(published, "screening", site="site", worst=5), 1 / (1 + MODELLED / 3)
+    found, weight = ask(published, "screening", site="site", worst=5), 1 / (1 + MODELLED / 3)
     adjusted, sites = weight * MODELLED + (1 - weight) * OBSERVED, by_site(found)
     assert [each.weight for each in sites] == pytest.approx(weight)
     assert [each.adjusted.mean for each in sites] == pytest.approx(adjusted)
@@ -54,12 +55,12 @@ def test_a_shape_that_grows_with_length_gives_each_site_its_own_weight():
     priors = PUBLISHED | {"Intercept_shape": "constant(-log(0.236))"}
     job = regression(TABLE, priors=priors, parameter_formulas={"shape": "~ 1 + offset(log(km))"})
     overdispersion = 0.236 / TABLE["km"].to_numpy()[::3]
-    weights = [each.weight for each in by_site(asked(job, "screening", site="site"))]
+    weights = [each.weight for each in by_site(ask(job, "screening", site="site"))]
     assert weights == pytest.approx(1 / (1 + overdispersion * MODELLED))
 
 
 def test_sites_can_be_ranked_for_each_unit_of_a_size_and_one_with_none_comes_last(published):
-    found = asked(published, "screening", site="site", rank_by="adjusted", per="if_else(site == 7, 0, km)")
+    found = ask(published, "screening", site="site", rank_by="adjusted", per="if_else(site == 7, 0, km)")
     *ranked, last = found.data
     lengths = np.bincount(TABLE["site"], TABLE["km"])
     scores = [each.adjusted.mean / lengths[int(each.site)] for each in ranked]
@@ -69,7 +70,7 @@ def test_sites_can_be_ranked_for_each_unit_of_a_size_and_one_with_none_comes_las
 
 
 def test_with_site_effects_the_totals_are_sums_of_the_draws(nested):
-    found, draws = asked(nested, "screening", site="site"), nested.results.frame("draws")
+    found, draws = ask(nested, "screening", site="site"), nested.results.frame("draws")
     assert (found.site, found.method) == ("route:site", "site_effects")
     effects = np.exp(draws.select(pl.col(r"^r_route:site\[.*$")).to_numpy())
     site, rows = next(each for each in found.data if each.site == "1:12"), TABLE.filter(site=12)
@@ -87,8 +88,8 @@ def test_with_site_effects_the_totals_are_sums_of_the_draws(nested):
 def test_a_spatial_terms_cells_are_screened_by_their_own_effects_under_any_name():
     table = TABLE.with_columns(row=pl.col("site") // 6, column=pl.col("site") % 6)
     job = regression(table, f"{FORMULA} + bym2(row, column)")
-    found, levels = asked(job, "screening", site="site"), asked(job, "groups", group="area").data
-    assert (found.method, found) == ("site_effects", asked(job, "screening"))
+    found, levels = ask(job, "screening", site="site"), ask(job, "groups", group="area").data
+    assert (found.method, found) == ("site_effects", ask(job, "screening"))
     excess = {each.level: each.excess.mean for each in levels}
     assert {each.site: each.excess.mean for each in found.data} == pytest.approx(excess)
     assert found.data[0].site == "{},{}".format(*divmod(np.argmax(OBSERVED - MODELLED), 6))
@@ -98,9 +99,7 @@ def test_a_spatial_terms_cells_are_screened_by_their_own_effects_under_any_name(
 def test_variation_that_does_not_last_is_pointed_out(lasting, passing):
     table, _ = segments(np.random.default_rng(2), 300, rate=2, lasting=lasting, passing=passing)
     found = [
-        f
-        for f in asked(regression(table), "screening", site="site").findings
-        if f.code == "passing_variation"
+        f for f in ask(regression(table), "screening", site="site").findings if f.code == "passing_variation"
     ]
     assert [each.next_model["formula"] for each in found] == [f"{FORMULA} + (1 | site)"] * bool(passing)
 
@@ -118,16 +117,16 @@ def test_variation_that_does_not_last_is_pointed_out(lasting, passing):
 )
 def test_a_question_with_no_sound_answer_is_refused(nested, options, named):
     with pytest.raises(InputError, match=named):
-        asked(nested, "screening", **options)
+        ask(nested, "screening", **options)
 
 
 def test_a_site_whose_traffic_was_imputed_has_a_wider_modelled_total():
     table = TABLE.with_columns(aadt=pl.when(pl.col("site") != 7).then("aadt"))
     fits = regression(table, missing="impute"), regression(TABLE)
-    imputed, known = (by_site(asked(each, "screening", site="site"))[7].modelled for each in fits)
+    imputed, known = (by_site(ask(each, "screening", site="site"))[7].modelled for each in fits)
     assert imputed.sd / imputed.mean > 1.5 * known.sd / known.mean
 
 
 def test_a_poisson_fit_with_no_site_effects_is_refused():
     with pytest.raises(InputError, match=r"Add \(1 \| site\)"):
-        asked(regression(TABLE, family="poisson"), "screening", site="site")
+        ask(regression(TABLE, family="poisson"), "screening", site="site")
