@@ -18,6 +18,7 @@ from riskfit.expressions.values import (
     periods_as_days,
     type_of,
 )
+from riskfit.wording import counted
 
 _AND, _OR, _IN = ("and", "&", "&&"), ("or", "|", "||"), ("in", "not in", "%in%")
 _TIME_OF_DAY = "a time of day such as 18:30"
@@ -162,13 +163,7 @@ def _call(node: Call, scope: Scope) -> pl.Series:
 
 def check_count(node: Call, fewest: int, most: int) -> None:
     if not fewest <= len(node.operands) <= most:
-        count = (
-            f"{fewest} to {most} arguments"
-            if fewest < most
-            else f"{most} arguments"
-            if most > 1
-            else "1 argument"
-        )
+        count = f"{fewest} to {most} arguments" if fewest < most else counted(most, "argument")
         raise fault("wrong_arguments", node, f"takes {count}, not {len(node.operands)}.")
 
 

@@ -177,6 +177,11 @@ def test_data_that_do_not_fit_are_refused_with_the_place(data, entries, code, wo
     assert raised.value.pointer.startswith("/data")
 
 
+def test_count_is_said_to_take_no_argument():
+    with pytest.raises(InputError, match="takes 0 arguments, not 1"):
+        values(GROUPED, g="site", N="count(site)")
+
+
 def test_an_expression_needs_a_dataset():
     for data, entry in (("vector[2] y;", "x"), ("vector[2] y;", "1"), ("int y;", "count()")):
         with pytest.raises(InputError, match="Add `dataset`"):
