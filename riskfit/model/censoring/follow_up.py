@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from scipy.special import betaincinv
 
 from riskfit.arrays import Floats, Ints
 from riskfit.findings import Finding
 from riskfit.model.censoring.bounds import NONE, RIGHT, Bounds
 from riskfit.model.design import Design
+from riskfit.model.families.special import beta_quantile
 
 _TAIL, _LEAST_UNSEEN = 0.025, 0.2
 _MOST_PASSES, _SETTLED = 2000, 1e-7
@@ -74,8 +74,8 @@ def shares_up_to(bounds: Bounds, weights: Floats, at: Floats, with_limits: bool 
     if not with_limits:
         return 1 - above[None]
     events, rest = rows * (1 - above), rows * above
-    lower = np.where(events == 0, 0, betaincinv(events, rest + 1, _TAIL))
-    return np.stack([1 - above, lower, np.where(rest == 0, 1, betaincinv(events + 1, rest, 1 - _TAIL))])
+    lower = np.where(events == 0, 0, beta_quantile(events, rest + 1, _TAIL))
+    return np.stack([1 - above, lower, np.where(rest == 0, 1, beta_quantile(events + 1, rest, 1 - _TAIL))])
 
 
 def shares_by(bounds: Bounds, weights: Floats, member: Ints, at: float) -> Floats:

@@ -61,3 +61,10 @@ def test_censored_outcomes_are_filled_in_as_rejection_would(name, lower, upper):
     free = family.sample(rng, rows(10_000))
     assert lower < drawn.min() <= drawn.max() <= upper
     assert stats.ks_2samp(drawn, free[(free > lower) & (free <= upper)], method="asymp").pvalue > 0.001
+
+
+def test_the_limits_are_exact_at_the_counts_where_scipys_inverse_fails():
+    times = np.where(np.arange(10_091) < 999, 1.0, 2.0)
+    found = shares_up_to(Bounds(times, times), np.ones(len(times)), np.array([0.5, 1.5]))
+    exact = stats.binomtest(999, len(times)).proportion_ci()
+    assert found[1:, 1] == pytest.approx([exact.low, exact.high], rel=1e-6)

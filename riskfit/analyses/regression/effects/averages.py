@@ -19,6 +19,7 @@ from riskfit.jobs import Parent
 from riskfit.model.censoring.follow_up import shares_by
 from riskfit.model.design import stored_design
 from riskfit.model.encoding import observe
+from riskfit.model.families.special import beta_quantile
 from riskfit.model.matrices import Matrices, Observations, informative
 from riskfit.model.rows import Rows
 from riskfit.posterior.estimates import Estimate, estimates
@@ -163,8 +164,8 @@ def _own(fitted: FittedModel, outcome: Outcome, seen: Observations, weights: Flo
         dispersion = np.fmax(dispersion, 1)
     events, units = total / dispersion, size / dispersion
     if is_risk:
-        lower = np.where(events > 0, special.betaincinv(events, units - events + 1, _TAIL), 0)
-        upper = np.where(events < units, special.betaincinv(events + 1, units - events, 1 - _TAIL), 1)
+        lower = np.where(events > 0, beta_quantile(events, units - events + 1, _TAIL), 0)
+        upper = np.where(events < units, beta_quantile(events + 1, units - events, 1 - _TAIL), 1)
     else:
         lower = np.where(total > 0, special.gammaincinv(events, _TAIL), 0) / units
         upper = special.gammaincinv(events + 1, 1 - _TAIL) / units
