@@ -40,10 +40,17 @@ _LONG_TAIL = 1.75
 # Up to about this many of its scales an SD is sampled by its log, which shortens any tail.
 _LOG_LIKE = 2.5
 _MOST_BYTES = 2_200_000_000
-# With no more cells than this, finding the mode costs as much as a short chain does.
-_FEW_CELLS = 5000
 _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `refit` needs in order to carry a chain on."""
+
+    program: Program
+    plan: Round
+    state: Floats | None
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class Sampled:
     sample_stats: Mapping[str, Floats]  # chains × draws for each of STATS
     retries: tuple[str, ...]  # what was done beyond the first run, in plain words
     timings: Mapping[str, float]
-    program: Program | None = None  # if it is small, so that a fit of nearly the same rows can borrow from it
+    tuning: Tuning | None = None  # only if asked for, since it holds all the rows
 
 
 def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None:
@@ -119,17 +126,14 @@ def fit(
     progress: Progress = ignore_progress,
     executable: Path | None = None,
     is_enough: Callable[[Convergence, int], bool] = Convergence.meets_targets,
-    like: Program | None = None,
+    keeps_tuning: bool = False,
 ) -> tuple[Sampled, Convergence]:
-    """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too.
-
-    `like` is as for `prepare`.
-    """
+    """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too."""
     stopwatch = Stopwatch()
     executable = executable or sampler_program()
     # More BLAS threads would round differently from one machine's load to the next.
     with stopwatch.stage("prepare_s"), _BLAS.limit(limits=1):
-        program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0), like=like)
+        program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0))
     check_room_for_draws(len(program.classes), sampler, program.singles)
 
     acceptances = list(_ACCEPTANCES)
@@ -179,5 +183,5 @@ def fit(
         else:
             break
     stats, timings = dict(zip(STATS, output.stats.values, strict=True)), {"sampling_cpu_s": cpu_s}
-    kept = program if program.cells <= _FEW_CELLS and program.size < MANY_EFFECTS else None
+    kept = Tuning(program, plan, states[0]) if keeps_tuning else None
     return Sampled(output.draws, stats, tuple(retries), stopwatch.seconds | timings, kept), diagnosed

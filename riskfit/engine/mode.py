@@ -335,12 +335,16 @@ def _line_search(objective: Callable[[Floats], float], point: Floats, step: Floa
     return point
 
 
-def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[], None]) -> Mode:
+def find_mode(
+    linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[], None], near: Mode | None = None
+) -> Mode:
+    """From `near`, the mode of nearly the same rows, it takes one step and keeps the SDs."""
     cells, dispersion = linear.cells, dispersion_position(linear, latent)
-    point, sds = starting_point(linear, latent, prior), starting_sds(linear, latent)
+    point = near.point if near else starting_point(linear, latent, prior)
+    sds = near.sds if near else starting_sds(linear, latent)
     rest = np.r_[: latent.unshrunk, latent.size : latent.end]
     freedom, share, own_shares, factors, order = 0.0, 0.5, np.full(latent.end, 0.5), False, None
-    for iteration in range(_MOST_STEPS):
+    for iteration in range(1 if near else _MOST_STEPS):
         tick()
         etas = linear.at(point)
         slopes, curvatures = derivatives(cells, etas)
@@ -376,7 +380,7 @@ def find_mode(linear: Linear, latent: Latent, prior: ModePrior, tick: Callable[[
         is_settled = gradient @ step < _NEAR_ENOUGH * np.sqrt(latent.end) or point is previous
 
         updated = sds
-        if iteration < _MOST_SD_UPDATES:
+        if iteration < _MOST_SD_UPDATES and not near:
             updated, freedom = _updated_sds(latent, sds, weights, point, information, solve)
         if np.allclose(np.log(updated), np.log(sds), rtol=0, atol=0.05):
             if is_settled:

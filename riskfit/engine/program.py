@@ -52,6 +52,7 @@ class Program:
     singles: int  # how many of the last parameters may be held in single precision
     sd_scales: Floats  # an SD is this times the softplus of its free parameter, and any factor of rho
     mode: Mode
+    model_bytes: int  # how much of `data` comes before the likelihood's part
 
     @property
     def size(self) -> int:
@@ -240,16 +241,14 @@ def prepare(
     prior_only: bool = False,
     tick: Callable[[], None] = lambda: None,
     factor_budget: float | None = None,
-    like: Program | None = None,
+    near: Mode | None = None,
 ) -> Program:
-    """`like` is of the same layout and nearly the same rows. It lends its mode: any whitening is exact."""
     latent = arrange(layout)
     centred = centring(layout, observations, latent)
     cells = collapse(informative_rows(layout, observations, latent, centred.shifts, prior_only))
     predictors, prior = linear(cells, latent.end), mode_prior(latent, cells.family, centred.to_means)
     with np.errstate(all="ignore"):
-        is_alike = like and np.array_equal(like.centring.shifts, centred.shifts)
-        mode = like.mode if like and is_alike else find_mode(predictors, latent, prior, tick)
+        mode = find_mode(predictors, latent, prior, tick, near)
 
     limit = budget(latent, len(cells.y)) if factor_budget is None else factor_budget
     slopes, knees = _shifts(predictors, latent, mode)
@@ -306,9 +305,12 @@ def prepare(
     }
     likelihood = products_data(predictors, latent, mode) or kernel_data(cells, latent.end)
     bent = coefficient_data(latent.coefficients, centred.to_means, mode.point, mode.precision)
-    parts = (data, confined, bent, _prior_data(latent), _precision_data(latent), whitening, likelihood)
-    packed = b"".join(map(pack, parts))
+    parts = (data, confined, bent, _prior_data(latent), _precision_data(latent), whitening)
+    model = b"".join(map(pack, parts))
+    packed = model + pack(likelihood)
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
     starts[1:, len(leading) :][:, :1] += moves[:, None]
     singles = _singles(layout, latent, mode)
-    return Program(layout, latent, centred, packed, starts, dense, len(cells.y), singles, sd_scales, mode)
+    return Program(
+        layout, latent, centred, packed, starts, dense, len(cells.y), singles, sd_scales, mode, len(model)
+    )

@@ -61,6 +61,8 @@ def positions(levels: Levels, values: pl.Series) -> tuple[Ints, list[str | None]
     numbered = np.array([known[name] for name in labels], dtype=np.int64)
     if len(found) <= 1:
         return np.repeat(numbered, len(values)), unknown
+    if values.dtype.is_integer() and not values.has_nulls():
+        return numbered[np.searchsorted(found.to_numpy(), values.to_numpy())], unknown
     return values.replace_strict(found, pl.Series(numbered), return_dtype=pl.Int64).to_numpy(), unknown
 
 

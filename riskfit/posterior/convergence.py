@@ -156,7 +156,7 @@ def _normal_scores(ordered: Floats, origins: Ints) -> Singles:
     return scores.reshape(ordered.shape)
 
 
-def _rhat(series: Singles) -> Floats:
+def _rhat(series: Floats | Singles) -> Floats:
     """For parameters × chains × draws. Series are at unit scale, so single precision leaves six digits."""
     length = series.shape[2]
     means = series.mean(axis=2, keepdims=True)
@@ -164,6 +164,13 @@ def _rhat(series: Singles) -> Floats:
     within = np.vecdot(centred, centred).mean(axis=1, dtype=float) / (length - 1)
     between = means[:, :, 0].var(axis=1, ddof=1, dtype=float)
     return np.sqrt(between / within + (length - 1) / length)
+
+
+@np.errstate(all="ignore")
+def split_rhat(draws: Draws) -> Floats:
+    """R-hat with no ranks and no folding, which is quick enough for each of many short fits."""
+    half = draws.values.shape[2] // 2
+    return np.concatenate([_rhat(x[:, :, : 2 * half].reshape(len(x), -1, half)) for x in draws.parts])
 
 
 def _lagged_products(centred: Singles, lags: int) -> Floats:

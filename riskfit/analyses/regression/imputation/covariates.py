@@ -5,12 +5,14 @@ left to the fitted model itself, so that the imputations agree with its formula.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 from scipy.special import expit, log_expit
 
+from riskfit.analyses.regression.imputation.antithetic import opposite
 from riskfit.analyses.regression.imputation.columns import Column
 from riskfit.arrays import Floats, Ints
 
@@ -28,6 +30,7 @@ class _Regression:
 
     def __init__(self, width: int, groups: Sequence[Ints], is_binary: bool) -> None:
         self._groups, self._is_binary, self.sd = groups, is_binary, 1.0
+        self._steps = 0
         self._ridge = 1 / np.array([_INTERCEPT_VARIANCE, *[_SLOPE_VARIANCE] * (width - 1)])
         self._modes = [np.zeros(width), *(np.zeros(level.max() + 1) for level in groups)]
         self._drawn, self._variances = list(self._modes), [_FIRST_VARIANCE] * len(groups)
@@ -61,22 +64,30 @@ class _Regression:
         self._drawn[group + 1][levels] += moves
 
     def step(self, features: Floats, y: Floats, weights: Floats, random: Generator) -> None:
+        def drawn(last: Floats | float, fresh: Floats | float) -> Floats:
+            return opposite(last, fresh) if self._steps > _FIRST_STEPS else np.asarray(fresh)
+
+        self._steps += 1
         longest = _LONGEST_STEP if self._is_binary else np.inf
         slopes, curvatures = self._slopes(features, y, weights)
         root = np.linalg.inv(np.linalg.cholesky(features.T * curvatures @ features + np.diag(self._ridge))).T
         step = root @ (root.T @ (slopes @ features - self._ridge * self._modes[0]))
         self._modes[0] = self._modes[0] + step / max(np.abs(features @ step).max() / longest, 1)
-        self._drawn[0] = self._modes[0] + root @ random.standard_normal(len(root))
+        noise = drawn(self._drawn[0] - self._modes[0], root @ random.standard_normal(len(root)))
+        self._drawn[0] = self._modes[0] + noise
         for at, level in enumerate(self._groups, 1):
             slopes, curvatures = self._slopes(features, y, weights)
             mode, variance = self._modes[at], self._variances[at - 1]
             doubt = 1 / (np.bincount(level, curvatures) + 1 / variance)
             mode = mode + (doubt * (np.bincount(level, slopes) - mode / variance)).clip(-longest, longest)
-            self._modes[at], self._drawn[at] = mode, mode + np.sqrt(doubt) * random.standard_normal(len(mode))
+            noise = drawn(self._drawn[at] - mode, np.sqrt(doubt) * random.standard_normal(len(mode)))
+            self._modes[at], self._drawn[at] = mode, mode + noise
             self._variances[at - 1] = float(np.mean(mode**2 + doubt))
         if not self._is_binary:
-            squares = weights @ (y - self.predict(features, slice(None))) ** 2
-            self.sd = max(float(np.sqrt(squares / random.chisquare(weights.sum()))), _LEAST_SD)
+            total = weights.sum()
+            rough = max(np.sqrt(weights @ (y - self.predict(features, slice(None))) ** 2 / total), _LEAST_SD)
+            noise = drawn(np.log(self.sd / rough), np.log(total / random.chisquare(total)) / 2)
+            self.sd = max(float(rough * np.exp(noise)), _LEAST_SD)
 
 
 class _NumberModel:
@@ -134,7 +145,7 @@ class _CategoryModel:
         return chances
 
     def draw(self, features: Floats, rows: Ints, tilt: Floats | None, random: Generator) -> Ints:
-        return pick(self._log_chances(features, rows) + (0 if tilt is None else tilt[:, None]), random)
+        return _pick(self._log_chances(features, rows) + (0 if tilt is None else tilt[:, None]), random)
 
     def moved(self, features: Floats, rows: Ints, codes: Ints, moves: Floats, random: Generator) -> Ints:
         chances, own = np.exp(self._log_chances(features, rows, moves)), (codes, 0, np.arange(len(rows)))
@@ -146,7 +157,7 @@ class _CategoryModel:
         return np.asarray(self._log_chances(features, rows)[codes, np.arange(len(rows))])
 
 
-def pick(log_weights: Floats, random: Generator) -> Ints:
+def _pick(log_weights: Floats, random: Generator) -> Ints:
     """Draws one position along the first axis for each column."""
     running = np.exp(log_weights - log_weights.max(axis=0)).cumsum(axis=0)
     return np.asarray((running < random.random(running.shape[1]) * running[-1]).sum(axis=0))
@@ -176,6 +187,11 @@ class Covariates:
             for column, own in zip(columns, self._widths, strict=False)
         ]
         self._is_started = False
+
+    def fork(self) -> "Covariates":
+        other = copy(self)
+        other.codes, other._models = self.codes.copy(), deepcopy(self._models)
+        return other
 
     def features(self) -> Floats:
         return np.hstack([basis[codes] for basis, codes in zip(self._bases, self.codes, strict=True)])

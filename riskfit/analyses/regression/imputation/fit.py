@@ -4,12 +4,14 @@ This is data augmentation (Tanner and Wong 1987), so the fits that it keeps are 
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.free_scale import free_links
+from riskfit.analyses.regression.imputation.antithetic import opposite_point
 from riskfit.analyses.regression.imputation.columns import Column, expressions_of, log_odds
 from riskfit.analyses.regression.imputation.imputer import Imputer
 from riskfit.analyses.regression.imputation.pooling import Pool, Pooled
@@ -17,7 +19,7 @@ from riskfit.analyses.regression.result import Fit
 from riskfit.arrays import Bools, Floats, log_sum_exp
 from riskfit.draws import Draws
 from riskfit.engine.fit import Sampled, fit
-from riskfit.engine.program import Program
+from riskfit.engine.refit import Refits
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
@@ -28,17 +30,17 @@ from riskfit.model.design import Design
 from riskfit.model.encoding import observe
 from riskfit.model.gaps import are_defined, first_filling
 from riskfit.model.rows import Rows, rows_of
-from riskfit.posterior.convergence import Convergence
+from riskfit.posterior.chunks import meanwhile, reporting, tell
 from riskfit.posterior.imputations import Imputations
 from riskfit.wording import listed
 
 _FIRST_SWEEPS, _TILTED_SWEEPS = 3, 4
-_FEWEST_DRAWS, _PASSING_DRAWS = 200, 60
+_FEWEST_DRAWS, _FIRST_DRAWS = 200, 60
 # In the first fit, the rows whose gaps were filled at random count for this much.
 _FIRST_WEIGHT = 0.02
 _MOST_SETTLING, _SETTLING_SHARE = 40, 0.15
-# Where much is missing each imputation is like the last, and the chain is run again with rounds between them.
-_SPACINGS, _MOST_CORRELATION, _ROUND_SHARE = (1, 4, 12), 0.9, 0.8
+# Where nearly all is missing each imputation is like the last, and the job runs again with rounds between.
+_SPACINGS, _MOST_CORRELATION, _ROUND_SHARE = (1, 4, 12), 0.85, 0.8
 _MOST_VALUES = 200_000_000
 _MUCH_OWED = 0.4
 
@@ -90,8 +92,16 @@ class _Chain:
 
     def __post_init__(self) -> None:
         self.design = self.built.design
-        self._like: Program | None = None
+        self._refits = Refits(self.design.layout)
+        self._point: Draws | None = None
         self.random = np.random.default_rng([self.seed, 2])
+
+    def fork(self) -> "_Chain":
+        """Returns a chain that goes its own way from here."""
+        other = copy(self)
+        other.imputer, [other.random] = self.imputer.fork(), self.random.spawn(1)
+        other.seed, other._refits = int(other.random.integers(2**31)), copy(self._refits)
+        return other
 
     def design_for(self, table: pl.DataFrame) -> Design:
         """A group's mean of an imputed column follows the imputed values. All else stays as it was learnt."""
@@ -112,31 +122,26 @@ class _Chain:
         return design.model_copy(update={"variables": learnt.design.variables})
 
     def sample(
-        self, table: pl.DataFrame, draws: int | None = None, factors: Floats | float = 1
-    ) -> tuple[Sampled, Convergence]:
-        """Runs one chain, whose halves must agree if it has `draws` to keep."""
-        self.design = self.design_for(table)
-        seen = observe(self.design, table)
+        self, table: pl.DataFrame, draws: int = _FEWEST_DRAWS, aside: Refits | None = None
+    ) -> tuple[Sampled, Floats]:
+        """Returns one fit's draws and their R-hats. A fit by `aside` leaves the chain as it was."""
+        design = self.design_for(table)
         seed = int(np.random.SeedSequence([self.seed, self.rounds]).generate_state(1)[0])
-        seen = replace(seen, weights=seen.weights * factors)
-        fitted = fit(
-            self.design.layout,
-            seen,
-            Sampler.model_construct(seed=seed, chains=1, draws=draws or _PASSING_DRAWS),
-            progress=lambda *_: self.progress("imputing", self.done),
-            like=self._like,
-            is_enough=Convergence.is_roughly_mixed if draws else lambda *_: True,
-        )
-        self.draws = fitted[0].draws
-        self._like = fitted[0].program if draws and not fitted[0].retries else None
+        fitted = (aside or self._refits).sample(observe(design, table), seed, draws, self._report)
+        if not aside:
+            self.design, self.draws = design, fitted[0].draws
         return fitted
 
+    def _report(self, *_: object) -> None:
+        self.progress("imputing", self.done)
+
     def refill(self) -> tuple[Draws, Floats]:
-        """Draws the gaps' values under the last fit's last draw. Returns that, and the densities."""
+        """Draws the gaps' values under one draw from the last fit. Returns that, and the densities."""
+        self._report()
         self.rounds += 1
-        last = np.concatenate([part[:, -1:, -1:] for part in self.draws.parts], dtype=float)
-        point = Draws(self.draws.names, last)
-        return point, self.imputer.sweep(self.design, point, self.random)
+        last = self._point if self.rounds > _FIRST_SWEEPS + 1 else None
+        self._point = opposite_point(self.design.layout, self.draws, last)
+        return self._point, self.imputer.sweep(self.design, self._point, self.random)
 
     def advance(self, sweeps: int = 1) -> None:
         for _ in range(sweeps):
@@ -146,7 +151,11 @@ class _Chain:
     def settle(self, factors: Floats) -> bool:
         """Runs until the estimates have stopped drifting, and for longer if that was slow."""
         names, history, left = list(free_links(self.design.layout)), [], None
-        self.sample(self.imputer.completed(), factors=factors)
+        seen = self.built.observations
+        seen = replace(seen, weights=seen.weights * factors)
+        sampler = Sampler.model_construct(seed=self.seed, chains=1, draws=_FIRST_DRAWS)
+        first, _ = fit(self.design.layout, seen, sampler, progress=self._report, is_enough=lambda *_: True)
+        self.draws = first.draws
         for number in range(_MOST_SETTLING):
             self.advance(1 if number else _FIRST_SWEEPS)
             history.append((values := self.draws.of(names)).mean(axis=1))
@@ -185,36 +194,60 @@ class _Kept:
     densities: Floats  # of each row's outcome, given only its known values
 
 
-def _keep(chain: _Chain, columns: list[Column], lacking: Bools, sampler: Sampler, spacing: int) -> _Kept:
-    design, imputer = chain.built.design, chain.imputer
-    count, places = design.spec.imputations, pl.Series(np.flatnonzero(lacking))
+def _imputations(
+    chain: _Chain, columns: list[Column], length: int, spacing: int
+) -> Iterator[tuple[pl.DataFrame, tuple[Sampled, Floats], Floats]]:
+    """Yields each imputation's rows, their fit of so many draws, and the densities."""
+    design, aside = chain.built.design, np.random.default_rng([chain.seed, 4])
     tilts = {each.name: tilt for each in columns if (tilt := log_odds(design, each)).any()}
-    length = max(-(-sampler.draws // count) * sampler.chains, _FEWEST_DRAWS)
-    pool, values, totals = Pool(design.layout, sampler, count, spacing), [], list[Floats]()
-    aside, start = np.random.default_rng([sampler.seed, 4]), chain.done
-    for number in range(count):
-        chain.done = start + _ROUND_SHARE * (1 - start) * number / count
+    shifted = Refits(design.layout)
+    while True:
         for _ in range(spacing - 1):
             chain.advance()
         point, densities = chain.refill()
-        totals = [log_sum_exp(np.stack([*totals, densities]))]
-        kept = plain = imputer.completed()
+        kept = plain = chain.imputer.completed()
+        # The chain must not see a shift, or each round would add to the last. So copies take that.
         if tilts:
-            state = imputer.state()
+            tilted, point = chain.imputer.fork(), Draws(point.names, point.values.copy())
             for _ in range(_TILTED_SWEEPS):
-                imputer.sweep(chain.design, point, aside, tilts)
-            kept = imputer.completed()
-            imputer.restore(state)
-        kept = _shifted(design, kept, columns)
+                tilted.sweep(chain.design, point, aside, tilts)
+            kept = tilted.completed()
         fitted = chain.sample(plain, length)
         if design.spec.missing_shift:
-            # The chain must not see the shift, or each round would add to the last. So a copy fits that.
-            fitted = replace(chain).sample(kept, length)
-        pool.add(*fitted)
-        values.append([kept.get_column(each.name).alias("").gather(places) for each in columns])
-        if not number:
-            first = kept
-    return _Kept(pool, first, values, totals[0] - np.log(count))
+            fitted = chain.sample(kept := _shifted(design, kept, columns), length, shifted)
+        yield kept, fitted, densities
+
+
+def _keep(chain: _Chain, columns: list[Column], lacking: Bools, sampler: Sampler, spacing: int) -> _Kept:
+    """Two chains set out from one place, so that one imputes while the other's sampler runs.
+
+    One numbers its imputations up from the middle and the other down, so together they are as one chain.
+    """
+    design, places = chain.built.design, pl.Series(np.flatnonzero(lacking))
+    count, start = design.spec.imputations, chain.done
+    length = max(-(-sampler.draws // count) * sampler.chains, _FEWEST_DRAWS)
+    pool, firsts = Pool(design.layout, chain.draws, sampler, count, spacing), list[pl.DataFrame]()
+    values: list[list[pl.Series]] = [[] for _ in range(count)]
+
+    def run(own: _Chain, numbers: range) -> Floats:
+        totals = list[Floats]()
+        for number, (kept, fitted, densities) in zip(
+            numbers, _imputations(own, columns, length, spacing), strict=False
+        ):
+            pool.add(number, *fitted)
+            totals = [log_sum_exp(np.stack([*totals, densities]))]
+            values[number] = [kept.get_column(each.name).alias("")[places] for each in columns]
+            firsts.extend([] if number else [kept])
+            own.done = start + _ROUND_SHARE * (1 - start) * (numbers.index(number) + 1) / len(numbers)
+        return totals[0]
+
+    other = chain.fork()
+    other.progress = lambda *_: tell(0)  # which stops it if the job ends
+    with meanwhile(lambda: run(other, range(count // 2)[::-1])) as wait:
+        totals = run(chain, range(count // 2, count))
+        with reporting(chain.progress, "imputing", chain.done, chain.done):
+            totals = log_sum_exp(np.stack([totals, wait()]))
+    return _Kept(pool, firsts[0], values, totals - np.log(count))
 
 
 def fit_imputed(
@@ -224,12 +257,12 @@ def fit_imputed(
     imputer = Imputer(built, rows.table, _first_filling(built, rows, columns), columns)
     chain = _Chain(built, imputer, {each.name for each in columns}, sampler.seed, progress)
     has_settled = chain.settle(np.where(lacking, _FIRST_WEIGHT, 1))
-    for spacing in _SPACINGS[imputer.has_traits :]:
+    for spacing in _SPACINGS:
         kept = _keep(chain, columns, lacking, sampler, spacing)
         if is_mixed := kept.pool.dependence()[1] <= _MOST_CORRELATION:
             break
 
-    pooled, design = kept.pool.pooled(), chain.design_for(kept.first)
+    pooled, design = kept.pool.pooled(imputer.has_traits), chain.design_for(kept.first)
     by_column = {
         column.name: pl.concat(own).set(pl.Series(np.tile(~column.gaps[lacking], len(own))), None)
         for column, *own in zip(columns, *kept.values, strict=True)

@@ -6,6 +6,7 @@ transform, interaction, offset and censored time as the fit itself does (Bartlet
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -14,8 +15,9 @@ import polars as pl
 from numpy.random import Generator
 
 from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.imputation.antithetic import opposite_pick
 from riskfit.analyses.regression.imputation.columns import Column, column_of, expressions_of
-from riskfit.analyses.regression.imputation.covariates import Covariates, pick
+from riskfit.analyses.regression.imputation.covariates import Covariates
 from riskfit.arrays import Floats, Ints, log_sum_exp
 from riskfit.draws import Draws
 from riskfit.expressions.tree import names_in
@@ -113,20 +115,19 @@ class Imputer:
             codes = np.stack([starts[each.name] for each in columns])
             covariates = Covariates(columns, codes, width, levels, seen.weights)
             self._blocks.append(_Block(covariates, np.arange(table.height), features))
-        self._of_rows = self._blocks[-1] if columns else None
-        # Whole levels' values are few and weighty, and drift so slowly that it can pass unseen.
-        self.has_traits = any(len(x.covariates.incomplete) for x in self._blocks if x is not self._of_rows)
+        self._has_rows = bool(columns)  # in the last block
+        of_levels = self._blocks[: len(self._blocks) - self._has_rows]
+        self.has_traits = any(len(each.covariates.incomplete) for each in of_levels)
 
     def completed(self) -> pl.DataFrame:
         codes = [own[block.unit] for block in self._blocks for own in block.covariates.codes]
         return _with(self._table, [x for block in self._blocks for x in block.covariates.columns], codes)
 
-    def state(self) -> list[Ints]:
-        return [block.covariates.codes.copy() for block in self._blocks]
-
-    def restore(self, state: list[Ints]) -> None:
-        for block, codes in zip(self._blocks, state, strict=True):
-            block.covariates.codes = codes
+    def fork(self) -> "Imputer":
+        """Returns one that starts from the same values, and goes its own way."""
+        other = copy(self)
+        other._blocks = [replace(block, covariates=block.covariates.fork()) for block in self._blocks]
+        return other
 
     def sweep(
         self, design: Design, point: Draws, random: Generator, tilts: Mapping[str, Floats] | None = None
@@ -138,14 +139,14 @@ class Imputer:
         densities = np.full(self._table.height, np.nan)
         for block in self._blocks:
             covariates, complete = block.covariates, block.complete
-            if block is self._of_rows:
+            if is_of_rows := self._has_rows and block is self._blocks[-1]:
                 levels = (each.covariates.features()[each.unit] for each in self._blocks[:-1])
                 complete = np.hstack([complete, *levels])
             if not len(covariates.incomplete):
                 continue
             if tilts is None:
                 covariates.update(complete, random)
-                if block is self._of_rows:
+                if is_of_rows:
                     self._relocate(design, point, covariates, complete, random)
             rows = np.flatnonzero(np.isin(block.unit, covariates.incomplete))
             count, place = _candidates(rows), np.searchsorted(covariates.incomplete, block.unit[rows])
@@ -155,7 +156,7 @@ class Imputer:
             )
             chosen, weights = self._choose(design, point, trial, candidates.log_weights, random)
             covariates.accept(candidates, chosen)
-            if block is self._of_rows:
+            if is_of_rows:
                 densities[rows] = log_sum_exp(weights[1:]) - log_sum_exp(candidates.log_weights[1:])
         return densities
 
@@ -204,9 +205,9 @@ class Imputer:
             seen = observe(design, own)
             pointwise = likelihood(design.layout, seen, np.arange(len(cell)), point.of, 1)
             predicted = pointwise.fitted.at(whole := slice(0, len(cell)))
+            sums = np.bincount(cell, np.nan_to_num(predicted.eta[:, 0], neginf=0), count * units)
+            moves[part] = sums.reshape(count, units)[part] / np.bincount(place)
             if trial.intercepts:
-                sums = np.bincount(cell, np.nan_to_num(predicted.eta[:, 0], neginf=0), count * units)
-                moves[part] = sums.reshape(count, units)[part] / np.bincount(place)
                 predicted = replace(predicted, eta=predicted.eta - (moves - moves[0]).ravel()[cell, None])
             values = np.where(is_defined, np.fmax(pointwise.at(whole, predicted)[:, 0], _LOG_ZERO), _LOG_ZERO)
             totals += np.bincount(cell, values * seen.weights, count * units).reshape(count, units)
@@ -214,7 +215,7 @@ class Imputer:
         if term := trial.intercepts:
             effects = point.of(names)[:, 0] - (moves - moves[0])
             totals -= 0.5 * (effects / point.view(term.sds[0].name)[0]) ** 2
-        chosen = pick(weights := np.fmax(totals, _LOG_ZERO) + log_weights, random)
+        chosen = opposite_pick(weights := np.fmax(totals, _LOG_ZERO) + log_weights, moves, random)
         for at, name in enumerate(names):
             point.view(name)[:] = effects[chosen[at], at]
         return chosen, weights
@@ -226,9 +227,7 @@ def _candidates(rows: Ints) -> int:
 
 def _with(table: pl.DataFrame, columns: Iterable[Column], codes: Iterable[Ints]) -> pl.DataFrame:
     """Writes whole columns from their codes. Polars' own `with_columns` takes several times as long."""
-    written = {
-        each.name: each.values.gather(own).alias(each.name) for each, own in zip(columns, codes, strict=True)
-    }
+    written = {each.name: each.values[own].alias(each.name) for each, own in zip(columns, codes, strict=True)}
     return pl.DataFrame([written.get(each.name, each) for each in table.get_columns()])
 
 

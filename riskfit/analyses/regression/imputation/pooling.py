@@ -1,5 +1,6 @@
 """The draws of the imputations' fits as one set, with convergence judged within each."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import special
 from riskfit.analyses.regression.free_scale import free_links
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws, thinning
+from riskfit.engine.bundle import STATS
 from riskfit.engine.fit import Sampled
 from riskfit.jobs import Sampler
 from riskfit.model.layout import POOLED_CLASSES, Layout
@@ -15,8 +17,11 @@ from riskfit.posterior.chunks import chunks
 from riskfit.posterior.convergence import ROUGH_RHAT, Convergence, convergence
 from riskfit.posterior.imputations import by_imputation, owed_to_gaps
 
-# The imputations are taken to be worth at least this many independent ones.
-_FEWEST_INDEPENDENT = 3
+# So many successive imputations are worth one independent one, where about half the information is missing.
+# Twenty cannot tell their own figure: an estimate of it gives wider intervals that hold no more often.
+_RUN_OF_ROWS, _RUN_OF_TRAITS, _FEWEST_INDEPENDENT = 4, 6, 3
+# Correlated imputations tell their spread better than they tell their mean.
+_SPREAD_GAIN = 1.4
 _LEVEL, _NOTABLE_LOSS = 0.975, 0.3
 
 
@@ -28,19 +33,15 @@ class Pooled:
     owed: Floats  # the share of each parameter's interval that is owed to the gaps
 
 
-def _spreading(lost: float, correlation: float, count: int) -> float:
-    """Returns the factor on the imputations' spread that allows for their being few, and correlated.
+def _spreading(lost: float, independent: float) -> float:
+    """Returns the factor on the imputations' spread that allows for their being worth so few.
 
     `lost` is the share of the variance that lies between them.
     """
     lost = min(max(lost, 0.01), 0.99)
-    independent = max(count * (1 - correlation) / (1 + correlation), _FEWEST_INDEPENDENT)
     between = lost * (independent + 1) / (independent - 1)
     total = 1 - lost + between
-    # Correlated imputations tell their own spread better than they tell their mean.
-    degrees = (
-        max(count * (1 - correlation**2) / (1 + correlation**2), _FEWEST_INDEPENDENT) * (total / between) ** 2
-    )
+    degrees = _SPREAD_GAIN * independent * (total / between) ** 2
     widened = total * (special.stdtrit(degrees, _LEVEL) / special.ndtri(_LEVEL)) ** 2
     return float(np.sqrt((widened - 1 + lost) / lost))
 
@@ -48,19 +49,18 @@ def _spreading(lost: float, correlation: float, count: int) -> float:
 class Pool:
     """Each of the job's chains takes an equal run of draws from every imputation's fit."""
 
-    def __init__(self, layout: Layout, sampler: Sampler, count: int, spacing: int) -> None:
+    def __init__(self, layout: Layout, like: Draws, sampler: Sampler, count: int, spacing: int) -> None:
         """`spacing` is the number of rounds from one imputation to the next."""
-        self._spacing = spacing
-        self._layout, self._sampler, self._count = layout, sampler, count
+        self._layout, self._count, self._spacing = layout, count, spacing
         self._imputation = np.tile(np.arange(sampler.draws) * count // sampler.draws, sampler.chains)
+        self._draws = Draws.empty(like.names, sampler.chains, sampler.draws, len(like.singles))
+        self._stats = {name: np.empty((sampler.chains, sampler.draws)) for name in STATS}
         self._fits: list[Sampled] = []  # each with the pool's own draws
-        self._worst_rhat = np.zeros(len(layout.classes()))
-        self._stats: dict[str, Floats] = {}
+        self._rhats: list[Floats] = []
 
-    def add(self, sampled: Sampled, mixing: Convergence) -> None:
-        own, shape = sampled.draws, (self._sampler.chains, self._sampler.draws)
-        draws = self._fits[0].draws if self._fits else Draws.empty(own.names, *shape, len(own.singles))
-        places = np.flatnonzero(self._imputation == len(self._fits))
+    def add(self, number: int, sampled: Sampled, rhat: Floats) -> None:
+        """Several threads may add at once."""
+        own, draws, places = sampled.draws, self._draws, np.flatnonzero(self._imputation == number)
         kept = thinning(own.count, len(places))
         values = np.concatenate([part.reshape(len(part), -1)[:, kept] for part in own.parts])
         for part, rows in zip(draws.parts, np.split(values, [len(draws.values)]), strict=False):
@@ -68,8 +68,8 @@ class Pool:
         for name, stats in sampled.sample_stats.items():
             # A divergence counts even if its draw is thinned away.
             figures = np.maximum.reduceat(stats.ravel(), kept) if name == "diverging" else stats.ravel()[kept]
-            self._stats.setdefault(name, np.empty(shape)).ravel()[places] = figures
-        self._worst_rhat = np.fmax(self._worst_rhat, mixing.rhat)
+            self._stats[name].ravel()[places] = figures
+        self._rhats.append(rhat)
         self._fits.append(Sampled(draws, {}, sampled.retries, sampled.timings))
 
     @np.errstate(all="ignore")
@@ -93,7 +93,8 @@ class Pool:
             )
             found.append([own.rhat, own.ess_bulk, own.ess_tail, mcse])
         rhat, bulk, tail, mcse = np.hstack(found)
-        rhat = np.where(self._worst_rhat > ROUGH_RHAT, self._worst_rhat, rhat)
+        worst = np.fmax.reduce(self._rhats)
+        rhat = np.where(worst > ROUGH_RHAT, worst, rhat)
         classes, fixed = self._layout.classes(), self._layout.fixed()
         places = [at for at, name in enumerate(classes) if name in fixed]
         rhat[places] = np.nan
@@ -105,28 +106,20 @@ class Pool:
 
         One round leaves a correlation of about that share. A slower drift shows in the imputations.
         """
-        values = self._fits[0].draws.of(list(free_links(self._layout)))
+        values = self._draws.of(list(free_links(self._layout)))
         if not len(values):
             return 0, 0
         lost = np.nan_to_num(1 - (1 - owed_to_gaps(values, self._imputation)) ** 2)
         means = by_imputation(values[[lost.argmax()]], self._imputation)[0][0]
         means -= means.mean()
         seen = means[1:] @ means[:-1] / (means @ means) if lost.max() > _NOTABLE_LOSS else 0
-        correlation = max(lost.max() ** self._spacing, seen)
-        # So short a series understates its own correlation by about this much (Kendall 1954).
-        return float(lost.max()), float(min(correlation + (1 + 3 * correlation) / self._count, 0.95))
+        return float(lost.max()), float(max(lost.max() ** self._spacing, seen))
 
     @np.errstate(all="ignore")
-    def _allow_for_few(self, draws: Draws) -> None:
+    def _allow_for_few(self, draws: Draws, run: int) -> None:
         """Moves the imputations further apart, until the worst interval is that of Rubin's rules."""
         links, classes = free_links(self._layout), self._layout.classes()
-        lost, correlation = self.dependence()
-        # From round to round, the correlation is a second estimate of that share. A chain that has lingered
-        # in one place shows too little spread, but still a high correlation.
-        is_open = self._spacing == 1 and _NOTABLE_LOSS < lost < correlation
-        share = lost + (correlation - lost) / 3 if is_open else lost
-        odds = share * (1 - lost) / (lost * (1 - share)) if is_open else 1
-        excess = np.sqrt(odds) * _spreading(share, correlation, self._count) - 1
+        excess = _spreading(self.dependence()[0], max(self._count / run, _FEWEST_INDEPENDENT)) - 1
         effects = [name for name, kind in classes.items() if kind in POOLED_CLASSES]
         for names in (
             *([name] for name in links),
@@ -139,10 +132,11 @@ class Pool:
             for name, row in zip(names, link.inverse(values) if link else values, strict=True):
                 draws.view(name)[:] = row
 
-    def pooled(self) -> Pooled:
-        draws, shape = self._fits[0].draws, (self._sampler.chains, self._sampler.draws)
+    def pooled(self, has_traits: bool) -> Pooled:
+        """`has_traits` says that values were imputed for whole levels of a group."""
+        draws, shape = self._draws, self._draws.values.shape[1:]
         mixing = self._within(draws)
-        self._allow_for_few(draws)
+        self._allow_for_few(draws, _RUN_OF_TRAITS if has_traits else _RUN_OF_ROWS)
         parts = chunks(len(draws.names), draws.count)
         owed = np.concatenate([owed_to_gaps(draws.of(draws.names[at]), self._imputation) for at in parts])
         # Shuffled, so that any run of the draws is a fair sample of them all.
@@ -159,5 +153,5 @@ class Pool:
             retries += (
                 f"Imputed again and kept one round in {self._spacing}, since the imputations were too alike.",
             )
-        timings = {name: sum(each.timings[name] for each in self._fits) for name in self._fits[0].timings}
+        timings = dict(sum((Counter(each.timings) for each in self._fits), Counter[str]()))
         return Pooled(Sampled(draws, self._stats, retries, timings), mixing, self._imputation[order], owed)
