@@ -5,13 +5,13 @@ must get the same answer in the mixture as among its own. A lag, a row's number 
 fails that, however the program works it out.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from riskfit.analyses.stan_programs.declarations import Checked, statements
-from riskfit.analyses.stan_programs.flow import Flow, names_in
+from riskfit.analyses.stan_programs.flow import LOG_LIK, Flow, names_in
 from riskfit.analyses.stan_programs.new_data import NewData, is_sized_by, stand_in
 from riskfit.analyses.stan_programs.output import variable_of
 from riskfit.analyses.stan_programs.types import Values
@@ -22,7 +22,7 @@ from riskfit.wording import listed
 
 # A random quantity is drawn many times under each of a few draws of the parameters.
 _PARAMETER_DRAWS = 4
-_VALUES_A_RUN, _REPEATS = 1_000_000, (60, 2000)
+_VALUES_A_RUN, _REPEATS = 500_000, (60, 2000)
 # Chance passes this with a probability under exp(-5.5² / 2), or 3 in 10,000,000, whatever the distribution.
 _BEYOND_CHANCE = 5.5
 _ROUNDING = 1e-9
@@ -131,66 +131,92 @@ def differ(one: Floats, other: Floats) -> bool:
     tolerance = _ROUNDING * (np.abs(centre) + np.median(np.abs(centre)))
     for left, right in ((one, other), (np.abs(one - centre), np.abs(other - centre))):
         signs = _signs(left, right, tolerance)
-        scores = np.einsum("vp,vpr->pr", signs[..., :half].mean(axis=-1), signs[..., half:])
-        if scores.sum() > _BEYOND_CHANCE * np.sqrt(np.square(scores).sum()):
-            return True
+        own = signs[..., :half].mean(axis=-1)
+        # A rare event says little in any one row, but all the rows may have moved together.
+        for leaning in (own, np.broadcast_to(own.mean(axis=0), own.shape)):
+            scores = np.einsum("vp,vpr->pr", leaning, signs[..., half:])
+            if scores.sum() > _BEYOND_CHANCE * np.sqrt(np.square(scores).sum()):
+                return True
     return False
 
 
-def _mixture(trial: Trial, old: int, new: int) -> tuple[Ints, Ints]:
-    """The rows of the new run and of the mixed one. They count through the fitted rows and then the new."""
-    generator = np.random.default_rng(0)
-    if not trial.is_replaced:
-        return old + np.arange(new), np.arange(old) + old * (generator.permutation(old) % 2)
+def _is_moved(apart: Sequence[Floats], mixed: Floats, places: Ints) -> bool:
+    """`places` gives each mixed row's position in the runs that were `apart`, end to end."""
+    for own in apart:
+        is_own = (places >= 0) & (places < len(own))
+        shape = (-1, _PARAMETER_DRAWS, own.shape[-1] // _PARAMETER_DRAWS)
+        if is_own.any() and differ(own[places[is_own]].reshape(shape), mixed[is_own].reshape(shape)):
+            return True
+        places = places - len(own)
+    return False
+
+
+def _repeated(program: Checked, parameters: Draws, values: Values) -> Draws:
+    width = max(sum(each.declared.width(values) for each in program.generated_quantities), 1)
+    repeats = int(np.clip(_VALUES_A_RUN // (_PARAMETER_DRAWS * width), *_REPEATS))
+    chosen = np.repeat(thinning(parameters.count, _PARAMETER_DRAWS), repeats)
+    return Draws(parameters.names, parameters.values[..., chosen])
+
+
+def _rows_stand_alone(
+    program: Checked, fitted: Values, new: NewData, trial: Trial, parameters: Draws, generate: Generate
+) -> bool:
+    first, axis = next(iter(trial.axes.items()))
+    old, count = fitted[first].shape[axis], new.values[first].shape[axis]
+    if not old or not count:
+        return True
+    if trial.is_replaced and any(each.declared.sizes.count(trial.size) > 1 for each in program.data):
+        return False
+    both = {name: np.concatenate([fitted[name], new.values[name]], at) for name, at in trial.axes.items()}
     # A few new rows are repeated, so that they weigh as much in any summary as the fitted ones do.
-    repeated = old + np.arange(max(old, new)) % new
-    return repeated, generator.permutation(old + len(repeated))
+    parts = [np.arange(old), old + np.arange(max(old, count)) % count]
+    parameters = _repeated(program, parameters, _with_rows(program, trial, new.values, both, parts[1]))
+
+    def run(rows: Ints, seed: int) -> Draws:
+        return generate(_with_rows(program, trial, new.values, both, rows), parameters, seed)
+
+    runs, generator = [run(rows, seed) for seed, rows in enumerate(parts)], np.random.default_rng(0)
+    if trial.is_replaced:
+        answers = _by_row(runs[0], trial.quantities[-1], old)
+        if answers is not None and (answers[..., 0] != answers[..., 1]).any():
+            # Chance can hide a small move. Copies of the highest row move any summary much further.
+            parts.append(np.full(old, np.nan_to_num(answers).mean(axis=(1, 2)).argmax()))
+            runs.append(run(parts[-1], len(runs)))
+        order = generator.permutation(sum(map(len, parts)))
+    else:
+        order = np.arange(old) + old * (generator.permutation(old) % 2)
+    runs.append(run(np.concatenate(parts)[order], len(runs)))
+
+    declared = {each.name: each.declared for each in program.generated_quantities}
+    # No chance enters `log_lik`, so it shows exactly whether the model reads one row at a time.
+    scores = [LOG_LIK] if LOG_LIK in declared and trial.size in declared[LOG_LIK].sizes else []
+    for name in [*scores, *trial.quantities]:
+        lengths, places = [*map(len, parts), len(order)], order
+        if trial.index and trial.size not in declared[name].sizes:
+            is_new = order[new.values[trial.index] - 1] >= old
+            lengths, places = [len(is_new)] * len(runs), np.arange(len(is_new)) + len(is_new) * is_new
+        found = (_by_row(each, name, length) for each, length in zip(runs, lengths, strict=True))
+        alike = [each for each in found if each is not None]
+        if len(alike) < len(runs) or len({each.shape[1:] for each in alike}) > 1:
+            return False
+        if _is_moved(alike[:-1], alike[-1], places):
+            return False
+    return True
 
 
 def check_trial(
     program: Checked, fitted: Values, new: NewData, trial: Trial, parameters: Draws, generate: Generate
 ) -> None:
     """Refuses the prediction if mixing the rows changes their answers."""
-    first, axis = next(iter(trial.axes.items()))
-    old, count = fitted[first].shape[axis], new.values[first].shape[axis]
-    if not old or not count:
-        return
     advice = f"Work out any lag, time or summary as a column, or in `data`, or {_OWN_VARIABLES}."
-    refusal = _refusal(
-        f"The program's '{new.variable.name}' for a row changes with the other rows that are sent, as it "
-        "does with a lag, a row's number or a summary of the rows. So it might not follow the model that "
-        f"was fitted. {advice}"
-    )
-    if trial.is_replaced and any(
-        each.declared.sizes.count(trial.size) > 1 for each in program.data if each.name in trial.axes
-    ):
-        raise refusal
-    new_rows, order = _mixture(trial, old, count)
-    both = {name: np.concatenate([fitted[name], new.values[name]], at) for name, at in trial.axes.items()}
-    rows = [np.arange(old), new_rows, np.concatenate([np.arange(old), new_rows])[order]]
-    data = [_with_rows(program, trial, new.values, both, each) for each in rows]
-
-    width = sum(each.declared.width(data[-1]) for each in program.generated_quantities)
-    repeats = int(np.clip(_VALUES_A_RUN // (_PARAMETER_DRAWS * max(width, len(order))), *_REPEATS))
-    chosen = np.repeat(thinning(parameters.count, _PARAMETER_DRAWS), repeats)
-    repeated = Draws(parameters.names, parameters.values[..., chosen])
     try:
-        runs = [generate(each, repeated, seed) for seed, each in enumerate(data, 1)]
+        stand_alone = _rows_stand_alone(program, fitted, new, trial, parameters, generate)
     except InputError as error:
         detail = f"The program fails on fitted and new rows together, so it cannot be checked. {error.detail}"
         raise _refusal(f"{detail} {advice}") from error
-
-    for name in trial.quantities:
-        lengths, places = list(map(len, rows)), order
-        sizes = next(each.declared.sizes for each in program.generated_quantities if each.name == name)
-        if trial.index and trial.size not in sizes:
-            is_new = order[new.values[trial.index] - 1] >= old
-            lengths, places = [len(is_new)] * 3, np.arange(len(is_new)) + len(is_new) * is_new
-        of_old, of_new, mixed = (_by_row(run, name, each) for run, each in zip(runs, lengths, strict=True))
-        if of_old is None or of_new is None or mixed is None or of_old.shape[1:] != mixed.shape[1:]:
-            raise refusal
-        for own, at in ((of_old, places), (of_new, places - len(of_old))):
-            is_own = (at >= 0) & (at < len(own))
-            pair = (each.reshape(-1, _PARAMETER_DRAWS, repeats) for each in (own[at[is_own]], mixed[is_own]))
-            if is_own.any() and differ(*pair):
-                raise refusal
+    if not stand_alone:
+        raise _refusal(
+            "What the program gives for a row changes with the other rows that are sent, as it does with a "
+            f"lag, a row's number or a summary of the rows. So '{new.variable.name}' might not follow the "
+            f"model that was fitted. {advice}"
+        )

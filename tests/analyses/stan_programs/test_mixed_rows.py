@@ -17,10 +17,10 @@ NEW = pl.DataFrame({"site": ["b"], "x": [1.3]})
 
 
 @cache
-def job(mode="plain", group_mode="plain"):
+def job(mode="plain", group_mode="plain", rows=60, level=-0.5):
     generator = np.random.default_rng(1)
-    x, site = generator.uniform(0, 2, 60), np.arange(60) % 4
-    y = generator.poisson(np.exp(0.8 * x + 0.3 * site - 0.5))
+    x, site = generator.uniform(0, 2, rows), np.arange(rows) % 4
+    y = generator.poisson(np.exp(0.8 * x + 0.3 * site + level))
     table = pl.DataFrame({"site": np.array(list("abcd"))[site], "x": x, "w": site, "y": y})
     data = {"g": "site", "x": "x", "w": "w", "y": "y", "x_new": [0]}
     return fitted(checked(CODE), table, data=data | {"mode": MODES[mode], "group_mode": MODES[group_mode]})
@@ -43,6 +43,11 @@ def test_new_rows_are_refused_where_the_others_matter(mode, variable):
 
 def test_a_summary_that_the_new_rows_would_not_move_is_found_too():
     assert "changes with the other rows" in refusal(job("largest"), NEW, variable="y_rep")
+
+
+def test_a_small_move_in_a_rare_event_is_found_too():
+    near_the_mean = NEW.with_columns(x=1.1)
+    assert "changes with" in refusal(job("algebra", rows=600, level=-3.5), near_the_mean, variable="y_rep")
 
 
 @pytest.mark.parametrize("variable", ["y_rep", "both", "total"])
