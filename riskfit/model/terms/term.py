@@ -37,7 +37,7 @@ class Scope:
     # The same rows before a question changed them. Periods and seasons are read from these, and so stay put.
     unchanged: Rows | None = None
     values: dict[str, Values] = field(default_factory=dict)
-    _members: dict[tuple[str, ...], tuple[Ints, list[str]]] = field(default_factory=dict)
+    groups: dict[tuple[str, ...], tuple[Ints, list[str]]] = field(default_factory=dict)
 
     @property
     def timed_rows(self) -> Rows:
@@ -45,9 +45,9 @@ class Scope:
 
     def members(self, keys: tuple[str, ...]) -> tuple[Ints, list[str]]:
         """Each row's position among the groups that these variables make here, and the groups' names."""
-        if keys not in self._members:
-            self._members[keys] = _memberships([self.variables[key] for key in keys], self.rows)
-        return self._members[keys]
+        if keys not in self.groups:
+            self.groups[keys] = _memberships([self.variables[key] for key in keys], self.rows)
+        return self.groups[keys]
 
     def levels(
         self, keys: tuple[str, ...], fitted: tuple[str, ...], allow_new: bool

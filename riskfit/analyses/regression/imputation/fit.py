@@ -26,7 +26,7 @@ from riskfit.expressions.tree import names_in
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Sampler
 from riskfit.model.build import Built, build_design
-from riskfit.model.design import Design
+from riskfit.model.design import Design, Variable
 from riskfit.model.encoding import observe
 from riskfit.model.gaps import are_defined, first_filling
 from riskfit.model.rows import Rows, rows_of
@@ -103,14 +103,13 @@ class _Chain:
         other.seed, other._refits = int(other.random.integers(2**31)), copy(self._refits)
         return other
 
+    def _follows_values(self, variable: Variable) -> bool:
+        return bool(variable.means and self.gappy.intersection(variable.columns))
+
     def design_for(self, table: pl.DataFrame) -> Design:
         """A group's mean of an imputed column follows the imputed values. All else stays as it was learnt."""
         design = self.built.design
-        known = {
-            key: each
-            for key, each in design.variables.items()
-            if not (each.means and self.gappy.intersection(each.columns))
-        }
+        known = {key: each for key, each in design.variables.items() if not self._follows_values(each)}
         if len(known) == len(design.variables):
             return design
         learnt = build_design(
@@ -121,16 +120,20 @@ class _Chain:
         )
         return design.model_copy(update={"variables": learnt.design.variables})
 
-    def sample(
-        self, table: pl.DataFrame, draws: int = _FEWEST_DRAWS, aside: Refits | None = None
-    ) -> tuple[Sampled, Floats]:
-        """Returns one fit's draws and their R-hats. A fit by `aside` leaves the chain as it was."""
-        design = self.design_for(table)
-        seed = int(np.random.SeedSequence([self.seed, self.rounds]).generate_state(1)[0])
-        fitted = (aside or self._refits).sample(observe(design, table), seed, draws, self._report)
-        if not aside:
-            self.design, self.draws = design, fitted[0].draws
+    def _seed(self) -> int:
+        return int(np.random.SeedSequence([self.seed, self.rounds]).generate_state(1)[0])
+
+    def sample(self, draws: int = _FEWEST_DRAWS) -> tuple[Sampled, Floats]:
+        """Fits the present values, and returns the draws and their R-hats."""
+        if any(map(self._follows_values, self.design.variables.values())):
+            self.design = self.design_for(self.imputer.completed())
+        seen = self.imputer.observations(self.design)
+        fitted = self._refits.sample(seen, self._seed(), draws, self._report)
+        self.draws = fitted[0].draws
         return fitted
+
+    def sample_aside(self, refits: Refits, table: pl.DataFrame, draws: int) -> tuple[Sampled, Floats]:
+        return refits.sample(observe(self.design_for(table), table), self._seed(), draws, self._report)
 
     def _report(self, *_: object) -> None:
         self.progress("imputing", self.done)
@@ -146,7 +149,7 @@ class _Chain:
     def advance(self, sweeps: int = 1) -> None:
         for _ in range(sweeps):
             self.refill()
-        self.sample(self.imputer.completed())
+        self.sample()
 
     def settle(self, factors: Floats) -> bool:
         """Runs until the estimates have stopped drifting, and for longer if that was slow."""
@@ -205,16 +208,16 @@ def _imputations(
         for _ in range(spacing - 1):
             chain.advance()
         point, densities = chain.refill()
-        kept = plain = chain.imputer.completed()
+        kept = chain.imputer.completed()
         # The chain must not see a shift, or each round would add to the last. So copies take that.
         if tilts:
             tilted, point = chain.imputer.fork(), Draws(point.names, point.values.copy())
             for _ in range(_TILTED_SWEEPS):
                 tilted.sweep(chain.design, point, aside, tilts)
             kept = tilted.completed()
-        fitted = chain.sample(plain, length)
+        fitted = chain.sample(length)
         if design.spec.missing_shift:
-            fitted = chain.sample(kept := _shifted(design, kept, columns), length, shifted)
+            fitted = chain.sample_aside(shifted, kept := _shifted(design, kept, columns), length)
         yield kept, fitted, densities
 
 

@@ -5,7 +5,7 @@ present value. That leaves the right distribution unchanged for any number of ca
 transform, interaction, offset and censored time as the fit itself does (Bartlett and others 2015).
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import product
@@ -18,14 +18,15 @@ from riskfit.analyses.regression.distributions import likelihood
 from riskfit.analyses.regression.imputation.antithetic import opposite_pick
 from riskfit.analyses.regression.imputation.columns import Column, column_of, expressions_of
 from riskfit.analyses.regression.imputation.covariates import Covariates
+from riskfit.analyses.regression.imputation.filling import Filling
 from riskfit.arrays import Floats, Ints, log_sum_exp
 from riskfit.draws import Draws
 from riskfit.expressions.tree import names_in
 from riskfit.model.build import Built
 from riskfit.model.design import Design
-from riskfit.model.encoding import observe
 from riskfit.model.gaps import are_defined, joint_expressions
 from riskfit.model.layout import GroupTerm
+from riskfit.model.matrices import Observations
 from riskfit.posterior.chunks import chunks
 
 _FEWEST_CANDIDATES, _MOST_CANDIDATES, _CANDIDATE_ROWS = 7, 16, 2000
@@ -78,7 +79,7 @@ class Imputer:
     def __init__(self, built: Built, table: pl.DataFrame, first: pl.DataFrame, columns: list[Column]) -> None:
         """`table` holds the fitted rows with their gaps, and `first` has those filled in somehow."""
         design, seen = built.design, built.observations
-        self._table, self._gappy = table, len(columns)
+        self._filling, self._height = Filling(built, first, columns), table.height
         gappy, expressions = {each.name for each in columns}, expressions_of(design)
         self._joint = joint_expressions(expressions, gappy)
         read = dict.fromkeys(name for node in expressions for name in names_in(node) if name in table)
@@ -119,9 +120,18 @@ class Imputer:
         of_levels = self._blocks[: len(self._blocks) - self._has_rows]
         self.has_traits = any(len(each.covariates.incomplete) for each in of_levels)
 
+    def _filled(self, rows: Ints | slice = slice(None)) -> dict[str, Ints]:
+        return {
+            column.name: codes[block.unit[rows]]
+            for block in self._blocks
+            for column, codes in zip(block.covariates.columns, block.covariates.codes, strict=True)
+        }
+
     def completed(self) -> pl.DataFrame:
-        codes = [own[block.unit] for block in self._blocks for own in block.covariates.codes]
-        return _with(self._table, [x for block in self._blocks for x in block.covariates.columns], codes)
+        return self._filling.table(self._filled())
+
+    def observations(self, design: Design) -> Observations:
+        return self._filling.observations(design, self._filled())
 
     def fork(self) -> "Imputer":
         """Returns one that starts from the same values, and goes its own way."""
@@ -136,7 +146,7 @@ class Imputer:
 
         It returns each row's log density of its outcome given only its known values, or NaN if all are.
         """
-        densities = np.full(self._table.height, np.nan)
+        densities = np.full(self._height, np.nan)
         for block in self._blocks:
             covariates, complete = block.covariates, block.complete
             if is_of_rows := self._has_rows and block is self._blocks[-1]:
@@ -189,20 +199,18 @@ class Imputer:
         """
         present, place = np.unique(trial.unit[trial.rows], return_inverse=True)
         count, units = trial.codes.shape[1], len(present)
-        table = self._table if len(trial.columns) == self._gappy else self.completed()
         totals, moves = np.zeros((2, count, units))
         for part in chunks(count, len(place), _ROWS_AT_ONCE):
             tried = np.arange(count)[part]
-            cell, codes = (
-                (tried[:, None] * units + place).ravel(),
-                trial.codes[:, part].reshape(len(trial.columns), -1),
-            )
-            own = _with(table[np.tile(trial.rows, len(tried))], trial.columns, codes)
-            if not (is_defined := are_defined(self._joint, own)).all():
-                own = _with(
-                    own, trial.columns, np.where(is_defined, codes, np.tile(trial.codes[:, 0], len(tried)))
-                )
-            seen = observe(design, own)
+            cell, rows = (tried[:, None] * units + place).ravel(), np.tile(trial.rows, len(tried))
+            now, is_defined = self._filled(rows), np.ones(len(rows), dtype=bool)
+            codes = now | {
+                x.name: own[part].ravel() for x, own in zip(trial.columns, trial.codes, strict=True)
+            }
+            if self._joint:
+                is_defined = are_defined(self._joint, self._filling.table(codes, rows))
+                codes = {name: np.where(is_defined, own, now[name]) for name, own in codes.items()}
+            seen = self._filling.observations(design, codes, rows)
             pointwise = likelihood(design.layout, seen, np.arange(len(cell)), point.of, 1)
             predicted = pointwise.fitted.at(whole := slice(0, len(cell)))
             sums = np.bincount(cell, np.nan_to_num(predicted.eta[:, 0], neginf=0), count * units)
@@ -223,12 +231,6 @@ class Imputer:
 
 def _candidates(rows: Ints) -> int:
     return int(np.clip(_CANDIDATE_ROWS // len(rows), _FEWEST_CANDIDATES, _MOST_CANDIDATES))
-
-
-def _with(table: pl.DataFrame, columns: Iterable[Column], codes: Iterable[Ints]) -> pl.DataFrame:
-    """Writes whole columns from their codes. Polars' own `with_columns` takes several times as long."""
-    written = {each.name: each.values[own].alias(each.name) for each, own in zip(columns, codes, strict=True)}
-    return pl.DataFrame([written.get(each.name, each) for each in table.get_columns()])
 
 
 def _of_levels(
