@@ -24,8 +24,6 @@ _IN_PLAIN_WORDS = {
     "single outcomes are wrong, and can be negative.",
     "high_pareto_k": "Some rows sway the fit so much that its score for predicting is probably too good.",
     "high_rhat": "The computer's independent runs disagree, so the figures may change from run to run.",
-    "standardised_above_one": "Some adjusted figures reach above 100%, since their rows are at much lower "
-    "risk than the rest. For those, read the ratio to the average.",
     "prior_data_conflict": "What the model assumed beforehand is at odds with the data, and sways it.",
     "weak_likelihood": "The data say little about part of the model, which rests on its assumptions.",
     "separation": "Some rows all have the same outcome, so the data show which way an effect goes but not "

@@ -26,7 +26,7 @@ from riskfit.model.design import Design, Grouping, Variable
 from riskfit.model.layout import GroupTerm
 from riskfit.model.matrices import PooledColumns, select_rows
 from riskfit.model.neighbours import Neighbours
-from riskfit.posterior.contrasts import quotient
+from riskfit.posterior.contrasts import Measure, quotient
 from riskfit.posterior.estimates import Interval, estimate_columns, estimate_figures
 
 # Any spatial term answers to this name too, unless a group has it.
@@ -159,16 +159,17 @@ def with_every_area(
     expected: Sum,
     levels: Listing[GroupLevel],
     overall: float,
+    measure: Measure,
     interval: Interval,
 ) -> Listing[GroupLevel]:
     """Adds the areas that have no data, with the figures that do not depend on an area's own rows."""
     has_data, frame = levels.frame["size"].to_numpy() > 0, levels.frame
     empty = np.setdiff1d(np.arange(len(group.areas.areas)), group.positions[has_data])
-    has_ratio = frame["standardised_ratio"].count() > 0
+    has_ratio = measure != "real"
     rows = np.bincount(group.positions, frame["rows"].to_numpy(), len(group.areas.areas))
     parts = [frame.filter(has_data)]
     for part, own, average in borrowed_rates(group, fitted, outcome, expected.as_averages(), empty):
-        quantities = {"estimate": adjusted_rates(own, average, overall, has_ratio)}
+        quantities = {"estimate": adjusted_rates(own, average, overall, measure)}
         quantities |= {"standardised_ratio": quotient(own, average)} if has_ratio else {}
         columns: Columns = {
             "level": [group.areas.areas[at] for at in empty[part].tolist()],
@@ -183,6 +184,18 @@ def with_every_area(
     )
 
 
-def adjusted_rates(own: Floats, average: Floats, overall: float, has_ratio: bool) -> Floats:
-    """What a league table gives as `estimate`."""
-    return overall * quotient(own, average) if has_ratio else overall + own - average
+@np.errstate(all="ignore")
+def adjusted_rates(own: Floats, average: Floats, overall: float, measure: Measure) -> Floats:
+    """What a league table gives as `estimate`.
+
+    A ratio that was found in rows at low risk cannot hold at any risk. So from halfway between the overall
+    risk and certainty, an adjusted risk rises in a line that reaches 1 only where the level's own does.
+    """
+    if measure == "real":
+        return overall + own - average
+    scaled = overall * quotient(own, average)
+    if measure != "risk":
+        return scaled
+    bend = (1 + overall) / 2
+    line = 1 - (1 - bend) * (1 - own) / (1 - bend * average / overall)
+    return np.where(scaled > bend, np.fmin(scaled, line), scaled)

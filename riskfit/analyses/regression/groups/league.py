@@ -9,7 +9,13 @@ import polars as pl
 from riskfit.analyses.regression.distributions import in_threads
 from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import FittedModel
-from riskfit.analyses.regression.groups.areas import AreaGroup, area_group, spatial_groups, with_every_area
+from riskfit.analyses.regression.groups.areas import (
+    AreaGroup,
+    adjusted_rates,
+    area_group,
+    spatial_groups,
+    with_every_area,
+)
 from riskfit.analyses.regression.groups.average_level import anonymous_rows
 from riskfit.analyses.regression.groups.icc import icc
 from riskfit.analyses.regression.groups.level_sums import level_sums
@@ -36,7 +42,7 @@ from riskfit.model.encoding import observe
 from riskfit.model.matrices import Matrices
 from riskfit.model.rows import Rows
 from riskfit.posterior.chunks import chunks, portion
-from riskfit.posterior.contrasts import quotient
+from riskfit.posterior.contrasts import Measure, quotient
 from riskfit.posterior.estimates import (
     Estimate,
     Interval,
@@ -48,13 +54,6 @@ from riskfit.posterior.stored import fit_findings, stored_draws
 
 _FIGURES = len(Estimate.model_fields)
 
-_ABOVE_ONE = Finding(
-    code="standardised_above_one",
-    severity="warning",
-    detail="Some levels' `estimate` reaches above 1. It is a ratio times the overall rate, and their rows "
-    "are at much lower risk than the rest.",
-    advice="For those levels read `standardised_ratio`, or `predicted` against `expected`.",
-)
 NO_VERDICTS = Finding(
     code="no_outlier_test",
     severity="info",
@@ -166,24 +165,27 @@ class _NoRatio(Exception):
     """An average turned out not to be above zero."""
 
 
-def _figures(predicted: Floats, expected: Floats, has_ratio: bool, interval: Interval) -> Floats:
-    """From levels × draws to the figures of `predicted`, `expected`, the difference and any ratio, in turn.
+def _figures(
+    predicted: Floats, expected: Floats, overall: float, measure: Measure, interval: Interval
+) -> Floats:
+    """From levels × draws to the figures of `predicted`, `expected` and their difference, in turn.
 
-    The last column is the probability of lying above the average.
+    Then come those of any ratio and any adjusted risk, and last the probability of lying above the average.
     """
 
     def of_chunk(part: slice) -> Floats:
         own, average = predicted[part], expected[part]
-        quantities = [own, average, own - average, *([quotient(own, average)] if has_ratio else [])]
+        quantities = [own, average, own - average, *([] if measure == "real" else [quotient(own, average)])]
+        quantities += [adjusted_rates(own, average, overall, measure)] if measure == "risk" else []
         above = np.count_nonzero(own > average, axis=1) / own.shape[1]
         return np.column_stack([*(estimate_figures(each, interval) for each in quantities), above])
 
     return np.concatenate(list(in_threads(of_chunk, chunks(*predicted.shape))))
 
 
-def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bool) -> Columns:
+def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Measure) -> Columns:
     """Works the levels out a block at a time. Without a ratio, `estimate` uses the difference."""
-    fitted, outcome, options = plan.fitted, plan.outcome, plan.options
+    fitted, outcome, options, has_ratio = plan.fitted, plan.outcome, plan.options, measure != "real"
     own, average = plan.predicted.as_averages(), plan.expected.as_averages()
     sums_of = level_sums(fitted, outcome, own, average, plan.names)
     # A sum of measurements, such as reaction times, means nothing.
@@ -198,7 +200,7 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bo
                 if has_ratio and outcome.measure(fitted.observations.response, predicted, expected) == "real":
                     raise _NoRatio
                 with portion(1, 2):
-                    parts.append(_figures(predicted, expected, has_ratio, options))
+                    parts.append(_figures(predicted, expected, overall, measure, options))
             # The logarithm keeps the digits of a ratio near one.
             board.write(
                 block,
@@ -216,7 +218,8 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, has_ratio: bo
         "rank": ranks,
     }
     if has_ratio:
-        quantities |= {"standardised_ratio": figures[3], "estimate": overall * figures[3]}
+        quantities["standardised_ratio"] = figures[3]
+        quantities["estimate"] = figures[4] if measure == "risk" else overall * figures[3]
     else:
         quantities["estimate"] = figures[2] + overall * np.array(
             [name != "sd" for name in Estimate.model_fields]
@@ -250,11 +253,11 @@ def groups(plan: GroupPlan) -> Groups:
     fitted, outcome, options, sizes = plan.fitted, plan.outcome, plan.options, plan.predicted.sizes
     seen, ranked = fitted.observations, np.flatnonzero(sizes)
     observed, raw, overall = raw_figures(fitted, outcome, plan.member, sizes)
-    has_ratio = outcome.measure(seen.response) != "real"
+    measure = outcome.measure(seen.response)
     try:
-        columns = _ranked_columns(plan, ranked, overall, has_ratio)
+        columns = _ranked_columns(plan, ranked, overall, measure)
     except _NoRatio:
-        columns = _ranked_columns(plan, ranked, overall, has_ratio := False)
+        columns = _ranked_columns(plan, ranked, overall, measure := "real")
     places = pl.Series([None] * len(sizes), dtype=pl.UInt32).scatter(ranked, np.arange(len(ranked)))
     figures = frame_of(columns).select(pl.all().gather(places))
 
@@ -265,20 +268,20 @@ def groups(plan: GroupPlan) -> Groups:
         plain |= {"outlier": verdicts(plan, tested), "p_outlier": tested.p}
     levels, share = levels_from(frame_of(plain).hstack(figures)), icc(fitted, plan.names)
     if plan.areas:
-        levels = with_every_area(plan.areas, fitted, outcome, plan.expected, levels, overall, options)
-    passes_one = outcome.label.is_risk and (levels.frame["estimate"].struct.field("upper") > 1).any()
+        levels = with_every_area(
+            plan.areas, fitted, outcome, plan.expected, levels, overall, measure, options
+        )
     return Groups(
         group=options.group,
         outcome=outcome.label,
         overall=overall,
-        rank_by=_rank_by(options, has_ratio),
+        rank_by=_rank_by(options, measure != "real"),
         icc=None if share.draws is None else estimate(share.draws, options),
         icc_scale=share.scale,
         icc_detail=share.detail,
         data=levels,
         findings=[
             *fit_findings(fitted.stored),
-            *([_ABOVE_ONE] if passes_one else []),
             *([NO_VERDICTS] if fitted.survey else []),
         ],
     )

@@ -39,7 +39,10 @@ class GroupLevel(Record):
     )
     predicted: Estimate | None = Field(None, description="Its shrunken rate, for its own mix of rows.")
     expected: Estimate | None = Field(None, description="The rate of an average level with the same rows.")
-    estimate: Estimate | None = Field(None, description="Shrunken and adjusted: the ratio times `overall`.")
+    estimate: Estimate | None = Field(
+        None,
+        description="Shrunken and adjusted: the ratio times `overall`. A high risk is bent to stay under 1.",
+    )
     standardised_ratio: Estimate | None = Field(None, description="Predicted over expected.")
     excess: Estimate | None = Field(
         None, description="Predicted minus expected: a total, but a mean for gaussian and student."

@@ -64,7 +64,7 @@ def area_rates(
     area = row_area[np.unique(member, return_index=True)[1]]
     _, of_sets, overall = raw_figures(fitted, outcome, member, own.sizes)
     threshold = overall if threshold is None else threshold
-    adjusted = partial(adjusted_rates, overall=overall, has_ratio=outcome.measure(seen.response) != "real")
+    adjusted = partial(adjusted_rates, overall=overall, measure=outcome.measure(seen.response))
     fewer = affordable(fitted, (1 + is_adjusted) * work_of(fitted, outcome, own, _SUMMARIES))
     fitted, filled = fewer.answer, np.flatnonzero((own.sizes > 0) & (area >= 0))
     empty = np.setdiff1d(np.arange(len(areas.areas)), area[filled])

@@ -144,10 +144,15 @@ def test_an_ordered_response_is_ranked_by_its_event():
     assert found.data[0].raw == pytest.approx((DATA.filter(g="7")["grade"] != "low").mean())
 
 
-def test_an_estimate_above_one_is_flagged():
-    fixed = {"b_Intercept": -6, "r_g[7,Intercept]": 4}
-    found = ask("groups", invent("yes ~ 1 + (1 | g)", "bernoulli", fixed=fixed), group="g")
-    assert found.findings[-1].code == "standardised_above_one"
+def test_an_adjusted_risk_stays_under_one_however_large_the_ratio():
+    found = [
+        ask("groups", invent("yes ~ 1 + (1 | g)", "bernoulli", fixed=fixed), group="g")
+        for fixed in ({"b_Intercept": -6, "r_g[7,Intercept]": effect} for effect in (4, 8))
+    ]
+    high, higher = (each.data[0] for each in found)
+    assert high.standardised_ratio.median * found[0].overall > 1
+    assert (1 + found[0].overall) / 2 < high.estimate.median < higher.estimate.median
+    assert higher.estimate.upper < 1
 
 
 PAIRS = (2, 400_000)
