@@ -89,7 +89,6 @@ _Findings = Literal[
     "non_proportional_hazards",
     "non_proportional_odds",
     "nonlinearity",
-    "not_corrected",
     "not_judged",
     "offset_not_a_rate",
     "offset_not_logged",
@@ -118,7 +117,6 @@ _Findings = Literal[
     "skewness",
     "spatial_pattern",
     "split_period",
-    "standardised_above_one",
     "steady_trend",
     "step_on_trend",
     "steps_held_fixed",
@@ -381,7 +379,7 @@ _Problems = Literal[
 ]
 
 # A code that is no longer used moves here, since stored jobs may hold it.
-RETIRED_FINDINGS: tuple[str, ...] = ()
+RETIRED_FINDINGS: tuple[str, ...] = ("standardised_above_one",)
 RETIRED_PROBLEMS: tuple[str, ...] = ("invalid_prior",)
 
 FindingCode = Annotated[

@@ -139,6 +139,7 @@ def _doubt(leader: Scored, rivals: Sequence[Scored]) -> str | None:
             "Fitting each to part of the rows, and comparing its predictions for the rest, would settle it."
         )
         over_time = "Fitting each to the earlier periods, and predicting the later ones, would settle it."
+    fault = "too much sway on the fit" if leader.fingerprint.design else "a high Pareto k"
     if leader.fingerprint.sees_future:
         return (
             f"{leader.job} has the highest elpd, but it has effects over time, so each left-out row was "
@@ -147,7 +148,7 @@ def _doubt(leader: Scored, rivals: Sequence[Scored]) -> str | None:
     if not leader.loo.reliable:
         return (
             f"{leader.job} has the highest elpd, but that cannot be trusted: {leader.loo.high_k:,} of its "
-            f"{leader.loo.observations:,} observations have a high Pareto k. {repair}"
+            f"{leader.loo.observations:,} observations have {fault}. {repair}"
         )
     for rival in rivals:
         lead, se = lead_of(leader, rival)
@@ -161,7 +162,7 @@ def _doubt(leader: Scored, rivals: Sequence[Scored]) -> str | None:
         if not clearly_leads(leader, rival, sound_rows_only=True):
             return (
                 f"The lead of {leader.job} over {rival.job} rests on its {leader.loo.high_k:,} observations "
-                f"with a high Pareto k, and is not clear without them. {repair}"
+                f"with {fault}, and is not clear without them. {repair}"
             )
     return None
 

@@ -47,7 +47,9 @@ class Loo(Record):
     se: float | None = Field(description="The standard error of `elpd`.")
     p_loo: float | None = Field(description="The effective number of parameters.")
     observations: int = Field(description="Frequency weights counted; rows with no trials or exposure not.")
-    high_k: int = Field(description=f"Observations whose Pareto k is above {HIGH_K}.")
+    high_k: int = Field(
+        description=f"Observations whose Pareto k is above {HIGH_K}. A survey has a like test of its own."
+    )
     reliable: bool = Field(description="False where `high_k` is too many to trust `elpd`.")
     findings: list[Finding] = Field(description="What to know before relying on this answer.")
 
@@ -102,12 +104,14 @@ def clusters_in(pointwise: pl.DataFrame) -> Ints | None:
     return pointwise["cluster"].to_numpy() if "cluster" in pointwise else None
 
 
-def _unreliable(high_k: int, observations: int) -> Finding:
+def _unreliable(high_k: int, observations: int, is_survey: bool) -> Finding:
+    out = "their clusters out" if is_survey else "them out"
+    why = "" if is_survey else f" (Pareto k above {HIGH_K})"
     return Finding(
         code="high_pareto_k",
         severity="warning",
         detail=f"{high_k:,} of {observations:,} observations sway the fit so much that the effect of leaving "
-        f"them out could not be estimated (Pareto k above {HIGH_K}). The elpd is probably too favourable.",
+        f"{out} could not be estimated{why}. The elpd is probably too favourable.",
         advice="Do not choose a model by this figure. Many such rows often mean that the data vary more than "
         "the family allows, or that groups have very few rows. Cross-validation gives a sound one.",
     )
@@ -123,7 +127,7 @@ def loo_result(pointwise: pl.DataFrame, fingerprint: Fingerprint) -> Result:
     elpd, se, p_loo = map(finite, totals)
     observations, high_k = round(weights.sum()), round(weights[pointwise["high_k"].to_numpy()].sum())
     reliable = elpd is not None and high_k <= RELIABLE_HIGH_K_SHARE * observations
-    findings = [] if reliable else [_unreliable(high_k, observations)]
+    findings = [] if reliable else [_unreliable(high_k, observations, "cluster" in pointwise)]
     loo = Loo(
         elpd=elpd,
         se=se,

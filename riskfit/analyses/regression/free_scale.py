@@ -1,15 +1,17 @@
 """The unbounded scale on which a parameter's draws can be moved or stretched, and its prior there."""
 
 import numpy as np
+from scipy.special import expit, logit
 
 from riskfit.arrays import Floats
 from riskfit.engine.mode import log_prior_on_link
 from riskfit.model.distributions import log_prior
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.links import LINKS, Link
-from riskfit.model.layout import Layout, Parameter
+from riskfit.model.layout import GroupTerm, Layout, Parameter
 
 _STEP = 0.01  # in posterior SDs
+_EDGE = 1e-9
 
 
 def coefficients_of(layout: Layout) -> list[Parameter]:
@@ -22,10 +24,6 @@ def _constants(layout: Layout) -> list[tuple[Parameter, str]]:
     return [(each, links[each.name]) for each in layout.constants]
 
 
-def sd_names(layout: Layout) -> list[str]:
-    return [sd.name for each in layout.predictors for term in each.pooled for sd in term.sds]
-
-
 def free_links(layout: Layout) -> dict[str, Link]:
     """Returns the link of each coefficient, constant and SD, unless its prior bounds it."""
     sds = [sd for each in layout.predictors for term in each.pooled for sd in term.sds]
@@ -35,6 +33,29 @@ def free_links(layout: Layout) -> dict[str, Link]:
         *((sd, "log") for sd in sds),
     ]
     return {each.name: LINKS[link] for each, link in links if not each.prior.is_bounded}
+
+
+def _between(least: float) -> Link:
+    """A logit for the range from `least` to 1. A draw that rounds to a limit is taken as just inside it."""
+    return Link(
+        lambda x: logit(((x - least) / (1 - least)).clip(_EDGE, 1 - _EDGE)),
+        lambda eta: least + (1 - least) * expit(eta).clip(_EDGE, 1 - _EDGE),
+    )
+
+
+def pooling_links(layout: Layout) -> dict[str, Link]:
+    """Returns the link of each parameter that governs pooled effects: SDs, correlations, `df` and `rho`."""
+    links = {}
+    for term in (term for each in layout.predictors for term in each.pooled):
+        for parameter, (least, most) in term.hyperparameters():
+            if not parameter.prior.is_bounded:
+                links[parameter.name] = _between(least) if most == 1 else LINKS["logm1" if least else "log"]
+        links |= dict.fromkeys(term.correlations if isinstance(term, GroupTerm) else (), _between(-1))
+    return links
+
+
+def shared_links(layout: Layout) -> dict[str, Link]:
+    return free_links(layout) | pooling_links(layout)
 
 
 @np.errstate(all="ignore")
@@ -61,6 +82,6 @@ def prior_pulls(layout: Layout, names: list[str], values: Floats) -> tuple[Float
 
 
 def shared_names(layout: Layout) -> list[str]:
-    """Names those parameters, and the weights of smooths, which all the rows bear on."""
+    """Names the parameters that have a link, and the weights of smooths, which all the rows bear on."""
     smooths = [term for each in layout.predictors for term in each.pooled if len(term.effects[0]) == 1]
-    return [*free_links(layout), *(name for term in smooths for (name,) in term.effects)]
+    return [*shared_links(layout), *(name for term in smooths for (name,) in term.effects)]

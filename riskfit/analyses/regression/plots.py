@@ -92,7 +92,10 @@ RIBBONS = Plot(
     lambda job: numeric_predictors(_design(job)),
 )
 PARETO_K = Plot(
-    "pareto_k", "Rows that sway the fit", lambda job, _: pareto_k_chart(job.results), applies=_saw_data
+    "pareto_k",
+    "Rows that sway the fit",
+    lambda job, _: pareto_k_chart(job.results),
+    applies=lambda job: _saw_data(job) and not job.model.get("survey"),
 )
 PLOTS = (
     Plot(

@@ -204,7 +204,7 @@ def period_findings(
         if chance <= FALSE_ALARMS and correlation >= _LEAST_CORRELATION:
             detail = (
                 f"Each {quoted(grouping.name)} drifts above or below the fit for several periods of {name} "
-                "at a time. The model counts each period as fresh evidence, so its intervals are too narrow."
+                "at a time. The model counts each period as fresh evidence, so it is too sure of trends."
             )
             term = f"ar1({periods.expression}, by={remedies.group_text(grouping)})"
             yield finding("autocorrelation", detail, _adding(model, periods, term))

@@ -73,12 +73,18 @@ def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
     observed, replicated = _typical(evidence.figures["dispersion"])
     ratio, family = observed / replicated if replicated else 1, evidence.model.design.spec.family
     if evidence.is_high("dispersion") and ratio >= _OVERDISPERSED:
+        is_survey = evidence.model.design.spec.survey is not None
+        harm = (
+            "model allows. The survey's intervals allow for that, but predictions of single outcomes do not."
+            if is_survey
+            else f"{family} model allows. Its intervals are too narrow, and chance differences can look like "
+            "real effects."
+        )
         yield finding(
             "overdispersion",
-            f"The outcomes scatter about the fit with {ratio:,.1f} times the variance that this {family} "
-            "model allows. Its intervals are too narrow, and chance differences can look like real effects.",
+            f"The outcomes scatter about the fit with {ratio:,.1f} times the variance that this {harm}",
             next_family.more_spread(evidence.model),
-            severity="critical" if ratio >= _GRAVELY_OVERDISPERSED else "warning",
+            severity="critical" if ratio >= _GRAVELY_OVERDISPERSED and not is_survey else "warning",
         )
     if evidence.is_low("dispersion") and ratio <= _UNDERDISPERSED:
         yield finding(
@@ -130,7 +136,7 @@ def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
             "skewness",
             f"The outcomes stray further {'above' if observed > replicated else 'below'} the fit than this "
             f"{family} model expects, and less far on the other side. Its predictions misjudge the "
-            "extremes, and its intervals may be too narrow.",
+            f"extremes{'' if model.design.spec.survey else ', and its intervals may be too narrow'}.",
             next_family.other_skew(model, observed > replicated),
         )
     observed, replicated = _typical(evidence.figures["kurtosis"])

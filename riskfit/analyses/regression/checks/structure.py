@@ -285,12 +285,13 @@ def _finding(model: CheckedModel, code: FindingCode, found: Sequence[Addition]) 
             "ratio describes it, and the risks at early or late times are off."
         )
         return finding(code, detail, _in_formulas(model, found))
+    fault = "predictions are too tight" if model.design.spec.survey else "intervals are too narrow"
     detail = (
         f"How often the outcome is at its limit depends on {names} in a way that the model does not allow, "
         "so part of the effect is missed."
         if code == "uneven_zeros"
         else f"How widely the outcomes scatter depends on {names}, which the model does not allow. Its "
-        "intervals are too narrow for some rows and too wide for others."
+        f"{fault} for some rows and too wide for others."
     )
     return finding(code, detail, _in_formulas(model, found))
 

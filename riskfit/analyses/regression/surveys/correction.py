@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 from scipy.sparse import csr_array, diags_array, hstack
 
-from riskfit.analyses.regression.free_scale import free_links, prior_pulls, sd_names
+from riskfit.analyses.regression.free_scale import pooling_links, prior_pulls, shared_links
 from riskfit.analyses.regression.sensitivity.power_scaling import intercept_shifts
 from riskfit.analyses.regression.surveys.influence import Influence, LevelVariances
 from riskfit.analyses.regression.weighing import stretches_of
@@ -20,6 +20,7 @@ from riskfit.arrays import Floats
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import GroupTerm
 from riskfit.model.precision import unit_precision
+from riskfit.model.terms.group import correlation_matrices
 from riskfit.posterior.chunks import chunks
 
 _MOST_PRIOR_SHARE, _SMALLEST = 0.98, 1e-9
@@ -105,7 +106,7 @@ def _sampling_covariance(influence: Influence, prior: Floats, degrees: int, thin
     )
     covariance = _at_least(covariance, vectors * floor @ vectors.T)
 
-    spreads = set(sd_names(influence.layout))
+    spreads = pooling_links(influence.layout)
     for name, row in zip(influence.names, influence.root, strict=True):
         if name in thin or name in spreads:
             direction = row / np.linalg.norm(row)
@@ -178,12 +179,17 @@ def _move_levels(
 
 
 def _put(influence: Influence, values: Floats) -> None:
-    layout, draws, links = influence.layout, influence.draws, free_links(influence.layout)
+    layout, draws, links = influence.layout, influence.draws, shared_links(influence.layout)
     for name, row in zip(influence.names, values, strict=True):
         draws.view(name)[:] = links[name].inverse(row) if name in links else row
     for name, shift in intercept_shifts(layout, draws.of).items():
         if name in influence.names:
             draws.view(name)[:] -= shift
+    for term in (term for each in layout.predictors for term in each.groups if len(term.correlations) > 1):
+        # Correlations that were moved one by one may make no matrix together, and are then drawn in.
+        least = np.linalg.eigvalsh(correlation_matrices(term, draws.of))[:, 0]
+        for name in term.correlations:
+            draws.view(name)[:] /= 1 + (_SMALLEST - least).clip(0)
     if (ordinal := FAMILIES[layout.family].ordinal) and not ordinal.is_sequential:
         names = [each.name for each in layout.thresholds]
         for name, row in zip(names, np.sort(draws.of(names), axis=0), strict=True):

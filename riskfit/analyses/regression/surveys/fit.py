@@ -18,7 +18,7 @@ from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Sampler
 from riskfit.model.build import Built
-from riskfit.model.layout import POOLED_CLASSES, Layout
+from riskfit.model.layout import Layout
 from riskfit.model.survey import Clusters, Survey, clusters_of, sampling_weights
 from riskfit.posterior.convergence import Convergence
 from riskfit.wording import listed
@@ -109,20 +109,6 @@ def _thin_findings(thin: dict[str, float], unit: str) -> Iterator[Finding]:
         )
 
 
-def _uncorrected_findings(influence: Influence) -> Iterator[Finding]:
-    layout = influence.layout
-    settled = {*influence.names, *layout.fixed()}
-    classes = layout.classes().items()
-    if names := [name for name, kind in classes if kind not in POOLED_CLASSES and name not in settled]:
-        yield Finding(
-            code="not_corrected",
-            severity="warning",
-            detail=f"The intervals of {listed(names)} are not corrected for the survey's design, and may be "
-            "too narrow. Those of the other parameters are corrected.",
-            advice="Treat those figures as rough, and rest no conclusion on their limits.",
-        )
-
-
 def _pointwise(influence: Influence) -> pl.DataFrame:
     """The weights average one, so that every model of these rows is scored on one scale."""
     seen, (density, fall) = influence.observations, influence.left_out()
@@ -161,7 +147,7 @@ def fit_survey(
     correction = correct(influence, sampler.seed)
     unit = "clusters" if survey.clusters else "rows"
     weighing = Weighing(scale=scale, worth=max(worth, fewest), clusters=clusters_digest(clusters, weights))
-    findings = (*built.findings, *_thin_findings(correction.thin, unit), *_uncorrected_findings(influence))
+    findings = (*built.findings, *_thin_findings(correction.thin, unit))
     return Fit(
         replace(built, findings=findings),
         sampled,

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from riskfit.analyses.regression.distributions import likelihood, reading_order
-from riskfit.analyses.regression.free_scale import free_links, shared_names
+from riskfit.analyses.regression.free_scale import shared_links, shared_names
 from riskfit.analyses.regression.loo import reduce_log_likelihoods
 from riskfit.analyses.regression.sample import few_of
 from riskfit.analyses.regression.sensitivity.power_scaling import intercept_shifts
@@ -56,7 +56,7 @@ class Influence:
     @cached_property
     def values(self) -> Floats:
         """names × draws, each on an unbounded scale, and with intercepts at the columns' means."""
-        links, shifts = free_links(self.layout), intercept_shifts(self.layout, self.draws.of)
+        links, shifts = shared_links(self.layout), intercept_shifts(self.layout, self.draws.of)
         rows = zip(self.names, self.draws.of(self.names), strict=True)
         return np.stack(
             [(links[name].forward(x) if name in links else x) + shifts.get(name, 0) for name, x in rows]

@@ -22,6 +22,7 @@ from harness.simulation import predictors, spec_for, with_response
 from riskfit.analyses.predictions import PredictionOptions
 from riskfit.analyses.regression.predictions.predict import predict
 from riskfit.analyses.regression.report import regression_report
+from riskfit.analyses.regression.surveys.correction import correct
 from riskfit.analyses.regression.survival.curves import survival
 from riskfit.errors import InputError
 from riskfit.model.build import build_design
@@ -192,13 +193,37 @@ def test_groups_that_cross_the_clusters_have_a_league_table_with_no_verdicts(sam
     assert "no_outlier_test" in [each.code for each in league.findings]
 
 
-def test_the_parameters_that_the_correction_leaves_alone_are_named(job, sample):
+def test_correlations_and_rho_are_corrected_within_their_limits(sample, monkeypatch):
+    before = {}
+
+    def spy(influence, seed):
+        before.update(zip(influence.draws.names, influence.draws.of(influence.draws.names), strict=True))
+        return correct(influence, seed)
+
+    monkeypatch.setattr("riskfit.analyses.regression.surveys.fit.correct", spy)
     table = sample.with_columns(year=pl.int_range(pl.len()) % 8 + 2001)
-    other = fitted(table, **MODEL | {"formula": "hurt ~ belted + ar1(year) + (1 + belted | region)"})
-    detail = findings(other)["not_corrected"]["detail"]
-    named = {each["class"] for name, each in parameters(other).items() if name in detail}
-    assert named == {"cor", "rho"}
-    assert "not_corrected" not in findings(job)
+    other = fitted(table, **MODEL | {"formula": "hurt ~ belted + ar1(year) + (1 + belted + speed | region)"})
+    names = [name for name, each in parameters(other).items() if each["class"] in ("cor", "rho")]
+    after = other.results.frame("draws")[names].to_numpy().T
+    assert len(names) == 4
+    assert np.abs(after).max() < 1
+    assert all(
+        np.arctanh(x).std() > np.arctanh(before[name]).std() for name, x in zip(names, after, strict=True)
+    )
+    a, b, c = after[:3]
+    assert (1 - a**2 - b**2 - c**2 + 2 * a * b * c > 0).all()
+
+
+def test_no_finding_speaks_of_pareto_k_or_of_intervals_that_the_design_has_widened(sample):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(0.3, 30, sample.height) * np.exp(sample["speed"].to_numpy()))
+    model = MODEL | {"formula": "n ~ speed", "family": "poisson"}
+    other = fitted(sample.with_columns(n=counts), **model)
+    found = findings(other)
+    assert {"overdispersion", "high_pareto_k"} <= found.keys()
+    text = " ".join(each["detail"] + each["advice"] for each in found.values())
+    assert "Pareto" not in text
+    assert "narrow" not in text
 
 
 def test_lone_clusters_are_merged_and_zero_weights_keep_their_cluster(sample):
