@@ -1,6 +1,6 @@
 """Counts how often intervals hold the truth when predictors have gaps, and times imputing against one fit.
 
-python -m benchmarks.imputation [--runs 100] [WORLD ...]
+python -m benchmarks.imputation [--runs 100] [--seed 10000] [WORLD ...]
 python -m benchmarks.imputation --cost
 
 Which rows have gaps depends on the outcome, so dropping them biases the estimates. Only the first world's
@@ -8,15 +8,20 @@ predictors come from a model like the one that imputes them.
 """
 
 import argparse
-import resource
+import tempfile
+import time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
 from harness.registries import by_outcome, fitted, parameters, with_gaps
+from harness.serving import serving
 
 ROWS = 500
+# The method was adjusted on lower seeds.
+FIRST_SEED = 10_000
 
 
 def linear(rng, rows=ROWS):
@@ -108,39 +113,32 @@ WORLDS = {
 }
 
 
-def coverage(name, runs):
-    found = {}
-    for seed in range(runs):
+def coverage(name, seeds):
+    found, again = {}, 0
+    for seed in seeds:
         table, model, truths = WORLDS[name](np.random.default_rng(seed))
         for missing in ("drop", "impute"):
-            summary = parameters(fitted(table, seed, **model, missing=missing))
+            summary = parameters(job := fitted(table, seed, **model, missing=missing))
+            again += any("Imputed again" in each for each in job.results.document("diagnostics")["retries"])
             for key, truth in truths.items():
-                own = summary[key]
-                found.setdefault((key, truth, missing), []).append(
-                    (own["median"], own["lower"] <= truth <= own["upper"])
-                )
+                lower, median, upper = (summary[key][each] for each in ("lower", "median", "upper"))
+                figures = median, upper - lower, lower <= truth <= upper
+                found.setdefault((key, truth, missing), []).append(figures)
     for (key, truth, missing), figures in sorted(found.items()):
-        medians, held = np.array(figures).T
+        medians, widths, held = np.array(figures).T
         print(
-            f"{name:12} {key:16} {missing:7} truth {truth:5.2f}  "
-            f"mean {medians.mean():5.2f}  held {held.sum():.0f}/{runs}",
-            flush=True,
+            f"{name:12} {key:16} {missing:7} truth {truth:5.2f}  mean {medians.mean():5.2f}  "
+            f"sd {medians.std():.3f}  width {widths.mean():.3f}  held {held.sum():.0f}/{len(seeds)}"
         )
+    print(f"{name:12} imputed again in {again}", flush=True)
 
 
-def cpu_seconds():
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(each.ru_utime + each.ru_stime for each in usages)
-
-
-def cost():
-    """One fit is of the same rows with no gaps."""
-    table, model, _ = linear(np.random.default_rng(0))
-    fitted(table, **model, missing="impute")  # loads what is imported on first use
+def cost_cases():
+    """Yields a name, the repeats, a model, and a table for one fit beside the same with gaps."""
     for rows, family, repeats in (
-        (400, "gaussian", 5),
-        (400, "bernoulli", 5),
-        (5000, "bernoulli", 2),
+        (400, "gaussian", 7),
+        (400, "bernoulli", 7),
+        (5000, "bernoulli", 3),
         (100_000, "bernoulli", 1),
     ):
         rng = np.random.default_rng(0)
@@ -149,15 +147,27 @@ def cost():
         whole = pl.DataFrame({"x": x, "z": z, "f": rng.choice(["a", "b", "c"], rows), "g": g, "y": y * 1})
         gappy = with_gaps(whole, x=rng.random(rows) < 0.25, f=rng.random(rows) < 0.1)
         for formula in ("y ~ x + z + f", "y ~ x + z + f + (1 | g)"):
-            seconds = []
-            for table in (whole, gappy):
-                start = cpu_seconds()
-                for seed in range(repeats):
-                    fitted(table, seed, formula=formula, family=family, missing="impute")
-                seconds.append((cpu_seconds() - start) / repeats)
+            yield f"{family} {formula}", repeats, {"formula": formula, "family": family}, whole, gappy
+    for world in (groups, one_sided, hospitals, placebo):
+        table, model, _ = world(np.random.default_rng(FIRST_SEED))
+        yield f"{world.__name__}, against dropping", 7, model, table.drop_nulls(), table
+
+
+def cost():
+    """Times each job from its POST to `succeeded`, and takes the median."""
+    with tempfile.TemporaryDirectory() as folder, serving(Path(folder) / "data") as service:
+        api = service.client()
+        for name, repeats, model, *tables in cost_cases():
+            seconds = np.empty((repeats, 2))
+            datasets = [api.upload(table.write_csv().encode()) for table in tables]
+            for seed, at in np.ndindex(seconds.shape):
+                start = time.perf_counter()
+                api.fit(datasets[at], model | {"missing": "impute"}, sampler={"seed": seed})
+                seconds[seed, at] = time.perf_counter() - start
+            one, imputed = np.median(seconds, axis=0)
             print(
-                f"{rows:7,} rows  {family:9} {formula:24} "
-                f"{seconds[0]:6.2f} s  {seconds[1]:6.2f} s  {seconds[1] / seconds[0]:.1f} times",
+                f"{tables[1].height:7,} rows  {name:36} {one:6.3f} s  {imputed:6.3f} s  "
+                f"{imputed / one:.1f} times",
                 flush=True,
             )
 
@@ -166,9 +176,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("worlds", nargs="*", default=list(WORLDS))
     parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=FIRST_SEED)
     parser.add_argument("--cost", action="store_true")
     arguments = parser.parse_args()
     if arguments.cost:
         cost()
     for world in () if arguments.cost else arguments.worlds:
-        coverage(world, arguments.runs)
+        coverage(world, range(arguments.seed, arguments.seed + arguments.runs))
