@@ -56,9 +56,16 @@ class Unit(Record):
     name: str = Field(description="What the figures are, once they are multiplied by `scale`.")
     scale: int = Field(description="What the report and plots multiply the API's rates by. 100 for percent.")
     is_percent: bool = Field(description="Whether they are then written as percentages.")
+    risk_by: float | None = Field(description="For times to an event, the time by which the risk is given.")
 
 
-_UNIT = {"job": JOB_ID, "name": "rate of deaths per 100,000 miles", "scale": 100_000, "is_percent": False}
+_UNIT = {
+    "job": JOB_ID,
+    "name": "rate of deaths per 100,000 miles",
+    "scale": 100_000,
+    "is_percent": False,
+    "risk_by": None,
+}
 
 
 @router.get("/jobs/{job_id}/unit", tags=["results"], response_model=named(Unit), responses=example(_UNIT))
@@ -69,4 +76,5 @@ def get_unit(job: Annotated[FinishedJob, finished_job("groups")]) -> Response:
     label = scaled_label(outcome_of(design, None, risk_by=usual_risk_by(design)).label, scale)
     with labelled(job.record.model):
         name = outcome_name(label, design).removesuffix(",")
-    return answer(job, Unit(name=name, scale=100 if label.is_risk else scale, is_percent=label.is_risk))
+    scale = 100 if label.is_risk else scale
+    return answer(job, Unit(name=name, scale=scale, is_percent=label.is_risk, risk_by=label.risk_by))

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from riskfit.analyses.regression.effects.effects import EffectOptions, effects_work, plan_effects
 from riskfit.analyses.regression.fitted import affordable, few_rows, fitted_to
+from riskfit.analyses.regression.outcome import usual_risk_by
 from riskfit.analyses.regression.sums import sums
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
@@ -53,10 +54,9 @@ def study_trend(job: Parent, time: str) -> StudyTrend | None:
     table = job.table()
     fitted = fitted_to(job.results, table, few_rows(table.height, job.sampler.seed).answer)
     start, end, years, over = _ends(fitted.table.get_column(time)[fitted.observations.rows])
+    asked = {"variable": time, "from": start, "to": end, "risk_by": usual_risk_by(fitted.design)}
     try:
-        plan = plan_effects(
-            fitted, EffectOptions.model_validate({"variable": time, "from": start, "to": end})
-        )
+        plan = plan_effects(fitted, EffectOptions.model_validate(asked))
     except InputError:
         return None
     fitted, outcome = affordable(fitted, effects_work(plan)).answer, plan.scenario.outcome

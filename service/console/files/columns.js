@@ -43,6 +43,18 @@ export async function described(id) {
 export const holdsNumbers = ({ type }) => ["integer", "number"].includes(type);
 export const isAmount = (column) => holdsNumbers(column) && !column.isCategory;
 export const isCode = (column) => holdsNumbers(column) && column.isCategory;
+export const isFlag = ({ type, minimum, maximum }) =>
+  type === "boolean" || (type === "integer" && minimum === 0 && maximum === 1);
+
+/** All of a column's values in order, if it has few. A profile gives each of a few whole numbers a bin. */
+export function fewValues({ top_levels, histogram, type, distinct, minimum, maximum }) {
+  if (top_levels) return top_levels.length === distinct ? top_levels.map((each) => each.value).sort() : [];
+  if (type === "date") return [];
+  if (distinct === 2) return [minimum, maximum];
+  if (type !== "integer" || histogram?.length !== maximum - minimum + 1) return [];
+  return histogram.flatMap(({ count }, at) => (count ? [minimum + at] : []));
+}
+
 /** As the options of a list. */
 export const choices = (columns) => columns.map(({ name, label }) => [name, label || name]);
 export const called = (columns, name) => columns.find((column) => column.name === name)?.label || name;
@@ -51,3 +63,5 @@ const RESERVED = /^(and|or|not|in|true|false)$/i;
 /** As a formula or an expression must write it. */
 export const quoted = (name) =>
   /^[a-z]\w*$/i.test(name) && !RESERVED.test(name) ? name : `\`${name.replace(/[`\\]/g, "\\$&")}\``;
+export const literal = (value) =>
+  typeof value === "string" ? `"${value.replace(/["\\]/g, "\\$&")}"` : String(value);

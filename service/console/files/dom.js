@@ -1,6 +1,6 @@
 // Builds elements. Text only ever becomes a text node or an attribute, so users' names stay text.
 
-import { plain } from "./words.js";
+import { refusalOf, screensIn } from "./advice.js";
 
 const nodes = (children) =>
   children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
@@ -21,16 +21,29 @@ export const link = (href, ...children) => h("a", { href }, children);
 export const quiet = (...children) => h("p", { class: "quiet" }, children);
 export const empty = (...children) => h("p", { class: "empty" }, children);
 export const actions = (...children) => h("div", { class: "actions" }, children);
-export const problem = (text, ...more) =>
-  h("div", { class: "problem", role: "alert" }, h("p", {}, plain(text)), more);
 export const lead = (...children) => h("p", { class: "lead" }, children);
 export const details = (summary, ...children) => h("details", {}, h("summary", {}, summary), children);
 /** A link that looks like a button. The class `writes` hides a control from a read-only key. */
 export const step = (href, text, classes = "") => h("a", { href, class: `button ${classes}` }, text);
 export const heading = (text) => h("h1", {}, text);
 
-export function navigate(href) {
-  history.pushState(null, "", href);
+/** Buttons that lead to the screens that some advice names, and any `others`. */
+export function remedies(advice, ...others) {
+  const all = nodes([others, screensIn(advice).map(([href, text]) => step(href, text))]);
+  return all.length > 0 && actions(all);
+}
+
+/** Takes an error or a job's failure. */
+export function refusal({ message, detail = message, code }) {
+  const text = refusalOf(detail, code);
+  return [h("p", {}, text), remedies(text)];
+}
+
+export const problem = (error, ...more) =>
+  h("div", { class: "problem", role: "alert" }, refusal(error), more);
+
+export function navigate(href, { replaces } = {}) {
+  history[replaces ? "replaceState" : "pushState"](null, "", href);
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
@@ -49,10 +62,7 @@ export function later(load) {
     try {
       fill(place, await load());
     } catch (error) {
-      fill(
-        place,
-        problem(error.message, actions(h("button", { type: "button", onclick: attempt }, "Try again"))),
-      );
+      fill(place, problem(error, actions(h("button", { type: "button", onclick: attempt }, "Try again"))));
     }
   }
   attempt();
@@ -68,7 +78,7 @@ export async function busy(control, act) {
   try {
     await act();
   } catch (error) {
-    control.parentNode?.append(problem(error.message));
+    control.parentNode?.append(problem(error));
   }
   control.ariaDisabled = null;
 }

@@ -17,7 +17,7 @@ export function field(label, control, hint) {
 /** Shows an error under a control or, given nothing, clears it. */
 export function blame(control, ...message) {
   control.ariaInvalid = message.length ? "true" : null;
-  const place = control.closest(".field, fieldset").querySelector(".error");
+  const place = control.closest(".field, fieldset").querySelector(":scope > .error");
   fill(place, message.length > 0 && h("div", { class: "problem" }, message));
 }
 
@@ -62,6 +62,39 @@ export function checkboxes(legend, options, hint) {
   return Object.defineProperty(group, "value", {
     get: () => boxes.filter((box, at) => box.checked && !labels[at].hidden).map((box) => box.value),
     set: (values) => boxes.forEach((box) => (box.checked = values.includes(box.value))),
+  });
+}
+
+/**
+ * Lists that fill one field between them. The group's `value` has one for each, or is empty if all are.
+ * `offer` takes each one's label and list. A value that was set earlier waits for them.
+ */
+export function lists(legend, hint) {
+  let [controls, wanted] = [[], []];
+  const place = row();
+  const error = h("div", { class: "error", "aria-live": "polite" });
+  const group = h("fieldset", {}, h("legend", {}, legend), hint && quiet(hint), place, error);
+  function apply() {
+    controls.forEach((control, at) => {
+      control.value = wanted[at] ?? "";
+      if (control.selectedIndex < 0) control.value = "";
+    });
+  }
+  group.offer = (entries) => {
+    controls = entries.map(([, control]) => control);
+    fill(
+      place,
+      entries.map((entry) => field(...entry)),
+    );
+    group.hidden = !entries.length;
+    apply();
+  };
+  return Object.defineProperty(group, "value", {
+    get: () => (controls.some((each) => each.value) ? controls.map((each) => each.value) : []),
+    set(values) {
+      wanted = values;
+      apply();
+    },
   });
 }
 

@@ -6,12 +6,17 @@
 const MOST_FACTORS = 12;
 const fewOf = (factors) => (factors.length > MOST_FACTORS ? [] : factors);
 const rate = ({ outcome, trials, exposure, group }) => ({ outcome, trials, exposure, group });
-const adjusted = (roles) => ({ ...rate(roles), time: roles.time, predictors: fewOf(roles.factors) });
+const adjusted = (roles) => ({
+  ...rate(roles),
+  censored: roles.censored,
+  time: roles.time,
+  predictors: fewOf(roles.factors),
+});
 const counts = ({ time, count, trials, exposure }) => ({ time, count, trials, exposure });
 const series = (roles) => ({
   ...counts(roles),
   every: roles.every,
-  by: roles.count && !roles.isOneSeries ? roles.group : undefined,
+  by: roles.count && roles.isPanel ? roles.group : undefined,
 });
 
 export const QUESTIONS = new Map(
@@ -32,7 +37,11 @@ export const QUESTIONS = new Map(
           suits: (roles) => roles.latitude && roles.longitude && !(roles.count && roles.group),
           start: ({ latitude, longitude }) => ({ latitude, longitude }),
         },
-        study: { text: "A league table", needs: "group", start: adjusted },
+        study: {
+          text: "A league table",
+          needs: "group",
+          start: (roles) => ({ ...adjusted(roles), group: roles.site }),
+        },
       },
     },
     better: {

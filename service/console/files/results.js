@@ -1,14 +1,20 @@
 // What several pages show: figures, findings, plots and comparisons.
 
+import { adviceOf } from "./advice.js";
 import { blob, get, post } from "./api.js";
-import { actions, button, h, later, link, navigateAfter, quiet, table } from "./dom.js";
-import { plain } from "./words.js";
+import { button, h, later, link, navigateAfter, quiet, remedies, table } from "./dom.js";
 
 /** Whole numbers, such as years, keep every digit. */
 export function figure(value, digits = 3) {
   if (typeof value !== "number") return value == null ? "–" : String(value);
   if (Number.isInteger(value)) return String(value);
   return String(Math.abs(value) >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)));
+}
+
+/** Dates that all open a month stand for their months. */
+export function periodNames(times) {
+  const names = times.map(String);
+  return names.every((each) => /^\d{4}-\d\d-01$/.test(each)) ? names.map((each) => each.slice(0, 7)) : names;
 }
 
 export const count = (value) => value.toLocaleString("en");
@@ -28,44 +34,31 @@ export function range({ minimum, maximum }) {
   return `${figure(minimum, digits)} to ${figure(maximum, digits)}`;
 }
 
-export function estimate(found, scale = 1) {
+const decimalsFor = (size, digits) => (size ? digits - 1 - Math.floor(Math.log10(Math.abs(size))) : 0);
+
+/** To two digits of the interval's width, so that a table's figure is the one in the service's sentence. */
+export function estimate(found, { scale = 1, is_percent } = {}) {
   if (found?.median == null) return "–";
-  if (found.lower == null) return figure(scale * found.median);
-  const [median, lower, upper] = [found.median, found.lower, found.upper].map((each) => scale * each);
-  const digits = digitsFor(median, upper - lower);
-  return `${figure(median, digits)} (${figure(lower, digits)} to ${figure(upper, digits)})`;
+  const [median, lower, upper] = [found.median, found.lower, found.upper].map((each) => each && scale * each);
+  const width = lower == null || upper == null ? 0 : upper - lower;
+  function text(value) {
+    const needed = width ? decimalsFor(width, 2) : decimalsFor(value, 3);
+    const digits = Math.min(Math.max(needed, lower * upper > 0 ? decimalsFor(value, 1) : 0, 0), 20);
+    const format = { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay: "negative" };
+    return value.toLocaleString("en", format).replace("-", "−") + (is_percent ? "%" : "");
+  }
+  return width ? `${text(median)} (${text(lower)} to ${text(upper)})` : text(median);
 }
 
-const SCALES = [100, 1e3, 1e5, 1e6, 1e8, 1e9, 1e12];
-/** What to multiply a rate by so that it can be read, by the rule of the service's sentences and plots. */
-export function scaleFor(typical, isRisk) {
-  if (!(typical > 0 && typical < (isRisk ? 0.001 : 0.1))) return isRisk ? 100 : 1;
-  return SCALES.find((each) => typical * each >= 1) ?? SCALES.at(-1);
-}
+export const PERCENT = { scale: 100, is_percent: true };
+/** The `name` and `scale` in which a fit's report and plots give its figures. */
+export const unitOf = (job) => get(`${job.links.self}/unit`);
+
+export const hasGroups = ({ model, links }) => "groups" in links && /~.*(\||bym2\()/s.test(model.formula);
+export const hasDenominator = ({ model }) => /\b(trials|offset)\(/.test(model.formula);
 
 export const labelOf = (job, name) =>
   Object.hasOwn(job.model.labels ?? {}, name) ? job.model.labels[name] : name;
-
-/** The scale and the words for figures of an answer's `outcome` that are about as large as `typical`. */
-export function unitOf(job, { response, per, is_risk, event, risk_by, statistic }, typical) {
-  const scale = is_risk || per === "exposure" ? scaleFor(typical, is_risk) : 1;
-  const what = [
-    statistic === "median" && "median",
-    labelOf(job, response),
-    event?.length && `(${event.join(", ")})`,
-    risk_by != null && `by ${figure(risk_by)}`,
-  ];
-  const size = /(?:trials\(|offset\(log\()(\w+)\)/.exec(job.model.formula)?.[1];
-  const [one, many] = {
-    row: ["on average", "rows"],
-    trial: ["per trial", size ? labelOf(job, size) : "trials"],
-    exposure: ["per unit", "units"].map((each) => `${each} of ${size ? labelOf(job, size) : "exposure"}`),
-  }[per];
-  return {
-    scale,
-    unit: `${what.filter(Boolean).join(" ")} ${scale > 1 ? `per ${count(scale)} ${many}` : one}`,
-  };
-}
 
 /** Gives what the outcome of a model's family holds, such as "binary", or undefined if it has no family. */
 export async function supportOf({ family }) {
@@ -104,33 +97,56 @@ export const fileName = (parts, ending) =>
 
 const SEVERITIES = { critical: "Serious", warning: "Warning", info: "Note" };
 
-/** Given the dataset, a finding that suggests a model offers to fit it. */
-export function findings(found, dataset) {
+// That a study spared itself some models asks nothing of its reader.
+const isAside = ({ code, severity }) => code === "models_left_out" && severity === "info";
+
+/** Takes the job that they are about, or else a request for one. */
+export function findings(found, { dataset, model: { labels } }) {
   const fit = (model) =>
-    button("Fit the suggested model", () => submit({ dataset, model }), { class: "writes" });
-  return found.map(({ severity, detail, advice, next_model }) =>
-    h(
-      "div",
-      { class: `finding ${severity}` },
-      h("p", {}, h("strong", {}, `${SEVERITIES[severity]}. `), plain(detail)),
-      quiet(plain(advice)),
-      next_model && dataset && actions(fit(next_model)),
+    button("Fit the suggested model", () => submit({ dataset, model: { labels, ...model } }), {
+      class: "writes",
+    });
+  return found
+    .filter((each) => !isAside(each))
+    .map((finding) => {
+      const { severity, detail, next_model } = finding;
+      const advice = adviceOf(finding);
+      return h(
+        "div",
+        { class: `finding ${severity}` },
+        h("p", {}, h("strong", {}, `${SEVERITIES[severity]}. `), detail),
+        advice && quiet(advice),
+        remedies(advice, next_model && fit(next_model)),
+      );
+    });
+}
+
+/** A fit's own findings come with each of its answers, but are told in full on its first tab alone. */
+export async function newFindings(found, job) {
+  const told = found.length ? (await get(`${job.links.self}/answer`)).findings : [];
+  const isTold = ({ code }) => code !== "extrapolation" && told.some((each) => each.code === code);
+  const doubts = told.filter((each) => each.severity !== "info").length;
+  return [
+    findings(
+      found.filter((each) => !isTold(each)),
+      job,
     ),
-  );
+    doubts > 0 &&
+      h(
+        "div",
+        { class: "finding warning" },
+        h("p", {}, "These figures rest on a model that has ", link(`/jobs/${job.id}`, "warnings"), "."),
+      ),
+  ];
 }
 
 /** The service draws it. A page that wants tooltips can give the default format to vega-embed instead. */
 export function plot(path, query = {}, body = undefined) {
   return later(async () => {
-    const svg = await blob(path, { ...query, format: "svg" }, body);
+    const svg = await blob(path, { ...query, format: innerWidth < 760 ? "narrow-svg" : "svg" }, body);
     const { description } = JSON.parse(await (await blob(path, query, body)).text());
     const src = URL.createObjectURL(svg);
-    function onload({ target }) {
-      URL.revokeObjectURL(src);
-      // Any smaller and its labels could not be read, so a narrow screen scrolls it instead.
-      target.style.minWidth = `${0.8 * target.naturalWidth}px`;
-    }
-    return h("figure", { tabindex: 0 }, h("img", { src, alt: description, onload }));
+    return h("figure", {}, h("img", { src, alt: description, onload: () => URL.revokeObjectURL(src) }));
   });
 }
 

@@ -1,6 +1,6 @@
 // Guesses what each column is for, from its name and its values. The forms show every guess for checking.
 
-import { isAmount } from "./columns.js";
+import { isAmount, isFlag, quoted } from "./columns.js";
 
 const wordsOf = (name) =>
   name
@@ -17,17 +17,20 @@ const isHarm = named(
     "injured casualty casualties claim failure event count outcome",
 );
 const isSeverity = named("severity severe damage");
-const isExposure = named("traffic aadt exposure hours flights departures miles km vkt vmt population volume");
+const isExposure = named(
+  "traffic aadt exposure hours flights departures passengers miles km vkt vmt population volume",
+);
 const isTrials = named("aboard trials occupants patients operations inspections");
 const isPlace = named("site facility hospital maker manufacturer operator plant tract segment cell");
 const isArea = named("region area state county district country");
 const isMeasure = named("treated treatment intervention measure");
-const isPeriod = named("year yr month quarter week date period");
+const isPeriod = named("year\\w* yr month quarter week date period");
+const isDuration = named("time day duration survival");
+const isStatus = named("status");
+const isCensoring = named("censored");
 const isLatitude = named("lat latitude");
 const isLongitude = named("lon long lng longitude");
 
-const isFlag = ({ type, minimum, maximum }) =>
-  type === "boolean" || (type === "integer" && minimum === 0 && maximum === 1);
 const isCount = (column) => isAmount(column) && column.type === "integer" && column.minimum >= 0;
 const isIdentifier = named("id no number code");
 
@@ -46,12 +49,18 @@ export function suggestedRoles({ columns, rows }) {
     return found;
   }
   const repeats = (column) => column.distinct <= rows / 2;
-  const time = take((each) => each.type === "date", isTime);
+  const time = take(
+    (each) => each.type === "date" && !each.missing,
+    (each) => isTime(each) && !each.missing,
+    isTime,
+  );
+  const censoring = take((each) => isCensoring(each) && isFlag(each));
   const outcome = take(
+    (each) => censoring && isDuration(each) && isAmount(each),
     (each) => isHarm(each) && isCount(each) && !isIdentifier(each),
     (each) => isHarm(each) && each.distinct === 2,
   );
-  const isCounted = Boolean(outcome) && isCount(outcome) && !isFlag(outcome);
+  const isCounted = Boolean(outcome) && !censoring && isCount(outcome) && !isFlag(outcome);
   const trials = take(
     (each) => isCounted && isTrials(each) && isCount(each) && each.maximum >= outcome.maximum,
   );
@@ -62,30 +71,48 @@ export function suggestedRoles({ columns, rows }) {
   const group = take(
     (each) => isPlace(each) && isGroup(each) && !isHarm(each),
     (each) => isArea(each) && isGroup(each) && each.isCategory,
-    (each) => each.isCategory && isGroup(each) && each.distinct > 12,
+    (each) => each.isCategory && isGroup(each) && each.distinct > 12 && each.distinct < rows / 5,
   );
+  // Only a league table needs a group so badly that one with a single row for each level will do.
+  const site =
+    group ??
+    take(
+      (each) => isPlace(each) && each.type !== "number" && !isHarm(each),
+      (each) => isIdentifier(each) && isGroup(each),
+    );
   const [latitude, longitude] = [isLatitude, isLongitude].map((test) =>
     take((each) => test(each) && isAmount(each)),
   );
   const hasClasses = (column) => column?.distinct <= 10 && (column.isCategory || isFlag(column));
   const target =
     [...free].find((each) => isSeverity(each) && hasClasses(each)) ?? (hasClasses(outcome) ? outcome : null);
-  // Another record of the harm would explain the outcome and teach nothing.
+  const isSerial = (column) => column.type === "integer" && column.distinct === rows && rows > 100;
+  const names = new Set(columns.map(({ name }) => name.toLowerCase()));
+  function isCopy({ name }) {
+    const original = name.toLowerCase().replace(/^(ln|log)_?|_(scaled|centred|centered|z)$/, "");
+    return original !== name.toLowerCase() && names.has(original);
+  }
+  // Another record of the harm would explain the outcome and teach nothing, and a copy would hide its original.
   const factors = [...free].filter(
     (each) =>
-      each !== target &&
       !isHarm(each) &&
+      !isSeverity(each) &&
       !isTime(each) &&
+      !(censoring && isStatus(each)) &&
+      !isCopy(each) &&
       each.missing < rows / 2 &&
-      (each.isCategory ? repeats(each) && each.distinct <= 12 : !isIdentifier(each)),
+      (each.isCategory ? repeats(each) && each.distinct <= 12 : !isIdentifier(each) && !isSerial(each)),
   );
   const treated = factors.find((each) => isMeasure(each) && each.distinct === 2);
-  const roles = { time, outcome, trials, exposure, group, latitude, longitude, target, treated };
+  const roles = { time, outcome, trials, exposure, group, site, latitude, longitude, target, treated };
   return {
     ...Object.fromEntries(Object.entries(roles).map(([role, column]) => [role, column?.name])),
     count: isCounted ? outcome.name : undefined,
     every: time?.type === "date" && !isCounted ? "month" : undefined,
+    censored: censoring && `${quoted(censoring.name)} != ${censoring.type === "boolean" ? "false" : 0}`,
     isOneSeries: time?.distinct === rows,
+    // Most of the groups have a row for most of the periods.
+    isPanel: rows <= time?.distinct * group?.distinct && rows > (time.distinct * group.distinct) / 2,
     factors: factors.map((column) => column.name),
   };
 }

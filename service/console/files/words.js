@@ -1,4 +1,4 @@
-// What the controls are called. The service's messages name the API's fields, and are put in the same words.
+// What the controls are called, by the API's field that each fills. Advice names them in the same words.
 
 export const FIELDS = {
   outcome: "Outcome",
@@ -22,11 +22,14 @@ export const FIELDS = {
   treated: "Measure in place",
   target: "Class to predict",
   features: "Known beforehand",
-  categorical: "Category",
   clusters: "One case is",
   latitude: "Latitude",
   longitude: "Longitude",
+  censored: "The event happened where",
+  survey: "Survey weights",
+  real_values: "Odd values are real",
   draws: "Length of the run",
+  others: "Other settings",
 };
 
 export const READING_OPTIONS = {
@@ -53,41 +56,3 @@ export const MISSING = {
   drop: "Leave those rows out",
   level: "Make a missing category a level",
 };
-
-const anyOf = (names) => Object.keys(names).join("|");
-const REWORDINGS = [
-  [/`next_model`/g, () => "the suggested model"],
-  [
-    /(?:POST )?`?(?:\/v1\/datasets\/\{id\})?\/derive`?/g,
-    () => "“Filter” or “Count by period” on the data's page",
-  ],
-  [/`\/effects`/g, () => "“Effects”"],
-  [/`\/rates`/g, () => "“Rates”"],
-  [/"missing": (?=")/g, () => `“${FIELDS.missing}” as `],
-  [/\b([Ss]et) missing to/g, (_, set) => `${set} “${FIELDS.missing}” to`],
-  [
-    new RegExp(
-      `(?<=“${FIELDS.missing}”[^.]*|\`missing\` to )["'](${anyOf(MISSING)})["'](?: \\([^)]*\\))?`,
-      "g",
-    ),
-    (_, choice) => `“${MISSING[choice]}”`,
-  ],
-  [new RegExp(`\`(?:sampler\\.)?(${anyOf(FIELDS)})\``, "g"), (_, name) => `“${FIELDS[name]}”`],
-  [
-    new RegExp(`(?<=^|[ (])(${anyOf(READING_OPTIONS)})=([\\w:-]+)`, "g"),
-    (_, name, value) => `“${READING_OPTIONS[name]}: ${value}”`,
-  ],
-  [/\b(header_rows?|date_order|swapped_dates)\b(?!['’])/g, (_, name) => `“${READING_OPTIONS[name]}”`],
-  [/\bone with range\b/g, () => `one with “${READING_OPTIONS.range}”`],
-  [
-    new RegExp(`the option (${anyOf(READING_OPTIONS)})\\b`, "g"),
-    (_, name) => `the reading option “${READING_OPTIONS[name]}”`,
-  ],
-  [
-    /^.*`(priors|real_values|survey|missing_shift|parameter_formulas|censored|decision|split_by|cycle)`.*$/s,
-    (text, name) => `${text} The form takes \`${name}\` under “More settings”, in “Other settings”.`,
-  ],
-];
-
-export const plain = (text) =>
-  REWORDINGS.reduce((sofar, [pattern, reword]) => sofar.replace(pattern, reword), text);

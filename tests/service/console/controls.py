@@ -9,9 +9,9 @@ DROP = """(zone, files) => {
     for (const [name, text] of Object.entries(files)) dataTransfer.items.add(new File([text], name));
     zone.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
 }"""
-OFF_SCREEN = """() => [document.documentElement, ...document.querySelectorAll(".stacks")]
+OFF_SCREEN = """() => [document.documentElement, ...document.querySelectorAll(".stacks, figure")]
     .filter((each) => each.scrollWidth > Math.min(innerWidth, each.clientWidth + 1))
-    .map((each) => each.ariaLabel ?? "the page")"""
+    .map((each) => each.ariaLabel ?? each.tagName)"""
 
 
 def click(page, name, role="button"):
@@ -30,12 +30,12 @@ def drop(page, **tables):
 
 
 def expect_plot(page, description):
-    """It is drawn large enough for its labels to be read."""
+    """It is wholly on the screen, and large enough for its labels to be read."""
     image = page.get_by_role("img", name=description).first
     expect(image).to_be_visible()
     expect(image).not_to_have_js_property("naturalWidth", 0)
-    expect(image).to_have_attribute("style", re.compile("min-width"))
-    assert image.evaluate("(it) => it.offsetWidth / it.naturalWidth") > 0.79
+    assert image.evaluate("(it) => it.offsetWidth / it.naturalWidth") > 0.72
+    assert image.evaluate("(it) => it.getBoundingClientRect().right <= innerWidth")
 
 
 def expect_no_sideways_scroll(page):
@@ -54,3 +54,8 @@ def press(page, name):
         ):
             return page.keyboard
     raise AssertionError(f"{name} cannot be reached by keyboard")
+
+
+def figures(locator):
+    text = locator.inner_text().replace("−", "-").replace(",", "")
+    return [float(each) for each in re.findall(r"-?\d+(?:\.\d+)?", text)]

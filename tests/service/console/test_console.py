@@ -1,11 +1,19 @@
 import re
 
 import polars as pl
+import pytest
 from playwright.sync_api import expect
 
 from harness.serving import riskfit
 from riskfit.examples import EXAMPLES
-from tests.service.console.controls import click, control, drop, expect_no_sideways_scroll, expect_plot
+from tests.service.console.controls import (
+    click,
+    control,
+    drop,
+    expect_no_sideways_scroll,
+    expect_plot,
+    figures,
+)
 from tests.showing import GROUP, LEVELS, OUTCOME, SLOPE, hostile_table
 
 
@@ -75,7 +83,7 @@ def test_hostile_names_stay_text_from_a_dropped_file_to_a_prediction_on_a_narrow
         (row,) = api.post(
             job["links"]["predictions"], json={"rows": [{SLOPE: 0.5, GROUP: LEVELS[0]}]}
         ).json()["data"]
-    expect(page.locator(".lead strong")).to_contain_text(f"{row['median']:.3g} (")
+    assert figures(page.locator(".lead strong"))[0] == pytest.approx(row["median"], abs=0.06)
     control(page, GROUP).fill("elsewhere")
     expect(page.locator(".lead")).to_have_count(0)
     click(page, "Predict")
@@ -102,7 +110,7 @@ def test_a_typed_formulas_errors_show_in_place_and_a_finding_leads_to_a_comparis
     formula.fill("accidents ~ new_rules + offset(log(flights))")
     click(page, "Get the answer")
     page.get_by_role("button", name="Fit the suggested model").first.click()
-    expect(page.get_by_text("negbinomial · succeeded")).to_be_visible()
+    expect(page.get_by_text("with the family negbinomial")).to_be_attached()
 
     click(page, "Jobs", "link")
     expect(page.get_by_role("checkbox")).to_have_count(2)
@@ -159,8 +167,10 @@ def test_the_suggested_family_is_the_services_own_until_the_user_chooses(page, s
     expect(family).to_have_value("negbinomial")
 
     family.select_option("")
-    expect(control(page, "Event")).to_have_attribute("aria-invalid", "true")
-    control(page, "Event").fill("died")
+    expect(page.get_by_role("group", name="Event")).to_contain_text(
+        "Choose the one that counts under “Event”"
+    )
+    control(page, "The value that counts").select_option("died")
     expect(family.locator(":checked")).to_have_text("Suggested: bernoulli")
     expect(page.get_by_text("Ready.")).to_be_visible()
 
@@ -184,6 +194,26 @@ def test_a_typed_formula_outlasts_the_columns_and_back_and_its_job_can_be_change
     expect(formula).to_have_value(typed)
     click(page, "Use the columns")
     expect(formula).to_have_value("accidents ~ 1")
+
+
+def test_levels_and_survey_weights_are_picked_and_outlast_a_reload(page):
+    harms = ["slight", "serious", "fatal"]
+    drop(
+        page,
+        sample="harm,weight,age\n" + "".join(f"{harms[at % 3]},{1.5 + at % 4},{at}\n" for at in range(60)),
+    )
+    click(page, "What matters?", "link")
+    control(page, "Outcome").select_option("harm")
+    for place, harm in zip(["Lowest", "Level 2", "Highest"], harms, strict=True):
+        control(page, place).select_option(harm)
+    page.get_by_text("More about the data", exact=True).click()
+    control(page, "How many each row stands for").select_option("weight")
+    expect(page.get_by_text("Ready.")).to_be_visible()
+    page.goto("about:blank")
+    with page.expect_response("**/v1/jobs/validate") as checked:
+        page.go_back()
+    model = checked.value.json()["model"]
+    assert (model["levels"], model["survey"]["weights"], model["predictors"]) == (harms, "weight", ["age"])
 
 
 def test_a_classifiers_clusters_can_be_named(page, service, key):

@@ -8,7 +8,16 @@ import pytest
 from playwright.sync_api import expect
 
 from riskfit.examples import EXAMPLES
-from tests.service.console.controls import click, control, drop, expect_no_sideways_scroll, expect_plot, press
+from tests.service.console.controls import (
+    click,
+    control,
+    drop,
+    expect_no_sideways_scroll,
+    expect_plot,
+    figures,
+    press,
+)
+from tests.showing import records
 
 
 @pytest.fixture
@@ -30,10 +39,6 @@ def answer(page):
     expect(page.locator(".lead").first).to_be_visible(timeout=180_000)
     expect_no_sideways_scroll(page)
     return " ".join(page.locator(".lead").all_inner_texts())
-
-
-def figures(locator):
-    return [float(each) for each in re.findall(r"-?\d+(?:\.\d+)?", locator.inner_text())]
 
 
 def test_what_matters_by_keyboard_alone(page):
@@ -73,13 +78,66 @@ def test_who_stands_out(page):
         hospitals=pl.DataFrame({"hospital": names, "patients": 200 + np.arange(45) % 2, "deaths": deaths}),
     )
     click(page, "Who or where stands out?", "link")
-    answer(page)
+    said = answer(page)
     click(page, "League table", "link")
     expect(page.locator(".lead")).to_have_text("Standing out as high: H07.")
-    expect(page.get_by_text("deaths per 100 patients")).to_be_visible()
-    assert 25 < figures(page.locator("td[data-column^=Adjusted]").first)[0] < 35
+    adjusted = page.locator("td[data-column^=Adjusted]").first
+    assert 25 < figures(adjusted)[0] < 35
+    assert adjusted.inner_text().strip() in said
     expect_plot(page, "H07")
     expect_no_sideways_scroll(page)
+
+    click(page, "Worst first", "link")
+    expect(page.locator("td").first).to_have_text("H07")
+    _, lower, upper = figures(page.locator("td[data-column^=Excess]").first)
+    assert lower < 600 * 0.19 < upper
+    expect_no_sideways_scroll(page)
+
+
+@pytest.mark.parametrize("locale", ["de-DE"])
+def test_a_rare_rate_has_one_scale_in_sentence_table_plot_and_prediction(page, service, key):
+    random, fleet = np.random.default_rng(8), np.repeat(range(8), 4)
+    hours = random.uniform(4e7, 6e7, 32).round()
+    fires = random.poisson(hours * 7e-7 * np.where(fleet == 3, 2, 1))
+    drop(page, fleets=pl.DataFrame({"operator": [f"O{at}" for at in fleet], "hours": hours, "events": fires}))
+    click(page, "Who or where stands out?", "link")
+    said = answer(page)
+    with page.expect_request("**/plots/league?*") as drawn:
+        click(page, "League table", "link")
+    with service.client(key) as api:
+        chart = api.get(drawn.value.url.partition("?")[0]).json()
+    expect(page.get_by_text("rate of events per 100 million hours")).to_be_visible()
+    adjusted = page.locator("td[data-column^=Adjusted]").first
+    assert adjusted.inner_text().strip() in said
+    dot = next(each for each in records(chart) if each["name"] == "O3")
+    assert figures(adjusted) == pytest.approx([dot["centre"], dot["lower"], dot["upper"]], abs=0.51)
+
+    click(page, "Predict", "link")
+    control(page, "operator").fill("O3")
+    control(page, "What to predict").select_option("rate")
+    click(page, "Predict")
+    assert figures(page.locator(".lead strong"))[0] == pytest.approx(dot["centre"], rel=0.03)
+
+
+def test_a_time_to_an_event_is_told_as_a_risk(page):
+    random, guarded, year = np.random.default_rng(9), np.arange(150) % 2, 2000 + np.arange(150) % 3
+    days = random.exponential(np.where(guarded, 900, 300)).round() + 1
+    ends = random.uniform(300, 900, 150).round()
+    table = {"days": np.minimum(days, ends), "state": np.where(days < ends, "broke", "sound")}
+    drop(page, machines=pl.DataFrame(table | {"guarded": guarded, "year": year}))
+    click(page, "What matters?", "link")
+    control(page, "Outcome").select_option("days")
+    control(page, "state").uncheck()
+    page.get_by_text("More about the data", exact=True).click()
+    control(page, "The event happened where").select_option(label="state is broke")
+    said = answer(page)
+    assert f"{(days < ends).sum()} had the event" in said
+    assert said.index("guarded") < said.index("2002")  # The factors were asked about, and not the trend.
+    assert max(figures(page.locator(".lead", has_text="2002"))[-2:]) < 30  # Points of risk, and not days.
+    click(page, "Effects", "link")
+    control(page, "Factor").select_option("guarded")
+    click(page, "Show the effect")
+    assert page.locator("td[data-column=Ratio]").inner_text().strip() in said
 
 
 def test_a_labelled_column_of_codes_with_gaps_is_asked_about_as_categories(page):
@@ -95,7 +153,7 @@ def test_a_labelled_column_of_codes_with_gaps_is_asked_about_as_categories(page)
     control(page, "Label for rc").fill("road class")
     control(page, "rc is a category").check()
     click(page, "What matters?", "link")
-    advice = re.compile("Set “Missing values” to “Estimate them, and carry that doubt”")
+    advice = re.compile("Choose what to do under “Missing values”")
     expect(control(page, "Missing values")).to_have_accessible_description(advice)
     control(page, "Missing values").select_option("impute")
     assert "road class" in answer(page)
@@ -105,16 +163,30 @@ def test_a_labelled_column_of_codes_with_gaps_is_asked_about_as_categories(page)
     click(page, "Show the effect")
     assert 1.7 < figures(page.locator("td[data-column=Ratio]"))[0] < 2.3  # A straight line would give 1.
 
+    page.evaluate("localStorage.clear()")  # As in a colleague's browser.
+    with page.expect_response("**/v1/jobs/validate") as checked:
+        click(page, "Change this model", "link")
+    asked = checked.value.request.post_data_json["model"]
+    assert (asked["labels"], asked["categorical"]) == ({"rc": "road class"}, ["rc"])
+    click(page, "roads.csv", "link")
+    page.reload()
+    expect(control(page, "Label for rc")).to_have_value("road class")
+    expect(control(page, "rc is a category")).to_be_checked()
+    page.go_back()
+    expect(page.get_by_role("checkbox", name="road class")).to_be_checked()
+
 
 def test_where_stands_out(page):
-    points = np.random.default_rng(3).normal([52, 5], 0.02, (60, 2))
+    points = np.random.default_rng(3).normal([52, 5], 0.5, (60, 2))
     drop(page, events=pl.DataFrame(points, ["lat", "lon"]))
     click(page, "Who or where stands out?", "link")
     click(page, "Get the answer")
     click(page, "Map", "link")
-    control(page, "Threshold").fill("0,75")
-    with page.expect_response("**/plots/map?threshold=0.75&format=svg"):
+    expect(control(page, "Threshold")).to_have_accessible_description(re.compile("per 100,000 km"))
+    control(page, "Threshold").fill("7,5")
+    with page.expect_response("**/plots/map?threshold=*&format=narrow-svg") as drawn:
         click(page, "Draw")
+    assert "above 7.50" in drawn.value.text()
     expect_plot(page, "Where the rate")
     expect_no_sideways_scroll(page)
 
@@ -123,6 +195,15 @@ def test_is_it_getting_better(page):
     drop(page, yearly=EXAMPLES["yearly"].table())
     click(page, "Is it getting better?", "link")
     assert "2001" in answer(page)
+
+
+def test_a_list_of_events_is_counted_on_the_way_to_its_question(page):
+    drop(page, accidents="year,place\n" + "".join(f"{2010 + at % 12},P{at}\n" for at in range(125)))
+    click(page, "Is it getting better?", "link")
+    click(page, "Count by period", "link")
+    click(page, "Count")
+    expect(page.locator("h1")).to_have_text("Is it getting better?")
+    expect(control(page, "Count")).to_have_value("events")
 
 
 def test_what_comes_next_grows_with_the_exposure_that_is_planned(page):

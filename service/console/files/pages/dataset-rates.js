@@ -1,12 +1,13 @@
 // Raw rates, which need no model.
 
+import { usable } from "../advice.js";
 import { post } from "../api.js";
 import { called, choices, isAmount, quoted } from "../columns.js";
-import { h, quiet, table } from "../dom.js";
-import { asking, field, filled, optional, preset, remember, row } from "../forms.js";
-import { count, estimate, figure, plot, scaleFor } from "../results.js";
+import { h, link, quiet, table } from "../dom.js";
+import { asking, field, filled, optional, preset, remember, row, select } from "../forms.js";
+import { count, estimate, figure, PERCENT, periodNames, plot } from "../results.js";
 import { isTime, suggestedRoles } from "../roles.js";
-import { FIELDS, MISSING, plain } from "../words.js";
+import { FIELDS, MISSING } from "../words.js";
 
 const MOST_ROWS = 500;
 
@@ -24,6 +25,11 @@ export function rates(data) {
     average: optional([["rows", "The mean of the rows' own rates"]], "Total over total"),
     missing: optional([["drop", MISSING.drop]], "Refuse them"),
   };
+  const show = select([
+    ["rates", "The rates"],
+    ["changes", "The change from period to period"],
+    ["rows", "Each row"],
+  ]);
   const roles = suggestedRoles(data);
   preset(controls, { ...roles, events: roles.outcome, by: roles.time ? null : roles.group });
 
@@ -32,22 +38,25 @@ export function rates(data) {
     const question = filled(controls);
     const found = await post(path, question, { query: { limit: MOST_ROWS } });
     const [events, size] = [controls.events.value, controls.trials.value || controls.exposure.value];
-    const mean = found.data.reduce((sum, each) => sum + each.rate, 0) / found.data.length;
-    const scale = scaleFor(mean, Boolean(question.trials));
+    const scale = found.readable_scale;
+    const is_percent = Boolean(question.trials) && scale === 1;
     const what = events ? called(columns, events) : "Rows";
     const per = size ? called(columns, size) : scale > 1 ? "rows" : "row";
-    const unit =
-      events || size ? `${what} per ${scale > 1 ? `${count(scale)} ` : size && "unit of "}${per}` : what;
+    const between = is_percent
+      ? "as a share of "
+      : `per ${scale > 1 ? `${count(scale)} ` : size && "unit of "}`;
+    const unit = events || size ? `${what} ${between}${per}` : what;
     const keys = Object.keys(found.data[0].group);
-    const line = ({ group, events, rate, lower, upper }) => [
-      ...keys.map((key) => String(group[key])),
+    const names = keys.map((key) => periodNames(found.data.map((each) => each.group[key])));
+    const line = ({ events, rate, lower, upper }, at) => [
+      ...names.map((each) => each[at]),
       figure(events, 6),
-      estimate({ median: rate, lower, upper }, scale),
+      estimate({ median: rate, lower, upper }, is_percent ? PERCENT : { scale }),
     ];
     return [
       h("h2", {}, unit),
-      keys.length > 0 && plot(`${path}/plot`, {}, { ...question, scale }),
-      found.notes.map((note) => quiet(plain(note))),
+      keys.length > 0 && plot(`${path}/plot`, { show: show.value }, { ...question, scale }),
+      found.notes.map((note) => quiet(usable(note))),
       table(
         "Rates",
         [...keys.map((key) => called(columns, key)), "Total", "Rate, with its 95% interval"],
@@ -61,9 +70,15 @@ export function rates(data) {
   const element = asking(
     "Show the rates",
     answer,
-    quiet("These are raw rates. To rank fairly, ask “Who or where stands out?”."),
-    row(Object.entries(controls).map(([name, control]) => field(titles[name], control))),
+    quiet(
+      "These are raw rates. To rank fairly, ask ",
+      link(`/datasets/${data.id}/model?question=who`, "Who or where stands out?"),
+    ),
+    row(
+      Object.entries(controls).map(([name, control]) => field(titles[name], control)),
+      field("Plot", show),
+    ),
   );
-  remember(element, controls);
+  remember(element, { ...controls, show });
   return element;
 }

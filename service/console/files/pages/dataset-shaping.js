@@ -1,21 +1,25 @@
 // Filtering and counting by period. Each makes a new dataset and leaves this one as it is.
 
-import { post } from "../api.js";
-import { choices, holdsNumbers, inherit, isAmount, quoted } from "../columns.js";
+import { post, withQuery } from "../api.js";
+import { choices, holdsNumbers, inherit, isAmount, literal, quoted } from "../columns.js";
 import { actions, button, details, fill, h, navigateAfter, quiet } from "../dom.js";
 import { checkboxes, field, form, needed, optional, preset, row, select } from "../forms.js";
 import { inputControl, valuesIn } from "../inputs.js";
 import { isTime, suggestedRoles } from "../roles.js";
 import { FIELDS, MISSING } from "../words.js";
 
+/** The question that the user left so as to shape the data, and to which they go back. */
+const asked = () => new URLSearchParams(location.search).get("question");
+
 function derive({ id, name }, words, steps) {
+  const question = asked();
   return navigateAfter(async () => {
     const made = await post(`/v1/datasets/${id}/derive`, {
       name: `${name ?? id}, ${words}`.slice(0, 200),
       steps,
     });
     inherit(id, made.id);
-    return `/datasets/${made.id}`;
+    return withQuery(`/datasets/${made.id}${question ? "/model" : ""}`, { question });
   });
 }
 
@@ -30,8 +34,6 @@ const ORDERS = [
   ["<", "is below"],
 ];
 const KNOWN = ["known", "is not missing"];
-const literal = (value) =>
-  typeof value === "string" ? `"${value.replace(/["\\]/g, "\\$&")}"` : String(value);
 
 /** One condition. Its `read` gives it as an expression and in words, or null if no column is chosen. */
 function condition(columns) {
@@ -104,13 +106,14 @@ export function countByPeriod(data) {
   const sums = checkboxes("Also add up", choices(columns.filter((each) => isAmount(each) && !isTime(each))));
   const roles = suggestedRoles(data);
   preset({ time, sums }, { time: roles.time, sums: [roles.count, roles.trials, roles.exposure] });
+  if (asked() === "who") preset({ by }, { by: roles.site });
   const period = field(FIELDS.every, every);
   const refresh = () => (period.hidden = columns.find((each) => each.name === time.value)?.type !== "date");
   time.addEventListener("input", refresh);
   refresh();
   function count() {
     const keys = by.value ? [by.value] : [];
-    let tally = "count";
+    let tally = sums.value.length ? "count" : "events";
     while ([time.value, ...keys, ...sums.value].includes(tally)) tally += "_of_rows";
     const totals = Object.fromEntries([
       ...sums.value.map((name) => [name, `sum(${quoted(name)})`]),

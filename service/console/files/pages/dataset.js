@@ -1,7 +1,8 @@
 // One dataset: what can be asked of it, what each column holds, and the screens that shape it.
 
+import { refusalOf } from "../advice.js";
 import { blob, download, remove } from "../api.js";
-import { described, note } from "../columns.js";
+import { described, holdsNumbers, note } from "../columns.js";
 import {
   actions,
   button,
@@ -17,7 +18,6 @@ import {
 } from "../dom.js";
 import { QUESTIONS } from "../questions.js";
 import { count, digitsFor, figure, fileName, range } from "../results.js";
-import { plain } from "../words.js";
 import { rates } from "./dataset-rates.js";
 import { countByPeriod, filter } from "./dataset-shaping.js";
 
@@ -61,7 +61,7 @@ function profile({ id, columns }) {
     return [
       name,
       label,
-      ["integer", "number"].includes(column.type) ? category : column.isCategory ? "Yes" : "No",
+      holdsNumbers(column) ? category : column.isCategory ? "Yes" : "No",
       count(missing),
       count(distinct),
       values(column),
@@ -103,6 +103,21 @@ function questions(data) {
   ];
 }
 
+function reading(notes, parent) {
+  const texts = notes.map((each) => refusalOf(each));
+  return h(
+    "div",
+    { class: "finding" },
+    texts.map((text) => h("p", {}, text)),
+    !parent &&
+      quiet(
+        "To read it in another way, upload it again under ",
+        link("/", "Data"),
+        " with “Reading options”.",
+      ),
+  );
+}
+
 const SCREENS = new Map([
   ["", ["Questions", questions]],
   ["rates", ["Rates", rates]],
@@ -126,7 +141,7 @@ export async function dataset(_, id, screen = "") {
       link(`/jobs?dataset=${id}`, "Its jobs"),
       parent && [" · ", link(`/datasets/${parent}`, "The data that it came from")],
     ),
-    notes.map((each) => h("div", { class: "finding" }, h("p", {}, plain(each)))),
+    !screen && notes.length > 0 && reading(notes, parent),
     tabs(
       "This dataset",
       [...SCREENS].map(([key, [text]]) => [key, text, href(key)]),

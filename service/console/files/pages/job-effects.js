@@ -5,15 +5,20 @@ import { described } from "../columns.js";
 import { fill, h, lead, quiet, table } from "../dom.js";
 import { asking, field, needed, optional, row } from "../forms.js";
 import { inputControl, valuesIn } from "../inputs.js";
-import { estimate, figure, findings, labelOf, percent, unitOf } from "../results.js";
-import { FIELDS, plain } from "../words.js";
+import { estimate, figure, hasDenominator, labelOf, newFindings, percent, unitOf } from "../results.js";
+import { FIELDS } from "../words.js";
 
-function shown(job, found, by) {
-  const { scale, unit } = unitOf(job, found.outcome, found.at_from.median);
+function shown(job, found, by, usual) {
+  // The effect of a column that is only the rate's denominator is on the count.
+  const isCount = found.outcome.per === "row" && !found.outcome.is_risk && hasDenominator(job);
+  const unit = isCount ? { name: `mean ${labelOf(job, found.outcome.response)}` } : usual;
+  const points = { scale: unit.scale };
   const [from, to] = [found.from, found.to].map((value) => figure(value, 6));
   const line = (name, each) => [
     name,
-    ...[each.at_from, each.at_to, each.difference].map((value) => estimate(value, scale)),
+    estimate(each.at_from, unit),
+    estimate(each.at_to, unit),
+    estimate(each.difference, points),
     estimate(each.ratio),
   ];
   const parts = (found.data ?? []).map((each) =>
@@ -21,17 +26,17 @@ function shown(job, found, by) {
   );
   return [
     lead(
-      `With ${labelOf(job, found.variable)} at ${to} and not ${from}, the difference is `,
-      h("strong", {}, estimate(found.difference, scale)),
-      ` ${unit}. The chance that it is a rise is ${percent(found.p_increase)}.`,
+      `With ${labelOf(job, found.variable)} at ${to} and not ${from}, the ${unit.name} changes by `,
+      h("strong", {}, estimate(found.difference, points)),
+      unit.is_percent && " percentage points",
+      `. The chance that it is a rise is ${percent(found.p_increase)}.`,
     ),
     table(
       "Effects",
       ["Rows", `At ${from}`, `At ${to}`, "Difference", "Ratio"],
       [line("All", found), ...parts],
     ),
-    quiet("Brackets hold 95% intervals. ", plain(found.caution ?? "")),
-    findings(found.findings, job.dataset),
+    quiet("Brackets hold 95% intervals. ", found.caution),
   ];
 }
 
@@ -45,7 +50,7 @@ function typicalEnds({ levels, minimum, maximum, type }, { quantiles }) {
 }
 
 export async function effects(job) {
-  const { columns } = await described(job.dataset);
+  const [{ columns }, unit] = await Promise.all([described(job.dataset), unitOf(job)]);
   const names = job.inputs.map(({ name }) => [name, labelOf(job, name)]);
   const [variable, by] = [needed(names), optional(names)];
   const values = row();
@@ -68,8 +73,9 @@ export async function effects(job) {
     const [from, to] = await valuesIn(ends);
     if (from == null || to == null) throw new Error("Give both “From” and “To”.");
     const split = by.value;
-    const question = { variable: variable.value, from, to, by: split ? [split] : [] };
-    return shown(job, await ask(job.links.effects, question), split);
+    const question = { variable: variable.value, from, to, by: split ? [split] : [], risk_by: unit.risk_by };
+    const found = await ask(job.links.effects, question);
+    return [shown(job, found, split, unit), await newFindings(found.findings, job)];
   }
   return asking(
     "Show the effect",

@@ -5,8 +5,7 @@ import { described } from "../columns.js";
 import { details, lead, quiet, table } from "../dom.js";
 import { asking, field, numberBox, numbersIn, row } from "../forms.js";
 import { inputControl, valuesIn } from "../inputs.js";
-import { estimate, findings, labelOf } from "../results.js";
-import { plain } from "../words.js";
+import { estimate, labelOf, newFindings, periodNames } from "../results.js";
 
 /** A control for each series' exposure and factors, which starts at the last value that it had. */
 async function plans(job) {
@@ -38,19 +37,20 @@ async function comingRows(controls, by, horizon) {
   return [...rows.values()].flatMap((each) => Array(horizon).fill(each));
 }
 
-function shown(job, found) {
+async function shown(job, found) {
   const { by } = job.model;
+  const periods = periodNames(found.data.map((each) => each.time));
   const [title, lines] = by
     ? [labelOf(job, by), found.totals.map((each) => [String(each.by), estimate(each)])]
-    : ["Period", found.data.map((each) => [String(each.time), estimate(each)])];
+    : ["Period", found.data.map((each, at) => [periods[at], estimate(each)])];
   return [
-    lead(plain(found.verdict)),
+    lead(found.verdict),
     table(
       "Forecast",
       [title, "Expected, with its 95% interval"],
       [...lines, ["In all", estimate(found.total)]],
     ),
-    findings(found.findings, job.dataset),
+    await newFindings(found.findings, job),
   ];
 }
 

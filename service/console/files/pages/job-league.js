@@ -1,11 +1,21 @@
-// Who or where stands out: a league table, and a map.
+// Who or where stands out: a league table, the sites with most events to spare, and a map.
 
 import { ask, download, get, withQuery } from "../api.js";
 import { actions, button, empty, h, lead, quiet, table, tabs } from "../dom.js";
 import { asking, field, numberBox, numbersIn, optional, row } from "../forms.js";
-import { count, estimate, figure, fileName, findings, labelOf, plot, unitOf } from "../results.js";
+import {
+  count,
+  estimate,
+  figure,
+  fileName,
+  labelOf,
+  newFindings,
+  percent,
+  plot,
+  unitOf,
+} from "../results.js";
 
-const MOST_ROWS = 200;
+const MOST_ROWS = 60;
 const VERDICTS = { high: "High", low: "Low" };
 
 function outliers(levels) {
@@ -19,31 +29,38 @@ function outliers(levels) {
   );
 }
 
-export async function league(job, { query, datasetName }) {
-  const groups = (await get(job.links.groups)).data.map((each) => each.group);
-  if (!groups.length) return empty("This model has no group. Choose one under “Change this model”.");
-  const group = groups.find((each) => each === query.get("group")) ?? groups[0];
-  const path = `${job.links.groups}/${encodeURIComponent(group)}`;
-  const found = await ask(path, undefined, { sort: "-estimate" });
-  const { scale, unit } = unitOf(job, found.outcome, found.overall);
+/** Shows the group that the address names, under tabs if the model has several. */
+const ofGroup =
+  (show) =>
+  async (job, { query, datasetName }) => {
+    const groups = (await get(job.links.groups)).data.map((each) => each.group);
+    if (!groups.length) return empty("This model has no group. Choose one under “Change this model”.");
+    const group = groups.find((each) => each === query.get("group")) ?? groups[0];
+    const tab = (each) => [each, labelOf(job, each), withQuery(location.pathname, { group: each })];
+    function save(path, options, name) {
+      const file = fileName([datasetName, group, name], "csv");
+      return actions(button("Download CSV", () => download(path, { ...options, format: "csv" }, file)));
+    }
+    return [groups.length > 1 && tabs("Groups", groups.map(tab), group), await show(job, group, save)];
+  };
+
+export const league = ofGroup(async (job, group, save) => {
+  const [path, order] = [`${job.links.groups}/${encodeURIComponent(group)}`, { sort: "-estimate" }];
+  const [found, unit] = await Promise.all([ask(path, undefined, order), unitOf(job)]);
   const listed = found.data.filter((each, at) => at < MOST_ROWS || each.outlier);
   const line = (each) => [
     each.level,
     VERDICTS[each.outlier] ?? "No",
-    estimate(each.estimate, scale),
-    figure(each.raw == null ? null : scale * each.raw),
+    estimate(each.estimate, unit),
+    estimate({ median: each.raw }, unit),
     each.rank ? `${Math.round(each.rank.lower)} to ${Math.round(each.rank.upper)}` : "–",
   ];
-  const save = () =>
-    download(path, { sort: "-estimate", format: "csv" }, fileName([datasetName, group, "league"], "csv"));
-  const tab = (each) => [each, labelOf(job, each), withQuery(location.pathname, { group: each })];
   return [
-    groups.length > 1 && tabs("Groups", groups.map(tab), group),
     outliers(found.data),
     h(
       "p",
       {},
-      `Figures are ${unit}, and ${figure(scale * found.overall)} overall. `,
+      `Each figure is the ${unit.name}. `,
       "The adjusted figure allows for luck and for the model's other columns, so it is the one to compare.",
     ),
     plot(`${job.links.plots}/league`, { group }),
@@ -53,27 +70,51 @@ export async function league(job, { query, datasetName }) {
       listed.map(line),
     ),
     listed.length < found.data.length && quiet(`The file holds all ${count(found.data.length)}.`),
-    actions(button("Download CSV", save)),
-    findings(found.findings, job.dataset),
+    save(path, order, "league"),
+    await newFindings(found.findings, job),
   ];
-}
+});
 
-export function map(job) {
-  const path = `${job.links.plots}/map`;
+export const screening = ofGroup(async (job, site, save) => {
+  const found = await ask(job.links.screening, undefined, { site, limit: MOST_ROWS });
+  const [name, events] = [site, found.response].map((each) => labelOf(job, each));
+  const line = (each) => [
+    each.site,
+    estimate(each.excess),
+    figure(each.observed),
+    estimate(each.modelled),
+    each.p_excess == null ? "–" : percent(each.p_excess),
+  ];
+  return [
+    lead(
+      `Each ${name} is ranked by its excess of ${events}: how many more it has in the long run than an average `,
+      "one like it, over the time that the data cover. That is where a measure has most to gain.",
+      found.sites > 2 * found.worst &&
+        ` Of the first ${found.worst}, about ${Math.round(found.truly_worst)} are truly among the worst ${found.worst}.`,
+    ),
+    table(
+      "Worst first",
+      [name, "Excess, with its 95% interval", "Observed", "An average one like it", "Chance of any excess"],
+      found.data.map(line),
+    ),
+    found.next && quiet(`The file holds all ${count(found.sites)}.`),
+    save(job.links.screening, { site }, "worst first"),
+    await newFindings(found.findings, job),
+  ];
+});
+
+export async function map(job) {
+  const unit = await unitOf(job);
   const threshold = numberBox();
   const adjusted = optional([["true", "Take out what the factors explain"]], "As they are");
   async function draw() {
-    const [above] = await numbersIn([threshold]);
-    return plot(path, { threshold: above, adjusted: adjusted.value });
+    const [typed] = await numbersIn([threshold]);
+    // The service's reader has already made a fraction of 5%.
+    const above = typed && (threshold.value.includes("%") ? typed : typed / unit.scale);
+    return plot(`${job.links.plots}/map`, { threshold: above, adjusted: adjusted.value });
   }
-  const fields = row(
-    field(
-      "Threshold",
-      threshold,
-      "A risk such as 5%, or a rate for a single unit: 0.002 for 2 per 1,000. By default the overall one.",
-    ),
-    job.kind !== "map" && field("Rates", adjusted),
-  );
+  const hint = `The ${unit.name}${unit.is_percent ? " in percent" : ""}, as in the legend. By default the overall one.`;
+  const fields = row(field("Threshold", threshold, hint), job.kind !== "map" && field("Rates", adjusted));
   const element = asking("Draw", draw, fields);
   element.querySelector("form").dispatchEvent(new Event("submit"));
   return element;

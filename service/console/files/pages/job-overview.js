@@ -5,9 +5,10 @@ import { details, empty, h, later, lead, link, quiet, table } from "../dom.js";
 import { comparisonTable, count, estimate, figure, findings, plot, supportOf } from "../results.js";
 
 function caveats(job, found) {
+  const shown = findings(found, job);
   return [
-    h("h2", {}, "Findings"),
-    found.length ? findings(found, job.dataset) : empty("The automatic checks found nothing amiss."),
+    h("h2", {}, "Before you rely on it"),
+    shown.length ? shown : quiet("The automatic checks found nothing amiss."),
   ];
 }
 
@@ -35,6 +36,7 @@ async function parameters(summary, { model }) {
       "p",
       {},
       h("code", {}, model.formula),
+      `, with the family ${model.family}`,
       model.prior_only ? ", from its priors alone." : `, fitted to ${count(summary.rows_used)} rows.`,
     ),
     scale !== "identity" &&
@@ -54,23 +56,6 @@ function choice({ verdict, models, comparison, recommended }, job) {
       " · ",
       link(`/jobs?study=${job.id}`, "All the study's jobs"),
     ),
-  ];
-}
-
-/** The estimates of whichever explanation the verdict names. */
-function changes({ data, trend, rate, explanation }) {
-  const name = explanation === "wandering" ? "average rate" : "rate";
-  if (rate) return h("p", {}, `The ${name} is ${estimate(rate)}, as a median and 95% interval.`);
-  const row = (time, { before, after, ratio }) => [
-    time,
-    ...[before, after, ratio].map((each) => estimate(each)),
-  ];
-  const rows = trend
-    ? [row("From the first period to the last", trend)]
-    : data.map((each) => row(`After ${each.mode} (${each.lower} to ${each.upper})`, each));
-  return [
-    table("Changes", ["When", "Rate before", "Rate after", "After over before"], rows),
-    quiet("Brackets hold 95% intervals."),
   ];
 }
 
@@ -102,16 +87,12 @@ async function folds(job) {
   ];
 }
 
-// A job's findings come from the first of these results that it has, and so may its working.
-const RESULTS = [
-  ["study", choice],
-  ["changes", changes],
-  ["impact"],
-  ["alarms"],
-  ["learning-curve"],
-  ["evaluation", scores],
-  ["summary", (summary, job) => job.kind === "regression" && later(() => parameters(summary, job))],
-];
+// The kinds that show their working, with the link to it. The report has every kind's.
+const WORKINGS = {
+  study: ["study", choice],
+  classifier: ["evaluation", scores],
+  regression: ["summary", parameters],
+};
 
 export async function overview(job, { recommended }) {
   const { links } = job;
@@ -121,18 +102,16 @@ export async function overview(job, { recommended }) {
       : empty("There are no results.");
   if (links.folds) return folds(job);
   if (!links.report) return empty("This job's result is under “Download”.");
-  const lacksImpact = job.kind === "time_series" && job.model.intervention == null;
-  const [result, working] =
-    RESULTS.find(([name]) => name in links && !(name === "impact" && lacksImpact)) ?? [];
-  const [{ sentences }, found] = await Promise.all([
-    get(`${links.self}/answer`),
-    result && get(links[result]),
-  ]);
-  const shown = working?.(found, job);
+  const { sentences, findings } = await get(`${links.self}/answer`);
+  const [result, working] = WORKINGS[job.kind] ?? [];
   return [
     sentences.map((each) => lead(each)),
     links.plots && later(() => mainPlots(recommended ?? job, job.metadata.question)),
-    found && caveats(job, found.findings),
-    shown && details("How it was worked out", shown),
+    caveats(job, findings),
+    working &&
+      details(
+        "How it was worked out",
+        later(async () => working(await get(links[result]), job)),
+      ),
   ];
 }

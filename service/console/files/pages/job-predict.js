@@ -1,15 +1,25 @@
 // A form made from the job's `inputs`.
 
 import { ask } from "../api.js";
-import { described } from "../columns.js";
+import { described, isFlag } from "../columns.js";
 import { h, lead, quiet, table } from "../dom.js";
-import { asking, checkboxes, field, row, select } from "../forms.js";
+import { asking, checkboxes, field, numberBox, numbersIn, row, select } from "../forms.js";
 import { inputControl, valuesIn } from "../inputs.js";
-import { estimate, findings, labelOf, percent, supportOf } from "../results.js";
+import {
+  estimate,
+  hasDenominator,
+  hasGroups,
+  labelOf,
+  newFindings,
+  PERCENT,
+  percent,
+  supportOf,
+  unitOf,
+} from "../results.js";
 
 const TYPES = [
   ["mean", "The expected outcome"],
-  ["rate", "The rate per trial or unit of exposure"],
+  ["rate", "The rate"],
   ["outcome", "A new observation, chance included"],
 ];
 
@@ -17,7 +27,7 @@ const TYPES = [
 function responseOf({ formula, count }) {
   if (!formula) return count;
   const [left] = /^(?:`(?:\\.|[^`])*`|"[^"]*"|'[^']*'|[^~])*/.exec(formula);
-  return left.replace(/\|\s*(trials|weights)\s*\(.*/s, "").trim();
+  return left.replace(/\|\s*(trials|weights|cens)\s*\(.*/s, "").trim();
 }
 
 function label({ label, probabilities }) {
@@ -41,35 +51,42 @@ function levelChances({ probabilities }, { levels }) {
   return table(
     "Probabilities",
     ["Level", "Probability, with its 95% interval"],
-    entries.map(([name, each]) => [name, estimate(each)]),
+    entries.map(([name, each]) => [name, estimate(each, PERCENT)]),
   );
 }
 
-function shown({ type, data: [first] }, job, support) {
-  const { model } = job;
+function shown({ type, data: [first] }, job, { support, unit, time }) {
   if ("label" in first) return label(first);
-  if (first.probabilities) return levelChances(first, model);
-  const what =
-    support === "binary"
-      ? `The probability that ${labelOf(job, responseOf(model))} is ${model.event == null ? "1 or true" : `“${model.event}”`}`
-      : `${TYPES.find(([key]) => key === type)[1]}, for ${labelOf(job, responseOf(model))}`;
-  return lead(`${what}: `, h("strong", {}, estimate(first)), ", as a median and 95% interval.");
+  if (first.probabilities) return levelChances(first, job.model);
+  const response = labelOf(job, responseOf(job.model));
+  const [what, scale] =
+    type === "risk"
+      ? [`The risk of the event by ${response} ${time}`, PERCENT]
+      : type === "rate" || support === "binary"
+        ? [`The ${unit.name}`, unit]
+        : [`${TYPES.find(([key]) => key === type)[1]}, for ${response}`];
+  return lead(`${what}: `, h("strong", {}, estimate(first, scale)), ". Brackets hold a 95% interval.");
 }
 
 export async function predict(job) {
-  const [support, { columns }] = await Promise.all([supportOf(job.model), described(job.dataset)]);
+  const [support, { columns }, unit] = await Promise.all([
+    supportOf(job.model),
+    described(job.dataset),
+    job.kind === "regression" && unitOf(job),
+  ]);
   const columnOf = ({ name }) => columns.find((column) => column.name === name);
-  const isFlag = (input) => input.type === "integer" && input.minimum === 0 && input.maximum === 1;
-  const flags = job.inputs.filter(isFlag);
+  const isTicked = (input) => input.type === "integer" && isFlag(input);
+  const flags = job.inputs.filter(isTicked);
   const present = checkboxes(
     "Which of these apply?",
     flags.map(({ name }) => [name, labelOf(job, name)]),
   );
-  const others = job.inputs.filter((input) => !isFlag(input));
+  const others = job.inputs.filter((input) => !isTicked(input));
   const controls = others.map((input) =>
     inputControl(input, labelOf(job, input.name), columnOf(input)?.typical),
   );
-  const type = select(TYPES);
+  const type = select(TYPES.filter(([key]) => key !== "rate" || (unit && hasDenominator(job))));
+  const byTime = unit.risk_by != null && numberBox(unit.risk_by);
   const newGroups = select([
     ["error", "Refuse it"],
     ["sample", "Draw one like those seen"],
@@ -78,20 +95,22 @@ export async function predict(job) {
   // Of a class, only the probability tells anything: a new observation is "0 (0 to 1)".
   const isOfClasses = "evaluation" in job.links || ["binary", "ordered"].includes(support);
   const options = {
-    ...(!isOfClasses && { type: [type, "What to predict"] }),
-    ...("groups" in job.links && { new_groups: [newGroups, "For a new group"] }),
+    ...(!isOfClasses && !byTime && { type: [type, "What to predict"] }),
+    ...(hasGroups(job) && { new_groups: [newGroups, "For a new group"] }),
   };
   async function answer() {
     const values = (await valuesIn(controls)).map((value, at) => [others[at].name, value]);
     const ticks = flags.map(({ name }) => [name, Number(present.value.includes(name))]);
     const chosen = Object.fromEntries(Object.entries(options).map(([name, [each]]) => [name, each.value]));
     const rows = [job.inputs.length ? Object.fromEntries([...values, ...ticks]) : { row: 1 }];
-    const found = await ask(job.links.predictions, { rows, ...chosen });
+    const [time] = byTime ? await numbersIn([byTime]) : [];
+    const risk = byTime && { type: "risk", risk_by: time ?? unit.risk_by };
+    const found = await ask(job.links.predictions, { rows, ...chosen, ...risk });
     const asRead = values.map(([name, value]) => `${labelOf(job, name)} ${value ?? "unknown"}`);
     return [
-      shown(found, job, support),
+      shown(found, job, { support, unit, time: risk.risk_by }),
       asRead.length > 0 && quiet(`For ${asRead.join("; ")}.`),
-      findings(found.findings, job.dataset),
+      await newFindings(found.findings, job),
     ];
   }
   return asking(
@@ -100,6 +119,9 @@ export async function predict(job) {
     others.length > 0 && quiet("The boxes start at values that are typical of the data."),
     row(controls.map((each) => each.shown)),
     flags.length > 0 && present,
-    row(Object.values(options).map(([each, label]) => field(label, each))),
+    row(
+      byTime && field("Risk by what time", byTime),
+      Object.values(options).map(([each, label]) => field(label, each)),
+    ),
   );
 }

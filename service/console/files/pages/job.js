@@ -10,18 +10,19 @@ import {
   heading,
   later,
   link,
+  navigate,
   navigateAfter,
   problem,
   quiet,
   step,
   tabs,
 } from "../dom.js";
-import { titleOf } from "../results.js";
+import { hasGroups, titleOf } from "../results.js";
 import { crossValidation } from "./job-cross-validation.js";
 import { downloads } from "./job-downloads.js";
 import { effects } from "./job-effects.js";
 import { forecast } from "./job-forecast.js";
-import { league, map } from "./job-league.js";
+import { league, map, screening } from "./job-league.js";
 import { overview } from "./job-overview.js";
 import { plots } from "./job-plots.js";
 import { predict } from "./job-predict.js";
@@ -30,13 +31,15 @@ import { KINDS } from "./model-kinds.js";
 const has = (name) => (job) => name in job.links;
 const isOverSpace = ({ kind, model, links }) =>
   "plots" in links && kind !== "study" && (kind === "map" || model.neighbours || model.grid);
-const hasGroups = ({ model, links }) => "groups" in links && /~.*(\||bym2\()/s.test(model.formula);
+const countsEvents = ({ model }) =>
+  /poisson|binomial|bernoulli/.test(model.family) && !model.survey && !model.formula.includes("cens(");
 
 // Each tab's text, whether a job has it, and its content. A study borrows those of its recommended model.
 const TABS = new Map([
   ["overview", ["Answer", has("self"), overview]],
   ["effects", ["Effects", (job) => has("effects")(job) && job.inputs.length > 0, effects]],
   ["league", ["League table", hasGroups, league]],
+  ["worst", ["Worst first", (job) => hasGroups(job) && countsEvents(job), screening]],
   ["map", ["Map", isOverSpace, map]],
   ["forecast", ["Forecast", has("forecasts"), forecast]],
   // The form asks for a type of prediction, which a Stan program does not take.
@@ -64,7 +67,7 @@ function progress(job, { signal, show }) {
     bar.value = progress.fraction;
     if (stage.textContent !== `Now: ${progress.stage}`) fill(stage, `Now: ${progress.stage}`);
   }
-  const failed = (error) => fill(place, problem(error.message, actions(button("Try again", show))));
+  const failed = (error) => fill(place, problem(error, actions(button("Try again", show))));
   follow(job, update, signal).then(
     () => show(),
     (error) => signal.aborted || failed(error),
@@ -78,7 +81,7 @@ async function results(job, context, tab) {
   const sourceOf = (key) => [job, recommended].find((each) => each && TABS.get(key)?.[1](each));
   const href = (key) => `/jobs/${job.id}${key === "overview" ? "" : `/${key}`}`;
   return [
-    job.error && problem(`It failed. ${job.error.detail}`),
+    job.error && [h("h2", {}, "It failed"), problem(job.error)],
     job.status === "cancelled" && empty("It was cancelled."),
     tabs(
       "Results",
@@ -93,6 +96,12 @@ async function results(job, context, tab) {
 
 export async function job(context, id, tab = "overview") {
   const record = await get(`/v1/jobs/${id}`, {}, context.signal);
+  // Advice knows only the job's address, and so leads to its dataset's screens by way of that.
+  if (["filter", "count", "rates", "model"].includes(tab)) {
+    const query = tab === "model" ? location.search || `?job=${record.id}` : "";
+    if (!context.signal.aborted) navigate(`/datasets/${record.dataset}/${tab}${query}`, { replaces: true });
+    return [heading(titleOf(record))];
+  }
   async function discard() {
     if (!confirm(record.kind === "study" ? "Delete this study? Its models stay." : "Delete this job?"))
       return;
@@ -102,8 +111,7 @@ export async function job(context, id, tab = "overview") {
   const datasetName = data?.name ?? record.dataset;
   const facts = [
     data && link(`/datasets/${record.dataset}`, datasetName),
-    record.kind === "regression" && record.model.family,
-    record.status,
+    record.status !== "succeeded" && record.status,
     record.study && link(`/jobs/${record.study}`, "Its study"),
   ].filter(Boolean);
   return [

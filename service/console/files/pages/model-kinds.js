@@ -2,9 +2,9 @@
 // It may also give `helpers`, controls that fill no field; `refresh`, to follow a change; and `more`, which
 // works out further fields.
 
-import { choices, isAmount, isCode, quoted } from "../columns.js";
-import { actions, button, details, h, link, quiet } from "../dom.js";
-import { checkboxes, field, filled, needed, optional, row, select } from "../forms.js";
+import { choices, fewValues, isAmount, isCode, isFlag, literal, quoted } from "../columns.js";
+import { actions, button, details, h, quiet, remedies } from "../dom.js";
+import { checkboxes, field, filled, lists, needed, optional, row, select } from "../forms.js";
 import { FIELDS, MISSING } from "../words.js";
 
 const HINTS = {
@@ -14,9 +14,9 @@ const HINTS = {
   exposure: "If they grow with use, such as traffic or hours worked.",
   group: "Such as site or hospital.",
   time: "Years, dates or months.",
-  neighbours: "An uploaded GeoJSON file of the areas, for a map.",
-  event: "Of two labels, the one that counts.",
-  levels: "Of an ordered outcome: one on each line, lowest first.",
+  neighbours: "For a map of the group's areas: a GeoJSON file of them, uploaded under Data.",
+  censored: "If the outcome is a time to an event, which some rows had not yet had.",
+  family: "The kind of distribution that the outcome has.",
   formula: "Written from the columns above. You may also type one, as for brms.",
   every: "For which to count a list of events.",
   until: "If the list ends in periods with no event.",
@@ -40,41 +40,112 @@ function categorical(columns, names) {
   const codes = columns.filter((each) => isCode(each) && names.includes(each.name));
   return codes.length ? { categorical: codes.map((each) => each.name) } : {};
 }
-const countFirst = (id, text) => quiet(text, link(`/datasets/${id}/count`, "Count by period"), " first.");
-
-/** What a text outcome needs: which label is the event, or the order of its levels. */
-function outcomeLabels() {
-  const levels = Object.assign(h("textarea", { rows: 3 }), {
-    read: (text) =>
-      text
-        .split("\n")
-        .map((line) => line.trim())
-        .filter(Boolean),
-    write: (list) => list.join("\n"),
-  });
-  const controls = { event: h("input"), levels };
-  return [controls, details("If the outcome holds labels", fields(controls))];
+function countFirst(when) {
+  const advice = `${when}, use “Count by period” first.`;
+  return h("div", { class: "finding" }, h("p", {}, advice), remedies(advice));
 }
 
-function study({ id, columns }, { boundaries }) {
+/** What an outcome of labels needs: which is the event, or their order. `follow` takes the outcome's column. */
+function outcomeLabels() {
+  const event = Object.assign(lists(FIELDS.event), { read: ([one]) => one, write: (one) => [one] });
+  const levels = Object.assign(lists(FIELDS.levels, "Put the outcome's values in order."), {
+    read: (chosen) => chosen.filter(Boolean),
+  });
+  let last = null;
+  function follow(column) {
+    if (column === last) return;
+    last = column;
+    const values = column && !isFlag(column) ? fewValues(column).map(String) : [];
+    // Codes that were given no order would be taken for counts.
+    const list = () => (isCode(column) ? needed(values) : optional(values, "Choose…"));
+    const place = (at) => (at === 0 ? "Lowest" : at === values.length - 1 ? "Highest" : `Level ${at + 1}`);
+    event.offer(values.length === 2 ? [["The value that counts", list()]] : []);
+    levels.offer(values.length > 2 && column.isCategory ? values.map((_, at) => [place(at), list()]) : []);
+  }
+  return { controls: { event, levels }, shown: [event, levels], follow };
+}
+
+/** What few tables need, out of the way. `plain` holds any further lists. */
+function lessUsual(columns, plain = {}) {
+  const parts = ["weights", "strata", "clusters"];
+  const survey = Object.assign(
+    lists(FIELDS.survey, "If the rows are a sample, and some stand for more than others."),
+    {
+      read: (chosen) => Object.fromEntries(parts.map((part, at) => [part, chosen[at] || undefined])),
+      write: (given) => parts.map((part) => given[part]),
+    },
+  );
+  survey.offer([
+    ["How many each row stands for", optional(amounts(columns))],
+    ["Strata", optional(choices(columns))],
+    ["Sampled clusters", optional(choices(columns))],
+  ]);
+  const real_values = checkboxes(
+    FIELDS.real_values,
+    amounts(columns.filter((column) => !isFlag(column))),
+    "Tick a column in which a value such as 999 is no code for missing.",
+  );
+  // Only the user can tell it from a body's or a vehicle's weight.
+  const weight = columns.find((column) => isAmount(column) && /weight|wgt/i.test(column.name));
+  return {
+    controls: { ...plain, survey, real_values },
+    shown: [
+      weight &&
+        h(
+          "div",
+          { class: "finding" },
+          h(
+            "p",
+            {},
+            `If ${weight.name} holds a survey's weights, choose it under “${FIELDS.survey}”, in “More about the data”.`,
+          ),
+        ),
+      details("More about the data", fields(plain), survey, real_values),
+    ],
+  };
+}
+
+/** The API asks which rows lack the event, which is easily got backwards. */
+function endings(columns) {
+  const ending = ({ name, label }, value) => [
+    `${quoted(name)} != ${literal(value)}`,
+    `${label || name} is ${value}`,
+  ];
+  const statuses = columns.filter((column) => column.distinct > 1 && column.distinct <= 5);
+  return optional(
+    statuses.flatMap((column) => fewValues(column).map((value) => ending(column, value))),
+    "Every row",
+  );
+}
+
+function study({ columns }, { boundaries, families }) {
+  const areas = { neighbours: optional(boundaries) };
   const roles = {
     outcome: needed(choices(columns)),
     ...sizes(columns),
     group: optional(choices(columns)),
     time: optional(choices(columns)),
     missing: missing("impute", "drop", "level"),
-    ...(boundaries.length > 0 && { neighbours: optional(boundaries) }),
+    ...(boundaries.length > 0 && areas),
   };
-  const [predictors, [ofLabels, labelFields]] = [factors(columns), outcomeLabels()];
+  const more = lessUsual(columns, {
+    censored: endings(columns),
+    family: optional(families, "The study chooses"),
+    ...(!boundaries.length && areas),
+  });
+  const [predictors, labels] = [factors(columns), outcomeLabels()];
+  const uncounted = countFirst("If each row is one event and no column counts them");
+  function refresh() {
+    predictors.omit(
+      [roles.outcome, roles.group, roles.time, more.controls.survey].flatMap((each) => each.value),
+    );
+    labels.follow(columns.find(({ name }) => name === roles.outcome.value));
+    uncounted.hidden = Boolean(roles.outcome.value);
+  }
   return {
-    shown: [
-      fields(roles),
-      countFirst(id, "If each row is one event and no column counts them, use "),
-      predictors,
-      labelFields,
-    ],
-    controls: { ...roles, predictors, ...ofLabels },
-    refresh: () => predictors.omit([roles.outcome, roles.group, roles.time].map((each) => each.value)),
+    shown: [fields(roles), uncounted, labels.shown, predictors, more.shown],
+    controls: { ...roles, predictors, ...labels.controls, ...more.controls },
+    refresh,
     more: () => categorical(columns, predictors.value),
   };
 }
@@ -117,7 +188,12 @@ function formulaWriter(columns, roles, others = []) {
 function regression({ columns }, { families }) {
   const roles = { outcome: optional(choices(columns), "Choose…"), ...sizes(columns) };
   const writer = formulaWriter(columns, { ...roles, group: optional(choices(columns)) });
-  const [ofLabels, labelFields] = outcomeLabels();
+  const [labels, unusual] = [outcomeLabels(), lessUsual(columns)];
+  function refresh(changed) {
+    writer.refresh(changed);
+    const response = writer.formula.value.split(/[|~]/)[0].trim();
+    labels.follow(columns.find(({ name }) => [name, quoted(name)].includes(response)));
+  }
   const settings = { family: optional(families, "Suggest one"), missing: missing("impute", "drop", "level") };
   /** Asks the service which family a study of this outcome would start from. */
   async function more(validate) {
@@ -126,16 +202,16 @@ function regression({ columns }, { families }) {
     if (settings.family.value || !writer.hasOutcome()) return {};
     const { model } = await validate({
       kind: "study",
-      ...filled({ ...roles, ...ofLabels, missing: settings.missing }),
+      ...filled({ ...roles, ...labels.controls, missing: settings.missing }),
     });
     suggestion.text = `Suggested: ${model.family}`;
     return { family: model.family };
   }
   return {
-    shown: [writer.shown, fields(settings), labelFields],
-    controls: { formula: writer.formula, ...settings, ...ofLabels },
+    shown: [writer.shown, labels.shown, fields(settings), unusual.shown],
+    controls: { formula: writer.formula, ...settings, ...labels.controls, ...unusual.controls },
     helpers: writer.parts,
-    refresh: writer.refresh,
+    refresh,
     more,
   };
 }
@@ -160,17 +236,14 @@ function beforeAfter({ columns }) {
   };
 }
 
-function changePoint({ id, columns }) {
+function changePoint({ columns }) {
   const controls = {
     time: needed(choices(columns)),
     count: needed(amounts(columns)),
     ...sizes(columns),
     missing: missing("drop"),
   };
-  return {
-    shown: [fields(controls), countFirst(id, "It takes one row for each period. If there are more, use ")],
-    controls,
-  };
+  return { shown: [fields(controls), countFirst("If a period has more than one row")], controls };
 }
 
 function eventMap({ columns }) {

@@ -2,12 +2,12 @@
 
 import { get, post } from "../api.js";
 import { adopt, called, described } from "../columns.js";
-import { details, fill, h, heading, link, problem, quiet, tabs } from "../dom.js";
+import { details, fill, h, heading, link, problem, quiet, refusal, tabs } from "../dom.js";
 import { blame, field, filled, form, optional, preset, remember, row } from "../forms.js";
 import { chosenWay, QUESTIONS } from "../questions.js";
 import { findings, submit } from "../results.js";
 import { suggestedRoles } from "../roles.js";
-import { FIELDS, plain } from "../words.js";
+import { FIELDS } from "../words.js";
 import { KINDS } from "./model-kinds.js";
 
 const PAUSE_MS = 350;
@@ -32,10 +32,10 @@ function marked(text, detail) {
 function placeError(error, controls) {
   const [{ pointer = "", detail = error.message } = {}] = error.errors ?? [];
   const [, , name] = pointer.split("/");
-  if (!Object.hasOwn(controls, name)) return null;
+  if (!Object.hasOwn(controls, name) || controls[name].hidden) return null;
   blame(
     controls[name],
-    h("p", {}, plain(detail)),
+    refusal({ detail, code: error.code }),
     name === "formula" && marked(controls.formula.value, detail),
   );
   controls[name].closest("details")?.setAttribute("open", "");
@@ -51,8 +51,9 @@ function otherSettings(text) {
 }
 
 /** Puts `start` in the controls, and gives the fields that none of them can hold. */
-function started(controls, start) {
+function started(controls, start, refresh) {
   preset(controls, start);
+  refresh?.();
   const isHeld = ([name]) => Object.hasOwn(controls, name) && controls[name].value.length > 0;
   const isDefault = ([name, value]) =>
     value == null || value.length === 0 || (name === "missing" && value === "error");
@@ -83,9 +84,9 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
   const validate = (model, signal) => post("/v1/jobs/validate", { dataset: data.id, model }, { signal });
 
   async function spec(signal) {
-    const { needs } = ways[kind];
     // A job that was sent through the API need not answer any of the questions.
-    if (needs && !controls[needs].value.length && (!job || job.metadata.question)) {
+    const { needs } = !job || job.metadata.question ? ways[kind] : {};
+    if (needs && !controls[needs].value.length) {
       const errors = [{ pointer: `/model/${needs}` }];
       throw Object.assign(new Error(`This question needs “${FIELDS[needs]}”.`), { errors });
     }
@@ -96,6 +97,7 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
       }),
       ...otherSettings(others.value),
       kind,
+      ...(kind === "study" && { answer_first: needs ?? job.model.answer_first }),
       ...filled(controls),
       ...(await more?.((model) => validate(model, signal))),
     };
@@ -105,13 +107,9 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
     const { signal } = (checking = new AbortController());
     try {
       const found = await validate(await spec(signal), signal);
-      fill(
-        verdict,
-        quiet("Ready."),
-        findings(found.findings.filter((each) => each.code !== "models_left_out")),
-      );
+      fill(verdict, quiet("Ready."), findings(found.findings, { dataset: data.id, model: found.model }));
     } catch (error) {
-      if (!signal.aborted && !placeError(error, controls)) fill(verdict, problem(error.message));
+      if (!signal.aborted && !placeError(error, controls)) fill(verdict, problem(error));
     }
   }
 
@@ -134,14 +132,14 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
     } catch (error) {
       const control = placeError(error, controls);
       if (!control) throw error;
-      (control.querySelector("input") ?? control).focus();
+      (control.querySelector("input, select") ?? control).focus();
     }
   }
 
   const settings = details(
     "More settings",
     row(field("Name", name, "By default the question."), field(FIELDS.draws, draws)),
-    field("Other settings", others, "Any other field of the API, such as priors, as a JSON object."),
+    field(FIELDS.others, others, "Any other field of the API, such as priors, as a JSON object."),
   );
   const element = form("Get the answer", fit, shown, settings, verdict);
   function changed(control) {
@@ -152,16 +150,20 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
   element.addEventListener("input", ({ target }) => changed(target));
 
   if (helpers) preset(helpers, job?.metadata.columns ?? {});
-  const unheld = started({ ...helpers, ...controls }, start);
+  const unheld = started({ ...helpers, ...controls }, start, refresh);
   if (job && Object.keys(unheld).length) [others.value, settings.open] = [JSON.stringify(unheld), true];
   remember(element, { ...helpers, ...controls, name, draws, others });
   changed();
+  // A choice that was made for the user must be seen.
+  for (const control of Object.values(controls)) {
+    if (control.value.length) control.closest("details")?.setAttribute("open", "");
+  }
   return element;
 }
 
 export async function model({ query }, id) {
   const job = query.has("job") ? await get(`/v1/jobs/${encodeURIComponent(query.get("job"))}`) : null;
-  const { kind: _, labels, categorical, ...asSubmitted } = job?.model_as_submitted ?? {};
+  const { kind: _, labels, categorical, answer_first, ...asSubmitted } = job?.model_as_submitted ?? {};
   if (job) adopt(id, { labels, categorical });
   const [data, families, datasets] = await Promise.all([
     described(id),

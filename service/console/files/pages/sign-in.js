@@ -15,7 +15,7 @@ export function signInPage({ show, refusal }) {
   }
   return [
     heading("Sign in"),
-    refusal && problem(refusal),
+    refusal && problem({ detail: refusal }),
     h(
       "p",
       {},

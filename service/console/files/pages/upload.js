@@ -1,10 +1,11 @@
 // Uploading. Each file has its own options and its own outcome, so neither reaches another file.
 
+import { refusalOf } from "../advice.js";
 import { patch, post } from "../api.js";
 import { actions, button, details, fill, h, link, navigate, problem, quiet } from "../dom.js";
 import { field, filled, optional, preset, row } from "../forms.js";
 import { count } from "../results.js";
-import { plain, READING_OPTIONS } from "../words.js";
+import { READING_OPTIONS } from "../words.js";
 
 function readingOptions(values = {}) {
   const controls = {
@@ -61,9 +62,10 @@ function refusal(error, options, retry, choose) {
       actions(answers.map(answer)),
     );
   }
-  shown.open = Object.values(READING_OPTIONS).some((words) => plain(error.message).includes(`“${words}`));
+  const text = refusalOf(error.message, error.code);
+  shown.open = Object.values(READING_OPTIONS).some((words) => text.includes(`“${words}`));
   const again = button("Try again", () => retry(filled(controls)));
-  return problem(error.message, shown, actions(button("Choose the file again", choose), again));
+  return problem(error, shown, actions(button("Choose the file again", choose), again));
 }
 
 export function uploader(signal) {
