@@ -74,7 +74,6 @@ export const FOR_FINDINGS = {
   prior_only: "These figures show only what the model assumes. Remove prior_only from “Other settings”.",
   sampling_weights: ["If it is a survey, choose its “Survey weights”.", "The suggested model does that."],
   separation: "The size of these effects is assumed. Untick in “Factors” any that restates the outcome.",
-  standardised_above_one: "For those, go by the likely rank and by whether they stand out.",
   steady_trend: [
     "Do not read any one period as a turning point.",
     "The suggested model describes the trend.",

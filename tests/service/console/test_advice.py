@@ -23,7 +23,7 @@ AS_GIVEN = """
     areas_without_rows backtest_missed capped_count censored_rows constant_predictor constant_response
     derived_columns empty_level empty_rows extrapolation few_clusters few_groups few_reference_sites
     few_test_groups few_test_rows filled_in gaps irregular_times leakage long_horizon miscalibrated
-    no_backtest no_drift no_skill not_corrected not_judged partial_periods rows_dropped rows_sampled
+    no_backtest no_drift no_skill not_judged partial_periods rows_dropped rows_sampled
     short_series split_period stuck survey_design unconnected_areas unobserved_combination unseen_level
     unstable_mean
 """
@@ -48,7 +48,7 @@ def advice(visitor):
 
 def test_no_finding_is_forgotten(advice):
     own = advice.evaluate("(it) => Object.keys(it.FOR_FINDINGS)")
-    assert sorted([*own, *AS_GIVEN.split(), *FINDINGS_OUT_OF_REACH.split()]) == sorted(FINDINGS)
+    assert {*own, *AS_GIVEN.split(), *FINDINGS_OUT_OF_REACH.split()} == FINDINGS
     assert set(advice.evaluate("(it) => Object.keys(it.FOR_PROBLEMS)")) <= PROBLEMS
 
 

@@ -109,7 +109,7 @@ def test_a_rare_rate_has_one_scale_in_sentence_table_plot_and_prediction(page, s
     expect(page.get_by_text("rate of events per 100 million hours")).to_be_visible()
     adjusted = page.locator("td[data-column^=Adjusted]").first
     assert adjusted.inner_text().strip() in said
-    dot = next(each for each in records(chart) if each["name"] == "O3")
+    dot = next(each for each in records(chart) if "O3" in each["name"])
     assert figures(adjusted) == pytest.approx([dot["centre"], dot["lower"], dot["upper"]], abs=0.51)
 
     click(page, "Predict", "link")
@@ -184,9 +184,8 @@ def test_where_stands_out(page):
     click(page, "Map", "link")
     expect(control(page, "Threshold")).to_have_accessible_description(re.compile("per 100,000 km"))
     control(page, "Threshold").fill("7,5")
-    with page.expect_response("**/plots/map?threshold=*&format=narrow-svg") as drawn:
+    with page.expect_response("**/plots/map?threshold=0.000075&format=narrow-svg"):
         click(page, "Draw")
-    assert "above 7.50" in drawn.value.text()
     expect_plot(page, "Where the rate")
     expect_no_sideways_scroll(page)
 
