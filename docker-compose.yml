@@ -1,4 +1,4 @@
-# Needs POSTGRES_PASSWORD and REDIS_PASSWORD, in the environment or in .env. See docs/deployment.md.
+# Needs POSTGRES_PASSWORD and REDIS_PASSWORD, in the environment or in .env. See docs/how-to/deploy.md.
 name: riskfit
 
 x-riskfit: &riskfit

@@ -1,4 +1,4 @@
-// Stan's two Hamiltonian samplers, on an integrator that is exact for a standard normal. See docs/engine.md.
+// Stan's two Hamiltonian samplers, on an integrator that is exact for a standard normal. See docs/methods/engine.md.
 #pragma once
 
 #include <stan/math/prim/fun/Eigen.hpp>

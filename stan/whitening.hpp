@@ -3,7 +3,7 @@
 // x is set stage by stage. Within one, with LL' = fixed + precision + scale * information,
 //   x = inv(L') (inv(L) (pull + scale * (score + coupling * earlier)) + e),
 // where `earlier` holds the earlier stages' x and the shifts. The map is block triangular, so its log Jacobian is
-// -log det L whatever the data in it: they affect speed alone. See docs/engine.md.
+// -log det L whatever the data in it: they affect speed alone. See docs/methods/engine.md.
 #pragma once
 
 #include <memory>

@@ -21,6 +21,7 @@ def stacking_weights(elpd: Floats, frequencies: Floats) -> Floats:
 
     Maximises mean(log(w · density)) - sum(w), whose best w sums to one by itself, by Newton's method.
     A shrinking barrier, log(w) times a small number, keeps the weights positive.
+    ArviZ's stacking takes no frequency weights, and underflows on very small densities.
     """
     # Only ratios within a row matter, and these do not underflow together.
     density = np.exp(elpd - elpd.max(axis=0))

@@ -1,7 +1,8 @@
 """R-hat, effective sample sizes and Monte Carlo error, and what is asked of them.
 
 The definitions are Stan's: Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-normalization,
-folding, and localization: an improved R-hat for assessing convergence of MCMC".
+folding, and localization: an improved R-hat for assessing convergence of MCMC". They are worked out here
+because arviz-stats 0.8 takes over ten times as long, and the tests hold them against it.
 """
 
 from collections.abc import Sequence

@@ -216,7 +216,7 @@ class Postgres(Server):
             cure = (
                 "Run `riskfit backup` with the riskfit that made it, and then `riskfit restore` with this "
                 "one into a new --data-dir. If that riskfit is gone, see 'Another version of Postgres' in "
-                "docs/install.md."
+                "docs/how-to/deploy.md."
             )
             if found.isdecimal() and int(found) > POSTGRES_VERSION:
                 cure = "It comes from a newer riskfit. Upgrade this one."

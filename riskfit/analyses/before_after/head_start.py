@@ -18,6 +18,7 @@ from riskfit.draws import Draws
 from riskfit.findings import Finding
 
 _FEWEST_PERIODS, _FEWEST_SITES = 4, 4
+# A fall counts below this one-sided p-value, if carrying it on would move the log of the effect this far.
 _CLEAR, _LEAST_BIAS = 0.01, 0.02
 # The SD of sites' own slopes over the earlier periods, as a change from the first to the last. It keeps the
 # largest sites from deciding alone.

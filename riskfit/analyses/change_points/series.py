@@ -26,7 +26,9 @@ FamilyName = Literal["poisson", "negbinomial", "binomial", "beta_binomial"]
 
 class ChangePriors(Request):
     rate: str | None = Field(
-        None, description="Of each segment's rate; which distribution depends on the family."
+        None,
+        description="Of each segment's rate: `gamma(a, b)` for poisson, `beta(a, b)` for binomial, and "
+        "otherwise `logistic(a, b)` on its log or logit. The default is centred on the overall rate.",
     )
     shape: str | None = Field(None, description="For `negbinomial`: `inv_gamma(a, b)`.")
     phi: str | None = Field(None, description="For `beta_binomial`: `inv_gamma(a, b)`.")

@@ -21,6 +21,7 @@ _MIN_CLUSTERS = 20
 _SMALL_SIZE, _LARGE_SIZE = 8, 30
 # Independent columns must give this many times as many groups, for groups below and above the large size.
 _MIN_EXCESS, _MIN_LARGE_EXCESS = 1.1, 10
+# How alike a group's outcomes must be once each column's own effect is out, and by how many standard errors.
 _MIN_CORRELATION, _MIN_Z = 0.05, 4
 # The search takes this many steps from each starting column, and reads this many cells at each step.
 _STEPS, _CELLS = 6, 100_000

@@ -26,8 +26,10 @@ MAX_NODES = 5_000_000
 _ROWS_PER_TREE = 20_000
 _TREE_ROWS_BETWEEN_CALLBACKS = 100_000
 
+# Training stops this many epochs after the best one.
 _PATIENCE = 12
 _TOLERANCE = 5e-4
+# For a network with too few labels for folds, and so no way to tell when to stop.
 _UNVALIDATED_EPOCHS = 40
 # This many trees are enough to rank settings and to calibrate. Only the final forest is grown in full.
 _TREES_PER_FOLD = 100

@@ -33,6 +33,7 @@ _RANGES: dict[Algorithm, dict[str, tuple[float, float]]] = {
     },
     "mlp": {"hidden_layer_sizes": (4, 128), "alpha": (1e-4, 3.0), "learning_rate_init": (1e-3, 3e-2)},
 }
+# The lead that one or two algorithms need to replace the average of all three.
 _STANDARD_ERRORS = 2
 
 

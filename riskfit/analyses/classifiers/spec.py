@@ -41,13 +41,18 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
 class Parameters(Request):
-    """scikit-learn's names and meanings. What is given is fixed; the rest takes a default or is searched."""
+    """scikit-learn's names and meanings. What is given is fixed; the rest takes a default or is searched.
+
+    Some defaults follow the number of training rows. A finished job's `/trials` lists those that it used.
+    """
 
     C: float | None = Field(
-        None, ge=1e-6, le=1e6, description="For `logistic`. The lower it is, the more it shrinks."
+        None, ge=1e-6, le=1e6, description="For `logistic`. Lower shrinks more. By default it is tuned."
     )
-    n_estimators: int | None = Field(None, ge=1, le=2000, description="The number of trees in a forest.")
-    criterion: Literal["gini", "entropy"] | None = Field(None, description="How a tree scores a split.")
+    n_estimators: int | None = Field(None, ge=1, le=2000, description="A forest's trees. By default 300.")
+    criterion: Literal["gini", "entropy"] | None = Field(
+        None, description="Scores a split. By default entropy."
+    )
     max_depth: Count | None = Field(None, description="The most splits from a tree's root to a leaf.")
     min_samples_split: int | None = Field(
         None, ge=2, le=1_000_000, description="The fewest rows that a tree will split."
@@ -58,10 +63,12 @@ class Parameters(Request):
         | Annotated[Count, Field(strict=True)]
         | Annotated[float, Field(gt=0, le=1)]
         | None
-    ) = Field(None, description="How many features a split may choose from: a rule, a count or a share.")
+    ) = Field(
+        None, description="The features a split may choose from: a count, a share or by default `sqrt`."
+    )
     bootstrap: bool | None = Field(None, description="Whether each tree gets its own resample of the rows.")
     hidden_layer_sizes: Annotated[list[Units], Field(min_length=1, max_length=3)] | Units | None = Field(
-        None, description="The units in each hidden layer of a network."
+        None, description="The units in each hidden layer of a network. By default one layer of 32."
     )
     activation: Literal["relu"] | None = Field(None, description="The function in a network's hidden units.")
     solver: Literal["adam", "sgd"] | None = Field(None, description="How a network is trained.")

@@ -1,7 +1,7 @@
 """Intervals for rates that allow for overdispersion.
 
 Each interval is the exact Clopper–Pearson or Garwood interval of the counts divided by a design effect, after
-Korn and Graubard (1998). docs/exploring.md gives the method and its simulated coverage.
+Korn and Graubard (1998). docs/methods/time.md gives the method, and docs/methods/accuracy.md its coverage.
 """
 
 from dataclasses import dataclass, replace

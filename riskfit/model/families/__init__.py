@@ -1,4 +1,4 @@
-"""The response distributions. docs/architecture.md says how to add one."""
+"""The response distributions. docs/methods/architecture.md says how to add one."""
 
 from typing import Annotated
 

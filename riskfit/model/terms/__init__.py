@@ -1,1 +1,1 @@
-"""The kinds of term that a formula can hold, one to a file. docs/architecture.md says how to add one."""
+"""The kinds of term in a formula, one to a file. docs/methods/architecture.md says how to add one."""

@@ -28,6 +28,7 @@ from tests.walking import (
     validator_of,
 )
 
+# Set it to 200 or so for a longer search than the suite has time for.
 FUZZ_EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 5))
 
 

@@ -15,6 +15,7 @@ from riskfit.arrays import Floats
 from riskfit.findings import Finding
 from riskfit.records import Record, finite
 
+# The smallest gap between the observed and the modelled total that matters, as a share.
 _LEAST_GAP = 0.05
 
 
