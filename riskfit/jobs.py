@@ -29,15 +29,21 @@ ColumnLabel = Annotated[
 ]
 
 
+Labels = Annotated[
+    dict[str, ColumnLabel],
+    Field(
+        max_length=1000,
+        exclude_if=lambda labels: not labels,
+        description="Your own words for columns, or for a Stan program's variables, by name. Plots, reports "
+        "and `/answer` use them instead.",
+    ),
+]
+
+
 class JobSpec(Request):
     """What the spec of every kind of job takes."""
 
-    labels: dict[str, ColumnLabel] = Field(
-        default_factory=dict,
-        max_length=1000,
-        exclude_if=lambda labels: not labels,
-        description="Your own words for columns, by name. Plots, reports and `/answer` use them instead.",
-    )
+    labels: Labels = Field(default_factory=dict)
 
 
 class Input(Record):

@@ -1,5 +1,7 @@
 """What the tests of plots, reports and the console share: hostile names, and reading what was drawn."""
 
+import base64
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -47,3 +49,20 @@ def records(part):
         for row in values
         for cells in zip(*(row[name] for name in names), strict=True)
     ]
+
+
+def before_the_methods(page):
+    """The text of a report and of its plots."""
+    parts = page.select("header, #answer, #evidence, #caveats")
+    images = (base64.b64decode(each["src"].partition(",")[2]) for part in parts for each in part("img"))
+    return " ".join(
+        [*(part.get_text(" ") for part in parts), *(" ".join(drawn_text(each)) for each in images)]
+    )
+
+
+def assert_plain(text):
+    families = "poisson|binomial|bernoulli|gaussian|lognormal|weibull"
+    assert not re.findall(rf"(?i)`|job_|ds_|prog_|next_model|elpd|pooling|R-hat|\bb_|\bsd_|{families}", text)
+    assert not re.findall(
+        r"\de[-+−]\d|\b0\.0000|\b(?:in|by|from|to|after) (?:1,9|2,0)\d\d[.,:]? |\d{4}-\d\d-01", text
+    )

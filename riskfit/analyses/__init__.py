@@ -28,8 +28,8 @@ class PredictionMethod:
     record: type[Record]
     # The last argument is the job's seed.
     predict: Callable[[Stored, pl.DataFrame, Any, int], Record]
-    # Writes the report of a `prediction` job whose result is a `record`.
-    report: Callable[[Parent], Report]
+    # Writes the report of a `prediction` job whose result is a `record`, given it and any parent.
+    report: Callable[..., Report]
     # Raises the InputError that `predict` would, without the work. By default the first rows are tried.
     check: Callable[[Stored, pl.DataFrame, Any], object] | None = None
     # Raises InputError for rows that could be predicted, but that the training data say nothing about.

@@ -5,7 +5,7 @@ kind that has a `PredictionMethod`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import polars as pl
@@ -84,6 +84,11 @@ def question(
     )
 
 
+def citing_parent(kind: Question[Spec]) -> Question[Spec]:
+    """Its report is also given the job that was asked, unless that is deleted, to speak in the same units."""
+    return replace(kind, cited_jobs=lambda document: [document("result")["job"]])
+
+
 def stored_answer(stored: Stored) -> dict[str, Any]:
     """Reads what a question's job stored. Long data are stored beside the rest, and come as a frame."""
     document = stored.document("result")
@@ -126,11 +131,11 @@ def _prediction_records() -> list[type[Record]]:
     return list(dict.fromkeys([Predictions, *(each.record for each in _prediction_methods())]))
 
 
-def _prediction_report(job: Parent) -> Report:
+def _prediction_report(job: Parent, *asked: Parent) -> Report:
     # The job that predicted may have been deleted, so the result's own fields tell which record it is.
     fields = job.results.document("result").keys()
     method = max(_prediction_methods(), key=lambda each: len(fields & each.record.model_fields.keys()))
-    return method.report(job)
+    return method.report(job, *asked)
 
 
 def _check_prediction(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> None:
@@ -146,7 +151,14 @@ def _prediction_cells(parent: Parent, table: pl.DataFrame, spec: PredictionSpec)
     return _prediction_method(parent).size(parent, table, spec) * parent.sampler.chains * parent.sampler.draws
 
 
-PREDICTION = question(
-    PredictionSpec, _predict, _prediction_records, _prediction_report, _check_prediction, _prediction_cells
+PREDICTION = citing_parent(
+    question(
+        PredictionSpec,
+        _predict,
+        _prediction_records,
+        _prediction_report,
+        _check_prediction,
+        _prediction_cells,
+    )
 )
 KINDS = (PREDICTION,)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import Span, interval_panel
+from riskfit.charts.labels import parameter_called
 from riskfit.errors import InputError
 from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Parent
@@ -131,5 +132,7 @@ def side_by_side_chart(found: SideBySide, level: float) -> c.Chart:
         spans = {each.label: Span.of(each.label, each) for each in by_name[name]}
         holds_zero = any((each.lower or 0) < 0 < (each.upper or 0) for each in spans.values())
         every = [spans.get(label, Span(label, None, None, None)) for label in labels]
-        panels.append(interval_panel(name, every, None, *([c.guide("x", 0)] if holds_zero else [])))
+        panels.append(
+            interval_panel(parameter_called(name), every, None, *([c.guide("x", 0)] if holds_zero else []))
+        )
     return c.chart("Fits side by side", notes, c.grid(panels, 2))

@@ -12,16 +12,17 @@ from riskfit.model.families import FAMILIES
 _ENGLISH = ("beta", "cumulative", "student")
 _FAMILIES = "|".join(f"{name} family" if name in _ENGLISH else name for name in FAMILIES)
 JARGON = re.compile(
-    rf"`|\b(job|ds)_[0-9a-f]|\b(b|r|u|sds?|cor|rho)_\w|next_model|elpd|pooling|Pareto|R-hat|\b({_FAMILIES})\b",
+    r"`|\b(job|ds|prog)_[0-9a-f]|\b(b|r|u|sds?|cor|rho)_\w|next_model|elpd|pooling|Pareto|R-hat|macro F1"
+    rf"|\b(AUC|{_FAMILIES})\b",
     re.IGNORECASE,
 )
+_NAMED_MODEL = re.compile(rf"\b(?:this|a) (?:{'|'.join(FAMILIES)}) model\b")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 _IN_PLAIN_WORDS = {
     "overdispersion": "The counts vary more than this model allows, so its intervals are too narrow and "
     "chance swings can look real.",
     "no_overdispersion": "This model allows for no good or bad luck in a period beyond chance. If there is "
     "some, the intervals are too narrow and the benefit is overstated.",
-    "piled_at_zero": "Many of the outcomes are zero, which this model cannot produce. Its predictions of "
-    "single outcomes are wrong, and can be negative.",
     "high_pareto_k": "Some rows sway the fit so much that its score for predicting is probably too good.",
     "high_rhat": "The computer's independent runs disagree, so the figures may change from run to run.",
     "prior_data_conflict": "What the model assumed beforehand is at odds with the data, and sways it.",
@@ -30,6 +31,10 @@ _IN_PLAIN_WORDS = {
     "how large it is.",
     "few_clusters": "Few independent units bear on some effects, so it is hard to tell an effect from "
     "whatever else sets those units apart.",
+    "no_skill": "On rows that it never saw, the classifier is not clearly better than guessing.",
+    "near_perfect": "The classifier is almost never wrong, which is rare for real outcomes. Several features "
+    "together may give the answer away.",
+    "unknown_outcome": "This run can be compared only with runs of the same program on the same data.",
     "models_failed": "Some of the models that were tried gave no usable fit. One might have suited the data.",
 }
 
@@ -41,17 +46,32 @@ class Caveat:
     advice: str  # empty where only an analyst could follow it
 
     @property
+    def is_about_methods(self) -> bool:
+        """Tells whether it bears only on a score that the methods give, and not on the answer."""
+        return (self.finding.code, self.finding.severity) == ("high_pareto_k", "info")
+
+    @property
     def is_whole(self) -> bool:
         """Tells whether the methods have nothing to add."""
         found = self.finding
         return bool(self.advice) and not found.next_model and not JARGON.search(found.detail)
 
 
+def plain_sentences(text: str) -> str:
+    """Keeps the sentences of a refusal that mean something to a reader who has never seen the API."""
+    return " ".join(each for each in _SENTENCE_END.split(text) if not JARGON.search(each))
+
+
+def _plain_advice(finding: Finding) -> str:
+    advice = relabelled(finding.advice)
+    return "" if JARGON.search(advice) or re.search(r"\bfamil(y|ies)\b", advice) else advice
+
+
 def _plain_detail(finding: Finding) -> str:
-    if not JARGON.search(detail := relabelled(finding.detail)):
+    if not JARGON.search(detail := _NAMED_MODEL.sub("this model", relabelled(finding.detail))):
         return detail
     # The first sentence says what is wrong, and can stand without the rest.
-    if not JARGON.search(first := re.split(r"(?<=\.) (?=[A-Z])", detail)[0]):
+    if not JARGON.search(first := _SENTENCE_END.split(detail)[0]):
         return _IN_PLAIN_WORDS.get(finding.code, first)
     general = f"The check for {finding.code.replace('_', ' ')} raised a doubt, which the methods explain."
     return _IN_PLAIN_WORDS.get(finding.code, general)
@@ -60,6 +80,5 @@ def _plain_detail(finding: Finding) -> str:
 def caveats(findings: Iterable[Finding]) -> list[Caveat]:
     distinct = {(each.code, each.detail): each for each in findings}
     return [
-        Caveat(each, _plain_detail(each), "" if JARGON.search(each.advice) else relabelled(each.advice))
-        for each in gravest_first(distinct.values())
+        Caveat(each, _plain_detail(each), _plain_advice(each)) for each in gravest_first(distinct.values())
     ]

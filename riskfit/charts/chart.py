@@ -181,6 +181,8 @@ def along(field: str, title: str, values: Sequence[Any], ticks: int = 7) -> Part
     channel = number(field, title, ticks=ticks, nice=False, padding=6)
     if all(float(value).is_integer() for value in values):
         channel["axis"]["tickMinStep"] = 1
+    if any(1e4 <= abs(value) < 1e15 for value in values):
+        channel["axis"] |= {"format": ",.7~r", "labelSeparation": 6}
     return channel
 
 

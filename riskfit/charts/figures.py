@@ -74,6 +74,11 @@ def spread(estimate: Estimate | None, percent: bool = False, unit: str = "%") ->
     return UNKNOWN if estimate is None else "{} ({} to {})".format(*ends(estimate, percent, unit))
 
 
+def mean_spread(estimate: Estimate | None) -> str:
+    """As `spread`, for figures that must add up or rank as means do."""
+    return spread(estimate and estimate.model_copy(update={"median": estimate.mean}))
+
+
 def size_of(estimate: Estimate) -> Estimate:
     """Gives how far an estimate lies from zero on its own side, for a sentence that names the side."""
     if (estimate.median or 0) >= 0:
@@ -101,7 +106,13 @@ def scale_name(scale: float) -> str:
 def value_name(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.7g}" if isinstance(value, float) else short(str(value), 24)
+    if not isinstance(value, float):
+        return short(str(value), 24)
+    if not 1e-9 <= abs(value) < 1e15:
+        return f"{value:.7g}"
+    # A year has no comma.
+    text = f"{value:{',' * (abs(value) >= 1e4)}.{max(_decimals(value, 7), 0)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def value_names(*values: object) -> list[str]:
@@ -112,6 +123,8 @@ def value_names(*values: object) -> list[str]:
 
 
 def band_name(value: object) -> str:
+    if isinstance(value, str) and (limits := re.fullmatch(r"(\d+) to (\d{5,})", value)):
+        return " to ".join(f"{int(each):,}" for each in limits.groups())
     return MISSING if value is None else value_name(value)
 
 

@@ -10,7 +10,7 @@ from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
 from riskfit.charts.figures import fixed, spread
 from riskfit.charts.intervals import Span, interval_chart
-from riskfit.charts.labels import called
+from riskfit.charts.labels import called, parameter_called
 from riskfit.charts.plot import Plot, PlotOptions
 from riskfit.charts.priors import Marginal, layout_priors
 from riskfit.charts.report import Method, Section, table
@@ -80,7 +80,8 @@ def _trace(job: Parent, options: PlotOptions) -> c.Chart:
     def draw(name: str, chains: Floats) -> c.Part:
         axes = c.number("x", "Draw", ticks=2, zero=True), c.number("y", "Value", ticks=4)
         return c.panel(
-            name, _by_chain(numbers, chains[:, ::step], *axes, {"strokeWidth": 0.6, "opacity": 0.8})
+            parameter_called(name),
+            _by_chain(numbers, chains[:, ::step], *axes, {"strokeWidth": 0.6, "opacity": 0.8}),
         )
 
     panels, notes = _panels(job, options, draw)
@@ -101,7 +102,7 @@ def _rank(job: Parent, options: PlotOptions) -> c.Chart:
         lines = _by_chain(
             middles, counts, across, c.number("y", "Draws", ticks=4, zero=True), {"strokeWidth": 1.5}
         )
-        return c.panel(name, lines, c.guide("y", counts.mean()))
+        return c.panel(parameter_called(name), lines, c.guide("y", counts.mean()))
 
     panels, notes = _panels(job, options, draw)
     return c.chart("Ranks", ["Sound chains all keep close to the dashed line.", *notes], c.grid(panels))
@@ -141,7 +142,7 @@ def _density(job: Parent, options: PlotOptions, priors: Mapping[str, Marginal]) 
         if prior:
             line = c.layer("line", {"strokeWidth": 2}, **axes, color=c.colour_of("Prior"))
             layers.append(c.columns(x=middles, y=prior.density(middles)) | line)
-        return c.panel(name, c.legend(colours), *layers)
+        return c.panel(parameter_called(name), c.legend(colours), *layers)
 
     panels, notes = _panels(job, options, draw)
     if not priors:
@@ -163,8 +164,10 @@ def _forest(job: Parent, options: PlotOptions, layout: Layout, response: str) ->
     chosen, effects = _summaries(job, options.parameters), _on_link_scale(layout)
     if not options.parameters:
         chosen = [each for each in chosen if each["name"] in effects] or chosen
-    spans = [Span(each["name"], each["median"], each["lower"], each["upper"]) for each in chosen]
-    if not effects >= {span.name for span in spans}:
+    spans = [
+        Span(parameter_called(each["name"]), each["median"], each["lower"], each["upper"]) for each in chosen
+    ]
+    if not effects >= {each["name"] for each in chosen}:
         return interval_chart(
             "Parameters", ["Medians and 95% intervals."], spans, c.number("centre", "Value")
         )

@@ -13,6 +13,7 @@ from riskfit.analyses.classifiers.comparison import (
 from riskfit.analyses.classifiers.spec import CLASSIFYING
 from riskfit.analyses.side_by_side import SideBySide, side_by_side, side_by_side_chart
 from riskfit.charts.job_labels import job_labels
+from riskfit.charts.labels import labelled
 from riskfit.charts.loo import comparison_chart
 from riskfit.errors import InputError
 from riskfit.posterior.comparison import Comparison, compare, require_several
@@ -103,5 +104,7 @@ def plot_parameters(
     format: ChartFormat = "vega-lite",
 ) -> Response:
     """The same as a plot, with a panel for each parameter."""
-    chart = side_by_side_chart(_side_by_side(caller, jobs, parameters, interval), interval.level)
+    found = _side_by_side(caller, jobs, parameters, interval)
+    with labelled(_finished(caller, jobs, "summary")[0].record.model):
+        chart = side_by_side_chart(found, interval.level)
     return drawn(caller.backend, chart, format)

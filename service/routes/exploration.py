@@ -14,6 +14,7 @@ from riskfit.analyses.rates.question import Rates, RatesQuestion
 from riskfit.analyses.rates.rows_plot import rows_chart
 from riskfit.charts.chart import Chart
 from riskfit.charts.figures import readable_scale
+from riskfit.charts.labels import labelled
 from riskfit.records import Request
 from riskfit.tables.keys import MergedSpellings, check_codes
 from riskfit.tables.profile import Profile, profile
@@ -108,6 +109,11 @@ def get_profile(
     return json_response(page.of(dict(profile(load_table(caller, dataset_id), bins, top))))
 
 
+def _readable_scale(found: Rates, body: RatesQuestion) -> int:
+    overall = sum(each.events for each in found.data) / sum(each.denominator for each in found.data)
+    return readable_scale(overall, body.trials is not None)
+
+
 def _rates_table(caller: Identity, dataset_id: str, body: RatesQuestion) -> pl.DataFrame:
     check_codes(body.by, merged_spellings(caller, dataset_id), "/by")
     needed = [body.events, body.trials, body.exposure, body.time, *body.by]
@@ -125,9 +131,7 @@ def _rates_table(caller: Identity, dataset_id: str, body: RatesQuestion) -> pl.D
 def get_rates(caller: Caller, dataset_id: DatasetId, body: RatesQuestion, page: DataPaging) -> Response:
     """Rates by group or over time, with intervals that allow for overdispersion. It stores nothing."""
     found = rates(_rates_table(caller, dataset_id, body), body)
-    overall = sum(each.events for each in found.data) / sum(each.denominator for each in found.data)
-    scale = readable_scale(overall, body.trials is not None)
-    return json_response(page.of({**dict(found), "readable_scale": scale}))
+    return json_response(page.of({**dict(found), "readable_scale": _readable_scale(found, body)}))
 
 
 @router.post("/rates/plot", response_model=VegaLite, responses=CHART, tags=["plots and reports"])
@@ -141,12 +145,20 @@ def plot_rates(
     ] = "rates",
     format: ChartFormat = "vega-lite",
 ) -> Response:
-    """The same rates as a plot: over time with their trend, or else ranked."""
+    """The same rates as a plot: over time with their trend, or else ranked.
+
+    Without a `scale`, small rates are drawn at their `readable_scale`.
+    """
     table = _rates_table(caller, dataset_id, body)
     draw: dict[str, Callable[[Rates, RatesQuestion], Chart]] = {
         "rates": rates_chart,
         "changes": changes_chart,
         "rows": partial(rows_chart, table),
     }
-    chart = draw[show](rates(table, body), body)
+    found = rates(table, body)
+    if "scale" not in body.model_fields_set and (scale := _readable_scale(found, body)) > 1:
+        body = body.model_copy(update={"scale": scale})
+        found = rates(table, body)
+    with labelled(dict(body)):
+        chart = draw[show](found, body)
     return drawn(caller.backend, chart, format)

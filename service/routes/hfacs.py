@@ -11,6 +11,7 @@ from riskfit.analyses.classifiers.co_occurrence import (
     co_occurrence_chart,
 )
 from riskfit.analyses.classifiers.hfacs import HfacsQuestion, HfacsReport, Taxonomy, hfacs_report, taxonomy
+from riskfit.charts.labels import labelled
 from service.api.answers import answer, json_response, named
 from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.computing.dispatch import light
@@ -108,5 +109,6 @@ def plot_co_occurrence(
     caller: Caller, dataset_id: DatasetId, body: CoOccurrenceQuestion, format: ChartFormat = "vega-lite"
 ) -> Response:
     """The same pairs as a heat map."""
-    chart = co_occurrence_chart(co_occurrence(load_table(caller, dataset_id), body))
+    with labelled(dict(body)):
+        chart = co_occurrence_chart(co_occurrence(load_table(caller, dataset_id), body))
     return drawn(caller.backend, chart, format)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 from scipy.special import expit, logit
 
 from riskfit.analyses.change_points.changes import Changes, StoredChanges, read_changes
@@ -19,10 +20,12 @@ from riskfit.charts.report import INTERVALS, Report, Section, Table, table
 from riskfit.expressions.values import label
 from riskfit.jobs import Parent
 from riskfit.posterior.estimates import Estimate
+from riskfit.tables.periods import are_years
 from riskfit.tables.roles import positions
 from riskfit.wording import chance
 
 _BAND_DRAWS = 2000
+_DAYS = {"day": (1, 1), "week": (7, 7), "month": (28, 31), "quarter": (90, 92), "year": (365, 366)}
 _LASTING = "Without drift or season"
 
 
@@ -96,9 +99,20 @@ _DENSITY = density_plot(lambda job: change_point_priors(_model(job)))
 PLOTS = (_CHANGES, _DENSITY, TRACE, RANK)
 
 
+def _period(periods: pl.Series) -> str:
+    step = np.diff(positions(periods)).min(initial=np.inf)
+    if periods.dtype == pl.Date:
+        return next((name for name, (least, most) in _DAYS.items() if least <= step <= most), "period")
+    return (
+        "year"
+        if periods.dtype.is_numeric() and step == 1 and are_years(periods[0], periods[-1])
+        else "period"
+    )
+
+
 def _change_sentences(found: Changes, model: ChangeModel) -> Iterator[str]:
     rate, scale, is_share = _unit(model)
-    rate += "" if model.spec.trials or model.spec.exposure else " per period"
+    rate += "" if model.spec.trials or model.spec.exposure else f" per {_period(model.series.times)}"
     periods = list(map(label, model.series.times))
     names = dict(zip(periods, value_names(*periods), strict=True))
 

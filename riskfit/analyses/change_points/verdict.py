@@ -8,6 +8,7 @@ from pydantic import Field
 from riskfit.analyses.change_points.explanations import CLEAR_TREND, WANDERING, Explanation, Weighing
 from riskfit.analyses.change_points.model import ChangeModel
 from riskfit.arrays import Floats
+from riskfit.charts.figures import value_names
 from riskfit.expressions.values import label
 from riskfit.records import Record
 from riskfit.wording import chance, counted, listed
@@ -35,13 +36,17 @@ class Weights(Record):
     )
 
 
+def _period_names(model: ChangeModel) -> list[str]:
+    return value_names(*map(label, model.series.times))
+
+
 def _finding(model: ChangeModel, weighing: Weighing) -> str:
     counts, changes = weighing.count_probabilities, counted(weighing.changes, "change")
     trend, any_change = chance(weighing.trend_probability), chance(1 - counts[0])
     if model.spec.changes != "auto":
         return f"The estimates assume {changes}, as asked. Against that, a trend's probability is {trend}."
     if weighing.step_on_trend is not None:
-        last = label(model.series.times[weighing.step_on_trend - 1])
+        last = _period_names(model)[weighing.step_on_trend - 1]
         return (
             f"The rate seems to have stepped abruptly after {last}, on top of a trend. "
             "The estimates and probabilities do not allow for both at once."
@@ -78,7 +83,7 @@ def _allowances(weighing: Weighing) -> Iterator[str]:
 def lone_periods(model: ChangeModel, locations: Floats) -> list[str]:
     """Lists the periods that have a rate to themselves, each change being at its likeliest time."""
     ends = np.r_[-1, locations.argmax(axis=1), model.series.periods - 1]
-    return [label(model.series.times[int(end)]) for end in ends[1:][np.diff(ends) == 1]]
+    return [_period_names(model)[int(end)] for end in ends[1:][np.diff(ends) == 1]]
 
 
 def weights(model: ChangeModel, weighing: Weighing, lone: list[str]) -> Weights:

@@ -10,8 +10,10 @@ from scipy.special import betainc, ndtri
 from riskfit.analyses.classifiers.hfacs import cited, missing_flags
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.charts import chart as c
+from riskfit.charts.labels import called
 from riskfit.errors import InputError
 from riskfit.findings import Finding
+from riskfit.jobs import Labels
 from riskfit.records import ONE_OR_MORE, Record, Request
 from riskfit.tables.roles import named_column
 from riskfit.wording import counted, listed
@@ -40,6 +42,7 @@ class CoOccurrenceQuestion(Request):
     ) = Field(
         description="Columns of flags. Or from each factor's name to its columns, of which any one cites it."
     )
+    labels: Labels = Field(default_factory=dict)
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -205,7 +208,7 @@ def co_occurrence(table: pl.DataFrame, question: CoOccurrenceQuestion) -> CoOccu
 def co_occurrence_chart(found: CoOccurrence) -> c.Chart:
     paired = {name for pair in found.data for name in (pair.first, pair.second)}
     shown = sorted((name for name in found.factors if name in paired), key=lambda name: -found.factors[name])
-    names = dict(zip(shown[:_MOST_DRAWN], c.distinct_names(shown, 34), strict=False))
+    names = dict(zip(shown[:_MOST_DRAWN], c.distinct_names(list(map(called, shown)), 34), strict=False))
     data: list[c.Part] = [
         {"across": names[one], "down": names[other], "mark": "●" if pair.adjusted_link else ""}
         | pair.model_dump(include={"rows", "expected", "correlation"})

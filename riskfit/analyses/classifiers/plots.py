@@ -35,7 +35,9 @@ def confusion(found: Evaluation, target: str) -> c.Chart:
         height=cell * len(names),
     )
     return c.chart(
-        "Confusion", ["Held-out rows. Those on the diagonal were labelled rightly."], c.rows(data) | body
+        "Actual and predicted classes",
+        ["Rows that it never saw. Those on the diagonal were labelled rightly."],
+        c.rows(data) | body,
     )
 
 
@@ -105,7 +107,7 @@ def importance(found: Evaluation, target: str) -> c.Chart:
     ]
     if len(spans) > MOST_NAMED:
         notes.append(f"These are the highest {MOST_NAMED} of {len(spans):,}.")
-    axis = c.number("centre", "Rise in log loss, with 95% interval")
+    axis = c.number("centre", "Rise in error (log loss), with 95% interval")
     return interval_chart(f"What predicts {target}", notes, spans[:MOST_NAMED], axis, 0)
 
 
@@ -150,7 +152,7 @@ def _learning_curve(job: Parent, options: PlotOptions) -> c.Chart:
         "x": c.number("x", "Rows labelled", nice=False, padding=6),
         "color": c.colour_by("way", colours),
     }
-    y = c.number("mean", "Macro F1 on held-out rows")
+    y = c.number("mean", "Score on unseen rows (macro F1)")
     body = c.view(
         c.layer("area", {"opacity": 0.2}, y=y | {"field": "lower"}, y2={"field": "upper"}, **shared),
         c.layer("line", {"point": True}, y=y, **shared),

@@ -9,15 +9,18 @@ from riskfit.analyses.event_map.cells import Cells, MapSpec, bridged_grid, event
 from riskfit.analyses.regression import overview
 from riskfit.analyses.regression.groups.areas import ANY_AREA
 from riskfit.analyses.regression.groups.table import sorted_levels
-from riskfit.analyses.regression.maps.plot import MAP, map_section, map_sentence
+from riskfit.analyses.regression.maps.outlines import place_names
+from riskfit.analyses.regression.maps.plot import MAP, map_section, map_sentences
 from riskfit.analyses.regression.result import sampling_result
 from riskfit.analyses.regression.units import scale_of
 from riskfit.charts.figures import figure, fixed, scale_name, spread
+from riskfit.charts.labels import labelled
 from riskfit.charts.parameters import RANK, TRACE, sampling_section
 from riskfit.charts.plot import Plot
 from riskfit.charts.report import INTERVALS, Report, Section, table
 from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.jobs import Parent, Resolved, Result, Task
+from riskfit.model.areas import areas_of
 from riskfit.model.build import Built, build_design
 from riskfit.model.design import stored_design
 from riskfit.model.spec import RegressionSpec
@@ -59,21 +62,25 @@ def _run(task: Task[MapSpec]) -> Result:
 def as_regression(job: Parent) -> Parent:
     """The job as the regression on its cells that it is."""
     model = stored_design(job.results).spec.model_dump(mode="json")
+    model["labels"] = {**job.model.get("labels", {}), "km2": "km²"}
     return replace(job, model=model, table=lambda: job.results.frame("cells"))
 
 
 def _report(job: Parent) -> Report:
     fitted, size = as_regression(job), job.model["cell_size"]
     cells, league = fitted.table(), overview.league(fitted, ANY_AREA).answer
+    areas = areas_of(stored_design(job.results))
+    assert areas is not None
+    places = dict(zip(areas.areas, place_names(areas), strict=True))
     rows = [
-        [each.level, fixed(each.observed, 0), spread(each.predicted), spread(each.standardised_ratio)]
+        [places[each.level], fixed(each.observed, 0), spread(each.predicted), spread(each.standardised_ratio)]
         for each in sorted_levels(league.levels, "-predicted", "predicted")[:_CELLS_LISTED]
         if each.observed
     ]
     area = "km²" if (scale := scale_of(fitted)) == 1 else f"{scale_name(scale)} km²"
-    columns = ["Latitude and longitude", "Events", f"Smoothed events per {area}", "Ratio to the average cell"]
+    columns = ["Cell", "Events", f"Smoothed events per {area}", "Ratio to the average cell"]
     opening = (
-        f"The {cells['events'].sum():,} events were counted in {cells.height:,} cells, each {size:g} degrees "
+        f"The {cells['events'].sum():,} events were counted in {cells.height:,} cells, each {size:g}° "
         f"high and of about {figure(float(np.median(cells['km2'].to_numpy())))} km². Empty cells near an "
         "event count as zeros."
     )
@@ -82,7 +89,9 @@ def _report(job: Parent) -> Report:
         Section("The densest cells", [table(columns, rows, cells.height)]),
         sampling_section(job),
     ]
-    answer, limits = [opening, map_sentence(fitted)], [_NO_EXPOSURE, INTERVALS]
+    with labelled(fitted.model):
+        finding, others = map_sentences(fitted)
+    answer, limits = [finding, opening, *others], [_NO_EXPOSURE, INTERVALS]
     return Report("Where the events are", answer, evidence, fit_findings(job.results), limits)
 
 
@@ -93,7 +102,9 @@ EVENT_MAP = Kind(
     run=_run,
     routes=("summary", "diagnostics", "draws", "groups"),
     plots=(
-        Plot(MAP.name, MAP.about, lambda job, options: MAP.draw(as_regression(job), options), ("threshold",)),
+        Plot(
+            MAP.name, MAP.about, lambda job, options: MAP.chart(as_regression(job), options), ("threshold",)
+        ),
         TRACE,
         RANK,
     ),

@@ -7,8 +7,9 @@ from math import inf, log10
 from riskfit.analyses.rates.question import PeriodChange, Rate, Rates, RatesQuestion
 from riskfit.charts import chart as c
 from riskfit.charts.chart import USUAL_PANELS
-from riskfit.charts.figures import rate_name
+from riskfit.charts.figures import rate_name, scale_name
 from riskfit.charts.intervals import MOST_DRAWN, Span, highest_first, interval_chart
+from riskfit.charts.labels import called
 from riskfit.errors import InputError
 from riskfit.expressions.values import label
 
@@ -20,7 +21,8 @@ _DIRECTIONS = {"Clear rise": c.VERMILLION, "No clear change": "#a0a0a0", "Clear 
 def rate_axis(field: str, question: RatesQuestion, ticks: int = 7, is_mean: bool = False) -> c.Part:
     name = rate_name(question.events, question.trials, question.exposure, question.scale)
     if question.events and not (question.trials or question.exposure):
-        name += " per row"
+        rows = "row" if question.scale == 1 else f"{scale_name(question.scale)} rows"
+        name = f"{called(question.events)} per {rows}"
     is_share = question.trials is not None and question.scale == 1
     return c.number(field, f"mean of {name}" if is_mean else name, is_share, ticks, zero=True)
 

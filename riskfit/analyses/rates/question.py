@@ -14,6 +14,7 @@ from riskfit.expressions.evaluation import evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Name
 from riskfit.expressions.values import label
+from riskfit.jobs import Labels
 from riskfit.model.survey import Survey, sampling_weights
 from riskfit.records import Record, Request
 from riskfit.tables.keys import Names, column, key_frame
@@ -52,6 +53,7 @@ class RatesQuestion(Request):
     survey: Survey | None = Field(
         None, description="How the rows were sampled. Rates are then the population's."
     )
+    labels: Labels = Field(default_factory=dict)
 
 
 class TrendBand(Record):

@@ -15,6 +15,7 @@ from riskfit.analyses.rates.plot import (
 from riskfit.analyses.rates.question import Rate, Rates, RatesQuestion, inputs
 from riskfit.charts import chart as c
 from riskfit.charts.intervals import MOST_DRAWN, MOST_NAMED
+from riskfit.charts.labels import called
 from riskfit.errors import InputError
 
 _MOST_ROWS = 4 * MOST_DRAWN
@@ -37,7 +38,7 @@ def _dots(
     data = c.columns(**{name: rows[name].to_list() for name in ("row", "events", "size", "rate")}, **places)
     if by_size:
         scale = {"range": [6, 220]}
-        encoding["size"] = c.same("size") | {"title": c.short(by_size), "scale": scale}
+        encoding["size"] = c.same("size") | {"title": called(by_size), "scale": scale}
         encoding["size"]["legend"] = {"symbolFillColor": c.GREY, "tickCount": 4, "format": ",.7~g"}
     tips = c.tips(row="Row", events="Events", size="Out of")
     style = {"opacity": 0.3 if rows.height > 200 else 0.6, "size": 22, "color": c.GREY}

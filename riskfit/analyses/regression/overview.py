@@ -33,6 +33,7 @@ from riskfit.analyses.regression.outcome import usual_risk_by
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity, sensitivity_cells
 from riskfit.analyses.regression.sensitivity.result import Sensitivity
 from riskfit.analyses.regression.units import readable, scale_of
+from riskfit.charts.caveats import plain_sentences
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
@@ -95,7 +96,7 @@ def _main_plans(fitted: FittedModel) -> tuple[list[EffectPlan], list[str]]:
             try:
                 plans[name].append(plan_effects(fitted, options))
             except InputError as error:
-                refusals.setdefault(name, error.detail)
+                refusals.setdefault(name, plain_sentences(error.detail))
             else:
                 count += 1
                 break

@@ -1,7 +1,8 @@
 """The report of a regression. Where the model misses the data's own averages, it gives those too."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from riskfit.analyses.regression import overview
 from riskfit.analyses.regression.effects.averages import BandAverage, averages, averages_by
@@ -13,7 +14,7 @@ from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.groups.areas import spatial_groups
 from riskfit.analyses.regression.groups.question import correlation_section, league_section, league_sentence
 from riskfit.analyses.regression.groups.table import Groups
-from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentence
+from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentences
 from riskfit.analyses.regression.outcome import denominator, outcome_name
 from riskfit.analyses.regression.pooling.report import pooled_section, pooled_sentences
 from riskfit.analyses.regression.pooling.studies import MOST_ESTIMATES, pooled
@@ -21,13 +22,13 @@ from riskfit.analyses.regression.screening.plots import CURE
 from riskfit.analyses.regression.survival.curves import survival
 from riskfit.analyses.regression.survival.report import survival_section, survival_sentence
 from riskfit.analyses.regression.units import all_readable, readable, scale_of
-from riskfit.charts.chart import prefaced
-from riskfit.charts.figures import band_name, beside, figure, spread, subgroup_name
+from riskfit.charts.chart import Chart, prefaced
+from riskfit.charts.figures import band_name, ends, figure, spread, subgroup_name
 from riskfit.charts.labels import called
 from riskfit.charts.loo import loo_sentence
 from riskfit.charts.parameters import parameters_section, sampling_section
 from riskfit.charts.plot import PRIORS_ALONE, PlotOptions, attempted
-from riskfit.charts.report import INTERVALS, Method, Report, Section, table
+from riskfit.charts.report import INTERVALS, Method, Report, Section, Table, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
@@ -80,7 +81,7 @@ def own_figures(found: Sequence[BandAverage], design: Design) -> Iterator[str]:
         if len(bands) > _MOST_BANDS:
             bands = sorted(bands, key=_misfit, reverse=True)
         own = (f"{_observed(each)} for {band_name(each.band)}" for each in bands)
-        modelled = (beside(each.modelled.median, each.modelled, is_risk) for each in bands)
+        modelled = (ends(each.modelled, is_risk)[0] for each in bands)
         yield (
             f"By {called(bands[0].column or '')}, the data's own {outcome_name(bands[0].outcome, design)} is "
             f"{listed(own, _MOST_BANDS, quote=False)}. "
@@ -137,23 +138,26 @@ class Asked:
 
     time: str | None
     trend: Sequence[str]  # sentences
+    trend_table: Sequence[Table]
     predictors: Sequence[str]
     effects: Sequence[Effects]
     is_rescored: bool  # so that the fit's own score is left out for a sounder one
     first: str  # the role that the answer starts with
 
 
-def _curve_section(job: Parent, design: Design, time: str | None) -> Iterator[Section]:
-    if not (names := [each.name for each in numeric_predictors(design)]):
-        return
-    variable = time if time in names else names[0]
-    try:
-        chart = ribbons(job, PlotOptions(variable=variable), is_overview=True)
-    except InputError:
-        return  # The effects' omissions say why.
-    yield Section(
-        f"By {called(variable)}", [prefaced(chart, PRIORS_ALONE) if design.spec.prior_only else chart]
-    )
+def _curve_section(job: Parent, design: Design, asked: Asked | None) -> Iterator[Section]:
+    # A flag has nothing between its two values to draw a curve through.
+    names = [each.name for each in numeric_predictors(design) if (each.minimum, each.maximum) != (0, 1)]
+    time, trend = (asked.time, asked.trend_table) if asked else (None, ())
+    variable = time if time in names else next(iter(names), None)
+    parts: dict[str | None, list[Table | Chart]] = {time: [], variable: []}
+    # Where it cannot be drawn, the effects' omissions say why.
+    with suppress(InputError):
+        if variable:
+            chart = ribbons(job, PlotOptions(variable=variable), is_overview=True)
+            parts[variable].append(prefaced(chart, PRIORS_ALONE) if design.spec.prior_only else chart)
+    parts[time] += trend
+    yield from (Section(f"By {called(name)}", shown) for name, shown in parts.items() if name and shown)
 
 
 def _methods(job: Parent, design: Design, effects: Sequence[Effects], is_rescored: bool) -> Iterator[Section]:
@@ -184,14 +188,20 @@ def _leagues(job: Parent, design: Design) -> dict[str, Abridged[Groups] | str]:
     return found
 
 
+def _beside_trend(found: list[Effects], asked: Asked | None) -> list[Effects]:
+    """Leaves out time's effect, since the trend says it all, unless it bends or differs by subgroup."""
+    of_time = [each for each in found if asked and asked.trend and each.variable == asked.time]
+    return (
+        [each for each in found if each is not of_time[0]]
+        if len(of_time) == 1 and not of_time[0].data
+        else found
+    )
+
+
 def _effects_told(effects: Abridged[list[Effects]], design: Design, asked: Asked | None) -> Iterator[str]:
-    found = effects.answer
-    if asked and asked.trend:
-        # The trend says it all, unless the curve bends or differs by subgroup.
-        of_time = [each for each in found if each.variable == asked.time]
-        if len(of_time) == 1 and not of_time[0].data:
-            found = [each for each in found if each.variable != asked.time]
-    yield from effect_sentences(found, design, asked.predictors if asked else ())
+    yield from effect_sentences(
+        _beside_trend(effects.answer, asked), design, asked.predictors if asked else ()
+    )
     findings = (one for each in effects.answer for one in each.findings)
     yield from dict.fromkeys(each.detail for each in findings if each.code == "steps_held_fixed")
     yield from filter(None, [effects.omission])
@@ -205,6 +215,8 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )
     own = [readable(each, scale) for each in (averages(job, size_columns(design)) if is_off else own)]
+    # A check can find a fault that is too slight to show in any of these figures.
+    is_off = is_off and not all(each.is_reproduced for each in own)
     is_pooled = design.response.errors and own[0].observations <= MOST_ESTIMATES
     is_mapped, leagues = not prior_only and has_map(job), _leagues(job, design)
 
@@ -214,13 +226,14 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     if design.response.is_time:
         answer.insert(0, survival_sentence(survival(job), design.response.is_sampled))
     of_effects = [PRIORS_ALONE] if prior_only else list(_effects_told(effects, design, asked))
-    of_groups = [map_sentence(job)] if is_mapped else []
+    of_map, other_areas = map_sentences(job) if is_mapped else (None, [])
+    of_groups = [of_map] if of_map else []
     of_groups += [
         league_sentence(each.answer, design) for each in leagues.values() if not isinstance(each, str)
     ]
     told = {"time": asked.trend if asked else (), "group": of_groups, "predictors": of_effects}
     answer += told.pop(asked.first if asked else "predictors")
-    answer += [sentence for sentences in told.values() for sentence in sentences]
+    answer += [sentence for sentences in told.values() for sentence in sentences] + other_areas
 
     def evidence() -> Iterator[Section]:
         if is_pooled:
@@ -229,9 +242,9 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
             yield survival_section(job, effects.answer)
         if is_off:
             yield averages_section(own, design)
-        yield from _curve_section(job, design, asked.time if asked else None)
-        if effects.answer:
-            yield effects_section(effects, design)
+        yield from _curve_section(job, design, asked)
+        if shown := _beside_trend(effects.answer, asked):
+            yield effects_section(replace(effects, answer=shown), design)
         if is_mapped:
             yield map_section(job)
         yield from _methods(job, design, effects.answer, bool(asked and asked.is_rescored))
@@ -247,4 +260,4 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     ]
     doubts = {each.detail: each for effect in effects.answer for each in effect.findings}
     findings += [each for each in doubts.values() if each not in findings]
-    return Report(f"A model of {called(design.response.label)}", answer, evidence(), findings, limits)
+    return Report(f"A model of {called(own[0].outcome.response)}", answer, evidence(), findings, limits)

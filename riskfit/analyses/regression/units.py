@@ -11,6 +11,7 @@ from riskfit.analyses.regression.outcome import OutcomeLabel, ScaledLabel, outco
 from riskfit.charts.figures import readable_scale, times
 from riskfit.jobs import Parent
 from riskfit.listing import Listing
+from riskfit.model.design import Design, stored_design
 from riskfit.posterior.estimates import Estimate
 from riskfit.records import Record
 
@@ -80,6 +81,13 @@ def readable(answer: Answer, scale: int) -> Answer:
     whole = answer if levels is None else answer.model_copy(update={"data": levels})
     found: Answer = _scaled(whole, scale)
     return found.model_copy(update={"outcome": scaled_label(fields["outcome"], scale)})
+
+
+def as_in_fit(answer: Answer, fit: Parent | None, typical: float | None) -> tuple[Answer, Design | None]:
+    """Scales a question's answer as its fit's report does. With no fit, `typical` sets the scale."""
+    if fit is None:
+        return readable(answer, scale_for(dict(answer)["outcome"], typical)), None
+    return readable(answer, scale_of(fit)), stored_design(fit.results)
 
 
 def all_readable(abridged: Abridged[list[Answer]], scale: int) -> Abridged[list[Answer]]:

@@ -31,6 +31,7 @@ from riskfit.analyses.stan_programs.executables import compiled
 from riskfit.analyses.stan_programs.mixed_rows import check_trial, trials_for
 from riskfit.analyses.stan_programs.new_data import NewData, new_data
 from riskfit.analyses.stan_programs.output import Messages, stan_name, variable_of
+from riskfit.analyses.stan_programs.report import spoken
 from riskfit.analyses.stan_programs.result import labels_of, stans_reason, undefined_finding
 from riskfit.analyses.stan_programs.spec import DATA, Data, StanSpec
 from riskfit.analyses.stan_programs.types import Values
@@ -207,7 +208,7 @@ def _answer(parent: Parent, table: pl.DataFrame, spec: QuantitySpec) -> Generate
 def _report(job: Parent) -> Report:
     found = result_of(job, GeneratedQuantity)
     how = {"sum": ", summed", "mean": ", averaged", None: ""}[job.model["aggregate"]]
-    answer = f"This is the program's '{found.variable}' for new data{how}"
+    answer = f"This is the program's '{spoken(found.variable)}' for new data{how}"
     answer += (
         f": {spread(found.data[0])}."
         if len(found.data) == 1
@@ -217,7 +218,7 @@ def _report(job: Parent) -> Report:
         [
             row_name(number, each.by or each.keep)
             if each.by or each.keep
-            else each.label or each.name or "All",
+            else spoken(each.label or each.name or "All"),
             spread(each),
         ]
         for number, each in enumerate(found.data, 1)

@@ -7,8 +7,9 @@ from typing import Any
 from riskfit.analyses.stan_programs.declarations import stored_program
 from riskfit.analyses.stan_programs.output import Messages
 from riskfit.charts import chart as c
-from riskfit.charts.figures import fixed, spread
+from riskfit.charts.figures import spread
 from riskfit.charts.intervals import MOST_NAMED, Span, interval_chart
+from riskfit.charts.labels import called
 from riskfit.charts.loo import loo_sentence, pareto_k_chart
 from riskfit.charts.parameters import RANK, TRACE, density_plot, sampling_section
 from riskfit.charts.plot import Plot, PlotOptions, attempted
@@ -64,7 +65,8 @@ def _forest(job: Parent, options: PlotOptions) -> c.Chart:
     names = chosen_parameters(options.parameters, list(by_name))
     chosen = [by_name[name] for name in names] or _main_first(job)[: MOST_NAMED // 2]
     spans = [
-        Span(each.get("label", each["name"]), each["median"], each["lower"], each["upper"]) for each in chosen
+        Span(called(each.get("label", each["name"]), 200), each["median"], each["lower"], each["upper"])
+        for each in chosen
     ]
     notes = ["Medians and 95% intervals."]
     if not names and len(chosen) < len(by_name):
@@ -93,17 +95,28 @@ PLOTS = (
 )
 
 
+def spoken(name: str) -> str:
+    """Gives a variable's label, or else its name as words, as in "maker slope for Boeing"."""
+    variable, _, indices = name.partition("[")
+    words = called(variable, 80)
+    words = " ".join(words.replace("_", " ").split()) if words == variable else words
+    if not (indices := indices.removesuffix("]")):
+        return words
+    return f"{words} {indices}" if indices.replace(",", "").isdigit() else f"{words} for {indices}"
+
+
 def program_report(job: Parent) -> Report:
     program, ordered = stored_program(job.results), _main_first(job)
     shown = [ParameterSummary.model_validate(each) for each in ordered[:MOST_NAMED]]
-    leading = listed((f"{each.label or each.name} is {spread(each)}" for each in shown[:_FEW]), quote=False)
-    answer = [f"Under this Stan program, {leading}."]
-    rows = (
-        [each.label or each.name, spread(each), fixed(each.rhat, 3), fixed(each.ess_bulk, 0)]
-        for each in shown
+    leading = listed(
+        (f"{spoken(each.label or each.name)} is {spread(each)}" for each in shown[:_FEW]), quote=False
     )
-    estimates = table(["Parameter", "Estimate", "R-hat", "Effective draws"], rows, len(ordered))
-    evidence = [Section("Parameters", [estimates, *attempted(_DENSITY, job)])]
+    answer = [f"Under this Stan program, {leading}."]
+    rows = ([spoken(each.label or each.name), spread(each)] for each in shown)
+    evidence = [
+        Section("The estimates", [table(["Quantity", "Estimate"], rows, len(ordered))]),
+        Method("Parameters", attempted(_DENSITY, job)),
+    ]
     if program.parameters:
         evidence.append(sampling_section(job))
     if loo := _loo(job):

@@ -1,6 +1,5 @@
 """A study's plots, and its report: how it chose a model, and then the report of that model."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -16,11 +15,12 @@ from riskfit.charts.figures import ends, fixed, size_of, spread, times, value_na
 from riskfit.charts.labels import called
 from riskfit.charts.loo import comparison_chart
 from riskfit.charts.plot import Plot, PlotOptions
-from riskfit.charts.report import Method, Report, Section, table
+from riskfit.charts.report import Method, Report, Section, Table, table
 from riskfit.jobs import Parent
 from riskfit.model.design import stored_design
 from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.stored import fit_findings
+from riskfit.wording import capitalised
 
 _METHODS = {
     "loo": "leaving out each row in turn",
@@ -47,41 +47,47 @@ _COMPARISON = Plot("comparison", "How the models compare", _comparison)
 PLOTS = (_COMPARISON, Plot("sensitivity", "How much the recommended model's priors matter", _sensitivity))
 
 
-def _percent_change(ratio: Estimate, power: int) -> str:
+def _compounded(ratio: Estimate, power: int) -> Estimate:
     median, lower, upper = (each and each**power - 1 for each in (ratio.median, ratio.lower, ratio.upper))
-    change = Estimate(mean=None, sd=None, median=median, lower=lower, upper=upper)
-    if (lower or 0) > 0 or (upper or 0) < 0:
-        return f"{'higher' if (lower or 0) > 0 else 'lower'} by {spread(size_of(change), True)}"
+    return Estimate(mean=None, sd=None, median=median, lower=lower, upper=upper)
+
+
+def _percent_words(change: Estimate) -> str:
+    if (change.lower or 0) > 0 or (change.upper or 0) < 0:
+        return f"{'higher' if (change.lower or 0) > 0 else 'lower'} by {spread(size_of(change), True)}"
     _, fall, rise = (text.removeprefix("−") for text in ends(change, True))
     return f"between {fall} lower and {rise} higher"
 
 
-def _trend_sentence(found: Study, time: str, model: Parent) -> Iterator[str]:
+def _trend(found: Study, time: str | None, model: Parent) -> tuple[list[str], list[Table]]:
     """A share changes by points and a rate by a percentage, each decade where there are several."""
-    if not (trend := found.trend) or not found.averages:
-        return
+    if not (time and (trend := found.trend) and found.averages):
+        return [], []
     design, overall = stored_design(model.results), readable(found.averages[0], scale_of(model))
     seen = next((each for each in design.inputs if each.name == time and each.minimum is not None), None)
     first, last = value_names(seen.minimum, seen.maximum) if seen else ("", "")
-    is_long = (
-        trend.over == "1 year" and (first[:4] + last[:4]).isdigit() and int(last[:4]) - int(first[:4]) >= 20
-    )
-    steps = 10 if is_long else 1
-    stretch = {
-        "1 year": "each decade" if is_long else "each year",
-        "1 unit": f"for each unit of {called(time)}",
+    stretch = {"1 year": "each year", "1 unit": f"for each unit of {called(time)}"}
+    steps = {stretch.get(trend.over, f"over {trend.over}"): 1}
+    if trend.over == "1 year" and (first[:4] + last[:4]).isdigit() and int(last[:4]) - int(first[:4]) >= 20:
+        steps = {"each decade": 10} | steps
+    is_risk, name = overall.outcome.is_risk, outcome_name(overall.outcome, design)
+    ratio = None if is_risk else trend.ratio
+    changes = {
+        over: _compounded(ratio, count) if ratio else times(trend.difference, count)
+        for over, count in steps.items()
     }
-    change = (
-        _percent_change(trend.ratio, steps)
-        if trend.ratio and not overall.outcome.is_risk
-        else change_words(times(trend.difference, steps), overall.outcome.is_risk)
-    )
-    course = {"higher": "risen", "lower": "fallen", "between": "not clearly changed"}[change.split()[0]]
-    yield (
-        f"{f'From {first} to {last}' if seen else 'Over time'}, the {outcome_name(overall.outcome, design)} "
-        f"has {course}: {change} {stretch.get(trend.over, f'over {trend.over}')}"
+    over, change = next(iter(changes.items()))
+    words = _percent_words(change) if ratio else change_words(change, is_risk)
+    course = {"higher": "risen", "lower": "fallen", "between": "not clearly changed"}[words.split()[0]]
+    sentence = (
+        f"{f'From {first} to {last}' if seen else 'Over time'}, the {name} has {course}: {words} {over}"
         f"{', with all else equal' if len(found.effects) > 1 else ''}."
     )
+    rows = [
+        [capitalised(over), spread(change, is_risk or bool(ratio), "" if is_risk else "%")]
+        for over, change in changes.items()
+    ]
+    return [sentence], [table(["Trend", "Change, in points" if is_risk else "Change"], rows, len(rows))]
 
 
 def _choice_section(job: Parent, found: Study) -> Section:
@@ -129,9 +135,9 @@ def study_report(job: Parent, recommended: Parent | None = None) -> Report:
         return Report(title, answer, [choice, sensitivity], found.findings)
     is_rescored = any(each.cross_validation for each in found.models if each.job == found.recommended)
     is_sound = any(each.reliable for each in found.comparison.data if each.job == found.recommended)
-    trend = list(_trend_sentence(found, time, recommended)) if time else []
+    trend = _trend(found, time, recommended)
     first = job.model.get("answer_first", "time")
-    asked = Asked(time, trend, job.model["predictors"], found.effects, is_rescored and is_sound, first)
+    asked = Asked(time, *trend, job.model["predictors"], found.effects, is_rescored and is_sound, first)
     chosen, of_fit = regression_report(recommended, asked), fit_findings(recommended.results)
     return replace(
         chosen,

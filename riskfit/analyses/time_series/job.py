@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses import Kind
-from riskfit.analyses.questions import question
+from riskfit.analyses.questions import citing_parent, question
 from riskfit.analyses.regression.result import sampling_result
 from riskfit.analyses.time_series.alarms import judge
 from riskfit.analyses.time_series.backtest import backtest
@@ -120,12 +120,14 @@ TIME_SERIES = Kind(
     report=series_report,
     outcomes=_outcomes,
 )
-FORECAST = question(
-    ForecastSpec,
-    lambda job, table, spec: forecast(job, spec),
-    lambda: [Forecasts],
-    forecast_report,
-    _check_forecast,
-    _forecast_size,
+FORECAST = citing_parent(
+    question(
+        ForecastSpec,
+        lambda job, table, spec: forecast(job, spec),
+        lambda: [Forecasts],
+        forecast_report,
+        _check_forecast,
+        _forecast_size,
+    )
 )
 KINDS = (TIME_SERIES, FORECAST)

@@ -87,7 +87,7 @@ def _chosen(counts: Counts, options: PlotOptions, scores: Floats) -> tuple[list[
             )
     chosen = [counts.labels.index(name) for name in dict.fromkeys(options.levels)][: c.MOST_PANELS]
     chosen = chosen or np.argsort(-scores, kind="stable")[: c.USUAL_PANELS].tolist()
-    others = f"These are {len(chosen)} of {len(scores):,} series; name others in `levels`."
+    others = f"These are {len(chosen)} of {len(scores):,} series."
     return chosen, [others] if len(chosen) < len(scores) else []
 
 

@@ -1,5 +1,8 @@
 """The report of a time series, and that of a forecast which was large enough to become a job."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from riskfit.analyses.questions import result_of
 from riskfit.analyses.time_series.alarms import Alarms, read_alarms
 from riskfit.analyses.time_series.counts import Counts, counts_of
@@ -12,23 +15,32 @@ from riskfit.charts.parameters import parameters_section, sampling_section
 from riskfit.charts.report import INTERVALS, Report, Section, Table, intervals_note, table
 from riskfit.expressions.values import label
 from riskfit.jobs import Parent
-from riskfit.wording import chance
+from riskfit.wording import capitalised, chance
 
 _NO_SURPRISES = (
     "A forecast takes the series to go on changing as it has so far. It cannot foresee a new cause."
 )
 
 
-def _forecast_parts(found: Forecasts) -> list[str | Table]:
+def _events(model: Mapping[str, Any]) -> str:
+    """What is counted. A column's bare name, such as `n`, would read worse than "events"."""
+    return str(model.get("labels", {}).get(model.get("count"), "events"))
+
+
+def _verdict(found: Forecasts, events: str) -> str:
+    return found.verdict.replace(" events in all", f" {events} in all", 1)
+
+
+def _forecast_parts(found: Forecasts, events: str) -> list[str | Table]:
     if len(found.totals) > 1:
         ordered = sorted(found.totals, key=lambda each: -(each.median or 0))
         rows, columns = (
             [[label(each.by), spread(each)] for each in ordered],
-            ["Series", "Events over the periods"],
+            ["Series", f"{capitalised(events)} over the periods"],
         )
     else:
         periods = zip(value_names(*(each.time for each in found.data)), found.data, strict=True)
-        rows, columns = [[name, spread(each)] for name, each in periods], ["Period", "Events"]
+        rows, columns = [[name, spread(each)] for name, each in periods], ["Period", capitalised(events)]
     return [table(columns, rows, len(rows)), *([found.backtest.verdict] if found.backtest else [])]
 
 
@@ -51,10 +63,10 @@ def _alarm_parts(counts: Counts, found: Alarms) -> list[str | Table]:
 
 def series_report(job: Parent) -> Report:
     counts, (coming, assumed) = counts_of(job), usual_forecast(job)
-    alarms = read_alarms(counts, job.results)
-    answer, findings = [" ".join([coming.verdict, *assumed]), alarms.verdict], coming.findings
+    alarms, events = read_alarms(counts, job.results), _events(job.model)
+    answer, findings = [" ".join([_verdict(coming, events), *assumed]), alarms.verdict], coming.findings
     sections = [
-        Section("What is coming", [FORECAST.chart(job), *_forecast_parts(coming)]),
+        Section("What is coming", [FORECAST.chart(job), *_forecast_parts(coming, events)]),
         Section("Alarms", [ALARMS.chart(job), *_alarm_parts(counts, alarms)]),
     ]
     limits = [
@@ -65,7 +77,7 @@ def series_report(job: Parent) -> Report:
     if counts.start is not None:
         impact = read_series_impact(counts, job.results)
         sums = (
-            f"There were {impact.observed:,} events under the intervention, and there would have been "
+            f"There were {impact.observed:,} {events} under the intervention, and there would have been "
             f"{spread(impact.expected_without)} without it. The number prevented is "
             f"{spread(impact.prevented)}, and the probability that the risk fell is "
             f"{chance(impact.p_reduction)}."
@@ -84,18 +96,19 @@ def series_report(job: Parent) -> Report:
         limits.append(
             "Whatever else began with the intervention, and spared the controls, counts as its effect."
         )
-    title = f"{called(counts.spec.count or 'Events')} by {counts.clock.noun}"
+    title = f"{capitalised(called(counts.spec.count or 'events'))} by {counts.clock.noun}"
     return Report(
         title, answer, [*sections, parameters_section(job), sampling_section(job)], findings, limits
     )
 
 
-def forecast_report(job: Parent) -> Report:
+def forecast_report(job: Parent, series: Parent | None = None) -> Report:
     found = result_of(job, Forecasts)
-    sections = [Section("What is coming", _forecast_parts(found))]
+    events = _events({**job.model, "count": series and series.model.get("count")})
+    sections = [Section("What is coming", _forecast_parts(found, events))]
     return Report(
         "Forecast",
-        [found.verdict],
+        [_verdict(found, events)],
         sections,
         found.findings,
         [intervals_note(job.model["level"]), _NO_SURPRISES],

@@ -17,7 +17,18 @@ from jsonschema_rs import Draft7Validator
 
 from riskfit.analyses import all_kinds
 from riskfit.examples import EXAMPLES
-from tests.showing import FORMULA, GROUP, LEVELS, OUTCOME, SLOPE, drawn_text, hostile_table, records
+from tests.showing import (
+    FORMULA,
+    GROUP,
+    LEVELS,
+    OUTCOME,
+    SLOPE,
+    assert_plain,
+    before_the_methods,
+    drawn_text,
+    hostile_table,
+    records,
+)
 
 QUICK = {"sampler": {"seed": 1, "chains": 2, "draws": 500}}
 FLAGS = {"target": "severity", "features": ["violation", "perceptual_error", "decision_error"]}
@@ -248,26 +259,9 @@ def test_the_answer_is_what_opens_the_report(api, jobs, subtests):
             assert said == [each.text for each in report(api, job).select("#answer > p")]
 
 
-def before_the_methods(page):
-    """The text of the page and of its plots."""
-    parts = page.select("header, #answer, #evidence, #caveats")
-    images = (base64.b64decode(each["src"].partition(",")[2]) for part in parts for each in part("img"))
-    return " ".join(
-        [*(part.get_text(" ") for part in parts), *(" ".join(drawn_text(each)) for each in images)]
-    )
-
-
-def assert_plain(text):
-    families = "poisson|binomial|bernoulli|gaussian|lognormal|weibull"
-    assert not re.findall(rf"(?i)`|job_|ds_|next_model|elpd|pooling|\bb_|\bsd_|{families}", text)
-    assert not re.findall(
-        r"\de[-+−]\d|\b0\.0000|\b(?:in|by|from|to|after) (?:1,9|2,0)\d\d[.,:]? |\d{4}-\d\d-01", text
-    )
-
-
 def unlabelled(job, text):
     text = text.replace("nothing of traffic or population", "")  # a map's caveat, in plain English
-    return [name for name in job["model"]["labels"] if re.search(rf"\b{name}\b", text)]
+    return [name for name in job["model"]["labels"] if re.search(rf"(?<![A-Za-z]){name}\b", text)]
 
 
 def test_every_kind_speaks_plainly_and_by_its_labels_until_the_methods(api, jobs, subtests):
@@ -276,12 +270,13 @@ def test_every_kind_speaks_plainly_and_by_its_labels_until_the_methods(api, jobs
             text = before_the_methods(report(api, job))
             assert_plain(text)
             assert not unlabelled(job, text)
+            said = " ".join(api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"])
+            assert not re.findall(r"F1|ROC|AUC|entropy|\d more\b", said)
 
 
-def test_every_plot_of_the_data_goes_by_the_labels(api, jobs, subtests):
-    of_parameters = {"forest", "density", "trace", "rank", "sensitivity", "comparison"}
+def test_every_plot_goes_by_the_labels(api, jobs, subtests):
     for job in (job for job in jobs.values() if "plots" in job["links"]):
-        for name in set(names(api, job)) - of_parameters:
+        for name in names(api, job):
             with subtests.test(name, kind=job["kind"]):
                 text = " ".join(drawn_text(plot(api, job, name, format="svg")))
                 assert not unlabelled(job, text)
@@ -338,6 +333,21 @@ def test_sentences_tables_and_plots_give_one_readable_figure(api, rare):
     assert f"to {cells['F4'][1]} for 'F4'" in said
     asked = api.fit(rare, {"kind": "groups", "parent": job["id"], "group": "g"})
     assert f"to {cells['F4'][1]} for 'F4'" in answer_of(api, asked)
+    unit = "rate of <b>fires</b> per 100 million flight hours"
+    assert unit in answer_of(api, asked)
+    rates = {"type": "rate", "keep": ["m"]}
+    predicted = api.fit(rare, {"kind": "prediction", "parent": job["id"], **rates})
+    first = api.get(predicted["links"]["result"]).json()["data"][0]
+    name, figure = report(api, predicted)("td")[:2]
+    assert (name.text, unit in answer_of(api, predicted)) == ("month: 2015-01", True)
+    assert_is(figure.text, first)
+    screened = api.fit(rare, {"kind": "screening", "parent": job["id"], "per": "h", "worst": 2})
+    first = api.get(screened["links"]["result"]).json()["data"][0]["score"]
+    assert_is(report(api, screened)("td")[1].text, first | {"median": first["mean"]})
+    assert "per 100 million flight hours" in answer_of(api, screened)
+    assert "The worst 2 are 'F4' and 'F3'" in answer_of(api, screened)
+    for each in (predicted, screened, api.fit(rare, {"kind": "residuals", "parent": job["id"]})):
+        assert_plain(before_the_methods(report(api, each)))
     dots = records(plot(api, job, "ribbons")["concat"][0]["layer"][-1])
     line = records(plot(api, job, "ribbons")["concat"][0]["layer"][-2])
     assert np.mean([each["y"] for each in dots]) == pytest.approx(np.mean([e["y"] for e in line]), rel=0.3)
@@ -357,9 +367,29 @@ def test_a_study_answers_what_it_was_asked_in_that_order(api, rare):
     )
     assert float(found[1]) == pytest.approx(fall, abs=0.5)
     assert effect.startswith("With night at 1")
+    (row,) = (row for row in report(api, job)("tr") if row.td and row.td.text == "Each year")
+    assert row("td")[1].text.startswith(f"−{found[1]}% (")
     assert_plain(before_the_methods(report(api, job)))
     job = api.fit(rare, job["model"] | {"answer_first": "predictors"}, **QUICK)
     assert api.get(f"/v1/jobs/{job['id']}/answer").json()["sentences"][:3] == [overall, effect, trend]
+
+
+def test_a_question_is_still_answered_once_its_fit_is_deleted(api, rare):
+    fit = api.fit(rare, {"formula": "y ~ x + offset(log(h))", "family": "poisson"}, **QUICK)
+    asked = [{"kind": "prediction", "type": "rate"}, {"kind": "effects", "variable": "x", "from": 0, "to": 1}]
+    questions = [api.fit(rare, each | {"parent": fit["id"]}) for each in asked]
+    assert api.delete(fit["links"]["self"]).status_code == 204
+    for each in questions:
+        assert "per 100 million" in answer_of(api, each)
+
+
+def test_a_plot_of_rates_is_scaled_and_labelled(api, rare):
+    body = {"events": "y", "exposure": "h", "time": "m", "labels": {"y": "fires", "h": "hours", "m": "month"}}
+    for show in ("rates", "changes", "rows"):
+        url = f"/v1/datasets/{rare['id']}/rates/plot?format=svg&show={show}"
+        text = drawn_text(api.post(url, json=body).content)
+        assert ("month" in text, "h" in text) == (True, False)
+        assert "fires per 100 million hours" in " ".join(text)
 
 
 def test_a_reports_plots_fit_a_phone(api, jobs, subtests):

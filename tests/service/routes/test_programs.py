@@ -7,6 +7,7 @@ import arviz_stats
 import numpy as np
 import polars as pl
 import pytest
+from bs4 import BeautifulSoup
 from scipy import special, stats
 
 from harness.programs import DATA, FOLDER, example_code
@@ -15,6 +16,7 @@ from riskfit.examples import EXAMPLES
 from riskfit_client import Client, JobError
 from service.api.sign_in import sign_in_link
 from tests.analyses.stan_programs.asking import AWKWARD, CALM
+from tests.showing import assert_plain, before_the_methods
 
 PROJECT = "programs"
 SAMPLER = {"seed": 1, "chains": 2, "draws": 500}
@@ -130,6 +132,22 @@ def test_a_job_has_its_sizes_labels_progress_and_results(user, job):
     report = user.get("/v1/jobs/air/report").text
     assert "Under this Stan program, intercept is" in report
     assert "int&lt;lower=1&gt; N;" in report
+
+
+def test_its_reports_speak_plainly_and_by_the_labels_of_its_variables(user, model, job):
+    labels = {"intercept": "typical level", "year": "year of the crash"}
+    fit = user.fit(job["dataset"], model | {"labels": labels}, sampler=SAMPLER)
+    asked = {"kind": "generated_quantity", "parent": fit["id"], "variable": "deaths_rep"}
+    pages = [
+        BeautifulSoup(user.get(each["links"]["report"]).text, "html.parser")
+        for each in (fit, user.fit(job["dataset"], asked))
+    ]
+    assert "typical level is" in pages[0].select_one("#answer").text
+    for text in map(before_the_methods, pages):
+        assert_plain(text)
+        assert "_" not in text
+    refused = user.post("/v1/jobs", json={"dataset": job["dataset"], "model": model | {"labels": {"a": "b"}}})
+    assert problem(refused) == (422, "unknown_column")
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from riskfit.analyses.questions import QuestionSpec, result_of
+from riskfit.analyses.questions import QuestionSpec, citing_parent, result_of
 from riskfit.analyses.regression.effects.comparisons import disagreement, seasons_beside_trend
 from riskfit.analyses.regression.effects.curves import (
     Curve,
@@ -27,7 +27,7 @@ from riskfit.analyses.regression.effects.effects import (
 from riskfit.analyses.regression.effects.plots import curves_chart, effects_chart
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.outcome import outcome_name
-from riskfit.analyses.regression.units import readable, scale_for
+from riskfit.analyses.regression.units import as_in_fit
 from riskfit.charts.figures import (
     band_name,
     beside,
@@ -53,7 +53,7 @@ from riskfit.charts.report import (
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
 from riskfit.posterior.estimates import Estimate
-from riskfit.wording import chance, listed
+from riskfit.wording import capitalised, chance, listed
 
 _MOST_SENTENCES = 5
 _MOST_SUBGROUPS = 4
@@ -199,17 +199,17 @@ def effects_section(
     return Section("Effects", [effects_chart(abridged, design, level), table(columns, rows, len(rows))])
 
 
-def _effects_report(job: Parent) -> Report:
+def _effects_report(job: Parent, fit: Parent | None = None) -> Report:
     found = result_of(job, Effects)
-    found = readable(found, scale_for(found.outcome, found.at_from.median))
+    found, design = as_in_fit(found, fit, found.at_from.median)
     scope = (
         [f"This is the average over the {found.rows:,} rows that were asked about."]
         if job.model["where"]
         else []
     )
-    answer = [effect_sentence(found), *scope, *([found.nnt.detail] if found.nnt else [])]
+    answer = [effect_sentence(found, design), *scope, *([found.nnt.detail] if found.nnt else [])]
     answer += [*weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
-    section = effects_section(Abridged([found]), level=job.model["level"])
+    section = effects_section(Abridged([found]), design, job.model["level"])
     title = f"The effect of {called(found.variable)}"
     method = Method("What the effect is", [found.caution])
     return Report(
@@ -217,7 +217,7 @@ def _effects_report(job: Parent) -> Report:
     )
 
 
-def _curve_sentence(found: Curves, curve: Curve) -> str:
+def _curve_sentence(found: Curves, curve: Curve, design: Design | None) -> str:
     """Gives the curve's ends, and any peak or trough between them."""
     points = [point for point in curve.points if point.median is not None] or curve.points
     heights = [point.median or 0 for point in points]
@@ -229,19 +229,29 @@ def _curve_sentence(found: Curves, curve: Curve) -> str:
         for point in [points[at]]
     )
     opening = f"For {subgroup_name(curve.by)}, the" if curve.by else "The"
-    return f"{opening} {outcome_name(found.outcome)} is {listed(figures, quote=False)}."
+    return f"{opening} {outcome_name(found.outcome, design)} is {listed(figures, quote=False)}."
 
 
-def _curves_report(job: Parent) -> Report:
+def _curves_report(job: Parent, fit: Parent | None = None) -> Report:
     found = result_of(job, Curves)
-    found = readable(found, scale_for(found.outcome, found.data[0].points[0].median))
-    answer = [_curve_sentence(found, curve) for curve in found.data[:3]]
+    found, design = as_in_fit(found, fit, found.data[0].points[0].median)
+    answer = [_curve_sentence(found, curve, design) for curve in found.data[:3]]
     if len(found.data) > 3:
         answer.append(f"Those are the first 3 of {len(found.data):,} curves.")
     answer += priors_alone(found.findings)
-    section = Section("The curves", [curves_chart(found)])
-    return Report(f"The outcome by {called(found.variable)}", answer, [section], found.findings, [INTERVALS])
+    section = Section("The curves", [curves_chart(found, design=design)])
+    return Report(
+        f"{capitalised(called(found.outcome.response))} by {called(found.variable)}",
+        answer,
+        [section],
+        found.findings,
+        [INTERVALS],
+    )
 
 
-EFFECTS = regression_question(EffectSpec, Effects, plan_effects, effects_work, effects, _effects_report)
-CURVES = regression_question(CurveSpec, Curves, plan_curves, curves_work, curves, _curves_report)
+EFFECTS = citing_parent(
+    regression_question(EffectSpec, Effects, plan_effects, effects_work, effects, _effects_report)
+)
+CURVES = citing_parent(
+    regression_question(CurveSpec, Curves, plan_curves, curves_work, curves, _curves_report)
+)

@@ -5,13 +5,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from riskfit.analyses.questions import QuestionSpec, result_of
+from riskfit.analyses.questions import QuestionSpec, citing_parent, result_of
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.plots import league_chart, outliers_of
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
-from riskfit.analyses.regression.units import readable, scale_for
+from riskfit.analyses.regression.units import as_in_fit
 from riskfit.charts.figures import figure, fixed, spread
 from riskfit.charts.labels import called
 from riskfit.charts.report import (
@@ -25,7 +25,7 @@ from riskfit.charts.report import (
 )
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
-from riskfit.wording import listed, quoted
+from riskfit.wording import capitalised, listed, quoted
 
 _ENDS_LISTED = 10
 
@@ -85,7 +85,7 @@ def league_section(abridged: Abridged[Groups], design: Design | None = None, lev
         for each in shown
     ]
     columns = [
-        called(found.group),
+        capitalised(called(found.group)),
         "Adjusted",
         "Stands out",
         "Raw",
@@ -93,8 +93,8 @@ def league_section(abridged: Abridged[Groups], design: Design | None = None, lev
         "Ratio to average",
         "Rank",
     ]
-    text = f"The table gives the {outcome_name(found.outcome, design)}"
-    ends = f" of the {_ENDS_LISTED} highest, the {_ENDS_LISTED} lowest and any others that stand out."
+    text = f"The table gives the {outcome_name(found.outcome, design).removesuffix(',')}"
+    ends = f", for the {_ENDS_LISTED} highest, the {_ENDS_LISTED} lowest and any others that stand out."
     text += ends if is_long else "."
     text += (
         " Raw is the data's own figure. Adjusted allows for chance and for the mix of cases, as in the plot."
@@ -110,11 +110,15 @@ def correlation_section(found: Groups) -> list[Section]:
     return [Method(f"How much {called(found.group)} explains", [text])] if found.icc else []
 
 
-def _report(job: Parent) -> Report:
+def _report(job: Parent, fit: Parent | None = None) -> Report:
     found = result_of(job, Groups)
-    found = readable(found, scale_for(found.outcome, found.overall))
-    section = league_section(Abridged(found), level=job.model["level"])
-    answer = [league_sentence(found), *weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
+    found, design = as_in_fit(found, fit, found.overall)
+    section = league_section(Abridged(found), design, job.model["level"])
+    answer = [
+        league_sentence(found, design),
+        *weak_level_warning(job.model["level"]),
+        *priors_alone(found.findings),
+    ]
     return Report(
         section.heading,
         answer,
@@ -124,4 +128,4 @@ def _report(job: Parent) -> Report:
     )
 
 
-GROUPS = regression_question(GroupSpec, Groups, plan_groups, groups_work, groups, _report)
+GROUPS = citing_parent(regression_question(GroupSpec, Groups, plan_groups, groups_work, groups, _report))

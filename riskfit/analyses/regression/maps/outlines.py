@@ -29,6 +29,17 @@ def eastward_first(areas: Neighbours) -> list[int]:
     return [0, 1] if _EASTWARD.search(row) or _NORTHWARD.search(column) else [1, 0]
 
 
+def place_names(areas: Neighbours) -> Sequence[str]:
+    """Writes a cell of latitude and longitude as "54.5°N 11°E", which can be read in a list."""
+    if not (areas.grid and _LATITUDE.search(areas.columns[0]) and _EASTWARD.search(areas.columns[1])):
+        return areas.areas
+
+    def degrees(text: str, sides: str) -> str:
+        return f"{text.removeprefix('-')}°{sides[text.startswith('-')]}"
+
+    return [" ".join(map(degrees, each.split(","), ("NS", "EW"))) for each in areas.areas]
+
+
 def cell_boxes(areas: Neighbours, grid: Grid) -> Floats:
     """cells × (west, south, east, north). A cell's coordinates are taken for its centre."""
     axes = [(grid.axes[at], np.array(grid.lines[at])) for at in eastward_first(areas)]

@@ -1,6 +1,7 @@
 """The map of a fit, and its part of a report."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import shapely
@@ -11,6 +12,7 @@ from riskfit.analyses.regression.maps.outlines import (
     cell_boxes,
     eastward_first,
     named_shapes,
+    place_names,
     stretch_of,
 )
 from riskfit.analyses.regression.maps.rates import AreaRates, area_rates
@@ -29,7 +31,7 @@ from riskfit.model.neighbours import Neighbours
 from riskfit.tables.boundaries import flattened, is_boundaries
 from riskfit.wording import counted, listed
 
-_LIKELY, _MOST_NAMED = 0.95, 20
+_LIKELY, _LEADING = 0.95, 3
 
 
 def has_map(job: Parent) -> bool:
@@ -62,7 +64,7 @@ def _rates(job: Parent, areas: Neighbours, options: PlotOptions) -> Abridged[Are
     return replace(found, answer=replace(rates, outcome=scaled_label(rates.outcome, scale), **figures))
 
 
-def _draw(job: Parent, options: PlotOptions) -> c.Chart:
+def _draw(job: Parent, options: PlotOptions, shows_raw: bool = True) -> c.Chart:
     design = stored_design(job.results)
     areas = _areas(job, design)
     shapes = None if areas.grid else named_shapes(job.neighbours(), areas.columns[0], areas.areas)
@@ -79,7 +81,7 @@ def _draw(job: Parent, options: PlotOptions) -> c.Chart:
         Shading(
             f"Probability of being above {limit}", rates.p_above[is_drawn], probability_colours("probability")
         ),
-    ]
+    ][not shows_raw :]
     names = [name for name, is_kept in zip(areas.areas, is_drawn, strict=True) if is_kept]
     if areas.grid:
         boxes, titles = cell_boxes(areas, areas.grid), [areas.columns[at] for at in eastward_first(areas)]
@@ -93,8 +95,8 @@ def _draw(job: Parent, options: PlotOptions) -> c.Chart:
         f"Over all the data it is {figure(rates.overall, percent=is_risk)}.",
         "The most extreme figures share the colours at the ends.",
     ]
-    if np.isnan(rates.raw[is_drawn]).any():
-        is_borrowed = (np.isnan(rates.raw) & ~np.isnan(rates.smoothed)).any()
+    if np.isnan((rates.raw if shows_raw else rates.smoothed)[is_drawn]).any():
+        is_borrowed = shows_raw and (np.isnan(rates.raw) & ~np.isnan(rates.smoothed)).any()
         notes.append(
             f"Grey {unit}s have no data{', and are smoothed from their neighbours' * int(is_borrowed)}."
         )
@@ -113,7 +115,8 @@ MAP = Plot(
 )
 
 
-def map_sentence(job: Parent) -> str:
+def map_sentences(job: Parent) -> tuple[str, list[str]]:
+    """Gives the finding, and the rest of the high areas, whose list is long and so ends the answer."""
     design = stored_design(job.results)
     rates = _rates(job, areas := _areas(job, design), NO_OPTIONS).answer
     units, is_risk = "cells" if areas.grid else "areas", rates.outcome.is_risk
@@ -123,12 +126,14 @@ def map_sentence(job: Parent) -> str:
         f"{outcome_name(rates.outcome, design)} is at least {_LIKELY:.0%} likely to be above the overall "
         f"{figure(rates.overall, percent=is_risk)}."
     )
-    highest = [
-        f"{c.short(areas.areas[at])} ({figure(rates.smoothed[at], percent=is_risk)})"
-        for at in high[np.argsort(-rates.smoothed[high])]
-    ]
-    return f"{text} It is highest in {listed(highest, _MOST_NAMED, quote=False)}." if highest else text
+    names, order = place_names(areas), high[np.argsort(-rates.smoothed[high])].tolist()
+    highest = [f"{c.short(names[at])} ({figure(rates.smoothed[at], percent=is_risk)})" for at in order]
+    if highest:
+        text += f" It is highest in {listed(highest[:_LEADING], quote=False)}."
+    rest = listed(highest[_LEADING:], len(highest), quote=False)
+    return text, [f"The other {units} where it is high are {rest}."] if rest else []
 
 
 def map_section(job: Parent) -> Section:
-    return Section("On the map", attempted(MAP, job))
+    # With the raw figures too, it would be taller than a printed page has room for.
+    return Section("On the map", attempted(replace(MAP, draw=partial(_draw, shows_raw=False)), job))

@@ -66,7 +66,7 @@ def forest_chart(found: Pooled) -> c.Chart:
 
 def pooled_sentences(found: Pooled, has_predictors: bool) -> Iterator[str]:
     ratio = f", which is a ratio of {spread(found.ratio.pooled)}" if found.ratio else ""
-    where = ", at their average predictors," if has_predictors else ""
+    where = ", at their average predictors," if has_predictors else ","
     yield (
         f"Pooled over the {len(found.data):,} estimates{where} {called(found.response)} is "
         f"{spread(found.pooled)}{ratio}."

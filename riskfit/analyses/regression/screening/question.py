@@ -1,5 +1,6 @@
 """The questions of screening and of residuals, and their reports."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
@@ -21,10 +22,13 @@ from riskfit.analyses.regression.screening.residuals import (
     residuals,
     residuals_work,
 )
-from riskfit.charts.figures import figure, fixed
+from riskfit.charts.figures import figure, fixed, mean_spread, readable_scale, scale_name, times, value_name
 from riskfit.charts.labels import called
-from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, table
+from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, intervals_note, table
 from riskfit.jobs import Parent
+from riskfit.wording import capitalised, chance, listed, quoted
+
+_FEWEST_LISTED = 20
 
 
 class ScreeningSpec(QuestionSpec, ScreeningOptions):
@@ -35,67 +39,93 @@ class ResidualSpec(QuestionSpec, ResidualOptions):
     kind: Literal["residuals"] = Field("residuals", description="A large request for residuals.")
 
 
-def _calibration_sentence(found: CalibrationFactor) -> str:
+def _calibration_sentence(found: CalibrationFactor, response: str) -> str:
     return (
-        f"In all there were {fixed(found.observed, 0)} events, which is {figure(found.factor)} times what "
-        f"the model expects ({figure(found.lower)} to {figure(found.upper)})."
+        f"In all there were {fixed(found.observed, 0)} {called(response)}, which is {figure(found.factor)} "
+        f"({figure(found.lower)} to {figure(found.upper)}) times what the model expects."
     )
+
+
+def _worst_sentences(found: Screening, per: str, scale: int) -> Iterator[str]:
+    """Gives the worst site's figures, and then names all of the `worst`."""
+    worst, first, events = min(found.worst, found.sites), found.data[0], called(found.response)
+    basis = " beyond those of an average site with the same traits" * (found.rank_by == "excess")
+    yield (
+        f"Among the {found.sites:,} compared by {called(found.site)}, {quoted(first.site)} is the worst. "
+        f"It had {fixed(first.observed, 0)} {events}. With its luck taken out, it has "
+        f"{mean_spread(first.score and times(first.score, scale))} {events}{per}{basis}."
+    )
+    if 1 < worst < found.sites:
+        yield (
+            f"The worst {worst:,} are {listed((each.site for each in found.data[:worst]), worst)}. About "
+            f"{fixed(found.truly_worst)} of them can be expected to belong there, and the others owe their "
+            "place to chance."
+        )
 
 
 def _screening_report(job: Parent) -> Report:
-    found = result_of(job, Screening, MOST_TABLE_ROWS)
-    worst, first = min(found.worst, found.sites), found.data[0]
+    found = result_of(job, Screening, max(job.model["worst"], MOST_TABLE_ROWS))
+    score = found.data[0].score
+    scale = readable_scale(score.mean or 0) if found.per and score else 1
+    per = f" per {scale_name(scale) if scale > 1 else 'unit of'} {called(found.per)}" if found.per else ""
+    if found.per == "1":
+        per = " per row" if scale == 1 else f" per {scale_name(scale)} rows"
     rows = (
         [
             each.site,
+            mean_spread(each.score and times(each.score, scale)),
             fixed(each.observed, 0),
-            *(fixed(total.mean if total else None) for total in (each.modelled, each.adjusted, each.excess)),
+            *(figure(total.mean if total else None) for total in (each.modelled, each.adjusted)),
             f"{fixed(each.rank.lower, 0)} to {fixed(each.rank.upper, 0)}" if each.rank else "",
-            figure(each.p_worst, 2, percent=True),
+            fixed(None) if each.p_worst is None else chance(each.p_worst),
         ]
-        for each in found.data
+        for each in found.data[: max(found.worst, _FEWEST_LISTED)]
     )
     columns = [
-        called(found.site),
+        capitalised(called(found.site)),
+        f"{'Excess' if found.rank_by == 'excess' else 'Long-run figure'}{per}",
         "Observed",
         "Modelled",
         "Adjusted",
-        "Excess",
         "Rank",
-        f"Among the worst {worst:,}",
+        f"Among the worst {min(found.worst, found.sites):,}",
     ]
-    basis = f"{found.rank_by} {called(found.response)}" + (f" per {called(found.per)}" if found.per else "")
-    answer = [
-        f"Of {found.sites:,} sites, '{first.site}' is the worst by {basis}.",
-        f"Of the first {worst:,}, about {fixed(found.truly_worst)} can be expected to be truly among the "
-        f"worst {worst:,}. The others owe their place to chance.",
-        _calibration_sentence(found.calibration),
-    ]
+    answer = [*_worst_sentences(found, per, scale), _calibration_sentence(found.calibration, found.response)]
     text = (
         "Modelled is what an average site with the same traits has, and adjusted what this one has in the "
-        "long run. The figures are means, and totals over each site's rows."
+        "long run, in all its rows together. The excess is their difference."
     )
-    limit = "Whatever the model lacks about a site counts as its own, so a high place is a reason to look."
+    limits = [
+        intervals_note(job.model["level"]).replace("medians", "means"),
+        "Whatever the model lacks about a site counts as its own, so a high place is a reason to look.",
+    ]
     sections = [Section("The worst sites", [text, table(columns, rows, found.sites)])]
-    return Report(f"Screening by {called(found.site)}", answer, sections, found.findings, [limit])
+    return Report(f"Screening by {called(found.site)}", answer, sections, found.findings, limits)
 
 
 def _residuals_report(job: Parent) -> Report:
     found = result_of(job, Residuals, 1)
+    names = [called(each.variable) if each.variable else "the model's own figure" for each in found.cure]
+    places = [value_name(each.at) if each.variable else figure(each.at) for each in found.cure]
     rows = (
-        [
-            called(each.variable or "Fitted value"),
-            f"{each.share_outside:.0%}",
-            figure(each.largest),
-            figure(each.at),
-        ]
-        for each in found.cure
+        [capitalised(name), f"{each.share_outside:.0%}", figure(each.largest), place]
+        for each, name, place in zip(found.cure, names, places, strict=True)
     )
-    answer = [f"The job's result holds the residuals of {found.rows:,} rows."]
-    answer += [_calibration_sentence(found.calibration)] if found.calibration else []
-    curves = table(["Along", "Outside the band", "Largest", "At"], rows, len(found.cure))
-    sections = [Section("Cumulative residuals", [curves])]
-    return Report(f"Residuals of {called(found.response)}", answer, sections, found.findings)
+    at = max(range(len(names)), key=lambda at: abs(found.cure[at].largest))
+    gap = found.cure[at].largest
+    answer = [_calibration_sentence(found.calibration, found.response)] if found.calibration else []
+    answer.append(
+        f"Over the {found.rows:,} rows, the model's errors add up most along {names[at]}. In the rows up to "
+        f"{places[at]}, the total of {called(found.response)} is {figure(abs(gap))} "
+        f"{'above' if gap > 0 else 'below'} what it expects."
+    )
+    text = (
+        "The rows are put in order, and what happened less what the model expects is added up along them. "
+        "Even a sound model's running total strays outside its band now and then."
+    )
+    curves = table(["In order of", "Rows outside the band", "Largest total", "At"], rows, len(found.cure))
+    sections = [Section("Where the errors add up", [text, curves])]
+    return Report(f"The errors of a model of {called(found.response)}", answer, sections, found.findings)
 
 
 SCREENING = regression_question(

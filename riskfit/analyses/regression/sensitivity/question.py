@@ -10,6 +10,7 @@ from riskfit.analyses.regression.fitted import Abridged, training_design
 from riskfit.analyses.regression.sensitivity.assessment import sensitivity, sensitivity_cells
 from riskfit.analyses.regression.sensitivity.result import Baseline, Sensitivity
 from riskfit.charts import chart as c
+from riskfit.charts.labels import parameter_called
 from riskfit.charts.plot import PRIORS_ALONE
 from riskfit.charts.report import Method, Report, Section
 from riskfit.jobs import Parent
@@ -45,7 +46,9 @@ def sensitivity_chart(abridged: Abridged[Sensitivity]) -> c.Chart:
     shown = sorted(found.parameters, key=lambda each: -(each.prior or 0))[:_MOST_PARAMETERS]
     data = [
         {"name": name, "to": to, "x": value}
-        for each, name in zip(shown, c.distinct_names([each.name for each in shown], 56), strict=True)
+        for each, name in zip(
+            shown, c.distinct_names([parameter_called(each.name) for each in shown], 56), strict=True
+        )
         for to, value in zip(colours, (each.prior, each.likelihood), strict=True)
     ]
     dots = c.layer(
@@ -77,7 +80,7 @@ def sensitivity_sentence(found: Sensitivity) -> str:
     if swayed := [each.name for each in found.parameters if each.diagnosis]:
         count = len(found.parameters)
         return f"What the model assumed beforehand sways {len(swayed):,} of its {count:,} parameters."
-    return "Making what the model assumed beforehand a little stronger or weaker hardly moves it."
+    return "Making what the model assumed beforehand a little stronger or weaker hardly moves its answers."
 
 
 def sensitivity_section(found: Sensitivity, *charts: c.Chart) -> Section:
