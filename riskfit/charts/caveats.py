@@ -17,6 +17,7 @@ JARGON = re.compile(
     re.IGNORECASE,
 )
 _NAMED_MODEL = re.compile(rf"\b(?:this|a) (?:{'|'.join(FAMILIES)}) model\b")
+_MODEL_TERM = re.compile(r"'(?:bym2|ar1|rw1|season|s|factor)\(([^'(),]+)\)'")
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 _IN_PLAIN_WORDS = {
     "overdispersion": "The counts vary more than this model allows, so its intervals are too narrow and "
@@ -68,7 +69,8 @@ def _plain_advice(finding: Finding) -> str:
 
 
 def _plain_detail(finding: Finding) -> str:
-    if not JARGON.search(detail := _NAMED_MODEL.sub("this model", relabelled(finding.detail))):
+    detail = relabelled(_NAMED_MODEL.sub("this model", _MODEL_TERM.sub(r"'\1'", finding.detail)))
+    if not JARGON.search(detail):
         return detail
     # The first sentence says what is wrong, and can stand without the rest.
     if not JARGON.search(first := _SENTENCE_END.split(detail)[0]):

@@ -15,7 +15,6 @@ from pydantic import Field, JsonValue, ValidationError, field_validator
 from sqlalchemy import Connection
 
 from riskfit.analyses import Kind, all_kinds
-from riskfit.analyses.stan_programs.declarations import Declarations
 from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Resolved, Sampler, Task
 from riskfit.records import Request
@@ -146,12 +145,11 @@ def check(
     table = load_table(caller, data) if isinstance(data, str) else pl.DataFrame() if data is None else data
     neighbours_id = getattr(spec, "neighbours", None)
     neighbours = None if neighbours_id is None else load_table(caller, neighbours_id)
-    variables = {each.name for each in Declarations.model_validate(program).outputs} if program else ()
     try:
         # A question may be about new rows, which lack some of the columns that its parent had.
-        for name in getattr(spec, "labels", ()) if parent is None else ():
-            if name not in variables:
-                any_column(table, name, "/labels")
+        # A program's labels may name its variables, so it checks them itself.
+        for name in getattr(spec, "labels", ()) if parent is None and program is None else ():
+            any_column(table, name, "/labels")
         resolved = kind.resolve(Task(table, spec, sampler, parent, neighbours=neighbours, program=program))
     except InputError as error:
         error.pointer = pointer + error.pointer

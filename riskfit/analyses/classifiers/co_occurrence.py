@@ -208,9 +208,11 @@ def co_occurrence(table: pl.DataFrame, question: CoOccurrenceQuestion) -> CoOccu
 def co_occurrence_chart(found: CoOccurrence) -> c.Chart:
     paired = {name for pair in found.data for name in (pair.first, pair.second)}
     shown = sorted((name for name in found.factors if name in paired), key=lambda name: -found.factors[name])
-    names = dict(zip(shown[:_MOST_DRAWN], c.distinct_names(list(map(called, shown)), 34), strict=False))
+    # On a phone, the columns go by these numbers alone.
+    numbered = [f"{at}. {c.short(called(name), 34)}" for at, name in enumerate(shown, 1)]
+    names = dict(zip(shown[:_MOST_DRAWN], numbered, strict=False))
     data: list[c.Part] = [
-        {"across": names[one], "down": names[other], "mark": "●" if pair.adjusted_link else ""}
+        {"across": names[one], "name": names[other], "mark": "●" if pair.adjusted_link else ""}
         | pair.model_dump(include={"rows", "expected", "correlation"})
         for pair in found.data
         if pair.first in names and pair.second in names
@@ -219,7 +221,7 @@ def co_occurrence_chart(found: CoOccurrence) -> c.Chart:
     order, reach = list(names.values()), max(0.1, *(abs(each["correlation"]) for each in data))
     place = {
         "x": c.named("across", labelAngle=-45) | {"scale": {"domain": order[:-1]}},
-        "y": c.named("down") | {"scale": {"domain": order[1:]}},
+        "y": c.named("name") | {"scale": {"domain": order}},
     }
     shade = c.same("correlation") | {"title": "Correlation"}
     shade["scale"] = {
@@ -227,7 +229,7 @@ def co_occurrence_chart(found: CoOccurrence) -> c.Chart:
         "range": [c.BLUE, "#f7f7f7", c.VERMILLION],
         "interpolate": "rgb",
     }
-    tips = c.tips(down="Factor", rows="Rows with both", expected="Expected", correlation="Correlation")
+    tips = c.tips(name="Factor", rows="Rows with both", expected="Expected", correlation="Correlation")
     side = (len(order) - 1) * min(max(420 // len(order), 18), 60)
     body = c.view(
         c.layer("rect", {"stroke": "white"}, **place, fill=shade, tooltip=tips),

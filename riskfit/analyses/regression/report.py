@@ -12,7 +12,12 @@ from riskfit.analyses.regression.effects.predictors import compared_groups
 from riskfit.analyses.regression.effects.question import effect_sentences, effects_section
 from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.groups.areas import spatial_groups
-from riskfit.analyses.regression.groups.question import correlation_section, league_section, league_sentence
+from riskfit.analyses.regression.groups.question import (
+    correlation_section,
+    league_section,
+    league_sentence,
+    standing_out_sentence,
+)
 from riskfit.analyses.regression.groups.table import Groups
 from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentences
 from riskfit.analyses.regression.outcome import denominator, outcome_name
@@ -229,7 +234,12 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     of_map, other_areas = map_sentences(job) if is_mapped else (None, [])
     of_groups = [of_map] if of_map else []
     of_groups += [
-        league_sentence(each.answer, design) for each in leagues.values() if not isinstance(each, str)
+        # The map has given an area's own figure, and its adjusted one would be a second.
+        standing_out_sentence(each.answer)
+        if is_mapped and group in spatial_groups(design)
+        else league_sentence(each.answer, design)
+        for group, each in leagues.items()
+        if not isinstance(each, str)
     ]
     told = {"time": asked.trend if asked else (), "group": of_groups, "predictors": of_effects}
     answer += told.pop(asked.first if asked else "predictors")

@@ -20,6 +20,7 @@ from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.posterior.estimates import Estimate
 from riskfit.records import Record
+from riskfit.wording import listed
 
 CELLS = [f"{level}{severity}" for level in reversed(PROBABILITIES) for severity in SEVERITIES]
 # ICAO defines the levels in words only. These rates per flight hour are a convention of aircraft safety.
@@ -42,6 +43,7 @@ _DEFAULT_UNIT = Finding(
     advice="For any other unit, such as per year or per patient, give your own `thresholds`.",
 )
 _ZONES = {"intolerable": c.VERMILLION, "tolerable": c.YELLOW, "acceptable": c.SKY}
+_MOST_NAMED = 30
 _LINES = 4
 
 
@@ -185,4 +187,9 @@ def matrix_chart(found: RiskMatrix) -> c.Chart:
     notes = [
         "Each hazard is in the cell of its median rate, with the probability of that cell where it is unsure."
     ]
+    if len(found.data) <= _MOST_NAMED:
+        # A cell may have no room for a whole name.
+        for cell, own in sorted(hazards.items(), reverse=True):
+            named = [c.short(each.name or f"Hazard {number}", 60) for number, each in own]
+            notes += [f"{cell}: {listed(named, len(named), quote=False)}."] if named else []
     return c.chart("Risk matrix", notes, c.rows(data) | body)

@@ -28,6 +28,7 @@ from riskfit.analyses.stan_programs.spec import StanSpec
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Resolved, Result, Task
+from riskfit.tables.roles import any_column
 from riskfit.timing import Stopwatch
 from riskfit.wording import listed
 
@@ -83,6 +84,8 @@ def _findings(program: Checked, spec: StanSpec, bound: Bound) -> Iterator[Findin
 
 def _resolve(task: Task[StanSpec]) -> Resolved[StanSpec]:
     program, spec = Checked.model_validate(task.program), task.spec
+    for name in sorted(spec.labels.keys() - {each.name for each in program.outputs}):
+        any_column(task.table, name, "/labels")
     bound = bind(program, spec.data, spec.indices, task.table)
     _check_order(program, spec, bound)
     _check_inits(program, spec, bound)

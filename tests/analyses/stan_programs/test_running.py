@@ -88,7 +88,7 @@ def test_every_plot_and_the_report_are_drawn_from_what_varies(calm):
     assert "u[1]" in str(STAN.plots_of(calm)["trace"].chart(calm))
     with pytest.raises(InputError, match="undefined is not finite"):
         STAN.plots_of(calm)["density"].chart(calm, PlotOptions(parameters=["undefined"]))
-    assert STAN.report(calm).answer[0].startswith("Under this Stan program, b_x is 0.")
+    assert STAN.report(calm).answer[0].startswith("Under this Stan program, b x is 0.")
 
 
 def test_the_draws_are_those_of_cmdstan_alone_to_the_last_bit(calm, tmp_path):

@@ -223,6 +223,7 @@ def test_the_plots_that_need_no_job(api, jobs):
     )
     per_traffic = {"events": "crashes", "exposure": "traffic"}
     for method, path, body, label in [
+        ("GET", f"/v1/comparisons/parameters/plot?jobs={','.join(fits)}&", None, "b_NEW_RULES"),
         ("GET", f"/v1/comparisons/plot?jobs={','.join(fits)}&", None, "poisson with complete pooling"),
         ("POST", f"{rates}?", per_traffic | {"by": "year"}, "2020"),
         ("POST", f"{rates}?", per_traffic | {"by": ["lighting", "year"]}, "unlit"),
@@ -231,6 +232,8 @@ def test_the_plots_that_need_no_job(api, jobs):
     ]:
         vega_lite().validate(api.request(method, path, json=body).json())
         assert label in drawn_text(api.request(method, f"{path}format=svg", json=body).content)
+        narrow = api.request(method, f"{path}format=narrow-svg", json=body).text
+        assert int(re.search(r'width="(\d+)"', narrow)[1]) <= 450
 
 
 def test_every_kind_has_a_report_that_needs_no_other_file(api, jobs, subtests):
@@ -380,7 +383,7 @@ def test_a_question_is_still_answered_once_its_fit_is_deleted(api, rare):
     questions = [api.fit(rare, each | {"parent": fit["id"]}) for each in asked]
     assert api.delete(fit["links"]["self"]).status_code == 204
     for each in questions:
-        assert "per 100 million" in answer_of(api, each)
+        assert "million units of exposure" in answer_of(api, each)
 
 
 def test_a_plot_of_rates_is_scaled_and_labelled(api, rare):
@@ -397,7 +400,16 @@ def test_a_reports_plots_fit_a_phone(api, jobs, subtests):
         for image in report(api, job)("img"):
             with subtests.test(image["alt"][:30], kind=kind):
                 width = re.search(rb'width="(\d+)"', base64.b64decode(image["src"].partition(",")[2]))[1]
-                assert int(width) <= 480
+                assert int(width) <= 450
+
+
+def test_a_maps_answer_names_every_cell_that_is_high(api):
+    cells = [(y + 0.5, x + 0.5) for y in range(-4, 4) for x in range(8) for _ in range(60 if x < 3 else 3)]
+    table = pl.DataFrame(cells, ["lat", "lon"], orient="row")
+    model = {"kind": "map", "latitude": "lat", "longitude": "lon", "cell_size": 1}
+    said = answer_of(api, api.fit(api.upload(table), model, **QUICK))
+    assert ("In 24 of" in said, "3.5°S 0.5°E" in said) == (True, True)
+    assert len(set(re.findall(r"[\d.]+°[NS] [\d.]+°E", said))) == 24
 
 
 def test_a_label_for_no_column_is_refused(api, jobs):
@@ -503,7 +515,7 @@ def test_a_questions_report_says_what_was_asked(api, jobs, monthly):
 
     fit, threshold = jobs["regression"], {"direction": "above", "value": 0}
     pooled = asked(fit, "prediction", type="rate", aggregate="sum", threshold=threshold)
-    assert "the rate pooled over the rows" in pooled
+    assert "For these rows, the rate of CRASHES per unit of TRAFFIC is" in pooled
     assert "Probability of being above 0: over 99%" in pooled
     assert "50% of the time" in asked(fit, "groups", group="site", level=0.5)
     model = {"formula": "grade ~ x", "family": "cumulative", "levels": ["low", "mid", "high"]}

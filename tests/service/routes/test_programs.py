@@ -137,7 +137,7 @@ def test_a_job_has_its_sizes_labels_progress_and_results(user, job):
 def test_its_reports_speak_plainly_and_by_the_labels_of_its_variables(user, model, job):
     labels = {"intercept": "typical level", "year": "year of the crash"}
     fit = user.fit(job["dataset"], model | {"labels": labels}, sampler=SAMPLER)
-    asked = {"kind": "generated_quantity", "parent": fit["id"], "variable": "deaths_rep"}
+    asked = {"kind": "generated_quantity", "parent": fit["id"], "variable": "new_deaths"}
     pages = [
         BeautifulSoup(user.get(each["links"]["report"]).text, "html.parser")
         for each in (fit, user.fit(job["dataset"], asked))

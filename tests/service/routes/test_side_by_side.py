@@ -125,4 +125,4 @@ def test_factors_of_any_name_are_paired_and_drawn(api):
     assert api.post(path, json=body).json()["data"][0]["correlation"] == pytest.approx(
         np.triu(np.corrcoef(flags.T), 1).max()
     )
-    assert LEVELS[3] in drawn(api, f"{path}/plot", body)[1]
+    assert any(each.endswith(f". {LEVELS[3]}") for each in drawn(api, f"{path}/plot", body)[1])

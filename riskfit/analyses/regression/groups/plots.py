@@ -226,7 +226,7 @@ def funnel(job: Parent, group: str) -> c.Chart:
         titles = f"Expected {response} from the other levels", "Observed ÷ expected"
     sides = verdicts(plan, tested)
     notes = [
-        f"With the same rows, a {called(group)} like the others falls within the dark band 95 times in 100, "
+        "With the same rows, one that is like the others falls within the dark band 95 times in 100, "
         "and within the light one 99 times. A few lie outside by chance, so only those in colour stand out.",
         *outlier_notes(standing_out(zip(plan.levels, sides, tested.p.tolist(), strict=True))),
     ]

@@ -38,15 +38,15 @@ def league_sentence(found: Groups, design: Design | None = None) -> str:
     """Says who stands out, and then gives the two ends of the table."""
     ranked, is_risk = sorted_levels(found.levels, "estimate", "estimate"), found.outcome.is_risk
     if len(ranked) < 2:
-        return _standing_out(found)
+        return standing_out_sentence(found)
     lowest, highest = (
         f"{spread(each.estimate, is_risk)} for {quoted(each.level)}" for each in (ranked[0], ranked[-1])
     )
     name = outcome_name(found.outcome, design)
-    return f"{_standing_out(found)} Like for like, the {name} runs from {lowest} to {highest}."
+    return f"{standing_out_sentence(found)} Like for like, the {name} runs from {lowest} to {highest}."
 
 
-def _standing_out(found: Groups) -> str:
+def standing_out_sentence(found: Groups) -> str:
     """Names every level that stands out."""
     tested, group = found.levels.frame["p_outlier"].count(), called(found.group)
     if not tested:

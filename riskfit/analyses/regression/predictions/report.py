@@ -58,7 +58,8 @@ def _rate(fit: Parent | None, typical: float) -> _Unit:
     else:
         model = dict(fit.model) if fit else {}
     trials, scale = model.get("trials"), readable_scale(typical, bool(model.get("trials")))
-    name = rate_name(model.get("count") or "events", trials, model.get("exposure") or "exposure", scale)
+    size = model.get("exposure") or ("exposure" if scale == 1 else "units of exposure")
+    name = rate_name(model.get("count") or "events", trials, size, scale)
     return _Unit(f"rate of {name}", scale, bool(trials) and scale == 1)
 
 
