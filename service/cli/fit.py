@@ -98,7 +98,7 @@ def fit(
     levels: Annotated[
         Text, Option(metavar="LOW,…,HIGH", help="An ordered response's levels, from lowest to highest.")
     ] = None,
-    missing: Annotated[Text, Option(help="For missing values: error (the default), level or drop.")] = None,
+    missing: Annotated[Text, Option(help="For gaps: error (the default), impute, level or drop.")] = None,
     seed: Seed = None,
     chains: Chains = None,
     draws: Draws = None,
