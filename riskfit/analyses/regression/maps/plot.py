@@ -31,7 +31,7 @@ from riskfit.model.neighbours import Neighbours
 from riskfit.tables.boundaries import flattened, is_boundaries
 from riskfit.wording import counted, listed
 
-_LIKELY, _LEADING = 0.95, 3
+_LIKELY, _LEADING, _MOST_WITH_FIGURES = 0.95, 3, 40
 
 
 def has_map(job: Parent) -> bool:
@@ -130,8 +130,9 @@ def map_sentences(job: Parent) -> tuple[str, list[str]]:
     highest = [f"{c.short(names[at])} ({figure(rates.smoothed[at], percent=is_risk)})" for at in order]
     if highest:
         text += f" It is highest in {listed(highest[:_LEADING], quote=False)}."
-    rest = listed(highest[_LEADING:], len(highest), quote=False)
-    return text, [f"The other {units} where it is high are {rest}."] if rest else []
+    others = highest if len(highest) <= _MOST_WITH_FIGURES else [c.short(names[at]) for at in order]
+    rest = listed(others[_LEADING:], len(others), quote=False)
+    return text, [f"The other {units} where it is high, from the highest, are {rest}."] if rest else []
 
 
 def map_section(job: Parent) -> Section:

@@ -53,9 +53,10 @@ export function rates(data) {
       figure(events, 6),
       estimate({ median: rate, lower, upper }, is_percent ? PERCENT : { scale }),
     ];
+    const labels = Object.fromEntries(columns.flatMap(({ name, label }) => (label ? [[name, label]] : [])));
     return [
       h("h2", {}, unit),
-      keys.length > 0 && plot(`${path}/plot`, { show: show.value }, { ...question, scale }),
+      keys.length > 0 && plot(`${path}/plot`, { show: show.value }, { ...question, scale, labels }),
       found.notes.map((note) => quiet(usable(note))),
       table(
         "Rates",
