@@ -107,9 +107,18 @@ def placebo(rng):
     return table, {"formula": "y ~ x + z", "family": "poisson"}, {"b_x": 0}
 
 
+def sparse(rng):
+    """A yes or no, against a predictor that five rows in six lack."""
+    z = rng.normal(size=600)
+    x = 0.5 * z + rng.normal(size=len(z))
+    y = rng.random(len(z)) < expit(0.8 * x + 0.3 * z)
+    table = with_gaps(pl.DataFrame({"x": x, "z": z, "y": y}), x=rng.random(len(z)) < expit(1.2 + 1.2 * y))
+    return table, {"formula": "y ~ x + z", "family": "bernoulli"}, {"b_x": 0.8}
+
+
 WORLDS = {
     each.__name__: each
-    for each in (linear, groups, one_sided, interaction, categories, exposure, hospitals, placebo)
+    for each in (linear, groups, one_sided, interaction, categories, exposure, hospitals, placebo, sparse)
 }
 
 
@@ -119,7 +128,7 @@ def coverage(name, seeds):
         table, model, truths = WORLDS[name](np.random.default_rng(seed))
         for missing in ("drop", "impute"):
             summary = parameters(job := fitted(table, seed, **model, missing=missing))
-            again += any("Imputed again" in each for each in job.results.document("diagnostics")["retries"])
+            again += any("Kept one round" in each for each in job.results.document("diagnostics")["retries"])
             for key, truth in truths.items():
                 lower, median, upper = (summary[key][each] for each in ("lower", "median", "upper"))
                 figures = median, upper - lower, lower <= truth <= upper
@@ -130,7 +139,7 @@ def coverage(name, seeds):
             f"{name:12} {key:16} {missing:7} truth {truth:5.2f}  mean {medians.mean():5.2f}  "
             f"sd {medians.std():.3f}  width {widths.mean():.3f}  held {held.sum():.0f}/{len(seeds)}"
         )
-    print(f"{name:12} imputed again in {again}", flush=True)
+    print(f"{name:12} rounds were skipped in {again}", flush=True)
 
 
 def cost_cases():
@@ -148,7 +157,7 @@ def cost_cases():
         gappy = with_gaps(whole, x=rng.random(rows) < 0.25, f=rng.random(rows) < 0.1)
         for formula in ("y ~ x + z + f", "y ~ x + z + f + (1 | g)"):
             yield f"{family} {formula}", repeats, {"formula": formula, "family": family}, whole, gappy
-    for world in (groups, one_sided, hospitals, placebo):
+    for world in (groups, one_sided, hospitals, placebo, sparse):
         table, model, _ = world(np.random.default_rng(FIRST_SEED))
         yield f"{world.__name__}, against dropping", 7, model, table.drop_nulls(), table
 

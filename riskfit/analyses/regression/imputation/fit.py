@@ -39,8 +39,10 @@ _FEWEST_DRAWS, _FIRST_DRAWS = 200, 60
 # In the first fit, the rows whose gaps were filled at random count for this much.
 _FIRST_WEIGHT = 0.02
 _MOST_SETTLING, _SETTLING_SHARE = 40, 0.15
-# Where nearly all is missing each imputation is like the last, and the job runs again with rounds between.
-_SPACINGS, _MOST_CORRELATION, _ROUND_SHARE = (1, 4, 12), 0.85, 0.8
+# Where nearly all is missing each imputation is like the last, and only one round in so many is kept.
+_SPACINGS, _ROUND_SHARE = (1, 4, 12), 0.8
+# Of a column's values. A slow chain's spread is too small, so these shares are a surer sign than it is.
+_MOSTLY_MISSING, _NEARLY_ALL_MISSING = 2 / 3, 0.88
 _MOST_VALUES = 200_000_000
 _MUCH_OWED = 0.4
 
@@ -260,12 +262,13 @@ def fit_imputed(
     imputer = Imputer(built, rows.table, _first_filling(built, rows, columns), columns)
     chain = _Chain(built, imputer, {each.name for each in columns}, sampler.seed, progress)
     has_settled = chain.settle(np.where(lacking, _FIRST_WEIGHT, 1))
-    for spacing in _SPACINGS:
+    for spacing in _SPACINGS[imputer.most_missing > _NEARLY_ALL_MISSING :]:
         kept = _keep(chain, columns, lacking, sampler, spacing)
-        if is_mixed := kept.pool.dependence()[1] <= _MOST_CORRELATION:
+        if is_mixed := kept.pool.is_mixed():
             break
 
-    pooled, design = kept.pool.pooled(imputer.has_traits), chain.design_for(kept.first)
+    is_slow = imputer.has_traits or imputer.most_missing > _MOSTLY_MISSING
+    pooled, design = kept.pool.pooled(is_slow), chain.design_for(kept.first)
     by_column = {
         column.name: pl.concat(own).set(pl.Series(np.tile(~column.gaps[lacking], len(own))), None)
         for column, *own in zip(columns, *kept.values, strict=True)

@@ -119,6 +119,9 @@ class Imputer:
         self._has_rows = bool(columns)  # in the last block
         of_levels = self._blocks[: len(self._blocks) - self._has_rows]
         self.has_traits = any(len(each.covariates.incomplete) for each in of_levels)
+        self.most_missing = max(
+            float(x.gaps.mean()) for each in self._blocks for x in each.covariates.columns
+        )
 
     def _filled(self, rows: Ints | slice = slice(None)) -> dict[str, Ints]:
         return {

@@ -17,9 +17,10 @@ from riskfit.posterior.chunks import chunks
 from riskfit.posterior.convergence import ROUGH_RHAT, Convergence, convergence
 from riskfit.posterior.imputations import by_imputation, owed_to_gaps
 
-# So many successive imputations are worth one independent one, where about half the information is missing.
-# Twenty cannot tell their own figure: an estimate of it gives wider intervals that hold no more often.
-_RUN_OF_ROWS, _RUN_OF_TRAITS, _FEWEST_INDEPENDENT = 4, 6, 3
+# So many successive imputations are worth one independent one: as a rule, and in a slow chain. Twenty cannot
+# tell their own figure, and an estimate of it gives wider intervals that hold no more often.
+_USUAL_RUN, _SLOW_RUN, _FEWEST_INDEPENDENT = 4, 6, 3
+_MOST_CORRELATION, _MOST_DRIFT = 0.92, 0.85
 # Correlated imputations tell their spread better than they tell their mean.
 _SPREAD_GAIN = 1.4
 _LEVEL, _NOTABLE_LOSS = 0.975, 0.3
@@ -101,25 +102,26 @@ class Pool:
         return Convergence(rhat, bulk, tail, mcse, list(classes.values()), places)
 
     @np.errstate(all="ignore")
-    def dependence(self) -> tuple[float, float]:
-        """Returns the largest share of a variance that lies between imputations, and their correlation.
-
-        One round leaves a correlation of about that share. A slower drift shows in the imputations.
-        """
+    def _lost(self) -> tuple[float, Floats]:
+        """Returns the largest share of a variance that lies between imputations, and that one's means."""
         values = self._draws.of(list(free_links(self._layout)))
         if not len(values):
-            return 0, 0
+            return 0, np.zeros(self._count)
         lost = np.nan_to_num(1 - (1 - owed_to_gaps(values, self._imputation)) ** 2)
-        means = by_imputation(values[[lost.argmax()]], self._imputation)[0][0]
+        return float(lost.max()), by_imputation(values[[lost.argmax()]], self._imputation)[0][0]
+
+    def is_mixed(self) -> bool:
+        """One round leaves a correlation of about the share that is lost. A drift shows in the means."""
+        lost, means = self._lost()
         means -= means.mean()
-        seen = means[1:] @ means[:-1] / (means @ means) if lost.max() > _NOTABLE_LOSS else 0
-        return float(lost.max()), float(max(lost.max() ** self._spacing, seen))
+        is_drifting = lost > _NOTABLE_LOSS and means[1:] @ means[:-1] > _MOST_DRIFT * (means @ means)
+        return lost**self._spacing <= _MOST_CORRELATION and not is_drifting
 
     @np.errstate(all="ignore")
     def _allow_for_few(self, draws: Draws, run: int) -> None:
         """Moves the imputations further apart, until the worst interval is that of Rubin's rules."""
         links, classes = free_links(self._layout), self._layout.classes()
-        excess = _spreading(self.dependence()[0], max(self._count / run, _FEWEST_INDEPENDENT)) - 1
+        excess = _spreading(self._lost()[0], max(self._count / run, _FEWEST_INDEPENDENT)) - 1
         effects = [name for name, kind in classes.items() if kind in POOLED_CLASSES]
         for names in (
             *([name] for name in links),
@@ -132,11 +134,10 @@ class Pool:
             for name, row in zip(names, link.inverse(values) if link else values, strict=True):
                 draws.view(name)[:] = row
 
-    def pooled(self, has_traits: bool) -> Pooled:
-        """`has_traits` says that values were imputed for whole levels of a group."""
+    def pooled(self, is_slow: bool) -> Pooled:
         draws, shape = self._draws, self._draws.values.shape[1:]
         mixing = self._within(draws)
-        self._allow_for_few(draws, _RUN_OF_TRAITS if has_traits else _RUN_OF_ROWS)
+        self._allow_for_few(draws, _SLOW_RUN if is_slow else _USUAL_RUN)
         parts = chunks(len(draws.names), draws.count)
         owed = np.concatenate([owed_to_gaps(draws.of(draws.names[at]), self._imputation) for at in parts])
         # Shuffled, so that any run of the draws is a fair sample of them all.
@@ -150,8 +151,6 @@ class Pool:
             (f"Sampled {retried} of the {self._count} imputations again or for longer.",) if retried else ()
         )
         if self._spacing > 1:
-            retries += (
-                f"Imputed again and kept one round in {self._spacing}, since the imputations were too alike.",
-            )
+            retries += (f"Kept one round of imputing in {self._spacing}, since each was too like the last.",)
         timings = dict(sum((Counter(each.timings) for each in self._fits), Counter[str]()))
         return Pooled(Sampled(draws, self._stats, retries, timings), mixing, self._imputation[order], owed)
