@@ -13,6 +13,20 @@ OFF_SCREEN = """() => [document.documentElement, ...document.querySelectorAll(".
     .filter((each) => each.scrollWidth > Math.min(innerWidth, each.clientWidth + 1))
     .map((each) => each.ariaLabel ?? each.tagName)"""
 
+# A longer word may have no line that could hold it.
+BROKEN_WORDS = """() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    const [range, broken] = [new Range(), []];
+    while (texts.nextNode()) {
+        for (const word of texts.currentNode.data.matchAll(/\\b\\w{2,20}\\b/g)) {
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            if (new Set([...range.getClientRects()].map((each) => each.top)).size > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
+
 
 def click(page, name, role="button"):
     page.get_by_role(role, name=name, exact=True).click()
@@ -38,9 +52,10 @@ def expect_plot(page, description):
     assert image.evaluate("(it) => it.getBoundingClientRect().right <= innerWidth")
 
 
-def expect_no_sideways_scroll(page):
+def expect_to_fit(page):
     expect(page.locator(".loading")).to_have_count(0)
     assert page.evaluate(OFF_SCREEN) == [], page.url
+    assert page.evaluate(BROKEN_WORDS) == [], page.url
 
 
 def press(page, name):

@@ -10,7 +10,7 @@ from tests.service.console.controls import (
     click,
     control,
     drop,
-    expect_no_sideways_scroll,
+    expect_to_fit,
     expect_plot,
     figures,
 )
@@ -54,7 +54,7 @@ def test_hostile_names_stay_text_from_a_dropped_file_to_a_prediction_on_a_narrow
     page.set_viewport_size({"width": 360, "height": 700})
     drop(page, hostile=hostile_table())
     expect(page.get_by_role("cell", name=OUTCOME).first).to_be_visible()
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
     click(page, "A model of your own", "link")
     expect(control(page, "Formula")).to_be_visible()
@@ -62,17 +62,17 @@ def test_hostile_names_stay_text_from_a_dropped_file_to_a_prediction_on_a_narrow
     control(page, "Group").select_option(GROUP)
     page.get_by_role("checkbox", name=SLOPE).check()
     expect(page.get_by_text("Ready.")).to_be_visible()
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
     click(page, "Get the answer")
     page.get_by_text("How it was worked out").click()
     expect(page.get_by_role("cell", name=f"sd_{GROUP}__Intercept")).to_be_visible()
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
     click(page, "Plots", "link")
     click(page, "league", "link")
     page.reload()
     expect_plot(page, f"Each {GROUP}")
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
     click(page, "Predict", "link")
     control(page, SLOPE).fill("0.5")
@@ -88,7 +88,7 @@ def test_hostile_names_stay_text_from_a_dropped_file_to_a_prediction_on_a_narrow
     expect(page.locator(".lead")).to_have_count(0)
     click(page, "Predict")
     expect(page.get_by_role("alert")).to_contain_text("elsewhere")
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
     click(page, "Download", "link")
     with page.expect_download() as saved:

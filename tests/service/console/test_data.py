@@ -5,7 +5,7 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.service.console.controls import click, control, drop, expect_no_sideways_scroll, expect_plot
+from tests.service.console.controls import click, control, drop, expect_to_fit, expect_plot
 
 DATES = "day,n\n03/04/2020,1\n05/04/2020,2\n"
 
@@ -44,7 +44,7 @@ def test_a_list_of_events_is_filtered_counted_and_turned_into_rates(page):
     events = ["01-05,0.4,1", "01-09,0.5,2", "01-20,0.7,3", "03-02,0.9,4", "04-30,0.6,0"]
     drop(page, events="day,depth (m),hurt\n" + "".join(f"2024-{each}\n" for each in events))
     control(page, "Label for hurt").fill("people hurt")
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
     click(page, "Filter", "link")
     control(page, "Column").select_option("depth (m)")
@@ -72,4 +72,4 @@ def test_a_list_of_events_is_filtered_counted_and_turned_into_rates(page):
     expect(page.get_by_role("heading", name="people hurt per unit of count")).to_be_visible()
     expect(page.locator("td:last-child").first).to_contain_text("2.5 (")
     expect_plot(page, "Rates")
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)

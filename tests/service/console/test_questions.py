@@ -12,7 +12,7 @@ from tests.service.console.controls import (
     click,
     control,
     drop,
-    expect_no_sideways_scroll,
+    expect_to_fit,
     expect_plot,
     figures,
     press,
@@ -34,10 +34,10 @@ def page(page):
 def answer(page):
     """Sends the form, and gives the sentences that open the job's page."""
     expect(page.get_by_text("Ready.")).to_be_visible()
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
     click(page, "Get the answer")
     expect(page.locator(".lead").first).to_be_visible(timeout=180_000)
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
     return " ".join(page.locator(".lead").all_inner_texts())
 
 
@@ -60,7 +60,7 @@ def test_what_matters_by_keyboard_alone(page):
     _, lower, upper = figures(page.locator("td[data-column=Ratio]"))
     assert 1.5 < lower < 2 < upper < 2.5
     assert figures(page.locator(".lead strong")) == figures(page.locator("td[data-column=Difference]"))
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
     press(page, "Cross-validate").press("Enter")
     expect(control(page, "What should it predict?")).to_be_visible()
@@ -85,13 +85,13 @@ def test_who_stands_out(page):
     assert 25 < figures(adjusted)[0] < 35
     assert adjusted.inner_text().strip() in said
     expect_plot(page, "H07")
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
     click(page, "Worst first", "link")
     expect(page.locator("td").first).to_have_text("H07")
     _, lower, upper = figures(page.locator("td[data-column^=Excess]").first)
     assert lower < 600 * 0.19 < upper
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
 
 @pytest.mark.parametrize("locale", ["de-DE"])
@@ -187,7 +187,7 @@ def test_where_stands_out(page):
     with page.expect_response("**/plots/map?threshold=0.000075&format=narrow-svg"):
         click(page, "Draw")
     expect_plot(page, "Where the rate")
-    expect_no_sideways_scroll(page)
+    expect_to_fit(page)
 
 
 def test_is_it_getting_better(page):
