@@ -31,7 +31,7 @@ export const FOR_FINDINGS = {
     "Treat those figures as rough.",
     "The suggested model assumes less, so see what changes.",
   ]),
-  accuracy_below_baseline: `It is set to miss fewer rare cases. If only accuracy matters, put {"decision": "most_probable"} in “Other settings”.`,
+  accuracy_below_baseline: "If only accuracy matters, choose the likeliest class under “Labels lean to”.",
   already_falling:
     "Keep only untreated sites that were moving alike with “Filter”, or tick the cause in “Factors”.",
   ambiguous_cap: ["", "If each limit means that many or more, fit the suggested model."],

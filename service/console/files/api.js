@@ -15,7 +15,7 @@ export function signOut() {
 }
 
 /** An RFC 9457 problem. `errors` point into the request, such as "/model/formula". */
-export class Problem extends Error {
+class Problem extends Error {
   constructor({ detail, code, errors = [], question }) {
     super(detail);
     Object.assign(this, { code, errors, question });

@@ -85,7 +85,11 @@ export const QUESTIONS = new Map(
       text: "How severe will it be?",
       about: "Predict a class, such as fatal or not, from what is known of a case.",
       title: (subject) => `How severe will it be, by ${subject}?`,
-      ways: { classifier: { start: ({ target, factors }) => ({ target, features: factors }) } },
+      ways: {
+        classifier: {
+          start: ({ target, factors, group }) => ({ target, features: [...factors, group].filter(Boolean) }),
+        },
+      },
     },
     own: {
       text: "A model of your own",

@@ -23,6 +23,7 @@ export const FIELDS = {
   target: "Class to predict",
   features: "Known beforehand",
   clusters: "One case is",
+  decision: "Labels lean to",
   latitude: "Latitude",
   longitude: "Longitude",
   censored: "The event happened where",

@@ -66,7 +66,7 @@ def test_what_matters_by_keyboard_alone(page):
     expect(control(page, "What should it predict?")).to_be_visible()
     press(page, "What should it predict?").press("Tab")
     page.get_by_role("button", name="Cross-validate").press("Enter")
-    expect(page.locator(".lead")).to_contain_text("On data that it had not seen")
+    expect(page.get_by_text("To score another model")).to_be_visible()
 
 
 def test_who_stands_out(page):

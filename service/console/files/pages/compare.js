@@ -1,5 +1,5 @@
 import { follow, get } from "../api.js";
-import { empty, heading, lead, link } from "../dom.js";
+import { details, empty, heading, lead, link } from "../dom.js";
 import { comparisonTable, plot, titleWithFamily } from "../results.js";
 
 export async function compare({ query, signal }) {
@@ -18,5 +18,7 @@ export async function compare({ query, signal }) {
     lead(comparison.verdict.replace(/job_[0-9a-f]+/g, (id) => `“${names.get(id)}”`)),
     plot("/v1/comparisons/plot", { jobs }),
     comparisonTable(comparison, names),
+    records.every((job) => job.kind === "regression") &&
+      details("Coefficients side by side", plot("/v1/comparisons/parameters/plot", { jobs })),
   ];
 }

@@ -10,6 +10,8 @@ import { isTime, suggestedRoles } from "../roles.js";
 import { FIELDS, MISSING } from "../words.js";
 
 const MOST_ROWS = 500;
+const scaleName = (scale) =>
+  scale < 1e6 ? count(scale) : scale.toLocaleString("en", { notation: "compact", compactDisplay: "long" });
 
 export function rates(data) {
   const { columns } = data;
@@ -44,7 +46,7 @@ export function rates(data) {
     const per = size ? called(columns, size) : scale > 1 ? "rows" : "row";
     const between = is_percent
       ? "as a share of "
-      : `per ${scale > 1 ? `${count(scale)} ` : size && "unit of "}`;
+      : `per ${scale > 1 ? `${scaleName(scale)} ` : size && "unit of "}`;
     const unit = events || size ? `${what} ${between}${per}` : what;
     const keys = Object.keys(found.data[0].group);
     const names = keys.map((key) => periodNames(found.data.map((each) => each.group[key])));

@@ -72,20 +72,12 @@ function scores(found) {
   ];
 }
 
-/** A cross-validation has no report. */
-async function folds(job) {
-  const { elpd, se, reliable, findings } = await get(job.links.loo);
-  return [
-    lead(`On data that it had not seen, the model scored ${elpd.toFixed(1)}, give or take ${se.toFixed(1)}.`),
-    quiet(
-      !reliable && "This score cannot be relied on. ",
-      "Higher is better, and a score means something only beside another model's. To get both, open ",
-      link(`/jobs/${job.parent}/validate`, "Cross-validate"),
-      " and tick the other model.",
-    ),
-    caveats(job, findings),
-  ];
-}
+const rivals = (job) =>
+  quiet(
+    "To score another model in the same way, open ",
+    link(`/jobs/${job.parent}/validate`, "Cross-validate"),
+    " and tick it.",
+  );
 
 // The kinds that show their working, with the link to it. The report has every kind's.
 const WORKINGS = {
@@ -100,12 +92,12 @@ export async function overview(job, { recommended }) {
     return links.diagnostics
       ? caveats(job, (await get(links.diagnostics)).findings)
       : empty("There are no results.");
-  if (links.folds) return folds(job);
   if (!links.report) return empty("This job's result is under “Download”.");
   const { sentences, findings } = await get(`${links.self}/answer`);
   const [result, working] = WORKINGS[job.kind] ?? [];
   return [
     sentences.map((each) => lead(each)),
+    links.folds && rivals(job),
     links.plots && later(() => mainPlots(recommended ?? job, job.metadata.question)),
     caveats(job, findings),
     working &&

@@ -29,7 +29,11 @@ function chooser(names, query, show) {
 }
 
 export async function plots(job, context) {
-  const { data } = await get(job.links.plots);
+  // A study's own plots are of its choice, and those of its answer are the recommended model's.
+  const lists = await Promise.all([context.recommended, job].map((each) => each && get(each.links.plots)));
+  const data = [
+    ...new Map(lists.flatMap((each) => each?.data ?? []).map((each) => [each.name, each])).values(),
+  ];
   const chosen = data.find((each) => each.name === context.query.get("plot")) ?? data[0];
   // A map's own options are on the screen “Map”.
   const options = chosen.options.filter((name) => OPTIONS.has(name));

@@ -5,11 +5,19 @@ import { titleOf, when } from "../results.js";
 // The ticks last for as long as the tab, so that jobs on different pages can be compared.
 const TICKED = "riskfit jobs to compare";
 
+/** A study's own models would bury the questions that were asked, so they are listed only under it. */
+async function pageOf({ dataset, study, after }) {
+  const page = { data: [], next: after };
+  do {
+    const { data, next } = await get("/v1/jobs", { dataset, study, after: page.next });
+    page.data.push(...data.filter((job) => study || !job.study));
+    page.next = next;
+  } while (page.next && page.data.length < 20);
+  return page;
+}
+
 export async function jobs({ query }) {
-  const page = await get(
-    "/v1/jobs",
-    Object.fromEntries(["dataset", "study", "after"].map((name) => [name, query.get(name)])),
-  );
+  const page = await pageOf(Object.fromEntries(query));
   if (!page.data.length)
     return [heading("Jobs"), empty("No jobs yet. ", link("/", "Choose some data"), " and ask a question.")];
   const ids = [...new Set(page.data.map((job) => job.dataset).filter(Boolean))];
@@ -37,7 +45,7 @@ export async function jobs({ query }) {
   const row = (job) => [
     link(`/jobs/${job.id}`, titleOf(job)),
     job.dataset && link(`/datasets/${job.dataset}`, names.get(job.dataset)),
-    job.kind !== "study" && job.model.family,
+    job.kind === "regression" && job.model.family.replaceAll("_", " "),
     job.status,
     when(job.created_at),
     ("loo" in job.links || "evaluation" in job.links) && box(job),

@@ -277,6 +277,7 @@ function classifier({ columns }) {
   const roles = {
     target: needed(choices(columns)),
     clusters: Object.assign(select(cases), { read: JSON.parse, write: JSON.stringify }),
+    decision: optional([["most_probable", "The likeliest class"]], "Rare classes, to miss fewer"),
     missing: missing("drop"),
   };
   const features = checkboxes(
