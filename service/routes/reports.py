@@ -108,6 +108,7 @@ def get_answer(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
                     update={"detail": each.detail, "advice": relabelled(each.finding.advice)}
                 )
                 for each in caveats(report.findings)
+                if not each.is_about_methods
             ]
             found = Answer(sentences=opening(report), findings=findings)
         return found, len(found.model_dump_json())

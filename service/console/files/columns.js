@@ -57,6 +57,8 @@ export function fewValues({ top_levels, histogram, type, distinct, minimum, maxi
 
 /** As the options of a list. */
 export const choices = (columns) => columns.map(({ name, label }) => [name, label || name]);
+export const labelsOf = (columns) =>
+  Object.fromEntries(columns.filter((each) => each.label).map((each) => [each.name, each.label]));
 export const called = (columns, name) => columns.find((column) => column.name === name)?.label || name;
 
 const RESERVED = /^(and|or|not|in|true|false)$/i;

@@ -2,7 +2,7 @@
 
 import { usable } from "../advice.js";
 import { post } from "../api.js";
-import { called, choices, isAmount, quoted } from "../columns.js";
+import { called, choices, isAmount, labelsOf, quoted } from "../columns.js";
 import { h, link, quiet, table } from "../dom.js";
 import { asking, field, filled, optional, preset, remember, row, select } from "../forms.js";
 import { count, estimate, figure, PERCENT, periodNames, plot } from "../results.js";
@@ -55,10 +55,10 @@ export function rates(data) {
       figure(events, 6),
       estimate({ median: rate, lower, upper }, is_percent ? PERCENT : { scale }),
     ];
-    const labels = Object.fromEntries(columns.flatMap(({ name, label }) => (label ? [[name, label]] : [])));
     return [
       h("h2", {}, unit),
-      keys.length > 0 && plot(`${path}/plot`, { show: show.value }, { ...question, scale, labels }),
+      keys.length > 0 &&
+        plot(`${path}/plot`, { show: show.value }, { ...question, scale, labels: labelsOf(columns) }),
       found.notes.map((note) => quiet(usable(note))),
       table(
         "Rates",

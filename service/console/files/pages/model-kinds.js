@@ -270,14 +270,14 @@ function timeSeries({ columns }) {
 function classifier({ columns }) {
   // The values are JSON, so that a column may be called "none".
   const cases = [
-    ['"auto"', "Look for rows that go together"],
+    ['"auto"', "Work it out"],
     ['"none"', "Each row"],
     ...choices(columns).map(([name, text]) => [JSON.stringify([name]), text]),
   ];
   const roles = {
     target: needed(choices(columns)),
     clusters: Object.assign(select(cases), { read: JSON.parse, write: JSON.stringify }),
-    decision: optional([["most_probable", "The likeliest class"]], "Rare classes, to miss fewer"),
+    decision: optional([["most_probable", "The likeliest class"]], "Rare classes"),
     missing: missing("drop"),
   };
   const features = checkboxes(

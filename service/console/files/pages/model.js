@@ -1,7 +1,7 @@
 // Building a job. The service checks it as it is typed, and each error shows at the control that caused it.
 
 import { get, post } from "../api.js";
-import { adopt, called, described } from "../columns.js";
+import { adopt, called, described, labelsOf } from "../columns.js";
 import { details, fill, h, heading, link, problem, quiet, refusal, tabs } from "../dom.js";
 import { blame, field, filled, form, optional, preset, remember, row } from "../forms.js";
 import { chosenWay, QUESTIONS } from "../questions.js";
@@ -90,11 +90,8 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
       const errors = [{ pointer: `/model/${needs}` }];
       throw Object.assign(new Error(`This question needs “${FIELDS[needs]}”.`), { errors });
     }
-    const labelled = data.columns.filter((column) => column.label);
     return {
-      ...(labelled.length > 0 && {
-        labels: Object.fromEntries(labelled.map((each) => [each.name, each.label])),
-      }),
+      labels: labelsOf(data.columns),
       ...otherSettings(others.value),
       kind,
       ...(kind === "study" && { answer_first: needs ?? job.model.answer_first }),
