@@ -10,8 +10,8 @@ from tests.service.console.controls import (
     click,
     control,
     drop,
-    expect_to_fit,
     expect_plot,
+    expect_to_fit,
     figures,
 )
 from tests.showing import GROUP, LEVELS, OUTCOME, SLOPE, hostile_table

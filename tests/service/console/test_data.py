@@ -5,7 +5,7 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.service.console.controls import click, control, drop, expect_to_fit, expect_plot
+from tests.service.console.controls import click, control, drop, expect_plot, expect_to_fit
 
 DATES = "day,n\n03/04/2020,1\n05/04/2020,2\n"
 

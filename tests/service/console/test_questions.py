@@ -12,8 +12,8 @@ from tests.service.console.controls import (
     click,
     control,
     drop,
-    expect_to_fit,
     expect_plot,
+    expect_to_fit,
     figures,
     press,
 )
