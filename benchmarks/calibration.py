@@ -30,8 +30,8 @@ from harness.simulation import (
     with_response,
 )
 from riskfit.analyses.regression.distributions import distributions, likelihood
+from riskfit.compiled import SOURCE, sampler_program
 from riskfit.draws import Draws
-from riskfit.engine.build import SOURCE, sampler_program
 from riskfit.engine.fit import fit
 from riskfit.jobs import Sampler
 from riskfit.model.build import build_design

@@ -18,7 +18,7 @@ import psutil
 from harness.serving import serving
 from harness.simulation import predictors, spec_for, with_response
 from riskfit import toolchain
-from riskfit.engine.build import SOURCE, sampler_program
+from riskfit.compiled import SOURCE, sampler_program
 from riskfit.engine.bundle import END, pack
 from riskfit.engine.program import prepare
 from riskfit.model.build import build_design

@@ -12,7 +12,7 @@ import httpx
 import polars as pl
 import psutil
 
-from riskfit.engine.build import sampler_program
+from riskfit.compiled import sampler_program
 from riskfit.examples import EXAMPLES
 from service.stack import processes
 from service.stack.database import migrate

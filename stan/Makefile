@@ -1,4 +1,4 @@
-# Run by riskfit/engine/build.py in a copy of this folder, with CmdStan's environment active.
+# Run by riskfit/compiled.py in a copy of this folder, with CmdStan's environment active.
 CPU ?= native
 MATH = $(CMDSTAN)/stan/lib/stan_math
 LIBRARIES = $(wildcard $(MATH)/lib/eigen_* $(MATH)/lib/boost_* $(MATH)/lib/sundials_*/include)
@@ -8,7 +8,7 @@ FLAGS = -std=c++17 -march=$(CPU) -pthread -fopenmp -fno-math-errno -DNDEBUG -Wno
 STAN_FLAGS = -O2 -w -D_REENTRANT -DBOOST_DISABLE_ASSERTS -DSTAN_NO_RANGE_CHECKS -DTBB_INTERFACE_NEW \
 	-I$(CMDSTAN)/stan/src -I$(MATH) $(addprefix -I,$(LIBRARIES)) -isystem $(CONDA_PREFIX)/include
 
-all: sampler pointwise.so
+all: sampler kernels.so
 
 sampler: model.o chain.o likelihood.o whitening.o
 	$(CXX) $(FLAGS) $^ -L$(CONDA_PREFIX)/lib -Wl,-rpath,$(CONDA_PREFIX)/lib -Wl,--as-needed -ltbb -s -o $@
@@ -29,7 +29,12 @@ likelihood.o: likelihood.cpp likelihood.hpp censoring.hpp families.hpp com_poiss
 whitening.o: whitening.cpp whitening.hpp stage.hpp field.hpp cholesky.hpp batch.hpp sparse.hpp bundle.hpp
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
-# Python loads it, so it must need none of the tools' own libraries.
-pointwise.so: pointwise.cpp censoring.hpp families.hpp com_poisson.hpp special.hpp batch.hpp
-	$(CXX) $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -shared -fPIC -fvisibility=hidden \
-		$< -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -s -o $@
+# Python loads the library, so it must need none of the tools' own.
+KERNELS = pareto.o pointwise.o sums.o
+KERNEL_FLAGS = $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -fPIC -fvisibility=hidden
+
+kernels.so: $(KERNELS)
+	$(CXX) $(KERNEL_FLAGS) -shared $^ -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -s -o $@
+
+$(KERNELS): %.o: %.cpp censoring.hpp families.hpp com_poisson.hpp special.hpp batch.hpp
+	$(CXX) $(KERNEL_FLAGS) -c $< -o $@

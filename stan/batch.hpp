@@ -1,7 +1,9 @@
 // Arithmetic on a batch of rows, in the widest vectors that the CPU has.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #define RISKFIT_INLINE inline __attribute__((always_inline))
 #define EACH_VECTOR _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; ++v)
@@ -63,6 +65,17 @@ RISKFIT_INLINE double sum(const Vector& a) {
   double total = 0;
   for (int lane = 0; lane < WIDTH; ++lane) total += a[lane];
   return total;
+}
+
+using Batches = std::vector<Batch>;
+
+inline double* lanes(Batches& batches) { return &batches[0][0]; }
+
+// The last batch is filled up with zeros.
+inline Batches batched(const std::vector<double>& values) {
+  Batches batches((values.size() + LANES - 1) / LANES, 0.0);
+  std::copy(values.begin(), values.end(), lanes(batches));
+  return batches;
 }
 
 RISKFIT_INLINE Batch inverse_sqrt(const Batch& x) {

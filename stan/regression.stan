@@ -82,6 +82,7 @@ data {
   vector[n_coefficients] centre; // x holds the coefficients' distances from this
   vector[max(n_thresholds - 1, 0)] gap_scale;
   vector[n_sds] sd_scale;
+  vector[n_sds] sd_knee;
   array[n_constants] int constant_is_share;
   vector[n_constants] constant_least;
 
@@ -145,11 +146,14 @@ transformed parameters {
     }
     hyper[1] = dispersion ? exp(-hyper[1 + dispersion]) : 1;
 
-    // Like exp near zero and like a line above sd_scale, where exp would make the prior a wall.
+    // Like exp up to sd_scale and then like a line, where exp would make the prior a wall. Below the knee it falls
+    // four times as fast: where the data allow an SD of zero, its log has a long tail that chains are slow to leave.
     for (k in 1 : n_sds) {
-      real unit = log1p_exp(free_sd[k]);
+      real below = (sd_knee[k] - free_sd[k]) * 3;
+      real steeper = free_sd[k] - log1p_exp(below);
+      real unit = log1p_exp(steeper);
       sds[k] = sd_scale[k] * unit;
-      log_adjustment += free_sd[k] - unit;
+      log_adjustment += steeper - unit + log1p(3 * inv_logit(below));
     }
 
     // A Student effect is a normal one whose precision is multiplied by a gamma(df / 2, df / 2) weight. This map

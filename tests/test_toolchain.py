@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness.serving import riskfit, scripted_server
-from riskfit import toolchain
-from riskfit.engine import build
+from riskfit import compiled, toolchain
 
 
 def test_installed_tools_are_found_without_starting_anything(monkeypatch):
@@ -49,6 +48,6 @@ def test_a_failed_download_names_the_cause_and_the_cure_but_no_password(tmp_path
 
 
 def test_the_example_programs_are_no_part_of_the_samplers_build(tmp_path):
-    shutil.copytree(build.SOURCE, tmp_path / "stan", ignore=shutil.ignore_patterns("examples"))
-    assert (build.SOURCE / "examples").is_dir()
-    assert build.sampler_program(tmp_path / "stan") == build.sampler_program()
+    shutil.copytree(compiled.SOURCE, tmp_path / "stan", ignore=shutil.ignore_patterns("examples"))
+    assert (compiled.SOURCE / "examples").is_dir()
+    assert compiled.sampler_program(tmp_path / "stan") == compiled.sampler_program()

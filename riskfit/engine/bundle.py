@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from riskfit.engine.build import SOURCE
+from riskfit.compiled import SOURCE
 
 Arrays = Mapping[str, ArrayLike]
 END = b"\n"

@@ -8,12 +8,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from riskfit.arrays import Floats
+from riskfit.compiled import sampler_program
 from riskfit.draws import Draws
-from riskfit.engine.build import sampler_program
 from riskfit.engine.bundle import STATS
 from riskfit.engine.chains import Output, Round, run_round
 from riskfit.engine.cores import cores
-from riskfit.engine.program import MANY_EFFECTS, Program, prepare
+from riskfit.engine.program import FEWEST_SINGLES, MANY_EFFECTS, Program, prepare
 from riskfit.errors import InputError
 from riskfit.jobs import Progress, Sampler, ignore_progress
 from riskfit.model.families.special import log1m_exp
@@ -67,7 +67,7 @@ def check_room_for_draws(width: int, sampler: Sampler, effects: int = 0) -> None
 
     `effects` of them may be held in single precision. Only `fit` finds out whether they can, and asks again.
     """
-    most = _MOST_BYTES // (8 * width - 4 * effects * (effects >= MANY_EFFECTS))
+    most = _MOST_BYTES // (8 * width - 4 * effects * (effects >= FEWEST_SINGLES))
     if (draws := sampler.chains * sampler.draws) > most:
         raise InputError(
             "too_many_draws",

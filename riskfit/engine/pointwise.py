@@ -1,20 +1,15 @@
-"""Each row's log-likelihood under every draw, from the kernels in `stan/pointwise.cpp`.
+"""Rows under every draw, by the kernels: their log-likelihoods, and sums of their inverse links."""
 
-The kernels leave out the terms that hold no parameter, so each row's values are off by a constant.
-"""
-
-import ctypes
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats, Ints, Singles
+from riskfit.compiled import Word, call_kernel, struct
 from riskfit.draws import Draws
-from riskfit.engine.build import pointwise_library
+from riskfit.engine.bundle import LINKS
 from riskfit.engine.cells import family_codes, kernel_outcomes, row_cells
 from riskfit.engine.channels import Channel
 from riskfit.engine.latent import Latent, arrange, rough_names
@@ -22,14 +17,6 @@ from riskfit.engine.zero_sums import run_of
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, select_rows
-
-
-@cache
-def _kernel() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(pointwise_library()))
-    library.log_likelihoods.restype = ctypes.c_bool
-    library.log_likelihoods.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * 2]
-    return library
 
 
 def _sampled_forms(layout: Layout, draws: Draws) -> dict[str, Floats]:
@@ -44,23 +31,23 @@ def _sampled_forms(layout: Layout, draws: Draws) -> dict[str, Floats]:
     return forms
 
 
-def _channel_fields(channel: Channel | None, cells: int, end: int) -> list[NDArray[np.generic] | int]:
+def _by_rows(matrix: csr_array) -> list[Word]:
+    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float)]
+
+
+def _channel_fields(channel: Channel | None, cells: int, end: int) -> list[Word]:
     matrix = channel.matrix(end) if channel else csr_array((cells, end))
     matrix.eliminate_zeros()
     offset = np.ascontiguousarray(channel.offset) if channel else np.zeros(cells)
     varies = bool(channel and (channel.dense.size or channel.lookups or offset.any()))
-    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data, offset, varies]
-
-
-def _words(fields: Sequence[NDArray[np.generic] | int]) -> Ints:
-    """Lays out a struct whose members are all 64-bit integers or pointers."""
-    return np.array([each if isinstance(each, int) else each.ctypes.data for each in fields], dtype=np.int64)
+    return [*_by_rows(matrix), offset, varies]
 
 
 class Pointwise:
     """Some of a model's rows, each of which must add to the likelihood, in the order that `rows` gives.
 
-    The kernel is quickest where rows with the same outcome and the same groups follow each other.
+    The kernel, in `stan/pointwise.cpp`, leaves out the terms that hold no parameter, so each row's values are
+    off by a constant. It is quickest where rows with the same outcome and the same groups follow each other.
     """
 
     def __init__(self, layout: Layout, observations: Observations, rows: Ints) -> None:
@@ -76,7 +63,7 @@ class Pointwise:
         cells, owners = row_cells(layout, chosen, self._latent, np.zeros(len(self._latent.coefficients)))
         y, n, is_zero, censoring = kernel_outcomes(cells)
         self._codes = list(family_codes(cells).values())
-        self._cells: list[NDArray[np.generic] | int] = [
+        self._cells: list[Word] = [
             np.searchsorted(owners, np.arange(len(rows) + 1)),
             *(np.ascontiguousarray(each, float) for each in (y, n)),
             is_zero,
@@ -90,21 +77,35 @@ class Pointwise:
         columns = [forms[name] if name in forms else draws.view(name) for name in self._latent.positions]
         is_single = np.array([column.dtype == np.float32 for column in columns])
         return Bound(
-            [*self._codes, draws.count, _words(columns), is_single, *self._cells], columns, draws.count
+            [*self._codes, draws.count, struct(columns), is_single, *self._cells], columns, draws.count
         )
 
 
 class Bound:
     """Rows with their draws. It holds every array that the kernel has a pointer to."""
 
-    def __init__(self, fields: Sequence[NDArray[np.generic] | int], columns: object, draws: int) -> None:
-        self._held, self._problem, self._draws = (fields, columns), _words(fields), draws
+    def __init__(self, fields: Sequence[Word], columns: object, draws: int) -> None:
+        self._held, self._problem, self._draws = (fields, columns), struct(fields), draws
 
     def at(self, rows: slice) -> tuple[Floats, Singles]:
         """Returns each row's largest value, and the rows × draws of differences from that."""
         largest = np.empty(rows.stop - rows.start)
         below = np.empty((len(largest), self._draws), dtype=np.float32)
-        arguments = self._problem.ctypes.data, rows.start, rows.stop, below.ctypes.data, largest.ctypes.data
-        if not _kernel().log_likelihoods(*arguments):
-            raise MemoryError
+        call_kernel("log_likelihoods", self._problem, rows.start, rows.stop, below, largest)
         return largest, below
+
+
+class LinkSums:
+    """Sums of `factors' × inverse link(offset + design × parameters)`, from `stan/sums.cpp`."""
+
+    def __init__(
+        self, link: str, design: csr_array, offset: Floats, parameters: Floats, factors: csr_array
+    ) -> None:
+        """`parameters` is parameters × draws, and `factors` is rows × sets."""
+        self.totals = np.empty((factors.shape[1], parameters.shape[1]))
+        self._members: list[Word] = [LINKS.index(link), *design.shape, *self.totals.shape]
+        self._members += [*_by_rows(design), *_by_rows(factors)]
+        self._members += [*(np.ascontiguousarray(each, float) for each in (offset, parameters)), self.totals]
+
+    def fill(self, draws: slice) -> None:
+        call_kernel("link_sums", struct(self._members), draws.start, draws.stop)

@@ -35,7 +35,11 @@ from riskfit.model.precision import at_rho
 
 # The warm-up learns a dense metric for this many coordinates: the SDs and the like, then coefficients.
 _MOST_DENSE = 40
+# How far below its mode an SD's free parameter starts to fall faster. The second is out of reach.
+_KNEE, _NO_KNEE = 0.9, -1e4
 MANY_EFFECTS = 1000
+# From so many pooled effects, single precision saves much of the time that checking and storing them take.
+FEWEST_SINGLES = 64
 # Single precision then rounds an effect by under a thousandth of its SD given all else.
 _MOST_SDS_IN_A_SINGLE = 1e4
 
@@ -111,7 +115,7 @@ def _singles(layout: Layout, latent: Latent, mode: Mode) -> int:
     count = sum(len(names) for p in layout.predictors for term in p.pooled for names in term.effects)
     prior, posterior = mode.effect_precision.diagonal(), mode.precision.diagonal()
     reach = (np.abs(mode.point) + 1 / np.sqrt(np.where(prior > 0, prior, np.inf))) * np.sqrt(posterior)
-    return count if count >= MANY_EFFECTS and (reach[prior > 0] < _MOST_SDS_IN_A_SINGLE).all() else 0
+    return count if count >= FEWEST_SINGLES and (reach[prior > 0] < _MOST_SDS_IN_A_SINGLE).all() else 0
 
 
 def _shifts(predictors: Linear, latent: Latent, mode: Mode) -> tuple[Floats, Floats]:
@@ -265,6 +269,7 @@ def prepare(
     # A horseshoe's scale is told by only a few coefficients, so it stays so throughout.
     headroom = np.array([100 if b.horseshoe else 1 + 20 / b.levels for b in latent.terms for _ in b.sds])
     free_sds = np.log(np.expm1(1 / headroom))
+    has_knee = [not (b.horseshoe or sd.prior.is_bounded) for b in latent.terms for sd in b.sds]
     free_dfs = np.full(len(latent.dfs), np.log(STARTING_DF - 1))
     free_correlations, (sds, free_rhos) = np.zeros(len(latent.correlations)), _starting_scales(latent, mode)
     leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
@@ -291,6 +296,7 @@ def prepare(
         "centre": np.pad(mode.point[: latent.unshrunk], (0, len(latent.coefficients) - latent.unshrunk)),
         "gap_scale": _gap_scales(latent, mode),
         "sd_scale": sd_scales,
+        "sd_knee": np.where(has_knee, free_sds - _KNEE, _NO_KNEE),
         "constant_is_share": np.array([link == "logit" for _, link in prior.constants], dtype=np.int64),
         "constant_least": np.array([LINKS[link].limits[0] for _, link in prior.constants], dtype=float),
         "shift_slope": slopes,

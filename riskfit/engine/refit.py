@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.compiled import sampler_program
 from riskfit.draws import Draws
-from riskfit.engine.build import sampler_program
 from riskfit.engine.bundle import STATS, pack
 from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.chains import Output, run_round

@@ -44,7 +44,7 @@ def tell(share: float) -> None:
 
 
 @contextmanager
-def portion(number: int, count: int) -> Iterator[None]:
+def portion(number: float, count: float) -> Iterator[None]:
     """Inside, progress counts towards this one of `count` equal parts of the work."""
     whole = _listener.get()
     token = _listener.set(lambda share: whole((number + share) / count))

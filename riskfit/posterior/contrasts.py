@@ -123,7 +123,9 @@ def e_value(ratio: Estimate) -> EValue | None:
 def quotient(numerator: Floats, denominator: Floats) -> Floats:
     # Draws that both underflow to zero are equal, as far as can be told.
     with np.errstate(all="ignore"):
-        return np.where(numerator == denominator, 1.0, numerator / denominator)
+        ratio = np.asarray(numerator / denominator)
+    ratio[numerator == denominator] = 1
+    return ratio
 
 
 def contrast(

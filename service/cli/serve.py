@@ -18,7 +18,7 @@ from service.stack.processes import WORKER
 
 
 def prepare() -> None:
-    from riskfit.engine.build import is_compiled, sampler_program
+    from riskfit.compiled import is_compiled, sampler_program
 
     if not tools_installed():
         with step("Installing Stan, Postgres and Redis (once, about 250 MB)"):
@@ -100,6 +100,7 @@ def api(
 
     settings = load_settings(host=host, port=port)
     listener = listen(settings.host, settings.port) if fd is None else socket.socket(fileno=fd)
+    prepare()
     config = uvicorn.Config(
         create_app(settings), log_config=None, access_log=False, timeout_graceful_shutdown=DRAIN_S
     )

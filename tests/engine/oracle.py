@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from riskfit import toolchain
-from riskfit.engine.build import sampler_program
+from riskfit.compiled import sampler_program
 from riskfit.engine.bundle import END, KERNELS, LINKS, PRIORS, ZEROS, pack
 from riskfit.engine.channels import channel_numbers
 from riskfit.model.families import FAMILIES

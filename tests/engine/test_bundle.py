@@ -2,8 +2,8 @@
 
 import re
 
+from riskfit.compiled import SOURCE
 from riskfit.engine import bundle
-from riskfit.engine.build import SOURCE
 from riskfit.model.distributions import DISTRIBUTIONS
 from riskfit.model.families import FAMILIES
 

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from harness.simulation import predictors, spec_for, with_response
+from riskfit.compiled import sampler_program
 from riskfit.engine import chains
-from riskfit.engine.build import sampler_program
 from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.engine.program import prepare
 from riskfit.errors import InputError

@@ -5,7 +5,7 @@ import sys
 from riskfit.toolchain import tools
 
 BUILD = (
-    "import pathlib, sys; from riskfit.engine.build import sampler_program; "
+    "import pathlib, sys; from riskfit.compiled import sampler_program; "
     "print(sampler_program(pathlib.Path(sys.argv[1])))"
 )
 
@@ -17,7 +17,7 @@ def test_two_processes_on_a_cold_cache_compile_once(tmp_path):
     (cache / tools().name).symlink_to(tools())
     # The real program takes a minute to compile, and only the locking is in question.
     (source / "Makefile").write_text(
-        f"sampler:\n\techo once >> {compiles}; sleep 1; touch sampler pointwise.so\n"
+        f"sampler:\n\techo once >> {compiles}; sleep 1; touch sampler kernels.so\n"
     )
     command, environment = (
         [sys.executable, "-c", BUILD, source],

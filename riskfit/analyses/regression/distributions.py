@@ -17,6 +17,7 @@ from scipy import sparse
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.engine.cores import cores
+from riskfit.engine.pointwise import LinkSums
 from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
@@ -25,7 +26,7 @@ from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns, se
 from riskfit.model.terms.group import new_level_effects
 from riskfit.model.terms.kinds import KINDS
 from riskfit.model.terms.term import NewEffects, Seeds
-from riskfit.posterior.chunks import chunks, map_pieces
+from riskfit.posterior.chunks import chunks, map_pieces, portion
 
 # A window holds so many parameters × draws, and rows that need only a few windows are read whole.
 # glibc maps any block over 32 MiB afresh, and the page faults would take as long as the reading.
@@ -34,6 +35,8 @@ _USES_AHEAD = 256  # of each parameter of a window, which bounds the search for 
 # A cell of a dense product is about this many times quicker than one of a sparse product.
 _DENSE_GAIN = 6
 _FEWEST_SHARED, _MOST_THREADS = 8, 4
+# The draws that the compiled sums take at once, and the cells that take them about a millisecond.
+_BATCH, _KERNEL_CELLS = 32, 2**21
 
 
 Piece = TypeVar("Piece")
@@ -59,6 +62,14 @@ def largest_term(matrices: Matrices) -> Ints:
 def reading_order(matrices: Matrices, rows: Ints) -> Ints:
     """The order in which to work these rows out, so that neighbours share their effects."""
     return np.argsort(largest_term(matrices)[rows], kind="stable")
+
+
+def touched_sets(factors: sparse.csc_array, rows: slice) -> tuple[Ints, sparse.csc_array]:
+    """Gives the sets that these rows add to, and that part of `factors`, which is sets × rows."""
+    edges = factors.indptr[rows.start : rows.stop + 1]
+    touched, local = np.unique(factors.indices[edges[0] : edges[-1]], return_inverse=True)
+    shares = factors.data[edges[0] : edges[-1]]
+    return touched, sparse.csc_array((shares, local, edges - edges[0]), (len(touched), len(edges) - 1))
 
 
 class _Window(NamedTuple):
@@ -129,6 +140,23 @@ class _LinearPredictor:
         if self.offset[rows].any():
             eta += self.offset[rows, None]
         return eta
+
+    def sums(self, link: str, factors: sparse.csc_array) -> Floats:
+        """Sums the inverse links of fitted levels' rows into sets × draws. `factors` is sets × rows."""
+        totals, start = np.zeros((factors.shape[0], self.count)), 0
+        while start < len(self.offset):
+            window = self._window_from(range(start, start + 1))
+            rows = slice(start, start := window.rows.stop)
+            touched, shares = touched_sets(factors, rows)
+            kernel = LinkSums(link, window.columns, self.offset[rows], window.draws, shares.T)
+            # Each piece is some whole batches of draws, so that threads add to no total together.
+            step = _BATCH * max(_KERNEL_CELLS // (_BATCH * len(window.rows)), 1)
+            with portion(rows.start / len(window.rows), len(self.offset) / len(window.rows)):
+                deque(in_threads(kernel.fill, chunks(self.count, 1, step)), maxlen=0)
+            if len(touched) == len(totals) and len(window.rows) == len(self.offset):
+                return kernel.totals
+            totals[touched] += kernel.totals
+        return totals
 
     def under(self, draws: slice) -> Floats:
         """Returns draws × rows for a few draws, and fitted levels alone."""

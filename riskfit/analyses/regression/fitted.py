@@ -35,7 +35,7 @@ FEWEST_DRAWS = 400
 # In summed cells, about three seconds.
 MOST_WORK = 400_000_000
 _BYTES_PER_CHARACTER = 8
-_MANY_EFFECTS, _HELD_AT_ONCE = 20_000, 2**21
+_MANY_EFFECTS, _HELD_AT_ONCE, _MOST_HELD = 20_000, 2**21, 2**22
 EQUALITIES = ("==", "!=", "in", "not in", "%in%")
 
 
@@ -169,21 +169,16 @@ def with_fewer_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -
     return Abridged(_Thinned(stored, count), [f"From {count:,} of the {available:,} draws."])
 
 
-def _held(design: Design, read: DrawReader) -> tuple[DrawReader, int]:
-    """Reads the effects once for all of a report, since each pass over a large fit takes seconds."""
-    names = [name for name, kind in design.layout.classes().items() if kind == "r"]
-    if len(names) < _MANY_EFFECTS:
-        return read, 0
-    places, values = (
-        {name: at for at, name in enumerate(names)},
-        np.empty((len(names), FEWEST_DRAWS), np.float32),
-    )
+def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReader, int]:
+    """Reads these parameters once for all of a report, which makes many passes over them."""
+    places = {name: at for at, name in enumerate(names)}
+    values = np.empty((len(names), draws), np.float32 if len(names) >= _MANY_EFFECTS else float)
     for part in chunks(*values.shape, _HELD_AT_ONCE):
         values[part] = read(names[part])
 
     def held(wanted: Sequence[str]) -> Floats:
         at = np.array([places.get(name, -1) for name in wanted], dtype=np.int64)
-        found = values[at].astype(float)
+        found = values.take(at, axis=0).astype(float, copy=False)
         if len(others := np.flatnonzero(at < 0)):
             found[others] = read([wanted[each] for each in others.tolist()])
         return found
@@ -194,11 +189,11 @@ def _held(design: Design, read: DrawReader) -> tuple[DrawReader, int]:
 def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
     fewer = with_fewer_draws(fitted.stored, MOST_WORK / max(work, 1))
-    if (count := draw_count(fewer.answer)) == fitted.draws:
-        return Abridged(fitted)
-    read = thinned(stored_draws(fitted.stored), count)
-    if count == FEWEST_DRAWS:
-        read = fitted.stored.remember("fewest draws", lambda: _held(fitted.design, read))
+    count, read = draw_count(fewer.answer), stored_draws(fitted.stored)
+    read = read if count == fitted.draws else thinned(read, count)
+    names = [name for name, kind in fitted.design.layout.classes().items() if kind == "r"]
+    if names and (count == FEWEST_DRAWS or len(names) * count <= _MOST_HELD):
+        read = fitted.stored.remember(f"effects in {count} draws", lambda: _held(names, read, count))
     return Abridged(replace(fitted, read=read, draws=count), fewer.notes)
 
 

@@ -6,6 +6,7 @@ A response such as `log(cost)` is turned back into costs first, so that every fi
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import log
 from typing import Annotated, Literal
@@ -199,6 +200,15 @@ class Outcome:
         if self.event:
             return self.family.probabilities(predicted)[list(self.event)].sum(axis=0)
         return self.family.mean(predicted)
+
+    def is_linear_in_mu(self, varying: Iterable[str]) -> bool:
+        """Whether `expected` is one line in mu for all rows, where these parameters have formulas."""
+        family = self.family
+        is_mean = self.label.risk_by is None and not (self.logarithm or family.ordinal or family.has_baseline)
+        is_bent = family.spread_moves_mean or family.zeros == "hurdle"
+        return (
+            is_mean and not is_bent and not any(name != "mu" and family.direction(name) for name in varying)
+        )
 
     def observed(self, response: Floats) -> Floats:
         """Puts the fitted response on the scale of `expected`. A censored one stays NaN."""

@@ -6,17 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csc_array
 
-from riskfit.analyses.regression.distributions import Distributions, distributions, in_threads, largest_term
+from riskfit.analyses.regression.distributions import (
+    Distributions,
+    distributions,
+    in_threads,
+    largest_term,
+    touched_sets,
+)
 from riskfit.analyses.regression.doubt import Averaged, Doubt
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats, Ints
+from riskfit.model.families.family import Predicted
 from riskfit.model.matrices import Matrices, distinct_rows, select_rows
-from riskfit.posterior.chunks import portion
+from riskfit.posterior.chunks import chunks, portion
 
 # In summed cells: the cost of encoding a row, and of summarising one draw of one quantity.
 _ENCODING, _SUMMARISING = 100, 4
 _MANY_LEVELS = 2000
+_SETS_A_SHARED_ROW, _SHARED_CELLS = 8, 2**19
+_KERNEL_EFFORT = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -75,9 +84,11 @@ def plan_fitted_sum(rows: Averaged, matrices: Matrices) -> Sum:
 def work_of(fitted: FittedModel, outcome: Outcome, plan: Sum, summaries: int) -> int:
     """Estimates the work in cells of the simplest model. Each set has `summaries` quantities."""
     layout = fitted.design.layout
-    effort = len(layout.predictors) + len(layout.thresholds) + 3 * (outcome.family.zeros == "hurdle")
+    effort: float = len(layout.predictors) + len(layout.thresholds) + 3 * (outcome.family.zeros == "hurdle")
     # A risk takes a special function, and a flexible baseline's mean some for each of its pieces.
     effort += 100 * len(layout.knots) if outcome.label.risk_by is None else 4
+    if outcome.is_linear_in_mu([each.parameter for each in layout.predictors]) and layout.link != "probit":
+        effort = _KERNEL_EFFORT
     sets, distinct = plan.factors.shape
     # Adding a finished row to a further set is about a tenth of the work.
     per_draw = distinct * effort + (plan.factors.nnz - distinct) // 10 + sets * summaries * _SUMMARISING
@@ -94,25 +105,43 @@ def sums(fitted: FittedModel, outcome: Outcome, plans: Iterable[Sum], count: int
 
 def expected_sums(fitted: FittedModel, outcome: Outcome, plan: Sum) -> Floats:
     rows = distributions(fitted.design.layout, plan.matrices, fitted.read, fitted.draws)
-    return totals_of(plan, rows, lambda chunk: outcome.expected(rows.at(chunk)))
+    return expected_totals(plan, rows, outcome)
+
+
+def expected_totals(plan: Sum, rows: Distributions, outcome: Outcome) -> Floats:
+    """Sums the rows' expected outcomes into sets × draws, by the compiled kernel wherever that applies."""
+    mean = rows.predictors["mu"]
+    if mean.new_levels or not outcome.is_linear_in_mu(rows.predictors):
+        return totals_of(plan, rows, lambda chunk: outcome.expected(rows.at(chunk)))
+    totals = mean.sums(rows.link, plan.factors)
+    if outcome.family.zeros == "inflated":
+        at_zero, at_one = outcome.expected(Predicted("identity", np.array([[0.0], [1]]), rows.constants))
+        totals = totals * (at_one - at_zero) + plan.factors.sum(axis=1)[:, None] * at_zero
+    return _with_doubt(plan, totals)
 
 
 def totals_of(plan: Sum, rows: Distributions, values: Callable[[slice], Floats]) -> Floats:
     """Sums each chunk's rows × draws into sets × draws."""
-    factors, totals, pieces = plan.factors, np.zeros((len(plan.sizes), rows.draws)), rows.chunks()
+    factors, totals = plan.factors, np.zeros((len(plan.sizes), rows.draws))
+    # Where a row is in many sets, adding a small chunk to them all would cost more than working it out.
+    is_shared = factors.nnz > _SETS_A_SHARED_ROW * factors.shape[1]
+    pieces = chunks(factors.shape[1], rows.draws, _SHARED_CELLS) if is_shared else rows.chunks()
 
     def of_chunk(chunk: slice) -> tuple[Ints, Floats]:
         edges = factors.indptr[chunk.start : chunk.stop + 1]
         sets, shares = factors.indices[edges[0] : edges[-1]], factors.data[edges[0] : edges[-1]]
         if (np.diff(edges) == 1).all() and (sets == sets[0]).all():
             return sets[:1], shares @ values(chunk)
-        touched, local = np.unique(sets, return_inverse=True)
-        block = csc_array((shares, local, edges - edges[0]), (len(touched), len(edges) - 1))
+        touched, block = touched_sets(factors, chunk)
         return touched, block @ values(chunk)
 
     for touched, added in in_threads(of_chunk, pieces):
         totals[touched] += added
-    if plan.doubt:
-        sizes = 1 if plan.is_averaged else plan.sizes[:, None].clip(1e-300)
-        return plan.doubt.moved(totals / sizes) * sizes
-    return totals
+    return _with_doubt(plan, totals)
+
+
+def _with_doubt(plan: Sum, totals: Floats) -> Floats:
+    if not plan.doubt:
+        return totals
+    sizes = 1 if plan.is_averaged else plan.sizes[:, None].clip(1e-300)
+    return plan.doubt.moved(totals / sizes) * sizes

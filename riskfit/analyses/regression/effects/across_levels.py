@@ -10,7 +10,7 @@ from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.effects.scenario import Scenario
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome
-from riskfit.analyses.regression.sums import Sum, plan_sum, totals_of
+from riskfit.analyses.regression.sums import Sum, expected_totals, plan_sum
 from riskfit.arrays import Floats
 from riskfit.posterior.contrasts import Contrast, Measure, contrast
 from riskfit.posterior.estimates import Interval
@@ -50,7 +50,7 @@ def typical_and_new(fitted: FittedModel, outcome: Outcome, plan: Sum, groups: Co
 
     def average(without: Collection[str]) -> Floats:
         rows = distributions(layout, whole.matrices, fitted.read, fitted.draws, without, _SEED)
-        return totals_of(whole, rows, lambda chunk: outcome.expected(rows.at(chunk)))
+        return expected_totals(whole, rows, outcome)
 
     return np.vstack([average(groups), average(())])
 

@@ -158,7 +158,8 @@ def _observed_ranges(asked: Scenario) -> list[tuple[Cell, Cell] | None]:
 @np.errstate(all="ignore")
 def curves(plan: CurvePlan) -> Curves:
     asked, grouping = plan.scenario, plan.scenario.subgroups.grouping
-    plans = (asked.at(value, "/values").as_averages() for value in plan.values)
+    merged = asked.merged()
+    plans = (merged.at(value, "/values").as_averages() for value in plan.values)
     averages = sums(asked.fitted, asked.outcome, plans, len(plan.values))
     by_value = [
         _points(value, np.where(gaps[:, None], np.nan, each))

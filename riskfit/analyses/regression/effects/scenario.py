@@ -31,7 +31,7 @@ from riskfit.model.design import Design, Variable
 from riskfit.model.encoding import Encoder
 from riskfit.model.inputs import as_numbers, extrapolation
 from riskfit.model.levels import Value, level_position, position_of
-from riskfit.model.matrices import Matrices
+from riskfit.model.matrices import Matrices, equal_rows
 from riskfit.model.rows import Rows, rows_of
 from riskfit.posterior.stored import fit_findings
 from riskfit.wording import listed
@@ -115,6 +115,21 @@ class Scenario:
             detail = f"{self._setting(value)}: that leaves no trials or exposure to give a rate."
             raise InputError("no_rows", detail, pointer)
         return plan
+
+    def merged(self) -> "Scenario":
+        """Keeps one of each set of rows that are alike once the variable is set, with all their weight."""
+        fitted, chosen, design = self.fitted, self.subgroups, self.fitted.design
+        moved = {self.variable.name, *(each.column for each in self.followers)}
+        held = (each for each in design.variables.values() if each.is_over_time or each.areas)
+        # Doubt is shared out by row, and a term over time or space reads each row's own value.
+        if fitted.imputations or design.spec.survey or any(moved & set(each.columns) for each in held):
+            return self
+        others = [chosen.rows.table.get_column(each.name) for each in design.inputs if each.name not in moved]
+        hashes = pl.DataFrame(others).hash_rows().to_numpy() if others else None
+        first, position = equal_rows([chosen.grouping.group], hashes)
+        is_first = np.bincount(first, minlength=len(position)) > 0
+        weighted = replace(chosen, weights=np.bincount(position, chosen.weights).astype(float)[position])
+        return replace(self, subgroups=weighted.where(is_first))
 
     def observed(
         self, values: Sequence[Value], pointers: Sequence[str], allow_gaps: bool = False

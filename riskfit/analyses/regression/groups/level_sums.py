@@ -14,7 +14,7 @@ from riskfit.analyses.regression.groups.average_level import (
     own_values,
 )
 from riskfit.analyses.regression.outcome import Outcome
-from riskfit.analyses.regression.sums import Sum, expected_sums, totals_of
+from riskfit.analyses.regression.sums import Sum, expected_sums, expected_totals
 from riskfit.arrays import Floats, Ints
 from riskfit.model.layout import GroupTerm
 from riskfit.posterior.chunks import portion
@@ -44,7 +44,7 @@ def _by_factors(fitted: FittedModel, outcome: Outcome, average: Sum, term: Group
     def of_levels(levels: Ints) -> tuple[Floats, Floats]:
         plan = average.of_sets(levels)
         rows = distributions(fitted.design.layout, plan.matrices, fitted.read, fitted.draws, [term.group])
-        bare = totals_of(plan, rows, lambda chunk: outcome.expected(rows.at(chunk)))
+        bare = expected_totals(plan, rows, outcome)
         own = np.exp(fitted.read([term.effects[0][level] for level in levels.tolist()]))
         own *= bare
         bare *= total / len(term.levels)

@@ -70,7 +70,7 @@ def test_sites_can_be_ranked_for_each_unit_of_a_size_and_one_with_none_comes_las
 
 
 def test_with_site_effects_the_totals_are_sums_of_the_draws(nested):
-    found, draws = ask(nested, "screening", site="site"), nested.results.frame("draws")
+    found, draws = ask(nested, "screening", site="site"), nested.results.frame("draws").cast(pl.Float64)
     assert (found.site, found.method) == ("route:site", "site_effects")
     effects = np.exp(draws.select(pl.col(r"^r_route:site\[.*$")).to_numpy())
     site, rows = next(each for each in found.data if each.site == "1:12"), TABLE.filter(site=12)

@@ -1,19 +1,28 @@
-"""Compiles the Stan program, once for each machine."""
+"""Compiles `stan/` once for each machine, and calls the kernels that Python runs in its own process."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
 import platform
 import shutil
 import subprocess
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from riskfit import toolchain
+import numpy as np
+from numpy.typing import NDArray
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+from riskfit import toolchain
+from riskfit.arrays import Ints
+
+_PACKAGE = Path(__file__).resolve().parent
 # Package data in a wheel, and a folder beside the package in a checkout.
 SOURCE = _PACKAGE / "_stan" if (_PACKAGE / "_stan").is_dir() else _PACKAGE.parent / "stan"
+
+# A member of a struct, or an argument. An array is passed as a pointer, and must be contiguous.
+Word = NDArray[np.generic] | int
 
 
 def _cpu_target() -> str:
@@ -58,10 +67,6 @@ def sampler_program(source: Path = SOURCE) -> Path:
     return program
 
 
-def pointwise_library() -> Path:
-    return sampler_program().with_suffix(".so")
-
-
 def _compile(source: Path, program: Path, lock: int) -> None:
     workshop = program.parent / "build"
     shutil.rmtree(workshop, ignore_errors=True)
@@ -80,6 +85,24 @@ def _compile(source: Path, program: Path, lock: int) -> None:
     )
     if make.returncode:
         raise toolchain.ToolchainError(f"Could not compile the Stan program: {make.stderr[-3000:]}")
-    (workshop / "pointwise.so").replace(program.with_suffix(".so"))
+    (workshop / "kernels.so").replace(program.with_suffix(".so"))
     (workshop / "sampler").replace(program)
     shutil.rmtree(workshop)
+
+
+@cache
+def _kernels() -> ctypes.CDLL:
+    return ctypes.CDLL(str(sampler_program().with_suffix(".so")))
+
+
+def struct(members: Sequence[Word]) -> Ints:
+    """Lays out a struct of 64-bit integers and pointers. The caller must keep the arrays alive."""
+    return np.array([each if isinstance(each, int) else each.ctypes.data for each in members], dtype=np.int64)
+
+
+def call_kernel(name: str, *arguments: Word) -> None:
+    """Other threads run meanwhile. A kernel fails only for want of memory."""
+    function = getattr(_kernels(), name)
+    function.restype = ctypes.c_bool
+    if not function(*map(ctypes.c_int64, struct(arguments).tolist())):
+        raise MemoryError
