@@ -53,7 +53,7 @@ def test_a_league_table_follows_from_the_draws(api, job):
 def test_a_large_question_becomes_a_job_with_the_same_answer(api, job):
     options = {"variable": "treatment", "by": "severity"}
     small = asked(api, job, "curves", **options, values=[0, 1])
-    queued = api.post(f"/v1/jobs/{job['id']}/curves", json=options | {"from": 0, "to": 1.5, "points": 31})
+    queued = api.post(f"/v1/jobs/{job['id']}/curves", json=options | {"from": 0, "to": 1.5, "points": 301})
     assert queued.status_code == 202
     large = api.get(api.wait(queued.json())["links"]["result"]).json()
     assert [curve["points"][0] for curve in large["data"]] == [curve["points"][0] for curve in small["data"]]
