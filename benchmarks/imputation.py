@@ -16,7 +16,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from harness.registries import by_outcome, fitted, parameters, with_gaps
+from harness.registries import by_outcome, with_gaps
+from harness.running import fitted, parameters
 from harness.serving import serving
 
 ROWS = 500

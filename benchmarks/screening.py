@@ -8,8 +8,8 @@ import time
 
 import numpy as np
 
-from harness.roads import FORMULA, finding_codes, regression, segments
-from harness.running import ask
+from harness.roads import FORMULA, regression, segments
+from harness.running import ask, findings
 
 WITH_SITES = f"{FORMULA} + (1 | site)"
 # The roads, the formula, and whether the table says which site a row is of.
@@ -39,8 +39,8 @@ def cure(repeats, _):
             table, _ = segments(np.random.default_rng(seed), **world)
             job = regression(table if has_sites else table.drop("site"), formula, seed=seed)
             outside += ask(job, "residuals").cure[0].share_outside > 0.05
-            found += "cumulative_residuals" in finding_codes(job)
-            bent += "nonlinearity" in finding_codes(job)
+            found += "cumulative_residuals" in findings(job)
+            bent += "nonlinearity" in findings(job)
         print(f"| {name} | {outside} of {count} | {found} of {count} | {bent} of {count} |", flush=True)
 
 

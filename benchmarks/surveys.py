@@ -12,17 +12,8 @@ from collections import defaultdict
 import numpy as np
 from scipy.special import expit
 
-from harness.registries import (
-    DESIGN,
-    answer,
-    effect,
-    findings,
-    fitted,
-    parameters,
-    population,
-    sandwich,
-    survey_of,
-)
+from harness.registries import DESIGN, population, sandwich, survey_of
+from harness.running import ask, effect, findings, fitted, parameters
 from riskfit.analyses.rates.answer import rates
 from riskfit.analyses.rates.question import RatesQuestion
 
@@ -73,13 +64,13 @@ def with_groups(people, rng, runs, counties):
     """The census here is a fit to all the rows."""
     model = MODEL | {"formula": MODEL["formula"] + " + (1 | region)"}
     census, held = fitted(people, **model), defaultdict(list)
-    ratios = [each.standardised_ratio.mean for each in answer(census, "groups", group="region").data]
+    ratios = [each.standardised_ratio.mean for each in ask(census, "groups", group="region").data]
     for seed in range(runs):
         job = fitted(survey_of(rng, people, counties), seed, **model, survey=DESIGN)
         for name in (*NAMES, "sd_region__Intercept"):
             lower, upper = limits(parameters(job)[name])
             held[name].append(lower <= parameters(census)[name]["median"] <= upper)
-        for truth, level in zip(ratios, answer(job, "groups", group="region").data, strict=True):
+        for truth, level in zip(ratios, ask(job, "groups", group="region").data, strict=True):
             held["each region's ratio"].append(
                 level.standardised_ratio.lower <= truth <= level.standardised_ratio.upper
             )

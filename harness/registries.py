@@ -4,34 +4,6 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from riskfit.analyses import all_kinds
-from riskfit.jobs import Parent, Sampler, Task
-
-
-def fitted(table, seed=1, **model):
-    """Resolves and runs a regression in this process, and returns it as the parent of questions."""
-    kind, sampler = all_kinds()["regression"], Sampler(seed=seed)
-    spec = kind.resolve(Task(table, kind.spec(**model), sampler)).spec
-    result = kind.run(Task(table, spec, sampler))
-    return Parent("job_1", spec.model_dump(mode="json"), sampler, lambda: table, result)
-
-
-def parameters(job):
-    return {each["name"]: each for each in job.results.document("summary")["parameters"]}
-
-
-def findings(job):
-    return {each["code"]: each for each in job.results.document("diagnostics")["findings"]}
-
-
-def answer(job, kind, **options):
-    question = all_kinds()[kind]
-    return question.answer(job, job.table(), question.spec(parent=job.id, **options))
-
-
-def effect(job, variable, start, end, **options):
-    return answer(job, "effects", variable=variable, to=end, **{"from": start}, **options)
-
 
 def with_gaps(table, **gaps):
     return table.with_columns(

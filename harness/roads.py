@@ -3,9 +3,7 @@
 import numpy as np
 import polars as pl
 
-from riskfit.analyses import all_kinds
-from riskfit.jobs import Parent, Sampler, Task
-from riskfit.model.spec import RegressionSpec
+from harness.running import fitted
 
 FORMULA = "crashes ~ log(aadt) + fast + offset(log(km))"
 
@@ -35,11 +33,4 @@ def segments(rng, sites=400, years=3, rate=0.7, lasting=0.35, passing=0.0, bend=
 
 
 def regression(table, formula=FORMULA, family="negbinomial", seed=1, chains=2, draws=400, **options):
-    spec = RegressionSpec(formula=formula, family=family, **options)
-    sampler = Sampler(seed=seed, chains=chains, draws=draws)
-    result = all_kinds()["regression"].run(Task(table, spec, sampler))
-    return Parent("job_1", spec.model_dump(mode="json"), sampler, lambda: table, result)
-
-
-def finding_codes(job):
-    return [each["code"] for each in job.results.document("diagnostics")["findings"]]
+    return fitted(table, seed, {"chains": chains, "draws": draws}, formula=formula, family=family, **options)

@@ -89,10 +89,12 @@ class Service:
 def serving(data_dir, **environment):
     """`environment` holds settings, such as RISKFIT_DATABASE_URL. The service's output goes to `.log`."""
     directory, log = DataDirectory(data_dir), data_dir.with_suffix(".log")
+    # A key in the caller's own environment is for some other service, and this one would adopt it.
+    inherited = {name: value for name, value in os.environ.items() if name != "RISKFIT_API_KEY"}
     with log.open("ab") as output:
         command = [*RISKFIT, "serve", "--port=0", f"--data-dir={data_dir}"]
         process = processes.spawn(
-            command, signal.SIGTERM, env=os.environ | environment, stdout=output, stderr=output
+            command, signal.SIGTERM, env=inherited | environment, stdout=output, stderr=output
         )
     try:
         processes.eventually(lambda: process.poll() is not None or directory.running(), START_PATIENCE_S)

@@ -4,15 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from harness.roads import FORMULA, finding_codes, regression, segments
-from harness.running import ask
+from harness.roads import FORMULA, regression, segments
+from harness.running import ask, findings
 from riskfit.analyses.regression.checks.cure import curve
 
 PUBLISHED = {"b": "constant(0.86)", "b_fast": "constant(-0.3)", "shape": "constant(3)"}
-
-
-def findings(job):
-    return {each["code"]: each for each in job.results.document("diagnostics")["findings"]}
 
 
 def test_the_curve_joins_ties_and_counts_weights_as_rows():
@@ -26,9 +22,7 @@ def test_a_step_is_found_and_its_cure_leaves_no_drift():
     table, _ = segments(np.random.default_rng(2), 600, bend=lambda z: 0.8 * (z > 1))
     found = findings(regression(table))
     assert "'aadt'" in found["cumulative_residuals"]["detail"]
-    assert "cumulative_residuals" not in finding_codes(
-        regression(table, **found["means_are_off"]["next_model"])
-    )
+    assert "cumulative_residuals" not in findings(regression(table, **found["means_are_off"]["next_model"]))
 
 
 @pytest.mark.parametrize("hidden", [[], ["site"]])
@@ -36,7 +30,7 @@ def test_sites_that_differ_take_the_curve_outside_its_band_but_raise_no_finding(
     outside = []
     for seed in range(4, 8):
         job = regression(segments(np.random.default_rng(seed), years=5, rate=2)[0].drop(hidden))
-        assert "cumulative_residuals" not in finding_codes(job)
+        assert "cumulative_residuals" not in findings(job)
         outside.append(ask(job, "residuals").cure[0].share_outside)
     assert max(outside) > 0.1
 
@@ -51,7 +45,7 @@ def test_a_published_function_is_told_its_calibration_factor_and_is_then_sound()
     assert ask(job, "residuals").calibration.factor == pytest.approx(factor)
     calibrated = regression(table, **finding["next_model"])
     assert ask(calibrated, "residuals").calibration.factor == pytest.approx(1, abs=1e-3)
-    assert "uncalibrated" not in finding_codes(calibrated)
+    assert "uncalibrated" not in findings(calibrated)
 
 
 def test_a_published_slope_that_is_wrong_here_is_found_and_its_cure_frees_the_intercept():
@@ -66,5 +60,5 @@ def test_a_published_slope_that_is_wrong_here_is_found_and_its_cure_frees_the_in
 def test_sites_that_differ_do_not_pass_for_a_bend_or_for_wrong_means():
     codes = []
     for seed in range(12):
-        codes += finding_codes(regression(segments(np.random.default_rng(seed), years=5, rate=2)[0]))
+        codes += findings(regression(segments(np.random.default_rng(seed), years=5, rate=2)[0]))
     assert set(codes) == {"group_differences"}

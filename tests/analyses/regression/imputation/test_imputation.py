@@ -7,7 +7,8 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 from harness.real_data import shared_file
-from harness.registries import answer, by_outcome, effect, findings, fitted, parameters, with_gaps
+from harness.registries import by_outcome, with_gaps
+from harness.running import ask, effect, findings, fitted, parameters
 from riskfit.analyses.regression.survival.curves import survival
 from riskfit.errors import InputError
 from riskfit.posterior.comparison import compare
@@ -143,8 +144,7 @@ def test_a_hospital_that_records_no_severity_gets_the_doubt_and_not_the_blame():
     whole = pl.DataFrame({"g": g, "x": x, "y": rng.random(3000) < expit(x - 1 + rng.normal(0, 0.3, 20)[g])})
     model = {"formula": "y ~ x + (1 | g)", "family": "bernoulli", "missing": "impute"}
     known, blind = (
-        answer(fitted(each, **model), "groups", group="g").data
-        for each in (whole, with_gaps(whole, x=g == 0))
+        ask(fitted(each, **model), "groups", group="g").data for each in (whole, with_gaps(whole, x=g == 0))
     )
     assert blind[0].expected.sd > 2 * known[0].expected.sd
     assert blind[0].standardised_ratio.sd > 1.15 * known[0].standardised_ratio.sd

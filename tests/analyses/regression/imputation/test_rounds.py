@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from harness.registries import fitted, parameters, with_gaps
+from harness.registries import with_gaps
+from harness.running import fitted, parameters
 from riskfit.analyses.regression.imputation.antithetic import opposite_pick
 from riskfit.analyses.regression.imputation.columns import gappy_columns
 from riskfit.analyses.regression.imputation.filling import Filling

@@ -6,18 +6,8 @@ import pytest
 from scipy.special import expit
 
 from harness.real_data import shared_file
-from harness.registries import (
-    DESIGN,
-    answer,
-    design_variance,
-    effect,
-    findings,
-    fitted,
-    parameters,
-    population,
-    sandwich,
-    survey_of,
-)
+from harness.registries import DESIGN, design_variance, population, sandwich, survey_of
+from harness.running import ask, effect, findings, fitted, parameters
 from harness.simulation import predictors, spec_for, with_response
 from riskfit.analyses.predictions import PredictionOptions
 from riskfit.analyses.regression.predictions.predict import predict
@@ -187,7 +177,7 @@ def test_groups_that_cross_the_clusters_have_a_league_table_with_no_verdicts(sam
     job = fitted(sample, **MODEL | {"formula": "hurt ~ s(speed) + belted + (1 | region)"})
     own = parameters(job)["sd_region__Intercept"]
     assert own["lower"] < 0.5 < own["upper"] < 0.9
-    league = answer(job, "groups", group="region")
+    league = ask(job, "groups", group="region")
     assert sum(each.size for each in league.data) == pytest.approx(sample["weight"].sum())
     assert {each.outlier for each in league.data} == {None}
     assert "no_outlier_test" in [each.code for each in league.findings]
