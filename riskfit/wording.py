@@ -1,29 +1,15 @@
 """Values, counts and lists, written as text."""
 
-import math
-from collections.abc import Iterable, Mapping
-from datetime import timedelta
+import re
+from collections.abc import Iterable
 
-# This private-use character marks a fraction that a workbook or JSON holds as a number, and not as text.
-# No decimal convention applies to such a cell.
-EXACT = "\ue000"
-_MOST_NOTES = 200
-
-
-def cell_text(value: object) -> str | None:
-    """A value from a workbook or JSON, as the typing layer takes it."""
-    if isinstance(value, timedelta):
-        return f"{EXACT}{value / timedelta(hours=1)!r} hours"
-    if isinstance(value, float) and math.isfinite(value):
-        return str(int(value)) if value.is_integer() and abs(value) < 1e18 else f"{EXACT}{value!r}"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return None if value is None else str(value)
+# The null and the private-use characters have no glyph.
+_UNPRINTABLE = re.compile("[\0\ue000-\uf8ff]")
 
 
 def quoted(value: object) -> str:
     """A caller's text in quotation marks, on one line and cut to a length that suits a message."""
-    text = " ".join(str(value)[:200].removeprefix(EXACT).replace("\0", "").splitlines())
+    text = " ".join(_UNPRINTABLE.sub("", str(value)[:200]).splitlines())
     text = text.encode(errors="replace").decode()  # JSON can hold half a character
     return f"'{text[:60]}…'" if len(text) > 60 else f"'{text}'"
 
@@ -45,17 +31,6 @@ def listed(values: Iterable[object], most: int = 8, quote: bool = True) -> str:
     if len(every) > most:
         words.append(f"{len(every) - most:,} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def column_notes(remarked: Mapping[str, list[str]]) -> list[str]:
-    """A note for each remark, which names the columns that it was made of."""
-    notes = [
-        f"{'Columns' if len(names) > 1 else 'Column'} {listed(names, 20)}: {remark}."
-        for remark, names in remarked.items()
-    ]
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes on columns are left out."]
-    return notes
 
 
 def chance(probability: float) -> str:

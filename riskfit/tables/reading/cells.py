@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from riskfit.wording import EXACT, counted, listed, quoted
+from riskfit.tables.reading.texts import EXACT
+from riskfit.wording import counted, listed, quoted
 
 DASH = r"^[-–—−]$"
 # These mean a missing value only among numbers, dates and booleans: among labels, NA is Namibia.

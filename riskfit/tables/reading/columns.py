@@ -24,7 +24,8 @@ from riskfit.tables.reading.numbers import (
     written_numbers,
 )
 from riskfit.tables.reading.options import Decimal, Origin, Reading, ReadOptions
-from riskfit.wording import column_notes, counted, listed, quoted
+from riskfit.tables.reading.texts import column_notes
+from riskfit.wording import counted, listed, quoted
 
 _TRUE = ("true", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 _FALSE = ("false", "f", "falsch", "faux", "falso", "onwaar")

@@ -9,7 +9,7 @@ import polars as pl
 
 from riskfit.tables.reading.cells import MISSING, TOTAL, UNIT, unpacked
 from riskfit.tables.reading.options import Origin
-from riskfit.wording import EXACT
+from riskfit.tables.reading.texts import EXACT
 
 # How many lines, at the start or end of a table, are looked at one by one.
 LINES_SEARCHED = 60

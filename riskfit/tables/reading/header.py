@@ -11,7 +11,8 @@ from riskfit.errors import Doubt, InputError
 from riskfit.tables.reading.cells import tidied
 from riskfit.tables.reading.grid import LINES_SEARCHED, Grid, Line, is_value, is_word, value_columns
 from riskfit.tables.reading.options import ReadOptions
-from riskfit.wording import EXACT, counted, listed, quoted
+from riskfit.tables.reading.texts import EXACT
+from riskfit.wording import counted, listed, quoted
 
 _PREAMBLE_LINES = 30
 _LONGEST_NAME = 1000

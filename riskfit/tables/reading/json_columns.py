@@ -7,7 +7,8 @@ import polars as pl
 
 from riskfit.errors import InputError
 from riskfit.tables.limits import Limits, no_rows
-from riskfit.wording import cell_text, quoted
+from riskfit.tables.reading.texts import cell_text
+from riskfit.wording import quoted
 
 SHAPE = 'Send rows as objects: {"rows": [{"site": "A", "crashes": 3}]}.'
 CELLS_AT_ONCE = 200_000

@@ -16,7 +16,8 @@ from riskfit.expressions.values import label
 from riskfit.tables.limits import Limits
 from riskfit.tables.reading.isolation import Message, serve
 from riskfit.tables.reading.parquet import write_arrow
-from riskfit.wording import column_notes, listed, quoted
+from riskfit.tables.reading.texts import column_notes
+from riskfit.wording import listed, quoted
 
 _STATA_EPOCH, _SPSS_EPOCH = datetime(1960, 1, 1), datetime(1582, 10, 14)
 _SPSS_DATE = re.compile(r"[AEJS]?DATE|MOYR|QYR|WKYR|YMDHMS")

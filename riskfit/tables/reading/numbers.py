@@ -16,7 +16,8 @@ from riskfit.tables.reading.cells import (
     with_nulls,
 )
 from riskfit.tables.reading.options import Decimal, Origin, ReadOptions
-from riskfit.wording import EXACT, counted, listed
+from riskfit.tables.reading.texts import EXACT
+from riskfit.wording import counted, listed
 
 # Reads as a fraction under one decimal mark and as thousands under the other.
 _TWO_WAYS = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"

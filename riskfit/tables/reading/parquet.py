@@ -8,7 +8,8 @@ import polars.selectors as cs
 from riskfit.errors import InputError
 from riskfit.tables.limits import MB, Limits, no_rows
 from riskfit.tables.reading.isolation import Message, serve
-from riskfit.wording import EXACT, quoted
+from riskfit.tables.reading.texts import EXACT
+from riskfit.wording import quoted
 
 
 def _plainly_typed(column: pl.Series) -> pl.Series:

@@ -16,7 +16,8 @@ from python_calamine import (
 
 from riskfit.errors import Doubt, InputError, suggestion
 from riskfit.tables.reading.isolation import Message, serve
-from riskfit.wording import cell_text, counted, listed, quoted
+from riskfit.tables.reading.texts import cell_text
+from riskfit.wording import counted, listed, quoted
 
 
 def _named(names: list[str], wanted: str) -> str:
