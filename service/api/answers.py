@@ -22,8 +22,9 @@ from riskfit.tables.keys import check_codes
 from service.api.creation import Creation
 from service.api.dependencies import FinishedJob, load_table, merged_spellings
 from service.api.errors import ProblemError
-from service.api.openapi import Responses, example, sample_job
+from service.api.openapi import Responses, example
 from service.api.paging import WHOLE, NextPage, Paging
+from service.api.samples import sample_job
 from service.api.submission import submit
 from service.store.allowance import leave_light_work
 from service.store.records import Job

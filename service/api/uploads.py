@@ -4,7 +4,6 @@ import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
-from typing import Any
 
 from anyio import to_thread
 from fastapi import Request
@@ -21,26 +20,9 @@ from riskfit.wording import quoted
 from service.api.auth import Identity
 from service.api.computing.spool import Spool
 from service.api.creation import Creation, save_dataset
-from service.api.openapi import DATASET_ID
+from service.api.samples import SAMPLE_ROWS
 from service.store.records import Dataset
 
-SAMPLE_ROWS = [
-    {"region": "North", "year": 2024, "crashes": 3},
-    {"region": "South", "year": 2024, "crashes": 7},
-]
-SAMPLE_DATASET: dict[str, Any] = {
-    "id": DATASET_ID,
-    "name": "crashes.csv",
-    "rows": 2,
-    "columns": [
-        {"name": "region", "type": "text", "missing": 0},
-        {"name": "year", "type": "integer", "missing": 0},
-        {"name": "crashes", "type": "integer", "missing": 0},
-    ],
-    "notes": ["Skipped 1 line above the header in line 2: 'Crashes by region'."],
-    "bytes": 1104,
-    "created_at": "2026-03-02T09:30:00Z",
-}
 _FILE = {"type": "string", "format": "binary", "description": "The table, in any format that is read."}
 _ROWS = {
     "type": "array",

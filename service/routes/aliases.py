@@ -8,7 +8,8 @@ from pydantic import Field
 from riskfit.records import Request
 from service.api.computing.dispatch import light
 from service.api.dependencies import After, Caller, Limit, Writer, find_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 from service.store import aliases
 from service.store.pages import Page
 from service.store.records import Alias

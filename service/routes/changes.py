@@ -7,7 +7,8 @@ from fastapi import APIRouter, Response
 from riskfit.analyses.change_points.changes import Changes, read_changes
 from service.api.answers import answer, named
 from service.api.dependencies import AskedInterval, FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 

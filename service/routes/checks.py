@@ -9,8 +9,9 @@ from riskfit.analyses.regression.checks.records import Checks
 from service.api.answers import DEFERRED, ask, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import Paging, paging
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 

@@ -14,8 +14,9 @@ from service.api.answers import DEFERRED, answer, ask, named, paged
 from service.api.computing.dispatch import light
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import DATASET_ID, JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import DataPaging
+from service.api.samples import DATASET_ID, JOB_ID
 
 router = APIRouter(tags=["classifiers"])
 

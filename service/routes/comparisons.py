@@ -21,7 +21,8 @@ from riskfit.posterior.estimates import Interval
 from service.api.auth import Identity
 from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.dependencies import AskedInterval, Caller, FinishedJob, between_commas, load_finished
-from service.api.openapi import COMPARISON, JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import COMPARISON, JOB_ID
 
 router = APIRouter(tags=["results"])
 

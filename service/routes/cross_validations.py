@@ -11,8 +11,9 @@ from riskfit.jobs import Sampler
 from service.api.answers import answer, paged
 from service.api.creation import Creator
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example, sample_job
+from service.api.openapi import example
 from service.api.paging import DataPaging
+from service.api.samples import JOB_ID, sample_job
 from service.api.submission import JobOptions, submit
 from service.store.records import Job
 

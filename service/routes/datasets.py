@@ -10,7 +10,8 @@ from service.api.computing.dispatch import light
 from service.api.creation import Creator
 from service.api.dependencies import After, AskedNaming, Caller, DatasetId, Limit, Writer, load_table
 from service.api.openapi import example
-from service.api.uploads import REQUEST_BODY, SAMPLE_DATASET, SAMPLE_ROWS, UploadOptions, store_upload
+from service.api.samples import SAMPLE_DATASET, SAMPLE_ROWS
+from service.api.uploads import REQUEST_BODY, UploadOptions, store_upload
 from service.store import datasets, deletion
 from service.store.pages import Page, page_start
 from service.store.records import Dataset, Renaming

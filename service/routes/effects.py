@@ -11,8 +11,9 @@ from riskfit.analyses.regression.hypotheses import Hypotheses, HypothesisOptions
 from service.api.answers import DEFERRED, answer, ask, named, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import DataPaging
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 

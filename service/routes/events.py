@@ -17,7 +17,8 @@ from service.api.auth import Identity
 from service.api.computing.dispatch import light
 from service.api.dependencies import Caller, JobReference, find_job
 from service.api.errors import ProblemError
-from service.api.openapi import JOB_ID, Responses
+from service.api.openapi import Responses
+from service.api.samples import JOB_ID
 from service.store.database import NotFoundError, is_outage
 from service.store.events import last_position, project_topic, read_events, read_project_events
 from service.store.records import UNFINISHED, Event

@@ -25,9 +25,10 @@ from service.api.auth import Identity
 from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.creation import Creator, save_dataset
 from service.api.dependencies import Caller, DatasetId, load_columns, load_table, merged_spellings
-from service.api.openapi import DATASET_ID, example
+from service.api.openapi import example
 from service.api.paging import DataPaging, NextPage, Paging, paging
-from service.api.uploads import SAMPLE_DATASET, table_limits
+from service.api.samples import DATASET_ID, SAMPLE_DATASET
+from service.api.uploads import table_limits
 from service.store.records import Dataset
 
 router = APIRouter(prefix="/datasets/{dataset_id}", tags=["datasets"])

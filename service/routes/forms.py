@@ -15,7 +15,8 @@ from riskfit.tables.reading.numbers import typed_numbers
 from service.api.answers import answer, named
 from service.api.computing.dispatch import light
 from service.api.dependencies import Caller, FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 
 router = APIRouter()
 

@@ -22,7 +22,8 @@ from riskfit.model.design import stored_design
 from service.api.answers import DEFERRED, answer, ask, named
 from service.api.creation import Creation, PossibleCreator
 from service.api.dependencies import After, AskedInterval, FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 from service.api.tables import csv_response, file_headers, kept_table, whole_table
 from service.store.pages import page_start
 

@@ -16,8 +16,9 @@ from service.api.answers import answer, json_response, named
 from service.api.charts import CHART, ChartFormat, VegaLite, drawn
 from service.api.computing.dispatch import light
 from service.api.dependencies import Caller, DatasetId, FinishedJob, finished_job, load_table
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import DataPaging, NextPage
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["hfacs"])
 

@@ -10,8 +10,9 @@ from riskfit.analyses.time_series.impact import SeriesImpact, read_series_impact
 from riskfit.analyses.time_series.job import TIME_SERIES
 from service.api.answers import answer, paged
 from service.api.dependencies import AskedInterval, FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import Paging, paging
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 

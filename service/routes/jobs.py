@@ -25,7 +25,8 @@ from service.api.dependencies import (
     find_job,
     read_job,
 )
-from service.api.openapi import DATASET_ID, INPUTS, MODEL, SAMPLER, example, sample_job
+from service.api.openapi import example
+from service.api.samples import DATASET_ID, INPUTS, MODEL, SAMPLER, sample_job
 from service.api.submission import JobOptions, check, submit
 from service.store import datasets, deletion, jobs
 from service.store.allowance import is_light

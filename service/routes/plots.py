@@ -11,7 +11,8 @@ from service.api.answers import answer, named
 from service.api.charts import ABOUT_FORMATS, CHART, Format, VegaLite, chart_bytes, chart_response
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.errors import ProblemError
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["plots and reports"])
 

@@ -7,8 +7,9 @@ from fastapi import APIRouter, Query, Response
 from riskfit.analyses.regression.pooling.studies import Pooled, pooled
 from service.api.answers import answer, paged
 from service.api.dependencies import AskedInterval, FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import DataPaging
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 

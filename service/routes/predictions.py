@@ -20,8 +20,9 @@ from service.api.computing.dispatch import light
 from service.api.creation import Creation, PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
 from service.api.new_rows import Rows, are_few, batch_key, table_for
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import DataPaging, Paging, paging
+from service.api.samples import JOB_ID
 from service.store.allowance import is_light, leave_light_work
 
 router = APIRouter(tags=["results"])

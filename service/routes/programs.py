@@ -14,7 +14,8 @@ from service.api.computing.dispatch import light
 from service.api.creation import Creator
 from service.api.dependencies import After, Caller, FinishedJob, Limit, Writer, finished_job
 from service.api.errors import ProblemError
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 from service.store import deletion, keys, programs
 from service.store.admission import check_storage
 from service.store.pages import Page

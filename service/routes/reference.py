@@ -14,7 +14,7 @@ from service.api.computing.dispatch import light
 from service.api.creation import Creator, save_dataset
 from service.api.errors import ProblemError
 from service.api.openapi import example
-from service.api.uploads import SAMPLE_DATASET
+from service.api.samples import SAMPLE_DATASET
 from service.store.records import Dataset
 
 router = APIRouter()

@@ -10,7 +10,8 @@ from riskfit.errors import InputError
 from riskfit.jobs import Sampler
 from service.api.creation import Creator
 from service.api.dependencies import JobReference, find_job, read_job
-from service.api.openapi import JOB_ID, example, sample_job
+from service.api.openapi import example
+from service.api.samples import JOB_ID, sample_job
 from service.api.submission import JobOptions, submit
 from service.store.records import Job
 

@@ -15,7 +15,8 @@ from riskfit.records import Record
 from service.api.answers import answer, named
 from service.api.auth import Identity
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 from service.store import datasets, jobs
 from service.store.database import NotFoundError
 from service.store.results import StoredResults

@@ -19,8 +19,9 @@ from riskfit.records import Record
 from service.api.answers import answer, named, paged
 from service.api.computing.dispatch import light
 from service.api.dependencies import AskedInterval, Classes, FinishedJob, between_commas, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import Paging, paging
+from service.api.samples import JOB_ID
 from service.store.allowance import leave_light_work
 from service.store.database import ConflictError
 

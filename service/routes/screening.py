@@ -11,8 +11,9 @@ from riskfit.listing import as_content
 from service.api.answers import DEFERRED, answer, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import AskedInterval, FinishedJob, finished_job
-from service.api.openapi import JOB_ID, Responses, example
+from service.api.openapi import Responses, example
 from service.api.paging import DataPaging, Paging
+from service.api.samples import JOB_ID
 from service.api.tables import csv_response, file_headers, whole_table
 
 router = APIRouter(tags=["results"])

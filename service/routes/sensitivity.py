@@ -10,8 +10,9 @@ from riskfit.analyses.regression.sensitivity.result import Baseline, Sensitivity
 from service.api.answers import DEFERRED, ask, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import Classes, FinishedJob, find_job, finished_job, load_finished, read_job
-from service.api.openapi import JOB_ID, SENSITIVITY, example
+from service.api.openapi import example
 from service.api.paging import Paging, paging
+from service.api.samples import JOB_ID, SENSITIVITY
 
 router = APIRouter(tags=["results"])
 

@@ -8,7 +8,8 @@ from riskfit.analyses.study.result import Study
 from service.api.answers import answer, named
 from service.api.computing.dispatch import light
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import COMPARISON, JOB_ID, MODEL, SENSITIVITY, example
+from service.api.openapi import example
+from service.api.samples import COMPARISON, JOB_ID, MODEL, SENSITIVITY
 
 router = APIRouter(tags=["results"])
 

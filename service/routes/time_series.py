@@ -12,8 +12,9 @@ from riskfit.analyses.time_series.job import FORECAST
 from service.api.answers import DEFERRED, answer, ask, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
 from service.api.paging import DataPaging
+from service.api.samples import JOB_ID
 
 router = APIRouter(tags=["results"])
 

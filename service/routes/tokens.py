@@ -10,7 +10,8 @@ from riskfit.records import Record, Request
 from service.api.computing.dispatch import light
 from service.api.creation import Creator
 from service.api.dependencies import find_job
-from service.api.openapi import JOB_ID, example
+from service.api.openapi import example
+from service.api.samples import JOB_ID
 from service.store.keys import digest, issue_token
 from service.store.records import Time
 
