@@ -23,7 +23,7 @@ Cell = bool | int | float | str | date | None
 By = Annotated[list[str], Field(max_length=10), ONE_OR_MORE]
 Keep = Annotated[list[str], Field(max_length=100), ONE_OR_MORE]
 
-MOST_DRAWN_VALUES = 5_000_000
+MOST_ESTIMATES, MOST_DRAWN_VALUES = 1_000_000, 5_000_000
 # An average of counts can equal its limit, yet differ from it in the last digits.
 _ROUNDING = 1e-13
 _COMPARISONS = {"above": np.greater, "below": np.less, "at_least": np.greater_equal, "at_most": np.less_equal}

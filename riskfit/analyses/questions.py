@@ -131,11 +131,13 @@ def _prediction_records() -> list[type[Record]]:
     return list(dict.fromkeys([Predictions, *(each.record for each in _prediction_methods())]))
 
 
-def _prediction_report(job: Parent, *asked: Parent) -> Report:
-    # The job that predicted may have been deleted, so the result's own fields tell which record it is.
+def _prediction_report(job: Parent, fit: Parent | None = None) -> Report:
+    if fit:
+        return _prediction_method(fit).report(job, fit)
+    # The job that predicted has been deleted, so the result's own fields tell which record it is.
     fields = job.results.document("result").keys()
     method = max(_prediction_methods(), key=lambda each: len(fields & each.record.model_fields.keys()))
-    return method.report(job, *asked)
+    return method.report(job)
 
 
 def _check_prediction(parent: Parent, table: pl.DataFrame, spec: PredictionSpec) -> None:

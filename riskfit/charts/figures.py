@@ -132,6 +132,10 @@ def subgroup_name(values: Mapping[str, object]) -> str:
     return ", ".join(f"{called(name, 24)}: {band_name(value)}" for name, value in values.items())
 
 
+def row_name(number: int, values: Mapping[str, object] | None) -> str:
+    return subgroup_name(values or {}) or f"Row {number:,}"
+
+
 def contrast_name(variable: str, start: object, end: object) -> str:
     return f"{called(variable, 30)}: {' → '.join(value_names(start, end))}"
 

@@ -116,6 +116,15 @@ def _times_the_largest(design: Design, table: pl.DataFrame, logarithm: Node) -> 
     return np.exp(np.minimum(logs[1:] - logs[0], 700))
 
 
+def range_finding(column: Input, count: int, rows: int, first: int, value: object, advice: str) -> Finding:
+    """Says that `count` of the rows lie outside the column's range. `first` counts from 1."""
+    detail = (
+        f"'{column.name}' is outside its training range, {label(column.minimum)} to {label(column.maximum)}, "
+        f"in {count:,} of {rows:,} rows. The first is row {first}, with {label(value)}."
+    )
+    return Finding(code="extrapolation", severity="warning", detail=detail, advice=advice)
+
+
 def _outside_range(design: Design, table: pl.DataFrame) -> list[Finding]:
     numbers = [
         each for each in design.variables.values() if not (each.levels or each.areas or each.is_over_time)
@@ -135,17 +144,12 @@ def _outside_range(design: Design, table: pl.DataFrame) -> list[Finding]:
         if outside.any():
             index = int(np.argmax(outside))
             course = "as a straight line" if any(variable.spline for variable in users) else "unchanged"
-            findings.append(
-                Finding(
-                    code="extrapolation",
-                    severity="warning",
-                    detail=f"'{column.name}' is outside its training range, {label(column.minimum)} to "
-                    f"{label(column.maximum)}, in {int(outside.sum()):,} of {table.height:,} rows. "
-                    f"The first is row {rows.number(index)}, with {label(rows.table[index, 0])}.",
-                    advice=f"There the fitted trend carries on {course}, which no data can confirm. "
-                    "The intervals do not allow for a change in the trend.",
-                )
+            advice = (
+                f"There the fitted trend carries on {course}, which no data can confirm. "
+                "The intervals do not allow for a change in the trend."
             )
+            first = rows.number(index), rows.table[index, 0]
+            findings.append(range_finding(column, int(outside.sum()), table.height, *first, advice))
     return findings
 
 

@@ -17,7 +17,7 @@ from riskfit.analyses.change_points.report import PLOTS, changes_report
 from riskfit.analyses.change_points.series import ChangePointSpec, read_series
 from riskfit.analyses.change_points.verdict import lone_periods, weights
 from riskfit.analyses.predictions import Predictions
-from riskfit.analyses.regression.predictions.report import predictions_report
+from riskfit.analyses.predictions_report import predictions_report
 from riskfit.arrays import Floats
 from riskfit.draws import Draws
 from riskfit.expressions.values import type_of

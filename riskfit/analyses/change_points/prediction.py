@@ -10,6 +10,7 @@ from riskfit.analyses.change_points.model import predicted
 from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.series import ChangePointSpec
 from riskfit.analyses.predictions import (
+    MOST_ESTIMATES,
     PredictionOptions,
     Predictions,
     check_draws_asked,
@@ -18,7 +19,6 @@ from riskfit.analyses.predictions import (
     row_limits,
     total_limits,
 )
-from riskfit.analyses.regression.predictions.predict import MOST_ESTIMATES
 from riskfit.analyses.row_groups import group_rows, group_sums, row_labels
 from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError

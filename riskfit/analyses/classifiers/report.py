@@ -10,10 +10,8 @@ from riskfit.analyses.classifiers.learning_curve import Average, LearningCurve
 from riskfit.analyses.classifiers.plots import LEARNING_CURVE, PLOTS
 from riskfit.analyses.classifiers.predictions import ClassPrediction, ClassPredictions, Queries
 from riskfit.analyses.questions import result_of
-from riskfit.analyses.regression.predictions.report import row_name
-from riskfit.charts.chart import short
-from riskfit.charts.figures import fixed
-from riskfit.charts.labels import called
+from riskfit.charts.figures import fixed, row_name
+from riskfit.charts.labels import called, short
 from riskfit.charts.plot import Plot
 from riskfit.charts.report import MOST_TABLE_ROWS, Method, Report, Section, Table, table
 from riskfit.jobs import Parent

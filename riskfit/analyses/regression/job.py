@@ -1,11 +1,13 @@
 """The regression job, which fits a formula, a family and priors, and the list of its questions."""
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from riskfit.analyses import Kind, PredictionMethod
 from riskfit.analyses.predictions import PredictionOptions, Predictions
+from riskfit.analyses.predictions_report import predictions_report
 from riskfit.analyses.regression.checks.question import CHECKS
 from riskfit.analyses.regression.cross_validation.job import CROSS_VALIDATION
 from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
@@ -16,12 +18,12 @@ from riskfit.analyses.regression.imputation.columns import gappy_columns, imputa
 from riskfit.analyses.regression.imputation.fit import check_imputation, fit_imputed
 from riskfit.analyses.regression.plots import PLOTS
 from riskfit.analyses.regression.predictions.predict import observation_count, predict, prepare
-from riskfit.analyses.regression.predictions.report import predictions_report
 from riskfit.analyses.regression.report import regression_report
 from riskfit.analyses.regression.result import Fit, regression_result
 from riskfit.analyses.regression.screening.question import RESIDUALS, SCREENING
 from riskfit.analyses.regression.sensitivity.question import SENSITIVITY
 from riskfit.analyses.regression.surveys.fit import check_survey, fit_survey
+from riskfit.analyses.regression.units import prediction_subject
 from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.build import Built, build_design
@@ -85,7 +87,7 @@ REGRESSION = Kind(
     prediction=PredictionMethod(
         Predictions,
         predict,
-        predictions_report,
+        partial(predictions_report, subject_of=prediction_subject),
         check=prepare,
         guard=require_observed,
         size=_prediction_size,

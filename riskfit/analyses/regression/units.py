@@ -1,17 +1,28 @@
 """Answers with their small rates multiplied to be read: 75 per 100 million flights is not 7.46e-7."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
+from riskfit.analyses.predictions_report import Subject, Unit, rate_unit
 from riskfit.analyses.regression.fitted import Abridged, fitted_to
-from riskfit.analyses.regression.outcome import OutcomeLabel, ScaledLabel, outcome_of, usual_risk_by
+from riskfit.analyses.regression.outcome import (
+    OutcomeLabel,
+    ScaledLabel,
+    denominator,
+    outcome_name,
+    outcome_of,
+    usual_risk_by,
+)
 from riskfit.charts.figures import readable_scale, times
+from riskfit.charts.labels import called
 from riskfit.jobs import Parent
 from riskfit.listing import Listing
 from riskfit.model.design import Design, stored_design
+from riskfit.model.families import FAMILIES
 from riskfit.posterior.estimates import Estimate
 from riskfit.records import Record
 
@@ -92,3 +103,19 @@ def as_in_fit(answer: Answer, fit: Parent | None, typical: float | None) -> tupl
 
 def all_readable(abridged: Abridged[list[Answer]], scale: int) -> Abridged[list[Answer]]:
     return replace(abridged, answer=[readable(each, scale) for each in abridged.answer])
+
+
+def _predicted_rate(fit: Parent, typical: float) -> Unit:
+    design = stored_design(fit.results)
+    outcome = outcome_of(design, None).label
+    if outcome.is_risk or (outcome.per == "exposure" and not outcome.fitted_as):
+        label = scaled_label(outcome, scale := scale_of(fit))
+        return Unit(outcome_name(label, design), scale, label.is_risk)
+    return rate_unit(design.response.label, None, denominator(design, "exposure"), typical)
+
+
+def prediction_subject(fit: Parent) -> Subject:
+    """Gives predictions the name and scale that they have in the fit's own report."""
+    design = stored_design(fit.results)
+    support = FAMILIES[design.layout.family].support
+    return Subject(called(design.response.label), support, partial(_predicted_rate, fit))

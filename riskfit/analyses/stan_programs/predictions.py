@@ -22,7 +22,6 @@ from riskfit.analyses.predictions import (
     total_limits,
 )
 from riskfit.analyses.questions import QuestionSpec, question, result_of
-from riskfit.analyses.regression.predictions.report import row_name
 from riskfit.analyses.row_groups import check_columns, group_rows, group_sums, row_labels
 from riskfit.analyses.stan_programs import cmdstan
 from riskfit.analyses.stan_programs.data import Bound, bind, inputs_of
@@ -36,7 +35,7 @@ from riskfit.analyses.stan_programs.result import labels_of, stans_reason, undef
 from riskfit.analyses.stan_programs.spec import DATA, Data, StanSpec
 from riskfit.analyses.stan_programs.types import Values
 from riskfit.arrays import Bools, Floats
-from riskfit.charts.figures import spread
+from riskfit.charts.figures import row_name, spread
 from riskfit.charts.report import Report, Section, intervals_note
 from riskfit.charts.report import table as report_table
 from riskfit.draws import Draws
@@ -44,6 +43,7 @@ from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Input, Parent
 from riskfit.listing import listing_of
+from riskfit.model.inputs import range_finding
 from riskfit.posterior.chunks import chunks, map_pieces, portion, tell
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 from riskfit.records import Record, Request
@@ -143,16 +143,11 @@ def _extrapolation(inputs: Sequence[Input], table: pl.DataFrame) -> Iterator[Fin
     for each in inputs:
         values = table.get_column(each.name)
         if isinstance(each.minimum, float) and isinstance(each.maximum, float) and values.dtype.is_numeric():
-            is_outside = ((values < each.minimum) | (values > each.maximum)).fill_null(False)
-            if is_outside.any():
-                yield Finding(
-                    code="extrapolation",
-                    severity="warning",
-                    detail=f"'{each.name}' is outside its training range, {each.minimum:g} to "
-                    f"{each.maximum:g}, in {is_outside.sum():,} of {table.height:,} rows. The first is row "
-                    f"{is_outside.arg_true()[0] + 1}.",
-                    advice="There the program's formula carries on unchanged, which no data can confirm.",
-                )
+            outside = ((values < each.minimum) | (values > each.maximum)).arg_true()
+            if len(outside):
+                advice = "There the program's formula carries on unchanged, which no data can confirm."
+                first = outside[0] + 1, values[outside[0]]
+                yield range_finding(each, len(outside), table.height, *first, advice)
 
 
 @np.errstate(all="ignore")

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.predictions import (
+    MOST_ESTIMATES,
     PredictionOptions,
     Predictions,
     check_draws_asked,
@@ -54,7 +55,7 @@ from riskfit.model.survey import Clusters
 from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 
-MOST_ESTIMATES, MOST_QUANTILES = 1_000_000, 26_000_000
+MOST_QUANTILES = 26_000_000
 MOST_SIMULATED_OBSERVATIONS = 5_000_000
 # An SD this many times the mean leaves that of 4,000 independent draws with an error of a sixth.
 _UNSTABLE_SPREAD = 10

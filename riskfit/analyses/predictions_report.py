@@ -1,38 +1,33 @@
-"""The report of predictions for new rows."""
+"""The report of predictions for new rows, whichever kind of job made them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from riskfit.analyses.predictions import Prediction, Predictions
 from riskfit.analyses.questions import result_of
-from riskfit.analyses.regression.outcome import denominator, outcome_name, outcome_of
-from riskfit.analyses.regression.units import scale_of, scaled_label
-from riskfit.charts.chart import short
 from riskfit.charts.figures import (
     fixed,
     rate_name,
     readable_scale,
+    row_name,
     scale_name,
     spread,
-    subgroup_name,
     times,
     value_name,
     value_names,
 )
-from riskfit.charts.labels import called
+from riskfit.charts.labels import called, short
 from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, intervals_note, priors_alone, table
 from riskfit.jobs import Parent
 from riskfit.listing import Listing
-from riskfit.model.design import stored_design
-from riskfit.model.families import FAMILIES
 from riskfit.posterior.estimates import Estimate
 from riskfit.wording import chance, quoted
 
 
 @dataclass(frozen=True)
-class _Unit:
+class Unit:
     name: str
     scale: int = 1
     is_percent: bool = False
@@ -41,56 +36,51 @@ class _Unit:
         return spread(times(estimate, self.scale), self.is_percent)
 
 
-def _probability(name: str, typical: float) -> _Unit:
+def _probability(name: str, typical: float) -> Unit:
     scale = readable_scale(typical, is_risk=True)
-    return _Unit(name, is_percent=True) if scale == 1 else _Unit(f"{name}, per {scale_name(scale)},", scale)
+    return Unit(name, is_percent=True) if scale == 1 else Unit(f"{name}, per {scale_name(scale)},", scale)
 
 
-def _rate(fit: Parent | None, typical: float) -> _Unit:
-    """Gives a regression's rate the name and scale that it has in the fit's own report."""
-    if fit and fit.model["kind"] == "regression":
-        design, scale = stored_design(fit.results), scale_of(fit)
-        outcome = outcome_of(design, None).label
-        if outcome.is_risk or (outcome.per == "exposure" and not outcome.fitted_as):
-            label = scaled_label(outcome, scale)
-            return _Unit(outcome_name(label, design), scale, label.is_risk)
-        model = {"count": design.response.label, "exposure": denominator(design, "exposure")}
-    else:
-        model = dict(fit.model) if fit else {}
-    trials, scale = model.get("trials"), readable_scale(typical, bool(model.get("trials")))
-    size = model.get("exposure") or ("exposure" if scale == 1 else "units of exposure")
-    name = rate_name(model.get("count") or "events", trials, size, scale)
-    return _Unit(f"rate of {name}", scale, bool(trials) and scale == 1)
+def rate_unit(count: str, trials: str | None, exposure: str | None, typical: float) -> Unit:
+    """Takes the names of columns, and a typical rate from which to choose the scale."""
+    scale = readable_scale(typical, bool(trials))
+    size = exposure or ("exposure" if scale == 1 else "units of exposure")
+    return Unit(f"rate of {rate_name(count, trials, size, scale)}", scale, bool(trials) and scale == 1)
 
 
-def _unit(job: Parent, fit: Parent | None, typical: float) -> _Unit:
-    """Names what was predicted. `fit` is the job that predicted it, unless that has been deleted."""
-    kind, response, support = job.model["type"], "the outcome", None
-    if fit and fit.model["kind"] == "regression":
-        design = stored_design(fit.results)
-        response, support = called(design.response.label), FAMILIES[design.layout.family].support
-        if support == "binary" and kind == "mean" and job.model["aggregate"] != "sum":
-            kind = "rate"
-    elif fit:
-        response, support = called(fit.model["count"]), "count"
-    if kind == "rate":
-        return _rate(fit, typical)
+@dataclass(frozen=True)
+class Subject:
+    """What a fit predicts."""
+
+    response: str
+    support: str | None  # as a family's
+    rate: Callable[[float], Unit]  # takes a typical rate
+
+
+_OF_A_DELETED_FIT = Subject("the outcome", None, partial(rate_unit, "events", None, None))
+
+
+def _counted_events(fit: Parent) -> Subject:
+    count, trials, exposure = fit.model["count"], fit.model.get("trials"), fit.model.get("exposure")
+    return Subject(called(count), "count", partial(rate_unit, count, trials, exposure))
+
+
+def _unit(job: Parent, subject: Subject, typical: float) -> Unit:
+    kind, response, support = job.model["type"], subject.response, subject.support
+    if kind == "rate" or (support == "binary" and kind == "mean" and job.model["aggregate"] != "sum"):
+        return subject.rate(typical)
     if kind == "risk":
         return _probability(f"risk of the event by {response} {job.model['risk_by']:,.10g}", typical)
     if kind == "linear":
-        return _Unit(f"linear predictor of {response}")
+        return Unit(f"linear predictor of {response}")
     if kind == "median":
-        return _Unit(f"median of {response}")
+        return Unit(f"median of {response}")
     is_count = support in ("count", "successes", "binary")
     amount = f"{'number' if is_count else 'value'} of {response}"
     if kind == "outcome":
-        return _Unit(f"{amount}, chance included,")
+        return Unit(f"{amount}, chance included,")
     scale = readable_scale(typical, is_risk=True) if is_count else 1
-    return _Unit(f"expected {amount}" + f" per {scale_name(scale)} such cases" * (scale > 1), scale)
-
-
-def row_name(number: int, values: Mapping[str, Any] | None) -> str:
-    return subgroup_name(values or {}) or f"Row {number:,}"
+    return Unit(f"expected {amount}" + f" per {scale_name(scale)} such cases" * (scale > 1), scale)
 
 
 def _row_names(job: Parent, rows: Mapping[int, Prediction]) -> dict[int, str]:
@@ -105,7 +95,7 @@ def _row_names(job: Parent, rows: Mapping[int, Prediction]) -> dict[int, str]:
     }
 
 
-def _cells(each: Prediction, job: Parent, unit: _Unit) -> dict[str, str]:
+def _cells(each: Prediction, job: Parent, unit: Unit) -> dict[str, str]:
     """Returns a row's cells by heading. An ordered response is shown as the figures of its levels."""
     if each.counts:
         cells = {f"Number '{short(name)}'": spread(count) for name, count in each.counts.items()}
@@ -129,7 +119,7 @@ def _cells(each: Prediction, job: Parent, unit: _Unit) -> dict[str, str]:
     return cells
 
 
-def _answer(job: Parent, every: Sequence[Prediction], unit: _Unit, ends: Mapping[int, str]) -> str:
+def _answer(job: Parent, every: Sequence[Prediction], unit: Unit, ends: Mapping[int, str]) -> str:
     """`ends` names the lowest and the highest row, by position."""
     how, first = job.model["aggregate"], every[0]
     # Rates are not added up: their "sum" is all the events over all the trials or exposure.
@@ -152,12 +142,16 @@ def _answer(job: Parent, every: Sequence[Prediction], unit: _Unit, ends: Mapping
     return f"Over {scope}, the {unit.name} runs from {figures[0]} to {figures[-1]}."
 
 
-def predictions_report(job: Parent, fit: Parent | None = None) -> Report:
+def predictions_report(
+    job: Parent, fit: Parent | None = None, *, subject_of: Callable[[Parent], Subject] = _counted_events
+) -> Report:
+    """`fit` is the job that predicted, unless that has been deleted."""
     found = result_of(job, Predictions)
     every = found.data
     given = every.frame["median"] if isinstance(every, Listing) else (each.median for each in every)
     ranked = sorted((median, at) for at, median in enumerate(given) if median is not None)
-    unit = _unit(job, fit, ranked[len(ranked) // 2][0] if ranked else 0)
+    subject = subject_of(fit) if fit else _OF_A_DELETED_FIT
+    unit = _unit(job, subject, ranked[len(ranked) // 2][0] if ranked else 0)
     shown, ends = range(min(len(every), MOST_TABLE_ROWS)), [at for _, at in ranked[:1] + ranked[-1:]]
     names = _row_names(job, {at: every[at] for at in [*shown, *ends]})
     answer = [_answer(job, every, unit, {at: names[at] for at in ends}), *priors_alone(found.findings)]
