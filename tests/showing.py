@@ -63,6 +63,7 @@ def before_the_methods(page):
 def assert_plain(text):
     families = "poisson|binomial|bernoulli|gaussian|lognormal|weibull"
     assert not re.findall(rf"(?i)`|job_|ds_|prog_|next_model|elpd|pooling|R-hat|\bb_|\bsd_|{families}", text)
+    assert not re.findall(r"hazard ratio|\bSD\b|I²|of the [\d,]+ draws|score on unseen", text)
     assert not re.findall(
         r"\de[-+−]\d|\b0\.0000|\b(?:in|by|from|to|after) (?:1,9|2,0)\d\d[.,:]? |\d{4}-\d\d-01", text
     )

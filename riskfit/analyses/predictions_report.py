@@ -11,6 +11,7 @@ from riskfit.charts.figures import (
     fixed,
     rate_name,
     readable_scale,
+    risk_name,
     row_name,
     scale_name,
     spread,
@@ -70,7 +71,7 @@ def _unit(job: Parent, subject: Subject, typical: float) -> Unit:
     if kind == "rate" or (support == "binary" and kind == "mean" and job.model["aggregate"] != "sum"):
         return subject.rate(typical)
     if kind == "risk":
-        return _probability(f"risk of the event by {response} {job.model['risk_by']:,.10g}", typical)
+        return _probability(risk_name(response, job.model["risk_by"]), typical)
     if kind == "linear":
         return Unit(f"linear predictor of {response}")
     if kind == "median":

@@ -13,6 +13,7 @@ _ENGLISH = ("beta", "cumulative", "student")
 _FAMILIES = "|".join(f"{name} family" if name in _ENGLISH else name for name in FAMILIES)
 JARGON = re.compile(
     r"`|\b(job|ds|prog)_[0-9a-f]|\b(b|r|u|sds?|cor|rho)_\w|next_model|elpd|pooling|Pareto|R-hat|macro F1"
+    r"|hazard ratio|I²"
     rf"|\b(AUC|{_FAMILIES})\b",
     re.IGNORECASE,
 )
@@ -32,6 +33,8 @@ _IN_PLAIN_WORDS = {
     "how large it is.",
     "few_clusters": "Few independent units bear on some effects, so it is hard to tell an effect from "
     "whatever else sets those units apart.",
+    "heterogeneity": "This model allows too little for real differences between the studies, so its "
+    "intervals may be too narrow.",
     "no_skill": "On rows that it never saw, the classifier is not clearly better than guessing.",
     "near_perfect": "The classifier is almost never wrong, which is rare for real outcomes. Several features "
     "together may give the answer away.",

@@ -18,6 +18,13 @@ _SCALES = {
     10**9: "billion",
     10**12: "trillion",
 }
+_TIMES = "seconds|minutes|hours|days|weeks|months|years"
+_COUNTED = (
+    "miles|kilometres|kilometers|flights|departures|trips|journeys|vehicles|passengers|workers|patients"
+)
+# Such as "miles", "flight_hours" or "vehicle km". Any other name may be no plural, or have a scale in it.
+_NAMES_A_UNIT = re.compile(rf"(?i)([a-z]+[ _-])?({_TIMES}|{_COUNTED}|km[2²]?)")
+_SCALE_WORDS = re.compile(r"(?i)hundred|thousand|million|billion")
 _LEAST_READABLE_RATE, _LEAST_READABLE_RISK = 0.1, 0.001
 
 
@@ -140,10 +147,30 @@ def contrast_name(variable: str, start: object, end: object) -> str:
     return f"{called(variable, 30)}: {' → '.join(value_names(start, end))}"
 
 
+def per_one(size: str) -> str:
+    """Writes "per mile" for miles, "per million miles" for those, and "per unit of traffic" for the rest."""
+    if not _NAMES_A_UNIT.fullmatch(size):
+        return f"per unit of {size}"
+    return f"per {size}" if _SCALE_WORDS.match(size) else f"per {re.sub('(?i)s$', '', size)}"
+
+
+def by_time(response: str, time: str) -> str:
+    """Writes "within 3,000 days" where the response is named for its unit, or else "before age passes 65"."""
+    return (
+        f"within {time} {response}"
+        if re.fullmatch(_TIMES, response, re.I)
+        else f"before {response} passes {time}"
+    )
+
+
+def risk_name(response: str, time: float) -> str:
+    return f"risk of the event {by_time(response, f'{time:,.10g}')}"
+
+
 def rate_name(events: str | None, trials: str | None, exposure: str | None, scale: float = 1) -> str:
     events, size = called(events or "rows", 28), called(trials or exposure or "", 28)
     if not size:
         return events if scale == 1 else f"{events} × {scale:,g}"
     if scale != 1:
         return f"{events} per {scale_name(scale)} {size}"
-    return f"{events} as a share of {size}" if trials else f"{events} per unit of {size}"
+    return f"{events} as a share of {size}" if trials else f"{events} {per_one(size)}"

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ INTERVALS = (
     "Figures are medians. Each range in brackets is a 95% interval, and holds only as far as the model does."
 )
 
+# A plot's note of this goes under the methods.
+_FEWER_DRAWS = re.compile(r" From ([\d,]+ of the [\d,]+ draws)\.")
 _artist: ContextVar[Callable[[Chart], object] | None] = ContextVar("artist", default=None)
 
 
@@ -66,6 +69,21 @@ class Method(Section):
     """A section for an analyst, which comes after the caveats and may use the terms of the trade."""
 
 
+def _for_the_page(chart: Chart) -> Chart:
+    notes = _FEWER_DRAWS.sub("", " ".join(chart["title"]["subtitle"]))
+    return narrowed(chart | {"title": chart["title"] | {"subtitle": [notes]}})
+
+
+def _shortcuts(sections: Sequence[Section]) -> list[Section]:
+    notes = [
+        f"The figures under “{section.heading}” are from {found[1]}."
+        for section in sections
+        for part in section.parts
+        if isinstance(part, dict) and (found := _FEWER_DRAWS.search(part["description"]))
+    ]
+    return [Method("Shortcuts for a large fit", [" ".join(dict.fromkeys(notes))])] if notes else []
+
+
 @contextmanager
 def drawing_ahead(to_svg: Callable[[Chart], bytes]) -> Iterator[Callable[[Chart], bytes]]:
     """Inside, each new section's charts are drawn while later ones are worked out. Gives their `to_svg`."""
@@ -75,7 +93,7 @@ def drawing_ahead(to_svg: Callable[[Chart], bytes]) -> Iterator[Callable[[Chart]
 
     def started(chart: Chart) -> Future[bytes]:
         if id(chart) not in images:
-            images[id(chart)] = chart, pool.submit(context.run, to_svg, narrowed(chart))
+            images[id(chart)] = chart, pool.submit(context.run, to_svg, _for_the_page(chart))
         return images[id(chart)][1]
 
     token = _artist.set(started)
@@ -147,12 +165,13 @@ def page(report: Report, origin: Provenance, to_svg: Callable[[Chart], bytes]) -
         report=report,
         answer=opening(report),
         evidence=[each for each in sections if not isinstance(each, Method)],
-        methods=[each for each in sections if isinstance(each, Method)],
+        methods=[*(each for each in sections if isinstance(each, Method)), *_shortcuts(sections)],
         relabelled=relabelled,
         origin=origin,
         caveats=caveats(report.findings),
         request=json.dumps(request, indent=2, ensure_ascii=False),
         # As an image, an SVG can neither clash with another's IDs nor reach the page.
         image=lambda chart: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(chart)).decode()}",
+        described=lambda chart: _FEWER_DRAWS.sub("", chart["description"]),
         policy=POLICY,
     )

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from riskfit.charts.figures import beside, ends, spread, value_names
+from riskfit.charts.figures import beside, ends, per_one, risk_name, spread, value_names
 from riskfit.charts.labels import called, labelled, relabelled
 from riskfit.posterior.estimates import Estimate
 
@@ -55,3 +55,23 @@ def test_a_label_stands_for_a_column_and_never_for_the_english_word():
         )
         assert called("region:site") == "region:depot"
     assert called("site") == "site"
+
+
+@pytest.mark.parametrize(
+    ("size", "words"),
+    [
+        ("miles", "per mile"),
+        ("flight hours", "per flight hour"),
+        ("km²", "per km²"),
+        ("million miles", "per million miles"),
+        ("thousands of miles", "per unit of thousands of miles"),
+        ("mass", "per unit of mass"),
+    ],
+)
+def test_a_rate_is_per_one_of_a_unit_only_where_the_name_is_plainly_one(size, words):
+    assert per_one(size) == words
+
+
+def test_a_risk_is_within_a_time_only_where_the_response_names_its_unit():
+    assert risk_name("days", 3000) == "risk of the event within 3,000 days"
+    assert risk_name("age", 65) == "risk of the event before age passes 65"

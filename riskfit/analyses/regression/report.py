@@ -9,7 +9,7 @@ from riskfit.analyses.regression.effects.averages import BandAverage, averages, 
 from riskfit.analyses.regression.effects.effects import CAUTION, Effects, qualifications
 from riskfit.analyses.regression.effects.plots import numeric_predictors, ribbons
 from riskfit.analyses.regression.effects.predictors import compared_groups
-from riskfit.analyses.regression.effects.question import effect_sentences, effects_section
+from riskfit.analyses.regression.effects.question import effect_sentences, effects_section, ratio_names
 from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.groups.areas import spatial_groups
 from riskfit.analyses.regression.groups.question import (
@@ -19,9 +19,9 @@ from riskfit.analyses.regression.groups.question import (
     standing_out_sentence,
 )
 from riskfit.analyses.regression.groups.table import Groups
-from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentences
+from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentences, mapped_group
 from riskfit.analyses.regression.outcome import denominator, outcome_name
-from riskfit.analyses.regression.pooling.report import pooled_section, pooled_sentences
+from riskfit.analyses.regression.pooling.report import pooled_sections, pooled_sentences
 from riskfit.analyses.regression.pooling.studies import MOST_ESTIMATES, pooled
 from riskfit.analyses.regression.screening.plots import CURE
 from riskfit.analyses.regression.survival.curves import survival
@@ -171,7 +171,7 @@ def _methods(job: Parent, design: Design, effects: Sequence[Effects], is_rescore
     extras = [f"{name} {side}" for name, side in design.spec.parameter_formulas.items()]
     narrowing = (text for each in effects for text in qualifications(design, each.variable, each.outcome))
     plots = "The job's plots show its predictive checks, its sensitivity to the priors and its chains."
-    yield Method("The model", [model, *extras, *dict.fromkeys(narrowing), plots])
+    yield Method("The model", [model, *extras, *dict.fromkeys(narrowing), *ratio_names(effects), plots])
     if any(each.code == "cumulative_residuals" for each in fit_findings(job.results)):
         yield Method("Where the errors drift", attempted(CURE, job))
     if not design.spec.prior_only and not is_rescored:
@@ -232,12 +232,10 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
         answer.insert(0, survival_sentence(survival(job), design.response.is_sampled))
     of_effects = [PRIORS_ALONE] if prior_only else list(_effects_told(effects, design, asked))
     of_map, other_areas = map_sentences(job) if is_mapped else (None, [])
-    of_groups = [of_map] if of_map else []
+    of_groups, areas = [of_map] if of_map else [], mapped_group(job) if is_mapped else None
     of_groups += [
         # The map has given an area's own figure, and its adjusted one would be a second.
-        standing_out_sentence(each.answer)
-        if is_mapped and group in spatial_groups(design)
-        else league_sentence(each.answer, design)
+        standing_out_sentence(each.answer) if group == areas else league_sentence(each.answer, design)
         for group, each in leagues.items()
         if not isinstance(each, str)
     ]
@@ -247,7 +245,7 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
 
     def evidence() -> Iterator[Section]:
         if is_pooled:
-            yield pooled_section(pooled(job))
+            yield from pooled_sections(pooled(job))
         if design.response.is_time:
             yield survival_section(job, effects.answer)
         if is_off:
@@ -262,7 +260,10 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
             if isinstance(league, str):
                 yield Method(f"Differences by {called(group)}", [league])
             else:
-                yield from (league_section(league, design), *correlation_section(league.answer))
+                yield from (
+                    league_section(league, design, is_mapped=group == areas),
+                    *correlation_section(league.answer),
+                )
 
     limits = [
         INTERVALS,

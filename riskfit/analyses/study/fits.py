@@ -128,7 +128,7 @@ def fit_of(candidate: Candidate, job: Child) -> ScoredFit | None:
     ]
     try:
         suspicions = [Finding.model_validate(each) for each in job.results.document("suspicions")]
-    except KeyError:  # a study that was under way when the service was upgraded
+    except KeyError:  # a study that waited through the upgrade from 0.1.0, whose fits stored none
         suspicions = []
     return ScoredFit(
         candidate, job, score, sum(each not in POOLED_CLASSES for each in classes), faults, suspicions

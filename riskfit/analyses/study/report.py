@@ -5,13 +5,14 @@ from itertools import chain
 
 from riskfit.analyses.regression.effects.question import change_words, effect_sentences
 from riskfit.analyses.regression.fitted import Abridged
-from riskfit.analyses.regression.outcome import outcome_name
+from riskfit.analyses.regression.outcome import outcome_name, outcome_of, usual_risk_by
 from riskfit.analyses.regression.report import Asked, regression_report
 from riskfit.analyses.regression.sensitivity.question import sensitivity_chart, sensitivity_section
-from riskfit.analyses.regression.units import readable, scale_for, scale_of
+from riskfit.analyses.regression.units import readable, scale_for, scale_of, scaled_label
+from riskfit.analyses.study.choice import FOLDS
 from riskfit.analyses.study.result import Study
 from riskfit.charts.chart import Chart
-from riskfit.charts.figures import ends, fixed, size_of, spread, times, value_names
+from riskfit.charts.figures import fixed, spread, times, value_names
 from riskfit.charts.labels import called
 from riskfit.charts.loo import comparison_chart
 from riskfit.charts.plot import Plot, PlotOptions
@@ -24,7 +25,7 @@ from riskfit.wording import capitalised
 
 _METHODS = {
     "loo": "leaving out each row in turn",
-    "k_fold": "10-fold cross-validation",
+    "k_fold": f"{FOLDS}-fold cross-validation",
     "forward": "predicting later periods from earlier ones",
     "blocks": "leaving out blocks of neighbouring areas",
 }
@@ -52,32 +53,26 @@ def _compounded(ratio: Estimate, power: int) -> Estimate:
     return Estimate(mean=None, sd=None, median=median, lower=lower, upper=upper)
 
 
-def _percent_words(change: Estimate) -> str:
-    if (change.lower or 0) > 0 or (change.upper or 0) < 0:
-        return f"{'higher' if (change.lower or 0) > 0 else 'lower'} by {spread(size_of(change), True)}"
-    _, fall, rise = (text.removeprefix("−") for text in ends(change, True))
-    return f"between {fall} lower and {rise} higher"
-
-
 def _trend(found: Study, time: str | None, model: Parent) -> tuple[list[str], list[Table]]:
     """A share changes by points and a rate by a percentage, each decade where there are several."""
-    if not (time and (trend := found.trend) and found.averages):
+    if not (time and (trend := found.trend)):
         return [], []
-    design, overall = stored_design(model.results), readable(found.averages[0], scale_of(model))
+    design = stored_design(model.results)
+    outcome = scaled_label(outcome_of(design, None, risk_by=usual_risk_by(design)).label, scale_of(model))
     seen = next((each for each in design.inputs if each.name == time and each.minimum is not None), None)
     first, last = value_names(seen.minimum, seen.maximum) if seen else ("", "")
     stretch = {"1 year": "each year", "1 unit": f"for each unit of {called(time)}"}
     steps = {stretch.get(trend.over, f"over {trend.over}"): 1}
     if trend.over == "1 year" and (first[:4] + last[:4]).isdigit() and int(last[:4]) - int(first[:4]) >= 20:
         steps = {"each decade": 10} | steps
-    is_risk, name = overall.outcome.is_risk, outcome_name(overall.outcome, design)
+    is_risk, name = outcome.is_risk, outcome_name(outcome, design)
     ratio = None if is_risk else trend.ratio
     changes = {
         over: _compounded(ratio, count) if ratio else times(trend.difference, count)
         for over, count in steps.items()
     }
     over, change = next(iter(changes.items()))
-    words = _percent_words(change) if ratio else change_words(change, is_risk)
+    words = change_words(change, is_risk, is_relative=bool(ratio))
     course = {"higher": "risen", "lower": "fallen", "between": "not clearly changed"}[words.split()[0]]
     sentence = (
         f"{f'From {first} to {last}' if seen else 'Over time'}, the {name} has {course}: {words} {over}"

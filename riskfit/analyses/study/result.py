@@ -64,7 +64,8 @@ def _own_figures(averages: Sequence[BandAverage]) -> str:
         return f"{each.observed.value:{form}}, where the model says {each.modelled.median or 0:{form}}"
 
     overall, *parts = averages
-    name = f"average of {listed([overall.outcome.response])}"
+    per = {"trial": " per trial", "exposure": " per unit of exposure", "row": ""}[overall.outcome.per]
+    name = f"average of {listed([overall.outcome.response])}{per}"
     name = name if overall.outcome.risk_by is None else outcome_name(overall.outcome)
     text = f"In the data, the {name} is {both(overall)}."
     if parts:

@@ -4,8 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from riskfit.analyses.regression.effects.plots import numeric_predictors
 from riskfit.analyses.regression.effects.question import effect_sentences
 from riskfit.analyses.regression.overview import main_effects
+from riskfit.charts.labels import labelled
 from riskfit.errors import InputError
 from tests.analyses.regression.asking import assert_describes, effect, job_of
 from tests.analyses.regression.invented import invent, table
@@ -157,3 +159,9 @@ def test_of_many_levels_those_shown_are_the_largest_and_every_clear_one_is_named
     *largest, rest = sentences(fit, data)
     assert [each[: len("With kind at h")][-1] for each in largest] == list("hijkl")
     assert "'kind: a → g'" in rest
+
+
+def test_labels_do_not_change_which_predictor_a_report_draws_along():
+    design = invent("y ~ log(t) + x + offset(log(t))", "poisson", DATA).built.design
+    with labelled({"labels": {"t": "traffic"}}):
+        assert [each.name for each in numeric_predictors(design)] == ["x", "t"]

@@ -1,11 +1,14 @@
 """Censored outcomes and published estimates, from upload to report."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
 
 from harness.survival import HAZARD_RATIO, follow_up
-from tests.showing import drawn_text
+from tests.service.routes.test_plots import QUICK, report
+from tests.showing import assert_plain, before_the_methods, drawn_text
 
 
 def get(api, job, route, **params):
@@ -31,7 +34,10 @@ def test_a_study_of_times_ends_on_the_flexible_baseline_and_answers_with_curves(
     assert treated["median"]["median"] < untreated["median"]["median"]
     assert [each["time"] for each in treated["times"]] == [0.5, 1]
     assert "treated 1" in drawn_text(get(api, job, "plots/survival", group="treated", format="svg").content)
-    assert "the hazard ratio is" in get(api, study, "report").text
+    page = report(api, study)
+    assert "At any moment, the event is" in page.select_one("#answer").text
+    assert "is the hazard ratio" in page.select_one("#methods").text
+    assert_plain(before_the_methods(page))
     for route, params in [("pooled", {}), ("survival", {"times": 0}), ("survival", {"by": "nothing"})]:
         assert api.get(f"/v1/jobs/{job['id']}/{route}", params=params).status_code == 422
 
@@ -46,6 +52,17 @@ def test_a_cap_in_a_file_reaches_the_model(api, written):
     assert f"{(counts >= 5).sum()} are known only to be above a limit" in tally["detail"]
     study = api.post("/v1/jobs/validate", json=body | {"model": {"kind": "study", "outcome": "claims"}})
     assert study.json()["model"]["family"] == "poisson"
+
+
+def test_the_trend_of_a_capped_count_is_told_as_that_of_its_mean(api):
+    year = np.repeat(np.arange(2016, 2021), 60)
+    counts = np.random.default_rng(2).poisson(2 * 1.2 ** (year - 2016))
+    table = pl.DataFrame({"year": year, "claims": [str(each) if each < 6 else "6+" for each in counts]})
+    study = api.fit(api.upload(table), {"kind": "study", "outcome": "claims", "time": "year"}, **QUICK)
+    said = " ".join(get(api, study, "answer").json()["sentences"])
+    assert float(re.search(r"the mean claims has risen: higher by ([\d.]+)%", said)[1]) == pytest.approx(
+        20, abs=6
+    )
 
 
 def test_a_study_of_a_few_estimates_that_agree_still_lets_them_differ(api):
@@ -68,4 +85,9 @@ def test_a_study_of_published_estimates_pools_them_and_draws_a_forest(api):
     assert {*names, "Pooled effect", "A new study"} <= set(
         drawn_text(get(api, job, "plots/forest", format="svg").content)
     )
-    assert "Pooled over the 12 estimates" in get(api, study, "report").text
+    page = report(api, study)
+    assert "Pooled over the 12 estimates" in page.text
+    assert_plain(before_the_methods(page))
+    # The plot is of ratios, and so is the table.
+    (row,) = (each for each in page("tr") if each.td and each.td.text == names[0])
+    assert float(row("td")[1].text) == pytest.approx(np.exp(found["data"][0]["published"]["value"]), rel=0.01)

@@ -1,5 +1,7 @@
 """Maps, league tables of areas, and studies over space, over HTTP."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,7 +10,7 @@ from bs4 import BeautifulSoup
 
 from harness.real_data import shared_file
 from harness.space import area_counts, districts, geojson
-from tests.service.routes.test_plots import QUICK, plot, vega_lite
+from tests.service.routes.test_plots import QUICK, plot, report, vega_lite
 from tests.showing import drawn_text
 
 FORMULA = "y ~ x + offset(log(people))"
@@ -113,6 +115,26 @@ def test_a_report_has_the_map(api, spatial):
     page = BeautifulSoup(api.get(spatial["links"]["report"]).text, "html.parser")
     assert any(image["alt"].startswith("Where the rate of y") for image in page.find_all("img"))
     assert "of the 90 areas" in page.text
+
+
+@pytest.mark.parametrize("job", ["plain", "spatial"])
+def test_a_reports_sentence_and_table_give_an_area_the_maps_figure(api, request, job):
+    page = report(api, job := request.getfixturevalue(job))
+    area, said = re.search(r"It is highest in (A\d+) at (\S+ \(.*?\))", page.text).groups()
+    (row,) = (each for each in page("tr") if each.td and each.td.text == area)
+    assert row.find(attrs={"data-of": "Smoothed"}).text == said
+    assert float(said.split()[0]) == pytest.approx(drawn(plot(api, job, "map"), "value1")[area], abs=0.5)
+    assert not re.search("Adjusted|Like for like", page.text)
+
+
+def test_with_no_predictors_an_area_without_rows_is_mapped_as_its_neighbours_are(api, city):
+    model = {"formula": "y ~ bym2(area) + offset(log(people))", "family": "poisson", "neighbours": city[3]}
+    job, areas = api.fit(city[2], model, **QUICK), [f"A{at}" for at in range(90)]
+    intercept, *effects = draws_of(api, job, ["b_Intercept", *(f"u_bym2(area)[{each}]" for each in areas)])
+    rates = 1000 * np.median(np.exp(intercept + effects), axis=1)
+    assert drawn(plot(api, job, "map"), "value1") == pytest.approx(
+        dict(zip(areas, rates, strict=True)), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize(("job", "count"), [("plain", 80), ("spatial", 90)])

@@ -7,7 +7,7 @@ from riskfit.charts.labels import called
 
 _COLOURS = {"Data": c.BLACK, "Simulated, 95% range": c.SKY}
 _DATA, _SIMULATED = (c.colour_of(name) for name in _COLOURS)
-_STATISTICS = {"sd": "SD", "zeros": "Share of zeros", "at_upper_bound": "Share at the upper bound"}
+_STATISTICS = {"sd": "Spread", "zeros": "Share of zeros", "at_upper_bound": "Share at the upper bound"}
 
 
 def _source(checks: Checks) -> str:

@@ -14,6 +14,7 @@ from riskfit.expressions.tree import Call, Name, Node, names_in, source
 from riskfit.model.design import Design, Term
 from riskfit.model.formula.formula import parse_formula
 from riskfit.model.formula.variables import variable as written_variable
+from riskfit.model.inputs import size_columns
 from riskfit.model.rows import rows_of
 from riskfit.model.terms.kinds import variable_values
 from riskfit.tables.periods import are_years
@@ -132,12 +133,7 @@ def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Cova
     """Lists the covariates of every formula once each, and the rows' size if it is not among them."""
     read = [each.name for each in design.inputs]
     rows = rows_of(table[read][sample.rows] if read else table, read, design.types)
-    sized_by = {
-        name
-        for text in (design.response.trials, *design.recipes[0].offsets)
-        if text
-        for name in names_in(parse(text))
-    }
+    sized_by = set(size_columns(design))
     found: dict[str, Covariate] = {}
     for recipe in design.recipes:
         for key in (key for term in recipe.terms for key in term.variables):

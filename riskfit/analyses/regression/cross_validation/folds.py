@@ -1,6 +1,6 @@
 """Which observations are left out together. Nothing here depends on the model or on its seed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -171,16 +171,8 @@ def deal_clusters(
     """Deals a survey's folds. A cluster's rows are alike, so they are always left out together."""
     cluster, weights = numbered(cluster), observations.weights
     if spec.by is None and spec.time is None and blocks is None:
-        units = int(cluster.max()) + 1
-        count = units if spec.folds == "loo" else spec.folds
-        _require_enough(count, units, "clusters")
-        if count > MOST_FOLDS:
-            detail = f"Leaving out each of the survey's {units:,} clusters passes the limit of {MOST_FOLDS}"
-            raise InputError(
-                "too_many_folds", f"{detail} folds. Set folds to a number, such as 10.", "/folds"
-            )
-        order = np.arange(units) if count == units else np.random.default_rng(spec.seed).permutation(units)
-        return Folds(count, weights, spec.seed, order[cluster] % count)
+        # The scores know their clusters already, so the folds need no group.
+        return replace(_by_group(cluster, "clusters", weights, spec), group=None)
     folds = deal(table, observations, spec, blocks)
     assert folds
     assert folds.group is not None

@@ -65,30 +65,47 @@ def _run(task: Task[CrossValidationSpec]) -> Result:
     return cross_validate(refitter, _folds(task, parent, observations), parent.results)
 
 
+def _what_was_predicted(job: Parent) -> tuple[str, str]:
+    """Says how the model was tested, and names the units that its score is summed over."""
+    model = job.model
+    if time := model.get("time"):
+        return f"the last third of the periods of {called(time)} were predicted from earlier ones", "periods"
+    one, units = "row", "observations"
+    if model.get("blocks"):
+        one, units = "block of neighbouring areas", "blocks of areas"
+    elif by := model["by"]:
+        one, units = called(by), f"levels of {called(by)}"
+    elif job.results.document("fingerprint").get("design"):
+        one = "of the survey's clusters"
+    if model["folds"] == "loo":
+        return f"each {one} was left out in turn, and predicted from the rest", units
+    whole = "" if one == "row" else f", keeping each {one} whole"
+    return (
+        f"the rows were dealt into {model['folds']} parts{whole}, and each part was predicted from the rest",
+        units,
+    )
+
+
 def _report(job: Parent) -> Report:
     loo, work = (
         Loo.model_validate(job.results.document("loo")),
         Work.model_validate(job.results.document("work")),
     )
-    folds, by = job.model["folds"], job.model["by"]
-    unit, units = (
-        (f"each level of {called(by)}", f"levels of {called(by)}") if by else ("each row", "observations")
-    )
-    if job.model.get("blocks"):
-        unit, units = "each block of neighbouring areas", "blocks of areas"
-    method = f"Leaving out {unit} in turn" if folds == "loo" else f"{folds} folds, with {unit} left out once"
-    if time := job.model.get("time"):
-        method, units = f"Predicting later periods of {called(time)} from earlier ones", "periods"
+    task, units = _what_was_predicted(job)
     rows = [
-        ["Method", method],
         ["Refits", f"{work.refits:,}, of which {work.unconverged:,} did not converge"],
         ["Rows repaired", f"{work.repaired:,}"],
         ["Rows still in doubt", f"{work.unrepaired:,}"],
         ["Error in the score from sampling", fixed(work.mcse)],
     ]
-    section = Method("The work", [table(["", f"Of {job.model['parent']}"], rows, len(rows), 2)])
-    answer = loo_sentence(loo, units)
-    return Report("Cross-validation", [answer], [section], loo.findings)
+    work_done = table(["", f"Of {job.model['parent']}"], rows, len(rows), 2)
+    answer = [
+        f"The model was tested on data that it had not seen: {task}.",
+        "That alone does not say whether it is a good model. To learn which of several predicts best, test "
+        "each in the same way and compare them.",
+    ]
+    method = Method("The score", [loo_sentence(loo, units), work_done])
+    return Report("Cross-validation", answer, [method], loo.findings)
 
 
 CROSS_VALIDATION = Kind(

@@ -28,7 +28,7 @@ from riskfit.analyses.regression.fitted import (
     fitted_to,
 )
 from riskfit.analyses.regression.groups.plots import level_positions
-from riskfit.analyses.regression.outcome import ScaledLabel, denominator, outcome_name, usual_risk_by
+from riskfit.analyses.regression.outcome import ScaledLabel, outcome_name, usual_risk_by
 from riskfit.analyses.regression.units import readable, scale_of
 from riskfit.analyses.row_groups import group_rows
 from riskfit.arrays import Ints
@@ -42,6 +42,7 @@ from riskfit.errors import InputError, suggestion
 from riskfit.expressions.values import label
 from riskfit.jobs import Input, Parent
 from riskfit.model.design import Design
+from riskfit.model.inputs import size_columns
 from riskfit.model.levels import MISSING
 from riskfit.tables.roles import positions
 from riskfit.tables.timeline import as_times
@@ -84,7 +85,7 @@ def numeric_predictors(design: Design) -> list[Input]:
     """
     sloped = {name for each in design.recipes[0].groupings for term in each.terms for name in term.columns}
     ranged = [each for each in predictors(design) if not each.levels and each.minimum != each.maximum]
-    sizes = {denominator(design, per) for per in ("trial", "exposure")}
+    sizes = size_columns(design)
     flags = {each.name for each in ranged if (each.minimum, each.maximum) == (0, 1)}
     return sorted(ranged, key=lambda each: (each.name in flags, each.name in sizes, each.name not in sloped))
 

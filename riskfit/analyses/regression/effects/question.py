@@ -57,7 +57,11 @@ from riskfit.wording import capitalised, chance, listed
 
 _MOST_SENTENCES = 5
 _MOST_SUBGROUPS = 4
-_OF_TIME = {"hazard_ratio": "Hazard ratio", "time_ratio": "Time ratio"}
+# Each ratio of a time to an event, as a table heads it and as a sentence tells it.
+_OF_TIME = {
+    "hazard_ratio": ("Ratio of the risk at any moment", "At any moment, the event is {} times as likely"),
+    "time_ratio": ("Ratio of the time to the event", "The event takes {} times as long to come"),
+}
 
 
 class EffectSpec(QuestionSpec, EffectOptions):
@@ -72,13 +76,13 @@ def is_clear(effect: Effect) -> bool:
     return (effect.difference.lower or 0) > 0 or (effect.difference.upper or 0) < 0
 
 
-def change_words(difference: Estimate, is_risk: bool) -> str:
-    """Writes a change by its side, as "lower by 17 (10 to 24) percentage points"."""
-    unit = " percentage points" if is_risk else ""
-    if (difference.lower or 0) > 0 or (difference.upper or 0) < 0:
-        side = "higher" if (difference.lower or 0) > 0 else "lower"
-        return f"{side} by {spread(size_of(difference), is_risk, '')}{unit}"
-    _, lower, upper = (text.removeprefix("−") for text in ends(difference, is_risk, ""))
+def change_words(change: Estimate, is_risk: bool, is_relative: bool = False) -> str:
+    """Writes a change by its side, as "lower by 17 (10 to 24) percentage points" or "lower by 3% (…)"."""
+    written, unit = (is_risk or is_relative, "%" * is_relative), " percentage points" * is_risk
+    if (change.lower or 0) > 0 or (change.upper or 0) < 0:
+        side = "higher" if (change.lower or 0) > 0 else "lower"
+        return f"{side} by {spread(size_of(change), *written)}{unit}"
+    _, lower, upper = (text.removeprefix("−") for text in ends(change, *written))
     return f"between {lower}{unit} lower and {upper} higher"
 
 
@@ -91,8 +95,8 @@ def _change(effect: Effect, is_risk: bool) -> str:
         return f"not clearly different: {change_words(effect.difference, is_risk)}"
     before, after = _levels(effect, is_risk)
     ratio = f", or {spread(effect.ratio)} times as much" if effect.ratio else ""
-    for field, name in _OF_TIME.items():
-        ratio += f"; the {name.lower()} is {spread(each)}" if (each := getattr(effect, field)) else ""
+    for field, (_, words) in _OF_TIME.items():
+        ratio += f". {words.format(spread(each))}" if (each := getattr(effect, field)) else ""
     return f"{change_words(effect.difference, is_risk)}: {after} against {before}{ratio}"
 
 
@@ -165,10 +169,22 @@ def effect_sentences(
         )
 
 
+def _ratios_of_time(found: Sequence[Effects]) -> list[str]:
+    return [field for field in _OF_TIME if any(getattr(each, field) for each in found)]
+
+
+def ratio_names(found: Sequence[Effects]) -> list[str]:
+    """Gives an analyst the usual names of the ratios that the answer tells in plain words."""
+    return [
+        f"The {_OF_TIME[field][0].lower()} is the {field.replace('_', ' ')}."
+        for field in _ratios_of_time(found)
+    ]
+
+
 def effects_section(
     abridged: Abridged[Sequence[Effects]], design: Design | None = None, level: float = 0.95
 ) -> Section:
-    of_time = [field for field in _OF_TIME if any(getattr(each, field) for each in abridged.answer)]
+    of_time = _ratios_of_time(abridged.answer)
 
     def row(name: str, effect: Effect, is_risk: bool) -> list[str]:
         return [
@@ -193,7 +209,7 @@ def effects_section(
         "Before",
         "After",
         "Ratio",
-        *map(_OF_TIME.__getitem__, of_time),
+        *(_OF_TIME[field][0] for field in of_time),
         "Probability of a rise",
     ]
     return Section("Effects", [effects_chart(abridged, design, level), table(columns, rows, len(rows))])
@@ -211,7 +227,7 @@ def _effects_report(job: Parent, fit: Parent | None = None) -> Report:
     answer += [*weak_level_warning(job.model["level"]), *priors_alone(found.findings)]
     section = effects_section(Abridged([found]), design, job.model["level"])
     title = f"The effect of {called(found.variable)}"
-    method = Method("What the effect is", [found.caution])
+    method = Method("What the effect is", [found.caution, *ratio_names([found])])
     return Report(
         title, answer, [section, method], found.findings, [intervals_note(job.model["level"]), CAUTION]
     )

@@ -28,6 +28,12 @@ from riskfit.model.design import Design
 from riskfit.wording import capitalised, listed, quoted
 
 _ENDS_LISTED = 10
+_ADJUSTED = "Adjusted allows for chance and for the mix of cases, as in the plot."
+_SMOOTHED = (
+    "Smoothed allows for chance, as on the map. The order, the ratio and the rank compare each area with an "
+    "average one that has the same traits. In that average, small areas count as much as large ones, so it "
+    "need not be the overall figure."
+)
 
 
 class GroupSpec(QuestionSpec, GroupOptions):
@@ -65,7 +71,10 @@ def standing_out_sentence(found: Groups) -> str:
     return f"{opening} {' and '.join(sides)}, beyond chance and the usual differences between them."
 
 
-def league_section(abridged: Abridged[Groups], design: Design | None = None, level: float = 0.95) -> Section:
+def league_section(
+    abridged: Abridged[Groups], design: Design | None = None, level: float = 0.95, is_mapped: bool = False
+) -> Section:
+    """Beside a map it gives the map's figure, since an adjusted one would be a second rate for one area."""
     found = abridged.answer
     ranked = sorted_levels(found.levels, "-estimate" if found.rank_by == "ratio" else "rank", "rank")
     is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * _ENDS_LISTED
@@ -75,7 +84,7 @@ def league_section(abridged: Abridged[Groups], design: Design | None = None, lev
     rows = [
         [
             each.level,
-            spread(each.estimate, is_risk),
+            spread(each.predicted if is_mapped else each.estimate, is_risk),
             each.outlier or "",
             figure(each.raw, percent=is_risk),
             figure(each.size, 1 if each.size.is_integer() else 3),
@@ -86,7 +95,7 @@ def league_section(abridged: Abridged[Groups], design: Design | None = None, lev
     ]
     columns = [
         capitalised(called(found.group)),
-        "Adjusted",
+        "Smoothed" if is_mapped else "Adjusted",
         "Stands out",
         "Raw",
         f"Size ({size_name(found.outcome, design)})",
@@ -96,12 +105,10 @@ def league_section(abridged: Abridged[Groups], design: Design | None = None, lev
     text = f"The table gives the {outcome_name(found.outcome, design).removesuffix(',')}"
     ends = f", for the {_ENDS_LISTED} highest, the {_ENDS_LISTED} lowest and any others that stand out."
     text += ends if is_long else "."
-    text += (
-        " Raw is the data's own figure. Adjusted allows for chance and for the mix of cases, as in the plot."
-    )
-    chart = league_chart(abridged, design, level=level)
+    text += f" Raw is the data's own figure. {_SMOOTHED if is_mapped else _ADJUSTED}"
+    charts = [] if is_mapped else [league_chart(abridged, design, level=level)]
     return Section(
-        f"Differences by {called(found.group)}", [chart, text, Table(columns, rows, 1, len(ranked))]
+        f"Differences by {called(found.group)}", [*charts, text, Table(columns, rows, 1, len(ranked))]
     )
 
 

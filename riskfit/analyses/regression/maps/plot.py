@@ -15,11 +15,11 @@ from riskfit.analyses.regression.maps.outlines import (
     place_names,
     stretch_of,
 )
-from riskfit.analyses.regression.maps.rates import AreaRates, area_rates
+from riskfit.analyses.regression.maps.rates import AreaRates, area_rates, group_of_areas
 from riskfit.analyses.regression.outcome import outcome_name
 from riskfit.analyses.regression.units import scale_of, scaled_label
 from riskfit.charts import chart as c
-from riskfit.charts.figures import figure
+from riskfit.charts.figures import ends, figure, spread
 from riskfit.charts.maps import Shading, cell_panels, outline_panels, probability_colours, rate_colours
 from riskfit.charts.plot import NO_OPTIONS, Plot, PlotOptions, attempted
 from riskfit.charts.report import Section
@@ -52,6 +52,12 @@ def _areas(job: Parent, design: Design) -> Neighbours:
         raise InputError(error.code, error.detail, "/boundaries") from None
 
 
+def mapped_group(job: Parent) -> str | None:
+    """Names the group whose levels are the map's areas, if there is one."""
+    design = stored_design(job.results)
+    return group_of_areas(design, _areas(job, design))
+
+
 def _rates(job: Parent, areas: Neighbours, options: PlotOptions) -> Abridged[AreaRates]:
     def work_out() -> Abridged[AreaRates]:
         return area_rates(fitted_to(job.results, job.table()), areas, options.threshold, options.adjusted)
@@ -60,7 +66,8 @@ def _rates(job: Parent, areas: Neighbours, options: PlotOptions) -> Abridged[Are
     is_standard = options == NO_OPTIONS and areas_of(stored_design(job.results))
     found = cached(job, "map", work_out) if is_standard else work_out()
     rates, scale = found.answer, scale_of(job)
-    figures = {name: scale * getattr(rates, name) for name in ("raw", "smoothed", "threshold", "overall")}
+    names = "raw", "smoothed", "lower", "upper", "threshold", "overall"
+    figures = {name: scale * getattr(rates, name) for name in names}
     return replace(found, answer=replace(rates, outcome=scaled_label(rates.outcome, scale), **figures))
 
 
@@ -127,11 +134,15 @@ def map_sentences(job: Parent) -> tuple[str, list[str]]:
         f"{figure(rates.overall, percent=is_risk)}."
     )
     names, order = place_names(areas), high[np.argsort(-rates.smoothed[high])].tolist()
-    highest = [f"{c.short(names[at])} ({figure(rates.smoothed[at], percent=is_risk)})" for at in order]
-    if highest:
-        text += f" It is highest in {listed(highest[:_LEADING], quote=False)}."
-    others = highest if len(highest) <= _MOST_WITH_FIGURES else [c.short(names[at]) for at in order]
-    rest = listed(others[_LEADING:], len(others), quote=False)
+    leading = [f"{c.short(names[at])} at {spread(rates.estimate(at), is_risk)}" for at in order[:_LEADING]]
+    if leading:
+        text += f" It is highest in {listed(leading, quote=False)}."
+    has_figures = len(order) <= _MOST_WITH_FIGURES
+    others = [
+        c.short(names[at]) + (f" ({ends(rates.estimate(at), is_risk)[0]})" if has_figures else "")
+        for at in order[_LEADING:]
+    ]
+    rest = listed(others, len(others), quote=False)
     return text, [f"The other {units} where it is high, from the highest, are {rest}."] if rest else []
 
 

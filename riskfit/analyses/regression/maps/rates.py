@@ -8,7 +8,7 @@ import numpy as np
 from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable
 from riskfit.analyses.regression.groups.areas import adjusted_rates, borrowed_rates, spatial_groups
-from riskfit.analyses.regression.groups.league import plan_groups, raw_figures
+from riskfit.analyses.regression.groups.league import groups_work, plan_groups, raw_figures
 from riskfit.analyses.regression.groups.level_sums import level_sums
 from riskfit.analyses.regression.groups.ranks import level_blocks
 from riskfit.analyses.regression.groups.table import GroupOptions
@@ -19,8 +19,9 @@ from riskfit.errors import InputError
 from riskfit.model.areas import fitted_areas, is_of_areas
 from riskfit.model.design import Design
 from riskfit.model.neighbours import Neighbours
+from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, estimate_figures
 
-# A median and a probability, which is all that a colour can show, cost about this many summaries.
+# An estimate and a probability cost about this many summaries.
 _SUMMARIES = 5
 
 
@@ -33,10 +34,17 @@ class AreaRates:
     threshold: float
     raw: Floats
     smoothed: Floats  # the median
+    lower: Floats
+    upper: Floats
     p_above: Floats
 
+    def estimate(self, at: int) -> Estimate:
+        return Estimate(
+            mean=None, sd=None, median=self.smoothed[at], lower=self.lower[at], upper=self.upper[at]
+        )
 
-def _group_of(design: Design, areas: Neighbours) -> str | None:
+
+def group_of_areas(design: Design, areas: Neighbours) -> str | None:
     """The name of the areas as a group, if they have effects."""
     groupings = (each for recipe in design.recipes for each in recipe.groupings)
     alike = (each.name for each in groupings if is_of_areas(each, areas))
@@ -47,9 +55,9 @@ def _group_of(design: Design, areas: Neighbours) -> str | None:
 def area_rates(
     fitted: FittedModel, areas: Neighbours, threshold: float | None, is_adjusted: bool
 ) -> Abridged[AreaRates]:
-    """Adjusted rates are those of a league table's `estimate`. An area with no rows has no other kind."""
+    """The rates are a league table's `predicted`, or its `estimate` if they are adjusted."""
     design, seen = fitted.design, fitted.observations
-    group, outcome = _group_of(design, areas), outcome_of(design, None, risk_by=usual_risk_by(design))
+    group, outcome = group_of_areas(design, areas), outcome_of(design, None, risk_by=usual_risk_by(design))
     if is_adjusted and group is None:
         detail = "The model gives the areas no effects of their own, so there is nothing left once adjusted."
         raise InputError("bad_option", detail, "/adjusted")
@@ -65,14 +73,16 @@ def area_rates(
     _, of_sets, overall = raw_figures(fitted, outcome, member, own.sizes)
     threshold = overall if threshold is None else threshold
     adjusted = partial(adjusted_rates, overall=overall, measure=outcome.measure(seen.response))
-    fewer = affordable(fitted, (1 + is_adjusted) * work_of(fitted, outcome, own, _SUMMARIES))
+    # From the same draws as the report's league table, so that both give one figure to its last digit.
+    fewer = affordable(fitted, groups_work(plan) if plan else work_of(fitted, outcome, own, _SUMMARIES))
     fitted, filled = fewer.answer, np.flatnonzero((own.sizes > 0) & (area >= 0))
     empty = np.setdiff1d(np.arange(len(areas.areas)), area[filled])
-    raw, smoothed, p_above = np.full((3, len(areas.areas)), np.nan)
+    raw, smoothed, lower, upper, p_above = np.full((5, len(areas.areas)), np.nan)
     raw[area[filled]] = of_sets[filled]
 
     def keep(at: Ints, rates: Floats) -> None:
-        smoothed[at], p_above[at] = np.median(rates, axis=1), (rates > threshold).mean(axis=1)
+        *_, smoothed[at], lower[at], upper[at] = estimate_figures(rates, DEFAULT_INTERVAL).T
+        p_above[at] = (rates > threshold).mean(axis=1)
 
     blocks = [filled[part] for part in level_blocks(len(filled), fitted.draws)]
     if plan and is_adjusted:
@@ -85,6 +95,10 @@ def area_rates(
         for block in blocks:
             keep(area[block], expected_sums(fitted, outcome, own.of_sets(block)))
     if plan and plan.areas:
-        for part, *rates in borrowed_rates(plan.areas, fitted, outcome, plan.expected.as_averages(), empty):
-            keep(empty[part], adjusted(*rates))
-    return Abridged(AreaRates(outcome.label, overall, threshold, raw, smoothed, p_above), fewer.notes)
+        # An area with no rows has no predictors, so only an adjusted rate, unless all rows are alike anyway.
+        has_own_rate = not is_adjusted and plan.expected.factors.shape[1] == 1
+        borrowed = borrowed_rates(plan.areas, fitted, outcome, plan.expected.as_averages(), empty)
+        for part, predicted, expected in borrowed:
+            keep(empty[part], predicted if has_own_rate else adjusted(predicted, expected))
+    rates = AreaRates(outcome.label, overall, threshold, raw, smoothed, lower, upper, p_above)
+    return Abridged(rates, fewer.notes)

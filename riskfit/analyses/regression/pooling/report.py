@@ -9,8 +9,9 @@ from riskfit.arrays import evenly_spaced
 from riskfit.charts import chart as c
 from riskfit.charts.figures import figure, spread
 from riskfit.charts.labels import called
-from riskfit.charts.report import Section, table
+from riskfit.charts.report import Method, Section, table
 from riskfit.posterior.estimates import Estimate
+from riskfit.records import finite
 
 _MOST_DRAWN, _ROW_HEIGHT = 80, 20
 _COLOURS = {"As published": c.BLACK, "In the light of the others": c.SKY, "Pooled": c.VERMILLION}
@@ -76,16 +77,33 @@ def pooled_sentences(found: Pooled, has_predictors: bool) -> Iterator[str]:
         return
     new = f"a ratio of {spread(found.ratio.new_study)}" if found.ratio else spread(found.new_study)
     yield (
-        f"The true effects {'still ' * has_predictors}differ between studies with an SD of "
-        f"{spread(found.between_sd)}, and I² is "
-        f"{spread(found.i_squared, True)}. In a new study, expect {new}."
+        f"Of the variation between their results{' that the predictors leave' * has_predictors}, "
+        f"{spread(found.i_squared, True)} comes from real differences between studies, and the rest from "
+        f"chance. In a new study, expect {new}."
     )
 
 
-def pooled_section(found: Pooled) -> Section:
+def _as_ratio(estimate: Estimate) -> Estimate:
+    median, lower, upper = np.exp(np.array(_ends(estimate), float))
+    return Estimate(mean=None, sd=None, median=median, lower=lower, upper=upper)
+
+
+@np.errstate(over="ignore")
+def pooled_sections(found: Pooled) -> list[Section]:
+    """The table is on the plot's scale, so logarithms are given as ratios."""
     rows = (
-        [each.name, figure(each.published.value), spread(each.shrunken), figure(each.weight, 2, True)]
+        [
+            each.name,
+            figure(finite(np.exp(each.published.value)) if found.ratio else each.published.value),
+            spread(_as_ratio(each.shrunken) if found.ratio else each.shrunken),
+            figure(each.weight, 2, True),
+        ]
         for each in found.data
     )
-    columns = ["Study", "As published", "In the light of the others", "Weight"]
-    return Section("The studies", [forest_chart(found), table(columns, rows, len(found.data))])
+    columns = ["Study", "Published ratio" if found.ratio else _PUBLISHED, _SHRUNKEN, "Weight"]
+    studies = Section("The studies", [forest_chart(found), table(columns, rows, len(found.data))])
+    sd, share = spread(found.between_sd), spread(found.i_squared, True)
+    text = (
+        f"The true values of {called(found.response)} have an SD of {sd} between studies, and I² is {share}."
+    )
+    return [studies, Method("How much the studies differ", [text])] if found.between_sd else [studies]

@@ -22,7 +22,16 @@ from riskfit.analyses.regression.screening.residuals import (
     residuals,
     residuals_work,
 )
-from riskfit.charts.figures import figure, fixed, mean_spread, readable_scale, scale_name, times, value_name
+from riskfit.charts.figures import (
+    figure,
+    fixed,
+    mean_spread,
+    per_one,
+    readable_scale,
+    scale_name,
+    times,
+    value_name,
+)
 from riskfit.charts.labels import called
 from riskfit.charts.report import MOST_TABLE_ROWS, Report, Section, intervals_note, table
 from riskfit.jobs import Parent
@@ -67,9 +76,12 @@ def _screening_report(job: Parent) -> Report:
     found = result_of(job, Screening, max(job.model["worst"], MOST_TABLE_ROWS))
     score = found.data[0].score
     scale = readable_scale(score.mean or 0) if found.per and score else 1
-    per = f" per {scale_name(scale) if scale > 1 else 'unit of'} {called(found.per)}" if found.per else ""
+    per = ""
     if found.per == "1":
         per = " per row" if scale == 1 else f" per {scale_name(scale)} rows"
+    elif found.per:
+        size = called(found.per)
+        per = f" {per_one(size)}" if scale == 1 else f" per {scale_name(scale)} {size}"
     rows = (
         [
             each.site,

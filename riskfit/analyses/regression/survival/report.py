@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.survival.curves import Survival, SurvivalCurve, survival
 from riskfit.charts import chart as c
-from riskfit.charts.figures import UNKNOWN, band_name, figure, spread
+from riskfit.charts.figures import UNKNOWN, band_name, by_time, figure, spread
 from riskfit.charts.labels import called
 from riskfit.charts.plot import PlotOptions
 from riskfit.charts.report import Section, table
@@ -72,11 +72,9 @@ def survival_sentence(found: Survival, is_sampled: bool) -> str:
         f"{curve.observations - curve.events:,.0f} had not when their follow-up ended."
     )
     if (median := _median(curve)) == "Not reached":
-        return (
-            f"{opening} Fewer than half have it by {response} {curve.points[-1].time:,.6g}, "
-            "so no median is given."
-        )
-    return f"{opening} The median {response} to the event is {median}."
+        end = by_time(response, f"{curve.points[-1].time:,.6g}")
+        return f"{opening} Fewer than half have it {end}, so no typical time can be given."
+    return f"{opening} Half have had it {by_time(response, median)}."
 
 
 def survival_section(job: Parent, effects: Sequence[Effects]) -> Section:
@@ -98,7 +96,8 @@ def survival_section(job: Parent, effects: Sequence[Effects]) -> Section:
         for curve in found.data
         for point in curve.times
     ]
-    risk = f"Risk by {answers[0].data[0].times[0].time:,.10g}"
+    horizon = answers[0].data[0].times[0].time
+    risk = f"Risk {by_time(called(answers[0].response), f'{horizon:,.10g}')}"
     columns = ["Rows", "Followed", "Events", "Median time", risk, "The data's own"]
     text = "These are for the rows as they are, and not adjusted for anything else."
     return Section("Survival", [survival_chart(answers[-1]), text, table(columns, rows, len(rows))])

@@ -174,7 +174,7 @@ def test_times_known_only_between_inspections_give_the_truth_and_are_checked():
     cured = run(table, **faults(job)["hazard_shape"].next_model)
     assert not faults(cured)
     assert covers(effect(cured, "treated").hazard_ratio, HAZARD_RATIO)
-    assert "hazard ratio" in " ".join(regression_report(cured).answer)
+    assert "At any moment, the event is" in " ".join(regression_report(cured).answer)
 
 
 def test_times_that_were_rounded_up_are_offered_as_intervals():
