@@ -21,6 +21,7 @@ from riskfit.expressions.values import (
 from riskfit.wording import counted
 
 _AND, _OR, _IN = ("and", "&", "&&"), ("or", "|", "||"), ("in", "not in", "%in%")
+EQUALITIES = ("==", "!=", *_IN)
 _TIME_OF_DAY = "a time of day such as 18:30"
 
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
 
+from riskfit.analyses.hypotheses import Hypotheses, HypothesisOptions, hypotheses
 from riskfit.analyses.regression.effects.curves import CurveOptions, Curves
 from riskfit.analyses.regression.effects.effects import CAUTION, EffectOptions, Effects
 from riskfit.analyses.regression.effects.question import CURVES, EFFECTS
-from riskfit.analyses.regression.hypotheses import Hypotheses, HypothesisOptions, hypotheses
 from service.api.answers import DEFERRED, answer, ask, named, paged
 from service.api.creation import PossibleCreator
 from service.api.dependencies import FinishedJob, finished_job

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, Field
 
-from riskfit.analyses.regression.fitted import with_fewer_draws
 from riskfit.posterior.diagnostics import Diagnostics
 from riskfit.posterior.estimates import DEFAULT_INTERVAL
 from riskfit.posterior.export import Format, export_draws
 from riskfit.posterior.loo import Loo, LooRow, loo_with_findings
 from riskfit.posterior.netcdf import Extra
+from riskfit.posterior.stored import with_fewer_draws
 from riskfit.posterior.summary import Summary, read_summary
 from riskfit.records import Record
 from service.api.answers import answer, named, paged
@@ -114,7 +114,7 @@ def get_draws(
         raise ConflictError("job_failed", f"Job {job.id} did not converge, so its draws predict nothing.")
     kept = job.as_parent()
     if draws:
-        kept = replace(kept, results=with_fewer_draws(job.results, 0, draws * kept.sampler.chains).answer)
+        kept = replace(kept, results=with_fewer_draws(job.results, draws * kept.sampler.chains))
     parts = export_draws(
         kept.results, job.id, format, parameters or (), partial(job.kind.outcomes, kept), set(include or ())
     )

@@ -15,7 +15,7 @@ from riskfit.analyses.regression.sample import thinned
 from riskfit.analyses.regression.weighing import SampledDesign, sampled_design
 from riskfit.arrays import Floats, Ints
 from riskfit.charts.report import Report
-from riskfit.draws import DrawReader, thinning
+from riskfit.draws import DrawReader
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Stored
 from riskfit.listing import Listing
@@ -25,7 +25,7 @@ from riskfit.model.matrices import Observations
 from riskfit.model.rows import Rows
 from riskfit.posterior.chunks import chunks
 from riskfit.posterior.imputations import Imputations, completed, stored_imputations
-from riskfit.posterior.stored import draw_count, stored_draws
+from riskfit.posterior.stored import draw_count, stored_draws, with_fewer_draws
 from riskfit.records import Record
 
 # Summing a cell is far quicker than summarising it, as a prediction does, so this many count as one.
@@ -36,7 +36,6 @@ FEWEST_DRAWS = 400
 MOST_WORK = 400_000_000
 _BYTES_PER_CHARACTER = 8
 _MANY_EFFECTS, _HELD_AT_ONCE, _MOST_HELD = 20_000, 2**21, 2**22
-EQUALITIES = ("==", "!=", "in", "not in", "%in%")
 
 
 @dataclass(frozen=True)
@@ -140,33 +139,12 @@ class Abridged(Generic[Shown]):
     omission: str | None = None  # a note that must also go with any summary in words
 
 
-@dataclass(frozen=True)
-class _Thinned:
-    """A job's results as if it had kept only `count` draws, spread evenly."""
-
-    whole: Stored
-    count: int
-
-    def document(self, name: str) -> Any:
-        document = self.whole.document(name)
-        return document | {"draws": self.count} if name == "diagnostics" else document
-
-    def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        frame = self.whole.frame(name, columns)
-        if name not in ("draws", "imputation") or not frame.width:
-            return frame
-        return frame[thinning(frame.height, self.count)]
-
-    def remember(self, name: str, build: Callable[[], tuple[Answer, float]]) -> Answer:
-        return self.whole.remember(name, build) if name == "design" else build()[0]
-
-
-def with_fewer_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> Abridged[Stored]:
+def share_of_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> Abridged[Stored]:
     """Keeps this share of the draws, but never fewer than `fewest`."""
     available = draw_count(stored)
     if (count := max(int(available * share), fewest)) >= available:
         return Abridged(stored)
-    return Abridged(_Thinned(stored, count), [f"From {count:,} of the {available:,} draws."])
+    return Abridged(with_fewer_draws(stored, count), [f"From {count:,} of the {available:,} draws."])
 
 
 def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReader, int]:
@@ -188,7 +166,7 @@ def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReade
 
 def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
-    fewer = with_fewer_draws(fitted.stored, MOST_WORK / max(work, 1))
+    fewer = share_of_draws(fitted.stored, MOST_WORK / max(work, 1))
     count, read = draw_count(fewer.answer), stored_draws(fitted.stored)
     read = read if count == fitted.draws else thinned(read, count)
     names = [name for name, kind in fitted.design.layout.classes().items() if kind == "r"]

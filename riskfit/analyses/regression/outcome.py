@@ -16,9 +16,8 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.arrays import Floats
-from riskfit.charts.chart import short
-from riskfit.charts.figures import scale_name
-from riskfit.charts.labels import called
+from riskfit.charts.figures import per_one, risk_name, scale_name
+from riskfit.charts.labels import called, short
 from riskfit.errors import InputError
 from riskfit.expressions.evaluation import evaluate
 from riskfit.expressions.parser import parse
@@ -343,7 +342,7 @@ def denominator(design: Design | None, per: str) -> str | None:
 
 
 def outcome_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
-    """Names the outcome, such as "rate of crashes per unit of traffic"."""
+    """Names the outcome, such as "rate of crashes per mile"."""
     response, size = called(outcome.response), denominator(design, outcome.per)
     if isinstance(outcome, ScaledLabel):
         per = f"per {scale_name(outcome.scale)}"
@@ -354,15 +353,15 @@ def outcome_name(outcome: OutcomeLabel, design: Design | None = None) -> str:
         return f"rate of {response} {per} {size}"
     if outcome.risk_by is not None:
         if design and design.response.is_time:
-            return f"risk of the event by {response} {outcome.risk_by:,.10g}"
+            return risk_name(response, outcome.risk_by)
         return f"probability that {response} is at most {outcome.risk_by:,.10g}"
     if outcome.per == "trial":
         return f"share of {response} among {size or 'trials'}"
     if outcome.statistic != "mean":
         kind = "typical (median)" if outcome.statistic == "median" else "geometric mean of"
-        return f"{kind} {response}" + (f" per unit of {size or 'exposure'}" if outcome.per != "row" else "")
+        return f"{kind} {response}" + (f" {per_one(size or 'exposure')}" if outcome.per != "row" else "")
     if outcome.per == "exposure":
-        return f"rate of {response} per unit of {size or 'exposure'}"
+        return f"rate of {response} {per_one(size or 'exposure')}"
     if outcome.event:
         return (
             f"probability that {response} is "

@@ -25,7 +25,7 @@ from riskfit.analyses.regression.fitted import (
     cached,
     few_rows,
     fitted_to,
-    with_fewer_draws,
+    share_of_draws,
 )
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.table import GroupOptions, Groups
@@ -74,7 +74,7 @@ def prior_sensitivity(job: Parent) -> Abridged[Sensitivity]:
         classes, table = top_level_classes(stored_design(job.results)), job.table()
         share = MOST_WORK / 12 / max(sensitivity_cells(job.results, table, classes), 1)
         # With fewer, chance alone takes a sensitivity past the threshold.
-        stored = with_fewer_draws(job.results, share, 2000)
+        stored = share_of_draws(job.results, share, 2000)
         return Abridged(sensitivity(stored.answer, table, classes), stored.notes)
 
     return cached(job, "sensitivity", work_out)

@@ -8,11 +8,11 @@ import xarray
 from scipy import stats
 
 from riskfit.analyses.regression.exported import regression_outcomes
-from riskfit.analyses.regression.fitted import with_fewer_draws
 from riskfit.errors import InputError
 from riskfit.jobs import Parent, Result, Sampler
 from riskfit.posterior import netcdf
 from riskfit.posterior.export import export_draws
+from riskfit.posterior.stored import with_fewer_draws
 from tests.analyses.regression.invented import MODELS, invent, of_family, table
 
 BOTH = ("log_likelihood", "posterior_predictive")
@@ -20,7 +20,7 @@ BOTH = ("log_likelihood", "posterior_predictive")
 
 def exported(fit, include=BOTH, draws=4000, wanted=()):
     parameters = [{"name": name, "class": kind} for name, kind in fit.built.design.layout.classes().items()]
-    stored = with_fewer_draws(fit.stored() | Result({"summary": {"parameters": parameters}}), 0, draws).answer
+    stored = with_fewer_draws(fit.stored() | Result({"summary": {"parameters": parameters}}), draws)
     job = Parent("job_1", {}, Sampler(seed=1), lambda: fit.table, stored)
     parts = export_draws(stored, job.id, "netcdf", wanted, lambda: regression_outcomes(job), include)
     return xarray.open_datatree(io.BytesIO(b"".join(parts)), engine="h5netcdf")

@@ -14,7 +14,7 @@ from scipy import stats
 
 from harness.deployment import is_running, until
 from riskfit import toolchain
-from riskfit.analyses.regression.hypotheses import HypothesisOptions, hypotheses
+from riskfit.analyses.hypotheses import HypothesisOptions, hypotheses
 from riskfit.analyses.stan_programs import cmdstan, executables
 from riskfit.analyses.stan_programs.job import STAN
 from riskfit.analyses.stan_programs.process import RunnerError

@@ -9,12 +9,12 @@ import polars as pl
 from pydantic import Field
 
 from riskfit.analyses.predictions import By
-from riskfit.analyses.regression.fitted import EQUALITIES, FittedModel
+from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Event, OutcomeType, RiskBy
 from riskfit.analyses.row_groups import RowGroups, group_rows
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, pointing
-from riskfit.expressions.evaluation import evaluate_as
+from riskfit.expressions.evaluation import EQUALITIES, evaluate_as
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Brackets, Call, Chain, Constant, Name, Node, children, unwrapped, walk
 from riskfit.model.levels import Value, level_position, levels_of, positions

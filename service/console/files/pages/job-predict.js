@@ -61,7 +61,7 @@ function shown({ type, data: [first] }, job, { support, unit, time }) {
   const response = labelOf(job, responseOf(job.model));
   const [what, scale] =
     type === "risk"
-      ? [`The risk of the event by ${response} ${time}`, PERCENT]
+      ? [`The risk of the event before ${response} passes ${time}`, PERCENT]
       : type === "rate" || support === "binary"
         ? [`The ${unit.name}`, unit]
         : [`${TYPES.find(([key]) => key === type)[1]}, for ${response}`];

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from riskfit.analyses.regression.hypotheses import HypothesisOptions, hypotheses
+from riskfit.analyses.hypotheses import HypothesisOptions, hypotheses
 from riskfit.errors import InputError
 from riskfit.jobs import Result
 from tests.analyses.regression.asking import assert_describes

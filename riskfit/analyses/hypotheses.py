@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses.regression.fitted import EQUALITIES
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, pointing, suggestion
-from riskfit.expressions.evaluation import evaluate_as
+from riskfit.expressions.evaluation import EQUALITIES, evaluate_as
 from riskfit.expressions.functions import COMPARISONS
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Chain, Node, names_in, shown, unwrapped, walk
