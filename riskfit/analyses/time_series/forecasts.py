@@ -213,13 +213,23 @@ def _cautions(counts: Counts, cells: Cells, horizon: int) -> list[Finding]:
 
 def forecast_cells(job: Parent, cells: Cells, options: ForecastOptions) -> Forecasts:
     counts, draws, seed = counts_of(job), draw_count(job.results), job.sampler.seed
-    clock, random = counts.clock, np.random.default_rng(seed)
+    clock = counts.clock
     fitted = predictive(counts, stored_design(job.results), cells, stored_draws(job.results), draws, seed)
     by_series, by_cell = np.zeros((len(counts.names), draws)), list[Estimate]()
 
     @np.errstate(all="ignore")
     def drawn(part: slice) -> Floats:
-        return fitted.family.sample(random, fitted.at(part))
+        # Each count has its own random numbers, so that its figures do not depend on the horizon.
+        predicted, rows = fitted.at(part, is_batched=True), np.arange(part.start, part.stop)[:, None]
+        return np.vstack(
+            [
+                fitted.family.sample(
+                    np.random.default_rng([seed, cells.periods[row], cells.series[row]]),
+                    predicted.where(rows == row),
+                )
+                for row in rows.flat
+            ]
+        )
 
     for part, events in zip(fitted.chunks(), map_pieces(drawn, fitted.chunks()), strict=True):
         by_cell += estimates(events, options)

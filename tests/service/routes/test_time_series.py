@@ -69,6 +69,11 @@ def test_a_forecast_follows_the_season_and_the_exposure_and_totals_its_draws(api
     assert at_median["p_below_target"] == pytest.approx(0.5, abs=0.02)
 
 
+def test_a_periods_forecast_is_the_same_however_many_follow_it(api, job):
+    few, many = (forecast(api, job, horizon=n, rows=[{"hours": 1000}] * n).json()["data"] for n in (2, 40))
+    assert few == many[:2]
+
+
 def test_rows_are_placed_by_their_times_and_a_far_exposure_is_reported(api, job):
     rows = [{"month": "2024-02", "hours": 0}, {"month": "2024-01", "hours": 10_000}]
     found = forecast(api, job, horizon=2, rows=rows).json()
