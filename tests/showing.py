@@ -63,7 +63,8 @@ def before_the_methods(page):
 def assert_plain(text):
     families = "poisson|binomial|bernoulli|gaussian|lognormal|weibull"
     assert not re.findall(rf"(?i)`|job_|ds_|prog_|next_model|elpd|pooling|R-hat|\bb_|\bsd_|{families}", text)
-    assert not re.findall(r"hazard ratio|\bSD\b|I²|of the [\d,]+ draws|score on unseen", text)
+    jargon = r"hazard ratio|\bSD\b|I²|of the [\d,]+ draws|score on unseen|log loss|macro F1"
+    assert not re.findall(jargon, text)
     assert not re.findall(
         r"\de[-+−]\d|\b0\.0000|\b(?:in|by|from|to|after) (?:1,9|2,0)\d\d[.,:]? |\d{4}-\d\d-01", text
     )

@@ -107,7 +107,7 @@ def importance(found: Evaluation, target: str) -> c.Chart:
     ]
     if len(spans) > MOST_NAMED:
         notes.append(f"These are the highest {MOST_NAMED} of {len(spans):,}.")
-    axis = c.number("centre", "Rise in error (log loss), with 95% interval")
+    axis = c.number("centre", "Rise in error, with 95% interval")
     return interval_chart(f"What predicts {target}", notes, spans[:MOST_NAMED], axis, 0)
 
 
@@ -152,7 +152,7 @@ def _learning_curve(job: Parent, options: PlotOptions) -> c.Chart:
         "x": c.number("x", "Rows labelled", nice=False, padding=6),
         "color": c.colour_by("way", colours),
     }
-    y = c.number("mean", "Score on unseen rows (macro F1)")
+    y = c.number("mean", "Score on unseen rows (1 is perfect)")
     body = c.view(
         c.layer("area", {"opacity": 0.2}, y=y | {"field": "lower"}, y2={"field": "upper"}, **shared),
         c.layer("line", {"point": True}, y=y, **shared),

@@ -183,7 +183,8 @@ def score_findings(evaluation: Evaluation, predicted: Classification, clusters: 
             detail=f"Always answering '{evaluation.baseline.label}' is right more often "
             f"({evaluation.baseline.accuracy:.1%} against {evaluation.accuracy:.1%}), but finds no case "
             "of any other class.",
-            advice="Compare macro F1 and recall. If only accuracy matters, use `decision: most_probable`.",
+            advice="Compare how much of each class is found. If only accuracy matters, use "
+            "`decision: most_probable`.",
         )
     if evaluation.roc_auc > 0.995 and all(finding.severity != "critical" for finding in evaluation.findings):
         yield Finding(
