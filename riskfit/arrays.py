@@ -16,6 +16,12 @@ def log_sum_exp(values: Floats, axis: int = 0) -> Floats:
     return np.asarray(largest.squeeze(axis) + np.log(np.exp(shifted, out=shifted).sum(axis=axis)))
 
 
+def effective_count(log_weights: Floats) -> float:
+    """Returns how many equally weighted points these are worth, by Kish's formula."""
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
 def evenly_spaced(available: int, count: int) -> Ints:
     """Returns `count` positions from the first to the last. They repeat if too few are available."""
     return np.linspace(0, available - 1, count).astype(np.int64)

@@ -101,10 +101,8 @@ def scored(job: str, stored: Stored) -> Scored:
     if loo.elpd is None:
         detail = f"{job} gives some observation no chance at all, so its elpd is not finite. Leave it out."
         raise InputError("no_loo", detail, "/jobs")
-    pointwise, fingerprint = (
-        stored.frame("pointwise"),
-        Fingerprint.model_validate(stored.document("fingerprint")),
-    )
+    pointwise = stored.frame("pointwise")
+    fingerprint = Fingerprint.model_validate(stored.document("fingerprint"))
     elpd, high_k, weight = (pointwise[name].to_numpy() for name in ("elpd", "high_k", "weight"))
     return Scored(job, loo, fingerprint, elpd, high_k, weight, clusters_in(pointwise))
 

@@ -13,9 +13,10 @@ from scipy.special import softmax
 
 from riskfit.analyses.change_points.laplace import Cases, fit_cases
 from riskfit.analyses.change_points.lattice import choose, log_sum
-from riskfit.analyses.change_points.model import ChangeModel
-from riskfit.arrays import Floats, Ints
+from riskfit.analyses.change_points.model import ChangeModel, Tick
+from riskfit.arrays import Floats, Ints, effective_count
 from riskfit.model.families.special import log_choose
+from riskfit.posterior.chunks import chunks
 
 _MOST_ROUNDS = 10
 # The effective number of cases from which a proposal is learnt.
@@ -39,10 +40,9 @@ class Sample:
         return replace(self, log_mass=np.where((self.cases.wander_sd > 0) == wander, self.log_mass, -np.inf))
 
 
-def _batches(model: ChangeModel, count: int) -> Iterator[slice]:
+def _batches(model: ChangeModel, count: int) -> list[slice]:
     columns = 6 + sum(2 * cycle.harmonics for cycle in model.cycles)
-    size = max(_BATCH // (model.series.periods * columns), 1)
-    return (slice(start, start + size) for start in range(0, count, size))
+    return chunks(count, model.series.periods * columns, _BATCH)
 
 
 def _with_changes(model: ChangeModel, cases: Cases, most: int, rng: Generator) -> tuple[Floats, Ints]:
@@ -62,14 +62,10 @@ def _with_changes(model: ChangeModel, cases: Cases, most: int, rng: Generator) -
     return evidence - log_choose(np.array(model.series.periods - 1.0), np.arange(1.0, most + 1)), cuts
 
 
-def _effective(log_weights: Floats) -> float:
-    return float(1 / np.sum(softmax(log_weights) ** 2))
-
-
 def _proposal(normals: Floats, log_weights: Floats) -> tuple[Floats, Floats]:
     """Returns the mean and root of a Gaussian about the best cases, of which it heeds at least a few."""
     enough = min(_GUIDING_CASES, np.isfinite(log_weights).sum() / 2)
-    while _effective(log_weights) < enough:
+    while effective_count(log_weights) < enough:
         log_weights = log_weights * 0.7
     weights = softmax(log_weights)
     mean = weights @ normals
@@ -87,7 +83,7 @@ def _integrate(
     estimate: Callable[[Cases, Generator], tuple[Floats, Ints]],
     log_priors: Floats,
     best: float,
-    tick: Callable[[], None],
+    tick: Tick,
 ) -> tuple[Cases, Floats]:
     """Returns cases, with their cuts in the order of adding, and their log masses by explanation.
 
@@ -116,16 +112,14 @@ def _integrate(
         if not np.isfinite(log_weights).any():
             break
         is_hopeless = log_sum(log_weights) < best - _HOPELESS
-        if _effective(log_weights) >= (_GUIDING_CASES / 2 if is_hopeless else 0.75 * size):
+        if effective_count(log_weights) >= (_GUIDING_CASES / 2 if is_hopeless else 0.75 * size):
             break
         proposals.append(_proposal(normals, log_weights))
     return replace(Cases.at(model, normals), cuts=np.vstack([cuts for _, cuts in found])), log_mass
 
 
 @np.errstate(all="ignore")
-def weigh_backgrounds(
-    model: ChangeModel, log_priors: Floats, best: float, tick: Callable[[], None]
-) -> list[Sample]:
+def weigh_backgrounds(model: ChangeModel, log_priors: Floats, best: float, tick: Tick) -> list[Sample]:
     """Returns a sample for each of 0, 1, 2, … changes and for the two trends.
 
     Their masses include the prior of the background, but not `log_priors`, which are those of the
@@ -155,7 +149,7 @@ def weigh_backgrounds(
 
 
 @np.errstate(all="ignore")
-def weigh_step_on_trend(model: ChangeModel, best: float, tick: Callable[[], None]) -> tuple[float, int]:
+def weigh_step_on_trend(model: ChangeModel, best: float, tick: Tick) -> tuple[float, int]:
     """Returns the log evidence for one change on a straight trend, and the first period after it."""
     cases, log_mass = _integrate(
         model,
@@ -194,7 +188,7 @@ class Drawn:
 
 
 def draw_background(
-    model: ChangeModel, sample: Sample, count: int, rng: Generator, tick: Callable[[], None]
+    model: ChangeModel, sample: Sample, count: int, rng: Generator, tick: Tick
 ) -> Iterator[Drawn]:
     """Yields at least `count` draws in all. For a long series, several draws share each case."""
     repeats = -(-count // int(np.clip(4 * _ROUND // model.series.periods, 200, 2000)))

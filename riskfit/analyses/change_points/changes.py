@@ -14,7 +14,7 @@ from riskfit.analyses.change_points.series import MAX_CHANGES, ChangePriors
 from riskfit.analyses.change_points.verdict import Weights
 from riskfit.arrays import Floats
 from riskfit.expressions.values import label
-from riskfit.findings import Finding
+from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Stored
 from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, Interval, estimates
 from riskfit.posterior.stored import fit_findings, stored_draws
@@ -220,7 +220,7 @@ def _lone_period(lone: list[str]) -> Finding:
     )
 
 
-def check(
+def change_findings(
     model: ChangeModel, weighing: Weighing, paths: Paths, stored: Paths, lone: list[str]
 ) -> list[Finding]:
     """Returns the findings, gravest first. `paths` are of the reported explanation, and `stored` of all."""
@@ -230,4 +230,4 @@ def check(
         *([_lone_period(lone)] if lone else []),
         *model.series.findings,
     ]
-    return sorted(findings, key=lambda finding: finding.severity == "info")
+    return gravest_first(findings)

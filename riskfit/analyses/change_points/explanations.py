@@ -4,7 +4,6 @@ Each is weighed against three backgrounds: the plain one, in which periods are i
 and a wandering level with or without a season.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -19,7 +18,7 @@ from riskfit.analyses.change_points.background import (
     weigh_step_on_trend,
 )
 from riskfit.analyses.change_points.lattice import Dispersions, log_sum
-from riskfit.analyses.change_points.model import ChangeModel
+from riskfit.analyses.change_points.model import ChangeModel, Tick
 from riskfit.analyses.change_points.paths import Paths
 from riskfit.analyses.change_points.segments import Steps, draw_steps, locate, segments_of, weigh_steps
 from riskfit.analyses.change_points.trend import TREND_SHARES, trend_posteriors, weigh_trends
@@ -103,8 +102,8 @@ def _log_priors(model: ChangeModel) -> Floats:
     return np.log([1 - priors.p_change - priors.p_trend, *changes, *trends])
 
 
-def weigh(model: ChangeModel, tick: Callable[[], None] = lambda: None) -> Weighing:
-    """Computes each explanation's probability. `tick` is called often, and may raise to stop the work."""
+def weigh(model: ChangeModel, tick: Tick = lambda: None) -> Weighing:
+    """Computes each explanation's probability."""
     most, log_priors, is_fixed = model.most_changes, _log_priors(model), model.spec.changes != "auto"
     asked = np.append(np.full(most, -np.inf), 0) if is_fixed else log_priors[:-2]
     steps, trends = weigh_steps(model, asked, tick), weigh_trends(model, tick)
@@ -148,12 +147,7 @@ def _moments(times: Floats, ends: Ints, rng: Generator) -> Floats:
 
 
 def _draw_plain(
-    model: ChangeModel,
-    weighing: Weighing,
-    picks: Ints,
-    paths: Paths,
-    rng: Generator,
-    tick: Callable[[], None],
+    model: ChangeModel, weighing: Weighing, picks: Ints, paths: Paths, rng: Generator, tick: Tick
 ) -> Floats:
     """Fills in the paths that have the plain background.
 
@@ -189,19 +183,12 @@ def _draw_plain(
     return locations
 
 
-def _draw_others(
-    model: ChangeModel,
-    weighing: Weighing,
-    picks: Ints,
-    paths: Paths,
-    rng: Generator,
-    tick: Callable[[], None],
+def _draw_with_background(
+    model: ChangeModel, weighing: Weighing, picks: Ints, paths: Paths, rng: Generator, tick: Tick
 ) -> Floats:
-    """Fills in the other paths, and gives the distribution of each reported change among them."""
-    times, (backgrounds, explanations) = (
-        positions(model.series.times),
-        np.divmod(picks, model.most_changes + 3),
-    )
+    """Fills in the paths that wander or have a season, and counts where each reported change falls."""
+    times = positions(model.series.times)
+    backgrounds, explanations = np.divmod(picks, model.most_changes + 3)
     locations, untraced = np.zeros((weighing.changes, len(times))), len(picks) - len(paths.wander)
     for pick in np.unique(picks[backgrounds != PLAIN]):
         waiting = rng.permutation(np.flatnonzero(picks == pick))
@@ -228,7 +215,7 @@ def _draw_others(
 
 
 def draw_paths(
-    model: ChangeModel, weighing: Weighing, picks: Ints, traced: int, rng: Generator, tick: Callable[[], None]
+    model: ChangeModel, weighing: Weighing, picks: Ints, traced: int, rng: Generator, tick: Tick
 ) -> tuple[Paths, Floats]:
     """Draws a path for each of `picks`, which index the flattened `weighing.posterior`.
 
@@ -246,7 +233,7 @@ def draw_paths(
         np.zeros((traced, model.series.periods * wanders)),
         np.tile([0.0, 1.0, 0.0] if wanders else [], (count, 1)),
     )
-    parts = (draw(model, weighing, picks, paths, rng, tick) for draw in (_draw_plain, _draw_others))
+    parts = (draw(model, weighing, picks, paths, rng, tick) for draw in (_draw_plain, _draw_with_background))
     shares = weighing.reported[PLAIN].sum(), weighing.reported[PLAIN + 1 :].sum()
     locations = np.sum(
         [

@@ -8,7 +8,7 @@ import polars as pl
 from scipy.special import expit
 
 from riskfit.analyses import Kind, PredictionMethod
-from riskfit.analyses.change_points.changes import StoredChanges, check
+from riskfit.analyses.change_points.changes import StoredChanges, change_findings
 from riskfit.analyses.change_points.explanations import Weighing, draw_paths, weigh
 from riskfit.analyses.change_points.model import ChangeModel, build_model
 from riskfit.analyses.change_points.paths import Paths
@@ -64,9 +64,8 @@ def _step_names(changes: int) -> list[str]:
 
 def names_known_beforehand(model: ChangeModel) -> list[str]:
     """Lists the parameters known before the fit. With `auto`, the rest depend on the changes found."""
-    return ([] if model.spec.changes == "auto" else _step_names(model.most_changes)) + _dispersion_names(
-        model
-    )
+    steps = [] if model.spec.changes == "auto" else _step_names(model.most_changes)
+    return steps + _dispersion_names(model)
 
 
 def named_draws(model: ChangeModel, weighing: Weighing, paths: Paths) -> dict[str, Floats]:
@@ -100,7 +99,7 @@ def fit_changes(model: ChangeModel, sampler: Sampler, progress: Progress) -> Res
     named = named_draws(model, weighing, paths[:count])
     draws = Draws(tuple(named), np.array(list(named.values())).reshape(-1, sampler.chains, sampler.draws))
     lone = lone_periods(model, locations)
-    quality, findings = convergence(draws), check(model, weighing, paths[:count], stored, lone)
+    quality, findings = convergence(draws), change_findings(model, weighing, paths[:count], stored, lone)
     # Independent draws have nothing to converge to, and a stray R-hat among few of them means nothing.
     diagnostics = diagnose(draws, quality).model_copy(update={"converged": True, "findings": findings})
     classes = {name: name.partition("[")[0] for name in named}

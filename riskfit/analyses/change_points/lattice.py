@@ -13,6 +13,7 @@ from numpy.random import Generator
 
 from riskfit.analyses.change_points.model import ChangeModel
 from riskfit.arrays import Floats, Ints
+from riskfit.posterior.chunks import chunks
 
 SPACING = 1.3  # in standard deviations
 # A point this far below the highest, in logs, ends the search on its side.
@@ -21,7 +22,7 @@ _SCAN_STEP = 2.0
 
 
 def log_sum(log_terms: Floats, axis: int = -1) -> Floats:
-    """Returns log(sum(exp(terms))), allowing for -inf. scipy's takes several times as long."""
+    """Returns log(sum(exp(terms))), and unlike `log_sum_exp` gives -inf where every term is that."""
     top = log_terms.max(axis=axis, keepdims=True)
     terms = log_terms - np.maximum(top, -1e300)
     np.maximum(terms, -100, out=terms)  # exp is slow where it underflows, and such terms add nothing
@@ -41,7 +42,7 @@ def draw_indices(log_weights: Floats, count: int, rng: Generator) -> Ints:
 
 def batches(count: int) -> list[slice]:
     """Draws are made a few hundred at a time, since each takes a row as long as a lattice or a series."""
-    return [slice(start, min(start + 256, count)) for start in range(0, count, 256)]
+    return chunks(count, 1, 256)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A series together with its family and priors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,8 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
 
 DEFAULT_MAX_CHANGES = 5
+# Long work calls this often, and it raises when the job must stop.
+Tick = Callable[[], None]
 
 
 def predicted(family: Family, eta: Floats, sizes: Floats, log_dispersion: Floats | float) -> Predicted:

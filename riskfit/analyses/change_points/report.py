@@ -22,7 +22,7 @@ from riskfit.jobs import Parent
 from riskfit.posterior.estimates import Estimate
 from riskfit.tables.periods import are_years
 from riskfit.tables.roles import positions
-from riskfit.wording import chance
+from riskfit.wording import chance, counted
 
 _BAND_DRAWS = 2000
 _DAYS = {"day": (1, 1), "week": (7, 7), "month": (28, 31), "quarter": (90, 92), "year": (365, 366)}
@@ -39,9 +39,9 @@ def change_point_priors(model: ChangeModel) -> dict[str, Marginal]:
     if model.series.has_trials:
         rate = Marginal(lambda x: np.exp(model.rate_prior.log_density(logit(x))) / (x * (1 - x)), (0, 1))
     priors = {f"rate[{number + 1}]": rate for number in range(model.most_changes + 1)}
-    if spread := model.dispersion_prior:
+    if dispersion := model.dispersion_prior:
         name = model.family.extras[0].name
-        priors[name] = Marginal(lambda x: np.exp(spread.log_density(np.log(x))) / x, (0, np.inf))
+        priors[name] = Marginal(lambda x: np.exp(dispersion.log_density(np.log(x))) / x, (0, np.inf))
     return priors
 
 
@@ -146,7 +146,7 @@ def _explanations(found: Changes) -> Table:
         rows.append(["A level that merely wanders", chance(wandering)])
     rows.append(["A steady trend", chance(found.trend_probability)])
     rows += [
-        [f"{each.changes} abrupt {'change' if each.changes == 1 else 'changes'}", chance(each.probability)]
+        [counted(each.changes, "abrupt change"), chance(each.probability)]
         for each in found.counts
         if each.changes
     ]

@@ -6,7 +6,6 @@ The recursions are those of Fearnhead (2006), "Exact and efficient Bayesian infe
 problems". Given their number, all placings are equally likely beforehand.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,7 +24,7 @@ from riskfit.analyses.change_points.lattice import (
     log_sum,
     spaced_lattice,
 )
-from riskfit.analyses.change_points.model import ChangeModel
+from riskfit.analyses.change_points.model import ChangeModel, Tick
 from riskfit.analyses.change_points.priors import Prior
 from riskfit.arrays import Floats, Ints
 from riskfit.model.families.special import log_choose
@@ -201,7 +200,7 @@ def _leading(segments: Segments, most: int) -> list[Floats]:
     return sums[:most]
 
 
-def weigh_steps(model: ChangeModel, log_priors: Floats, tick: Callable[[], None]) -> Steps:
+def weigh_steps(model: ChangeModel, log_priors: Floats, tick: Tick) -> Steps:
     """Computes the evidence for each number of changes. `log_priors` are those of 0, 1, 2, … changes."""
     most = len(log_priors) - 1
     placings = log_choose(np.array(model.series.periods - 1.0), np.arange(most + 1.0))

@@ -13,6 +13,7 @@ from riskfit.findings import Finding
 from riskfit.jobs import JobSpec
 from riskfit.records import Request
 from riskfit.tables.roles import amounts, named_column, positions, refuse_rows, times
+from riskfit.wording import counted
 
 MAX_CHANGES = 12
 MIN_PERIODS = 4
@@ -163,7 +164,7 @@ def _gaps(when: pl.Series) -> list[Finding]:
         return []
     first = int(wide[0])
     detail = (
-        f"'{when.name}' has {wide.size} {'gap' if wide.size == 1 else 'gaps'}, the first between "
+        f"'{when.name}' has {counted(wide.size, 'gap')}, the first between "
         f"{when[first]} and {when[first + 1]}. Periods with no row count as unobserved, not as eventless."
     )
     advice = "If nothing happened in them, add them with a count of 0."

@@ -1,6 +1,5 @@
 """The rival to abrupt changes: a rate that moves smoothly, along a line or a parabola on the link scale."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -11,7 +10,7 @@ from numpy.random import Generator
 from scipy.special import logit
 
 from riskfit.analyses.change_points.lattice import Dispersions, integrate, log_sum
-from riskfit.analyses.change_points.model import ChangeModel
+from riskfit.analyses.change_points.model import ChangeModel, Tick
 from riskfit.arrays import Floats
 from riskfit.tables.roles import positions
 
@@ -90,7 +89,7 @@ class TrendPosterior:
             log_sum(self.log_density(mode[:, None] + root @ nodes) + log_weights) + np.linalg.slogdet(root)[1]
         )
 
-    def draw(self, count: int, rng: Generator, tick: Callable[[], None]) -> Floats:
+    def draw(self, count: int, rng: Generator, tick: Tick) -> Floats:
         """Returns draws × coefficients, by rejection from a Student t, which has heavier tails."""
         mode, root = self.peak()
         proposals, margins, ceiling = [], np.empty(0), -np.inf
@@ -115,7 +114,7 @@ def trend_posteriors(model: ChangeModel, log_dispersion: float) -> list[TrendPos
     return [TrendPosterior(model, terms[:, :size], log_dispersion) for size in (2, 3)]
 
 
-def weigh_trends(model: ChangeModel, tick: Callable[[], None]) -> Dispersions:
+def weigh_trends(model: ChangeModel, tick: Tick) -> Dispersions:
     def log_likelihood(log_dispersion: float) -> Floats:
         tick()
         return np.array([curve.log_evidence() for curve in trend_posteriors(model, log_dispersion)])

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from riskfit.analyses.classifiers.calibration import Calibration
 from riskfit.analyses.classifiers.encoding import Feature
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Ints
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.jobs import Input, Stored
@@ -77,7 +77,7 @@ class Forest:
 
 
 Member = Network | Forest
-# A predictor takes a feature matrix and gives the class probabilities, rows × classes.
+# Takes a feature matrix and gives the class probabilities, rows × classes.
 ProbabilityFunction = Callable[[Floats], Floats]
 # Long work calls this often, and it raises when the job must stop.
 Callback = Callable[[], None]
@@ -177,6 +177,12 @@ def require_classifier(stored: Stored) -> None:
     if not has_classifier(stored):
         detail = "This replay was run before replays kept their classifier. Refit it to get one."
         raise InputError("no_classifier", detail)
+
+
+def held_out_rows(stored: Stored) -> tuple[Ints, Ints]:
+    """Returns the rows' places in the dataset and their clusters. If none were stored, each row is one."""
+    frame = stored.frame("held_out")
+    return frame["row"].to_numpy(), frame.get_column("cluster", default=frame["row"]).to_numpy()
 
 
 def load_classifier(stored: Stored) -> Classifier:

@@ -154,10 +154,8 @@ def _pairs(flags: Bools, names: list[str]) -> list[FactorPair]:
     correlations = (both - expected) / np.sqrt(expected * spread * (rows - 1))
     # Half a row in each cell keeps an empty one from making the ratio infinite.
     cells = 0.5 + np.stack([both, ones - both, others - both, rows - ones - others + both])
-    log_odds, margin = (
-        np.array([1, -1, -1, 1]) @ np.log(cells),
-        ndtri(0.975) * np.sqrt((1 / cells).sum(axis=0)),
-    )
+    log_odds = np.array([1, -1, -1, 1]) @ np.log(cells)
+    margin = ndtri(0.975) * np.sqrt((1 / cells).sum(axis=0))
     signs, links = _signs(both, expected, spread), np.array([None, "together", "apart"])
     columns = {
         "first": np.array(names, object)[first],

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from riskfit.analyses.classifiers.calibration import decide
 from riskfit.analyses.classifiers.checks import FEW
-from riskfit.analyses.classifiers.classifier import load_classifier, require_classifier
+from riskfit.analyses.classifiers.classifier import held_out_rows, load_classifier, require_classifier
 from riskfit.analyses.classifiers.clusters import standard_error
 from riskfit.analyses.classifiers.encoding import as_labels
 from riskfit.analyses.classifiers.evaluation import Limits
@@ -33,6 +33,7 @@ from riskfit.findings import Finding
 from riskfit.jobs import Parent
 from riskfit.posterior.comparison import CLEAR_LEAD, Compared, Comparison, stacking_weights
 from riskfit.records import Record
+from riskfit.wording import capitalised
 
 # A caller is waiting, so a comparison of more rows × classifiers than this uses a sample of the rows.
 MOST_ROWS = 60_000
@@ -83,14 +84,12 @@ def _shared_rows(jobs: Sequence[Parent]) -> tuple[Ints, Ints, Ints]:
     """Returns the rows that every job held out, their classes' codes, and their coarsest clusters."""
     first, outcomes, clusterings = jobs[0], [], []
     for job in jobs:
-        held_out = job.results.frame("held_out")
-        rows = held_out["row"].to_numpy()
+        rows, clusters = held_out_rows(job.results)
         outcomes.append(as_labels(job.table().get_column(job.model["target"])))
-        # A classifier that was stored without its clusters has one for each row.
-        clusterings.append(numbered(held_out.get_column("cluster", default=held_out["row"]).to_numpy()))
+        clusterings.append(numbered(clusters))
         if not outcomes[-1].equals(outcomes[0]):
             reason = "their targets differ in rows or in values. Fit both to the same target of one table"
-        elif not np.array_equal(rows, first.results.frame("held_out")["row"].to_numpy()):
+        elif not np.array_equal(rows, held_out_rows(first.results)[0]):
             reason = (
                 "they held out different rows, so each has seen some of the other's. Give both the same "
                 f"`test_share`, `split_by` and seed: that of {first.id} is {first.sampler.seed}. If their "
@@ -250,7 +249,7 @@ def classifiers_chart(found: ClassifierComparison, labels: dict[str, str]) -> c.
             for score in [getattr(each.scores, name)]
         ]
         better = "lower" if name == "log_loss" else "higher"
-        title = f"{words[0].upper()}{words[1:]}: {better} is better"
+        title = f"{capitalised(words)}: {better} is better"
         panels.append(interval_panel(title, spans, "Difference from the first", c.guide("x", 0)))
     notes = [
         f"Scores on the same {found.rows:,} held-out rows, and their differences with 95% intervals. An "

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from riskfit.analyses.classifiers.classifier import load_classifier
+from riskfit.analyses.classifiers.classifier import held_out_rows, load_classifier
 from riskfit.analyses.classifiers.encoding import as_labels, first_row, label_of, levels_of
 from riskfit.analyses.classifiers.importance import Importance, joint_importances
 from riskfit.analyses.proportions.posterior import beta_estimate
@@ -235,10 +235,8 @@ def hfacs_report(
     flags = {column.name: cited(column) for column in mapped}
     importances = {}
     if stored and classifier:
-        held_out = stored.frame("held_out")
-        # A classifier that was stored without its clusters has one for each row.
-        clusters = held_out.get_column("cluster", default=held_out["row"]).to_numpy()
-        importances = joint_importances(classifier, table[held_out["row"]], clusters, columns, seed)
+        rows, clusters = held_out_rows(stored)
+        importances = joint_importances(classifier, table[rows], clusters, columns, seed)
     factors: dict[str, list[Factor]] = {"level": [], "group": [], "category": []}
     for path in node_paths(taxonomy().data):
         if (node := path[-1]).id not in columns:

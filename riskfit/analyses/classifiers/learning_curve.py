@@ -19,9 +19,8 @@ from riskfit.records import Record
 
 @dataclass(frozen=True)
 class ReplayPlan:
-    prepared: (
-        CheckedTable  # split as for a classifier job with the same seed, for the classifier that is kept
-    )
+    # For the classifier that is kept. It is split as for a classifier job with the same seed.
+    prepared: CheckedTable
     splits: list[Split]  # one for each repeat
     pool_rows: int  # of the smallest pool, since splits by group differ in size
     counts: list[int]

@@ -79,8 +79,7 @@ def _answer(found: Evaluation, target: str) -> list[str]:
         f"{_share(found.accuracy, limits.get('accuracy'))} rightly; always saying '{short(baseline.label)}' "
         f"gets {baseline.accuracy:.0%}. Of the {rarest.support:,} in the rarest class, "
         f"'{short(rarest.label)}', it found {_share(rarest.recall, rarest.intervals.get('recall'))}."
-        + f" When it gave that label, {precision} were right."
-        * is_ever_given,
+        + (f" When it gave that label, {precision} were right." if is_ever_given else ""),
         *([_leading_features(found, target)] if has_skill else []),
     ]
 

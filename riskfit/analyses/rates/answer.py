@@ -101,10 +101,8 @@ def _totals(given: Inputs, question: RatesQuestion) -> Totals:
     if question.events is None:
         ones = np.ones(len(events))
         return Totals(rows[firsts], members, events, ones, (events, ones), events, None)
-    observed, row_rates = (
-        (events, total(counts.denominators)),
-        total(counts.events / counts.denominators) / members,
-    )
+    observed = (events, total(counts.denominators))
+    row_rates = total(counts.events / counts.denominators) / members
     return Totals(
         rows[firsts],
         members,
@@ -147,10 +145,8 @@ def _periods(
 def _trends(totals: Totals, given: Inputs, question: RatesQuestion) -> Trends:
     count = len(totals.events)
     within = totals.within or Dispersion(np.ones(count), np.full(count, np.inf), np.ones(count))
-    spread, correlations = (
-        Dispersion(within.effect.copy(), within.degrees.copy(), within.typical),
-        np.zeros(count),
-    )
+    spread = Dispersion(within.effect.copy(), within.degrees.copy(), within.typical)
+    correlations = np.zeros(count)
     if given.time is None:
         return Trends(spread, correlations)
     calendar, times, continues, successors = _periods(totals.keys, given.time, question)
@@ -217,10 +213,8 @@ def _of_survey(table: pl.DataFrame, question: RatesQuestion, survey: Survey, giv
     found = surveyed_ratios(
         clusters, positions, weights, used.events, used.denominators, groups, kind, question.level
     )
-    totals, denominators = (
-        counts.total(weights * events),
-        found.sizes if kind == "total" else counts.total(weights * sizes),
-    )
+    totals = counts.total(weights * events)
+    denominators = found.sizes if kind == "total" else counts.total(weights * sizes)
     _, firsts, members = np.unique(groups, return_index=True, return_counts=True)
     row_rates = np.bincount(groups, weights * events / sizes) / np.bincount(groups, weights)
     successors = _periods(rows[firsts], given.time, question)[3] if given.time else frozenset()

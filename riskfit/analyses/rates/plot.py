@@ -37,9 +37,8 @@ def largest_series(found: Rates) -> tuple[Series, list[str]]:
         (key, list(points)) for key, points in groupby(found.data, lambda each: series_name(each, found.time))
     ]
     shown = sorted(every, key=lambda pair: -sum(each.events for each in pair[1]))[:USUAL_PANELS]
-    return shown, [f"These {len(shown)} of {len(every):,} groups have most events."] * (
-        len(shown) < len(every)
-    )
+    note = f"These {len(shown)} of {len(every):,} groups have most events."
+    return shown, [note] if len(shown) < len(every) else []
 
 
 def time_panels(
@@ -70,10 +69,8 @@ def thinning_step(shown: Series, notes: list[str]) -> int:
 
 
 def _over_time(points: Sequence[Rate], time: str, x: c.Part, y: c.Part) -> list[c.Part]:
-    colours, observed = (
-        {"Observed, with interval": c.BLACK, "Trend": c.BLUE},
-        c.colour_of("Observed, with interval"),
-    )
+    colours = {"Observed, with interval": c.BLACK, "Trend": c.BLUE}
+    observed = c.colour_of("Observed, with interval")
     data = c.rows(
         [{"x": each.group[time], **each.model_dump(include={"rate", "lower", "upper"})} for each in points]
     )
@@ -161,10 +158,8 @@ def changes_chart(found: Rates, question: RatesQuestion) -> c.Chart:
 
     def draw(points: list[Rate], x: c.Part, y: c.Part) -> list[c.Part]:
         data, x = c.rows(_bars(points[::step], time, top)), x | {"scale": x["scale"] | {"padding": width}}
-        colour, whisker = (
-            c.colour_by("direction", _DIRECTIONS),
-            {"opacity": 0.5, "strokeWidth": min(width / 4, 1)},
-        )
+        colour = c.colour_by("direction", _DIRECTIONS)
+        whisker = {"opacity": 0.5, "strokeWidth": min(width / 4, 1)}
         return [
             data | c.layer("rule", {"strokeWidth": width}, x=x, y=y, y2={"field": "zero"}, color=colour),
             data | c.layer("rule", whisker, x=x, y=y | {"field": "lower"}, y2={"field": "upper"}),

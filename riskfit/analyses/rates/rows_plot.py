@@ -79,10 +79,8 @@ def _by_group(found: Rates, question: RatesQuestion, rows: pl.DataFrame, by_size
         notes.append(f"These {len(largest)} of {len(found.data):,} groups have most rows.")
     order = sorted(largest, key=lambda place: -found.data[place].rate)
     titles = c.distinct_names([series_name(found.data[place], None) for place in order])
-    names, rows = (
-        dict(zip(order, titles, strict=True)),
-        _sample(rows.filter(pl.col("group").is_in(order)), notes),
-    )
+    names = dict(zip(order, titles, strict=True))
+    rows = _sample(rows.filter(pl.col("group").is_in(order)), notes)
     x, y = rate_axis("rate", question), c.named("name") | {"scale": {"domain": titles}}
     places = {"name": [names[place] for place in rows["group"]], "offset": rows["offset"].to_list()}
     offset = c.same("offset") | {"scale": {"domain": [-0.6, 0.6]}}
@@ -111,11 +109,9 @@ def rows_chart(table: pl.DataFrame, found: Rates, question: RatesQuestion) -> c.
     if given.names or denominator is None:
         return _by_group(found, question, rows, denominator)
     notes = ["A dot for each row. Rows on the blue line have the overall rate."]
-    rows, x, y = (
-        _sample(rows, notes),
-        c.number("size", denominator, zero=True),
-        c.number("events", question.events, zero=True),
-    )
+    rows = _sample(rows, notes)
+    x = c.number("size", denominator, zero=True)
+    y = c.number("events", question.events, zero=True)
     end = rows["size"].to_numpy().max()
     line = c.columns(size=[0, end], events=[0, end * found.data[0].rate / found.scale])
     body = c.view(_dots(rows, None, {}, x=x, y=y), line | c.layer("line", {"color": c.BLUE}, x=x, y=y))

@@ -16,7 +16,7 @@ from riskfit.model.survey import Clusters
 
 # A share of trials, events over an exposure, a count of the population, or the mean of a measurement.
 Kind = Literal["risk", "rate", "total", "real"]
-_SHARE_OF_EVENT = 0.5
+_HALF_AN_EVENT = 0.5
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def surveyed_ratios(
         # that of the sample with half an event more. A heavy row that the sample missed could only add to the
         # rarer outcome, so on that side it weighs as any row does, and on the other as that outcome's do.
         added = np.stack([np.fmin(typical_weight(rarer), of_any := typical_weight(n)), of_any])
-        fewer, more = (variance + added**2 * _SHARE_OF_EVENT) / (unit.clip(0) + added * _SHARE_OF_EVENT)
+        fewer, more = (variance + added**2 * _HALF_AN_EVENT) / (unit.clip(0) + added * _HALF_AN_EVENT)
         below, above = np.where(is_common, [more, fewer], [fewer, more])
         lower = limits(ratio / below, 1 / below, spread, kind == "risk", level)[0]
         upper = limits(ratio / above, 1 / above, spread, kind == "risk", level)[1]

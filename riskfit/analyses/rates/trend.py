@@ -206,11 +206,9 @@ def _fitted(
     start = (events + 0.5) / (size + 1) if binomial else (events + 0.5) / size
     linear = special.logit(start) if binomial else np.log(start)
     lowest, highest = linear.min() - 15, linear.max() + 15
-    (season, seasonal_degrees), ceiling, excess = (
-        _season(times, linear, cycles),
-        linear.max() + _HEADROOM,
-        0.0,
-    )
+    season, seasonal_degrees = _season(times, linear, cycles)
+    ceiling = linear.max() + _HEADROOM
+    excess = 0.0
     for _ in range(_ITERATIONS):
         rate = inverse(linear)
         chance = size * rate * (special.expit(-linear) if binomial else 1)  # the variance by chance alone
@@ -220,10 +218,8 @@ def _fitted(
         centre = np.average(working, weights=weights)
         weighted = weights[None, :, None] * np.column_stack([basis, working - centre])
         fit = _smooth(basis, working - centre, weighted, np.ones(1), np.zeros(1, bool))
-        move, used = (
-            ((centre + season + fit.values[0]).clip(lowest, highest) - linear).clip(-3, 3),
-            fit.used[0],
-        )
+        move = ((centre + season + fit.values[0]).clip(lowest, highest) - linear).clip(-3, 3)
+        used = fit.used[0]
         linear, degrees = linear + move, max(len(times) - used - seasonal_degrees, 1)
         pearson = (events - size * inverse(linear)) ** 2 / chance
         before, excess = excess, _excess(pearson, reach, degrees)

@@ -150,10 +150,8 @@ def read_alarms(
     periods, series = rows["period"].to_numpy(), rows["series"].to_numpy()
     # As in Šidák's correction, the series that were seen in a period share its false alarms.
     each_rate = -np.expm1(np.log1p(-rate) / counts.seen.sum(axis=1)[periods])
-    sudden, sustained = (
-        _is_sudden(rows["p"].to_numpy(), each_rate),
-        _is_sustained(rows["p_sustained"].to_numpy(), rows["run"].to_numpy(), each_rate),
-    )
+    sudden = _is_sudden(rows["p"].to_numpy(), each_rate)
+    sustained = _is_sustained(rows["p_sustained"].to_numpy(), rows["run"].to_numpy(), each_rate)
     data = [
         Judgement(
             time=time,

@@ -104,10 +104,8 @@ def _counting_timeline(name: str, times: pl.Series, spec: TimeSeriesSpec) -> Tim
         refuse_rows((times > spec.until).to_numpy(), "invalid_value", fault, fix, "/until")
         times = pl.concat([times, pl.Series([spec.until])])
     calendar = calendar_of(name, times, spec.every if times.dtype == pl.Date else None)
-    units, step = (
-        calendar.numbers(_started(times, spec.every)),
-        calendar.step if spec.every and times.dtype == pl.Date else 1,
-    )
+    units = calendar.numbers(_started(times, spec.every))
+    step = calendar.step if spec.every and times.dtype == pl.Date else 1
     return Timeline(unit=calendar.unit, step=step, first=units.min(), count=int(np.ptp(units)) // step + 1)
 
 
@@ -194,10 +192,8 @@ def read_clock(values: pl.Series, spec: TimeSeriesSpec) -> tuple[Clock, Ints, li
     )
     times, findings = as_times(spec.time, values), list[Finding]()
     if times.dtype == pl.Date:
-        fault, fix = (
-            f"{quoted(spec.time)} is after {LAST_DAY}",
-            "If that stands for unknown, fill in the date.",
-        )
+        fault = f"{quoted(spec.time)} is after {LAST_DAY}"
+        fix = "If that stands for unknown, fill in the date."
         refuse_rows((times > LAST_DAY).to_numpy(), "invalid_value", fault, fix, "/time")
     if spec.count is None:
         clock, periods, findings = _of_events(spec.time, times, spec)

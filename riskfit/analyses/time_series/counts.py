@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -46,7 +47,7 @@ class Counts:
     def periods(self) -> int:
         return len(self.seen)
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return [label(name) for name in self.names]
 
@@ -64,6 +65,12 @@ class Counts:
     def under_intervention(self) -> Bools:
         """Which counts were seen under the intervention."""
         return self.seen & self.under_rule(*np.indices(self.seen.shape))
+
+    def series_named(self, name: str, pointer: str = "") -> int:
+        if name not in self.labels:
+            detail = f"There is no series {quoted(name)}.{suggestion(name, self.labels)}"
+            raise InputError("unknown_level", detail, pointer)
+        return self.labels.index(name)
 
     def under_rule(self, periods: Ints, series: Ints) -> Bools:
         return self.treated[series] & (periods >= (np.inf if self.start is None else self.start))
@@ -141,10 +148,8 @@ def _split_period(counts: Counts, start: int, times: pl.Series) -> Iterator[Find
     spec, clock = counts.spec, counts.clock
     if not isinstance(spec.intervention, str) or spec.intervention.isdigit():
         return
-    day, (first, following) = (
-        as_times("intervention", pl.Series([spec.intervention]))[0],
-        clock.timeline.times(np.array([start, start + 1])),
-    )
+    day = as_times("intervention", pl.Series([spec.intervention]))[0]
+    first, following = clock.timeline.times(np.array([start, start + 1]))
     is_a_label = spec.count and not clock.has_week_codes and day in as_times(spec.time, times)
     if 10 * (day - first) > following - first and not is_a_label:
         yield Finding(
@@ -161,9 +166,7 @@ def _with_intervention(counts: Counts, times: pl.Series) -> Counts:
     if spec.intervention is None:
         return counts
     for name in map(label, spec.treated or ()):
-        if name not in counts.labels:
-            detail = f"There is no series {quoted(name)}.{suggestion(name, counts.labels)}"
-            raise InputError("unknown_level", detail, "/treated")
+        counts.series_named(name, "/treated")
     with pointing("intervention"):
         if not isinstance(spec.intervention, str) and abs(spec.intervention) > 2**53:
             raise InputError("invalid_value", "`intervention` is no time of this series.")
@@ -222,16 +225,12 @@ def read_counts(table: pl.DataFrame, spec: TimeSeriesSpec) -> Counts:
         detail = f"{shape[1]:,} series of {shape[0]:,} periods pass the limit of {MOST_COUNTS:,} counts."
         raise InputError("too_many_periods", f"{detail} Use longer periods, or only the later years.", "/by")
 
-    cells, predictors = (
-        periods * len(names) + series,
-        table_of((n, table.get_column(n)) for n in spec.predictors),
-    )
-    events, sizes, rows, known = (
-        np.zeros(shape),
-        np.ones(shape),
-        np.zeros(shape, np.int64),
-        np.ones(shape, bool),
-    )
+    cells = periods * len(names) + series
+    predictors = table_of((n, table.get_column(n)) for n in spec.predictors)
+    events = np.zeros(shape)
+    sizes = np.ones(shape)
+    rows = np.zeros(shape, np.int64)
+    known = np.ones(shape, bool)
     if spec.count is None:
         events += np.bincount(cells[periods >= 0], minlength=events.size).reshape(shape)
         findings += silence_findings(clock, events, [label(name) for name in names])

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import expit, softmax
 
-from riskfit.arrays import Bools, Floats, Ints, log_sum_exp
+from riskfit.arrays import Bools, Floats, Ints, effective_count, log_sum_exp
 from riskfit.model.distributions import log_prior
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Prior
@@ -188,11 +188,9 @@ class Bank:
         space, family = self.space, self.space.family
         member = np.searchsorted(softmax(self.log_weights).cumsum()[:-1], _TYPICAL)
         ahead = np.arange(min(length, len(space.counts) - self.period))
-        periods, noise, covariance = (
-            self.period + ahead,
-            self.noise[member, None, None],
-            self.covariance[member, None],
-        )
+        periods = self.period + ahead
+        noise = self.noise[member, None, None]
+        covariance = self.covariance[member, None]
         loadings, fading = space.loadings(periods), self.kept[member, None, None] ** ahead[:, None, None]
         faded = loadings * fading
         added = noise * ((fading**2).cumsum(axis=1) - fading**2)
@@ -261,10 +259,8 @@ def _tilted(
     for _ in range(4):
         if space.family.has_trials:
             share, inflation = expit(mode), 1 + (trials - 1).clip(0) / (1 + dispersion)
-            score, information = (
-                (counts - trials * share) / inflation,
-                trials * share * (1 - share) / inflation,
-            )
+            score = (counts - trials * share) / inflation
+            information = trials * share * (1 - share) / inflation
         else:
             mean = np.exp(mode)
             score = (counts - mean) / (1 + mean / dispersion)
@@ -280,10 +276,6 @@ def _tilted(
     weights = np.exp(log_masses - log_mass)
     shift = (weights * shifts).sum(axis=0)
     return log_mass, shift, (weights * (shifts - shift) ** 2).sum(axis=0)
-
-
-def _effective_members(log_weights: Floats) -> float:
-    return float(1 / np.sum(softmax(log_weights) ** 2))
 
 
 def _drawn(space: StateSpace, random: Generator, centre: Floats, covariance: Floats) -> Bank:
@@ -307,7 +299,7 @@ def _renewed(bank: Bank, random: Generator) -> Bank:
     """Draws settings near those that have done well, and brings their filters up to the same period."""
     # Flattening the weights keeps a few lucky members from settling the matter.
     log_weights = bank.log_weights
-    while _effective_members(log_weights) < len(log_weights) / 6:
+    while effective_count(log_weights) < len(log_weights) / 6:
         log_weights = 0.8 * log_weights
     weights = softmax(log_weights)
     covariance = np.cov(bank.settings.T, aweights=weights)
@@ -322,7 +314,7 @@ def in_order(space: StateSpace, random: Generator) -> Iterator[Bank]:
     """Yields a bank at the start of each period. To keep a count from it, clear that in `space.used`."""
     bank, renewed_at = _first_bank(space, random), 1
     for period in range(len(space.counts)):
-        is_worn = _effective_members(bank.log_weights) < len(bank.settings) / 4
+        is_worn = effective_count(bank.log_weights) < len(bank.settings) / 4
         if is_worn and period >= _GROWTH * renewed_at:
             bank, renewed_at = _renewed(bank, random), period
         yield bank

@@ -13,7 +13,7 @@ from riskfit.analyses.time_series.model import Cells, check_cells, predictive
 from riskfit.arrays import Floats, Ints
 from riskfit.charts.figures import spread
 from riskfit.codes import ProblemCode
-from riskfit.errors import InputError, pointing, suggestion
+from riskfit.errors import InputError, pointing
 from riskfit.expressions.values import ValueType, as_text, type_of
 from riskfit.findings import Finding
 from riskfit.jobs import Parent
@@ -108,15 +108,8 @@ def _places(counts: Counts, table: pl.DataFrame, horizon: int) -> Ints:
     spec, clock, width = counts.spec, counts.clock, len(counts.names)
     series = np.zeros(table.height, dtype=np.int64)
     if spec.by is not None and spec.by in table:
-        known, given = (
-            {name: at for at, name in enumerate(counts.labels)},
-            as_text(table.get_column(spec.by).alias("")),
-        )
-        if unknown := [name for name in given.unique(maintain_order=True) if name not in known]:
-            raise InputError(
-                "unknown_level",
-                f"There is no series {quoted(unknown[0])}.{suggestion(str(unknown[0]), known)}",
-            )
+        given = as_text(table.get_column(spec.by).alias(""))
+        known = {name: counts.series_named(str(name)) for name in given.unique(maintain_order=True)}
         series = np.array([known[name] for name in given])
     if spec.time in table:
         ahead = clock.periods(spec.time, table.get_column(spec.time).alias(""), spec.every) - counts.periods
@@ -161,13 +154,8 @@ def coming_cells(job: Parent, options: ForecastOptions) -> Cells:
             )
         return as_last_seen(counts, horizon)
     if not options.rows:
-        role = (
-            "predictors"
-            if counts.spec.size is None
-            else "exposure"
-            if counts.spec.trials is None
-            else "trials"
-        )
+        denominator = "exposure" if counts.spec.trials is None else "trials"
+        role = "predictors" if counts.spec.size is None else denominator
         detail = (
             f"A forecast needs the future {role}. Give {listed(needed)} in `rows`, for each of the "
             f"{counted(horizon, 'period')}{' of each series' if len(counts.names) > 1 else ''}."
@@ -193,10 +181,8 @@ def _cautions(counts: Counts, cells: Cells, horizon: int) -> list[Finding]:
         far.append(counts.spec.size)
     for past, coming in zip(counts.predictors, cells.predictors, strict=True):
         if past.dtype.is_numeric():
-            seen, values = (
-                past.gather(counts.rows[counts.seen]).to_numpy(),
-                coming.cast(pl.Float64).to_numpy(),
-            )
+            seen = past.gather(counts.rows[counts.seen]).to_numpy()
+            values = coming.cast(pl.Float64).to_numpy()
             if np.abs(values - values.clip(seen.min(), seen.max())).max() > np.ptp(seen) / 2:
                 far.append(past.name)
     findings = []

@@ -49,10 +49,8 @@ class SeriesImpact(Effect):
 def impact_result(counts: Counts, design: Design, draws: Draws, seed: int, findings: list[Finding]) -> Result:
     """The design, its draws and its findings are those of the counts that the intervention did not reach."""
     cells, random = cells_of(counts, counts.under_intervention), np.random.default_rng(seed)
-    fitted, has_trials = (
-        predictive(counts, design, cells, draws.of, draws.count, seed),
-        counts.spec.trials is not None,
-    )
+    fitted = predictive(counts, design, cells, draws.of, draws.count, seed)
+    has_trials = counts.spec.trials is not None
     (series, of_series), (periods, of_period) = (
         np.unique(each, return_inverse=True) for each in (cells.series, cells.periods)
     )

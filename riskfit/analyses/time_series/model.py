@@ -97,10 +97,10 @@ def _seasons(counts: Counts) -> Iterator[str]:
         yield "time"
     if line.period == "day":
         yield 'time, period="week"'
-    if cycle := counts.spec.cycle or (
-        line.unit == "own" and round(_per_year(counts)) if counts.clock.per_year else 0
-    ):
-        yield from [f"time, period={cycle * line.step:.15g}"] if cycle > 1 else []
+    # Numbers such as 2019.25 are years, and so have a year's season.
+    yearly = round(counts.clock.per_year or 0) if line.unit == "own" else 0
+    if (cycle := counts.spec.cycle or yearly) > 1:
+        yield f"time, period={cycle * line.step:.15g}"
 
 
 def _regression(counts: Counts, has_rule: bool) -> RegressionSpec:

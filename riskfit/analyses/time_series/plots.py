@@ -20,11 +20,10 @@ from riskfit.arrays import Floats, Ints
 from riskfit.charts import chart as c
 from riskfit.charts.parameters import RANK, TRACE, design_plots
 from riskfit.charts.plot import Plot, PlotOptions
-from riskfit.errors import InputError, suggestion
 from riskfit.jobs import Parent
 from riskfit.model.design import stored_design
 from riskfit.posterior.estimates import Estimate
-from riskfit.wording import listed, quoted
+from riskfit.wording import listed
 
 _USUAL_HORIZONS = {"day": 28, "week": 26, "month": 12, "quarter": 4, "year": 3}
 _PERIODS_ALONE, _PERIODS_IN_A_PANEL = 520, 60
@@ -61,10 +60,8 @@ def _layers(
     y = c.number("y", None if is_small else counts.spec.count or "Events", ticks=ticks)
     figures = {name: [getattr(each, name) for each in expected] for name in ("median", "lower", "upper")}
     c.capped(y, [*events, *figures["median"]], figures["upper"])
-    foretold, observed = (
-        c.columns(x=times(periods).to_list(), **figures),
-        c.columns(x=times(past).to_list(), y=events),
-    )
+    foretold = c.columns(x=times(periods).to_list(), **figures)
+    observed = c.columns(x=times(past).to_list(), y=events)
     blue, black = ({"x": x, "color": c.colour_of(name)} for name in (band, _OBSERVED))
     # One period has no width to fill.
     shade, line = ("area", "line") if len(periods) > 1 else ("rule", "circle")
@@ -78,14 +75,7 @@ def _layers(
 
 def _chosen(counts: Counts, options: PlotOptions, scores: Floats) -> tuple[list[int], list[str]]:
     """Returns the series that were asked for, or else those with the highest scores, and notes."""
-    for name in options.levels:
-        if name not in counts.labels:
-            raise InputError(
-                "unknown_level",
-                f"There is no series {quoted(name)}.{suggestion(name, counts.labels)}",
-                "/levels",
-            )
-    chosen = [counts.labels.index(name) for name in dict.fromkeys(options.levels)][: c.MOST_PANELS]
+    chosen = [counts.series_named(name, "/levels") for name in dict.fromkeys(options.levels)][: c.MOST_PANELS]
     chosen = chosen or np.argsort(-scores, kind="stable")[: c.USUAL_PANELS].tolist()
     others = f"These are {len(chosen)} of {len(scores):,} series."
     return chosen, [others] if len(chosen) < len(scores) else []
@@ -129,10 +119,8 @@ def _alarms_chart(job: Parent, options: PlotOptions) -> c.Chart:
     is_alarm = np.array([each.alarm for each in found.data], dtype=bool)
     latest_alarm = np.zeros(len(counts.names))
     latest_alarm[series[is_alarm]] = periods[is_alarm]
-    (chosen, notes), drawn = (
-        _chosen(counts, options, latest_alarm + counts.events.sum(axis=0) / counts.events.sum()),
-        {},
-    )
+    chosen, notes = _chosen(counts, options, latest_alarm + counts.events.sum(axis=0) / counts.events.sum())
+    drawn = {}
     for at in chosen:
         own, past = np.flatnonzero(series == at), _recent(counts, at, len(chosen))
         expected, raised = [found.data[row].expected for row in own], periods[own][is_alarm[own]]
@@ -147,15 +135,11 @@ def _alarms_chart(job: Parent, options: PlotOptions) -> c.Chart:
 
 def _impact_chart(job: Parent, options: PlotOptions) -> c.Chart:
     counts, band = counts_of(job), "Without it, with 95% band"
-    found, periods = (
-        read_series_impact(counts, job.results),
-        np.flatnonzero(counts.under_intervention.any(axis=1)),
-    )
+    found = read_series_impact(counts, job.results)
+    periods = np.flatnonzero(counts.under_intervention.any(axis=1))
     past = np.union1d(np.flatnonzero(counts.seen[:, counts.treated].all(axis=1)), periods)
-    events, expected = (
-        counts.events[past][:, counts.treated].sum(axis=1),
-        [each.expected_without for each in found.data],
-    )
+    events = counts.events[past][:, counts.treated].sum(axis=1)
+    expected = [each.expected_without for each in found.data]
     layers = _layers(counts, past, events, periods, expected, band, False)
     notes = [found.verdict, *(["The treated series are added together."] if counts.treated.sum() > 1 else [])]
     return c.chart(

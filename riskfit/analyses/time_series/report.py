@@ -34,10 +34,8 @@ def _verdict(found: Forecasts, events: str) -> str:
 def _forecast_parts(found: Forecasts, events: str) -> list[str | Table]:
     if len(found.totals) > 1:
         ordered = sorted(found.totals, key=lambda each: -(each.median or 0))
-        rows, columns = (
-            [[label(each.by), spread(each)] for each in ordered],
-            ["Series", f"{capitalised(events)} over the periods"],
-        )
+        rows = [[label(each.by), spread(each)] for each in ordered]
+        columns = ["Series", f"{capitalised(events)} over the periods"]
     else:
         periods = zip(value_names(*(each.time for each in found.data)), found.data, strict=True)
         rows, columns = [[name, spread(each)] for name, each in periods], ["Period", capitalised(events)]
