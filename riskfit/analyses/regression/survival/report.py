@@ -74,7 +74,7 @@ def survival_sentence(found: Survival, is_sampled: bool) -> str:
     if (median := _median(curve)) == "Not reached":
         end = by_time(response, f"{curve.points[-1].time:,.6g}")
         return f"{opening} Fewer than half have it {end}, so no typical time can be given."
-    return f"{opening} Half have had it {by_time(response, median)}."
+    return f"{opening} The model expects half to have it {by_time(response, median)}."
 
 
 def survival_section(job: Parent, effects: Sequence[Effects]) -> Section:
