@@ -188,14 +188,11 @@ def with_every_area(
 def adjusted_rates(own: Floats, average: Floats, overall: float, measure: Measure) -> Floats:
     """What a league table gives as `estimate`.
 
-    A ratio that was found in rows at low risk cannot hold at any risk. So from halfway between the overall
-    risk and certainty, an adjusted risk rises in a line that reaches 1 only where the level's own does.
+    A ratio of risks that was found in rows at low risk cannot hold at a high one, but a ratio of odds can.
     """
     if measure == "real":
         return overall + own - average
     scaled = overall * quotient(own, average)
     if measure != "risk":
         return scaled
-    bend = (1 + overall) / 2
-    line = 1 - (1 - bend) * (1 - own) / (1 - bend * average / overall)
-    return np.where(scaled > bend, np.fmin(scaled, line), scaled)
+    return np.asarray(scaled / (scaled + (1 - overall) * quotient(1 - own, 1 - average)))

@@ -41,7 +41,8 @@ class GroupLevel(Record):
     expected: Estimate | None = Field(None, description="The rate of an average level with the same rows.")
     estimate: Estimate | None = Field(
         None,
-        description="Shrunken and adjusted: the ratio times `overall`. A high risk is bent to stay under 1.",
+        description="Shrunken and adjusted: `overall` times the ratio. For a risk, the overall odds times "
+        "the odds ratio of `predicted` to `expected`, turned back into a risk.",
     )
     standardised_ratio: Estimate | None = Field(None, description="Predicted over expected.")
     excess: Estimate | None = Field(

@@ -2,8 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logit
 
+from riskfit.analyses.regression.groups.areas import adjusted_rates
 from riskfit.errors import InputError
 from tests.analyses.regression.asking import ask, column, of_group
 from tests.analyses.regression.invented import invent, of_family, table
@@ -40,7 +41,8 @@ def test_each_level_is_held_against_an_average_one_with_its_rows(rank_by):
         assert_describes(level.predicted, predicted[at] / sizes[at])
         assert_describes(level.expected, expected[at] / sizes[at])
         assert_describes(level.standardised_ratio, predicted[at] / expected[at])
-        assert_describes(level.estimate, predicted[at] / expected[at] * events.sum() / sizes.sum())
+        log_odds_ratio = logit(predicted[at] / sizes[at]) - logit(expected[at] / sizes[at])
+        assert_describes(level.estimate, expit(logit(events.sum() / sizes.sum()) + log_odds_ratio))
         assert_describes(level.excess, predicted[at] - expected[at])
         assert_describes(level.rank, ranks[at])
         assert level.p_above_average == pytest.approx(np.mean(predicted[at] > expected[at]), abs=0.005)
@@ -151,8 +153,18 @@ def test_an_adjusted_risk_stays_under_one_however_large_the_ratio():
     ]
     high, higher = (each.data[0] for each in found)
     assert high.standardised_ratio.median * found[0].overall > 1
-    assert (1 + found[0].overall) / 2 < high.estimate.median < higher.estimate.median
+    assert high.estimate.median < higher.estimate.median
     assert higher.estimate.upper < 1
+
+
+@pytest.mark.parametrize("intercept", [-2.5, 0, 2.2])
+def test_an_adjusted_risk_is_near_what_the_level_would_have_with_everyones_rows(intercept):
+    rng = np.random.default_rng(0)
+    mixes, effects = rng.normal(0, 0.7, (100, 1)), rng.normal(0, 0.5, 100)
+    risks = expit(intercept + (mixes + effects)[:, :, None] + np.linspace(-1.5, 1.5, 9)).mean(axis=2)
+    own = risks.diagonal()
+    found = adjusted_rates(own, risks.mean(axis=1), own.mean(), "risk")
+    assert found == pytest.approx(risks.mean(axis=0), abs=0.03)
 
 
 PAIRS = (2, 400_000)
