@@ -20,6 +20,7 @@ from riskfit.engine.fit import Sampled, Tuning, fit
 from riskfit.engine.products import products_data
 from riskfit.engine.program import Program, prepare
 from riskfit.jobs import Sampler
+from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations
 from riskfit.posterior.convergence import ROUGH_RHAT, Convergence, split_rhat
@@ -91,11 +92,14 @@ class Refits:
             if not (_is_stiff(sampled) or sampled.sample_stats["diverging"].any() or any(rhat > ROUGH_RHAT)):
                 self._tuning = sampled.tuning
                 return sampled, rhat
+        # One chain cannot show that there is a second mode. So a fit that did not mix is not carried on.
+        if FAMILIES[self.layout.family].fitting.has_rival_modes:
+            sampler = sampler.model_copy(update={"chains": 2})
         is_enough = Convergence.is_roughly_mixed
         sampled, mixing = fit(
             self.layout, observations, sampler, progress=tick, is_enough=is_enough, keeps_tuning=True
         )
-        self._tuning = sampled.tuning
+        self._tuning = sampled.tuning if mixing.max_rhat <= ROUGH_RHAT else None
         return sampled, mixing.rhat
 
 
