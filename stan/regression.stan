@@ -26,9 +26,15 @@ functions {
   real log_bent_slope(real below, real above) { return -log1p_exp(below) - log1p_exp(above); }
 
   // Gives the values within their bounds, then the log Jacobian. Equal bounds leave a standard normal unread.
-  vector confine(vector unbounded, data array[] int at, data matrix bounds) {
+  // Those with no bounds may have a knee, past which they move four times as fast.
+  vector confine(vector unbounded, data array[] int at, data matrix bounds, data array[] int knee_at, data matrix knees) {
     int last = rows(unbounded) + 1;
     vector[last] found = append_row(unbounded, 0);
+    for (j in 1 : size(knee_at)) {
+      real past = 3 * knees[j, 1] * (unbounded[knee_at[j]] - knees[j, 2]);
+      found[knee_at[j]] += knees[j, 1] * (log1p_exp(past) - knees[j, 3]);
+      found[last] += log1p(3 * inv_logit(past));
+    }
     for (j in 1 : size(at)) {
       real x = unbounded[at[j]];
       if (bounds[j, 1] == bounds[j, 2]) {
@@ -82,7 +88,6 @@ data {
   vector[n_coefficients] centre; // x holds the coefficients' distances from this
   vector[max(n_thresholds - 1, 0)] gap_scale;
   vector[n_sds] sd_scale;
-  vector[n_sds] sd_knee;
   array[n_constants] int constant_is_share;
   vector[n_constants] constant_least;
 
@@ -96,6 +101,9 @@ data {
   int n_confined;
   array[n_confined] int confined_at;
   matrix[n_confined, 2] confined_bounds;
+  int n_knees;
+  array[n_knees] int knee_at;
+  matrix[n_knees, 3] knees; // the side, the place, and what keeps the start where it is
   int n_bent;
   array[n_bent] int bent_at;
   matrix[n_bent, 2] bent_bounds;
@@ -124,7 +132,7 @@ transformed parameters {
   vector[n_weights] log_weights;
   real log_adjustment = 0; // the Jacobians, the group effects' density and the LKJ priors
   {
-    vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds);
+    vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds, knee_at, knees);
     vector[n_sds] free_sd = head(leading, n_sds);
     vector[n_correlations] free_correlation = segment(leading, n_sds + 1, n_correlations);
     vector[n_constants] free_constant = segment(leading, first_constant, n_constants);
@@ -146,14 +154,11 @@ transformed parameters {
     }
     hyper[1] = dispersion ? exp(-hyper[1 + dispersion]) : 1;
 
-    // Like exp up to sd_scale and then like a line, where exp would make the prior a wall. Below the knee it falls
-    // four times as fast: where the data allow an SD of zero, its log has a long tail that chains are slow to leave.
+    // Like exp near zero and like a line above sd_scale, where exp would make the prior a wall.
     for (k in 1 : n_sds) {
-      real below = (sd_knee[k] - free_sd[k]) * 3;
-      real steeper = free_sd[k] - log1p_exp(below);
-      real unit = log1p_exp(steeper);
+      real unit = log1p_exp(free_sd[k]);
       sds[k] = sd_scale[k] * unit;
-      log_adjustment += steeper - unit + log1p(3 * inv_logit(below));
+      log_adjustment += free_sd[k] - unit;
     }
 
     // A Student effect is a normal one whose precision is multiplied by a gamma(df / 2, df / 2) weight. This map
@@ -296,7 +301,7 @@ transformed parameters {
   }
 }
 model {
-  vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds);
+  vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds, knee_at, knees);
   target += log_adjustment + fused_log_likelihood(coefficients, segment(leading, first_constant, n_constants));
   for (k in 1 : size(prior_code)) {
     real value;

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from riskfit.arrays import Floats
 from riskfit.engine.bundle import Arrays
 from riskfit.model.families.links import LINKS
-from riskfit.model.families.special import log1m_exp
+from riskfit.model.families.special import log1m_exp, softplus
 from riskfit.model.layout import Parameter
 
 # The SD of the normal that stands in for a constant coefficient, so that the others are whitened given it.
@@ -42,6 +42,17 @@ def confine(start: Floats, bounds: Floats) -> tuple[Floats, Arrays]:
         "confined_at": at + 1,
         "confined_bounds": bounds[at],
     }
+
+
+def knee_data(start: Floats, bounds: Floats, sides: Floats, knees: Floats) -> Arrays:
+    """Shortens the lower (-1) or upper (1) tail of each leading coordinate that has a side and no bounds.
+
+    Where the data allow a parameter's limit, such as an SD of zero, its free value has an exponential tail
+    that chains are slow to come back from. Past its knee, the program moves it four times as fast.
+    """
+    at = np.flatnonzero((sides != 0) & np.isinf(bounds).all(axis=1))
+    columns = np.column_stack([sides, knees, softplus(3 * sides * (start - knees))])
+    return {"n_knees": len(at), "knee_at": at + 1, "knees": columns[at]}
 
 
 def coefficient_bounds(coefficients: Sequence[Parameter]) -> Floats:

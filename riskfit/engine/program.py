@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from riskfit.arrays import Floats, Ints
-from riskfit.engine.bounds import bounds_on_link, coefficient_data, confine
+from riskfit.engine.bounds import bounds_on_link, coefficient_data, confine, knee_data
 from riskfit.engine.bundle import DISPERSION, MIXING, MU, PRIORS, Arrays, pack
 from riskfit.engine.cells import collapse, informative_rows, kernel_data
 from riskfit.engine.channels import Centring, centring
@@ -35,8 +35,9 @@ from riskfit.model.precision import at_rho
 
 # The warm-up learns a dense metric for this many coordinates: the SDs and the like, then coefficients.
 _MOST_DENSE = 40
-# How far below its mode an SD's free parameter starts to fall faster. The second is out of reach.
-_KNEE, _NO_KNEE = 0.9, -1e4
+# A free parameter's knee is this far from its mode. A rho's mode is not sought, so its knee has a fixed
+# place.
+_KNEE, _RHO_KNEE = 0.9, 2.6
 MANY_EFFECTS = 1000
 # From so many pooled effects, single precision saves much of the time that checking and storing them take.
 FEWEST_SINGLES = 64
@@ -232,6 +233,23 @@ def _leading_bounds(latent: Latent, prior: ModePrior, sd_scales: Floats) -> Floa
     return np.array(rows).reshape(-1, 2)
 
 
+def _knees(latent: Latent, prior: ModePrior, leading: Floats) -> tuple[Floats, Floats]:
+    """Returns the side on which each leading coordinate may have a long tail, or zero, and its knee."""
+    sides = np.array(
+        [
+            *(0 if block.horseshoe else -1 for block in latent.terms for _ in block.sds),
+            *(0 for _ in latent.correlations),
+            # A share or a sigma may be zero, and any other constant, such as a shape, without limit.
+            *(-1 if link == "logit" or each.name == "sigma" else 1 for each, link in prior.constants),
+            *(0 for _ in latent.dfs),
+            *(1 for _ in latent.rhos),
+        ],
+        dtype=float,
+    )
+    is_rho = np.arange(len(sides)) >= len(sides) - len(latent.rhos)
+    return sides, np.where(is_rho, _RHO_KNEE, leading + sides * _KNEE)
+
+
 def _free_weights(weights: Floats) -> Floats:
     """Undoes the program's map from a free parameter to the log of a level's weight."""
     bent = np.linspace(-4, 0, 81)
@@ -269,12 +287,13 @@ def prepare(
     # A horseshoe's scale is told by only a few coefficients, so it stays so throughout.
     headroom = np.array([100 if b.horseshoe else 1 + 20 / b.levels for b in latent.terms for _ in b.sds])
     free_sds = np.log(np.expm1(1 / headroom))
-    has_knee = [not (b.horseshoe or sd.prior.is_bounded) for b in latent.terms for sd in b.sds]
     free_dfs = np.full(len(latent.dfs), np.log(STARTING_DF - 1))
     free_correlations, (sds, free_rhos) = np.zeros(len(latent.correlations)), _starting_scales(latent, mode)
     leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
     sd_scales = sds * headroom
-    leading, confined = confine(leading, _leading_bounds(latent, prior, sd_scales))
+    bounds = _leading_bounds(latent, prior, sd_scales)
+    knees_given = knee_data(leading, bounds, *_knees(latent, prior, leading))
+    leading, confined = confine(leading, bounds)
     of_students, of_horseshoes = np.split(mode.weights, [sum(levels for _, levels in latent.dfs)])
     start = np.concatenate(
         [leading, np.zeros(latent.size), _free_weights(of_students), -0.5 * np.log(of_horseshoes)]
@@ -296,7 +315,6 @@ def prepare(
         "centre": np.pad(mode.point[: latent.unshrunk], (0, len(latent.coefficients) - latent.unshrunk)),
         "gap_scale": _gap_scales(latent, mode),
         "sd_scale": sd_scales,
-        "sd_knee": np.where(has_knee, free_sds - _KNEE, _NO_KNEE),
         "constant_is_share": np.array([link == "logit" for _, link in prior.constants], dtype=np.int64),
         "constant_least": np.array([LINKS[link].limits[0] for _, link in prior.constants], dtype=float),
         "shift_slope": slopes,
@@ -311,7 +329,7 @@ def prepare(
     }
     likelihood = products_data(predictors, latent, mode) or kernel_data(cells, latent.end)
     bent = coefficient_data(latent.coefficients, centred.to_means, mode.point, mode.precision)
-    parts = (data, confined, bent, _prior_data(latent), _precision_data(latent), whitening)
+    parts = (data, confined, knees_given, bent, _prior_data(latent), _precision_data(latent), whitening)
     model = b"".join(map(pack, parts))
     packed = model + pack(likelihood)
     starts = np.tile(start, (1 + len(moves := _rival_intercepts(predictors, latent, mode)), 1))
