@@ -36,6 +36,8 @@ _PIPE_BYTES = 2**20
 _REFUSED = os.EX_DATAERR
 # An idle thread spins for about one gradient. OpenMP's default is ruinous when something else wants the core.
 _ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
+# NUTS frees its vectors after each draw, and glibc would give them back and fault them in again (mallopt(3)).
+_ENVIRONMENT |= {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 class ChainLostError(Exception):

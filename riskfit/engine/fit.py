@@ -13,7 +13,7 @@ from riskfit.draws import Draws
 from riskfit.engine.bundle import STATS
 from riskfit.engine.chains import Output, Round, run_round
 from riskfit.engine.cores import cores
-from riskfit.engine.program import FEWEST_SINGLES, MANY_EFFECTS, Program, prepare
+from riskfit.engine.program import FEWEST_SINGLES, Program, prepare
 from riskfit.errors import InputError
 from riskfit.jobs import Progress, Sampler, ignore_progress
 from riskfit.model.families.special import log1m_exp
@@ -28,9 +28,7 @@ from riskfit.timing import Stopwatch
 _WARMUP = (15, 25, 35, 40)
 _RETRY_WARMUP = (100, 100)
 # The acceptance rates that step sizes are tuned to. Divergences move a fit to the next, and to NUTS.
-_ACCEPTANCES = (0.85, 0.95, 0.99, 0.998)
-# In a thousand dimensions the error in energy has no long tail, and longer steps give more for each gradient.
-_ACCEPTANCE_OF_MANY = 0.75
+_ACCEPTANCES = (0.75, 0.95, 0.99, 0.998)
 _MOST_THINNING = 16
 # No round starts that would take a fit past this many gradients for each draw asked for. Most need three.
 _GRADIENTS_A_DRAW = 2000
@@ -137,8 +135,6 @@ def fit(
     check_room_for_draws(len(program.classes), sampler, program.singles)
 
     acceptances = list(_ACCEPTANCES)
-    if program.size >= MANY_EFFECTS:
-        acceptances[0] = _ACCEPTANCE_OF_MANY
     plan = Round((sampler.seed, 0), _WARMUP, acceptances.pop(0))
     states: list[Floats | None] = [None] * sampler.chains
     gradients_left, cpu_s = _GRADIENTS_A_DRAW * sampler.chains * sampler.draws, 0.0

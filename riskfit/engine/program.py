@@ -38,7 +38,6 @@ _MOST_DENSE = 40
 # A free parameter's knee is this far from its mode. A rho's mode is not sought, so its knee has a fixed
 # place.
 _KNEE, _RHO_KNEE = 0.9, 2.6
-MANY_EFFECTS = 1000
 # From so many pooled effects, single precision saves much of the time that checking and storing them take.
 FEWEST_SINGLES = 64
 # Single precision then rounds an effect by under a thousandth of its SD given all else.
