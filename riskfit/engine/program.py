@@ -232,14 +232,14 @@ def _leading_bounds(latent: Latent, prior: ModePrior, sd_scales: Floats) -> Floa
     return np.array(rows).reshape(-1, 2)
 
 
-def _knees(latent: Latent, prior: ModePrior, leading: Floats) -> tuple[Floats, Floats]:
+def _knees(latent: Latent, prior: ModePrior, leading: Floats, is_count: bool) -> tuple[Floats, Floats]:
     """Returns the side on which each leading coordinate may have a long tail, or zero, and its knee."""
     sides = np.array(
         [
             *(0 if block.horseshoe else -1 for block in latent.terms for _ in block.sds),
             *(0 for _ in latent.correlations),
-            # A share or a sigma may be zero, and any other constant, such as a shape, without limit.
-            *(-1 if link == "logit" or each.name == "sigma" else 1 for each, link in prior.constants),
+            # A share or a sigma may be zero, and counts may have no overdispersion.
+            *(-1 if link == "logit" or each.name == "sigma" else is_count for each, link in prior.constants),
             *(0 for _ in latent.dfs),
             *(1 for _ in latent.rhos),
         ],
@@ -291,7 +291,7 @@ def prepare(
     leading = np.concatenate([free_sds, free_correlations, constants, free_dfs, free_rhos])
     sd_scales = sds * headroom
     bounds = _leading_bounds(latent, prior, sd_scales)
-    knees_given = knee_data(leading, bounds, *_knees(latent, prior, leading))
+    knees_given = knee_data(leading, bounds, *_knees(latent, prior, leading, cells.family.is_discrete))
     leading, confined = confine(leading, bounds)
     of_students, of_horseshoes = np.split(mode.weights, [sum(levels for _, levels in latent.dfs)])
     start = np.concatenate(

@@ -122,9 +122,11 @@ def test_a_question_with_no_sound_answer_is_refused(nested, options, named):
 
 def test_a_site_whose_traffic_was_imputed_has_a_wider_modelled_total():
     table = TABLE.with_columns(aadt=pl.when(pl.col("site") != 7).then("aadt"))
-    fits = regression(table, missing="impute"), regression(TABLE)
-    imputed, known = (by_site(ask(each, "screening", site="site"))[7].modelled for each in fits)
-    assert imputed.sd / imputed.mean > 1.5 * known.sd / known.mean
+    # Twenty imputations tell one site's spread only roughly, so several seeds are averaged.
+    fits = [regression(TABLE), *(regression(table, missing="impute", seed=seed) for seed in range(1, 5))]
+    totals = [by_site(ask(each, "screening", site="site"))[7].modelled for each in fits]
+    known, *imputed = (each.sd / each.mean for each in totals)
+    assert np.mean(imputed) > 1.5 * known
 
 
 def test_a_poisson_fit_with_no_site_effects_is_refused():
