@@ -1,6 +1,7 @@
 // The service's advice, put in the words of the controls. It speaks of fields and routes, which a person at the
 // console cannot use, so such a sentence gives way to what is listed here under the finding's or problem's code.
 
+import { withQuery } from "./api.js";
 import { FIELDS, READING_OPTIONS } from "./words.js";
 
 const LONGER = "Choose a longer “Length of the run”, under “More settings”.";
@@ -99,7 +100,7 @@ export const FOR_PROBLEMS = {
   ...each("constant_response too_few_periods", OWN_FIGURES),
   answer_too_large: "Choose a column with fewer values.",
   bad_option: "Choose otherwise here, or look in “Other settings”.",
-  class_too_rare: "Merge it with another class in the file, or leave it out with “Filter”.",
+  class_too_rare: "Merge it with another class under “New column”, or leave it out with “Filter”.",
   different_observations: "Only jobs that were tested on the same rows can be compared.",
   empty_periods: FOR_FINDINGS.empty_periods,
   event_required: "Choose the one that counts under “Event”. If they are counts, choose a “Family”.",
@@ -111,7 +112,7 @@ export const FOR_PROBLEMS = {
   no_rate: "Choose otherwise under “What to predict”.",
   not_counts: "“League table” compares them.",
   outside_support: "Correct those rows, or leave them out with “Filter”.",
-  stray_text: "Correct or empty such cells in the file.",
+  stray_text: "Correct such cells in the file, or empty them by renaming values under “New column”.",
   unknown_level: "Check its spelling.",
   unusable_name: "Rename it in the file.",
 };
@@ -125,9 +126,18 @@ const FIELD = new RegExp(`\`(?:sampler\\.)?(${anyOf(FIELDS)})\``, "g");
 const OPTION = new RegExp(`(?<=^|[ (])(${anyOf(READING_OPTIONS)})=([\\w:-]+)`, "g");
 const BARE_OPTION = new RegExp(`(?:the option |(?<= )(?=\\w+_))(${anyOf(READING_OPTIONS)})\\b`, "g");
 
-/** The service writes a field in backticks, and a reading option as name=value or by its name. */
+/** The service writes a field in backticks, a reading option as name=value or by its name, and a step as a verb. */
 const inControlsWords = (text) =>
   text
+    .replace(
+      /\b(f|F)ilter (?:out such rows|such rows out|them out)/g,
+      (_, first) => `${first === "F" ? "L" : "l"}eave such rows out with “Filter”`,
+    )
+    .replace("and otherwise leave them out", "$& with “Filter”")
+    .replace(
+      /(?<=^|\. )Merge (?:some|rare levels|them into fewer|it with another class)/g,
+      "$& with “New column”",
+    )
     .replace(FIELD, (_, name) => `“${FIELDS[name]}”`)
     .replace(OPTION, (_, name, value) => `“${READING_OPTIONS[name]}: ${value}”`)
     .replace(BARE_OPTION, (_, name) => `“${READING_OPTIONS[name]}”`);
@@ -147,7 +157,9 @@ export function adviceOf({ code, advice, next_model }) {
 
 /** Takes a problem's `detail` and `code`. With no words of its own for the code, it leaves nothing out. */
 export function refusalOf(detail, code) {
-  const [first, ...rest] = sentencesOf(inControlsWords(detail));
+  // The user never saw the formula that a study wrote, or the steps that a screen sent.
+  const plain = detail.replace(/^(In the model '.*?'|Step \d+ \(\w+\)): /, "");
+  const [first, ...rest] = sentencesOf(inControlsWords(plain));
   const isReworded = Object.hasOwn(FOR_PROBLEMS, code) && rest.some(speaksApi);
   return [first, ...(isReworded ? [usable(rest.join(" ")), FOR_PROBLEMS[code]] : rest)]
     .filter(Boolean)
@@ -157,6 +169,7 @@ export function refusalOf(detail, code) {
 // Where each screen is, from a dataset's address or a job's. A job sends those of its dataset on.
 const SCREENS = {
   Filter: "filter",
+  "New column": "column",
   "Count by period": "count",
   Rates: "rates",
   "Did the measure work?": "model?question=measure",
@@ -171,10 +184,10 @@ export function screensIn(advice) {
     Object.values(FIELDS).includes(name) ? "Change this model" : name,
   );
   // Whoever leaves a question to shape the data comes back to it.
-  const question = new URLSearchParams(location.search).get("question");
-  const query = (path) =>
-    question && !path.includes("?") ? `?question=${encodeURIComponent(question)}` : "";
+  const here = new URLSearchParams(location.search);
+  const back = { question: here.get("question"), kind: here.get("kind") };
+  const address = (path) => (back.question && !path.includes("?") ? withQuery(path, back) : path);
   return [...new Set(names)]
     .filter((name) => Object.hasOwn(screens, name))
-    .map((name) => [`${base}/${screens[name]}${query(screens[name])}`, name]);
+    .map((name) => [address(`${base}/${screens[name]}`), name]);
 }

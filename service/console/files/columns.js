@@ -1,7 +1,7 @@
 // A dataset's columns, with the labels and categories that the user gave them.
 // A dataset never changes, so the browser keeps those, and each job's spec holds its own.
 
-import { everyPage, get } from "./api.js";
+import { everyPage, get, post } from "./api.js";
 
 const keyOf = (dataset) => `riskfit columns ${dataset}`;
 const notesOn = (dataset) => new Map(JSON.parse(localStorage.getItem(keyOf(dataset))));
@@ -53,6 +53,17 @@ export function fewValues({ top_levels, histogram, type, distinct, minimum, maxi
   if (distinct === 2) return [minimum, maximum];
   if (type !== "integer" || histogram?.length !== maximum - minimum + 1) return [];
   return histogram.flatMap(({ count }, at) => (count ? [minimum + at] : []));
+}
+
+const MOST_LISTED = 300;
+export const isListable = ({ type, distinct }) =>
+  ["text", "integer"].includes(type) && distinct <= MOST_LISTED;
+
+/** Each value of a column that `isListable`, with how many rows hold it. A profile has only the commonest. */
+export async function everyValue(dataset, { name }) {
+  const counting = { by: name, missing: "drop" };
+  const { data } = await post(`/v1/datasets/${dataset}/rates`, counting, { query: { limit: MOST_LISTED } });
+  return data.map(({ group, rows }) => ({ value: group[name], rows }));
 }
 
 /** As the options of a list. */

@@ -159,6 +159,6 @@ export function comparisonTable(comparison, names) {
     each.se_diff?.toFixed(1) ?? "–",
     each.reliable ? "Yes" : "No",
   ]);
-  const columns = ["Model", "Score (elpd)", "Minus the highest", "Its standard error", "Reliable"];
+  const columns = ["Model", "Score on unseen rows", "Minus the highest", "Its standard error", "Reliable"];
   return table("Models compared", columns, rows);
 }

@@ -21,10 +21,14 @@ const isExposure = named(
   "traffic aadt exposure hours flights departures passengers miles km vkt vmt population volume",
 );
 const isTrials = named("aboard trials occupants patients operations inspections");
-const isPlace = named("site facility hospital maker manufacturer operator plant tract segment cell");
+const isPlace = named(
+  "site facility hospital maker manufacturer operator plant tract segment cell airline carrier company " +
+    "contractor depot provider ward junction intersection",
+);
 const isArea = named("region area state county district country");
-const isMeasure = named("treated treatment intervention measure");
+const isMeasure = named("treated treatment intervention measure law");
 const isPeriod = named("year\\w* yr month quarter week date period");
+const isCalendar = named("month quarter weekday day");
 const isDuration = named("time day duration survival");
 const isStatus = named("status");
 const isCensoring = named("censored");
@@ -40,7 +44,19 @@ export const isTime = (column) =>
   /^\d{4}-(\d\d|Q\d)$/.test(column.typical) ||
   (isPeriod(column) && column.type === "integer" && column.minimum > 1800 && column.maximum < 2200);
 
-export function suggestedRoles({ columns, rows }) {
+/** Whether a column counts some of the outcome's events, as rollovers are some of the crashes. */
+function isPartOf(outcome, column, sample) {
+  const pairs = sample
+    .map((each) => [each[column.name], each[outcome.name]])
+    .filter((each) => !each.includes(null));
+  const share = (test) => pairs.filter(test).length / pairs.length;
+  // How many rows would have had the part without the whole, if the two were unrelated.
+  const byChance = pairs.length * share(([part]) => part > 0) * share(([, whole]) => whole === 0);
+  return isCount(column) && byChance >= 10 && pairs.every(([part, whole]) => part <= whole);
+}
+
+/** `sample` holds some of the rows, without which the columns' profiles alone decide. */
+export function suggestedRoles({ columns, rows }, sample = []) {
   const free = new Set(columns.filter((column) => column.distinct > 1));
   /** The first column that passes the first test that any passes. No column gets two roles. */
   function take(...tests) {
@@ -98,8 +114,11 @@ export function suggestedRoles({ columns, rows }) {
       !isHarm(each) &&
       !isSeverity(each) &&
       !isTime(each) &&
+      // December is not twelve times January.
+      !(isCalendar(each) && isAmount(each) && each.minimum === 1 && [4, 7, 12, 31].includes(each.maximum)) &&
       !(censoring && isStatus(each)) &&
       !isCopy(each) &&
+      !(isCounted && isPartOf(outcome, each, sample)) &&
       each.missing < rows / 2 &&
       (each.isCategory ? repeats(each) && each.distinct <= 12 : !isIdentifier(each) && !isSerial(each)),
   );

@@ -69,7 +69,7 @@ def test_hostile_names_stay_text_from_a_dropped_file_to_a_prediction_on_a_narrow
     expect_to_fit(page)
 
     click(page, "Plots", "link")
-    click(page, "league", "link")
+    click(page, "Ranking", "link")
     page.reload()
     expect_plot(page, f"Each {GROUP}")
     expect_to_fit(page)

@@ -2,6 +2,8 @@
 
 import os
 
+import numpy as np
+import polars as pl
 import pytest
 from playwright.sync_api import expect
 
@@ -73,3 +75,47 @@ def test_a_list_of_events_is_filtered_counted_and_turned_into_rates(page):
     expect(page.locator("td:last-child").first).to_contain_text("2.5 (")
     expect_plot(page, "Rates")
     expect_to_fit(page)
+
+
+def test_columns_are_merged_compared_and_combined_with_nothing_typed_as_a_formula(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    drop(page, ships="spill,dead (all),aboard\nYes,1,4\nyes,9,8\nYes,3,6\nn.i.,2,2\n")
+    page.locator(".finding", has_text="differ only in case").get_by_role("link", name="New column").click()
+    control(page, "Name").fill("spill")
+    control(page, "It holds").select_option("Values renamed or merged")
+    control(page, "Column").select_option("spill")
+    expect(control(page, "yes (1)")).to_have_value("Yes")
+    control(page, "n.i. (1)").fill("")
+    expect_to_fit(page)
+    click(page, "Add the column")
+    expect(page.get_by_role("cell", name="Yes (3)")).to_be_visible()
+
+    click(page, "Filter", "link")
+    control(page, "Column").select_option("dead (all)")
+    control(page, "Test").select_option(label="is at most")
+    control(page, "Compared with").select_option("aboard")
+    click(page, "Keep these rows")
+    expect(page.locator("h1")).to_contain_text("dead (all) is at most aboard")
+
+    click(page, "New column", "link")
+    control(page, "Name").fill("aboard")
+    control(page, "It holds").select_option("Two columns combined")
+    control(page, "First column").select_option("aboard")
+    control(page, "Operation").select_option(label="minus")
+    control(page, "Second column").select_option("dead (all)")
+    click(page, "Add the column")
+    expect(page.get_by_role("alert")).to_contain_text("already a column called aboard")
+    control(page, "Name").fill("saved")
+    click(page, "Add the column")
+    cells = page.get_by_role("region", name="First rows").locator("td")
+    expect(cells).to_have_text(["Yes", "1", "4", "3", "Yes", "3", "6", "3", "", "2", "2", "0"])
+
+
+def test_neither_a_part_of_the_outcome_nor_a_months_number_is_suggested_as_a_factor(page):
+    random = np.random.default_rng(1)
+    crashes = random.poisson(0.8, 240)
+    others = {"rollovers": random.binomial(crashes, 0.4), "bends": random.poisson(0.3, 240)}
+    drop(page, roads=pl.DataFrame({"crashes": crashes, "month": np.arange(240) % 12 + 1} | others))
+    click(page, "What matters?", "link")
+    expect(page.get_by_role("checkbox", name="bends")).to_be_checked()
+    expect(page.get_by_role("checkbox", checked=True)).to_have_count(1)

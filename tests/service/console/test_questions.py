@@ -93,6 +93,13 @@ def test_who_stands_out(page):
     assert lower < 600 * 0.19 < upper
     expect_to_fit(page)
 
+    click(page, "Open the report", "link")
+    expect(page.locator("#answer")).to_contain_text("H07")
+    expect_plot(page, "H07")
+    expect_to_fit(page)
+    page.emulate_media(media="print")
+    expect(page.locator("#request")).to_be_hidden()
+
 
 @pytest.mark.parametrize("locale", ["de-DE"])
 def test_a_rare_rate_has_one_scale_in_sentence_table_plot_and_prediction(page, service, key):
@@ -227,8 +234,20 @@ def test_did_the_measure_work_at_some_sites(page):
     site, year = np.repeat(range(30), 2), np.tile([2022, 2023], 30)
     treated = (site < 10) & (year == 2023)
     crashes = np.random.default_rng(5).poisson(np.where(treated, 15, 30))
-    drop(page, sites=pl.DataFrame({"site": site, "year": year, "treated": treated, "crashes": crashes}))
+    drop(page, sites=pl.DataFrame({"site": site, "year": year, "crashes": crashes}))
     click(page, "Did the measure work?", "link")
+    click(page, "Some sites had it", "link")
+    click(page, "New column", "link")
+    control(page, "Name").fill("treated")
+    control(page, "Column").select_option("year")
+    control(page, "Value").fill("2023")
+    click(page, "Add a condition")
+    control(page, "Column").last.select_option("site")
+    control(page, "Test").last.select_option(label="is one of")
+    for each in range(10):
+        control(page, str(each)).check()
+    expect_to_fit(page)
+    click(page, "Add the column")
     assert re.search(r"\b(4[2-9]|5[0-8])%", answer(page))
     click(page, "Change this model", "link")
     control(page, "year").check()

@@ -1,95 +1,45 @@
 // Filtering and counting by period. Each makes a new dataset and leaves this one as it is.
 
 import { post, withQuery } from "../api.js";
-import { choices, holdsNumbers, inherit, isAmount, literal, quoted } from "../columns.js";
-import { actions, button, details, fill, h, navigateAfter, quiet } from "../dom.js";
+import { choices, inherit, isAmount, note, quoted } from "../columns.js";
+import { conditions } from "../conditions.js";
+import { details, h, navigateAfter, quiet } from "../dom.js";
 import { checkboxes, field, form, needed, optional, preset, row, select } from "../forms.js";
-import { inputControl, valuesIn } from "../inputs.js";
 import { isTime, suggestedRoles } from "../roles.js";
 import { FIELDS, MISSING } from "../words.js";
 
 /** The question that the user left so as to shape the data, and to which they go back. */
-const asked = () => new URLSearchParams(location.search).get("question");
+const asked = (part = "question") => new URLSearchParams(location.search).get(part);
 
-function derive({ id, name }, words, steps) {
-  const question = asked();
+/** `codes` are the new columns whose numbers are categories. */
+export function derive({ id, name }, words, steps, codes = []) {
+  const [question, kind] = [asked(), asked("kind")];
   return navigateAfter(async () => {
     const made = await post(`/v1/datasets/${id}/derive`, {
       name: `${name ?? id}, ${words}`.slice(0, 200),
       steps,
     });
     inherit(id, made.id);
-    return withQuery(`/datasets/${made.id}${question ? "/model" : ""}`, { question });
+    for (const code of codes) note(made.id, code, { isCategory: true });
+    return withQuery(`/datasets/${made.id}${question ? "/model" : ""}`, { question, kind });
   });
-}
-
-const EQUALITIES = [
-  ["==", "is"],
-  ["!=", "is not"],
-];
-const ORDERS = [
-  [">=", "is at least"],
-  ["<=", "is at most"],
-  [">", "is above"],
-  ["<", "is below"],
-];
-const KNOWN = ["known", "is not missing"];
-
-/** One condition. Its `read` gives it as an expression and in words, or null if no column is chosen. */
-function condition(columns) {
-  const name = optional(choices(columns), "Choose…");
-  const shown = row(field("Column", name));
-  let test, value;
-  name.addEventListener("input", () => {
-    while (shown.children.length > 1) shown.lastChild.remove();
-    const column = columns.find((each) => each.name === name.value);
-    if (!column) return;
-    const isOrdered = holdsNumbers(column) || isTime(column);
-    test = select([...EQUALITIES, ...(isOrdered ? ORDERS : []), KNOWN]);
-    value = inputControl(
-      { ...column, levels: column.top_levels?.map((each) => String(each.value)) },
-      "Value",
-    );
-    shown.append(field("Test", test), h("div", {}, value.shown));
-    test.addEventListener("input", () => (shown.lastChild.hidden = test.value === "known"));
-  });
-  async function read() {
-    if (!name.value) return null;
-    const words = [name, test].map((control) => control.selectedOptions[0].text).join(" ");
-    if (test.value === "known") return [`not is_missing(${quoted(name.value)})`, words];
-    const [given] = await valuesIn([value]);
-    if (given == null) throw new Error(`Give a value for “${words}”.`);
-    return [`${quoted(name.value)} ${test.value} ${literal(given)}`, `${words} ${given}`];
-  }
-  return { shown, read };
 }
 
 export function filter(data) {
-  const conditions = [];
-  const list = h("div");
+  const list = conditions(data);
   const typed = h("input", { spellcheck: "false", autocapitalize: "off" });
-  function add() {
-    conditions.push(condition(data.columns));
-    fill(
-      list,
-      conditions.map((each) => each.shown),
-    );
-    if (conditions.length > 1) list.lastChild.querySelector("select").focus();
-  }
   async function keep() {
-    const given = (await Promise.all(conditions.map((each) => each.read()))).filter(Boolean);
+    const given = await list.read();
     if (typed.value.trim()) given.push([typed.value, typed.value]);
     if (!given.length) throw new Error("Choose a column to filter by.");
     const steps = given.map(([where]) => ({ op: "filter", where }));
     await derive(data, `where ${given.map(([, words]) => words).join(" and ")}`, steps);
   }
-  add();
   return form(
     "Keep these rows",
     keep,
     quiet("This makes a new dataset of the rows that meet every condition."),
-    list,
-    actions(button("Add a condition", add)),
+    list.shown,
     details(
       "Type a condition",
       field("Condition", typed, 'Such as region in ("North", "East") or speed > 80'),

@@ -13,11 +13,13 @@ import {
   link,
   navigateAfter,
   quiet,
+  remedies,
   table,
   tabs,
 } from "../dom.js";
 import { QUESTIONS } from "../questions.js";
 import { count, digitsFor, figure, fileName, range } from "../results.js";
+import { newColumn } from "./dataset-new-column.js";
 import { rates } from "./dataset-rates.js";
 import { countByPeriod, filter } from "./dataset-shaping.js";
 
@@ -105,10 +107,13 @@ function questions(data) {
 
 function reading(notes, parent) {
   const texts = notes.map((each) => refusalOf(each));
+  const merging =
+    notes.some((each) => each.includes("differ only in case")) && "“New column” can merge them.";
   return h(
     "div",
     { class: "finding" },
     texts.map((text) => h("p", {}, text)),
+    merging && [quiet(`Such labels count as different things. ${merging}`), remedies(merging)],
     !parent &&
       quiet(
         "To read it in another way, upload it again under ",
@@ -122,6 +127,7 @@ const SCREENS = new Map([
   ["", ["Questions", questions]],
   ["rates", ["Rates", rates]],
   ["filter", ["Filter", filter]],
+  ["column", ["New column", newColumn]],
   ["count", ["Count by period", countByPeriod]],
 ]);
 

@@ -3,17 +3,7 @@
 import { ask, download, get, withQuery } from "../api.js";
 import { actions, button, empty, h, lead, quiet, table, tabs } from "../dom.js";
 import { asking, field, numberBox, numbersIn, optional, row } from "../forms.js";
-import {
-  count,
-  estimate,
-  figure,
-  fileName,
-  labelOf,
-  newFindings,
-  percent,
-  plot,
-  unitOf,
-} from "../results.js";
+import { count, estimate, fileName, labelOf, newFindings, percent, plot, unitOf } from "../results.js";
 
 const MOST_ROWS = 60;
 const VERDICTS = { high: "High", low: "Low" };
@@ -63,6 +53,7 @@ export const league = ofGroup(async (job, group, save) => {
       `Each figure is the ${unit.name}. `,
       "The adjusted figure allows for luck and for the model's other columns, so it is the one to compare.",
     ),
+    await newFindings(found.findings, job),
     plot(`${job.links.plots}/league`, { group }),
     table(
       "League table",
@@ -71,7 +62,6 @@ export const league = ofGroup(async (job, group, save) => {
     ),
     listed.length < found.data.length && quiet(`The file holds all ${count(found.data.length)}.`),
     save(path, order, "league"),
-    await newFindings(found.findings, job),
   ];
 });
 
@@ -81,7 +71,8 @@ export const screening = ofGroup(async (job, site, save) => {
   const line = (each) => [
     each.site,
     estimate(each.excess),
-    figure(each.observed),
+    count(each.observed),
+    estimate(each.adjusted),
     estimate(each.modelled),
     each.p_excess == null ? "–" : percent(each.p_excess),
   ];
@@ -92,14 +83,21 @@ export const screening = ofGroup(async (job, site, save) => {
       found.sites > 2 * found.worst &&
         ` Of the first ${found.worst}, about ${Math.round(found.truly_worst)} are truly among the worst ${found.worst}.`,
     ),
+    await newFindings(found.findings, job),
     table(
       "Worst first",
-      [name, "Excess, with its 95% interval", "Observed", "An average one like it", "Chance of any excess"],
+      [
+        name,
+        "Excess, with its 95% interval",
+        "Observed",
+        "In the long run",
+        "An average one like it",
+        "Chance of any excess",
+      ],
       found.data.map(line),
     ),
     found.next && quiet(`The file holds all ${count(found.sites)}.`),
     save(job.links.screening, { site }, "worst first"),
-    await newFindings(found.findings, job),
   ];
 });
 

@@ -97,6 +97,10 @@ export async function overview(job, { recommended }) {
   const [result, working] = WORKINGS[job.kind] ?? [];
   return [
     sentences.map((each) => lead(each)),
+    sentences.some((each) => /\(\S+ to \S+\)/.test(each)) &&
+      quiet(
+        `A range is a ${figure(100 * (job.model.level ?? 0.95))}% interval: the true figure very probably lies within it.`,
+      ),
     links.folds && rivals(job),
     links.plots && later(() => mainPlots(recommended ?? job, job.metadata.question)),
     caveats(job, findings),

@@ -9,6 +9,34 @@ const OPTIONS = new Map([
   ["group", ["Group", "By default the model's first."]],
   ["levels", ["Levels", "One on each line."]],
 ]);
+// A plot that is not listed goes by its own name.
+const TITLES = new Map(
+  Object.entries({
+    ribbons: "Fitted curves",
+    forest: "Coefficients",
+    league: "Ranking",
+    shrinkage: "Raw and adjusted",
+    funnel: "Limits of chance",
+    checks: "Real and simulated",
+    statistics: "Averages and extremes",
+    calibration: "Predicted and seen",
+    loo_pit: "Width of the ranges",
+    cure: "Drift of the errors",
+    pareto_k: "Rows that sway it",
+    sensitivity: "Weight of the assumptions",
+    density: "Before and after the data",
+    trace: "Course of the run",
+    rank: "Agreement of the runs",
+    comparison: "Models compared",
+    confusion: "Right and wrong labels",
+    roc: "Hits and false alarms",
+    precision_recall: "Cases found and labels right",
+    importance: "What it relies on",
+    loss: "Error in training",
+    accuracy: "Accuracy in training",
+  }),
+);
+const plotTitle = (name) => TITLES.get(name) ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 const FILES = [
   ["SVG", "svg", "svg"],
   ["PNG", "png", "png"],
@@ -50,7 +78,7 @@ export async function plots(job, context) {
   return [
     tabs(
       "Plots",
-      data.map(({ name }) => [name, name.replaceAll("_", " "), href(name)]),
+      data.map(({ name }) => [name, plotTitle(name), href(name)]),
       chosen.name,
     ),
     h("h2", {}, chosen.about),

@@ -97,7 +97,7 @@ async function results(job, context, tab) {
 export async function job(context, id, tab = "overview") {
   const record = await get(`/v1/jobs/${id}`, {}, context.signal);
   // Advice knows only the job's address, and so leads to its dataset's screens by way of that.
-  if (["filter", "count", "rates", "model"].includes(tab)) {
+  if (["filter", "column", "count", "rates", "model"].includes(tab)) {
     const query = tab === "model" ? location.search || `?job=${record.id}` : "";
     if (!context.signal.aborted) navigate(`/datasets/${record.dataset}/${tab}${query}`, { replaces: true });
     return [heading(titleOf(record))];

@@ -22,7 +22,7 @@ const HINTS = {
   until: "If the list ends in periods with no event.",
   by: "Such as site, if there are several series.",
   intervention: "Such as 2024-03.",
-  treated: "1 where and when it was.",
+  treated: "Yes or 1 where and when it was.",
   clusters: "Such as the people in one accident, who are kept together when it is tested.",
   latitude: "With one row for each event.",
 };
@@ -40,10 +40,8 @@ function categorical(columns, names) {
   const codes = columns.filter((each) => isCode(each) && names.includes(each.name));
   return codes.length ? { categorical: codes.map((each) => each.name) } : {};
 }
-function countFirst(when) {
-  const advice = `${when}, use “Count by period” first.`;
-  return h("div", { class: "finding" }, h("p", {}, advice), remedies(advice));
-}
+const pointer = (advice) => h("div", { class: "finding" }, h("p", {}, advice), remedies(advice));
+const countFirst = (when) => pointer(`${when}, use “Count by period” first.`);
 
 /** What an outcome of labels needs: which is the event, or their order. `follow` takes the outcome's column. */
 function outcomeLabels() {
@@ -224,26 +222,36 @@ function beforeAfter({ columns }) {
     { outcome: optional(amounts(columns), "Choose…"), ...sizes(columns) },
     [site, treated],
   );
+  const unmarked = pointer(
+    "If no column says yes where and when it was in place, make one with “New column”.",
+  );
   return {
     shown: [
       quiet("It takes a row for each site and period, with some sites that never had the measure."),
       fields(design),
+      unmarked,
       writer.shown,
     ],
     controls: { formula: writer.formula, ...design },
     helpers: writer.parts,
-    refresh: writer.refresh,
+    refresh(changed) {
+      writer.refresh(changed);
+      unmarked.hidden = columns.some((each) => each.name === treated.value && each.distinct === 2);
+    },
   };
 }
 
-function changePoint({ columns }) {
+function changePoint({ columns, rows }) {
   const controls = {
     time: needed(choices(columns)),
     count: needed(amounts(columns)),
     ...sizes(columns),
     missing: missing("drop"),
   };
-  return { shown: [fields(controls), countFirst("If a period has more than one row")], controls };
+  const uncounted = countFirst("If a period has more than one row");
+  const refresh = () =>
+    (uncounted.hidden = columns.some((each) => each.name === controls.time.value && each.distinct === rows));
+  return { shown: [fields(controls), uncounted], controls, refresh };
 }
 
 function eventMap({ columns }) {
@@ -264,7 +272,11 @@ function timeSeries({ columns }) {
   // A time series would take a category's codes for amounts.
   const predictors = factors(columns.filter((column) => !isCode(column)));
   const refresh = () => predictors.omit(Object.values(filled(roles)));
-  return { shown: [fields(roles), predictors], controls: { ...roles, predictors }, refresh };
+  const codes = choices(columns.filter(isCode)).map(([, text]) => text);
+  const unnamed =
+    codes.length > 0 &&
+    pointer(`To use the codes of ${codes.join(" or ")} as a factor here, give them names with “New column”.`);
+  return { shown: [fields(roles), predictors, unnamed], controls: { ...roles, predictors }, refresh };
 }
 
 function classifier({ columns }) {
@@ -285,10 +297,16 @@ function classifier({ columns }) {
     choices(columns),
     "Leave out whatever is known only afterwards.",
   );
+  const classless = pointer(
+    "If no column holds the class, such as fatal or not, make one with “New column”.",
+  );
   return {
-    shown: [fields(roles), features],
+    shown: [fields(roles), classless, features],
     controls: { ...roles, features },
-    refresh: () => features.omit([roles.target.value]),
+    refresh() {
+      features.omit([roles.target.value]);
+      classless.hidden = Boolean(roles.target.value);
+    },
     more: () => categorical(columns, features.value),
   };
 }

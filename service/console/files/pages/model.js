@@ -162,12 +162,13 @@ export async function model({ query }, id) {
   const job = query.has("job") ? await get(`/v1/jobs/${encodeURIComponent(query.get("job"))}`) : null;
   const { kind: _, labels, categorical, answer_first, ...asSubmitted } = job?.model_as_submitted ?? {};
   if (job) adopt(id, { labels, categorical });
-  const [data, families, datasets] = await Promise.all([
+  const [data, sample, families, datasets] = await Promise.all([
     described(id),
+    get(`/v1/datasets/${id}/rows`, { limit: 1000 }),
     get("/v1/families"),
     get("/v1/datasets"),
   ]);
-  const roles = suggestedRoles(data);
+  const roles = suggestedRoles(data, sample.data);
   const [key, kind] = chosenWay(
     job?.metadata.question ?? query.get("question"),
     job?.kind ?? query.get("kind"),
