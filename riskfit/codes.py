@@ -39,6 +39,7 @@ _Findings = Literal[
     "empty_periods",
     "empty_rows",
     "excess_at_upper_bound",
+    "excess_not_observed",
     "excess_zeros",
     "extrapolation",
     "few_clusters",

@@ -21,9 +21,9 @@ API_LANGUAGE = re.compile(r"`\w|[ (]/[a-z]")
 # A new finding goes here if the service's advice suits the console, and otherwise into advice.js.
 AS_GIVEN = """
     areas_without_rows backtest_missed capped_count censored_rows constant_predictor constant_response
-    derived_columns empty_level empty_rows extrapolation few_clusters few_groups few_reference_sites
-    few_test_groups few_test_rows filled_in gaps irregular_times leakage long_horizon miscalibrated
-    no_backtest no_drift no_skill not_judged partial_periods rows_dropped rows_sampled
+    derived_columns empty_level empty_rows excess_not_observed extrapolation few_clusters few_groups
+    few_reference_sites few_test_groups few_test_rows filled_in gaps irregular_times leakage long_horizon
+    miscalibrated no_backtest no_drift no_skill not_judged partial_periods rows_dropped rows_sampled
     short_series split_period stuck survey_design unconnected_areas unobserved_combination unseen_level
     unstable_mean
 """

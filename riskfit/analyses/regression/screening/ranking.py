@@ -1,6 +1,6 @@
 """Each site's observed, modelled and adjusted totals, from the worst site to the best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -29,8 +29,10 @@ from riskfit.posterior.chunks import chunks, portion
 from riskfit.posterior.estimates import Estimate, Interval, estimate_columns, estimate_figures
 from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
+from riskfit.wording import listed, quoted
 
 _MEAN = list(Estimate.model_fields).index("mean")
+_LIKELY = 0.8
 
 
 class ScreeningOptions(Interval):
@@ -196,6 +198,24 @@ def _ranked_figures(plan: ScreeningPlan, ranked: Ints, observed: Floats) -> dict
     return found | {"score": found[options.rank_by] / sizes}
 
 
+def _unobserved_excesses(worst: pl.DataFrame) -> Iterator[Finding]:
+    """Taking luck out of a total only shrinks it. An excess far beyond it comes of weighing rows alike."""
+    modelled, excess = (pl.col(name).struct.field("mean") for name in ("modelled", "excess"))
+    unobserved = (pl.col("p_excess") > _LIKELY) & (pl.col("observed") - modelled < excess / 2)
+    sites = worst.filter(unobserved).select("site", "observed", modelled.alias("usual"), excess.alias("more"))
+    if sites.height:
+        site, observed, usual, more = sites.row(0)
+        yield Finding(
+            code="excess_not_observed",
+            severity="warning",
+            detail=f"The totals do not bear out the excess of {listed(sites['site'].to_list())}. "
+            f"{quoted(site)} had {observed:,.0f} where an average one would have {usual:,.0f}, yet its excess "
+            f"is put at {more:,.0f}. The model gives a small row nearly the weight of a large one, so this "
+            "says that most of its rows were bad, and that its largest were lucky.",
+            advice="Look at its largest rows before you act on its place.",
+        )
+
+
 @np.errstate(all="ignore")
 def screening(plan: ScreeningPlan) -> Screening:
     fitted, options, sites = plan.fitted, plan.options, plan.sites
@@ -216,7 +236,11 @@ def screening(plan: ScreeningPlan) -> Screening:
     }
     frame = frame_of(plain).hstack(figures.vstack(figures.clear(len(shown) - len(order))))
     has_effects = isinstance(plan.source, GroupPlan)
-    lasting = () if has_effects else empirical_bayes.lasting_findings(fitted, sites, plan.name)
+    doubts = (
+        _unobserved_excesses(frame.head(options.worst))
+        if has_effects
+        else empirical_bayes.lasting_findings(fitted, sites, plan.name)
+    )
     return Screening(
         site=plan.name,
         response=fitted.design.response.label,
@@ -228,5 +252,5 @@ def screening(plan: ScreeningPlan) -> Screening:
         truly_worst=found["p_worst"][order[: options.worst]].sum(),
         calibration=calibration_factor(observed[ranked], found["modelled"][:, _MEAN], options.level),
         data=Listing(ScreenedSite, frame.select(*ScreenedSite.model_fields)),
-        findings=[*fit_findings(fitted.stored), *lasting],
+        findings=[*fit_findings(fitted.stored), *doubts],
     )

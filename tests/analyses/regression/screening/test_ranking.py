@@ -132,3 +132,18 @@ def test_a_site_whose_traffic_was_imputed_has_a_wider_modelled_total():
 def test_a_poisson_fit_with_no_site_effects_is_refused():
     with pytest.raises(InputError, match=r"Add \(1 \| site\)"):
         ask(regression(TABLE, family="poisson"), "screening", site="site")
+
+
+def test_an_excess_that_a_sites_total_does_not_show_is_told(nested):
+    random, site = np.random.default_rng(2), np.repeat(range(12), 30)
+    aboard = np.tile([400, *[10] * 29], 12)
+    share = np.where(site < 2, random.beta(8, 2, 360), random.beta(2, 3, 360))
+    share[0] = 0.05  # the one large crash of the first site, which is as bad as the second in all else
+    table = pl.DataFrame({"site": site, "aboard": aboard, "dead": random.binomial(aboard, share)})
+    found = ask(regression(table, "dead | trials(aboard) ~ (1 | site)", "beta_binomial"), "screening")
+    first = by_site(found)[0]
+    assert first.observed < first.modelled.mean < first.adjusted.lower
+    (told,) = (each.detail for each in found.findings if each.code == "excess_not_observed")
+    assert f"the excess of '0'. '0' had {first.observed:.0f} where" in told
+    findings = ask(nested, "screening", site="route:site").findings
+    assert "excess_not_observed" not in [each.code for each in findings]
