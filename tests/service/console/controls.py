@@ -9,7 +9,7 @@ DROP = """(zone, files) => {
     for (const [name, text] of Object.entries(files)) dataTransfer.items.add(new File([text], name));
     zone.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
 }"""
-OFF_SCREEN = """() => [document.documentElement, ...document.querySelectorAll(".stacks, figure, #evidence .scrolls")]
+OFF_SCREEN = """() => [...document.querySelectorAll("html, .stacks, figure, #evidence .scrolls")]
     .filter((each) => each.scrollWidth > Math.min(innerWidth, each.clientWidth + 1))
     .map((each) => each.ariaLabel ?? each.tagName)"""
 

@@ -209,9 +209,9 @@ def _unobserved_excesses(worst: pl.DataFrame) -> Iterator[Finding]:
             code="excess_not_observed",
             severity="warning",
             detail=f"The totals do not bear out the excess of {listed(sites['site'].to_list())}. "
-            f"{quoted(site)} had {observed:,.0f} where an average one would have {usual:,.0f}, yet its excess "
-            f"is put at {more:,.0f}. The model gives a small row nearly the weight of a large one, so this "
-            "says that most of its rows were bad, and that its largest were lucky.",
+            f"{quoted(site)} had {observed:,.0f} where an average one would have {usual:,.0f}, yet its "
+            f"excess is put at {more:,.0f}. The model gives a small row nearly the weight of a large one, so "
+            "it takes that one's many bad rows for its habit, and its better large rows for luck.",
             advice="Look at its largest rows before you act on its place.",
         )
 

@@ -68,12 +68,14 @@ export const league = ofGroup(async (job, group, save) => {
 export const screening = ofGroup(async (job, site, save) => {
   const found = await ask(job.links.screening, undefined, { site, limit: MOST_ROWS });
   const [name, events] = [site, found.response].map((each) => labelOf(job, each));
+  // The sites are ranked by their means, which add up and are the figures of the report.
+  const total = (each) => estimate(each && { ...each, median: each.mean });
   const line = (each) => [
     each.site,
-    estimate(each.excess),
+    total(each.excess),
     count(each.observed),
-    estimate(each.adjusted),
-    estimate(each.modelled),
+    total(each.adjusted),
+    total(each.modelled),
     each.p_excess == null ? "–" : percent(each.p_excess),
   ];
   return [

@@ -95,6 +95,8 @@ export async function overview(job, { recommended }) {
   if (!links.report) return empty("This job's result is under “Download”.");
   const { sentences, findings } = await get(`${links.self}/answer`);
   const [result, working] = WORKINGS[job.kind] ?? [];
+  const pictures = links.plots && later(() => mainPlots(recommended ?? job, job.metadata.question));
+  const doubts = caveats(job, findings);
   return [
     sentences.map((each) => lead(each)),
     sentences.some((each) => /\(\S+ to \S+\)/.test(each)) &&
@@ -102,8 +104,8 @@ export async function overview(job, { recommended }) {
         `A range is a ${figure(100 * (job.model.level ?? 0.95))}% interval: the true figure very probably lies within it.`,
       ),
     links.folds && rivals(job),
-    links.plots && later(() => mainPlots(recommended ?? job, job.metadata.question)),
-    caveats(job, findings),
+    // A tall plot would push a warning out of sight.
+    findings.some((each) => each.severity !== "info") ? [doubts, pictures] : [pictures, doubts],
     working &&
       details(
         "How it was worked out",
