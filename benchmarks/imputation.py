@@ -3,8 +3,8 @@
 python -m benchmarks.imputation [--runs 100] [--seed 10000] [WORLD ...]
 python -m benchmarks.imputation --cost
 
-Which rows have gaps depends on the outcome, so dropping them biases the estimates. Only the first world's
-predictors come from a model like the one that imputes them.
+Which rows have gaps depends on the outcome, so dropping them biases the estimates. Only the first and last
+worlds' predictors come from a model like the one that imputes them.
 """
 
 import argparse
@@ -117,10 +117,17 @@ def sparse(rng):
     return table, {"formula": "y ~ x + z", "family": "bernoulli"}, {"b_x": 0.8}
 
 
-WORLDS = {
-    each.__name__: each
-    for each in (linear, groups, one_sided, interaction, categories, exposure, hospitals, placebo, sparse)
-}
+def narrow(rng):
+    """Two predictors with gaps, which all but fix the outcome, so that it allows few of their values."""
+    x, z = rng.normal(size=(2, ROWS))
+    y = 0.6 * x + 0.3 * z + rng.normal(0, 0.15, ROWS)
+    gaps = {"x": rng.random(ROWS) < expit(0.4 + y), "z": rng.random(ROWS) < 0.3}
+    table = with_gaps(pl.DataFrame({"x": x, "z": z, "y": y}), **gaps)
+    return table, {"formula": "y ~ x + z", "family": "gaussian"}, {"b_x": 0.6, "sigma": 0.15}
+
+
+_EACH = linear, groups, one_sided, interaction, categories, exposure, hospitals, placebo, sparse, narrow
+WORLDS = {each.__name__: each for each in _EACH}
 
 
 def coverage(name, seeds):

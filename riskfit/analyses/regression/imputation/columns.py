@@ -1,6 +1,6 @@
 """The columns that are imputed, and the numbers that stand for any column in the others' models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -90,9 +90,16 @@ class Column:
         return np.column_stack([scores, (np.minimum(scores**2, _MOST_SDS**2) - 1) / _MOST_SDS])
 
 
+def offsets_of(design: Design) -> list[Node]:
+    return [parse(text) for recipe in design.recipes for text in recipe.offsets]
+
+
 def expressions_of(design: Design) -> list[Node]:
-    offsets = [text for recipe in design.recipes for text in recipe.offsets]
-    return [parse(text) for text in (*(each.expression for each in design.variables.values()), *offsets)]
+    return [*(parse(each.expression) for each in design.variables.values()), *offsets_of(design)]
+
+
+def with_any_gap(columns: Sequence[Column]) -> Bools:
+    return np.asarray(np.any([each.gaps for each in columns], axis=0))
 
 
 def _is_factor(design: Design, name: str) -> bool:
@@ -100,7 +107,7 @@ def _is_factor(design: Design, name: str) -> bool:
 
 
 def column_of(design: Design, given: pl.Series) -> Column:
-    offsets = {name for recipe in design.recipes for text in recipe.offsets for name in names_in(parse(text))}
+    offsets = {name for node in offsets_of(design) for name in names_in(node)}
     cells = given.alias("")
     values = cells.drop_nulls().unique().sort()
     barred = len(values) - len(donors(values, given.name in offsets))
@@ -210,7 +217,7 @@ def log_odds(design: Design, column: Column) -> Floats:
 def imputation_findings(design: Design, columns: list[Column]) -> Iterator[Finding]:
     if not columns:
         return
-    lacking = np.any([each.gaps for each in columns], axis=0)
+    lacking = with_any_gap(columns)
     counts = listed([f"{int(each.gaps.sum()):,} lack '{each.name}'" for each in columns], 50, quote=False)
     yield Finding(
         code="imputed",

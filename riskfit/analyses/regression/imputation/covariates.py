@@ -13,7 +13,7 @@ from numpy.random import Generator
 from scipy.special import expit, log_expit
 
 from riskfit.analyses.regression.imputation.antithetic import opposite
-from riskfit.analyses.regression.imputation.columns import Column
+from riskfit.analyses.regression.imputation.columns import Column, with_any_gap
 from riskfit.arrays import Floats, Ints
 
 # Of a coefficient's prior, and the first of a group's effects. Features and numbers are standardised.
@@ -165,8 +165,9 @@ def _pick(log_weights: Floats, random: Generator) -> Ints:
 
 @dataclass(frozen=True)
 class Candidates:
-    """For each unit with gaps, its present values and then some fresh draws."""
+    """For some units with gaps, their present values and then some fresh draws."""
 
+    units: Ints
     codes: Ints  # columns × candidates × units
     log_weights: Floats  # candidates × units: how well each accounts for the unit's known values
 
@@ -179,7 +180,7 @@ class Covariates:
     ) -> None:
         """`codes` is columns × units, with the gaps filled. The complete columns have `width` features."""
         self.columns, self.codes, self._groups, self._weights = columns, codes, groups, weights
-        self.incomplete = np.flatnonzero(np.any([each.gaps for each in columns], axis=0))
+        self.incomplete = np.flatnonzero(with_any_gap(columns))
         self._bases = [each.features() for each in columns]
         self._widths = np.cumsum([width, *(each.shape[1] for each in self._bases)])
         self._models = [
@@ -208,14 +209,14 @@ class Covariates:
         self._is_started = True
 
     def propose(
-        self, complete: Floats, count: int, tilts: Mapping[str, Floats], random: Generator
+        self, complete: Floats, chosen: Ints, count: int, tilts: Mapping[str, Floats], random: Generator
     ) -> Candidates:
-        """Makes `count` candidates for each unit, the present one included."""
-        units = np.tile(self.incomplete, count)
+        """Makes `count` candidates for each chosen unit, the present one included."""
+        units = np.tile(chosen, count)
         codes, log_weights = self.codes[:, units], np.zeros(len(units))
         features = np.empty((len(units), self._widths[-1]))
         features[:, : self._widths[0]] = complete[units]
-        is_fresh, is_changed = np.arange(len(units)) >= len(self.incomplete), np.zeros(len(units), dtype=bool)
+        is_fresh, is_changed = np.arange(len(units)) >= len(chosen), np.zeros(len(units), dtype=bool)
         for at, (column, model) in enumerate(zip(self.columns, self._models, strict=True)):
             gaps, before = column.gaps[units], features[:, : self._widths[at]]
             if (known := is_changed & ~gaps).any():
@@ -225,7 +226,7 @@ class Covariates:
             codes[at, gaps] = np.maximum(codes[at, gaps], column.barred)
             features[:, self._widths[at] : self._widths[at + 1]] = self._bases[at][codes[at]]
             is_changed |= gaps
-        return Candidates(codes.reshape(len(codes), count, -1), log_weights.reshape(count, -1))
+        return Candidates(chosen, codes.reshape(len(codes), count, -1), log_weights.reshape(count, -1))
 
     def relocate(
         self,
@@ -257,4 +258,4 @@ class Covariates:
             regression.move(group, levels, own[chosen, levels])
 
     def accept(self, candidates: Candidates, chosen: Ints) -> None:
-        self.codes[:, self.incomplete] = candidates.codes[:, chosen, np.arange(len(chosen))]
+        self.codes[:, candidates.units] = candidates.codes[:, chosen, np.arange(len(chosen))]

@@ -3,6 +3,7 @@
 This is data augmentation (Tanner and Wong 1987), so the fits that it keeps are those that it needs anyway.
 """
 
+from bisect import bisect
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
@@ -12,7 +13,13 @@ import polars as pl
 
 from riskfit.analyses.regression.free_scale import free_links
 from riskfit.analyses.regression.imputation.antithetic import opposite_point
-from riskfit.analyses.regression.imputation.columns import Column, expressions_of, log_odds
+from riskfit.analyses.regression.imputation.columns import (
+    Column,
+    expressions_of,
+    log_odds,
+    offsets_of,
+    with_any_gap,
+)
 from riskfit.analyses.regression.imputation.imputer import Imputer
 from riskfit.analyses.regression.imputation.pooling import Pool, Pooled
 from riskfit.analyses.regression.result import Fit
@@ -21,7 +28,6 @@ from riskfit.draws import Draws
 from riskfit.engine.fit import Sampled, fit
 from riskfit.engine.refit import Refits
 from riskfit.errors import InputError
-from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import names_in
 from riskfit.findings import Finding
 from riskfit.jobs import Progress, Sampler
@@ -36,13 +42,15 @@ from riskfit.wording import listed
 
 _FIRST_SWEEPS, _TILTED_SWEEPS = 3, 4
 _FEWEST_DRAWS, _FIRST_DRAWS = 200, 60
-# In the first fit, the rows whose gaps were filled at random count for this much.
-_FIRST_WEIGHT = 0.02
+# In the first fit, rows whose gaps were filled at random count for this much times the share that is whole.
+# Where they are many they would otherwise blur it, and just there the chain is slow to recover.
+_FIRST_WEIGHT, _LEAST_WHOLE = 0.02, 0.1
 _MOST_SETTLING, _SETTLING_SHARE = 40, 0.15
 # Where nearly all is missing each imputation is like the last, and only one round in so many is kept.
-_SPACINGS, _ROUND_SHARE = (1, 4, 12), 0.8
+_SPACINGS, _ROUND_SHARE = (1, 2, 4, 12), 0.8
 # Of a column's values. A slow chain's spread is too small, so these shares are a surer sign than it is.
-_MOSTLY_MISSING, _NEARLY_ALL_MISSING = 2 / 3, 0.88
+# Past each of the second pair, the next spacing comes first.
+_MOSTLY_MISSING, _NEARLY_ALL_MISSING = 2 / 3, (0.88, 0.93)
 _MOST_VALUES = 200_000_000
 _MUCH_OWED = 0.4
 
@@ -53,9 +61,8 @@ def _fitted_rows(built: Built, table: pl.DataFrame) -> Rows:
 
 
 def _first_filling(built: Built, rows: Rows, columns: list[Column]) -> pl.DataFrame:
-    offsets = [parse(text) for recipe in built.design.recipes for text in recipe.offsets]
     gaps = {each.name: each.gaps for each in columns}
-    return first_filling(rows, gaps, expressions_of(built.design), offsets).table
+    return first_filling(rows, gaps, expressions_of(built.design), offsets_of(built.design)).table
 
 
 def _shifted(design: Design, table: pl.DataFrame, columns: list[Column]) -> pl.DataFrame:
@@ -73,7 +80,7 @@ def _shifted(design: Design, table: pl.DataFrame, columns: list[Column]) -> pl.D
 
 
 def check_imputation(built: Built, columns: list[Column], sampler: Sampler) -> None:
-    spec, lacking = built.design.spec, np.any([each.gaps for each in columns], axis=0)
+    spec, lacking = built.design.spec, with_any_gap(columns)
     if (values := int(lacking.sum()) * (len(columns) + 1) * spec.imputations) > _MOST_VALUES:
         detail = f"The imputations would hold {values:,} values, and the limit is {_MOST_VALUES:,}."
         raise InputError("cannot_impute", f"{detail} Ask for fewer, or use fewer columns.", "/imputations")
@@ -258,11 +265,11 @@ def _keep(chain: _Chain, columns: list[Column], lacking: Bools, sampler: Sampler
 def fit_imputed(
     built: Built, table: pl.DataFrame, columns: list[Column], sampler: Sampler, progress: Progress
 ) -> Fit:
-    rows, lacking = _fitted_rows(built, table), np.any([each.gaps for each in columns], axis=0)
+    rows, lacking = _fitted_rows(built, table), with_any_gap(columns)
     imputer = Imputer(built, rows.table, _first_filling(built, rows, columns), columns)
     chain = _Chain(built, imputer, {each.name for each in columns}, sampler.seed, progress)
-    has_settled = chain.settle(np.where(lacking, _FIRST_WEIGHT, 1))
-    for spacing in _SPACINGS[imputer.most_missing > _NEARLY_ALL_MISSING :]:
+    has_settled = chain.settle(np.where(lacking, _FIRST_WEIGHT * max(1 - lacking.mean(), _LEAST_WHOLE), 1))
+    for spacing in _SPACINGS[bisect(_NEARLY_ALL_MISSING, imputer.most_missing) :]:
         kept = _keep(chain, columns, lacking, sampler, spacing)
         if is_mixed := kept.pool.is_mixed():
             break

@@ -30,6 +30,8 @@ from riskfit.model.matrices import Observations
 from riskfit.posterior.chunks import chunks
 
 _FEWEST_CANDIDATES, _MOST_CANDIDATES, _CANDIDATE_ROWS = 7, 16, 2000
+# One unit in so many may try again with so many times the candidates, and so on.
+_NARROWING, _MOST_TRIES, _FEWEST_SUITED = 6, 3, 2.0
 _ROWS_AT_ONCE = 2**17
 # A complete category with more levels than this enters the models as a group.
 _MOST_FEATURE_LEVELS = 12
@@ -39,7 +41,7 @@ _FEWEST_HELD, _BLIND_SHARE = 8, 0.75
 _LOG_ZERO = -1e300
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Block:
     """Columns that are imputed together: those of the rows, or those that describe a group's levels."""
 
@@ -47,6 +49,13 @@ class _Block:
     unit: Ints  # of each row
     complete: Floats  # units × features
     intercepts: GroupTerm | None = None  # the levels' own, in the mean
+    _total: Floats | int = 0
+    _sweeps: int = 0
+
+    def usual(self, suitability: Floats) -> Floats:
+        """Averages it over the sweeps. To try again on one sweep's bad luck would favour close fits."""
+        self._total, self._sweeps = self._total + suitability, self._sweeps + 1
+        return self._total / self._sweeps
 
 
 @dataclass(frozen=True)
@@ -161,16 +170,23 @@ class Imputer:
                 covariates.update(complete, random)
                 if is_of_rows:
                     self._relocate(design, point, covariates, complete, random)
-            rows = np.flatnonzero(np.isin(block.unit, covariates.incomplete))
-            count, place = _candidates(rows), np.searchsorted(covariates.incomplete, block.unit[rows])
-            candidates = covariates.propose(complete, count, tilts or {}, random)
-            trial = _Trial(
-                covariates.columns, rows, candidates.codes[:, :, place], block.unit, block.intercepts
-            )
-            chosen, weights = self._choose(design, point, trial, candidates.log_weights, random)
-            covariates.accept(candidates, chosen)
-            if is_of_rows:
-                densities[rows] = log_sum_exp(weights[1:]) - log_sum_exp(candidates.log_weights[1:])
+            units = covariates.incomplete
+            count = _candidates(np.count_nonzero(np.isin(block.unit, units)))
+            for tries in range(_MOST_TRIES):
+                candidates = covariates.propose(complete, units, count, tilts or {}, random)
+                rows = np.flatnonzero(np.isin(block.unit, units))
+                codes = candidates.codes[:, :, np.searchsorted(units, block.unit[rows])]
+                trial = _Trial(covariates.columns, rows, codes, block.unit, block.intercepts)
+                chosen, weights = self._choose(design, point, trial, candidates.log_weights, random)
+                covariates.accept(candidates, chosen)
+                suitability = _suitability(weights[1:])
+                if not tries:
+                    if is_of_rows:
+                        densities[rows] = suitability[0] - log_sum_exp(candidates.log_weights[1:])
+                    suitability = block.usual(suitability)
+                if not len(units := units[_hardest(*suitability)]):
+                    break
+                count *= _NARROWING
         return densities
 
     def _relocate(
@@ -232,8 +248,24 @@ class Imputer:
         return chosen, weights
 
 
-def _candidates(rows: Ints) -> int:
-    return int(np.clip(_CANDIDATE_ROWS // len(rows), _FEWEST_CANDIDATES, _MOST_CANDIDATES))
+def _candidates(rows: int) -> int:
+    return int(np.clip(_CANDIDATE_ROWS // rows, _FEWEST_CANDIDATES, _MOST_CANDIDATES))
+
+
+def _suitability(log_weights: Floats) -> Floats:
+    """From fresh candidates × units to the logs of their total weight and of their effective number."""
+    totals = log_sum_exp(log_weights)
+    return np.stack([totals, 2 * totals - log_sum_exp(2 * log_weights)])
+
+
+def _hardest(log_totals: Floats, log_numbers: Floats) -> Ints:
+    """Returns the units that their candidates suit least, unless several suit them about as well.
+
+    An outcome may allow only a narrow range of rare values. A few candidates a round would take dozens of
+    rounds to find that or to move within it, and meanwhile the row would pass for an outlier.
+    """
+    hard = np.flatnonzero(log_numbers < np.log(_FEWEST_SUITED))
+    return np.sort(hard[log_totals[hard].argsort()[: -(-len(log_totals) // _NARROWING)]])
 
 
 def _of_levels(

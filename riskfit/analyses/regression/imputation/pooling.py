@@ -56,8 +56,7 @@ class Pool:
         self._imputation = np.tile(np.arange(sampler.draws) * count // sampler.draws, sampler.chains)
         self._draws = Draws.empty(like.names, sampler.chains, sampler.draws, len(like.singles))
         self._stats = {name: np.empty((sampler.chains, sampler.draws)) for name in STATS}
-        self._fits: list[Sampled] = []  # each with the pool's own draws
-        self._rhats: list[Floats] = []
+        self._fits: list[tuple[Floats, bool, Counter[str]]] = []  # R-hats, whether it was retried, timings
 
     def add(self, number: int, sampled: Sampled, rhat: Floats) -> None:
         """Several threads may add at once."""
@@ -70,8 +69,7 @@ class Pool:
             # A divergence counts even if its draw is thinned away.
             figures = np.maximum.reduceat(stats.ravel(), kept) if name == "diverging" else stats.ravel()[kept]
             self._stats[name].ravel()[places] = figures
-        self._rhats.append(rhat)
-        self._fits.append(Sampled(draws, {}, sampled.retries, sampled.timings))
+        self._fits.append((rhat, bool(sampled.retries), Counter(sampled.timings)))
 
     @np.errstate(all="ignore")
     def _within(self, draws: Draws) -> Convergence:
@@ -94,7 +92,7 @@ class Pool:
             )
             found.append([own.rhat, own.ess_bulk, own.ess_tail, mcse])
         rhat, bulk, tail, mcse = np.hstack(found)
-        worst = np.fmax.reduce(self._rhats)
+        worst = np.fmax.reduce([own for own, _, _ in self._fits])
         rhat = np.where(worst > ROUGH_RHAT, worst, rhat)
         classes, fixed = self._layout.classes(), self._layout.fixed()
         places = [at for at, name in enumerate(classes) if name in fixed]
@@ -146,11 +144,11 @@ class Pool:
             flat = part.reshape(len(part), -1)
             for at in chunks(*flat.shape):
                 flat[at] = flat[at, order]
-        retried = sum(bool(each.retries) for each in self._fits)
+        retried = sum(is_retried for _, is_retried, _ in self._fits)
         retries: tuple[str, ...] = (
             (f"Sampled {retried} of the {self._count} imputations again or for longer.",) if retried else ()
         )
         if self._spacing > 1:
             retries += (f"Kept one round of imputing in {self._spacing}, since each was too like the last.",)
-        timings = dict(sum((Counter(each.timings) for each in self._fits), Counter[str]()))
+        timings = dict(sum((own for _, _, own in self._fits), Counter[str]()))
         return Pooled(Sampled(draws, self._stats, retries, timings), mixing, self._imputation[order], owed)

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from scipy.special import expit
 
 from harness.registries import with_gaps
 from harness.running import fitted, parameters
@@ -92,3 +93,27 @@ def test_an_ordered_outcome_keeps_its_slope():
         with_gaps(table, x=rng.random(500) < 0.4), formula="y ~ x", family="cumulative", missing="impute"
     )
     assert parameters(job)["b_x"]["lower"] < 1 < parameters(job)["b_x"]["upper"] < 1.5
+
+
+def test_an_outcome_that_all_but_fixes_the_missing_values_makes_no_outliers_of_them():
+    """With only a few candidates for the extreme rows, sigma was a fifth too large."""
+    sigmas = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        x, z = rng.normal(size=(2, 500))
+        y = 0.6 * x + 0.3 * z + rng.normal(0, 0.15, 500)
+        gaps = {"x": rng.random(500) < expit(0.4 + y), "z": rng.random(500) < 0.3}
+        table = with_gaps(pl.DataFrame({"x": x, "z": z, "y": y}), **gaps)
+        job = fitted(table, formula="y ~ x + z", family="gaussian", missing="impute")
+        sigmas.append(parameters(job)["sigma"]["median"])
+    assert np.mean(sigmas) == pytest.approx(0.15, abs=0.012)
+
+
+def test_a_chain_is_not_carried_on_in_one_of_two_modes():
+    y = np.repeat([-100.0, 100.0], 20) + np.random.default_rng(1).normal(size=40)
+    priors = {"sigma": "normal(1, 0.01)", "nu": "normal(2, 0.01)"}
+    spec = RegressionSpec(formula="y ~ 1", family="student", priors=priors)
+    built = build_design(pl.DataFrame({"y": y}), spec)
+    refits = Refits(built.design.layout)
+    for seed in range(2):
+        assert refits.sample(built.observations, seed, 200, lambda *_: None)[1].max() > 1.5
