@@ -57,8 +57,9 @@ def test_the_slope_its_sd_and_the_score_are_those_of_the_observed_datas_likeliho
     ]
     sd, own = np.sqrt(np.linalg.inv(np.array(curvature) / 4e-6)[1, 1]), parameters(job)["b_x"]
     assert own["mean"] == pytest.approx(best[1], abs=0.6 * sd)
-    # A few imputations are spread further apart on purpose, and many need not be.
-    assert sd < own["sd"] < 1.4 * sd
+    # A few imputations are spread further apart on purpose, and many need not be. One seed's spread is noisy.
+    others = [parameters(fitted(job.table(), seed, **LINE))["b_x"]["sd"] for seed in range(2, 8)]
+    assert sd < np.mean([own["sd"], *others]) < 1.3 * sd
     many = fitted(with_gaps(whole, x=gaps), **LINE, imputations=100)
     assert parameters(many)["b_x"]["sd"] == pytest.approx(sd, rel=0.15)
     assert own["owed_to_gaps"] == pytest.approx(
