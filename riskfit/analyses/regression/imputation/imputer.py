@@ -171,7 +171,7 @@ class Imputer:
                 if is_of_rows:
                     self._relocate(design, point, covariates, complete, random)
             units = covariates.incomplete
-            count = _candidates(np.count_nonzero(np.isin(block.unit, units)))
+            count = _candidates(int(np.isin(block.unit, units).sum()))
             for tries in range(_MOST_TRIES):
                 candidates = covariates.propose(complete, units, count, tilts or {}, random)
                 rows = np.flatnonzero(np.isin(block.unit, units))
