@@ -11,6 +11,7 @@ from riskfit.arrays import Floats, Ints
 from riskfit.engine.latent import Block
 from riskfit.model.factoring import MOST_FOR_A_FACTOR, counted_cost, factorise, least_degree_first
 
+NO_POSITIONS = np.empty(0, dtype=np.int64)
 # LAPACK beats SuperLU on a matrix that is this small, or this full.
 _SMALL, _FULL = 150, 0.1
 

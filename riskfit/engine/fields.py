@@ -15,12 +15,11 @@ from scipy.sparse import csc_array, csr_array, diags_array, tril
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.bundle import Arrays, matrix_data
-from riskfit.engine.elimination import elimination_order
+from riskfit.engine.elimination import NO_POSITIONS, elimination_order
 from riskfit.engine.latent import Block
 from riskfit.engine.mode import Mode
 from riskfit.model.factoring import factorise, least_degree_first
 
-_NONE = np.empty(0, dtype=np.int64)
 # A complex step gives a derivative with no rounding error.
 _STEP = 1e-20
 _LEAST_SHARE = 1e-12
@@ -40,7 +39,7 @@ def _information(mode: Mode, own: Ints, others: Sequence[Block]) -> Floats:
     nested = [each for each in others if np.diff(shared[each.positions].indptr).max() <= 1]
     information = mode.information.diagonal()[own]
     if nested:
-        solve = mode.solver(elimination_order(mode.precision, nested, _NONE))
+        solve = mode.solver(elimination_order(mode.precision, nested, NO_POSITIONS))
         information -= shared.T @ solve(shared.sum(axis=1)[:, None])[:, 0]
     return information.clip(0)
 

@@ -14,13 +14,12 @@ from scipy.sparse import coo_array, csr_array, hstack, tril
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.bundle import Arrays, matrix_data
-from riskfit.engine.elimination import elimination_order, factor_cost, largest_first
+from riskfit.engine.elimination import NO_POSITIONS, elimination_order, factor_cost, largest_first
 from riskfit.engine.fields import field_data
 from riskfit.engine.latent import Block, Latent
 from riskfit.engine.mode import Mode
 from riskfit.model.factoring import cholesky
 
-_NONE = np.empty(0, dtype=np.int64)
 _MOST_ANCHORED_SLOPES = 6
 _MOST_RIDGES = 12
 _MOST_JOINED = 40
@@ -75,7 +74,9 @@ class Stage:
     @cached_property
     def order(self) -> Ints:
         if self.is_split and any(block.precision for block in self.blocks):
-            return np.concatenate([elimination_order(self.precision, each, _NONE) for each in self.clusters])
+            return np.concatenate(
+                [elimination_order(self.precision, each, NO_POSITIONS) for each in self.clusters]
+            )
         return elimination_order(self.precision, self.blocks, self.coefficients)
 
 
@@ -90,7 +91,7 @@ def _anchors(latent: Latent, mode: Mode) -> Ints:
     if not len(slopes):
         return np.arange(latent.intercepts)
     columns = mode.information[:, slopes].toarray()
-    solve = mode.solver(elimination_order(mode.precision, latent.blocks, _NONE))
+    solve = mode.solver(elimination_order(mode.precision, latent.blocks, NO_POSITIONS))
     shared: Floats = np.sum(columns * solve(columns), axis=0) / mode.precision.diagonal()[slopes]
     most = np.argsort(-shared, kind="stable")[:_MOST_ANCHORED_SLOPES]
     return np.r_[: latent.intercepts, np.sort(slopes[most[shared[most] > 0.6]])]
@@ -113,11 +114,17 @@ def _around_series(latent: Latent, precision: csr_array, anchors: Ints, limit: f
         first, last = stages
         return len(first.order) ** 3 / 6 + factor_cost(precision, last.blocks, last.coefficients, most)
 
-    plans = [[Stage((tuple(smaller),), _NONE, precision), Stage(((*shared, *larger),), anchors, precision)]]
+    plans = [
+        [Stage((tuple(smaller),), NO_POSITIONS, precision), Stage(((*shared, *larger),), anchors, precision)]
+    ]
     if larger:
-        nested = [each for each in smaller if factor_cost(precision, [*larger, each], _NONE, limit) <= limit]
+        nested = [
+            each for each in smaller if factor_cost(precision, [*larger, each], NO_POSITIONS, limit) <= limit
+        ]
         first = (*shared, *(block for block in smaller if block not in nested))
-        plans.append([Stage((first,), anchors, precision), Stage(((*larger, *nested),), _NONE, precision)])
+        plans.append(
+            [Stage((first,), anchors, precision), Stage(((*larger, *nested),), NO_POSITIONS, precision)]
+        )
     costs = list(map(cost, plans))
     return plans[int(np.argmin(costs))] if min(costs) <= most else []
 
@@ -145,12 +152,12 @@ def _in_clusters(precision: csr_array, blocks: Sequence[Block], limit: float) ->
     clusters: list[tuple[Block, ...]] = []
     for block in blocks:
         for at, cluster in enumerate(clusters):
-            if factor_cost(precision, (*cluster, block), _NONE, limit) <= limit:
+            if factor_cost(precision, (*cluster, block), NO_POSITIONS, limit) <= limit:
                 clusters[at] += (block,)
                 break
         else:
             clusters.append((block,))
-    return Stage(tuple(clusters), _NONE, precision)
+    return Stage(tuple(clusters), NO_POSITIONS, precision)
 
 
 def _leans_on_fields(latent: Latent, mode: Mode) -> bool:
@@ -173,11 +180,11 @@ def _around_fields(latent: Latent, mode: Mode, limit: float) -> list[Stage]:
     small, large = _smallest(others, (6 * (limit + _SERIES_ALLOWANCE * latent.size)) ** (1 / 3))
     large = largest_first([*(block for block in latent.blocks if block.is_rough), *large])
     slopes = Stage((), np.arange(latent.intercepts, latent.unshrunk), precision)
-    fields = [Stage(((block,),), _NONE, precision) for block in latent.blocks if block.is_field]
+    fields = [Stage(((block,),), NO_POSITIONS, precision) for block in latent.blocks if block.is_field]
     # Only a diagonal stage follows the dispersion area by area.
     can_join = not np.ptp(mode.own_shares) and factor_cost(precision, large, intercepts, limit) <= limit
     if can_join and not (len(intercepts) and _leans_on_fields(latent, mode)):
-        first, last = _NONE, Stage((tuple(large),), intercepts, precision)
+        first, last = NO_POSITIONS, Stage((tuple(large),), intercepts, precision)
     else:
         first, last = intercepts, _in_clusters(precision, large, limit)
     return [slopes, Stage((tuple(small),), first, precision), *fields, last]
@@ -239,7 +246,7 @@ def _within_clusters(mode: Mode, stage: Stage) -> csr_array:
 def _apart_from_fields(latent: Latent, positions: Ints) -> Ints:
     """Finds the places, among these positions, of those that are in no field."""
     fields = [block.positions for block in latent.blocks if block.is_field]
-    return np.flatnonzero(~np.isin(positions, np.concatenate([_NONE, *fields])))
+    return np.flatnonzero(~np.isin(positions, np.concatenate([NO_POSITIONS, *fields])))
 
 
 def _joint_order(mode: Mode, stages: Sequence[Stage]) -> Ints:

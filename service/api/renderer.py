@@ -24,12 +24,20 @@ class Renderer:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
+    def _running(self) -> subprocess.Popen[bytes]:
+        if self._process is None or self._process.poll() is not None:
+            command = [sys.executable, "-P", "-m", __name__]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        return self._process
+
+    def start(self) -> None:
+        """Lets the process load Vega, which takes half a second, while the first chart is worked out."""
+        with self._lock:
+            self._running()
+
     def render(self, chart: dict[str, Any], format: ImageFormat) -> bytes:
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                command = [sys.executable, "-P", "-m", __name__]
-                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            process, image = self._process, b""
+            process, image = self._running(), b""
             assert process.stdin
             assert process.stdout
             timer = threading.Timer(_PATIENCE_S, process.kill)
@@ -55,6 +63,7 @@ class Renderer:
 def _serve() -> None:
     import vl_convert
 
+    vl_convert.vegalite_to_svg({"mark": "point"}, allowed_base_urls=[])
     for line in sys.stdin.buffer:
         format, chart = line.decode().split(" ", 1)
         svg = vl_convert.vegalite_to_svg(chart, allowed_base_urls=[])

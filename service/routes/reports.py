@@ -80,6 +80,7 @@ def get_report(job: Annotated[FinishedJob, finished_job("report")]) -> Response:
     renderer, origin, cited = job.caller.backend.renderer, _origin(job), _cited_jobs(job)
 
     def write() -> tuple[bytes, int]:
+        renderer.start()
         with labelled(job.record.model), drawing_ahead(lambda chart: renderer.render(chart, "svg")) as to_svg:
             body = page(_report(job, cited), origin, to_svg).encode()
         return body, len(body)
