@@ -255,7 +255,7 @@ def simulate(case, executable, number):
         sampled, convergence = fit(
             layout, observations, Sampler(seed=number, chains=2), executable=executable
         )
-        thinned = Draws(truth.names, sampled.draws.values[:, :, ::THIN])
+        thinned = Draws(truth.names, np.concatenate(sampled.draws.parts)[:, :, ::THIN])
         true, drawn = (
             np.vstack(
                 [

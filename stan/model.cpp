@@ -22,15 +22,15 @@ struct Fused {
 };
 std::unique_ptr<Fused> fused;
 
-Eigen::VectorXd whiten(const Eigen::VectorXd& hyper, std::ostream*) {
+Eigen::VectorXd whiten(const Eigen::VectorXd& hyper, std::ostream*, bool is_reversed = false) {
   Eigen::VectorXd x(fused->coefficients + 1);
-  const double adjustment = fused->whitening.forward(fused->e, hyper.data(), fused->values.data());
+  const double adjustment = fused->whitening.forward(fused->e, hyper.data(), fused->values.data(), is_reversed);
   x << fused->values.head(fused->coefficients), adjustment;
   return x;
 }
 
 VarVector whiten(const VarVector& hyper_given, std::ostream* out) {
-  stan::arena_t<VarVector> hyper = hyper_given, x = whiten(Eigen::VectorXd(hyper.val()), out);
+  stan::arena_t<VarVector> hyper = hyper_given, x = whiten(Eigen::VectorXd(hyper.val()), out, true);
   stan::math::reverse_pass_callback([hyper, x]() mutable {
     // The effects reach the target through the likelihood alone, so their adjoints are its gradient.
     const int count = fused->coefficients;

@@ -66,13 +66,17 @@ struct DiagonalStage : Stage {
   }
 };
 
-// One entry of the group effects' precision matrix, in the lower triangle.
-struct PrecisionEntry {
-  int row, column, slot, hyper;
-  double share;       // of u[row] u[column] in u' precision u / 2
-  double multiplier;  // of its number in `hyper`
-
-  double value(const double* numbers) const { return multiplier * numbers[hyper]; }
+// The entries of the group effects' precision matrix that one number in `hyper` multiplies: those on the diagonal,
+// or those below it.
+struct PrecisionPart {
+  struct Entry {
+    int row, column, slot;
+    double multiplier;
+  };
+  int hyper;
+  bool is_diagonal;
+  std::vector<Entry> entries;
+  double half_squares = 0;  // its share of u' precision u / 2, for each unit of that number
 };
 
 struct FactoredStage : Stage {
@@ -81,7 +85,7 @@ struct FactoredStage : Stage {
   Cholesky cholesky;
   bool is_static;  // the factor is computed once, with a scale of one
   std::vector<double> fixed, information;  // on the factor's pattern
-  std::vector<PrecisionEntry> precision;
+  std::vector<PrecisionPart> precision;
   std::vector<double> pull, score;
   Sparse coupling;
   double log_determinant = 0;
@@ -101,20 +105,24 @@ struct FactoredStage : Stage {
     const auto& hypers = data.ints.at(prefix + "hyper");
     const auto& multipliers = data.reals.at(prefix + "multiplier");
     const auto &given_fixed = data.reals.at(prefix + "fixed"), &given = data.reals.at(prefix + "information");
+    std::map<std::pair<int, bool>, std::vector<PrecisionPart::Entry>> parts;
     for (size_t entry = 0; entry < rows.size(); ++entry) {
       const int row = rows[entry], column = columns[entry], slot = cholesky.slot(row, column);
       fixed[slot] += given_fixed[entry];
       information[slot] += given[entry];
-      if (hypers[entry])
-        precision.push_back({row, column, slot, hypers[entry], row == column ? 0.5 : 1.0, multipliers[entry]});
+      if (hypers[entry]) parts[{hypers[entry], row == column}].push_back({row, column, slot, multipliers[entry]});
     }
+    for (auto& [key, entries] : parts) precision.push_back({key.first, key.second, std::move(entries)});
     residual = solved = x = e_adjoint = linear_adjoint = std::vector<double>(size);
     if (is_static) factor(1, nullptr);
   }
 
   void factor(double scale, const double* hyper) {
     for (size_t slot = 0; slot < fixed.size(); ++slot) cholesky.value[slot] = fixed[slot] + scale * information[slot];
-    for (const PrecisionEntry& entry : precision) cholesky.value[entry.slot] += entry.value(hyper);
+    for (const PrecisionPart& part : precision) {
+      const double number = hyper[part.hyper];
+      for (const auto& entry : part.entries) cholesky.value[entry.slot] += number * entry.multiplier;
+    }
     log_determinant = cholesky.factor();
   }
 
@@ -129,8 +137,12 @@ struct FactoredStage : Stage {
     cholesky.solve_transposed(x.data());
     for (int at = 0; at < size; ++at) known[position[at]] = x[at];
     double result = -log_determinant;
-    for (const PrecisionEntry& entry : precision)
-      result -= entry.share * entry.value(hyper) * x[entry.row] * x[entry.column];
+    for (PrecisionPart& part : precision) {
+      double squares = 0;
+      for (const auto& entry : part.entries) squares += entry.multiplier * x[entry.row] * x[entry.column];
+      part.half_squares = part.is_diagonal ? squares / 2 : squares;
+      result -= hyper[part.hyper] * part.half_squares;
+    }
     return result;
   }
 
@@ -138,10 +150,12 @@ struct FactoredStage : Stage {
                double* e_out) override {
     const double scale = is_static ? 1 : hyper[0];
     for (int at = 0; at < size; ++at) e_adjoint[at] = known_adjoint[position[at]];
-    for (const PrecisionEntry& entry : precision) {
-      const double pressure = weight * entry.share * entry.value(hyper);
-      e_adjoint[entry.row] -= pressure * x[entry.column];
-      e_adjoint[entry.column] -= pressure * x[entry.row];
+    for (const PrecisionPart& part : precision) {
+      const double pressure = weight * hyper[part.hyper];
+      for (const auto& entry : part.entries) {
+        e_adjoint[entry.row] -= pressure * entry.multiplier * x[entry.column];
+        if (!part.is_diagonal) e_adjoint[entry.column] -= pressure * entry.multiplier * x[entry.row];
+      }
     }
     cholesky.solve(e_adjoint.data());
     for (int at = 0; at < size; ++at) e_out[position[at]] = e_adjoint[at];
@@ -162,9 +176,11 @@ struct FactoredStage : Stage {
 #pragma omp simd reduction(+ : scale_adjoint)
     for (size_t slot = 0; slot < information.size(); ++slot) scale_adjoint += adjoint[slot] * information[slot];
     hyper_adjoint[0] += scale_adjoint;
-    for (const PrecisionEntry& entry : precision)
-      hyper_adjoint[entry.hyper] +=
-          entry.multiplier * (adjoint[entry.slot] - weight * entry.share * x[entry.row] * x[entry.column]);
+    for (const PrecisionPart& part : precision) {
+      double total = -weight * part.half_squares;
+      for (const auto& entry : part.entries) total += entry.multiplier * adjoint[entry.slot];
+      hyper_adjoint[part.hyper] += total;
+    }
   }
 };
 
@@ -173,7 +189,8 @@ struct FactoredStage : Stage {
 struct Whitening::State {
   int size, hypers;
   std::vector<std::unique_ptr<Stage>> stages;
-  std::vector<double> known, known_adjoint;
+  std::vector<double> known, known_adjoint, e;
+  double result = NAN;  // of the last `forward`
 };
 
 Whitening::Whitening(const Bundle& data) : state_(new State) {
@@ -193,13 +210,17 @@ Whitening::Whitening(const Bundle& data) : state_(new State) {
 
 Whitening::~Whitening() = default;
 
-double Whitening::forward(const double* e, const double* hyper, double* x) {
+double Whitening::forward(const double* e, const double* hyper, double* x, bool is_reversed) {
   State& state = *state_;
-  std::copy_n(hyper, state.hypers, &state.known[state.size]);
-  double result = 0;
-  for (auto& stage : state.stages) result += stage->forward(e, state.known.data(), hyper);
+  if (is_reversed || !std::isfinite(state.result) || !std::equal(state.e.begin(), state.e.end(), e) ||
+      !std::equal(hyper, hyper + state.hypers, &state.known[state.size])) {
+    std::copy_n(hyper, state.hypers, &state.known[state.size]);
+    state.e.assign(e, e + state.size);
+    state.result = 0;
+    for (auto& stage : state.stages) state.result += stage->forward(e, state.known.data(), hyper);
+  }
   std::copy_n(state.known.data(), state.size, x);
-  return result;
+  return state.result;
 }
 
 void Whitening::reverse(const double* x_adjoint, double result_adjoint, double* e_adjoint, double* hyper_adjoint) {

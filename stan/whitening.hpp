@@ -18,8 +18,9 @@ class Whitening {
   ~Whitening();
 
   // `hyper` holds the scale, the shifts and then the entries of each group term's precision matrix.
-  // Gives the log Jacobian plus the group effects' -u' precision u / 2.
-  double forward(const double* e, const double* hyper, double* x);
+  // Gives the log Jacobian plus the group effects' -u' precision u / 2. Unless it `is_reversed`, it reuses the
+  // last result where it can: a draw that is written out is as a rule the point of the last gradient.
+  double forward(const double* e, const double* hyper, double* x, bool is_reversed);
 
   // The adjoints of the last `forward`'s inputs, from those of its outputs.
   void reverse(const double* x_adjoint, double result_adjoint, double* e_adjoint, double* hyper_adjoint);
