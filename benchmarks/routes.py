@@ -4,6 +4,7 @@ python -m benchmarks.routes [--rows 500 20000]
 
 A question is timed until its answer has been read, with any job that it becomes: first over plain HTTP, then
 again with whatever the service has cached, and then through the Python client. A fit is timed once.
+Callers' Stan programs are timed by `benchmarks.programs`.
 """
 
 import argparse
@@ -121,6 +122,9 @@ def _tables(t, table):
     t.ask(f"{path}/rates", RATES | {"time": "period"}, "over time")
     t.ask(f"{path}/rates/plot", RATES)
     t.ask(f"{path}/hfacs", HFACS)
+    for route in ("co-occurrence", "co-occurrence/plot"):
+        t.ask(f"{path}/{route}", {"factors": ["lit", "treated", "fatal"]})
+    t.once("PATCH", f"datasets/{spare}", {"name": "spare"})
     t.once("DELETE", f"datasets/{spare}")
     return dataset
 
@@ -152,9 +156,14 @@ def _regression(t, dataset, scratch):
         "/sensitivity",
         "/groups",
         "/groups/site",
+        "/screening",
+        "/residuals",
+        "/unit",
     ):
         t.ask(job + route)
     t.ask(f"{job}/events")
+    t.ask("events", wait=0)
+    t.once("PATCH", job, {"name": "crashes"})
     t.ask(f"{job}/summary", level=0.8)
     t.ask(f"{job}/loo", pointwise=True)
     t.ask(f"{job}/groups/site", sort="-excess", limit=20)
@@ -177,8 +186,9 @@ def _regression(t, dataset, scratch):
 
     plain = t.fit(dataset, {"formula": f"crashes ~ {TERMS}", "family": "poisson"})
     both = f"{fitted.id},{plain.removeprefix('jobs/')}"
-    t.ask("comparisons", jobs=both)
-    t.ask("comparisons/plot", jobs=both)
+    for route in ("", "/plot", "/parameters", "/parameters/plot"):
+        t.ask(f"comparisons{route}", jobs=both)
+    t.ask(f"{plain}/answer")
     folds = t.once("POST", f"{plain}/cross-validations", {"folds": 2})["id"]
     t.ask(f"jobs/{folds}/folds")
     t.once("POST", f"{plain}/refits", {"dataset": dataset})
@@ -220,13 +230,22 @@ def _other_kinds(t, dataset, table, scratch):
             ]:
                 t.ask(f"{job}/{route}", body, kind)
     sites = table.group_by("site").agg(events=pl.sum("fatal"), trials=pl.len())
-    t.ask("proportions", {"events": int(sites["events"].sum()), "trials": table.height})
+    for route in ("proportions", "proportions/plot"):
+        t.ask(route, {"events": int(sites["events"].sum()), "trials": table.height})
+    times = t.fit(dataset, {"formula": "km | cens(lit == 1) ~ speed + road", "family": "weibull"})
+    t.ask(f"{times}/survival", by="road")
+    estimates = table.group_by("site").agg(mean=pl.mean("speed"), se=pl.std("speed") / pl.len().sqrt())
+    studies = t.fit(
+        t.api.upload(estimates)["id"], {"formula": "mean | se(se) ~ (1 | site)", "family": "gaussian"}
+    )
+    t.ask(f"{studies}/pooled")
 
 
 def run(service, sizes, scratch):
     t = Timer(service)
-    for route in ("/healthz", "/readyz", "/metrics", "families", "examples", "taxonomies/hfacs"):
+    for route in ("/healthz", "/readyz", "/metrics", "families", "examples", "taxonomies/hfacs", "key"):
         t.ask(route)
+    t.ask("numbers", {"texts": ["0,43"]})
     t.once("POST", "examples/crashes")
     for t.rows in sizes:
         table = generated(t.rows)
