@@ -51,14 +51,15 @@ class Caveat:
 
     @property
     def is_about_methods(self) -> bool:
-        """Tells whether it bears only on a score that the methods give, and not on the answer."""
-        return (self.finding.code, self.finding.severity) == ("high_pareto_k", "info")
+        """Tells whether it bears only on how models were tried and scored, and not on the answer."""
+        return self.finding.severity == "info" and self.finding.code in ("high_pareto_k", "models_left_out")
 
     @property
     def is_whole(self) -> bool:
         """Tells whether the methods have nothing to add."""
         found = self.finding
-        return bool(self.advice) and not found.next_model and not JARGON.search(found.detail)
+        has_more = self.is_about_methods or found.next_model or JARGON.search(found.detail)
+        return bool(self.advice) and not has_more
 
 
 def plain_sentences(text: str) -> str:

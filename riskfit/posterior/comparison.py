@@ -141,12 +141,12 @@ def _doubt(leader: Scored, rivals: Sequence[Scored]) -> str | None:
     fault = "too much sway on the fit" if leader.fingerprint.design else "a high Pareto k"
     if leader.fingerprint.sees_future:
         return (
-            f"{leader.job} has the highest elpd, but it has effects over time, so each left-out row was "
+            f"{leader.job} has the highest score, but it has effects over time, so each left-out row was "
             f"predicted from later periods too, which flatters it. {over_time}"
         )
     if not leader.loo.reliable:
         return (
-            f"{leader.job} has the highest elpd, but that cannot be trusted: {leader.loo.high_k:,} of its "
+            f"{leader.job} has the highest score, but that cannot be trusted: {leader.loo.high_k:,} of its "
             f"{leader.loo.observations:,} observations have {fault}. {repair}"
         )
     for rival in rivals:

@@ -56,3 +56,10 @@ def test_a_caveat_keeps_its_facts_without_the_name_of_its_family():
     (caveat,) = caveats([found])
     assert (caveat.detail, caveat.advice) == (detail.replace("poisson ", ""), "")
     assert plain_sentences("It was never seen. Set `where`.") == "It was never seen."
+
+
+def test_the_models_that_a_study_spared_itself_are_told_under_the_methods_alone():
+    detail, advice = "Varying slopes were not fitted.", "Nothing need be done."
+    (caveat,) = caveats([Finding(code="models_left_out", severity="info", detail=detail, advice=advice)])
+    assert caveat.is_about_methods
+    assert not caveat.is_whole

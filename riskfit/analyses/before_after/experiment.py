@@ -27,6 +27,7 @@ from riskfit.model.matrices import Observations, informative
 from riskfit.model.rows import rows_of
 from riskfit.model.selection import rows_to_fit, side_expressions
 from riskfit.model.spec import RegressionSpec
+from riskfit.wording import counted
 
 _WHOLE_COUNTS = (
     "A before-after study sets the events that happened against those expected, so it needs every count "
@@ -168,8 +169,9 @@ def _cautions(panel: Panel, family: str, site_term: int | None) -> Iterator[Find
         yield Finding(
             code="few_reference_sites",
             severity="warning",
-            detail=f"There are {reference:,} reference sites for {treated:,} treated ones. If those "
-            "were the worst of a larger network, regression to the mean is only partly allowed for.",
+            detail=f"The table has only {counted(reference, 'reference site')} for {treated:,} treated "
+            "ones. If those were the worst of a larger network, regression to the mean is only partly "
+            "allowed for.",
             advice="Include all the sites from which the treated ones were chosen.",
         )
     if not FAMILIES[family].extras:

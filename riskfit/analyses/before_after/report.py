@@ -13,7 +13,7 @@ from riskfit.charts.report import INTERVALS, Report, Section, table
 from riskfit.expressions.values import label
 from riskfit.jobs import Parent
 from riskfit.model.design import Design
-from riskfit.wording import chance
+from riskfit.wording import chance, counted
 
 
 def _design(job: Parent) -> Design:
@@ -48,13 +48,13 @@ def impact_report(job: Parent) -> Report:
     rows = [row("All treated sites", found), *(row(label(each.site), each) for each in found.sites)]
     columns = ["Site", "Observed", "Expected without", "Prevented", "CMF", "Probability of a fall"]
     counts = (
-        f"The {len(found.sites):,} treated sites had {found.observed:,} events under the measure, and would "
-        f"have had {spread(found.expected_without)} without it. The crash modification factor (CMF) is "
-        f"{spread(found.cmf)}, and the probability that the measure lowered the risk is "
+        f"The {counted(len(found.sites), 'treated site')} had {found.observed:,} events under the measure, "
+        f"and would have had {spread(found.expected_without)} without it. The crash modification factor "
+        f"(CMF) is {spread(found.cmf)}, and the probability that the measure lowered the risk is "
         f"{chance(found.p_reduction)}."
     )
     method = (
-        f"What would have happened was learnt from {found.reference_sites:,} reference sites and the "
+        f"What would have happened was learnt from {counted(found.reference_sites, 'reference site')} and the "
         "treated sites' own past."
     )
     walks = [each["name"] for each in job.results.document("summary")["parameters"] if each["class"] == "sd"]

@@ -83,6 +83,7 @@ export const FOR_FINDINGS = {
   steps_held_fixed:
     "That is right for a separate cause, such as a law. Otherwise keep just one in “Factors”.",
   uneven_missingness: "The rows that are left may mislead. Try another choice under “Missing values”.",
+  these_fits_only: "So do not take a small lead to hold for other data.",
   transformed_total: "For a total, choose the amount itself as the “Outcome”.",
   unmatched_sites: "Untick it in “Factors”, or add untreated sites that have it to the file.",
   unrepaired_rows: "Many such rows often mean that the data vary more than the model allows.",

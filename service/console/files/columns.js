@@ -7,7 +7,7 @@ const keyOf = (dataset) => `riskfit columns ${dataset}`;
 const notesOn = (dataset) => new Map(JSON.parse(localStorage.getItem(keyOf(dataset))));
 const keep = (dataset, notes) => localStorage.setItem(keyOf(dataset), JSON.stringify([...notes]));
 
-/** Changes a column's `label` or `isCategory`. */
+/** Changes a column's `label` or `isCategory`, or `isSource` if another was worked out from it. */
 export function note(dataset, name, change) {
   const notes = notesOn(dataset);
   keep(dataset, notes.set(name, { ...notes.get(name), ...change }));

@@ -89,7 +89,7 @@ function condition(data) {
     fields.append(...(test?.fields ?? []));
     fill(below, test?.listPlace);
   });
-  return { shown: h("div", {}, fields, below), read: () => test?.read(textOf(name)) };
+  return { shown: h("div", {}, fields, below), name, read: () => test?.read(textOf(name)) };
 }
 
 /** A list that the user can lengthen. `read` gives each condition as an expression and in words. */
@@ -103,6 +103,7 @@ export function conditions(data) {
   }
   return {
     shown: [list, actions(button("Add a condition", add))],
+    lists: () => all.map((each) => each.name),
     read: async () => (await Promise.all(all.map((each) => each.read()))).filter(Boolean),
   };
 }

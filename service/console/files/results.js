@@ -3,6 +3,7 @@
 import { adviceOf } from "./advice.js";
 import { blob, get, post } from "./api.js";
 import { button, h, later, link, navigateAfter, quiet, remedies, table } from "./dom.js";
+import { ALGORITHMS } from "./words.js";
 
 /** Whole numbers, such as years, keep every digit. */
 export function figure(value, digits = 3) {
@@ -75,9 +76,12 @@ export function titleOf({ name, kind, model }) {
   );
 }
 
-/** Tells apart models of one formula. */
-export const titleWithFamily = (job) =>
-  job.kind === "regression" ? `${job.model.family}: ${job.model.formula}` : titleOf(job);
+/** Tells apart models of one formula, or classifiers of one target. */
+export function titleWithFamily(job) {
+  const { family, formula, algorithm, features } = job.model;
+  if (job.kind === "classifier") return `${ALGORITHMS[algorithm]}, from ${features.length} columns`;
+  return job.kind === "regression" ? `${family}: ${formula}` : titleOf(job);
+}
 
 export function submit(request) {
   return navigateAfter(async () => `/jobs/${(await post("/v1/jobs", request)).id}`);

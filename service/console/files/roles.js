@@ -118,6 +118,7 @@ export function suggestedRoles({ columns, rows }, sample = []) {
       !(isCalendar(each) && isAmount(each) && each.minimum === 1 && [4, 7, 12, 31].includes(each.maximum)) &&
       !(censoring && isStatus(each)) &&
       !isCopy(each) &&
+      !each.isSource &&
       !(isCounted && isPartOf(outcome, each, sample)) &&
       each.missing < rows / 2 &&
       (each.isCategory ? repeats(each) && each.distinct <= 12 : !isIdentifier(each) && !isSerial(each)),

@@ -24,6 +24,7 @@ export const FIELDS = {
   features: "Known beforehand",
   clusters: "One case is",
   decision: "Labels lean to",
+  algorithm: "Method",
   latitude: "Latitude",
   longitude: "Longitude",
   censored: "The event happened where",
@@ -56,4 +57,11 @@ export const MISSING = {
   impute: "Estimate them, and carry that doubt",
   drop: "Leave those rows out",
   level: "Make a missing category a level",
+};
+
+export const ALGORITHMS = {
+  auto: "The best of three",
+  logistic: "Logistic regression",
+  random_forest: "Random forest",
+  mlp: "Neural network",
 };

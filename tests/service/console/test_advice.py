@@ -31,7 +31,7 @@ AS_GIVEN = """
 FINDINGS_OUT_OF_REACH = """
     active_learning_helps already_labelled association_only constant_factors default_thresholds
     different_coding different_scales different_terms low_bfmi max_treedepth missing_outcomes
-    missing_shifted no_clear_gain no_events no_uncertainty refit_shift separate_indices these_fits_only
+    missing_shifted no_clear_gain no_events no_uncertainty refit_shift separate_indices
     uncalibrated undefined_quantity unknown_outcome unreliable_sensitivity weighted_totals
 """
 PROBLEMS_OUT_OF_REACH = """

@@ -25,7 +25,10 @@ def page(page):
     page.set_viewport_size({"width": 390, "height": 800})
 
     def seeded(route):
-        route.continue_(post_data=route.request.post_data_json | {"sampler": {"seed": 1, "chains": 2}})
+        body = route.request.post_data_json
+        if body["model"]["kind"] != "classifier":  # The console itself must seed those.
+            body["sampler"] = {"seed": 1, "chains": 2}
+        route.continue_(post_data=body)
 
     page.route("**/v1/jobs", lambda route: seeded(route) if route.request.post_data else route.continue_())
     return page
@@ -266,13 +269,33 @@ def test_did_the_measure_work_in_a_list_of_accidents(page):
 def test_how_severe_takes_many_factors_with_no_ticking_or_typing(page):
     flags = np.random.default_rng(6).integers(0, 2, (200, 20))
     table = pl.DataFrame(flags, [f"factor{at}" for at in range(20)])
-    drop(page, cases=table.with_columns(severity=pl.Series(np.where(flags[:, 3], "serious", "minor"))))
+    drop(page, cases=table.with_columns(grade=flags[:, 3] + 1))
     click(page, "How severe will it be?", "link")
+    click(page, "New column", "link")
+    control(page, "Name").fill("severity")
+    control(page, "It holds").select_option("Values renamed or merged")
+    control(page, "Column").select_option("grade")
+    for at, name in enumerate(["minor", "serious"]):
+        page.get_by_label(re.compile(rf"^{at + 1} \(")).fill(name)
+    click(page, "Add the column")
+    # The grade would give the answer away, and so is not among them.
     expect(page.get_by_role("checkbox", checked=True)).to_have_count(20)
-    page.get_by_text("More settings").click()
-    control(page, "Other settings").fill('{"algorithm": "logistic"}')
+    control(page, "Method").select_option(label="Logistic regression")
     answer(page)
     click(page, "Predict", "link")
     control(page, "factor3").check()
     click(page, "Predict")
     expect(page.locator(".lead")).to_have_text("The label is serious.")
+
+    click(page, "Change this model", "link")
+    control(page, "factor3").uncheck()
+    answer(page)
+    click(page, "Jobs", "link")
+    for at in range(2):
+        page.get_by_role("checkbox").nth(at).check()
+    click(page, "Compare")
+    expect(page.get_by_role("region", name="Models compared").get_by_role("link")).to_have_text(
+        [f"Logistic regression, from {count} columns" for count in (20, 19)]
+    )
+    expect(page.locator(".finding", has_text="factor3")).to_be_visible()  # It gives the answer away.
+    expect_to_fit(page)

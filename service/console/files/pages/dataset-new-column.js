@@ -7,7 +7,8 @@ import { field, form, needed, row, select } from "../forms.js";
 import { count } from "../results.js";
 import { derive } from "./dataset-shaping.js";
 
-// Each way gives what to show, and `step`, which gives the step of `derive` without its new name.
+// Each way gives what to show; `step`, which gives the step of `derive` without its new name; and `sources`,
+// which gives the lists in which the columns that it reads were chosen.
 const computed = (expression) => ({ op: "compute", expression });
 
 function yesOrNo(data) {
@@ -21,7 +22,7 @@ function yesOrNo(data) {
     if (!given.length) throw new Error("Choose a column for the condition.");
     return computed(given.map(([where]) => where).join(joint.value));
   }
-  return { shown: [list.shown, row(field("It is yes where", joint))], step };
+  return { shown: [list.shown, row(field("It is yes where", joint))], step, sources: list.lists };
 }
 
 function arithmetic({ columns }) {
@@ -35,6 +36,7 @@ function arithmetic({ columns }) {
   return {
     shown: row(field("First column", first), field("Operation", sign), field("Second column", second)),
     step: () => computed(`${quoted(first.value)} ${sign.value} ${quoted(second.value)}`),
+    sources: () => [first, second],
   };
 }
 
@@ -71,7 +73,7 @@ function renamed({ id, columns }) {
     if (!changed.length) throw new Error("Give at least one value a new name.");
     return { op: "recode", column: name.value, values: Object.fromEntries(changed) };
   }
-  return { shown: [row(field("Column", name)), place], step };
+  return { shown: [row(field("Column", name)), place], step, sources: () => [name] };
 }
 
 function datePart({ columns }) {
@@ -117,7 +119,10 @@ export function newColumn(data) {
       throw new Error(`There is already a column called ${into}. Choose another “Name”.`);
     // A month or a weekday is a code: December is not twelve times January.
     const isCode = step.op === "date_part" && step.part !== "year";
-    await derive(data, `with ${into}${isTaken ? " renamed" : ""}`, [{ ...step, into }], isCode ? [into] : []);
+    const sources = (way.sources?.() ?? []).filter(({ value }) => value && value !== into);
+    const notes = sources.map(({ value }) => [value, { isSource: true }]);
+    if (isCode) notes.push([into, { isCategory: true }]);
+    await derive(data, `with ${into}${isTaken ? " renamed" : ""}`, [{ ...step, into }], notes);
   }
   return form(
     "Add the column",

@@ -56,7 +56,7 @@ export function rates(data) {
       estimate({ median: rate, lower, upper }, is_percent ? PERCENT : { scale }),
     ];
     return [
-      h("h2", {}, unit),
+      h("h2", {}, unit, question.average && ", as the mean of the rows"),
       keys.length > 0 &&
         plot(`${path}/plot`, { show: show.value }, { ...question, scale, labels: labelsOf(columns) }),
       found.notes.map((note) => quiet(usable(note))),

@@ -11,8 +11,8 @@ import { FIELDS, MISSING } from "../words.js";
 /** The question that the user left so as to shape the data, and to which they go back. */
 const asked = (part = "question") => new URLSearchParams(location.search).get(part);
 
-/** `codes` are the new columns whose numbers are categories. */
-export function derive({ id, name }, words, steps, codes = []) {
+/** `notes` say what the steps have shown about some columns, by their names. */
+export function derive({ id, name }, words, steps, notes = []) {
   const [question, kind] = [asked(), asked("kind")];
   return navigateAfter(async () => {
     const made = await post(`/v1/datasets/${id}/derive`, {
@@ -20,7 +20,7 @@ export function derive({ id, name }, words, steps, codes = []) {
       steps,
     });
     inherit(id, made.id);
-    for (const code of codes) note(made.id, code, { isCategory: true });
+    for (const [column, change] of notes) note(made.id, column, change);
     return withQuery(`/datasets/${made.id}${question ? "/model" : ""}`, { question, kind });
   });
 }

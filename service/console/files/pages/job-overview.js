@@ -96,9 +96,13 @@ export async function overview(job, { recommended }) {
   const { sentences, findings } = await get(`${links.self}/answer`);
   const [result, working] = WORKINGS[job.kind] ?? [];
   const pictures = links.plots && later(() => mainPlots(recommended ?? job, job.metadata.question));
+  // A long list of places would bury the map and the warnings.
+  const isRoll = (sentence) =>
+    sentence.length > 1500 && sentence !== sentences[0] && sentence === sentences.at(-1);
   const doubts = caveats(job, findings);
   return [
-    sentences.map((each) => lead(each)),
+    sentences.filter((each) => !isRoll(each)).map((each) => lead(each)),
+    sentences.filter(isRoll).map((each) => details("The full list", h("p", {}, each))),
     sentences.some((each) => /\(\S+ to \S+\)/.test(each)) &&
       quiet(
         `A range is a ${figure(100 * (job.model.level ?? 0.95))}% interval: the true figure very probably lies within it.`,

@@ -5,7 +5,7 @@
 import { choices, fewValues, isAmount, isCode, isFlag, literal, quoted } from "../columns.js";
 import { actions, button, details, h, quiet, remedies } from "../dom.js";
 import { checkboxes, field, filled, lists, needed, optional, row, select } from "../forms.js";
-import { FIELDS, MISSING } from "../words.js";
+import { ALGORITHMS, FIELDS, MISSING } from "../words.js";
 
 const HINTS = {
   outcome: "What to explain, such as crashes or deaths.",
@@ -289,6 +289,7 @@ function classifier({ columns }) {
   const roles = {
     target: needed(choices(columns)),
     clusters: Object.assign(select(cases), { read: JSON.parse, write: JSON.stringify }),
+    algorithm: select(Object.entries(ALGORITHMS)),
     decision: optional([["most_probable", "The likeliest class"]], "Rare classes"),
     missing: missing("drop"),
   };

@@ -124,7 +124,11 @@ function builder(data, { key, kind, job, start }, { shown, controls, helpers, re
           question: key,
           ...(helpers && model.formula.length < 4000 && { columns: filled(helpers) }),
         },
-        sampler: draws.value ? { draws: Number(draws.value) } : {},
+        sampler: {
+          ...(draws.value && { draws: Number(draws.value) }),
+          // The seed picks the held-out rows, which classifiers must share to be compared.
+          ...(kind === "classifier" && { seed: job?.sampler.seed ?? 1 }),
+        },
       });
     } catch (error) {
       const control = placeError(error, controls);
