@@ -54,8 +54,8 @@ def impact_report(job: Parent) -> Report:
         f"{chance(found.p_reduction)}."
     )
     method = (
-        f"What would have happened was learnt from {counted(found.reference_sites, 'reference site')} and the "
-        "treated sites' own past."
+        f"What would have happened was learnt from {counted(found.reference_sites, 'reference site')} and "
+        "the treated sites' own past."
     )
     walks = [each["name"] for each in job.results.document("summary")["parameters"] if each["class"] == "sd"]
     if any(name.startswith(("sd_rw1(", "sd_ar1(")) for name in walks):
