@@ -119,3 +119,5 @@ def test_neither_a_part_of_the_outcome_nor_a_months_number_is_suggested_as_a_fac
     click(page, "What matters?", "link")
     expect(page.get_by_role("checkbox", name="bends")).to_be_checked()
     expect(page.get_by_role("checkbox", checked=True)).to_have_count(1)
+    control(page, "Exposure").select_option("bends")
+    expect(page.get_by_role("checkbox", checked=True)).to_have_count(0)

@@ -133,7 +133,10 @@ function study({ columns }, { boundaries, families }) {
   });
   const [predictors, labels] = [factors(columns), outcomeLabels()];
   const uncounted = countFirst("If each row is one event and no column counts them");
-  function refresh() {
+  function refresh(changed) {
+    // It was probably ticked only because its role had not been guessed.
+    if ([roles.exposure, roles.trials].includes(changed))
+      predictors.value = predictors.value.filter((name) => name !== changed.value);
     predictors.omit(
       [roles.outcome, roles.group, roles.time, more.controls.survey].flatMap((each) => each.value),
     );
