@@ -26,6 +26,8 @@ _MOST_JOINED = 40
 _LEAST_STRETCH = 1.5
 # Multiplications for each effect. They treble the cost of a gradient, but a split stage would mix far worse.
 _SERIES_ALLOWANCE = 200
+# In all, which is a dense factor of about 90 effects, and adds a few seconds to a fit.
+_LEAST_SERIES_ALLOWANCE = 120_000
 # A term with this many levels, whose SD the data fix as well as this many exact effects would, barely moves
 # the spread of the other parameters when its SD moves.
 _MANY_LEVELS, _MANY_MEASURED = 100, 12
@@ -106,7 +108,8 @@ def _around_series(latent: Latent, precision: csr_array, anchors: Ints, limit: f
     shared = [block for block in latent.blocks if block.is_one_series]
     if not shared:
         return []
-    longest, most = max(len(block.names) for block in shared), limit + _SERIES_ALLOWANCE * latent.size
+    longest = max(len(block.names) for block in shared)
+    most = limit + max(_SERIES_ALLOWANCE * latent.size, _LEAST_SERIES_ALLOWANCE)
     larger = [block for block in latent.blocks if len(block.names) > longest]
     smaller = [block for block in latent.blocks if block not in (*shared, *larger)]
 
@@ -117,13 +120,14 @@ def _around_series(latent: Latent, precision: csr_array, anchors: Ints, limit: f
     plans = [
         [Stage((tuple(smaller),), NO_POSITIONS, precision), Stage(((*shared, *larger),), anchors, precision)]
     ]
-    if larger:
+    if after := larger or largest_first(smaller)[:1]:
+        rest = [block for block in smaller if block not in after]
         nested = [
-            each for each in smaller if factor_cost(precision, [*larger, each], NO_POSITIONS, limit) <= limit
+            each for each in rest if factor_cost(precision, [*after, each], NO_POSITIONS, limit) <= limit
         ]
-        first = (*shared, *(block for block in smaller if block not in nested))
+        first = (*shared, *(block for block in rest if block not in nested))
         plans.append(
-            [Stage((first,), anchors, precision), Stage(((*larger, *nested),), NO_POSITIONS, precision)]
+            [Stage((first,), anchors, precision), Stage(((*after, *nested),), NO_POSITIONS, precision)]
         )
     costs = list(map(cost, plans))
     return plans[int(np.argmin(costs))] if min(costs) <= most else []
@@ -344,7 +348,8 @@ def whitening_data(
         # Chosen so that at the mode's SDs, e = 0 gives the mode.
         score = precision @ at_mode[own] + given.coupling @ at_mode[earlier] - mode.prior_gradient[own]
         coupling = -placed(given.coupling, earlier)
-        if stage.is_diagonal:
+        # The later stages, once integrated out, tie the levels together.
+        if stage.is_diagonal and not later:
             for block in stage.blocks:
                 rows = np.flatnonzero(np.isin(own, block.positions))
                 fields = {
