@@ -1,4 +1,4 @@
-"""Fits 100 varied models with default priors and settings, and counts those that meet the targets.
+"""Fits over 100 varied models with default priors and settings, and counts those that meet the targets.
 
 python -m benchmarks.robustness [--seed 1] [PART_OF_A_NAME ...]
 """
@@ -29,6 +29,8 @@ REAL = [
     ("aircrashes", "beta_binomial", AIR + "s(year) + (1 | aircraft_manufacturer)", {}),
     ("aircrashes", "binomial", AIR + "(1 | year) + (1 | aircraft_manufacturer)", {"link": "cloglog"}),
     ("aircrashes", "zero_inflated_beta_binomial", AIR + "log(aboard)", {"parameter_formulas": {"phi": "~ log(aboard)"}}),
+    ("aircrashes", "binomial", AIR + "year + ar1(year) + (1 | aircraft_manufacturer)", {}),
+    ("aircrashes", "one_inflated_beta_binomial", AIR + "ar1(year) + (1 | aircraft_manufacturer)", {"parameter_formulas": {"oi": "~ log(aboard) + (1 | aircraft_manufacturer)"}}),
     ("aircrashes", "gamma", "aboard ~ year + (1 | aircraft_manufacturer)", {}),
     ("airline_safety", "negbinomial", "incidents_00_14 ~ incidents_85_99 + avail_seat_km_per_week", {}),
     ("airline_safety", "poisson", "incidents_00_14 ~ offset(log(avail_seat_km_per_week)) + (1 | airline)", {}),

@@ -269,3 +269,13 @@ def test_effects_that_need_more_than_seven_digits_stay_in_double_precision_and_n
     check_room_for_draws(1103, Sampler(), effects=1100)
     with pytest.raises(InputError, match="at most 2,991 draws"):
         fit(built.design.layout, built.observations, Sampler())
+
+
+def test_a_series_beside_a_well_measured_group_mixes_with_no_retry():
+    rng = np.random.default_rng(0)
+    year, maker = np.divmod(np.arange(50 * 40), 40)
+    counts = rng.poisson(np.exp(4 + rng.normal(0, 0.5, 50)[year] + rng.normal(0, 0.8, 40)[maker]))
+    table = pl.DataFrame({"y": counts, "year": year, "maker": maker})
+    assert not fitted(
+        table, RegressionSpec(formula="y ~ year + ar1(year) + (1 | maker)", family="poisson")
+    ).retries
