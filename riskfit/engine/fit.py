@@ -125,6 +125,7 @@ def fit(
     executable: Path | None = None,
     is_enough: Callable[[Convergence, int], bool] = Convergence.meets_targets,
     keeps_tuning: bool = False,
+    skims_effects: bool = False,
 ) -> tuple[Sampled, Convergence]:
     """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too."""
     stopwatch = Stopwatch()
@@ -153,7 +154,7 @@ def fit(
             chains = run_round(executable, program, plan, states, output, report)
         report(1)
         with stopwatch.stage("diagnostics_s"), cores() as threads:
-            diagnosed = convergence(output.draws, threads, list(program.classes.values()))
+            diagnosed = convergence(output.draws, threads, list(program.classes.values()), skims_effects)
             diagnosed = replace(diagnosed, fixed=list(program.fixed)).with_constants_stuck()
         states, spent = [chain.state for chain in chains], sum(chain.gradients for chain in chains)
         gradients_left -= spent

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from threading import Event
 from typing import TypeVar
@@ -68,8 +68,10 @@ def meanwhile(work: Callable[[], Done]) -> Iterator[Callable[[], Done]]:
             _listener.get()(0)
         return future.result()
 
-    with ThreadPoolExecutor(1, initializer=lambda: _listener.set(stop_if_left)) as pool:
-        future = pool.submit(work)
+    context = copy_context()
+    context.run(_listener.set, stop_if_left)
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(context.run, work)
         try:
             yield result
         finally:

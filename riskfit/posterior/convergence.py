@@ -243,7 +243,15 @@ def _figures(values: Floats | Singles) -> Floats:
     return figures
 
 
-def convergence(draws: Draws, threads: int = 1, classes: Sequence[str] = ()) -> Convergence:
-    pieces = [part[chunk] for part in draws.parts for chunk in chunks(len(part), draws.count)]
-    rhat, bulk, tail, mcse = np.concatenate(list(map_pieces(_figures, pieces, threads)), axis=1)
+def convergence(
+    draws: Draws, threads: int = 1, classes: Sequence[str] = (), skims_effects: bool = False
+) -> Convergence:
+    """With `skims_effects`, those in single precision get only `split_rhat`, since nobody will read them."""
+    parts = [draws.values] if skims_effects else draws.parts
+    pieces = [part[chunk] for part in parts for chunk in chunks(len(part), draws.count)]
+    found = list(map_pieces(_figures, pieces, threads))
+    if skims_effects and len(draws.singles):
+        rhat = split_rhat(draws)[len(draws.values) :]
+        found.append(np.vstack([rhat, np.full((3, len(rhat)), np.inf)]))
+    rhat, bulk, tail, mcse = np.concatenate(found, axis=1)
     return Convergence(rhat, bulk, tail, mcse, classes)

@@ -99,3 +99,14 @@ def test_chance_among_many_effects_is_no_miss_but_one_stuck_effect_is():
 def test_a_class_whose_effects_all_mix_slowly_misses_the_target():
     rhat = np.where(np.arange(10_000) < 200, 1.011, 1.004)
     assert not Convergence(rhat, *np.full((3, 10_000), 500.0), ["r"] * 10_000).meets_targets()
+
+
+def test_skimming_the_effects_still_catches_a_stuck_one():
+    values = np.random.default_rng(2).normal(size=(100, 4, 1000))
+    draws, classes = (
+        Draws(tuple(map(str, range(100))), values[:2], values[2:].astype(np.float32)),
+        ["r"] * 100,
+    )
+    assert convergence(draws, classes=classes, skims_effects=True).with_constants_stuck().meets_targets()
+    draws.singles[5, 0] += 0.6
+    assert np.flatnonzero(convergence(draws, classes=classes, skims_effects=True).high_rhat).tolist() == [7]

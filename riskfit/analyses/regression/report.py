@@ -38,6 +38,7 @@ from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
 from riskfit.model.inputs import size_columns
+from riskfit.posterior.chunks import meanwhile
 from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.loo import Loo
 from riskfit.posterior.stored import fit_findings
@@ -214,8 +215,10 @@ def _effects_told(effects: Abridged[list[Effects]], design: Design, asked: Asked
 
 def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     design, findings, scale = stored_design(job.results), fit_findings(job.results), scale_of(job)
-    effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
-    own, prior_only = averages_by(job, ()).answer, design.spec.prior_only
+    with meanwhile(lambda: _leagues(job, design)) as league_tables:
+        effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
+        own, prior_only = averages_by(job, ()).answer, design.spec.prior_only
+        leagues = league_tables()
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )
@@ -223,7 +226,7 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     # A check can find a fault that is too slight to show in any of these figures.
     is_off = is_off and not all(each.is_reproduced for each in own)
     is_pooled = design.response.errors and own[0].observations <= MOST_ESTIMATES
-    is_mapped, leagues = not prior_only and has_map(job), _leagues(job, design)
+    is_mapped = not prior_only and has_map(job)
 
     answer = [_overall_sentence(job, own[0], design), *(own_figures(own, design) if is_off else ())]
     if is_pooled:

@@ -20,6 +20,7 @@ from riskfit.findings import Finding, gravest_first
 from riskfit.jobs import Child, Failure, Parent
 from riskfit.model.design import stored_design
 from riskfit.model.families import FamilyName
+from riskfit.posterior.chunks import meanwhile
 from riskfit.posterior.comparison import Comparison, compare_scores, lead_of
 from riskfit.posterior.stored import fit_findings
 from riskfit.records import Record
@@ -152,7 +153,12 @@ def study_record(
     sizes = [name for name in (spec.trials, spec.exposure) if name is not None]
     by_job = {fit.job.id: fit for fit in (*search.fits, *choice.compared)}
     unscored = [candidate for candidate, job in search.tried if job.id not in by_job]
-    stored, own = recommended.results, averages(recommended, sizes)
+    stored = recommended.results
+    with meanwhile(lambda: main_effects(recommended).answer) as of_predictors:
+        own = averages(recommended, sizes)
+        to_priors = sensitivity(stored, recommended.table(), top_level_classes(stored_design(stored)))
+        trend = None if spec.time is None else study_trend(recommended, spec.time)
+        effects = of_predictors()
     # Cross-validation may have settled the doubts about its score.
     is_settled = choice.chosen.score.loo.reliable
     findings = [each for each in fit_findings(stored) if not (is_settled and each.code == "high_pareto_k")]
@@ -161,8 +167,8 @@ def study_record(
     return Study(
         recommended=recommended.id,
         verdict=" ".join([*opening, *_reasons(choice, search.fits)]),
-        effects=main_effects(recommended).answer,
-        trend=None if spec.time is None else study_trend(recommended, spec.time),
+        effects=effects,
+        trend=trend,
         reproduces_data=choice.chosen.reproduces_means,
         averages=own,
         models=[_model(candidate, job, by_job.get(job.id)) for candidate, job in search.tried],
@@ -170,6 +176,6 @@ def study_record(
         comparison=compare_scores(
             [fit.score for fit in (by_job.values() if choice.method == "loo" else choice.compared)]
         ),
-        sensitivity=sensitivity(stored, recommended.table(), top_level_classes(stored_design(stored))),
+        sensitivity=to_priors,
         findings=gravest_first([*findings, *_own_findings(choice, unscored)]),
     )

@@ -122,6 +122,7 @@ class Refitter:
             replace(self.observations, weights=weights),
             sampler.model_copy(update={"seed": seed}),
             progress=lambda *_: self.progress(stage, done),
+            skims_effects=True,
         )
 
     def _counted(self, fitted: Fitted) -> Draws | None:
