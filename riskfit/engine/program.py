@@ -35,8 +35,7 @@ from riskfit.model.precision import at_rho
 
 # The warm-up learns a dense metric for this many coordinates: the SDs and the like, then coefficients.
 _MOST_DENSE = 40
-# A free parameter's knee is this far from its mode. A rho's mode is not sought, so its knee has a fixed
-# place.
+# A free parameter's knee is this far from its mode. A rho's mode is not sought, so its knee is fixed.
 _KNEE, _RHO_KNEE = 0.9, 2.6
 # From so many pooled effects, single precision saves much of the time that checking and storing them take.
 FEWEST_SINGLES = 64

@@ -146,13 +146,13 @@ class _LinearPredictor:
         totals, start = np.zeros((factors.shape[0], self.count)), 0
         while start < len(self.offset):
             window = self._window_from(range(start, start + 1))
-            rows = slice(start, start := window.rows.stop)
+            rows, start = slice(start, window.rows.stop), window.rows.stop
             touched, shares = touched_sets(factors, rows)
             kernel = LinkSums(link, window.columns, self.offset[rows], window.draws, shares.T)
             # Each piece is some whole batches of draws, so that threads add to no total together.
             step = _BATCH * max(_KERNEL_CELLS // (_BATCH * len(window.rows)), 1)
             with portion(rows.start / len(window.rows), len(self.offset) / len(window.rows)):
-                deque(in_threads(kernel.fill, chunks(self.count, 1, step)), maxlen=0)
+                list(in_threads(kernel.fill, chunks(self.count, 1, step)))
             if len(touched) == len(totals) and len(window.rows) == len(self.offset):
                 return kernel.totals
             totals[touched] += kernel.totals

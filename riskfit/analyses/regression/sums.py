@@ -25,7 +25,8 @@ from riskfit.posterior.chunks import chunks, portion
 _ENCODING, _SUMMARISING = 100, 4
 _MANY_LEVELS = 2000
 _SETS_A_SHARED_ROW, _SHARED_CELLS = 8, 2**19
-_KERNEL_EFFORT = 1 / 6
+# The compiled kernel takes this share of the time, and as much again for so many columns in a row.
+_KERNEL_EFFORT, _COLUMNS_AN_EFFORT = 1 / 7, 25
 
 
 @dataclass(frozen=True)
@@ -83,13 +84,13 @@ def plan_fitted_sum(rows: Averaged, matrices: Matrices) -> Sum:
 
 def work_of(fitted: FittedModel, outcome: Outcome, plan: Sum, summaries: int) -> int:
     """Estimates the work in cells of the simplest model. Each set has `summaries` quantities."""
-    layout = fitted.design.layout
+    layout, (sets, distinct) = fitted.design.layout, plan.factors.shape
     effort: float = len(layout.predictors) + len(layout.thresholds) + 3 * (outcome.family.zeros == "hurdle")
     # A risk takes a special function, and a flexible baseline's mean some for each of its pieces.
     effort += 100 * len(layout.knots) if outcome.label.risk_by is None else 4
     if outcome.is_linear_in_mu([each.parameter for each in layout.predictors]) and layout.link != "probit":
-        effort = _KERNEL_EFFORT
-    sets, distinct = plan.factors.shape
+        columns = plan.matrices.predictors[0].population.nnz / max(distinct, 1)
+        effort = _KERNEL_EFFORT * (1 + columns / _COLUMNS_AN_EFFORT)
     # Adding a finished row to a further set is about a tenth of the work.
     per_draw = distinct * effort + (plan.factors.nnz - distinct) // 10 + sets * summaries * _SUMMARISING
     return int(per_draw * fitted.draws + plan.rows * _ENCODING)
