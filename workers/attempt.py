@@ -20,7 +20,6 @@ from service.logs import log_context
 from service.settings import Settings
 from service.store import queue
 from service.store.database import Database, DiskFullError, NotFoundError, is_outage
-from service.store.events import add_progress
 from service.store.queue import Lease
 from service.store.records import Job
 from service.store.room import has_room
@@ -100,7 +99,7 @@ def _run(attempt: Attempt, watch: Watch) -> None:
         lease, steps = attempt.lease, watch.unsent_progress()
 
         def transaction(connection: Connection) -> None:
-            add_progress(connection, lease.job_id, lease.held, steps)
+            queue.add_progress(connection, lease, steps)
             write(connection, lease, *arguments)
 
         attempt.commit(transaction)

@@ -78,10 +78,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     backend.database.close()
 
 
-def _compute(app: FastAPI, settings: Settings, channel: socket.socket) -> None:
+def _compute(app: FastAPI, settings: Settings, waker: Waker, channel: socket.socket) -> None:
     """The life of a computing process."""
     configure_logs(settings.log_level)
-    app.state.backend = open_backend(settings, cache_share=1 / 4)
+    app.state.backend = open_backend(settings, waker, cache_share=1 / 4)
     asyncio.run(answer_requests(app, channel))
 
 
@@ -127,11 +127,13 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.add_middleware(
         _Compression, _SMALLEST_COMPRESSED, compresslevel=1, exclude_content_types=_NEVER_COMPRESSED
     )
-    redis_url = settings.server_urls()[1]
+    redis_url, waker = settings.server_urls()[1], Waker()
     # Computing processes have the app as it is here, without the middleware below.
-    app.state.pool = Pool(Forker(partial(_compute, app, settings)), settings.api_memory_mb)
-    app.state.backend = open_backend(settings, cache_share=1 / 16)
-    app.add_middleware(Dispatcher, pool=app.state.pool, waker=Waker(redis_url))
+    forker = Forker(partial(_compute, app, settings, waker), kept=[waker.descriptor])
+    app.state.pool = Pool(forker, settings.api_memory_mb)
+    waker.start(redis_url)
+    app.state.backend = open_backend(settings, waker, cache_share=1 / 16)
+    app.add_middleware(Dispatcher, pool=app.state.pool)
     app.add_middleware(Gate, backend=app.state.backend)
     if settings.cors_origins:
         app.add_middleware(

@@ -9,6 +9,7 @@ from service.api.renderer import Renderer
 from service.api.throttle import Throttle, raise_open_file_limit
 from service.settings import MB, Settings
 from service.store.blobs import Cache
+from service.store.broker import Waker
 from service.store.database import Database, connect
 from service.store.listener import Listener
 from service.store.room import check_disk
@@ -24,13 +25,14 @@ class Backend:
     throttle: Throttle
     batcher: Batcher
     renderer: Renderer
+    waker: Waker
 
     def check_disk(self) -> None:
         with self.database.read() as connection:
             check_disk(connection)
 
 
-def open_backend(settings: Settings, cache_share: float) -> Backend:
+def open_backend(settings: Settings, waker: Waker, cache_share: float) -> Backend:
     """Nothing connects until it is used. The cache takes at most that share of the memory budget."""
     database_url, redis_url = settings.server_urls()
     return Backend(
@@ -42,4 +44,5 @@ def open_backend(settings: Settings, cache_share: float) -> Backend:
         Throttle(settings, raise_open_file_limit()),
         Batcher(),
         Renderer(),
+        waker,
     )

@@ -19,7 +19,7 @@ from riskfit.tables.keys import MergedSpellings
 from service.api.auth import Identity
 from service.api.computing.messages import Attempt
 from service.store import datasets, schema
-from service.store.admission import check_storage, reserve_id
+from service.store.admission import check_quotas, reserve_id
 from service.store.database import new_id
 from service.store.datasets import PackedTable
 from service.store.records import Dataset
@@ -105,6 +105,6 @@ def save_dataset(
     with caller.database.write() as connection:
         dataset_id, is_new = creation.reserve_id(connection, "ds", content)
         if is_new:
-            check_storage(connection, caller.project, packed.size, caller.backend.settings.max_storage_mb)
+            check_quotas(connection, caller.project, packed.size, caller.backend.settings.max_storage_mb)
             datasets.insert_dataset(connection, caller.project, dataset_id, packed, name, notes, lineage)
         return datasets.get_dataset(connection, caller.project, dataset_id)

@@ -26,7 +26,7 @@ from service.api.dependencies import load_finished, load_table, merged_spellings
 from service.api.validation import invalid_record
 from service.logs import add_to_log_context
 from service.store import aliases, datasets, jobs, programs
-from service.store.admission import check_queue, check_storage
+from service.store.admission import check_quotas
 from service.store.database import new_id
 from service.store.datasets import PackedTable
 from service.store.records import Job
@@ -162,10 +162,8 @@ def _admit(connection: Connection, caller: Identity, data: str | PackedTable | N
     """Gives the ID of the new job's dataset, if the project has room for the job."""
     settings = caller.backend.settings
     check_disk(connection)
-    check_queue(connection, caller.project, settings.max_queued_jobs)
-    check_storage(
-        connection, caller.project, data.size if isinstance(data, PackedTable) else 0, settings.max_storage_mb
-    )
+    adding = data.size if isinstance(data, PackedTable) else 0
+    check_quotas(connection, caller.project, adding, settings.max_storage_mb, settings.max_queued_jobs)
     if data is None:
         return None
     if isinstance(data, str):
@@ -219,11 +217,13 @@ def submit(
                 datasets.require_dataset(connection, caller.project, columns["neighbours_id"], hold=True)
             if columns["program_id"] is not None:
                 programs.hold_program(connection, caller.project, columns["program_id"])
-            jobs.insert_job(connection, job_id, {**columns, "dataset_id": dataset_id})
+            job = jobs.insert_job(connection, job_id, {**columns, "dataset_id": dataset_id})
             if options.webhook is not None:
                 add_webhook(connection, job_id, str(options.webhook.url), options.webhook.secret)
             if options.alias is not None:
                 aliases.point_alias(connection, caller.project, options.alias, job_id)
-        job = jobs.get_job(connection, caller.project, job_id)
+        else:
+            job = jobs.get_job(connection, caller.project, job_id)
+    caller.backend.waker.wake()
     add_to_log_context(job_id=job_id)
     return job

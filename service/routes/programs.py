@@ -17,7 +17,7 @@ from service.api.errors import ProblemError
 from service.api.openapi import example
 from service.api.samples import JOB_ID
 from service.store import deletion, keys, programs
-from service.store.admission import check_storage
+from service.store.admission import check_quotas
 from service.store.pages import Page
 from service.store.programs import Program, ProgramWithCode
 from service.store.room import check_disk
@@ -80,7 +80,7 @@ def create_program(creator: Creator, body: ProgramRequest, response: Response) -
         if is_new:
             check_disk(connection)
             limit_mb = caller.backend.settings.max_storage_mb
-            check_storage(connection, caller.project, programs.stored_size(checked), limit_mb)
+            check_quotas(connection, caller.project, programs.stored_size(checked), limit_mb)
             programs.insert_program(connection, caller.project, program_id, body.name, checked)
         response.headers["Location"] = f"/v1/programs/{program_id}"
         return programs.get_program(connection, caller.project, program_id)

@@ -1,5 +1,7 @@
 """The checks that precede creating anything: the project's quotas, and the `Idempotency-Key`."""
 
+import math
+
 from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
@@ -8,15 +10,15 @@ from service.settings import MB
 from service.store.database import BusyError
 from service.store.schema import datasets, idempotency_keys, jobs, programs
 
-# Made once, since making a statement takes longer than running it.
 _PROJECT = bindparam("project", type_=jobs.c.project.type)
 _LOCK = select(func.pg_advisory_xact_lock(1, func.hashtext(_PROJECT)))
 _OF_DATASETS, _OF_JOBS, _OF_PROGRAMS = (
     select(func.coalesce(func.sum(table.c.bytes), 0)).where(table.c.project == _PROJECT).scalar_subquery()
     for table in (datasets, jobs, programs)
 )
-_STORED = select(_OF_DATASETS + _OF_JOBS + _OF_PROGRAMS)
+_STORED = _OF_DATASETS + _OF_JOBS + _OF_PROGRAMS
 _QUEUED = select(func.count()).where(jobs.c.project == _PROJECT, jobs.c.status == "queued")
+_USE = select(_STORED, _QUEUED.scalar_subquery())
 
 
 def lock_project(connection: Connection, project: str) -> None:
@@ -28,23 +30,22 @@ def try_lock_project(connection: Connection, project: str) -> bool:
     return connection.execute(select(func.pg_try_advisory_xact_lock(1, func.hashtext(project)))).scalar_one()
 
 
-def check_storage(connection: Connection, project: str, adding: int, limit_mb: float) -> None:
+def check_quotas(
+    connection: Connection, project: str, adding: int, limit_mb: float, most_queued: float = math.inf
+) -> None:
+    """Raises unless the project may store `adding` more bytes, and has fewer jobs queued than the most."""
     lock_project(connection, project)
-    used = int(connection.execute(_STORED, {"project": project}).scalar_one())
-    if used + adding > limit_mb * MB:
-        raise TooLargeError(
-            "storage_limit",
-            f"This project stores {used / MB:,.1f} MB, and this would take it past its limit of "
-            f"{limit_mb:,g} MB. Delete jobs or datasets that you no longer need.",
-        )
-
-
-def check_queue(connection: Connection, project: str, limit: int) -> None:
-    lock_project(connection, project)
-    if connection.execute(_QUEUED, {"project": project}).scalar_one() >= limit:
+    stored, queued = map(int, connection.execute(_USE, {"project": project}).one())
+    if queued >= most_queued:
         raise BusyError(
             "queue_full",
-            f"This project has {limit:,} jobs queued, which is its limit. Wait, or cancel some.",
+            f"This project has {most_queued:,} jobs queued, which is its limit. Wait, or cancel some.",
+        )
+    if stored + adding > limit_mb * MB:
+        raise TooLargeError(
+            "storage_limit",
+            f"This project stores {stored / MB:,.1f} MB, and this would take it past its limit of "
+            f"{limit_mb:,g} MB. Delete jobs or datasets that you no longer need.",
         )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Update, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from riskfit.errors import InputError
@@ -40,13 +40,11 @@ def point_alias(connection: Connection, project: str, name: str, job_id: str) ->
     return _record(connection.execute(pointing.returning(aliases)).one())
 
 
-def settle(connection: Connection, job_id: str, succeeded: bool) -> None:
+def settling(job_id: ColumnElement[str], succeeded: bool) -> Update:
     """Moves the aliases that wait for a job that has just ended, or leaves them where they were."""
     waiting = update(aliases).filter_by(pending_id=job_id).values(pending_id=None)
     # A name that has no other job stays with the failed one, and so can say why it gives no answers.
-    connection.execute(
-        waiting.values(job_id=job_id) if succeeded else waiting.where(aliases.c.job_id.is_not(None))
-    )
+    return waiting.values(job_id=job_id) if succeeded else waiting.where(aliases.c.job_id.is_not(None))
 
 
 def get_alias(connection: Connection, project: str, name: str) -> Alias:

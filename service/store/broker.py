@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-from queue import SimpleQueue
 from typing import Any
 
 from celery import Celery
@@ -70,22 +69,26 @@ def wake_worker(app: Celery, passes: int = 0) -> None:
 
 
 class Waker:
-    """Publishes from its own thread, so that a slow or absent Redis holds up no request."""
+    """Publishes from a thread of the API, so that a slow or absent Redis holds up no request.
 
-    def __init__(self, redis_url: str) -> None:
-        self._app = celery_app(redis_url)
-        self._owed: SimpleQueue[None] = SimpleQueue()
-        threading.Thread(target=self._publish, name="waker", daemon=True).start()
-        # So that the first job does not wait for Celery to load and connect.
-        self.wake()
+    What is owed is counted in the kernel, so a fork that keeps `descriptor` can wake a worker too.
+    """
+
+    def __init__(self) -> None:
+        # One is owed at once, so that the first job does not wait for Celery to load and connect.
+        self.descriptor = os.eventfd(1, os.EFD_SEMAPHORE | os.EFD_CLOEXEC)
+
+    def start(self, redis_url: str) -> None:
+        app = celery_app(redis_url)
+        threading.Thread(target=self._publish, args=(app,), name="waker", daemon=True).start()
 
     def wake(self) -> None:
-        self._owed.put(None)
+        os.eventfd_write(self.descriptor, 1)
 
-    def _publish(self) -> None:
+    def _publish(self, app: Celery) -> None:
         while True:
-            self._owed.get()
+            os.eventfd_read(self.descriptor)
             try:
-                wake_worker(self._app)
+                wake_worker(app)
             except Exception:
                 log.exception("Could not wake a worker")

@@ -1,14 +1,20 @@
-"""Connections to Postgres, and the errors with which the store refuses a request."""
+"""Connections to Postgres, and the errors with which the store refuses a request.
+
+Making a statement takes longer than running it, so the store makes those that every job needs only once.
+"""
 
 import secrets
-from collections.abc import Mapping
+import selectors
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVarTuple
 
 import psycopg
-from sqlalchemy import Connection, Engine, Row, Select, create_engine, exc
+from sqlalchemy import Connection, Engine, Row, Select, create_engine, event, exc
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from riskfit.codes import ProblemCode
 
@@ -47,6 +53,7 @@ Columns = TypeVarTuple("Columns")
 # SQLSTATE classes: connection, rolled back, out of resources (a full disk), shutting down, I/O.
 _PASSING_STATES = ("08", "40", "53", "57", "58")
 _LOOK_UP_CONNECTIONS = 8
+_RECENT_S = 1
 # Without these a server that vanishes from the network would hold its callers for many minutes.
 TIMEOUTS: dict[str, Any] = {
     "connect_timeout": 5,
@@ -90,6 +97,22 @@ class Database:
         self._unchecked.dispose()
 
 
+def _note_use(_: object, entry: ConnectionPoolEntry) -> None:
+    entry.info["used_at"] = time.monotonic()
+
+
+def _ping_if_doubtful(engine: Engine, connection: Any, entry: ConnectionPoolEntry, _: object) -> None:
+    """A server that has hung up leaves the socket readable, so one that answered just now needs no ping."""
+    with selectors.PollSelector() as selector:
+        selector.register(connection, selectors.EVENT_READ)
+        if time.monotonic() - entry.info["used_at"] < _RECENT_S and not selector.select(0):
+            return
+    try:
+        engine.dialect.do_ping(connection)
+    except psycopg.OperationalError as error:
+        raise exc.InvalidatePoolError from error
+
+
 def connect(url: str, name: str = "riskfit", connections: int = 10) -> Database:
     """`url` is whatever libpq takes. Nothing connects until it is used."""
     pool = partial(
@@ -100,9 +123,22 @@ def connect(url: str, name: str = "riskfit", connections: int = 10) -> Database:
         pool_use_lifo=True,
         hide_parameters=True,
     )
-    engine = pool(pool_size=connections, pool_pre_ping=True)
+    engine = pool(pool_size=connections)
+    event.listen(engine, "connect", _note_use)
+    event.listen(engine, "checkin", _note_use)
+    event.listen(engine, "checkout", partial(_ping_if_doubtful, engine))
     unchecked = pool(pool_size=_LOOK_UP_CONNECTIONS, isolation_level="AUTOCOMMIT", pool_reset_on_return=None)
     return Database(engine, engine.execution_options(isolation_level="AUTOCOMMIT"), unchecked)
+
+
+def _in_binary(connection: Connection, cursor: Any, *_: object) -> None:
+    cursor.format = psycopg.pq.Format.BINARY
+
+
+def read_blobs(connection: Connection, query: Select[Any], **parameters: Any) -> Sequence[Row[Any]]:
+    """As text, bytes are sent in hexadecimal, which takes four times as long."""
+    event.listen(connection, "before_cursor_execute", _in_binary)
+    return connection.execute(query, parameters).all()
 
 
 def is_outage(error: BaseException) -> bool:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from riskfit.expressions.values import type_of
 from riskfit.tables.keys import MergedSpellings
 from service.store.allowance import charge
 from service.store.blobs import FRAME_FORMAT, pack_frame, unpack_frame
-from service.store.database import NotFoundError
+from service.store.database import NotFoundError, read_blobs
 from service.store.pages import Naming, Page, read_page
 from service.store.records import Dataset, DatasetColumn
 from service.store.room import insert_blobs
@@ -20,6 +20,12 @@ from service.store.schema import dataset_chunks, datasets
 _CHUNK_BYTES = 8 * 2**20
 # What working on a table is taken to need, for each cell or for each stored byte.
 _CELL_BYTES, _PACKING = 64, 16
+
+_GET = select(datasets).filter_by(project=bindparam("project"), id=bindparam("id"))
+_FIND = _GET.with_only_columns(datasets.c.id)
+_HOLD = _FIND.with_for_update(read=True, key_share=True)
+_SHAPE = select(datasets.c.rows, datasets.c.columns, datasets.c.bytes).filter_by(id=bindparam("id"))
+_CHUNK = select(dataset_chunks).filter_by(dataset_id=bindparam("id"), first_row=bindparam("start"))
 
 
 @dataclass(frozen=True)
@@ -98,14 +104,12 @@ def insert_dataset(
 
 def require_dataset(connection: Connection, project: str, dataset_id: str, hold: bool = False) -> None:
     """Raises unless the project has the dataset. `hold` prevents its deletion until the commit."""
-    query = select(datasets.c.id).where(datasets.c.project == project, datasets.c.id == dataset_id)
-    if not connection.scalar(query.with_for_update(read=True, key_share=True) if hold else query):
+    if not connection.scalar(_HOLD if hold else _FIND, {"project": project, "id": dataset_id}):
         raise NotFoundError("dataset", dataset_id)
 
 
 def get_dataset(connection: Connection, project: str, dataset_id: str) -> Dataset:
-    query = select(datasets).where(datasets.c.project == project, datasets.c.id == dataset_id)
-    if (row := connection.execute(query).first()) is None:
+    if (row := connection.execute(_GET, {"project": project, "id": dataset_id}).first()) is None:
         raise NotFoundError("dataset", dataset_id)
     return _record(row)
 
@@ -129,32 +133,22 @@ def list_datasets(
     return read_page(connection, query, datasets.c.id, _record, limit, after)
 
 
-def _chunks(connection: Connection, dataset_id: str, *where: ColumnElement[bool]) -> Sequence[Row[Any]]:
-    query = select(dataset_chunks).where(dataset_chunks.c.dataset_id == dataset_id, *where)
-    return connection.execute(query.order_by(dataset_chunks.c.first_row)).all()
-
-
-def _joined(chunks: Sequence[Row[Any]]) -> pl.DataFrame:
-    return pl.concat(unpack_frame(chunk.format, chunk.data) for chunk in chunks).rechunk()
-
-
 def read_table(connection: Connection, dataset_id: str, names: Collection[str] | None = None) -> pl.DataFrame:
     """Reads a table without checking its project, so the ID must come from a checked record.
 
     With `names`, only those columns are unpacked.
     """
-    query = select(datasets.c.rows, datasets.c.columns, datasets.c.bytes).filter_by(id=dataset_id)
-    if (dataset := connection.execute(query).first()) is None:
+    if (dataset := connection.execute(_SHAPE, {"id": dataset_id}).first()) is None:
         raise NotFoundError("dataset", dataset_id)
     charge(max(_CELL_BYTES * dataset.rows * len(dataset.columns), _PACKING * dataset.bytes))
     positions = [at for at, column in enumerate(dataset.columns) if column["name"] in (names or ())]
     # A chunk at a time, so that the packed table is never in memory beside the unpacked one.
     parts, start = list[pl.DataFrame](), 0
     while not parts or start < dataset.rows:
-        if not (chunks := _chunks(connection, dataset_id, dataset_chunks.c.first_row == start)):
+        if not (found := read_blobs(connection, _CHUNK, id=dataset_id, start=start)):
             raise NotFoundError("dataset", dataset_id)
-        parts.append(unpack_frame(chunks[0].format, chunks[0].data, positions or None))
-        start += chunks[0].rows
+        parts.append(unpack_frame(found[0].format, found[0].data, positions or None))
+        start += found[0].rows
         charge(parts[-1].estimated_size())
     columns = pl.concat(parts, rechunk=False).get_columns()
     parts.clear()
@@ -168,9 +162,9 @@ def read_rows(connection: Connection, dataset: Dataset, start: int, count: int) 
     """Up to `count` rows from the 0-based `start`, reading only the chunks that hold them."""
     start = min(start, dataset.rows)
     first_row = dataset_chunks.c.first_row
-    chunks = _chunks(
-        connection, dataset.id, first_row <= start + count, first_row + dataset_chunks.c.rows >= start
-    )
-    if not chunks:
+    holding = (first_row <= start + count, first_row + dataset_chunks.c.rows >= start)
+    query = select(dataset_chunks).filter_by(dataset_id=dataset.id).where(*holding).order_by(first_row)
+    if not (chunks := read_blobs(connection, query)):
         raise NotFoundError("dataset", dataset.id)
-    return _joined(chunks).slice(start - chunks[0].first_row, count)
+    joined = pl.concat(unpack_frame(chunk.format, chunk.data) for chunk in chunks).rechunk()
+    return joined.slice(start - chunks[0].first_row, count)

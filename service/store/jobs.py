@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, or_, select, true, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, insert, or_, select, update
 
 from riskfit.analyses import Kind
 from riskfit.jobs import Resolved, Sampler
 from service.store.database import ConflictError, Database, NotFoundError
-from service.store.events import change_job
+from service.store.events import IS_UNFINISHED, Change, with_event
 from service.store.pages import Naming, Page, read_page
 from service.store.records import UNFINISHED, Job, Status
 from service.store.schema import aliases, jobs
@@ -20,6 +21,7 @@ UNRESOLVED: dict[str, Any] = {"links": []}
 # What a fit that did not converge still serves, since these show why.
 KEPT_WHEN_NOT_CONVERGED = ("diagnostics", "draws", "plots", "messages")
 
+_FIELDS = frozenset(Job.model_fields)
 STATE_COLUMNS = (jobs.c.id, jobs.c.status, jobs.c.parent_id, jobs.c.owner_id, jobs.c.last_event, jobs.c.name)
 
 
@@ -36,6 +38,7 @@ def is_referred_to(project: ColumnElement[str]) -> ColumnElement[bool]:
 
 _FIND = select(*STATE_COLUMNS).where(is_referred_to(bindparam("project")))
 _GET = select(jobs).filter_by(project=bindparam("project"), id=bindparam("id"))
+_CANCEL = Change(IS_UNFINISHED & (jobs.c.project == bindparam("its_project")), "cancelled")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def job_record(row: Row[Any]) -> Job:
     if row.error is not None and row.error["code"] == "not_converged":
         served = [link for link in row.links if link in KEPT_WHEN_NOT_CONVERGED]
     path = f"/v1/jobs/{row.id}"
-    fields = {name: value for name, value in row._mapping.items() if name in Job.model_fields}
+    fields = {name: value for name, value in row._asdict().items() if name in _FIELDS}
     fields["links"] = {"self": path} | {link: f"{path}/{link}" for link in ("events", *served)}
     return Job(
         **fields, dataset=row.dataset_id, parent=row.parent_id, study=row.owner_id, attempts=row.attempt
@@ -97,11 +100,17 @@ def set_model(connection: Connection, job_id: str, columns: Mapping[str, Any]) -
     connection.execute(update(jobs).filter_by(id=job_id, status="running").values(**columns))
 
 
-def insert_job(connection: Connection, job_id: str, columns: Mapping[str, Any]) -> None:
+@cache
+def _inserting(names: tuple[str, ...]) -> Select[Any]:
+    return with_event(insert(jobs).values({name: bindparam(f"new_{name}") for name in names}))
+
+
+def insert_job(connection: Connection, job_id: str, columns: Mapping[str, Any]) -> Job:
     if (parent_id := columns["parent_id"]) is not None:
         hold_job(connection, parent_id)
-    connection.execute(insert(jobs), {"id": job_id, "status": "queued", "progress": QUEUED, **columns})
-    change_job(connection, job_id, true())
+    row = {"id": job_id, "status": "queued", "progress": QUEUED, "timings": {}, **columns, "last_event": 1}
+    values = {f"new_{name}": value for name, value in row.items()}
+    return job_record(connection.execute(_inserting(tuple(row)), values).one())
 
 
 def find_job(database: Database, project: str, reference: str) -> JobState:
@@ -152,9 +161,7 @@ def rename_job(connection: Connection, project: str, job_id: str, name: str | No
 
 def cancel_job(connection: Connection, project: str, job_id: str) -> Job:
     """Takes effect at once: a worker that has the job finds its lease gone, and stops."""
-    change_job(
-        connection, job_id, jobs.c.status.in_(UNFINISHED) & (jobs.c.project == project), status="cancelled"
-    )
+    _CANCEL.make(connection, job=job_id, its_project=project)
     job = get_job(connection, project, job_id)
     if job.status != "cancelled":
         raise ConflictError("already_finished", f"Job {job_id} has already {job.status}. Delete it instead.")

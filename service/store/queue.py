@@ -3,15 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, column, exists, func, select, table, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Interval,
+    bindparam,
+    column,
+    exists,
+    func,
+    select,
+    table,
+    update,
+)
 
 from riskfit.jobs import Failure, Result
 from service.store.database import new_id
-from service.store.events import add_progress, change_job
-from service.store.jobs import QUEUED, get_job, insert_job
+from service.store.events import JOB, Change, Steps
+from service.store.jobs import QUEUED, insert_job, job_record
 from service.store.records import UNFINISHED, Job, JobProgress
 from service.store.results import insert_result
 from service.store.schema import jobs
@@ -45,12 +55,37 @@ _PROJECTS_IN_TURN = select(_waiting.c.project).order_by(_count_running(_waiting.
 # A spare slot is for projects with nothing running. A job that has never started goes first.
 _IDLE_PROJECTS = select(_waiting.c.project).where(_count_running(_waiting.c.project) == 0)
 _IDLE_PROJECTS_IN_TURN = _IDLE_PROJECTS.order_by(_next_is_new.desc(), _last_served)
-_FREE = select(jobs.c.id, jobs.c.project).limit(1).with_for_update(skip_locked=True, key_share=True)
-_OLDEST = _FREE.filter_by(status="queued", project=bindparam("project")).order_by(jobs.c.created_at)
+_FREE = select(jobs.c.id).limit(1).with_for_update(skip_locked=True, key_share=True)
+_OLDEST = _FREE.filter_by(status="queued", project=bindparam("its_project")).order_by(jobs.c.created_at)
 _TO_RESUME = _FREE.where(_RESUMABLE)
 _IDLE_TO_RESUME = _TO_RESUME.where(_count_running(jobs.c.project) == 0)
 # An idle worker has taken a job by the time that it is this old.
 _UNCLAIMED_S = 0.1
+
+_LEASE_END = func.clock_timestamp() + bindparam("lease", type_=Interval)
+_TAKEN: dict[str, Any] = {"attempt": jobs.c.attempt + 1, "lease_until": _LEASE_END}
+_RESUME = update(jobs).where(jobs.c.id == JOB, _RESUMABLE).values(_TAKEN).returning(jobs)
+_START = Change(
+    jobs.c.id == _OLDEST.correlate(None).scalar_subquery(),
+    "running",
+    progress={"stage": "starting", "fraction": 0.0},
+    started_at=func.clock_timestamp(),
+    **_TAKEN,
+)
+# It is false once the job has ended, is waiting or has gone to another worker.
+_HELD = (jobs.c.id == JOB) & (jobs.c.attempt == bindparam("its_attempt")) & jobs.c.lease_until.is_not(None)
+_LOCK = select(jobs.c.id).where(_HELD).with_for_update(key_share=True)
+_RENEW = update(jobs).where(_HELD).values(lease_until=_LEASE_END)
+_STEPS = Steps(_HELD)
+_OUTCOME: dict[str, Any] = {
+    name: bindparam(f"its_{name}") for name in ("error", "timings", "versions", "bytes")
+}
+_SUCCEED = Change(_HELD, "succeeded", progress={"stage": "done", "fraction": 1.0}, **_OUTCOME)
+_FAIL = Change(_HELD, "failed", **_OUTCOME)
+_REFUSE = Change(jobs.c.id == JOB, "failed", error=bindparam("its_error"))
+_HAND_BACK = Change(
+    _HELD, "queued", progress=QUEUED, lease_until=None, losses=jobs.c.losses + bindparam("lost")
+)
 
 
 @dataclass(frozen=True)
@@ -58,11 +93,10 @@ class Lease:
     job_id: str
     attempt: int
 
-    @cached_property
-    def held(self) -> ColumnElement[bool]:
-        """The condition that is false once the job has ended, is waiting or has gone to another worker."""
-        # Only a job that a worker has holds a lease.
-        return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & jobs.c.lease_until.is_not(None)
+    @property
+    def held(self) -> dict[str, Any]:
+        """The parameters of a statement that holds only while the lease does."""
+        return {"job": self.job_id, "its_attempt": self.attempt}
 
 
 def _from_now(seconds: float) -> ColumnElement[Any]:
@@ -71,24 +105,14 @@ def _from_now(seconds: float) -> ColumnElement[Any]:
 
 def claim(connection: Connection, lease_s: float, is_spare_slot: bool = False) -> tuple[str, Job] | None:
     """Starts the next job, and gives its project and record. One that has waited for others goes first."""
-    taken: dict[str, Any] = {"attempt": jobs.c.attempt + 1, "lease_until": _from_now(lease_s)}
-    if found := connection.execute(_IDLE_TO_RESUME if is_spare_slot else _TO_RESUME).first():
-        # Asked again under the lock: another worker may have run a whole round since the first look.
-        taking = update(jobs).where(jobs.c.id == found.id, _RESUMABLE).values(**taken)
-        if connection.execute(taking).rowcount:
-            return found.project, get_job(connection, found.project, found.id)
+    lease = timedelta(seconds=lease_s)
+    job_id = connection.scalar(_IDLE_TO_RESUME if is_spare_slot else _TO_RESUME)
+    # Asked again under the lock: another worker may have run a whole round since the first look.
+    if job_id and (row := connection.execute(_RESUME, {"job": job_id, "lease": lease}).first()):
+        return row.project, job_record(row)
     for project in connection.scalars(_IDLE_PROJECTS_IN_TURN if is_spare_slot else _PROJECTS_IN_TURN).all():
-        if (job_id := connection.scalar(_OLDEST, {"project": project})) is not None:
-            change_job(
-                connection,
-                job_id,
-                true(),
-                status="running",
-                progress={"stage": "starting", "fraction": 0.0},
-                started_at=func.clock_timestamp(),
-                **taken,
-            )
-            return project, get_job(connection, project, job_id)
+        if row := _START.make(connection, its_project=project, lease=lease):
+            return project, job_record(row)
     return None
 
 
@@ -99,15 +123,17 @@ def is_spare_slot_wanted(connection: Connection) -> bool:
     return connection.scalar(wanting.limit(1)) is not None
 
 
+def add_progress(connection: Connection, lease: Lease, steps: Sequence[JobProgress]) -> None:
+    _STEPS.add(connection, steps, **lease.held)
+
+
 def renew(connection: Connection, lease: Lease, lease_s: float, steps: Sequence[JobProgress] = ()) -> bool:
-    add_progress(connection, lease.job_id, lease.held, steps)
-    return (
-        connection.execute(update(jobs).where(lease.held).values(lease_until=_from_now(lease_s))).rowcount > 0
-    )
+    add_progress(connection, lease, steps)
+    return connection.execute(_RENEW, {"lease": timedelta(seconds=lease_s), **lease.held}).rowcount > 0
 
 
 def _lock(connection: Connection, lease: Lease) -> bool:
-    return connection.scalar(select(jobs.c.id).where(lease.held).with_for_update(key_share=True)) is not None
+    return connection.scalar(_LOCK, lease.held) is not None
 
 
 def wait_for(
@@ -119,8 +145,8 @@ def wait_for(
     for columns, failure in children:
         insert_job(connection, job_id := new_id("job"), {**columns, "owner_id": lease.job_id})
         if failure is not None:
-            change_job(connection, job_id, true(), status="failed", error=failure.model_dump())
-    connection.execute(update(jobs).where(lease.held).values(lease_until=None))
+            _REFUSE.make(connection, job=job_id, its_error=failure.model_dump())
+    connection.execute(update(jobs).where(_HELD).values(lease_until=None), lease.held)
 
 
 def finish(
@@ -133,30 +159,24 @@ def finish(
     """Stores the result with the final state, unless the lease is lost."""
     if not _lock(connection, lease):
         return False
-    size = insert_result(connection, lease.job_id, result)
-    ending: dict[str, Any] = {"status": "succeeded", "progress": {"stage": "done", "fraction": 1.0}}
-    if result.failure is not None:
-        ending = {"status": "failed", "error": result.failure.model_dump()}
-    ending |= {"timings": timings or {}, "versions": versions, "bytes": size}
-    return change_job(connection, lease.job_id, lease.held, **ending)
+    ended = (_SUCCEED if result.failure is None else _FAIL).make(
+        connection,
+        its_bytes=insert_result(connection, lease.job_id, result),
+        its_error=result.failure and result.failure.model_dump(),
+        its_timings=timings or {},
+        its_versions=versions,
+        **lease.held,
+    )
+    return ended is not None
 
 
 def hand_back(connection: Connection, lease: Lease, lost: bool = False) -> bool:
     """Gives up the lease, and puts the job back in its old place in the queue."""
-    losses = jobs.c.losses + int(lost)
-    return change_job(
-        connection,
-        lease.job_id,
-        lease.held,
-        status="queued",
-        progress=QUEUED,
-        lease_until=None,
-        losses=losses,
-    )
+    return _HAND_BACK.make(connection, lost=int(lost), **lease.held) is not None
 
 
 def retry_or_fail(connection: Connection, lease: Lease, failure: Failure, max_attempts: int) -> None:
-    losses = connection.scalar(select(jobs.c.losses).where(lease.held))
+    losses = connection.scalar(select(jobs.c.losses).where(_HELD), lease.held)
     if losses is not None and losses + 1 >= max_attempts:
         finish(connection, lease, Result({}, failure=failure))
     else:

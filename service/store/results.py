@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import polars as pl
-from psycopg import pq
 from pydantic_core import from_json
-from sqlalchemy import Connection, Select, event, func, select
+from sqlalchemy import Connection, Select, func, select
 
 from riskfit.jobs import Result
 from riskfit.posterior.chunks import map_pieces
@@ -21,7 +20,7 @@ from service.store.blobs import (
     unpack_document,
     unpack_frame,
 )
-from service.store.database import Database, NotFoundError
+from service.store.database import Database, NotFoundError, read_blobs
 from service.store.room import insert_blobs
 from service.store.schema import jobs, results
 
@@ -75,11 +74,6 @@ def read_document(connection: Connection, job_id: str, name: str) -> Any:
 def _charge_for(connection: Connection, blobs: Select[Any]) -> None:
     if is_light():
         charge(connection.scalar(blobs.with_only_columns(func.sum(func.octet_length(results.c.data)))) or 0)
-
-
-def _in_binary(connection: Connection, cursor: Any, *_: object) -> None:
-    """As text, bytes are sent in hexadecimal, which takes four times as long."""
-    cursor.format = pq.Format.BINARY
 
 
 @dataclass(frozen=True)
@@ -142,8 +136,7 @@ class StoredResults:
             with self.database.read() as connection:
                 query = query.where(results.c.chunk.in_(batch))
                 _charge_for(connection, query)
-                event.listen(connection, "before_cursor_execute", _in_binary)
-                rows = connection.execute(query).all()
+                rows = read_blobs(connection, query)
             if not rows:
                 raise NotFoundError("job", self.job_id)
             for row in rows:

@@ -15,7 +15,9 @@ from service.store.disk import AMPLE_BYTES, DIRECTORY_SETTING, WAL_SEGMENT_BYTES
 
 Item = TypeVar("Item")
 
-_STEP_BYTES, _STEP_ROWS = WAL_SEGMENT_BYTES // 2, 500
+_STEP_ROWS, _DELETED_BYTES = 500, WAL_SEGMENT_BYTES // 2
+# Small steps let Postgres store one while the next is being packed.
+_INSERTED_BYTES = 2**20
 # A blob's pages and index take this many times its bytes.
 _GROWTH = 1.05
 _WAL_SINCE_CHECKPOINT = text("SELECT pg_current_wal_insert_lsn() - redo_lsn FROM pg_control_checkpoint()")
@@ -53,11 +55,13 @@ def pace(connection: Connection, remaining: int = 0) -> None:
             connection.execute(text("CHECKPOINT"))
 
 
-def _steps(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[tuple[list[Item], int]]:
+def _steps(
+    items: Iterable[Item], size_of: Callable[[Item], int], most: int
+) -> Iterator[tuple[list[Item], int]]:
     """Gives each step's items, with their bytes."""
     step, size = list[Item](), 0
     for item in items:
-        if step and (size + size_of(item) > _STEP_BYTES or len(step) == _STEP_ROWS):
+        if step and (size + size_of(item) > most or len(step) == _STEP_ROWS):
             yield step, size
             step, size = [], 0
         step.append(item)
@@ -74,7 +78,7 @@ def insert_blobs(
     Only a result may take the last of the room, since its job was accepted earlier.
     """
     disk, written = disk_of(connection), 0
-    for step, size in _steps(rows, lambda row: len(row["data"])):
+    for step, size in _steps(rows, lambda row: len(row["data"]), _INSERTED_BYTES):
         pace(connection, remaining := max(expected - written, size))
         if disk and remaining * _GROWTH > disk.room() - (0 if is_result else disk.headroom() // 4):
             detail = (
@@ -89,7 +93,7 @@ def insert_blobs(
 def delete_blobs(connection: Connection, table: Table, which: ColumnElement[bool]) -> None:
     found = connection.execute(select(func.octet_length(table.c.data), *table.primary_key).where(which)).all()
     remaining = sum(row[0] for row in found)
-    for step, size in _steps(found, lambda row: row[0]):
+    for step, size in _steps(found, lambda row: row[0], _DELETED_BYTES):
         pace(connection, remaining)
         connection.execute(delete(table).where(tuple_(*table.primary_key).in_([row[1:] for row in step])))
         remaining -= size

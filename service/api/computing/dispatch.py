@@ -24,7 +24,6 @@ from service.api.computing.turns import Ticket
 from service.logs import add_to_log_context, log_fields
 from service.settings import MB
 from service.store.allowance import TooHeavyError, leave_light_work, light_work
-from service.store.broker import Waker
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
@@ -91,8 +90,8 @@ async def warm_up(pool: Pool, backend: Backend) -> None:
 
 
 class Dispatcher:
-    def __init__(self, app: ASGIApp, pool: Pool, waker: Waker) -> None:
-        self.app, self.pool, self.waker = app, pool, waker
+    def __init__(self, app: ASGIApp, pool: Pool) -> None:
+        self.app, self.pool = app, pool
         # The methods and paths of heavy routes that have no parameter, which need not be tried here again.
         self._heavy: set[tuple[str, str]] = set()
         self._deleting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -114,8 +113,6 @@ class Dispatcher:
                 raise ClientDisconnect
             head = work.result()
             add_to_log_context(**head["log"])
-            if head["status"] == 202:  # A job has been queued.
-                self.waker.wake()
             await send(
                 {"type": "http.response.start", "status": head["status"], "headers": raw_headers(head)}
             )

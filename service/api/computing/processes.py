@@ -11,7 +11,7 @@ import os
 import signal
 import socket
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,7 +72,7 @@ def _run_and_exit(work: Callable[[], None]) -> NoReturn:
         os._exit(0)
 
 
-def _detach(keep: socket.socket) -> None:
+def _detach(kept: Sequence[int]) -> None:
     os.setpgid(0, 0)
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -80,12 +80,14 @@ def _detach(keep: socket.socket) -> None:
     # Such as the API's port. They are not closed, since objects that still name them could close them again.
     with Path(os.devnull).open() as nothing:
         for descriptor in [int(each.name) for each in Path("/proc/self/fd").iterdir()]:
-            if descriptor > 2 and descriptor not in (keep.fileno(), nothing.fileno()):
+            if descriptor > 2 and descriptor not in (*kept, nothing.fileno()):
                 os.dup2(nothing.fileno(), descriptor, inheritable=False)
 
 
-def _fork_on_request(requests: socket.socket, serve: Callable[[socket.socket], None]) -> None:
-    _detach(requests)
+def _fork_on_request(
+    requests: socket.socket, serve: Callable[[socket.socket], None], kept: Sequence[int]
+) -> None:
+    _detach([requests.fileno(), *kept])
 
     def become_process(channel: socket.socket) -> None:
         requests.close()
@@ -112,9 +114,9 @@ def _fork_on_request(requests: socket.socket, serve: Callable[[socket.socket], N
 
 
 class Forker:
-    """`serve` runs in each new process, with its end of a socket."""
+    """`serve` runs in each new process, with its end of a socket and the descriptors in `kept`."""
 
-    def __init__(self, serve: Callable[[socket.socket], None]) -> None:
+    def __init__(self, serve: Callable[[socket.socket], None], kept: Sequence[int]) -> None:
         self._requests, theirs = socket.socketpair()
         # Collections write to every object, which would make each fork copy them all.
         gc.freeze()
@@ -122,7 +124,7 @@ class Forker:
         self.copied, self._shared = _COPIED_SHARE * inherited, (1 - _COPIED_SHARE) * inherited
         with theirs:
             if not os.fork():
-                _run_and_exit(lambda: _fork_on_request(theirs, serve))
+                _run_and_exit(lambda: _fork_on_request(theirs, serve, kept))
 
     async def start(self) -> Process:
         ours, theirs = socket.socketpair()

@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import polars as pl
 import pytest
-from sqlalchemy import true
 
 from harness.deployment import bearer, until
-from service.store.events import add_progress, last_position, read_project_events
+from service.store import schema
+from service.store.events import JOB, Steps, last_position, read_project_events
 from service.store.keys import revoke_key
 from service.store.records import JobProgress
 
+STEPS = Steps(schema.jobs.c.id == JOB)
 STEP = JobProgress(stage="done", fraction=1)
 
 
@@ -77,7 +78,7 @@ def test_a_stream_resumes_where_it_was_though_it_had_no_event(project, deploymen
     nothing, start = poll(page)
     job_id = project.finished()
     with deployment.database.write() as connection:
-        add_progress(connection, job_id, true(), [STEP] * 450)  # more than are read at once
+        STEPS.add(connection, [STEP] * 450, job=job_id)  # more than are read at once
     events, end = poll(page, start)
     assert (nothing, len(events) > 450) == ([], True)
     assert events == list(events_of(project.get(f"/v1/jobs/{job_id}/events").iter_lines()))
@@ -88,9 +89,9 @@ def test_an_event_that_commits_late_is_not_skipped(project, deployment, page):
     slow, quick = project.finished(), project.finished()
     _, start = poll(page)
     with deployment.database.write() as late:
-        add_progress(late, slow, true(), [STEP])
+        STEPS.add(late, [STEP], job=slow)
         with deployment.database.write() as early:
-            add_progress(early, quick, true(), [STEP])
+            STEPS.add(early, [STEP], job=quick)
         first, middle = poll(page, start)
     assert [event["job"] for event in first + poll(page, middle)[0]] == [quick, slow]
 
@@ -99,7 +100,7 @@ def test_a_reader_that_races_several_writers_misses_nothing(project, deployment)
     def write(job_id):
         for _ in range(25):
             with deployment.database.write() as connection:
-                add_progress(connection, job_id, true(), [STEP])
+                STEPS.add(connection, [STEP], job=job_id)
 
     job_ids, seen = [project.finished() for _ in range(4)], 0
     with deployment.database.read() as connection, ThreadPoolExecutor(4) as pool:

@@ -1,8 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from riskfit.jobs import Failure, Result
 from service.store import jobs, queue
+from service.store.database import connect
+from service.store.events import read_events
 from service.store.queue import Lease
+from service.store.records import JobProgress
 
 LOST = Failure(code="worker_lost", detail="It died.")
 
@@ -95,3 +99,21 @@ def test_no_lease_expires_until_postgres_has_been_up_for_as_long_as_one(database
     add_job()
     claim(database, lease_s=-1)
     assert act(database, queue.expired_leases, 86_400) == []
+
+
+def test_steps_of_progress_are_numbered_in_order_between_the_changes_of_status(database, add_job):
+    job_id, steps = add_job(), [JobProgress(stage=stage, fraction=0.5) for stage in ("b", "a", "c")]
+    act(database, queue.renew, lease := claim(database), 60, steps)
+    assert act(database, jobs.get_job, "a", job_id).progress == steps[-1]
+    act(database, queue.finish, lease, Result({}))
+    act(database, queue.add_progress, lease, steps)
+    found = [(each.number, each.progress.stage) for each in act(database, read_events, job_id, 0)]
+    assert found == list(enumerate(["queued", "starting", "b", "a", "c", "done"], 1))
+
+
+def test_a_connection_that_was_lost_just_after_its_use_is_replaced_unseen(idle):
+    with closing(connect(idle.postgres.url, "short-lived")) as database:
+        act(database, queue.count_workers)
+        ended = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = %s"
+        assert idle.sql(ended, "short-lived") == [(True,)]
+        assert act(database, queue.count_workers) == 0

@@ -17,6 +17,7 @@ from service.api.computing.messages import Attempt
 from service.api.creation import Creation, save_dataset
 from service.settings import Settings
 from service.store.admission import lock_project
+from service.store.broker import Waker
 
 BUDGET_MB = 768
 
@@ -169,7 +170,9 @@ def test_a_request_whose_process_dies_is_begun_again(project, gate, tmp_path):
 
 
 def test_an_attempt_that_was_stopped_after_its_commit_is_not_doubled(deployment, project):
-    backend = open_backend(Settings(database_url=deployment.postgres.url, redis_url=deployment.redis.url), 0)
+    backend = open_backend(
+        Settings(database_url=deployment.postgres.url, redis_url=deployment.redis.url), Waker(), 0
+    )
     caller, table = Identity(backend, project.name, False, project.key), pl.DataFrame({"x": [1]})
     first, second = (
         save_dataset(Creation(caller, "/v1/datasets", None, Attempt("abc", is_repeat)), table)
