@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from riskfit import toolchain
 from riskfit.arrays import Ints
@@ -98,6 +99,11 @@ def _kernels() -> ctypes.CDLL:
 def struct(members: Sequence[Word]) -> Ints:
     """Lays out a struct of 64-bit integers and pointers. The caller must keep the arrays alive."""
     return np.array([each if isinstance(each, int) else each.ctypes.data for each in members], dtype=np.int64)
+
+
+def by_rows(matrix: csr_array) -> list[Word]:
+    """The members of the kernels' `Rows`."""
+    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float)]
 
 
 def call_kernel(name: str, *arguments: Word) -> None:

@@ -69,6 +69,12 @@ RISKFIT_INLINE double sum(const Vector& a) {
 
 using Batches = std::vector<Batch>;
 
+// A sparse matrix, as `by_rows` in riskfit/compiled.py lays it out.
+struct Rows {
+  const std::int64_t *start, *column;
+  const double* value;
+};
+
 inline double* lanes(Batches& batches) { return &batches[0][0]; }
 
 // The last batch is filled up with zeros.

@@ -9,9 +9,8 @@ namespace riskfit {
 namespace {
 
 // A channel's design matrix by rows, with one row for each cell.
-struct Linear {
-  const std::int64_t *start, *column;
-  const double *value, *offset;
+struct Linear : Rows {
+  const double* offset;
   std::int64_t varies;  // from cell to cell
 };
 

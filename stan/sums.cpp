@@ -1,26 +1,82 @@
-// Weighted sums of the rows' inverse links under each draw, for effects and league tables. riskfit/engine/pointwise.py
-// calls it. No array of rows × draws is formed, so the work stays in the cache.
+// Weighted sums of the rows' inverse links under each draw, for effects and league tables.
+// riskfit/analyses/regression/link_sums.py calls it. No array of rows × draws is formed, so the work stays in the cache.
+//
+// A row's linear predictor is that of its pattern, plus that of its level, plus a shift that all rows share. Its
+// exponential is then a product, so that the log and logit links need no exponential for each row.
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <memory>
 
 #include "special.hpp"
 
 namespace riskfit {
 namespace {
 
-// A sparse matrix by rows.
-struct Rows {
-  const std::int64_t *start, *column;
-  const double* value;
+// The distinct values of one part of the linear predictor.
+struct Part {
+  std::int64_t count, parameters;
+  Rows design;
+  const double *offset, *parameter;  // the second is parameters × draws
+  const std::int64_t* of_row;
 };
 
 struct Sums {
-  std::int64_t link, rows, parameters, sets, draws;
-  Rows design, factors;  // rows × parameters, and rows × sets
-  const double *offset, *parameter;  // the second is parameters × draws
-  double* total;                     // sets × draws
+  std::int64_t link, rows, sets, runs, shifts, is_mixed, draws;
+  Part patterns, levels;
+  Rows factors;  // rows × sets
+  // The same factors as runs × patterns. A run is up to 16 rows of one level in one set.
+  Rows run;
+  const std::int64_t *run_level, *run_set;
+  const double *shift, *weight;  // shifts × draws
+  double* total;                 // shifts × sets × draws, or if mixed, their sum by `weight`
 };
+
+// Within these limits, the product of a run's denominators neither overflows nor underflows.
+constexpr double PATTERN_LIMIT = 40, OTHER_LIMIT = 20;
+
+// Unlike a vector, it is not filled with zeros first.
+struct Table {
+  explicit Table(std::int64_t count) : count(count), values(new Batch[count]) {}
+  Batch& operator[](std::int64_t at) const { return values[at]; }
+  Batch* begin() const { return values.get(); }
+  Batch* end() const { return begin() + count; }
+
+  // The processor does not see that each of so many rows is read in order.
+  void load(const double* source, std::int64_t first, std::int64_t draws) {
+    for (Batch& batch : *this) {
+      for (int lane = 0; lane < LANES; lane += 8) __builtin_prefetch(source + first + LANES + lane, 0, 2);
+      if (first + LANES <= draws) std::copy_n(source + first, LANES, &batch[0]);
+      else std::copy(source + first, source + draws, &(batch = 0.0)[0]);
+      source += draws;
+    }
+  }
+
+  void store(double* target, std::int64_t first, std::int64_t draws) const {
+    for (Batch& batch : *this) {
+      if (first + LANES <= draws) std::copy_n(&batch[0], LANES, target + first);
+      else std::copy_n(&batch[0], draws - first, target + first);
+      target += draws;
+    }
+  }
+
+  bool is_within(double limit) const {
+    Batch beyond = 0.0;
+    for (const Batch& batch : *this) beyond += if_less(batch * batch, limit * limit, 0.0, 1.0);
+    return sum(fold(beyond)) == 0;
+  }
+
+  std::int64_t count;
+  std::unique_ptr<Batch[]> values;
+};
+
+RISKFIT_INLINE void evaluate(const Part& part, const Table& parameter, Table& etas) {
+  for (std::int64_t row = 0; row < part.count; ++row) {
+    Batch eta = part.offset[row];
+    for (std::int64_t at = part.design.start[row]; at < part.design.start[row + 1]; ++at)
+      eta += part.design.value[at] * parameter[part.design.column[at]];
+    etas[row] = eta;
+  }
+}
 
 template <Link link>
 RISKFIT_INLINE Batch inverse(const Batch& eta) {
@@ -31,32 +87,87 @@ RISKFIT_INLINE Batch inverse(const Batch& eta) {
   else return probability(link, eta).p;
 }
 
+// One batch of draws.
+struct Tables {
+  Table pattern, level, shift, weight, total;
+};
+
+template <Link link>
+RISKFIT_INLINE void add_by_rows(const Sums& sums, Tables& tables) {
+  const auto& [pattern, level, shift, weight, total] = tables;
+  const Rows factors = sums.factors;
+  for (std::int64_t row = 0; row < sums.rows; ++row) {
+    const Batch eta = pattern[sums.patterns.of_row[row]] + level[sums.levels.of_row[row]];
+    Batch mu = 0.0;
+    for (std::int64_t k = 0; k < sums.shifts; ++k) {
+      const Batch own = inverse<link>(eta + shift[k]);
+      mu = sums.is_mixed ? mu + weight[k] * own : own;
+      if (sums.is_mixed && k + 1 < sums.shifts) continue;
+      Batch* totals = &total[sums.is_mixed ? 0 : k * sums.sets];
+      for (std::int64_t at = factors.start[row]; at < factors.start[row + 1]; ++at)
+        totals[factors.column[at]] += factors.value[at] * mu;
+    }
+  }
+}
+
+// A logistic is odds / (odds + exp(-pattern)), where the odds are the level's. A run's fractions are added over a
+// common denominator, since a division takes as long as ten multiplications.
+template <Link link>
+RISKFIT_INLINE void add_by_runs(const Sums& sums, Tables& tables) {
+  const auto& [pattern, level, shift, weight, total] = tables;
+  for (Batch& each : pattern) each = exp(link == Link::log ? each : -each);
+  for (const Table* table : {&level, &shift})
+    for (Batch& each : *table) each = exp(each);
+  const Rows runs = sums.run;
+  for (std::int64_t run = 0; run < sums.runs; ++run) {
+    Batch numerator = 0.0;
+    if constexpr (link == Link::log)
+      for (std::int64_t at = runs.start[run]; at < runs.start[run + 1]; ++at)
+        numerator += runs.value[at] * pattern[runs.column[at]];
+    for (std::int64_t k = 0; k < sums.shifts; ++k) {
+      const Batch odds = level[sums.run_level[run]] * shift[k];
+      if constexpr (link == Link::logit) {
+        Batch denominator = 1.0;
+        numerator = 0.0;
+        for (std::int64_t at = runs.start[run]; at < runs.start[run + 1]; ++at) {
+          const Batch own = odds + pattern[runs.column[at]];
+          numerator = numerator * own + runs.value[at] * denominator;
+          denominator *= own;
+        }
+        numerator /= denominator;
+      }
+      total[k * sums.sets + sums.run_set[run]] += numerator * odds;
+    }
+  }
+}
+
 template <Link link>
 __attribute__((flatten)) void fill(const Sums& sums, std::int64_t first, std::int64_t end) {
-  const Rows design = sums.design, factors = sums.factors;
-  std::vector<Batch> parameter(sums.parameters, 0.0), total(sums.sets);
+  Table parameter(sums.patterns.parameters), effect(sums.levels.parameters);
+  Tables tables{Table(sums.patterns.count), Table(sums.levels.count), Table(sums.shifts),
+                Table(sums.is_mixed ? sums.shifts : 0), Table(sums.sets * (sums.is_mixed ? 1 : sums.shifts))};
+  auto& [pattern, level, shift, weight, total] = tables;
   for (; first < end; first += LANES) {
-    const std::int64_t lanes = std::min<std::int64_t>(LANES, end - first);
-    for (std::int64_t at = 0; at < sums.parameters; ++at)
-      std::copy_n(sums.parameter + at * sums.draws + first, lanes, &parameter[at][0]);
+    parameter.load(sums.patterns.parameter, first, sums.draws);
+    effect.load(sums.levels.parameter, first, sums.draws);
+    shift.load(sums.shift, first, sums.draws);
+    weight.load(sums.weight, first, sums.draws);
+    evaluate(sums.patterns, parameter, pattern);
+    evaluate(sums.levels, effect, level);
     std::fill(total.begin(), total.end(), 0.0);
-    for (std::int64_t row = 0; row < sums.rows; ++row) {
-      Batch eta = sums.offset[row];
-      for (std::int64_t at = design.start[row]; at < design.start[row + 1]; ++at)
-        eta += design.value[at] * parameter[design.column[at]];
-      const Batch mu = inverse<link>(eta);
-      for (std::int64_t at = factors.start[row]; at < factors.start[row + 1]; ++at)
-        total[factors.column[at]] += factors.value[at] * mu;
-    }
-    for (std::int64_t set = 0; set < sums.sets; ++set)
-      std::copy_n(&total[set][0], lanes, sums.total + set * sums.draws + first);
+    if ((link == Link::log || link == Link::logit) && !sums.is_mixed && pattern.is_within(PATTERN_LIMIT) &&
+        level.is_within(OTHER_LIMIT) && shift.is_within(OTHER_LIMIT))
+      add_by_runs<link>(sums, tables);
+    else
+      add_by_rows<link>(sums, tables);
+    total.store(sums.total, first, sums.draws);
   }
 }
 
 }  // namespace
 }  // namespace riskfit
 
-// Fills the totals of some of the draws. Returns false if it ran out of memory.
+// Fills the totals of some whole batches of draws. Returns false if it ran out of memory.
 extern "C" __attribute__((visibility("default"))) bool link_sums(const riskfit::Sums* sums, std::int64_t first,
                                                                  std::int64_t end) try {
   using namespace riskfit;

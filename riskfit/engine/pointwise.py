@@ -1,4 +1,4 @@
-"""Rows under every draw, by the kernels: their log-likelihoods, and sums of their inverse links."""
+"""Rows' log-likelihoods under every draw, by the sampler's kernels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats, Ints, Singles
-from riskfit.compiled import Word, call_kernel, struct
+from riskfit.compiled import Word, by_rows, call_kernel, struct
 from riskfit.draws import Draws
-from riskfit.engine.bundle import LINKS
 from riskfit.engine.cells import family_codes, kernel_outcomes, row_cells
 from riskfit.engine.channels import Channel
 from riskfit.engine.latent import Latent, arrange, rough_names
@@ -31,16 +30,12 @@ def _sampled_forms(layout: Layout, draws: Draws) -> dict[str, Floats]:
     return forms
 
 
-def _by_rows(matrix: csr_array) -> list[Word]:
-    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float)]
-
-
 def _channel_fields(channel: Channel | None, cells: int, end: int) -> list[Word]:
     matrix = channel.matrix(end) if channel else csr_array((cells, end))
     matrix.eliminate_zeros()
     offset = np.ascontiguousarray(channel.offset) if channel else np.zeros(cells)
     varies = bool(channel and (channel.dense.size or channel.lookups or offset.any()))
-    return [*_by_rows(matrix), offset, varies]
+    return [*by_rows(matrix), offset, varies]
 
 
 class Pointwise:
@@ -93,19 +88,3 @@ class Bound:
         below = np.empty((len(largest), self._draws), dtype=np.float32)
         call_kernel("log_likelihoods", self._problem, rows.start, rows.stop, below, largest)
         return largest, below
-
-
-class LinkSums:
-    """Sums of `factors' × inverse link(offset + design × parameters)`, from `stan/sums.cpp`."""
-
-    def __init__(
-        self, link: str, design: csr_array, offset: Floats, parameters: Floats, factors: csr_array
-    ) -> None:
-        """`parameters` is parameters × draws, and `factors` is rows × sets."""
-        self.totals = np.empty((factors.shape[1], parameters.shape[1]))
-        self._members: list[Word] = [LINKS.index(link), *design.shape, *self.totals.shape]
-        self._members += [*_by_rows(design), *_by_rows(factors)]
-        self._members += [*(np.ascontiguousarray(each, float) for each in (offset, parameters)), self.totals]
-
-    def fill(self, draws: slice) -> None:
-        call_kernel("link_sums", struct(self._members), draws.start, draws.stop)

@@ -83,8 +83,7 @@ def _mixed(bits: Hashes) -> Hashes:
     return bits
 
 
-def _sparse_hashes(columns: PredictorColumns) -> Hashes:
-    matrix = columns.population
+def sparse_hashes(matrix: csr_array) -> Hashes:
     salts = _mixed(np.arange(1, matrix.shape[1] + 1, dtype=np.uint64))
     running = np.zeros(matrix.nnz + 1, dtype=np.uint64)
     np.cumsum(_mixed(np.asarray(matrix.data, float).view(np.uint64) ^ salts[matrix.indices]), out=running[1:])
@@ -101,7 +100,10 @@ def equal_rows(columns: Sequence[Floats | Ints], hashes: Hashes | None = None) -
     for column in columns:
         # Adding zero makes -0.0 and 0.0 alike.
         hashes = _mixed(hashes ^ np.asarray(column + 0.0, float).view(np.uint64))
-    _, first, position = np.unique(hashes, return_index=True, return_inverse=True)
+    # Asked for the first positions too, numpy would use a stable sort, which takes several times as long.
+    distinct, position = np.unique(hashes, return_inverse=True)
+    first = np.full(len(distinct), len(hashes))
+    np.minimum.at(first, position, np.arange(len(hashes)))
     return first, position
 
 
@@ -112,7 +114,7 @@ def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
     hashes = np.zeros(len(matrices.trials), dtype=np.uint64)
     dense: list[Floats | Ints] = [matrices.trials, *others]
     for columns in matrices.predictors:
-        hashes = _mixed(hashes ^ _sparse_hashes(columns))
+        hashes = _mixed(hashes ^ sparse_hashes(columns.population))
         dense += [columns.offset, *(column for term in columns.penalised for column in term.values.T)]
         dense += [term.level for term in columns.penalised if term.level.any()]
         dense += [column for group in columns.groups for column in (group.level, *group.values.T)]

@@ -7,7 +7,7 @@ in any order give the same figures, but those in `reading_order` read each effec
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from threading import Lock
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -17,7 +17,6 @@ from scipy import sparse
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.engine.cores import cores
-from riskfit.engine.pointwise import LinkSums
 from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
@@ -26,7 +25,7 @@ from riskfit.model.matrices import Matrices, PooledColumns, PredictorColumns, se
 from riskfit.model.terms.group import new_level_effects
 from riskfit.model.terms.kinds import KINDS
 from riskfit.model.terms.term import NewEffects, Seeds
-from riskfit.posterior.chunks import chunks, map_pieces, portion
+from riskfit.posterior.chunks import chunks, map_pieces
 
 # A window holds so many parameters × draws, and rows that need only a few windows are read whole.
 # glibc maps any block over 32 MiB afresh, and the page faults would take as long as the reading.
@@ -35,8 +34,6 @@ _USES_AHEAD = 256  # of each parameter of a window, which bounds the search for 
 # A cell of a dense product is about this many times quicker than one of a sparse product.
 _DENSE_GAIN = 6
 _FEWEST_SHARED, _MOST_THREADS = 8, 4
-# The draws that the compiled sums take at once, and the cells that take them about a millisecond.
-_BATCH, _KERNEL_CELLS = 32, 2**21
 
 
 Piece = TypeVar("Piece")
@@ -101,26 +98,36 @@ class _LinearPredictor:
     count: int  # of draws
     offset: Floats
     new_levels: tuple[NewEffects, ...]
+    largest_term: slice  # the parameters of the pooled term that has the most
     # The last two, since threads work a little out of step.
     _windows: deque[_Window] = field(default_factory=lambda: deque(maxlen=2))
     _lock: Lock = field(default_factory=Lock)
 
-    def _read(self, names: Sequence[str]) -> Floats:
+    def draws_of(self, names: Sequence[str]) -> Floats:
         return np.ascontiguousarray(self.read(names)) if names else np.empty((0, self.count))
 
-    def _window_from(self, rows: range) -> _Window:
-        (height, width), most = self.columns.shape, max(_WINDOW_CELLS // self.count, 1)
-        if width <= _WHOLE_WINDOWS * most or len(rows) == height:
-            return _Window(range(height), self.columns, self._read(self.names))
-        starts = self.columns.indptr
+    @property
+    def _is_read_whole(self) -> bool:
+        return len(self.names) * self.count <= _WHOLE_WINDOWS * _WINDOW_CELLS
+
+    def window_end(self, rows: range) -> int:
+        """How far a window may reach that starts with these rows."""
+        if self._is_read_whole:
+            return len(self.offset)
+        starts, most = self.columns.indptr, max(_WINDOW_CELLS // self.count, 1)
         ahead = self.columns.indices[starts[rows.start] :][: _USES_AHEAD * most]
         firsts = np.sort(np.unique(ahead, return_index=True)[1])
         end = starts[rows.start] + (firsts[most] if len(firsts) > most else len(ahead))
-        rows = range(rows.start, max(rows.stop, int(np.searchsorted(starts, end, "right")) - 1))
+        return max(rows.stop, int(np.searchsorted(starts, end, "right")) - 1)
+
+    def _window_from(self, rows: range) -> _Window:
+        if self._is_read_whole or len(rows) == len(self.offset):
+            return _Window(range(len(self.offset)), self.columns, self.draws_of(self.names))
+        rows = range(rows.start, self.window_end(rows))
         part = self.columns[rows.start : rows.stop]
         used, local = np.unique(part.indices, return_inverse=True)
         columns = sparse.csr_array((part.data, local, part.indptr), (len(rows), len(used)))
-        return _Window(rows, columns, self._read([self.names[at] for at in used.tolist()]))
+        return _Window(rows, columns, self.draws_of([self.names[at] for at in used.tolist()]))
 
     def _window(self, rows: range) -> _Window:
         with self._lock:
@@ -140,23 +147,6 @@ class _LinearPredictor:
         if self.offset[rows].any():
             eta += self.offset[rows, None]
         return eta
-
-    def sums(self, link: str, factors: sparse.csc_array) -> Floats:
-        """Sums the inverse links of fitted levels' rows into sets × draws. `factors` is sets × rows."""
-        totals, start = np.zeros((factors.shape[0], self.count)), 0
-        while start < len(self.offset):
-            window = self._window_from(range(start, start + 1))
-            rows, start = slice(start, window.rows.stop), window.rows.stop
-            touched, shares = touched_sets(factors, rows)
-            kernel = LinkSums(link, window.columns, self.offset[rows], window.draws, shares.T)
-            # Each piece is some whole batches of draws, so that threads add to no total together.
-            step = _BATCH * max(_KERNEL_CELLS // (_BATCH * len(window.rows)), 1)
-            with portion(rows.start / len(window.rows), len(self.offset) / len(window.rows)):
-                list(in_threads(kernel.fill, chunks(self.count, 1, step)))
-            if len(touched) == len(totals) and len(window.rows) == len(self.offset):
-                return kernel.totals
-            totals[touched] += kernel.totals
-        return totals
 
     def under(self, draws: slice) -> Floats:
         """Returns draws × rows for a few draws, and fitted levels alone."""
@@ -250,6 +240,8 @@ def _linear_predictor(
     ]
     height = len(columns.offset)
     blocks = [_population(predictor, columns.population), *(_fitted_effects(*pair) for pair in terms)]
+    ends = pairwise(accumulate(len(block.names) for block in blocks))
+    largest = max(ends, key=lambda each: each[1] - each[0], default=(0, 0))
     if predictor.intercept:
         first = np.zeros(height, dtype=np.int64)
         blocks.append(_Block([predictor.intercept.name], np.arange(height), first, np.ones(height)))
@@ -262,6 +254,7 @@ def _linear_predictor(
         draws,
         columns.offset,
         tuple(filter(None, new)),
+        slice(*largest),
     )
 
 

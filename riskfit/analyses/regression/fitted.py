@@ -142,9 +142,10 @@ class Abridged(Generic[Shown]):
 def share_of_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> Abridged[Stored]:
     """Keeps this share of the draws, but never fewer than `fewest`."""
     available = draw_count(stored)
-    if (count := max(int(available * share), fewest)) >= available:
-        return Abridged(stored)
-    return Abridged(with_fewer_draws(stored, count), [f"From {count:,} of the {available:,} draws."])
+    fewer = with_fewer_draws(stored, max(int(available * share), fewest))
+    return Abridged(
+        fewer, [] if fewer is stored else [f"From {draw_count(fewer):,} of the {available:,} draws."]
+    )
 
 
 def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReader, int]:
@@ -153,9 +154,13 @@ def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReade
     values = np.empty((len(names), draws), np.float32 if len(names) >= _MANY_EFFECTS else float)
     for part in chunks(*values.shape, _HELD_AT_ONCE):
         values[part] = read(names[part])
+    values.flags.writeable = False
 
     def held(wanted: Sequence[str]) -> Floats:
         at = np.array([places.get(name, -1) for name in wanted], dtype=np.int64)
+        if len(at) and at[0] >= 0 and (np.diff(at) == 1).all():
+            # As a rule a pass wants a whole term, and copying that would take as long as summing it.
+            return values[at[0] : at[-1] + 1].astype(float, copy=False)
         found = values.take(at, axis=0).astype(float, copy=False)
         if len(others := np.flatnonzero(at < 0)):
             found[others] = read([wanted[each] for each in others.tolist()])

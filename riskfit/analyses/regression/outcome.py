@@ -200,14 +200,17 @@ class Outcome:
             return self.family.probabilities(predicted)[list(self.event)].sum(axis=0)
         return self.family.mean(predicted)
 
+    @property
+    def is_plain_mean(self) -> bool:
+        """Whether `expected` is the family's own mean, with no cut points, baseline or hurdle to bend it."""
+        family = self.family
+        is_bent = self.logarithm or family.ordinal or family.has_baseline or family.zeros == "hurdle"
+        return self.label.risk_by is None and not is_bent
+
     def is_linear_in_mu(self, varying: Iterable[str]) -> bool:
         """Whether `expected` is one line in mu for all rows, where these parameters have formulas."""
-        family = self.family
-        is_mean = self.label.risk_by is None and not (self.logarithm or family.ordinal or family.has_baseline)
-        is_bent = family.spread_moves_mean or family.zeros == "hurdle"
-        return (
-            is_mean and not is_bent and not any(name != "mu" and family.direction(name) for name in varying)
-        )
+        others_move = any(name != "mu" and self.family.direction(name) for name in varying)
+        return self.is_plain_mean and not self.family.spread_moves_mean and not others_move
 
     def observed(self, response: Floats) -> Floats:
         """Puts the fitted response on the scale of `expected`. A censored one stays NaN."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 
 from riskfit.analyses.regression.checks.assessment import run_checks
 from riskfit.analyses.regression.checks.records import Checks
@@ -11,11 +11,12 @@ from riskfit.analyses.regression.effects.effects import (
     EffectOptions,
     EffectPlan,
     Effects,
-    effects,
+    all_effects,
     effects_work,
-    plan_effects,
+    plan_contrast,
 )
 from riskfit.analyses.regression.effects.predictors import predictors
+from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.fitted import (
     MOST_ROWS,
     MOST_WORK,
@@ -85,6 +86,7 @@ def _main_plans(fitted: FittedModel) -> tuple[list[EffectPlan], list[str]]:
     waiting = {each.name: contrasts_of(fitted, each) for each in predictors(fitted.design)}
     plans: dict[str, list[EffectPlan]] = {name: [] for name in waiting}
     refusals, count = dict[str, str](), 0
+    scenarios: dict[str, Scenario] = {}
     for turn, (name, contrasts) in product(range(_MOST_CONTRASTS_EACH), waiting.items()):
         for _ in range(_MOST_TRIES):
             if not contrasts or (turn and (count >= MOST_CONTRASTS or not plans[name])):
@@ -94,7 +96,8 @@ def _main_plans(fitted: FittedModel) -> tuple[list[EffectPlan], list[str]]:
                 {"variable": name, "from": start, "to": end, "risk_by": usual_risk_by(fitted.design)}
             )
             try:
-                plans[name].append(plan_effects(fitted, options))
+                scenarios[name] = scenarios.get(name) or scenario(fitted, options)
+                plans[name].append(plan_contrast(scenarios[name], options))
             except InputError as error:
                 refusals.setdefault(name, plain_sentences(error.detail))
             else:
@@ -134,14 +137,14 @@ def main_effects(job: Parent, known: Sequence[Effects] = ()) -> Abridged[list[Ef
         versions = [splits(plan) or [plan] for plan in plans]
         fewer = affordable(fitted, sum(effects_work(plan) for each in versions for plan in each))
         found, stored = [], {(each.variable, each.from_, each.to): each for each in known}
-        for each in versions:
-            asked = each[0].options
-            if effect := stored.get((asked.variable, asked.from_, asked.to)):
+        given = [stored.get((plan.options.variable, plan.options.from_, plan.options.to)) for plan in plans]
+        wanted = [plan for each, effect in zip(versions, given, strict=True) if not effect for plan in each]
+        worked_out = iter(all_effects(fewer.answer, wanted))
+        for each, effect in zip(versions, given, strict=True):
+            if effect:
                 found.append(effect)
                 continue
-            answers = (
-                effects(replace(one, scenario=replace(one.scenario, fitted=fewer.answer))) for one in each
-            )
+            answers = islice(worked_out, len(each))
             best = max(answers, key=lambda answer: disagreement(answer.data))
             found.append(best if disagreement(best.data) else best.model_copy(update={"data": []}))
         return Abridged(found, [*table.notes, *fewer.notes, *omissions], " ".join(omissions) or None)

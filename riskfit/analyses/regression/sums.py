@@ -1,6 +1,6 @@
 """Expected outcomes summed over sets of rows within each draw. Rows that look alike are worked out once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from riskfit.analyses.regression.distributions import (
 )
 from riskfit.analyses.regression.doubt import Averaged, Doubt
 from riskfit.analyses.regression.fitted import FittedModel
+from riskfit.analyses.regression.link_sums import link_sums
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.arrays import Floats, Ints
 from riskfit.model.families.family import Predicted
@@ -27,6 +28,9 @@ _MANY_LEVELS = 2000
 _SETS_A_SHARED_ROW, _SHARED_CELLS = 8, 2**19
 # The compiled kernel takes this share of the time, and as much again for so many columns in a row.
 _KERNEL_EFFORT, _COLUMNS_AN_EFFORT = 1 / 7, 25
+_MOST_TOTALS = 2**22
+
+Shift = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,9 @@ class Sum:
     rows: int
     doubt: Doubt | None = None  # where the rows are a sample, or have imputed values
     is_averaged: bool = False
+    # Multiples of parameters that are added to every row's mean, on the scale of its link. Plans that differ
+    # in nothing else are summed in one pass. It is only for an outcome that `is_linear_in_mu`.
+    shift: Shift = ()
 
     def as_averages(self) -> "Sum":
         """Returns the plan with each set's sum divided by its size."""
@@ -96,29 +103,64 @@ def work_of(fitted: FittedModel, outcome: Outcome, plan: Sum, summaries: int) ->
     return int(per_draw * fitted.draws + plan.rows * _ENCODING)
 
 
-def sums(fitted: FittedModel, outcome: Outcome, plans: Iterable[Sum], count: int) -> Iterator[Floats]:
+def _passes(plans: Iterable[Sum], draws: int) -> Iterator[list[Sum]]:
+    """Gathers the neighbours that differ only in their shifts, as far as their totals fit in memory."""
+    alike: list[Sum] = []
+    for plan in plans:
+        is_full = len(alike) * len(plan.sizes) * draws > _MOST_TOTALS
+        if alike and (
+            is_full or plan.factors is not alike[0].factors or plan.matrices is not alike[0].matrices
+        ):
+            yield alike
+            alike = []
+        alike.append(plan)
+    yield from filter(None, [alike])
+
+
+def sums(
+    fitted: FittedModel, outcome: Outcome, plans: Iterable[Sum], count: int, as_averages: bool = False
+) -> Iterator[Floats]:
     """Yields sets × draws for each of `count` plans."""
-    for number, plan in enumerate(plans):
-        with portion(number, count):
-            totals = expected_sums(fitted, outcome, plan)
-        yield totals
+    done = 0
+    for alike in _passes(plans, fitted.draws):
+        rows = distributions(fitted.design.layout, alike[0].matrices, fitted.read, fitted.draws)
+        with portion(done / len(alike), count / len(alike)):
+            totals = _shifted_totals(alike, rows, outcome)
+        done += len(alike)
+        yield from (each / alike[0].sizes[:, None] for each in totals) if as_averages else totals
 
 
 def expected_sums(fitted: FittedModel, outcome: Outcome, plan: Sum) -> Floats:
-    rows = distributions(fitted.design.layout, plan.matrices, fitted.read, fitted.draws)
-    return expected_totals(plan, rows, outcome)
+    return next(sums(fitted, outcome, [plan], 1))
 
 
 def expected_totals(plan: Sum, rows: Distributions, outcome: Outcome) -> Floats:
+    return _shifted_totals([plan], rows, outcome)[0]
+
+
+def _shifted_totals(alike: Sequence[Sum], rows: Distributions, outcome: Outcome) -> list[Floats]:
     """Sums the rows' expected outcomes into sets × draws, by the compiled kernel wherever that applies."""
-    mean = rows.predictors["mu"]
+    plan, mean = alike[0], rows.predictors["mu"]
     if mean.new_levels or not outcome.is_linear_in_mu(rows.predictors):
-        return totals_of(plan, rows, lambda chunk: outcome.expected(rows.at(chunk)))
-    totals = mean.sums(rows.link, plan.factors)
+        assert not any(each.shift for each in alike)
+        return [totals_of(plan, rows, lambda chunk: outcome.expected(rows.at(chunk)))] * len(alike)
+    distinct = list(dict.fromkeys(each.shift for each in alike))
+    names = list({name: None for shift in distinct for name, _ in shift})
+    draws, zero = dict(zip(names, mean.draws_of(names), strict=True)), np.zeros(rows.draws)
+    shifts = np.array([sum((value * draws[name] for name, value in shift), zero) for shift in distinct])
+    totals = dict(zip(distinct, linear_totals(plan, rows, outcome, shifts), strict=True))
+    return [totals[each.shift] for each in alike]
+
+
+def linear_totals(
+    plan: Sum, rows: Distributions, outcome: Outcome, shifts: Floats, weights: Floats | None = None
+) -> list[Floats]:
+    """Does as `link_sums` for the expected outcome, which must be linear in mu. `weights` must sum to one."""
+    totals = link_sums(rows, plan.factors, shifts, weights)
     if outcome.family.zeros == "inflated":
         at_zero, at_one = outcome.expected(Predicted("identity", np.array([[0.0], [1]]), rows.constants))
         totals = totals * (at_one - at_zero) + plan.factors.sum(axis=1)[:, None] * at_zero
-    return _with_doubt(plan, totals)
+    return [_with_doubt(plan, each) for each in totals]
 
 
 def totals_of(plan: Sum, rows: Distributions, values: Callable[[slice], Floats]) -> Floats:

@@ -1,12 +1,16 @@
 import numpy as np
+import polars as pl
 import pytest
 
 from riskfit.analyses.regression import distributions as windows
 from riskfit.analyses.regression.distributions import distributions
+from riskfit.analyses.regression.effects.scenario import scenario
+from riskfit.analyses.regression.effects.subgroups import Averaging
+from riskfit.analyses.regression.fitted import fitted_to
 from riskfit.analyses.regression.outcome import outcome_of
-from riskfit.analyses.regression.sums import expected_totals, plan_sum
+from riskfit.analyses.regression.sums import expected_sums, expected_totals, plan_sum, sums
 from riskfit.model.families import FAMILIES
-from tests.analyses.regression.invented import MODELS, invent
+from tests.analyses.regression.invented import MODELS, invent, table
 
 VARIANTS = [
     {"family": name, "link": link}
@@ -55,3 +59,41 @@ def test_a_sum_too_large_to_hold_is_infinite():
     found, _ = both_ways(fit)
     assert np.isinf(found[:, 0]).all()
     assert not found[:, 1].any()
+
+
+@pytest.mark.parametrize("size", [15, 39, 100, 900])
+def test_logistic_sums_hold_far_into_both_tails(size):
+    """The fractions of many rows of one level share a denominator, which must not overflow."""
+    fit = invent(
+        "yes ~ x + (1 | g)", "bernoulli", table(75).with_columns(g=pl.Series(["a"] * 73 + ["b"] * 2))
+    )
+    fit.draws.view("b_Intercept")[:4] = size, -size, size, -size
+    fit.draws.view("r_g[a,Intercept]")[:4] = np.array([1, -1, -1, 1]) * size / 2
+    found, plain = both_ways(fit)
+    assert found == pytest.approx(plain, rel=1e-11, abs=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "variable", "values", "is_shift"),
+    [
+        ("yes ~ x + I(x^2) + f + (1 + t | g)", "bernoulli", "x", [-1.5, 0.0, 30.0, 1e40], True),
+        ("y | trials(n) + weights(w) ~ 0 + f + x + (1 | g)", "binomial", "f", ["c", "a", "c"], True),
+        ("y ~ s(x) + s(amount) + offset(log(t)) + (1 | g)", "zero_inflated_poisson", "x", [-1, 2], True),
+        ("amount ~ x", "gaussian", "x", [0, 1], True),
+        ("yes ~ x * f", "bernoulli", "x", [0, 1], False),
+        ("yes ~ I(x * t)", "bernoulli", "x", [0, 1], False),
+        ("yes ~ x + (1 + x | g)", "bernoulli", "x", [0, 1], False),
+        ("yes ~ f + (1 | f:g)", "bernoulli", "f", ["a", "b"], False),
+        ("yes ~ x + group_mean(x, g) + (1 | g)", "bernoulli", "x", [0, 1], False),
+        ("y ~ log(t) + offset(log(t))", "poisson", "t", [1, 2], False),
+        ("y | trials(n) ~ n", "binomial", "n", [11, 12], False),
+    ],
+)
+def test_shifting_one_plan_gives_the_sums_of_each_values_own(formula, family, variable, values, is_shift):
+    fit = invent(formula, family)
+    fitted = fitted_to(fit.stored(), fit.table)
+    asked = scenario(fitted, Averaging(variable=variable, by=["grade"], where="w > 1"))
+    plans = list(asked.at(values, [""] * len(values)))
+    assert (plans[0].factors is plans[1].factors) == is_shift
+    for value, found in zip(values, sums(fitted, asked.outcome, plans, len(plans)), strict=True):
+        assert found == pytest.approx(expected_sums(fitted, asked.outcome, asked._at(value, "")), rel=1e-11)

@@ -165,9 +165,8 @@ def splits(plan: EffectPlan) -> list[EffectPlan]:
     asked = plan.scenario
     design, chosen = asked.fitted.design, asked.subgroups
     products = [each.sources for each in asked.followers if len(each.sources) > 1]
-    moved = {asked.variable.name, *(each.column for each in asked.followers)}
     candidates = (
-        tuple(name for name in names if name not in moved)
+        tuple(name for name in names if name not in asked.moved)
         for names in (*moderators(design, asked.variable.name), *products)
     )
     found: list[EffectPlan] = []

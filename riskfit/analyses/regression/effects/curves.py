@@ -119,8 +119,8 @@ def plan_curves(fitted: FittedModel, options: CurveOptions) -> CurvePlan:
     first, last = ("/values", "/values") if options.values else ("/from", "/to")
     asked, gaps = asked.observed(values, [first] + [last] * (len(values) - 1), allow_gaps=True)
     # A transform that fails does so, as a rule, at an end of the range.
-    asked.at(values[0], first)
-    return CurvePlan(asked, values, asked.at(values[-1], last), gaps)
+    _, sample = asked.at([values[0], values[-1]], [first, last])
+    return CurvePlan(asked, values, sample, gaps)
 
 
 def curves_work(plan: CurvePlan) -> int:
@@ -158,9 +158,8 @@ def _observed_ranges(asked: Scenario) -> list[tuple[Cell, Cell] | None]:
 @np.errstate(all="ignore")
 def curves(plan: CurvePlan) -> Curves:
     asked, grouping = plan.scenario, plan.scenario.subgroups.grouping
-    merged = asked.merged()
-    plans = (merged.at(value, "/values").as_averages() for value in plan.values)
-    averages = sums(asked.fitted, asked.outcome, plans, len(plan.values))
+    plans = asked.merged().at(plan.values, ["/values"] * len(plan.values))
+    averages = sums(asked.fitted, asked.outcome, plans, len(plan.values), as_averages=True)
     by_value = [
         _points(value, np.where(gaps[:, None], np.nan, each))
         for value, each, gaps in zip(plan.values, averages, plan.gaps, strict=True)

@@ -1,6 +1,8 @@
 """What changes, on average over the fitted rows, when one variable goes from one value to another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -85,16 +87,21 @@ class EffectPlan:
 
 
 def plan_effects(fitted: FittedModel, options: EffectOptions) -> EffectPlan:
-    asked = scenario(fitted, options)
+    return plan_contrast(scenario(fitted, options), options)
+
+
+def plan_contrast(asked: Scenario, options: EffectOptions) -> EffectPlan:
+    """Contrasts of one scenario share what they can of their plans."""
     # Refuses a threshold that the outcome cannot have, before any work is done.
     trial = np.full(2, 0.5)
-    contrast(trial, trial, asked.outcome.measure(fitted.observations.response), options.threshold)
+    contrast(trial, trial, asked.outcome.measure(asked.fitted.observations.response), options.threshold)
     asked, _ = asked.observed([options.from_, options.to], ["/from", "/to"])
     return _planned(asked, options)
 
 
 def _planned(asked: Scenario, options: EffectOptions) -> EffectPlan:
-    return EffectPlan(asked, options, (asked.at(options.from_, "/from"), asked.at(options.to, "/to")))
+    start, end = asked.at([options.from_, options.to], ["/from", "/to"])
+    return EffectPlan(asked, options, (start, end))
 
 
 def split_effects(plan: EffectPlan, subgroups: Subgroups) -> EffectPlan:
@@ -163,10 +170,9 @@ def _effect(
     )
 
 
-@np.errstate(all="ignore")
-def effects(plan: EffectPlan) -> Effects:
+def _summarised(plan: EffectPlan, totals: Floats) -> Effects:
+    """`totals` is subgroups × 2 × draws."""
     asked, options, grouping = plan.scenario, plan.options, plan.scenario.subgroups.grouping
-    totals = np.stack(list(sums(asked.fitted, asked.outcome, plan.ends, 2)), axis=1)  # subgroups × 2 × draws
     sizes, rows = np.column_stack([end.sizes for end in plan.ends])[:, :, None], np.bincount(grouping.group)
     growth = np.stack([end.growth(asked.fitted.draws) for end in plan.ends], axis=1)
     averages, totals, sizes = totals / sizes, totals * growth, sizes * growth
@@ -190,3 +196,18 @@ def effects(plan: EffectPlan) -> Effects:
         ),
         findings=asked.findings([options.from_, options.to]),
     )
+
+
+@np.errstate(all="ignore")
+def all_effects(fitted: FittedModel, plans: Sequence[EffectPlan]) -> list[Effects]:
+    """Works them out from the draws of `fitted`. Neighbours that share their rows take one pass."""
+    found = []
+    for outcome, alike in groupby(plans, lambda plan: plan.scenario.outcome):
+        own = [replace(plan, scenario=replace(plan.scenario, fitted=fitted)) for plan in alike]
+        totals = sums(fitted, outcome, (end for plan in own for end in plan.ends), 2 * len(own))
+        found += [_summarised(plan, np.stack([next(totals), next(totals)], axis=1)) for plan in own]
+    return found
+
+
+def effects(plan: EffectPlan) -> Effects:
+    return all_effects(plan.scenario.fitted, [plan])[0]

@@ -1,7 +1,9 @@
 """The fitted rows with one variable set to the same value in all of them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -16,10 +18,11 @@ from riskfit.analyses.regression.effects.derived import (
     steps_of,
 )
 from riskfit.analyses.regression.effects.predictors import moves_mean, terms_over, variables_reading
+from riskfit.analyses.regression.effects.shifts import only_shifts, shifts_of, without_terms
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups, subgroups
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
-from riskfit.analyses.regression.sums import Sum, plan_fitted_sum
+from riskfit.analyses.regression.sums import Sum, plan_fitted_sum, plan_sum
 from riskfit.arrays import Bools
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.tree import quoted_name
@@ -31,7 +34,7 @@ from riskfit.model.design import Design, Variable
 from riskfit.model.encoding import Encoder
 from riskfit.model.inputs import as_numbers, extrapolation
 from riskfit.model.levels import Value, level_position, position_of
-from riskfit.model.matrices import Matrices, equal_rows
+from riskfit.model.matrices import Matrices, equal_rows, select_rows
 from riskfit.model.rows import Rows, rows_of
 from riskfit.posterior.stored import fit_findings
 from riskfit.wording import listed
@@ -52,6 +55,11 @@ class Scenario:
     followers: Sequence[Derivation]  # of the columns that change with the variable
     notices: Sequence[Finding]  # about the question, whatever the values
 
+    @property
+    def moved(self) -> set[str]:
+        """The variable and the columns that follow it."""
+        return {self.variable.name, *(each.column for each in self.followers)}
+
     def check(self, value: Value, pointer: str) -> None:
         """Refuses a value that the variable cannot take in any row."""
         name, design = self.variable.name, self.fitted.design
@@ -67,13 +75,22 @@ class Scenario:
                 detail = f"'{name}' takes {wanted}, not '{label(value)[:80]}'."
                 raise InputError("wrong_type", detail, pointer) from None
 
-    def _rows_at(self, value: Value) -> Rows:
-        design, rows = self.fitted.design, self.subgroups.rows
+    def _rows_with(self, rows: Rows, values: pl.Series) -> Rows:
+        design = self.fitted.design
         columns = {each.name: rows.table.get_column(each.name) for each in design.inputs}
-        columns[self.variable.name] = pl.Series([value]).new_from_index(0, len(rows))
+        columns[self.variable.name] = values
         for each in self.followers:
             columns[each.column] = each.values(*(columns[name].alias("") for name in each.sources))
         return Rows(pl.DataFrame(columns), rows.positions, design.types)
+
+    def _rows_at(self, value: Value) -> Rows:
+        rows = self.subgroups.rows
+        return self._rows_with(rows, pl.Series([value]).new_from_index(0, len(rows)))
+
+    def _encoded(self, changed: Rows, unchanged: Rows) -> Matrices:
+        design = self.fitted.design
+        encoder = Encoder(self.outcome.family, design.variables, changed, True, unchanged)
+        return encoder.matrices(design.recipes, design.response.trials)
 
     def _setting(self, value: Value) -> str:
         return f"'{self.variable.name}' cannot be set to '{label(value)[:80]}'"
@@ -84,11 +101,9 @@ class Scenario:
         Only the terms over time stay put, so that each row keeps its own period's shocks and its season.
         """
         self.check(value, pointer)
-        design, changed = self.fitted.design, self._rows_at(value)
-        setting = self._setting(value)
+        changed, setting = self._rows_at(value), self._setting(value)
         try:
-            encoder = Encoder(self.outcome.family, design.variables, changed, True, self.subgroups.rows)
-            matrices = encoder.matrices(design.recipes, design.response.trials)
+            matrices = self._encoded(changed, self.subgroups.rows)
         except InputError as error:
             raise InputError(error.code, f"{setting}: {error.detail}", pointer) from None
         for group in (group for predictor in matrices.predictors for group in predictor.pooled):
@@ -99,8 +114,7 @@ class Scenario:
                 raise InputError("new_group", f"{detail} To compare groups, see /groups.", pointer)
         return matrices
 
-    def at(self, value: Value, pointer: str) -> Sum:
-        """Plans each subgroup's total outcome, with the variable set to this value."""
+    def _at(self, value: Value, pointer: str) -> Sum:
         matrices, grouping = self._matrices(value, pointer), self.subgroups.grouping
 
         def encode(rows: Rows) -> Matrices:
@@ -116,13 +130,45 @@ class Scenario:
             raise InputError("no_rows", detail, pointer)
         return plan
 
+    @cached_property
+    def _without_variable(self) -> Sum | None:
+        """The plan that each value only shifts, if there is one."""
+        fitted, chosen, design, moved = self.fitted, self.subgroups, self.fitted.design, self.moved
+        # Doubt and the ratios of times are worked out from each value's own rows.
+        needs_rows = fitted.imputations or design.spec.survey or design.response.is_time
+        if (
+            needs_rows
+            or not self.outcome.is_linear_in_mu(each.parameter for each in design.recipes)
+            or not all(moved >= set(each.sources) for each in self.followers)
+            or not only_shifts(design, moved)
+        ):
+            return None
+        seen = fitted.observations
+        own = select_rows(seen.matrices, np.searchsorted(seen.rows, chosen.rows.positions))
+        rest, grouping = without_terms(design, own, moved), chosen.grouping
+        return plan_sum(self.outcome, rest, chosen.weights, grouping.group, len(grouping.keys))
+
+    def at(self, values: Sequence[Value], pointers: Sequence[str]) -> Iterator[Sum]:
+        """Plans each subgroup's total outcome, with the variable set to each of these values in turn."""
+        if (plan := self._without_variable) and len(set(map(type, values))) == 1:
+            rows, first = self.subgroups.rows, np.zeros(len(values), np.int64)
+            copies = Rows(rows.table[first], rows.positions[first], rows.types)
+            # The value that is at fault is found and named below.
+            with suppress(InputError):
+                for value, pointer in zip(values, pointers, strict=True):
+                    self.check(value, pointer)
+                matrices = self._encoded(self._rows_with(copies, pl.Series(values)), copies)
+                shifts = shifts_of(self.fitted.design, matrices, self.moved)
+                return (replace(plan, shift=shift) for shift in shifts)
+        return map(self._at, values, pointers)
+
     def merged(self) -> "Scenario":
         """Keeps one of each set of rows that are alike once the variable is set, with all their weight."""
-        fitted, chosen, design = self.fitted, self.subgroups, self.fitted.design
-        moved = {self.variable.name, *(each.column for each in self.followers)}
+        fitted, chosen, design, moved = self.fitted, self.subgroups, self.fitted.design, self.moved
         held = (each for each in design.variables.values() if each.is_over_time or each.areas)
         # Doubt is shared out by row, and a term over time or space reads each row's own value.
-        if fitted.imputations or design.spec.survey or any(moved & set(each.columns) for each in held):
+        needs_rows = fitted.imputations or design.spec.survey or any(moved & set(v.columns) for v in held)
+        if needs_rows or self._without_variable:
             return self
         others = [chosen.rows.table.get_column(each.name) for each in design.inputs if each.name not in moved]
         hashes = pl.DataFrame(others).hash_rows().to_numpy() if others else None
@@ -140,8 +186,7 @@ class Scenario:
         gaps are marked in the second result, which is values × subgroups.
         """
         group, count = self.subgroups.grouping.group, len(self.subgroups.grouping.keys)
-        moved = {self.variable.name, *(each.column for each in self.followers)}
-        found = [each for each in unobserved.relations(self.fitted) if moved & set(each.columns)]
+        found = [each for each in unobserved.relations(self.fitted) if self.moved & set(each.columns)]
         kept, gaps, example = np.ones(len(group), bool), np.zeros((len(values), count), bool), ""
         for at, (value, pointer) in enumerate(zip(values, pointers, strict=True) if found else ()):
             is_observed = unobserved.are_observed(self._matrices(value, pointer), found)

@@ -14,7 +14,7 @@ from riskfit.analyses.regression.distributions import distributions, in_threads
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.outcome import Outcome
-from riskfit.analyses.regression.sums import Sum, totals_of
+from riskfit.analyses.regression.sums import Sum, linear_totals, totals_of
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.design import Design
@@ -146,8 +146,7 @@ def anonymous_rows(fitted: FittedModel, names: Collection[str]) -> Matrices:
 
 def is_factor(outcome: Outcome, link: str) -> bool:
     """Whether an effect on the mean's linear predictor multiplies the outcome by its exponential."""
-    is_mean = outcome.label.risk_by is None and not outcome.family.has_baseline
-    return is_mean and link == "log" and outcome.family.zeros != "hurdle" and not outcome.logarithm
+    return link == "log" and outcome.is_plain_mean
 
 
 def _averaged(outcome: Outcome, predicted: Predicted, rules: Sequence[tuple[str, Floats, Floats]]) -> Floats:
@@ -204,6 +203,8 @@ def average_sums(
     rows = distributions(layout, plan.matrices, fitted.read, fitted.draws, names)
     values = own_values(layout, plan.matrices, names)
     alike = {name: spreads[name].shifts(each[:1]) for name, each in values.items() if (each == each[0]).all()}
+    if list(values) == list(alike) == ["mu"] and outcome.is_linear_in_mu(rows.predictors):
+        return linear_totals(plan, rows, outcome, alike["mu"][:, 0], spreads["mu"].weights)[0]
 
     def of_chunk(chunk: slice) -> Floats:
         rules = [
