@@ -9,13 +9,18 @@ from scipy.sparse import csr_array
 from riskfit.arrays import Floats, Ints, Singles
 from riskfit.compiled import Word, by_rows, call_kernel, struct
 from riskfit.draws import Draws
+from riskfit.engine.bundle import DISPERSION, KERNELS, LINKS, MIXING, MU, ZEROS
 from riskfit.engine.cells import family_codes, kernel_outcomes, row_cells
 from riskfit.engine.channels import Channel
 from riskfit.engine.latent import Latent, arrange, rough_names
 from riskfit.engine.zero_sums import run_of
 from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, select_rows
+from riskfit.posterior.psis import tail_length
+
+SCORED_KERNELS = ("binomial", "beta_binomial", "poisson", "negbinomial")
 
 
 def _sampled_forms(layout: Layout, draws: Draws) -> dict[str, Floats]:
@@ -36,6 +41,23 @@ def _channel_fields(channel: Channel | None, cells: int, end: int) -> list[Word]
     offset = np.ascontiguousarray(channel.offset) if channel else np.zeros(cells)
     varies = bool(channel and (channel.dense.size or channel.lookups or offset.any()))
     return [*by_rows(matrix), offset, varies]
+
+
+def count_scores(family: Family, outcomes: Floats, predicted: Predicted) -> list[Floats]:
+    """The slopes of the log density along the mean's linear predictor, and then along each extra's.
+
+    The family's kernel must be one of `SCORED_KERNELS`.
+    """
+    y, n, pile = cells = np.empty((3, *predicted.eta.shape))
+    cells[0], cells[1], cells[2] = outcomes, predicted.trials, family.pile(predicted.trials)
+    roles = {extra.name: DISPERSION if extra.role == "dispersion" else MIXING for extra in family.extras}
+    channels, slopes = np.zeros_like(cells), np.empty_like(cells)
+    channels[MU] = predicted.eta
+    for name, values in predicted.extras.items():
+        channels[roles[name]] = values
+    codes = KERNELS.index(family.kernel), LINKS.index(predicted.link), ZEROS.index(family.zeros)
+    call_kernel("count_scores", *codes, y.size, y, n, pile, channels, slopes)
+    return [slopes[MU], *(slopes[roles[name]] for name in predicted.extras)]
 
 
 class Pointwise:
@@ -88,3 +110,9 @@ class Bound:
         below = np.empty((len(largest), self._draws), dtype=np.float32)
         call_kernel("log_likelihoods", self._problem, rows.start, rows.stop, below, largest)
         return largest, below
+
+    def left_out(self, rows: slice) -> Floats:
+        """Does as `psis.leave_one_out`, with no array of rows × draws."""
+        figures = np.empty((rows.stop - rows.start, 3))
+        call_kernel("leave_rows_out", self._problem, rows.start, rows.stop, tail_length(self._draws), figures)
+        return figures.T

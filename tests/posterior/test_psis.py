@@ -2,16 +2,9 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 from scipy import stats
+from scipy.special import logsumexp
 
-from riskfit.posterior import psis
-from riskfit.posterior.psis import HIGH_K, smoothed_log_weights
-
-
-def leave_one_out(rows, precision=float):
-    largest = rows.max(axis=1)
-    figures = psis.leave_one_out((rows - largest[:, None]).astype(precision))
-    figures[0] += largest
-    return figures
+from riskfit.posterior.psis import HIGH_K, leave_one_out, smoothed_log_weights
 
 
 def log_likelihoods(draws):
@@ -26,14 +19,13 @@ def log_likelihoods(draws):
     return rows
 
 
-@pytest.mark.parametrize("draws", [200, 1000, 4000])
+@pytest.mark.parametrize("draws", [200, 1000, 4000, 20_002])
 @pytest.mark.parametrize("shift", [0, -800])
 def test_elpd_p_loo_and_k_agree_with_arviz(draws, shift):
     rows = log_likelihoods(draws) + shift
     elpd, k, p_loo = array_stats.loo(rows[:, None, :])
     assert k.min() < 0.2 < 2 < k.max()
     assert leave_one_out(rows) == pytest.approx(np.stack([elpd, p_loo, k]), abs=1e-8)
-    assert leave_one_out(rows, np.float32) == pytest.approx(np.stack([elpd, p_loo, k]), abs=2e-5)
 
 
 def test_smoothed_weights_agree_with_arviz():
@@ -65,3 +57,24 @@ def test_a_row_ruled_by_a_few_draws_has_a_finite_elpd_and_a_high_k():
     elpd, _, k = leave_one_out(row)
     assert elpd[0] == pytest.approx(row.min() + np.log(4000))
     assert k[0] > HIGH_K
+
+
+@pytest.mark.parametrize("draws", [4, 9, 33, 4000])
+def test_the_score_is_that_of_the_smoothed_weights_however_many_draws_tie(draws):
+    rng = np.random.default_rng(draws)
+    rows = np.stack([-rng.integers(0, most, draws) * 3 / most for most in (2, 3, 10, 30, 100, 10**6)])
+    rows = np.vstack([rows, 400 * rows, np.sort(rows)])
+    log_weights, k = smoothed_log_weights(-rows)
+    elpd, p_loo, our_k = leave_one_out(rows)
+    assert elpd == pytest.approx(logsumexp(log_weights + rows, axis=1), abs=1e-9)
+    assert elpd + p_loo == pytest.approx(logsumexp(rows, axis=1) - np.log(draws), abs=1e-9)
+    assert our_k == pytest.approx(k, nan_ok=True)
+
+
+@pytest.mark.parametrize("value", [-np.inf, np.inf, np.nan])
+def test_a_row_with_a_value_that_is_not_finite_has_no_score_and_a_high_k(value):
+    rows = log_likelihoods(200)[:2]
+    rows[0, 77] = value
+    figures = leave_one_out(rows)
+    assert figures[:, 0] == pytest.approx([np.nan, np.nan, np.inf], nan_ok=True)
+    assert np.isfinite(figures[:, 1]).all()

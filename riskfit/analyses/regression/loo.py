@@ -9,18 +9,36 @@ import polars as pl
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
-from riskfit.engine.pointwise import Pointwise
+from riskfit.engine.pointwise import Bound, Pointwise
 from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, distinct_observations, informative
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.loo import Fingerprint, digest, pointwise_frame
-from riskfit.posterior.psis import leave_one_out
 
-_CELLS_A_PIECE = 2**19
+# A piece of LOO takes no room, and is long so that its thread seldom waits for the interpreter.
+_CELLS_A_PIECE, _CELLS_LEFT_OUT = 2**19, 2**20
 # Single precision errs by about 1e-7 for each observation, and equal observations err alike.
 _MOST_ALIKE_IN_SINGLE = 1000
+
+
+def _bound(
+    layout: Layout, observations: Observations, rows: Ints, draws: Draws
+) -> tuple[Bound, Ints, Floats]:
+    """Gives the rows in the kernel's best order, that order, and what the kernel leaves out of each."""
+    mean, *others = observations.matrices.predictors
+    levels = [term.level[rows] for term in mean.groups]
+    counts = observations.matrices.trials[rows], observations.response[rows]
+    # Rows that are alike in the other parameters' columns have the same sum of them.
+    alike = [(each.population @ np.sqrt(np.arange(each.population.shape[1]) + 2))[rows] for each in others]
+    by_count = counts[::-1] if FAMILIES[layout.family].is_discrete else counts[:1]
+    order = np.lexsort([*sorted(levels, key=np.max), *alike, *by_count])
+    pointwise, whole = Pointwise(layout, observations, rows[order]), slice(0, len(rows))
+    # What the kernel leaves out is the same under any draw, so the family's density at one gives it.
+    means = draws.means()
+    exact = likelihood(layout, observations, rows[order], means.of, 1).at(whole)[:, 0]
+    return pointwise.under(draws), order, exact - pointwise.under(means).at(whole)[0]
 
 
 def reduce_log_likelihoods(
@@ -39,16 +57,7 @@ def reduce_log_likelihoods(
     """
     if not len(rows):
         return reduce(np.empty((0, draws.count)))
-    levels = [term.level[rows] for term in observations.matrices.predictors[0].groups]
-    counts = observations.matrices.trials[rows], observations.response[rows]
-    order = np.lexsort(
-        [*sorted(levels, key=np.max), *(counts[::-1] if FAMILIES[layout.family].is_discrete else counts[:1])]
-    )
-    pointwise, whole = Pointwise(layout, observations, rows[order]), slice(0, len(rows))
-    # What the kernel leaves out is the same under any draw, so the family's density at one gives it.
-    means = draws.means()
-    exact = likelihood(layout, observations, rows[order], means.of, 1).at(whole)[:, 0]
-    constants, bound = exact - pointwise.under(means).at(whole)[0], pointwise.under(draws)
+    bound, order, constants = _bound(layout, observations, rows, draws)
     is_heavy = (observations.weights[rows] if alike is None else alike)[order] > _MOST_ALIKE_IN_SINGLE
 
     @np.errstate(all="ignore")
@@ -67,9 +76,11 @@ def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, thre
     _, first, position = np.unique(sorts[counted], return_index=True, return_inverse=True)
     rows = np.flatnonzero(counted)[first]
     figures = np.tile([[0], [0], [np.nan]], len(counted))
-    alike = np.bincount(position, observations.weights[counted]).astype(float)
-    scored = reduce_log_likelihoods(leave_one_out, layout, observations, rows, draws, threads, alike)
-    figures[:, counted] = scored[:, position]
+    bound, order, constants = _bound(layout, observations, rows, draws)
+    pieces = chunks(len(rows), draws.count, _CELLS_LEFT_OUT)
+    scored = np.concatenate(list(map_pieces(bound.left_out, pieces, threads)), axis=1)
+    scored[0] += constants
+    figures[:, counted] = scored[:, np.argsort(order)[position]]
     return pointwise_frame(observations.rows, figures, observations.weights * counted)
 
 

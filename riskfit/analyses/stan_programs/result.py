@@ -152,14 +152,8 @@ def fingerprint(program: Checked, spec: StanSpec, bound: Bound, count: int) -> F
 
 
 def _leave_one_out(log_lik: Floats, threads: int) -> pl.DataFrame:
-    @np.errstate(all="ignore")
-    def of_piece(piece: slice) -> Floats:
-        largest = log_lik[piece].max(axis=1)
-        figures = leave_one_out(log_lik[piece] - largest[:, None])
-        figures[0] += largest
-        return figures
-
-    figures = np.concatenate(list(map_pieces(of_piece, chunks(*log_lik.shape), threads)), axis=1)
+    pieces = [log_lik[piece] for piece in chunks(*log_lik.shape)]
+    figures = np.concatenate(list(map_pieces(leave_one_out, pieces, threads)), axis=1)
     return pointwise_frame(np.arange(len(log_lik)), figures, np.ones(len(log_lik)))
 
 

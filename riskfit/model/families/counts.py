@@ -8,6 +8,7 @@ from numpy.random import Generator
 from scipy.special import betainc, betaincc, expit, gammaincc, logsumexp, softmax
 
 from riskfit.arrays import Bools, Floats
+from riskfit.compiled import call_kernel
 from riskfit.model.families.family import Extra, Family, Fitting, Predicted, Tails
 from riskfit.model.families.links import PROBABILITY_LINKS, log_probabilities
 from riskfit.model.families.special import (
@@ -27,12 +28,31 @@ PRECISION_PRIOR = "inv_gamma(0.4, 0.3)"
 _LOG_ZERO = -1e300
 # A beta-binomial's CDF is a sum within this many counts of either end, and elsewhere an integral.
 _MOST_SUMMED = 200
-_FEWEST_WALKED, _MEAN_WALKED, _MOST_WALKED, _LEAST_MASS = 5000, 3, 40, 1e-20
+_FEWEST_WALKED = 500
 _FAR_STEPS = np.arange(40.0)[:, None]
 _NODES = np.linspace(-9, 9, 31)[:, None]
 
 
+def _walked(rng: Generator, kernel: str, *parameters: Floats, otherwise: Callable[..., Floats]) -> Floats:
+    """Small counts are found by walking up their probabilities, several times sooner than numpy draws them.
+
+    `stan/counts.cpp` leaves the large ones to `otherwise`, which takes the same parameters.
+    """
+    cells = np.broadcast_arrays(*parameters)
+    if cells[0].size < _FEWEST_WALKED:
+        return np.asarray(otherwise(*cells), dtype=float)
+    counts = rng.random(cells[0].shape)
+    call_kernel(kernel, counts.size, *(np.ascontiguousarray(each, float) for each in cells), counts)
+    if (is_large := np.isnan(counts)).any():
+        counts[is_large] = otherwise(*(each[is_large] for each in cells))
+    return counts
+
+
 def draw_poisson(rng: Generator, rate: Floats) -> Floats:
+    return _walked(rng, "draw_counts", rate, np.zeros(()), otherwise=lambda rate, _: _any_poisson(rng, rate))
+
+
+def _any_poisson(rng: Generator, rate: Floats) -> Floats:
     # numpy refuses rates near 2**63; long before that the noise is below a part in ten million.
     huge = ~(rate < 1e15)
     if not huge.any():
@@ -70,7 +90,9 @@ def _binomial_variance(p: Predicted) -> Floats:
 def _draw_binomial(rng: Generator, trials: Floats, probability: Floats) -> Floats:
     if (trials == 1).all():
         return (rng.random(np.broadcast_shapes(trials.shape, probability.shape)) < probability).astype(float)
-    return np.asarray(rng.binomial(trials.astype(np.int64), probability), dtype=float)
+    return _walked(
+        rng, "draw_binomials", trials, probability, otherwise=lambda n, p: rng.binomial(n.astype(np.int64), p)
+    )
 
 
 BINOMIAL = Family(
@@ -139,6 +161,13 @@ def _beta_binomial_cdf(y: Floats, p: Predicted) -> Floats:
     return _within(y, n, cdf.clip(0, 1))
 
 
+def _draw_beta_binomial(rng: Generator, p: Predicted) -> Floats:
+    def by_risk(trials: Floats, a: Floats, b: Floats) -> Floats:
+        return _draw_binomial(rng, trials, np.asarray(rng.beta(a, b)))
+
+    return _walked(rng, "draw_beta_binomials", p.trials, *_beta_shapes(p), otherwise=by_risk)
+
+
 BETA_BINOMIAL = Family(
     name="beta_binomial",
     description="Events out of trials that share a row's luck, so that shares vary more than a binomial's.",
@@ -149,7 +178,7 @@ BETA_BINOMIAL = Family(
     cdf=_beta_binomial_cdf,
     mean=BINOMIAL.mean,
     variance=lambda p: BINOMIAL.variance(p) * (1 + (p.trials - 1) / (1 + np.exp(p.extras["phi"]))),
-    sample=lambda rng, p: _draw_binomial(rng, p.trials, rng.beta(*_beta_shapes(p))),
+    sample=_draw_beta_binomial,
     kernel="beta_binomial",
     density_cost=1 / 2,
     fitting=Fitting(is_orthogonal=False),
@@ -214,26 +243,11 @@ def draw_gamma(rng: Generator, p: Predicted) -> Floats:
 
 
 def _draw_negbinomial(rng: Generator, p: Predicted) -> Floats:
-    """Small counts are found by walking up their probabilities, several times sooner than by two draws."""
-    mu, shape = p.mu, np.exp(np.clip(p.extras["shape"], -100, 100))
-    odds = mu / shape
-    if odds.size < _FEWEST_WALKED or not (
-        mu.mean() <= _MEAN_WALKED and max(mu.max(), odds.max()) <= _MOST_WALKED
-    ):
-        return draw_poisson(rng, draw_gamma(rng, p))
-    ratio = odds / (1 + odds)
-    # Each probability is the last times (first + ratio × count) / (count + 1).
-    mass, first, ratio = (each.ravel() for each in (np.exp(-shape * np.log1p(odds)), shape * ratio, ratio))
-    left, counts, at = rng.random(odds.size) - mass, np.zeros(odds.size), np.arange(odds.size)
-    count = 0
-    # A mass that has shrunk to nothing ends a walk that rounding would leave open.
-    while len(going := np.flatnonzero((left > 0) & (mass > _LEAST_MASS))):
-        at, left, mass = at.take(going), left.take(going), mass.take(going)
-        mass *= (first.take(at) + count * ratio.take(at)) / (count + 1)
-        left -= mass
-        count += 1
-        counts[at] = count
-    return counts.reshape(odds.shape)
+    def by_rate(mu: Floats, inverse_shape: Floats) -> Floats:
+        return _any_poisson(rng, mu * (rng.standard_gamma(1 / inverse_shape) * inverse_shape))
+
+    inverse_shape = np.exp(-np.clip(p.extras["shape"], -700, 700))
+    return _walked(rng, "draw_counts", np.minimum(p.mu, 1e300), inverse_shape, otherwise=by_rate)
 
 
 NEGBINOMIAL = Family(

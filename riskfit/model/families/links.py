@@ -22,7 +22,7 @@ def _log_above(least: float) -> Link:
 
 
 @np.errstate(over="ignore")
-def _logistic(eta: Floats) -> Floats:
+def logistic(eta: Floats) -> Floats:
     """Takes a third of the time of scipy's `expit`, which is not vectorised."""
     odds = np.negative(eta, out=np.empty(np.shape(eta)))
     np.exp(odds, out=odds)
@@ -33,7 +33,7 @@ def _logistic(eta: Floats) -> Floats:
 LINKS = {
     "identity": Link(np.asarray, np.asarray, (-np.inf, np.inf)),
     "log": Link(np.log, np.exp, (0, np.inf)),
-    "logit": Link(special.logit, _logistic),
+    "logit": Link(special.logit, logistic),
     "probit": Link(special.ndtri, special.ndtr),
     "cloglog": Link(lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(eta))),
     "logm1": _log_above(1),

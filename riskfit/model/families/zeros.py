@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import expit
 
 from riskfit.arrays import Floats
 from riskfit.model.families.counts import draw_poisson
 from riskfit.model.families.family import Extra, Family, Fitting, Predicted, Tails
-from riskfit.model.families.links import log_probabilities
+from riskfit.model.families.links import log_probabilities, logistic
 from riskfit.model.families.special import log1m_exp, log_between, softplus
 
 _FITTING = Fitting(is_orthogonal=False)
@@ -57,15 +56,15 @@ def _inflated(base: Family, name: str, share: str, description: str, piles_at_tr
         return np.where(y == family.pile(p.trials), log_piled + softplus(counted - log_piled), counted)
 
     def mixed(p: Predicted, of_pile: Floats, of_base: Floats) -> Floats:
-        return expit(p.extras[share]) * of_pile + expit(-p.extras[share]) * of_base
+        return logistic(p.extras[share]) * of_pile + logistic(-p.extras[share]) * of_base
 
     def variance(p: Predicted) -> Floats:
         gap = base.mean(p) - family.pile(p.trials)
-        return expit(-p.extras[share]) * (base.variance(p) + expit(p.extras[share]) * gap**2)
+        return logistic(-p.extras[share]) * (base.variance(p) + logistic(p.extras[share]) * gap**2)
 
     def sample(rng: Generator, p: Predicted) -> Floats:
         counts = base.sample(rng, p)
-        return np.where(rng.random(counts.shape) < expit(p.extras[share]), family.pile(p.trials), counts)
+        return np.where(rng.random(counts.shape) < logistic(p.extras[share]), family.pile(p.trials), counts)
 
     return replace(
         family,
@@ -100,10 +99,10 @@ def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]
         some = np.exp(log_above_zero(p))
         # With so small a mean the base's tail rounds away, and a count above zero is all but surely 1.
         beyond = np.where((y == 0) | (some < 1e-8), y == 0, (1 - base.cdf(y, p)) / some)
-        return np.where(y < 0, 0.0, 1 - expit(-p.extras["hu"]) * beyond * ~np.isneginf(p.eta))
+        return np.where(y < 0, 0.0, 1 - logistic(-p.extras["hu"]) * beyond * ~np.isneginf(p.eta))
 
     def mean(p: Predicted) -> Floats:
-        return np.where(np.isneginf(p.eta), 0, expit(-p.extras["hu"]) * np.exp(p.eta - log_above_zero(p)))
+        return np.where(np.isneginf(p.eta), 0, logistic(-p.extras["hu"]) * np.exp(p.eta - log_above_zero(p)))
 
     def variance(p: Predicted) -> Floats:
         expected = mean(p)
@@ -111,7 +110,7 @@ def hurdle(base: Family, draw_positive: Callable[[Generator, Predicted], Floats]
 
     def sample(rng: Generator, p: Predicted) -> Floats:
         counts = draw_positive(rng, replace(p, eta=np.clip(p.eta, -200, 600)))
-        return np.where((rng.random(counts.shape) < expit(p.extras["hu"])) | np.isneginf(p.eta), 0, counts)
+        return np.where((rng.random(counts.shape) < logistic(p.extras["hu"])) | np.isneginf(p.eta), 0, counts)
 
     return replace(
         base,

@@ -6,11 +6,15 @@ from scipy import stats
 from scipy.special import expit
 
 from riskfit.analyses.regression.distributions import likelihood
-from riskfit.analyses.regression.loo import reduce_log_likelihoods
+from riskfit.analyses.regression.groups.level_likelihoods import shifted
+from riskfit.analyses.regression.loo import pointwise_loo, reduce_log_likelihoods
 from riskfit.draws import Draws
+from riskfit.engine.pointwise import SCORED_KERNELS, count_scores
 from riskfit.engine.zero_sums import run_of
 from riskfit.model.families import FAMILIES
+from riskfit.model.families.family import Predicted
 from riskfit.model.matrices import distinct_rows
+from riskfit.posterior.psis import leave_one_out
 from tests.analyses.regression.invented import Fit, invent, of_family, table
 
 TOTALS = ("elpd", "se", "p_loo", "observations", "high_k")
@@ -140,6 +144,23 @@ def assert_kernel_agrees(fit):
     found = reduce_log_likelihoods(lambda below: below.T.astype(float), layout, observations, rows, draws)
     assert found[0] == pytest.approx(expected[:, 0], abs=1e-5)
     assert pytest.approx((expected - expected.max(axis=1, keepdims=True))[:, 1:], abs=1e-5) == found[1:].T
+    scored = pointwise_loo(layout, observations, draws)["elpd", "p_loo"].to_numpy()[rows]
+    assert scored == pytest.approx(leave_one_out(expected)[:2].T, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["binomial", "beta_binomial"])
+@pytest.mark.parametrize(("intercept", "phi"), [(0, 1e-3), (-3, 1), (-30, 1e4), (4, 1e12)])
+def test_rows_are_scored_alike_whether_or_not_their_likelihoods_underflow(name, intercept, phi):
+    trials = np.repeat([1, 2, 7, 180, 400, 401, 5000], 4)
+    data = pl.DataFrame({"n": trials, "y": (trials * np.resize([0, 0.1, 0.5, 1], 28)).astype(int)})
+    noise = np.random.default_rng(0).normal(0, 0.02, (2, 4, 1000))
+    fixed = {"b_Intercept": intercept + noise[0]}
+    if name == "beta_binomial":
+        fixed["phi"] = phi * np.exp(noise[1])
+    fit = invent("y | trials(n) ~ 1", name, data, fixed=fixed)
+    rows = likelihood(fit.built.design.layout, fit.built.observations, np.arange(28), fit.draws.of, 4000)
+    expected = leave_one_out(rows.at(slice(0, 28)))[0]
+    assert fit.loo().frame("pointwise")["elpd"].to_numpy() == pytest.approx(expected, abs=1e-7)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -169,3 +190,23 @@ def test_the_compiled_log_likelihood_reads_every_sort_of_term(formula, family, s
             by_run = weights.reshape(-1, run, 4, 1000)
             by_run -= by_run.mean(axis=1, keepdims=True)
     assert_kernel_agrees(fit)
+
+
+@pytest.mark.parametrize(
+    ("name", "link"),
+    [
+        (name, link)
+        for name, family in FAMILIES.items()
+        for link in family.links
+        if family.kernel in SCORED_KERNELS and not family.ordinal
+    ],
+)
+def test_the_compiled_scores_are_the_slopes_of_the_familys_density(name, link):
+    family, rng = FAMILIES[name], np.random.default_rng(0)
+    trials = rng.integers(1, 9 if family.support == "successes" else 2, (30, 1)).astype(float)
+    extras = {extra.name: rng.normal(0, 2, 7) for extra in family.extras}
+    predicted = Predicted(link, rng.normal(size=(30, 7)), extras, trials)
+    y = family.sample(rng, predicted)
+    for parameter, slope in zip(["mu", *extras], count_scores(family, y, predicted), strict=True):
+        above, below = (family.log_density(y, shifted(predicted, parameter, step)) for step in (1e-5, -1e-5))
+        assert slope == pytest.approx((above - below) / 2e-5, abs=1e-6)

@@ -22,6 +22,7 @@ from riskfit.analyses.regression.distributions import Distributions, distributio
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
+from riskfit.engine.pointwise import SCORED_KERNELS, count_scores
 from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.factoring import factorise, least_degree_first
 from riskfit.model.families.family import Predicted
@@ -115,6 +116,7 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
     has_errors = not (windows or family.has_baseline)
     if layout.link == family.natural_link and has_errors:
         return _natural_scores(fitted, sample.response)
+    is_compiled = family.kernel in SCORED_KERNELS and not (windows or family.ordinal)
 
     def outcome(y: Floats) -> Floats:
         return (y == top).astype(float) if top else y
@@ -122,12 +124,16 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
     @np.errstate(all="ignore")
     def of_chunk(rows: slice) -> tuple[list[str], Floats]:
         predicted = fitted.at(rows)
-        nudged = list(_nudged(predicted))
+        nudged = [] if is_compiled else list(_nudged(predicted))
+        names = ["mu", *predicted.extras] if is_compiled else [name for name, _, _ in nudged]
         mean = family.probabilities(predicted)[-1] if top else family.mean(predicted) if has_errors else 0
 
         def scores_of(y: Floats, bounds: Bounds | None) -> list[Floats]:
-            here = log_likelihood(family, y, bounds, predicted)
-            slopes = [(log_likelihood(family, y, bounds, moved) - here) / step for _, moved, step in nudged]
+            if is_compiled:
+                slopes = count_scores(family, y, predicted)
+            else:
+                here = log_likelihood(family, y, bounds, predicted)
+                slopes = [(log_likelihood(family, y, bounds, at) - here) / step for _, at, step in nudged]
             return [_bounded(each) for each in (*slopes, outcome(y) - mean if has_errors else slopes[0])]
 
         real = scores_of(sample.response[rows, None], sample.bounds and sample.bounds[rows, None])
@@ -136,7 +142,7 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
         pairs = list(combinations_with_replacement(range(len(real)), 2))
         products = [np.einsum("rd,rd->r", each[a], each[b]) for each in (simulated, real) for a, b in pairs]
         totals = [np.einsum("rd->r", each) for each in real]
-        return [*(name for name, _, _ in nudged), ERROR], np.stack([*totals, *products]) / draws
+        return [*names, ERROR], np.stack([*totals, *products]) / draws
 
     pieces = list(map_pieces(of_chunk, chunks(len(fitted.trials), fitted.draws, _CELLS_AT_ONCE)))
     names, figures = pieces[0][0], iter(np.concatenate([piece for _, piece in pieces], axis=1))

@@ -1,0 +1,126 @@
+// Draws of counts, for riskfit/model/families/counts.py, and their scores, for riskfit/engine/pointwise.py.
+// Every array has a value for each cell. No function allocates, so each returns true.
+#include <cstring>
+
+#include "families.hpp"
+
+namespace riskfit {
+namespace {
+
+// Beyond these, numpy's own draws are as quick as a walk.
+constexpr double MOST_MEAN = 60, MOST_ODDS = 60, MOST_TRIALS = 400;
+// The probabilities may sum to a little under one, and every walk must end.
+constexpr double REACH = 1 - 1e-10;
+constexpr int MOST_STEPS = 4000, STEPS_AT_ONCE = 4;
+
+// The batch of cells that starts at `first`. Lanes past the last cell are zero.
+struct Span {
+  std::int64_t first, cells;
+
+  RISKFIT_INLINE Batch read(const double* values) const {
+    Batch batch = 0.0;
+    if (first + LANES > cells) std::copy(values + first, values + cells, &batch[0]);
+    else EACH_VECTOR std::memcpy(&batch.part[v], values + first + v * WIDTH, sizeof(Vector));
+    return batch;
+  }
+
+  RISKFIT_INLINE void write(Batch batch, double* values) const {
+    if (first + LANES > cells) std::copy_n(&batch[0], cells - first, values + first);
+    else EACH_VECTOR std::memcpy(values + first + v * WIDTH, &batch.part[v], sizeof(Vector));
+  }
+};
+
+// Inverts the CDF by walking up from zero, whose probability is `mass`. `ratio` gives P(k + 1) / P(k).
+// A cell is left as NaN unless its `load` is under one, which must not depend on its uniform.
+template <typename Ratio>
+RISKFIT_INLINE Batch walk(const Batch& uniform, const Batch& load, Batch mass, const Batch& most, Ratio ratio) {
+  Batch left = if_less(load, 1.0, REACH * uniform - mass, -1.0), count = 0.0;
+  mass = if_less(load, 1.0, mass, 0.0);
+  for (double k = 0; k < MOST_STEPS && sum(fold(if_less(0.0, left, 1.0, 0.0)));)
+    for (int step = 0; step < STEPS_AT_ONCE; ++step, ++k) {
+      count = if_less(0.0, left, count + 1.0, count);
+      mass = if_less(0.0, left, mass * ratio(k), 0.0);
+      left -= mass;
+    }
+  return if_less(load, 1.0, min(count, most), NAN);
+}
+
+RISKFIT_INLINE Terms count_slopes(const Family& family, const Cells& cells, bool is_pile, const Batch& eta,
+                                  const Extras& extras) {
+  Terms terms = count_with_zeros(family, cells, is_pile, eta, extras);
+  if (has_count_term(family) && !is_pile)
+    terms.slope[DISPERSION] += count_term(family, count_of(family, cells), extras).slope;
+  return terms;
+}
+
+}  // namespace
+}  // namespace riskfit
+
+using namespace riskfit;
+
+// Turns uniforms into negative binomial counts, which are Poisson where the inverse of the shape is zero.
+extern "C" __attribute__((visibility("default"), flatten)) bool draw_counts(std::int64_t cells, const double* means,
+                                                                            const double* inverse_shapes, double* draws) {
+  for (Span span{0, cells}; span.first < cells; span.first += LANES) {
+    const Batch mean = span.read(means), odds = mean * span.read(inverse_shapes), inverse = 1.0 / (1.0 + odds);
+    const Batch first = mean * inverse, rise = odds * inverse, load = max(odds / MOST_ODDS, mean / MOST_MEAN);
+    const Batch log_none = -mean * if_less(odds, 1e-16, 1.0, log1p(odds) / odds);
+    const auto ratio = [&](double k) { return (first + k * rise) * (1 / (k + 1)); };
+    span.write(walk(span.read(draws), load, exp(log_none), INFINITY, ratio), draws);
+  }
+  return true;
+}
+
+// Likewise for binomial counts, which are walked from the nearer end.
+extern "C" __attribute__((visibility("default"), flatten)) bool draw_binomials(std::int64_t cells, const double* trials,
+                                                                               const double* risks, double* draws) {
+  for (Span span{0, cells}; span.first < cells; span.first += LANES) {
+    const Batch n = span.read(trials), risk = span.read(risks), rarer = min(risk, 1.0 - risk), odds = rarer / (1.0 - rarer);
+    const auto ratio = [&](double k) { return (n - k) * odds * (1 / (k + 1)); };
+    const Batch count = walk(span.read(draws), n * rarer / MOST_MEAN, exp(-n * log1p(odds)), n, ratio);
+    span.write(if_less(0.5, risk, n - count, count), draws);
+  }
+  return true;
+}
+
+// Likewise for beta-binomial counts.
+extern "C" __attribute__((visibility("default"), flatten)) bool draw_beta_binomials(std::int64_t cells,
+                                                                                    const double* trials,
+                                                                                    const double* alphas,
+                                                                                    const double* betas, double* draws) {
+  for (Span span{0, cells}; span.first < cells; span.first += LANES) {
+    const Batch n = span.read(trials), alpha = span.read(alphas), beta = span.read(betas);
+    const Batch a = min(alpha, beta), b = max(beta, alpha), log_b = log(b), log_odds = log1p(a / b);
+    const Batch log_none =
+        log_rising_ratio(b, log_b, n).value - log_rising_ratio(a + b, log_b + log_odds, n).value - n * log_odds;
+    const Batch load = max(n / MOST_TRIALS + 0.0 * log_none, max(1e-100 / a, b / 1e100));
+    const auto ratio = [&](double k) { return (n - k) * (a + k) / ((k + 1) * (b + max(n - (k + 1), 0.0))); };
+    const Batch count = walk(span.read(draws), load, exp(log_none), n, ratio);
+    span.write(if_less(beta, alpha, n - count, count), draws);
+  }
+  return true;
+}
+
+// Gives the slope of each log density along each channel. `channels` and `slopes` are channels × cells.
+// `pile` is the outcome that inflation or a hurdle gives a source of its own.
+extern "C" __attribute__((visibility("default"), flatten)) bool count_scores(std::int64_t kernel, std::int64_t link,
+                                                                             std::int64_t zeros, std::int64_t cells,
+                                                                             const double* y, const double* n,
+                                                                             const double* pile, const double* channels,
+                                                                             double* slopes) {
+  const Family family{Kernel(kernel), Link(link), Zeros(zeros)};
+  Extras extras{};
+  for (Span span{0, cells}; span.first < cells; span.first += LANES) {
+    const Cells here{span.read(y), span.read(n), 1.0};
+    const Batch eta = span.read(channels + MU * cells);
+    prepare(family, span.read(channels + DISPERSION * cells), span.read(channels + MIXING * cells), extras);
+    Terms terms = count_slopes(family, here, false, eta, extras);
+    if (family.zeros != Zeros::plain) {
+      const Terms piled = count_slopes(family, here, true, eta, extras);
+      const Batch gap = here.y - span.read(pile);
+      for (int at = 0; at < CHANNELS; ++at) terms.slope[at] = if_less(gap * gap, 0.5, piled.slope[at], terms.slope[at]);
+    }
+    for (int at = 0; at < CHANNELS; ++at) span.write(terms.slope[at], slopes + at * cells);
+  }
+  return true;
+}
