@@ -93,11 +93,16 @@ class Children:
     def __init__(self, ended: Sequence[Child], progress: Progress) -> None:
         self._ended, self._progress, self._rounds = ended, progress, 0
 
+    @property
+    def count(self) -> int:
+        return len(self._ended)
+
+    def ended(self, model: Mapping[str, Any]) -> Child | None:
+        return next((job for job in self._ended if job.model_as_submitted == model), None)
+
     def run(self, stage: str, models: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Child]:
         """`models` pairs each job's name with its spec."""
-        found = [
-            next((job for job in self._ended if job.model_as_submitted == model), None) for _, model in models
-        ]
+        found = [self.ended(model) for _, model in models]
         self._rounds += 1
         if absent := [pair for pair, job in zip(models, found, strict=True) if job is None]:
             self._progress(stage, 0.9 * (1 - (1 - _ROUND_SHARE) ** (self._rounds - 1)) + 0.02)

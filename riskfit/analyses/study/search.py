@@ -8,8 +8,8 @@ import polars as pl
 
 from riskfit.analyses.study.choice import contenders, current, leader, unbeaten
 from riskfit.analyses.study.fits import GROUP_FAULTS, Candidate, Children, ScoredFit, fit_of
-from riskfit.analyses.study.plan import MOST_UNPOOLED_LEVELS, Plan, Pooling, Structure
-from riskfit.analyses.study.slopes import with_likely_slopes
+from riskfit.analyses.study.plan import Plan, Pooling, Structure
+from riskfit.analyses.study.slopes import can_be_screened, likely_slopes, with_slopes
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children
 from riskfit.jobs import Child
@@ -122,9 +122,12 @@ def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -
             structure, plan.restructured(plain.candidate.model, structure), plain.candidate.cures
         )
 
+    model = plain.candidate.model
     needs_groups = GROUP_FAULTS.intersection(plain.candidate.cures) or any(
-        "|" in text for text in plain.candidate.model.get("parameter_formulas", {}).values()
+        "|" in text for text in model.get("parameter_formulas", {}).values()
     )
+    # Complete pooling cannot be chosen. It shows what the groups add, which only a new family puts in doubt.
+    is_compared = model["family"] != plan.base["family"] and not needs_groups
     first = {fit.candidate.structure: fit.score for fit in fits if not fit.candidate.cures}
     level = first.get(Structure(Pooling.PARTIAL))
     # A slope that was no help even to the plainest model will be none to a cured one.
@@ -132,7 +135,7 @@ def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -
     structures = [
         each
         for each in plan.structures
-        if (each.slopes and each not in useless) or (each.pooling == Pooling.COMPLETE and not needs_groups)
+        if (each.slopes and each not in useless) or (each.pooling == Pooling.COMPLETE and is_compared)
     ]
     yield from map(restructured, structures)
     by_model = {_model_key(fit.candidate.model): fit for fit in fits}
@@ -168,12 +171,17 @@ def search(jobs: Children, plan: Plan, table: pl.DataFrame) -> tuple[SearchHisto
     found, group = SearchHistory(), plan.spec.group
     plain, sloped = _first_candidates(plan, has_slopes=False), _first_candidates(plan, has_slopes=True)
     candidates = [*plain, *sloped]
-    if group and sloped and table.get_column(group).n_unique() > MOST_UNPOOLED_LEVELS:
-        # Slopes for many groups are slow to fit, so the plainer models go first and tell which are worth it.
+    if group and sloped and can_be_screened(table.get_column(group)):
+        # Slopes are slow to fit, so the plainer models go first and tell which are worth it.
         found.fit(jobs, plain)
         cures = []
         if partial := found.with_varying_intercepts:
-            plan = with_likely_slopes(plan, partial[0].job.results, table)
+            if jobs.count > len(plain):
+                # An earlier run made the test, and asked for the slopes that passed it.
+                likely = [each.structure for each in sloped if jobs.ended(each.model)]
+            else:
+                likely = likely_slopes(partial[0].job.results, table, [each.structure for each in sloped])
+            plan = with_slopes(plan, likely)
             # These do not depend on the slopes, and so need not wait for them.
             cures = found.untried(_cures_of_best(partial))
         candidates = [*_first_candidates(plan, has_slopes=True), *cures]

@@ -117,6 +117,7 @@ def test_slopes_do_not_win_by_soaking_up_overdispersion(api):
     found, chosen = study(api, shared_file("data/ships.csv"), **roles, predictors=["period"])
     assert chosen["label"].startswith("negbinomial with partial pooling")
     assert "keeps the groups" in found["verdict"]
+    assert "negbinomial with complete pooling" in [each["label"] for each in found["models"]]
 
 
 def test_a_choice_that_rests_on_doubtful_scores_is_cross_validated(api):
@@ -246,10 +247,10 @@ def test_cancelling_a_study_cancels_its_jobs_which_it_needs_until_then(project):
     assert not {"queued", "running"} & set(statuses)
 
 
-@pytest.mark.parametrize("spread", [0, 0.25])
-def test_with_many_groups_a_slope_is_fitted_only_if_it_seems_to_vary(api, spread):
-    random, group = np.random.default_rng(4), np.repeat(np.arange(120), 8)
-    x, (level, slope) = random.normal(size=len(group)), random.normal(size=(2, 120))[:, group]
+@pytest.mark.parametrize(("levels", "rows", "spread"), [(120, 8, 0), (120, 8, 0.25), (20, 50, 0)])
+def test_in_a_large_table_a_slope_is_fitted_only_if_it_seems_to_vary(api, levels, rows, spread):
+    random, group = np.random.default_rng(4), np.repeat(np.arange(levels), rows)
+    x, (level, slope) = random.normal(size=len(group)), random.normal(size=(2, levels))[:, group]
     y = random.poisson(np.exp(1 + level / 2 + x * (0.2 + spread * slope)))
     found, chosen = study(api, pl.DataFrame({"y": y, "x": x, "g": group}), group="g", predictors=["x"])
     assert chosen["label"] == f"poisson with {'varying slopes for x' if spread else 'partial pooling'}"
