@@ -45,8 +45,10 @@ def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:
 
 def estimate_figures(draws: Floats | Singles, interval: Interval) -> Floats:
     """Reduces quantities × draws to quantities × the fields of an Estimate."""
-    ordered = np.array(draws, dtype=float, order="C")
+    # Single precision sorts twice as fast.
+    ordered = np.array(draws, dtype=np.float32 if draws.dtype == np.float32 else float, order="C")
     ordered.sort(axis=1)
+    ordered = ordered.astype(float, copy=False)
     tail = (1 - interval.level) / 2
     with np.errstate(over="ignore", invalid="ignore"):
         if interval.interval == "hdi":

@@ -6,7 +6,7 @@ in any order give the same figures, but those in `reading_order` read each effec
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from threading import Lock
 from typing import NamedTuple, Protocol, TypeVar
@@ -165,6 +165,14 @@ class Distributions:
     thresholds: Floats
     knots: tuple[float, ...]
 
+    def under(self, layout: Layout, read: DrawReader, draws: int) -> "Distributions":
+        """The same rows under other draws. None of them may have a new level."""
+        predictors = {
+            name: replace(each, read=read, count=draws, _windows=deque(maxlen=2))
+            for name, each in self.predictors.items()
+        }
+        return _distributions(layout, self.trials, predictors, read, draws)
+
     def chunks(self) -> list[slice]:
         return chunks(len(self.trials), self.draws)
 
@@ -271,17 +279,21 @@ def distributions(
 
     New periods are drawn from their own seed, or else the groups'. With neither, they have no shocks.
     """
-    family = FAMILIES[layout.family]
     seeds = Seeds(new_group_seed, new_group_seed if new_period_seed is None else new_period_seed)
-    constants = {each.name: family.on_link(each.name, read([each.name])[0]) for each in layout.constants}
     predictors = {
         predictor.parameter: _linear_predictor(predictor, columns, read, draws, without, seeds)
         for predictor, columns in zip(layout.predictors, matrices.predictors, strict=True)
     }
+    return _distributions(layout, matrices.trials, predictors, read, draws)
+
+
+def _distributions(
+    layout: Layout, trials: Floats, predictors: Mapping[str, _LinearPredictor], read: DrawReader, draws: int
+) -> Distributions:
+    family = FAMILIES[layout.family]
+    constants = {each.name: family.on_link(each.name, read([each.name])[0]) for each in layout.constants}
     thresholds = read([each.name for each in layout.thresholds]) if layout.thresholds else np.empty(0)
-    return Distributions(
-        family, layout.link, draws, matrices.trials, predictors, constants, thresholds, layout.knots
-    )
+    return Distributions(family, layout.link, draws, trials, predictors, constants, thresholds, layout.knots)
 
 
 class ObservedRows(Protocol):

@@ -26,8 +26,8 @@ from riskfit.posterior.loo import Loo, clusters_in, loo_result
 from riskfit.posterior.summary import summarise
 from riskfit.timing import Stopwatch
 
-# The share of the job that is done when sampling ends, when LOO does, and when the checks do.
-_SAMPLED, _LEFT_OUT, _CHECKED = 0.9, 0.97, 0.98
+# The share of the job that is done when sampling ends, when LOO does, and when the summary does.
+_SAMPLED, _LEFT_OUT, _SUMMARISED = 0.9, 0.97, 0.99
 
 _PRIOR_ONLY = Finding(
     code="prior_only",
@@ -52,26 +52,33 @@ class Fit:
     densities: Floats | None = None
 
 
+def _described(
+    built: Built, sampled: Sampled, convergence: Convergence, threads: int = 1, owed: Floats | None = None
+) -> Result:
+    """The draws, and their summary as yet without findings."""
+    draws, stats = sampled.draws, sampled.sample_stats
+    classes, rows = built.design.layout.classes(), len(built.observations.rows)
+    summary = summarise(draws, classes, convergence, rows, (), threads, owed)
+    statistics = Draws(tuple(stats), np.stack([*stats.values()], dtype=float))
+    return Result({"summary": summary}, {"draws": draws.to_frame(), "sample_stats": statistics.to_frame()})
+
+
+def _diagnosed(
+    described: Result, sampled: Sampled, convergence: Convergence, findings: Sequence[Finding]
+) -> Result:
+    divergences = int(sampled.sample_stats["diverging"].sum())
+    diagnostics = diagnose(sampled.draws, convergence, findings, divergences, sampled.retries)
+    document = diagnostics.model_dump(mode="json")
+    summary = described.document("summary") | {"findings": document["findings"]}
+    documents = {"summary": summary, "diagnostics": document}
+    return Result(documents, described.frames, sampled.timings, failure(diagnostics))
+
+
 def sampling_result(
-    built: Built,
-    sampled: Sampled,
-    convergence: Convergence,
-    findings: Sequence[Finding],
-    threads: int = 1,
-    owed: Floats | None = None,
+    built: Built, sampled: Sampled, convergence: Convergence, findings: Sequence[Finding]
 ) -> Result:
     """Returns what every fit by the engine stores: its draws, their summary and their diagnostics."""
-    draws, stats = sampled.draws, sampled.sample_stats
-    diagnostics = diagnose(draws, convergence, findings, int(stats["diverging"].sum()), sampled.retries)
-    classes, rows = built.design.layout.classes(), len(built.observations.rows)
-    summary = summarise(draws, classes, convergence, rows, diagnostics.findings, threads, owed)
-    documents = {
-        "summary": summary,
-        "diagnostics": diagnostics.model_dump(mode="json"),
-    }
-    statistics = Draws(tuple(stats), np.stack([*stats.values()], dtype=float))
-    frames = {"draws": draws.to_frame(), "sample_stats": statistics.to_frame()}
-    return Result(documents, frames, sampled.timings, failure(diagnostics))
+    return _diagnosed(_described(built, sampled, convergence), sampled, convergence, findings)
 
 
 def _scores(fit: Fit, threads: int) -> Result:
@@ -112,23 +119,27 @@ def regression_result(fit: Fit, table: pl.DataFrame, seed: int, progress: Progre
     # These show in the diagnostics, the summary and every answer.
     findings = [*built.findings, *([_PRIOR_ONLY] if design.spec.prior_only else [])]
 
+    def describe(threads: int) -> Result:
+        with stopwatch.stage("summary_s"), reporting(progress, "summary", _LEFT_OUT, _SUMMARISED):
+            return _described(built, sampled, convergence, threads, fit.owed)
+
     with cores() as threads:
         if convergence.is_usable(divergences / draws.count) and not design.spec.prior_only:
-            # The checks keep only one core busy, so they run beside LOO, and `checks_s` is what they add.
+            # The checks keep only one core busy, so they run beside the rest. `checks_s` is what they add.
             with meanwhile(lambda: misfit_findings(model, checked, seed)) as checks:
                 with stopwatch.stage("loo_s"), reporting(progress, "loo", _SAMPLED, _LEFT_OUT):
                     loo = _scores(fit, threads)
-                with stopwatch.stage("checks_s"), reporting(progress, "checks", _LEFT_OUT, _CHECKED):
+                described = describe(threads)
+                with stopwatch.stage("checks_s"), reporting(progress, "checks", _SUMMARISED, 1):
                     faults, suspicions = (without_covered(design.spec.survey, each) for each in checks())
             # A doubtful score does no harm to the estimates.
             of_score = Loo.model_validate(loo.document("loo")).findings
             findings += [*faults, *(each.model_copy(update={"severity": "info"}) for each in of_score)]
-        elif design.spec.prior_only:
-            findings += prior_findings(model, draws, seed)
+        else:
+            findings += prior_findings(model, draws, seed) if design.spec.prior_only else []
+            described = describe(threads)
 
-        with stopwatch.stage("summary_s"), reporting(progress, "summary", _CHECKED, 1):
-            result = sampling_result(built, sampled, convergence, findings, threads, fit.owed)
-
+    result = _diagnosed(described, sampled, convergence, findings)
     documents = {
         "design": design.model_dump(mode="json"),
         "suspicions": [each.model_dump(mode="json") for each in suspicions],

@@ -1,12 +1,14 @@
 """The observations and draws that a check looks at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from riskfit.analyses.regression.distributions import Distributions, distributions
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader, Draws, thinning
 from riskfit.model.censoring.bounds import Bounds
+from riskfit.model.layout import Layout
 from riskfit.model.matrices import Matrices, Observations, informative, select_rows
 from riskfit.posterior.chunks import chunks
 
@@ -21,9 +23,16 @@ class Sample:
     response: Floats
     rows: Ints  # each one's position in the table
     bounds: Bounds | None = None  # where any is censored, and so has a response of NaN
+    _laid_out: list[tuple[Layout, Distributions]] = field(default_factory=list, init=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.response)
+
+    def distributions(self, layout: Layout, read: DrawReader, draws: int) -> Distributions:
+        """Each check takes its own number of draws, and they share the rows' columns."""
+        if not (self._laid_out and self._laid_out[0][0] is layout):
+            self._laid_out[:] = [(layout, distributions(layout, self.matrices, read, draws))]
+        return self._laid_out[0][1].under(layout, read, draws)
 
 
 def frequencies(observations: Observations) -> Floats:

@@ -45,10 +45,15 @@ def _unread_columns(
         if each.name not in read and (each.dtype == pl.String or each.dtype.is_integer())
     ]
     for column in columns[:_MOST_COLUMNS]:
-        is_group = _FEWEST_LEVELS <= column.n_unique() <= min(MAX_EFFECTS, len(column) / 1.5)
-        if is_group and column.null_count() <= _MOST_MISSING * len(column):
-            ranks = column.alias("").gather(sample.rows).rank("dense").fill_null(0).to_numpy()
-            yield column, np.unique(ranks, return_inverse=True)[1]
+        if column.name not in model.ranks:
+            is_group = _FEWEST_LEVELS <= column.n_unique() <= min(MAX_EFFECTS, len(column) / 1.5)
+            is_group &= column.null_count() <= _MOST_MISSING * len(column)
+            model.ranks[column.name] = (
+                column.alias("").rank("dense").fill_null(0).to_numpy() if is_group else None
+            )
+        if (ranks := model.ranks[column.name]) is not None:
+            ranks = ranks[sample.rows]
+            yield column, (np.bincount(ranks).astype(bool).cumsum() - 1)[ranks]
 
 
 def possible_clusters(

@@ -121,7 +121,7 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     # A wrong level would pass for many other faults.
     if has_counts and (uncalibrated := list(calibration_findings(model, sample, fitted.scores))):
         return uncalibrated, []
-    columns = predictors(design, model.table, sample)
+    columns = predictors(design, model.table, sample, model.training)
     periods = table_periods(design, model.table)
     times = set(periods.columns if periods else ())
     over_time = list(period_findings(model, sample, periods, fitted.scores)) if periods else []
@@ -156,7 +156,7 @@ def misfit_findings(model: CheckedModel, draws: Draws, seed: int) -> tuple[list[
     findings = findings or list(_outlier_findings(model, draws))
     if design.response.is_time:
         return findings, suspicions
-    return findings or list(pit_findings(model, draws, seed)), suspicions
+    return findings or list(pit_findings(model, few, draws, seed)), suspicions
 
 
 def prior_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Finding]:

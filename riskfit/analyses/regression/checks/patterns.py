@@ -61,8 +61,9 @@ def totals_by_rate(batch: Batch, values: Floats) -> Floats:
     order = batch.by_rate
     bins = int(np.clip(order.shape[1] // 10, 1, 10))
     # `take_along_axis` takes several times as long.
-    pairs = zip(np.broadcast_to(values, order.shape), order, strict=True)
-    ranked = np.stack([row.take(positions) for row, positions in pairs])
+    ranked = np.broadcast_to(values, order.shape).take(
+        order + order.shape[1] * np.arange(len(order))[:, None]
+    )
     return np.add.reduceat(ranked, np.arange(bins) * order.shape[1] // bins, axis=1)
 
 

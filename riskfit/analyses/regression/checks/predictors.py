@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,11 @@ from riskfit.arrays import Floats, Ints
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import Call, Name, Node, names_in, source
 from riskfit.model.design import Design, Term
+from riskfit.model.encoding import Training
 from riskfit.model.formula.formula import parse_formula
 from riskfit.model.formula.variables import variable as written_variable
 from riskfit.model.inputs import size_columns
-from riskfit.model.rows import rows_of
+from riskfit.model.rows import Rows, rows_of
 from riskfit.model.terms.kinds import variable_values
 from riskfit.tables.periods import are_years
 
@@ -45,6 +46,9 @@ class Covariate:
     @cached_property
     def position(self) -> Ints:
         """Of each value among the distinct ones."""
+        if self.levels:
+            codes = self.values.astype(np.int64)
+            return (np.bincount(codes).astype(bool).cumsum() - 1)[codes]
         return np.unique(self.values, return_inverse=True)[1]
 
     @cached_property
@@ -129,10 +133,31 @@ def _least_positive(table: pl.DataFrame, column: str) -> float:
     return float(values[values > 0].min(initial=np.inf) if (values > 0).any() else 1)
 
 
-def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Covariate]:
-    """Lists the covariates of every formula once each, and the rows' size if it is not among them."""
+def predictors(
+    design: Design, table: pl.DataFrame, sample: Sample, training: Training | None = None
+) -> list[Covariate]:
+    """Lists the covariates of every formula once each, and the rows' size if it is not among them.
+
+    `training` spares working out again those that the fit has encoded.
+    """
     read = [each.name for each in design.inputs]
-    rows = rows_of(table[read][sample.rows] if read else table, read, design.types)
+    encoded = training.scope.values if training else {}
+    among = np.searchsorted(training.observations.rows, sample.rows) if training else None
+
+    @cache
+    def rows() -> Rows:
+        return rows_of(table[read][sample.rows] if read else table, read, design.types)
+
+    def values_of(key: str) -> Floats | Ints:
+        variable = design.variables[key]
+        if key in encoded and not (variable.spline or variable.polynomial):
+            return encoded[key][among].ravel()
+        return (
+            variable_values(variable, rows())
+            if variable.levels
+            else rows().numbers(parse(variable.expression))
+        )
+
     sized_by = set(size_columns(design))
     found: dict[str, Covariate] = {}
     for recipe in design.recipes:
@@ -147,13 +172,12 @@ def predictors(design: Design, table: pl.DataFrame, sample: Sample) -> list[Cova
             ):
                 continue
             node = written_variable(parse(key)).expression
-            values = variable_values(variable, rows) if levels else rows.numbers(parse(variable.expression))
             found[variable.expression] = Covariate(
                 key if recipe.parameter in ("mu", BY_THRESHOLD) else None,
                 key if levels else _as_term(node),
                 variable.columns[0] if len(variable.columns) == 1 else variable.label,
                 variable.columns,
-                values.astype(float),
+                values_of(key).astype(float),
                 levels,
                 is_size=bool(sized_by & set(variable.columns)),
             )

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.regression.checks.predictors import BY_THRESHOLD, Covariate, terms_in
+from riskfit.analyses.regression.checks.prior_keys import carried_priors
+from riskfit.arrays import Ints
 from riskfit.codes import FindingCode
 from riskfit.errors import InputError
 from riskfit.expressions.parser import parse
@@ -70,6 +72,8 @@ class CheckedModel:
     skewed_families: tuple[str, ...] = ("gamma",)  # those that would keep the means and their uncertainty
     given: pl.DataFrame | None = None  # the table with its gaps, where `table` has imputed values in them
     training: Training | None = None  # of its own spec, where that is at hand
+    # Of each unread column that has been looked at: its rows' ranks, or None where it is no group.
+    ranks: dict[str, Ints | None] = field(default_factory=dict)
     # By spec. Findings often share a remedy, and encoding its rows costs more than the check that found it.
     _encoded: dict[str, Training] = field(default_factory=dict)
     _proposed: dict[str, RegressionSpec] = field(default_factory=dict)
@@ -125,6 +129,8 @@ class CheckedModel:
         return self._proposed[key].model_dump(mode="json", exclude_defaults=True)
 
     def _without_idle_priors(self, spec: RegressionSpec) -> RegressionSpec:
+        if spec.priors and (priors := carried_priors(self.design.spec, spec)) is not None:
+            return spec.model_copy(update={"priors": priors})
         while spec.priors:
             try:
                 self._laid_out(spec)

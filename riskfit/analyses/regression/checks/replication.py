@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from riskfit.analyses.regression.distributions import Distributions, distributions, in_threads
+from riskfit.analyses.regression.distributions import Distributions, in_threads
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
@@ -14,6 +14,9 @@ from riskfit.model.censoring.bounds import completed
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Layout
 from riskfit.posterior.chunks import chunks
+
+# Added to each variance, so that one event where almost none was expected cannot pass for overdispersion.
+_SMALL_VARIANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,23 @@ class Batch:
         return self.family.variance(self.predicted)
 
     @cached_property
-    def moments_off_pile(self) -> tuple[Floats, Floats]:
-        """The mean and variance given that the outcome is not the one that the family piles up."""
-        pile = self.family.pile(self.predicted.trials)
-        chance, gap = -np.expm1(self.family.log_density(pile, self.predicted)), self.mean - pile
-        return pile + gap / chance, np.maximum((self.variance + gap**2) / chance - (gap / chance) ** 2, 0)
+    def spread(self) -> tuple[Floats, Floats, Floats]:
+        """The mean and variance by which a count's spread is judged, and each observation's weight."""
+        mean, variance, trials = self.mean, self.variance, self.predicted.trials
+        if self.family.zeros != "plain":
+            # The extra zeros' own variance would mask that of the counts, so the pile is left out.
+            pile = self.family.pile(trials)
+            chance, gap = -np.expm1(self.family.log_density(pile, self.predicted)), mean - pile
+            mean, variance = (
+                pile + gap / chance,
+                np.maximum((variance + gap**2) / chance - (gap / chance) ** 2, 0),
+            )
+            # Where nothing else can happen they are undefined, and must not spoil the sums.
+            if (is_certain := ~(chance > 0)).any():
+                mean, variance = np.where(is_certain, pile, mean), np.where(is_certain, 0, variance)
+        # One trial can only go one way or the other, so it says nothing of spread.
+        counted = (trials > 1) | (self.family.support != "successes")
+        return mean, variance, counted / (variance + _SMALL_VARIANCE)
 
     @cached_property
     def by_rate(self) -> Ints:
@@ -72,7 +87,7 @@ class Replicated:
         return (self.replicated <= self.observed).mean(axis=0)
 
 
-def _batch(fitted: Distributions, draws: slice) -> Batch:
+def batch_of(fitted: Distributions, draws: slice = slice(None)) -> Batch:
     linear = {name: predictor.under(draws) for name, predictor in fitted.predictors.items()}
     eta, constants = linear.pop("mu"), {name: each[draws, None] for name, each in fitted.constants.items()}
     thresholds = fitted.thresholds[:, draws, None] if fitted.thresholds.size else fitted.thresholds
@@ -92,10 +107,10 @@ def compare(
 
     Each censored outcome of the data is drawn too, from within its bounds (Gelman and others 2005).
     """
-    fitted = distributions(layout, sample.matrices, read, draws)
+    fitted = sample.distributions(layout, read, draws)
 
     def of_piece(piece: slice) -> list[Floats]:
-        batch = _batch(fitted, piece)
+        batch = batch_of(fitted, piece)
         rng, y = np.random.default_rng([seed, piece.start]), sample.response[None]
         outcomes = fitted.family.sample(rng, batch.predicted)
         if sample.bounds:

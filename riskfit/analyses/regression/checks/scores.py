@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, combinations_with_replacement, product
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +17,8 @@ from scipy.special import chdtrc
 
 from riskfit.analyses.regression.checks.censored import Windows
 from riskfit.analyses.regression.checks.patterns import shared_variance
-from riskfit.analyses.regression.distributions import Distributions, distributions
+from riskfit.analyses.regression.distributions import Distributions
+from riskfit.analyses.regression.entries import Entries
 from riskfit.analyses.regression.sample import Sample
 from riskfit.arrays import Bools, Floats, Ints
 from riskfit.draws import DrawReader
@@ -110,7 +110,7 @@ def _natural_scores(fitted: Distributions, response: Floats) -> RowScores:
 
 def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, seed: int) -> RowScores:
     """`read` gives `draws` draws."""
-    fitted = distributions(layout, sample.matrices, read, draws)
+    fitted = sample.distributions(layout, read, draws)
     family, top = fitted.family, len(layout.thresholds) * bool(fitted.family.ordinal)
     windows = sample.bounds and Windows.of(sample.bounds, seed)
     has_errors = not (windows or family.has_baseline)
@@ -159,29 +159,6 @@ def row_scores(layout: Layout, sample: Sample, read: DrawReader, draws: int, see
     return RowScores(observed, information, products, thresholds, outcome(sample.response))
 
 
-class Entries(NamedTuple):
-    """The cells of a sparse matrix. Joining scipy's own small matrices costs more than all the tests do."""
-
-    rows: Ints
-    columns: Ints
-    values: Floats
-
-    @classmethod
-    def of(cls, matrix: sparse.csr_array) -> "Entries":
-        return cls(np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices, matrix.data)
-
-    @classmethod
-    def joined(
-        cls, parts: Sequence["Entries"], starts: Sequence[int], is_diagonal: bool = False
-    ) -> "Entries":
-        """Sets the parts side by side, or along a diagonal."""
-        moved = [
-            (rows + start * is_diagonal, columns + start, values)
-            for (rows, columns, values), start in zip(parts, starts, strict=True)
-        ]
-        return cls(*map(np.concatenate, zip(*moved, strict=True)))
-
-
 @dataclass(frozen=True)
 class ColumnBlock:
     """Columns of one parameter's linear predictor."""
@@ -197,8 +174,7 @@ def _free_block(parameter: str, columns: Entries, width: int) -> ColumnBlock:
 
 
 def _dense_block(parameter: str, columns: Floats) -> ColumnBlock:
-    filled = np.nonzero(columns)
-    return _free_block(parameter, Entries(filled[0], filled[1], columns[filled]), columns.shape[1])
+    return _free_block(parameter, Entries.of_dense(columns), columns.shape[1])
 
 
 def _pooled_block(parameter: str, columns: Entries, effects: Floats) -> ColumnBlock:
@@ -408,7 +384,7 @@ def fitted_columns(layout: Layout, sample: Sample, read: DrawReader, draws: int,
     pooled, free = [], []
     for predictor, columns in zip(layout.predictors, sample.matrices.predictors, strict=True):
         for term, each in zip(predictor.pooled, columns.pooled, strict=True):
-            entries = Entries.of(each.matrix(len(term.effects[0])))
+            entries = Entries.by_level(each)
             if isinstance(term, PenalisedTerm) and term.precision:
                 block = _area_block if term.is_over_areas else _structured_block
                 pooled.append(block(predictor.parameter, entries, term, read))

@@ -11,8 +11,8 @@ from scipy.special import smirnov
 
 from riskfit.analyses.regression.checks import next_family, patterns
 from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
-from riskfit.analyses.regression.checks.replication import Replicated, compare
-from riskfit.analyses.regression.checks.statistics import pit_distance, shape_statistics
+from riskfit.analyses.regression.checks.replication import Replicated, batch_of, compare
+from riskfit.analyses.regression.checks.statistics import pit_distances, shape_statistics
 from riskfit.analyses.regression.sample import Sample, few_of, sample_of
 from riskfit.draws import Draws
 from riskfit.findings import Finding
@@ -163,11 +163,13 @@ def _findings(evidence: _Evidence) -> list[Finding]:
     return []
 
 
-def pit_findings(model: CheckedModel, draws: Draws, seed: int) -> Iterator[Finding]:
+def pit_findings(model: CheckedModel, sample: Sample, draws: Draws, seed: int) -> Iterator[Finding]:
     """Looks for any other misfit. Under each draw of a sound fit the PITs are uniform (Johnson 2007)."""
-    sample, statistics = sample_of(model.observations, _PIT_OBSERVATIONS, seed), {"pit": pit_distance(seed)}
-    figures = compare(model.design.layout, sample, few_of(draws, _PIT_DRAWS), _PIT_DRAWS, statistics, seed)
-    distance = min(_typical(figures["pit"])[0], 1)
+    if len(sample) > _PIT_OBSERVATIONS:
+        sample = sample_of(model.observations, _PIT_OBSERVATIONS, seed)
+    batch = batch_of(sample.distributions(model.design.layout, few_of(draws, _PIT_DRAWS), _PIT_DRAWS))
+    distances = pit_distances(batch, sample.response[None], seed)
+    distance = min(float(np.median(np.nan_to_num(distances, nan=1))), 1)
     if distance >= _PIT_DISTANCE and 2 * smirnov(len(sample), distance) <= _PIT_TAIL:
         detail = (
             "The outcomes are not spread over their predicted ranges as they should be: the share below some "

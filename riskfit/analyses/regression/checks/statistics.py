@@ -6,8 +6,6 @@ from riskfit.analyses.regression.checks.replication import Batch, Statistic
 from riskfit.arrays import Floats
 from riskfit.model.families.family import Family
 
-# Added to each variance, so that one event where almost none was expected cannot pass for overdispersion.
-_SMALL_VARIANCE = 0.5
 # Residuals are cut off here wherever a few outliers must not be taken for something else.
 CLIP = 3.0
 
@@ -21,27 +19,22 @@ def residuals(batch: Batch, y: Floats) -> Floats:
 def dispersion(batch: Batch, y: Floats) -> Floats:
     """Squared errors over the variance that the model allows: about 1 where it is right."""
     if not batch.family.is_discrete:
-        return (residuals(batch, y) ** 2).mean(axis=1)
-    # One trial can only go one way or the other, so it says nothing of spread.
-    counted = (batch.predicted.trials > 1) | (batch.family.support != "successes")
-    if batch.family.zeros == "plain":
-        mean, variance = batch.mean, batch.variance
-    else:
-        # The extra zeros' own variance would mask that of the counts.
-        mean, variance = batch.moments_off_pile
-        counted = counted & (y != batch.family.pile(batch.predicted.trials))
-    weight = 1 / (variance + _SMALL_VARIANCE)
-    errors, allowed = (
-        np.where(counted, weight * each, 0).sum(axis=1) for each in ((y - mean) ** 2, variance)
-    )
+        errors = residuals(batch, y)
+        return np.vecdot(errors, errors) / errors.shape[1]
+    mean, variance, weight = batch.spread
+    if batch.family.zeros != "plain":
+        weight = np.where(y == batch.family.pile(batch.predicted.trials), 0, weight)
+    errors = y - mean
+    errors *= errors
+    errors, allowed = np.vecdot(weight, errors), np.vecdot(weight, variance)
     return np.where(allowed == 0, 1, errors / allowed)
 
 
 def _standard_moment(values: Floats, power: int) -> Floats:
     centred = values - values.mean(axis=1, keepdims=True)
-    squares = centred * centred
-    highest = squares * (centred if power == 3 else squares)
-    return highest.mean(axis=1) / squares.mean(axis=1) ** (power / 2)
+    squares, count = centred * centred, values.shape[1]
+    highest = np.vecdot(squares, centred if power == 3 else squares) / count
+    return highest / (np.vecdot(centred, centred) / count) ** (power / 2)
 
 
 def skewness(batch: Batch, y: Floats) -> Floats:
@@ -60,18 +53,15 @@ def at_upper_bound(batch: Batch, y: Floats) -> Floats:
     return (y == batch.predicted.trials).mean(axis=1)
 
 
-def pit_distance(seed: int) -> Statistic:
+@np.errstate(all="ignore")
+def pit_distances(batch: Batch, y: Floats, seed: int) -> Floats:
     """Kolmogorov's distance from uniform of where the outcomes fall in their distributions."""
-
-    def statistic(batch: Batch, y: Floats) -> Floats:
-        values = batch.family.cdf(y, batch.predicted)
-        if batch.family.is_discrete:
-            # A count takes a random place within its own probability.
-            places = np.random.default_rng(seed).random(y.shape[1])
-            values = values - places * np.exp(batch.family.log_density(y, batch.predicted))
-        return np.abs(np.sort(values) - (np.arange(y.shape[1]) + 0.5) / y.shape[1]).max(axis=1)
-
-    return statistic
+    values = batch.family.cdf(y, batch.predicted)
+    if batch.family.is_discrete:
+        # A count takes a random place within its own probability.
+        places = np.random.default_rng(seed).random(y.shape[1])
+        values = values - places * np.exp(batch.family.log_density(y, batch.predicted))
+    return np.abs(np.sort(values) - (np.arange(y.shape[1]) + 0.5) / y.shape[1]).max(axis=1)
 
 
 def shape_statistics(family: Family, trials: Floats) -> dict[str, Statistic]:

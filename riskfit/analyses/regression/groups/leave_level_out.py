@@ -7,6 +7,7 @@ no draw went. So that SD is integrated over a grid, and at each of its nodes exp
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -22,11 +23,13 @@ from riskfit.posterior.chunks import chunks
 
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _LOG_WEIGHTS = (np.log(_WEIGHTS) + _POINTS**2 / 2)[:, None, None]
+_POWERS = np.stack([_POINTS, _POINTS**2])
 _SPACING, _MOST_NODES, _DENSE, _NORMALS = 0.35, 40, 2000, 32
 # A node of the SD whose log posterior lies this far below the best carries no weight.
 _NEGLIGIBLE = 12.0
 _CELLS_AT_ONCE = 2**18
 _SOFT_EDGE = 0.01
+_DENSE_SHARES = (np.arange(_DENSE) + 0.01) / _DENSE
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,17 @@ class LevelPrediction:
 
 def _log_normal(x: Floats, mean: Floats, variance: Floats) -> Floats:
     return -0.5 * ((x - mean) ** 2 / variance + np.log(2 * np.pi * variance))
+
+
+@cache
+def _splines(count: int) -> tuple[CubicSpline, Floats]:
+    """Each node's weight at any share of the way to the last one, and those weights at the dense shares."""
+    nodes = (np.arange(count) + 0.5) / (count - 0.5)
+    # Everything is an even function of the SD.
+    spline = CubicSpline(
+        np.concatenate([-nodes[::-1], nodes]), np.vstack([np.eye(count)[::-1], np.eye(count)])
+    )
+    return spline, spline(_DENSE_SHARES)
 
 
 class LeaveLevelOut:
@@ -70,9 +84,11 @@ class LeaveLevelOut:
         count = int(np.clip(end / _SPACING, 10, _MOST_NODES))
         self.nodes = (np.arange(count) + 0.5) * end / count
         self.spread = np.outer(self.scale * np.sinh(self.nodes), regression.loading) ** 2 + regression.noise
-        # Everything is an even function of the SD.
-        basis = np.vstack([np.eye(count)[::-1], np.eye(count)])
-        self.spline = CubicSpline(np.concatenate([-self.nodes[::-1], self.nodes]), basis)
+        self.dense = _DENSE_SHARES * self.nodes[-1]
+        self.dense_prior = self._log_prior(self.dense)
+
+    def _basis(self, points: Floats) -> Floats:
+        return np.asarray(_splines(len(self.nodes))[0](points / self.nodes[-1]))
 
     def _first_sites(self) -> tuple[Floats, Floats]:
         fit = self.regression
@@ -91,7 +107,8 @@ class LeaveLevelOut:
         weighted = precision[:, :, None] * x
         parent_precision = (self.parents @ precision.T).T + 1 / fit.parent_variance
         parent_mean = (self.parents @ pull.T).T / parent_precision
-        sums = np.stack([self.parents @ each for each in weighted])
+        sums = self.parents @ weighted.transpose(1, 0, 2).reshape(len(x), -1)
+        sums = np.ascontiguousarray(sums.reshape(len(sums), len(pull), x.shape[1]).transpose(1, 0, 2))
         averages = sums / parent_precision[:, :, None]
         matrix = fit.precision + x.T @ weighted - sums.transpose(0, 2, 1) @ averages
         gradient = fit.gradient + pull @ x - np.einsum("kgp,kg->kp", sums, parent_mean)
@@ -121,7 +138,7 @@ class LeaveLevelOut:
         points = mode + sd * _POINTS[:, None, None]
         terms = curves.at(points, levels) + _log_normal(points, mean, variance) + _LOG_WEIGHTS
         log_total = log_sum_exp(terms)
-        first, second = np.tensordot([_POINTS, _POINTS**2], np.exp(terms - log_total), 1)
+        first, second = np.einsum("mp,pkj->mkj", _POWERS, np.exp(terms - log_total))
         spread = np.sqrt(np.maximum(second - first**2, 0.1))
         return np.stack([log_total + np.log(sd), mode + sd * first, sd * spread])
 
@@ -168,10 +185,10 @@ class LeaveLevelOut:
         noise = latest.variance[matters] + self.likelihoods.log_likelihood.width**2
         return bool(((latest.mean[matters] - previous.mean[matters]) ** 2 / noise < 0.02**2).all())
 
-    def _refined(self, values: Floats, points: Floats, softness: float) -> Floats:
+    def _refined(self, values: Floats, basis: Floats, softness: float) -> Floats:
         """Interpolates over the SD. Depths are compressed, so that a cliff causes no ripples."""
         top = values.max(axis=0)
-        return top - softness * np.expm1(self.spline(points) @ np.log1p((top - values) / softness))
+        return top - softness * np.expm1(basis @ np.log1p((top - values) / softness))
 
     def _log_tails(self, found: LevelPrediction, levels: Ints, is_high: Bools) -> Floats:
         """Returns nodes × levels. The quadrature follows whichever of the two densities is the narrower."""
@@ -193,15 +210,15 @@ class LeaveLevelOut:
         return np.where(own.is_at_edge[levels], log_density - np.log(2), corrected)
 
     def _fine_grid(self, found: LevelPrediction) -> tuple[Floats, Floats]:
-        """Returns points that are dense where the SD is likely, and the logarithms of their prior masses."""
-        dense = (np.arange(_DENSE) + 0.01) * self.nodes[-1] / _DENSE
-        posterior = self._refined(found.log_evidence, dense, self.softness) + self._log_prior(dense)
+        """Returns the basis at points that are dense where the SD is likely, and their log prior masses."""
+        dense, basis = self.dense, _splines(len(self.nodes))[1]
+        posterior = self._refined(found.log_evidence, basis, self.softness) + self.dense_prior
         likely = np.flatnonzero(posterior >= posterior.max() - _NEGLIGIBLE)
         ends = dense[max(likely[0] - 1, 0)], dense[min(likely[-1] + 1, _DENSE - 1)]
         points = np.union1d(dense[:: _DENSE // 50], np.linspace(*ends, 30))
         sds = self.scale * np.sinh(points)
-        gaps = np.diff(sds, prepend=sds[0], append=sds[-1])
-        return points, self._log_prior(points) + np.log(gaps[:-1] + gaps[1:])
+        padded = np.concatenate([sds[:1], sds, sds[-1:]])
+        return self._basis(points), self._log_prior(points) + np.log(padded[2:] - padded[:-2])
 
     def _log_prior(self, points: Floats) -> Floats:
         prior, sds = self.regression.prior, self.regression.prior_ratio * self.scale * np.sinh(points)
@@ -215,24 +232,24 @@ class LeaveLevelOut:
 
         Together they are the prediction of each level's effect, less its effect in the fit.
         """
-        points, log_masses = self._fine_grid(found)
-        log_weights = self._refined(found.log_evidence, points, self.softness) + log_masses
+        basis, log_masses = self._fine_grid(found)
+        log_weights = self._refined(found.log_evidence, basis, self.softness) + log_masses
         shares = np.exp(log_weights - log_sum_exp(log_weights)).cumsum()
-        basis = self.spline(points[np.searchsorted(shares, (np.arange(_NORMALS) + 0.5) / _NORMALS)])
+        basis = basis[np.searchsorted(shares, (np.arange(_NORMALS) + 0.5) / _NORMALS)]
         return (basis @ found.mean - self.regression.effects).T, np.exp(basis @ np.log(found.variance) / 2).T
 
     def tails(self, found: LevelPrediction, levels: Ints) -> tuple[Floats, Bools]:
         """Returns the logarithm of each level's two-sided probability, and whether the level is high."""
-        points, log_masses = self._fine_grid(found)
+        basis, log_masses = self._fine_grid(found)
 
         def of_chunk(at: slice) -> Floats:
             chosen = levels[at]
             without = found.log_evidence[:, None] - found.log_density[:, chosen] * found.is_reference[chosen]
-            log_weights = self._refined(without, points, self.softness) + log_masses[:, None]
+            log_weights = self._refined(without, basis, self.softness) + log_masses[:, None]
             log_weights -= log_sum_exp(log_weights)
             pulls = (found.posterior_mean[:, chosen] - found.mean[:, chosen]) / found.variance[:, chosen]
             is_high = (np.exp(without - without.max(axis=0)) * pulls).sum(axis=0) > 0
-            log_tails = self._refined(self._log_tails(found, chosen, is_high), points, 3.0)
+            log_tails = self._refined(self._log_tails(found, chosen, is_high), basis, 3.0)
             return np.stack([np.minimum(log_sum_exp(log_weights + log_tails) + np.log(2), 0), is_high])
 
         log_p, is_high = self._by_chunks(of_chunk, len(levels))

@@ -7,7 +7,6 @@ once, on a grid that is fine near its peak and reaches far into both tails.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 from scipy.special import exprel
 
 from riskfit.arrays import Bools, Floats, Ints, Singles
@@ -74,13 +73,12 @@ class LevelRows:
 
     def log_likelihoods(self, shifts: Floats) -> Floats:
         """Returns the log likelihood at each of levels × shifts, in the same shape."""
-        totals = np.zeros_like(shifts)
-        for rows in chunks(len(self.member), shifts.shape[1]):
-            levels, local = np.unique(self.member[rows], return_inverse=True)
-            values = self.by_row(shifts[self.member[rows]], rows)
-            by_level = sparse.csc_array((self.weights[rows], local, np.arange(len(local) + 1)))
-            totals[levels] += by_level @ np.fmax(values, -_DEEPEST)
-        return totals
+        totals, width = np.zeros(shifts.size), shifts.shape[1]
+        for rows in chunks(len(self.member), width):
+            values = np.fmax(self.by_row(shifts[self.member[rows]], rows), -_DEEPEST)
+            places = self.member[rows, None] * width + np.arange(width)
+            np.add.at(totals, places.ravel(), (values * self.weights[rows, None]).ravel())
+        return totals.reshape(shifts.shape)
 
 
 def _differences(below: Floats, middle: Floats, above: Floats, step: Floats | float) -> tuple[Floats, Floats]:

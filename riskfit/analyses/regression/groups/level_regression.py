@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.sparse.linalg import splu
 
+from riskfit.analyses.regression.entries import Entries
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
@@ -55,13 +56,14 @@ class LevelRegression:
 class _Block:
     """These columns are scaled so that their coefficients have standard normal priors."""
 
-    columns: sparse.csc_array
+    columns: Entries
     fitted: Floats  # each coefficient's distance from the centre of its prior
 
 
 def _root(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
     """Returns a matrix A whose A A' is the covariance of a level's effects."""
-    return block_diag(*(covariance_roots(term, centres)[:, :, 0] for term in terms))
+    roots = [covariance_roots(term, centres)[:, :, 0] for term in terms]
+    return roots[0] if len(roots) == 1 else block_diag(*roots)
 
 
 def _effects(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
@@ -69,15 +71,10 @@ def _effects(terms: Sequence[GroupTerm], centres: DrawReader) -> Floats:
     return np.hstack([centres(names) for term in terms for names in term.effects])
 
 
-def _by_level(values: Floats, level: Ints, levels: int) -> sparse.csc_array:
-    """Gives each level its own copy of the columns of `values`."""
-    return PooledColumns(level, values).matrix(levels).tocsc()
-
-
 def _group_block(term: GroupTerm, columns: PooledColumns, centres: DrawReader) -> _Block:
     root = _root([term], centres)
     fitted = _effects([term], centres) @ np.linalg.pinv(root).T
-    return _Block(_by_level(columns.values @ root, columns.level, len(term.levels)), fitted.ravel())
+    return _Block(Entries.by_level(PooledColumns(columns.level, columns.values @ root)), fitted.ravel())
 
 
 def _penalised_block(term: PenalisedTerm, columns: PooledColumns, centres: DrawReader) -> _Block:
@@ -91,7 +88,7 @@ def _penalised_block(term: PenalisedTerm, columns: PooledColumns, centres: DrawR
         most = min(max(_MOST_SERIES_CELLS // len(columns.level), _FEWEST_COLUMNS), _MOST_DIRECTIONS)
         directions = freest_directions(term, centres, most)
         matrix, fitted = matrix @ directions, directions.T @ fitted / directions.power(2).sum(axis=0)
-    return _Block(matrix.tocsc() * scale, fitted / scale)
+    return _Block(Entries.of(sparse.csr_array(matrix) * scale), fitted / scale)
 
 
 def _prior_scale(prior: Prior, posterior_sd: float) -> float:
@@ -104,14 +101,17 @@ def _prior_scale(prior: Prior, posterior_sd: float) -> float:
 def _population_blocks(
     predictor: Predictor, columns: PredictorColumns, intercepts: Sequence[Parameter], read: DrawReader
 ) -> list[_Block]:
-    height, matrix = len(columns.offset), columns.population.tocsc()
+    height, first, slopes = len(columns.offset), len(intercepts), Entries.of(columns.population)
     # Full columns, such as a year, are centred for the sake of precision. The others stay sparse.
-    means = np.where(np.diff(matrix.indptr) > height / 2, predictor.column_means, 0) * len(intercepts)
-    ones = sparse.csc_array(np.ones((height, 1)))
-    matrix = sparse.hstack([ones[:, : len(intercepts)], matrix - ones @ sparse.csc_array(means[None])], "csc")
-    parameters = [*intercepts, *predictor.coefficients]
-    scales = [_prior_scale(each.prior, read([each.name]).std()) for each in parameters]
-    return [_Block(sparse.csc_array(matrix * np.array(scales)), np.zeros(len(scales)))]
+    is_full = (np.bincount(slopes.columns, minlength=len(predictor.coefficients)) > height / 2) & bool(first)
+    full = slopes.among(is_full)
+    dense = np.tile([*[1.0] * first, *-np.array(predictor.column_means)[is_full]], (height, 1))
+    dense[full.rows, first + full.columns] += full.values
+    centred, places = Entries.of_dense(dense), np.flatnonzero([*[True] * first, *is_full])
+    parts = [centred._replace(columns=places[centred.columns]), slopes.where(~is_full[slopes.columns])]
+    matrix, parameters = Entries.joined(parts, [0, first]), [*intercepts, *predictor.coefficients]
+    scales = np.array([_prior_scale(each.prior, read([each.name]).std()) for each in parameters])
+    return [_Block(matrix._replace(values=matrix.values * scales[matrix.columns]), np.zeros(len(scales)))]
 
 
 def _parent(
@@ -135,6 +135,15 @@ def _parent(
     return np.zeros(rows.levels, dtype=np.int64), _NO_PARENT * rows.unit**2, np.zeros(rows.levels)
 
 
+def _doubt(held: Entries, rows: LevelRows, weight: Floats, averaging: Floats) -> Floats | float:
+    """The variance that the effects which keep their fitted values add to each level's average."""
+    if not len(held.values):
+        return 0.0
+    precision = 1 + np.bincount(held.columns, weight[held.rows] * held.values**2)
+    places, shape = (rows.member[held.rows], held.columns), (rows.levels, len(precision))
+    return sparse.csr_array((averaging[held.rows] * held.values, places), shape).power(2) @ (1 / precision)
+
+
 def level_regression(
     layout: Layout,
     predictor: Predictor,
@@ -146,8 +155,7 @@ def level_regression(
 ) -> LevelRegression:
     """`names` are those that the group has in the terms, and `centres` reads one value for each parameter."""
     score, weight = rows.slopes()
-    members = _by_level(np.ones((len(weight), 1)), rows.member, rows.levels).T
-    information = np.maximum(members @ weight, 1e-9 / rows.unit**2)
+    information = np.maximum(rows.totals(weight), 1e-9 / rows.unit**2)
     pairs = sorted(zip(predictor.groups, columns.groups, strict=True), key=lambda pair: len(pair[0].levels))
     own = [pair for pair in pairs if pair[0].group in names]
     others = [pair for pair in pairs if pair[0].group not in names]
@@ -158,7 +166,7 @@ def level_regression(
     root, average = _root(terms, centres), weight @ values / weight.sum()
     average = average if average.any() else np.ones_like(average)
     along = root @ root.T @ average
-    loading = members @ (weight * (values @ along)) / information / (average @ along)
+    loading = rows.totals(weight * (values @ along)) / information / (average @ along)
     slopes = (values - loading[rows.member, None] * average) @ root
     size = np.sqrt(np.mean(loading**2)) or 1.0
     sd, sds = float(size * np.sqrt(average @ along)), [each for term in terms for each in term.sds]
@@ -171,39 +179,47 @@ def level_regression(
     penalised = zip(predictor.penalised, columns.penalised, strict=True)
     blocks += [_penalised_block(*pair, centres) for pair in penalised]
     blocks += [_group_block(*pair, centres) for pair in others]
-    matrix = sparse.hstack([block.columns for block in blocks], "csc")
-    fitted = np.concatenate([block.fitted for block in blocks])
+    starts = np.cumsum([0, *(len(block.fitted) for block in blocks)]).tolist()
+    matrix = Entries.joined([block.columns for block in blocks], starts[:-1])
+    matrix, fitted = matrix.where(matrix.values != 0), np.concatenate([block.fitted for block in blocks])
 
-    is_private = np.diff(sparse.csc_array(members @ abs(matrix)).indptr) <= 1
-    is_private[: len(blocks[0].fitted)] = False
+    touched, one_level = rows.member[matrix.rows], np.zeros(len(fitted), dtype=np.int64)
+    one_level[matrix.columns] = touched
+    is_shared = np.bincount(matrix.columns, touched != one_level[matrix.columns], len(fitted)) > 0
+    is_shared[: starts[1]] = True
     most = np.clip(_MOST_CELLS // rows.levels, _FEWEST_COLUMNS, _MOST_COLUMNS)
-    kept, held = np.split(np.flatnonzero(~is_private), [most])
-    shared = matrix[:, kept]
-    private = sparse.hstack([matrix[:, is_private], _by_level(slopes, rows.member, rows.levels)], "csc")
-    effects = own_effects + matrix[:, is_private] @ fitted[is_private]
+    is_kept = is_shared & (is_shared.cumsum() <= most)
+    shared, held, private = map(matrix.among, (is_kept, is_shared & ~is_kept, ~is_shared))
+    height, kept, alone = len(weight), int(is_kept.sum()), int((~is_shared).sum())
+    effects = own_effects + private.times(fitted[~is_shared], height)
+    private = Entries.joined([private, Entries.by_level(PooledColumns(rows.member, slopes))], [0, alone])
+    alone += rows.levels * slopes.shape[1]
 
     # Generalised least squares, with the private effects integrated out by the Woodbury identity.
-    weighted, pull = sparse.diags_array(weight), weight * effects + score
-    solver = splu(sparse.csc_array(private.T @ weighted @ private + sparse.eye_array(private.shape[1])))
-    share = 1 - private @ solver.solve(private.T @ weight)
-    total = np.maximum(members @ (share * weight), 1e-12 * information)
-    averaging = sparse.diags_array(1 / total) @ members @ sparse.diags_array(share * weight)
-    means, estimates = (averaging @ shared).toarray(), members @ (share * pull) / total
-    crossed = (private.T @ weighted @ shared).toarray()
-    solved = solver.solve(crossed)
-    within = (shared.T @ weighted @ shared).toarray() - crossed.T @ solved - (means.T * total) @ means
-    gradient = shared.T @ pull - solved.T @ (private.T @ pull) - means.T @ (total * estimates)
-    doubt = (averaging @ matrix[:, held]).power(2) @ (1 / (1 + matrix[:, held].power(2).T @ weight))
+    at, column, value = Entries.joined([shared, private], [0, kept])
+    rooted = sparse.csr_array((value * np.sqrt(weight)[at], (at, column)), (height, kept + alone))
+    products, pull = sparse.csc_array(rooted.T @ rooted), weight * effects + score
+    solver = splu(products[kept:, kept:] + sparse.eye_array(alone, format="csc"))
+    among_shared, crossed = np.split(products[:, :kept].toarray(), [kept])
+    share = 1 - private.times(solver.solve(private.totals(weight, alone)), height)
+    total = np.maximum(rows.totals(share * weight), 1e-12 * information)
+    averaging, estimates = share * weight / total[rows.member], rows.totals(share * pull) / total
+    cells = rows.member[shared.rows] * kept + shared.columns
+    means = np.bincount(cells, averaging[shared.rows] * shared.values, rows.levels * kept).astype(float)
+    means, solved = means.reshape(rows.levels, kept), solver.solve(crossed)
+    within = among_shared - crossed.T @ solved - (means.T * total) @ means
+    gradient = shared.totals(pull, kept) - solved.T @ private.totals(pull, alone)
+    gradient -= means.T @ (total * estimates)
     return LevelRegression(
         columns=means,
-        precision=within + np.eye(len(kept)),
-        gradient=gradient - fitted[kept],
+        precision=within + np.eye(kept),
+        gradient=gradient - fitted[is_kept],
         parent=parent,
         parent_variance=parent_variance,
         loading=loading / size,
-        noise=np.maximum(1 / total - 1 / information, 0) + doubt,
-        effects=estimates - members @ score / information + parent_effects,
-        score=members @ score,
+        noise=np.maximum(1 / total - 1 / information, 0) + _doubt(held, rows, weight, averaging),
+        effects=estimates - rows.totals(score) / information + parent_effects,
+        score=rows.totals(score),
         information=information,
         sd=sd,
         prior=sds[main].prior,

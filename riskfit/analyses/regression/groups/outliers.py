@@ -104,7 +104,7 @@ def _outliers(
     centres: DrawReader,
     chance: float | None = None,
 ) -> Outliers:
-    """Given a `chance`, it leaves untested any effects of which none could come near so small a one."""
+    """Given a `chance`, it gives no shifts, and tests no effects that could not come near so small a one."""
     layout = design.layout
     first, position = distinct_observations(seen)
     weights = np.bincount(position, seen.weights).astype(float)
@@ -151,7 +151,9 @@ def _outliers(
         model = LeaveLevelOut(regression, likelihoods)
         prediction = _unmasked(model, levels)
         log_chances, is_above = model.tails(prediction, levels)
-        chances, shifts[predictor.parameter] = np.exp(log_chances), model.shifts(prediction)
+        chances = np.exp(log_chances)
+        if not chance:
+            shifts[predictor.parameter] = model.shifts(prediction)
         tests[levels] += 1
         is_least = chances <= p[levels]
         at = levels[is_least]

@@ -61,3 +61,19 @@ def test_priors_are_dropped_where_the_coefficients_change_scale():
 def test_a_prior_for_all_coefficients_does_not_reach_a_new_term_in_other_units():
     model = model_of(table(), formula="amount ~ x", family="gaussian", priors={"b": "normal(0, 30)"})
     assert remedies.with_terms(model, ["t"]).model["priors"] == {"b_x": "normal(0, 30)"}
+
+
+@pytest.mark.parametrize("has_formulas", [False, True])
+@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if each.extras])
+def test_the_priors_that_carry_over_are_those_that_the_new_layout_takes(family, has_formulas, monkeypatch):
+    formula, options = MODELS[family]
+    priors = {"Intercept": "normal(0, 3)", "b": "normal(0, 2)", "b_x": "normal(0, 1)", "sd": "normal(0, 1)"}
+    extras = FAMILIES[family].extras
+    formulas = {each.name: "~ x + (1 + x | g)" for each in extras if each.takes_formula and has_formulas}
+    priors |= {f"b_{name}": "normal(0, 4)" for name in formulas} | ({"cor": "lkj(3)"} if formulas else {})
+    priors |= {each.name: "gamma(2, 1)" for each in extras if each.name not in formulas}
+    options = options | {"priors": priors, "parameter_formulas": formulas}
+    data = table().with_columns(pl.col("y") + 4, pl.col("n") + 4)
+    quick = list(proposals(model_of(data, formula=formula, family=family, **options)))
+    monkeypatch.setattr(remedies, "carried_priors", lambda *specs: None)
+    assert quick == list(proposals(model_of(data, formula=formula, family=family, **options)))

@@ -1,0 +1,61 @@
+"""Sparse matrices as plain lists of their cells, for the checks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from riskfit.arrays import Bools, Floats, Ints
+from riskfit.model.matrices import PooledColumns
+
+
+class Entries(NamedTuple):
+    """The cells of a sparse matrix. Joining and slicing scipy's own costs more than small algebra does."""
+
+    rows: Ints
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "Entries":
+        return cls(np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices, matrix.data)
+
+    @classmethod
+    def of_dense(cls, matrix: Floats) -> "Entries":
+        rows, columns = np.nonzero(matrix)
+        return cls(rows, columns, matrix[rows, columns])
+
+    @classmethod
+    def by_level(cls, term: PooledColumns) -> "Entries":
+        """Gives each level its own copy of the term's columns."""
+        height, width = term.values.shape
+        places = term.level[:, None] * width + np.arange(width)
+        return cls(np.arange(height).repeat(width), places.ravel(), term.values.ravel())
+
+    @classmethod
+    def joined(
+        cls, parts: Sequence["Entries"], starts: Sequence[int], is_diagonal: bool = False
+    ) -> "Entries":
+        """Sets the parts side by side, or along a diagonal."""
+        moved = [
+            (rows + start * is_diagonal, columns + start, values)
+            for (rows, columns, values), start in zip(parts, starts, strict=True)
+        ]
+        return cls(*map(np.concatenate, zip(*moved, strict=True)))
+
+    def where(self, kept: Bools) -> "Entries":
+        return Entries(self.rows[kept], self.columns[kept], self.values[kept])
+
+    def among(self, chosen: Bools) -> "Entries":
+        """Keeps the chosen columns, and numbers them afresh."""
+        rows, columns, values = self.where(chosen[self.columns])
+        return Entries(rows, (chosen.cumsum() - 1)[columns], values)
+
+    def times(self, by_column: Floats, height: int) -> Floats:
+        """Multiplies the matrix by a vector."""
+        return np.bincount(self.rows, self.values * by_column[self.columns], height).astype(float, copy=False)
+
+    def totals(self, by_row: Floats, width: int) -> Floats:
+        """Multiplies a vector by the matrix."""
+        return Entries(self.columns, self.rows, self.values).times(by_row, width)
