@@ -1,7 +1,7 @@
 """What a job is given and what it gives back, whatever its kind."""
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
@@ -181,7 +181,7 @@ class Resolved(Generic[Spec]):
     spec: Spec
     parameters: Sequence[str] = ()
     inputs: Sequence[Input] = ()
-    findings: Sequence[Finding] = ()
+    findings: Iterable[Finding] = ()  # may be worked out as they are read, and so only once
     routes: Sequence[str] = ()  # those that this model answers, beyond its kind's
 
     def label_columns(self) -> list[str]:

@@ -41,7 +41,7 @@ def _missing_with(result: pl.Series, arguments: tuple[pl.Series, ...]) -> pl.Ser
 
 
 def _fits_integer(values: pl.Series) -> bool:
-    return bool((values.abs() < 2.0**62).all())
+    return bool((np.abs((values.drop_nulls() if values.has_nulls() else values).to_numpy()) < 2.0**62).all())
 
 
 def _exact(function: Callable[..., pl.Series], real: Callable[..., Floats]) -> Callable[..., pl.Series]:

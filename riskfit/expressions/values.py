@@ -1,5 +1,6 @@
 """The types of values, and how they are written as labels."""
 
+import re
 from typing import Literal
 
 import polars as pl
@@ -96,12 +97,10 @@ def periods_as_days(text: pl.Series) -> pl.Series:
 
 def are_months(values: pl.Series) -> bool:
     """Tells whether a column holds only months such as 2020-03. Financial years such as 2010-11 are not."""
-    if (
-        values.dtype != pl.String
-        or not (text := values.alias("").drop_nulls()).head(1).str.contains(_MONTH).any()
-    ):
+    if values.dtype != pl.String or values.null_count() == len(values):
         return False
-    if not (text := text.unique()).str.contains(_MONTH).all():
+    text = values.alias("").drop_nulls() if values.has_nulls() else values.alias("")
+    if not re.match(_MONTH, text[0]) or not (text := text.unique()).str.contains(_MONTH).all():
         return False
     return any(int(each[5:]) != (int(each[:4]) + 1) % 100 for each in text)
 

@@ -27,7 +27,7 @@ from riskfit.model.families.family import Family
 from riskfit.model.formula.formula import Formula, parse_formula
 from riskfit.model.formula.terms import Side
 from riskfit.model.formula.variables import STRUCTURED_FORMS
-from riskfit.model.identifiability import design_findings
+from riskfit.model.identifiability import design_findings, separation_findings
 from riskfit.model.inputs import describe_inputs
 from riskfit.model.matrices import Observations
 from riskfit.model.moments import moments
@@ -63,6 +63,7 @@ def build_design(
     spec: RegressionSpec,
     known: Mapping[str, Variable] | None = None,
     neighbours: pl.DataFrame | Neighbours | None = None,
+    seeks_separation: bool = True,
 ) -> Built:
     """Raises InputError for anything wrong with the spec, or with the table for this spec.
 
@@ -86,6 +87,7 @@ def build_design(
                 *weight_findings(table, spec, training),
                 *_censoring_findings(training, spec),
                 *design_findings(training),
+                *(separation_findings(training) if seeks_separation else ()),
             ]
     resolved = {"link": link, "priors": priors}
     needed = [

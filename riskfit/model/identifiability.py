@@ -30,7 +30,7 @@ from riskfit.wording import listed
 _WIDEST_OFFSET = 25
 # In log-likelihood.
 _CLEAR_GAIN = 10
-# Combinations of predictors are searched only within these, since the search runs while the caller waits.
+# Combinations of predictors are searched only within these, since the search may run while a caller waits.
 _MOST_ROWS = 50_000
 _MOST_WORK = 20_000_000  # rows × columns²
 _AT_TRIALS = ("counts below the trials", "nothing but events")
@@ -47,7 +47,6 @@ def design_findings(training: Training) -> Iterator[Finding]:
         yield from _collinear_findings(recipe, spread)
         yield from _group_findings(training, recipe, columns)
         yield from _area_findings(training, recipe, columns)
-    yield from separation_findings(training)
 
 
 def _warning(code: FindingCode, detail: str, advice: str) -> Finding:
@@ -301,10 +300,12 @@ def _joint_causes(recipe: Recipe, matrix: csr_array, spread: Moments, outcome: _
     count, varies = len(outcome.lowest), np.flatnonzero(~spread.constant)
     if len(varies) < 2 or count > _MOST_ROWS or count * len(varies) ** 2 > _MOST_WORK:
         return []
-    standard = (
-        matrix.toarray()[outcome.used][:, varies] - recipe.intercept * spread.means[varies]
-    ) / spread.sds[varies]
-    direction = _escape(np.hstack([standard, np.ones((count, int(recipe.intercept)))]), outcome)
+    # A row for each column, since numpy is slow along a short axis.
+    x = np.ones((len(varies) + recipe.intercept, count))
+    x[: len(varies)] = (matrix if outcome.used.all() else matrix[outcome.used]).toarray().T[varies]
+    x[: len(varies)] -= recipe.intercept * spread.means[varies, None]
+    x[: len(varies)] /= spread.sds[varies, None]
+    direction = _escape(x, outcome)
     if direction is None:
         return []
     names = [term.label for term in recipe.terms for _ in term.coefficients]
@@ -320,18 +321,20 @@ def _escape(x: Floats, outcome: _Outcome) -> Floats | None:
     """
     is_bounded = outcome.highest.any()
     target = np.where(outcome.lowest, 0, np.where(outcome.highest, 1, 0.5))
-    coefficients = np.zeros(x.shape[1])
+    coefficients = np.zeros(len(x))
+    eta = np.zeros(x.shape[1])
     for _ in range(30):
-        eta = x @ coefficients
         fitted = expit(eta) if is_bounded else np.exp(np.minimum(eta, 30))
-        curvature = x.T @ ((fitted * (1 - fitted) if is_bounded else fitted)[:, None] * x)
+        scaled = x * np.sqrt(fitted * (1 - fitted) if is_bounded else fitted)
+        curvature = scaled @ scaled.T
         ridge = (1e-13 * np.trace(curvature) + 1e-30) * np.eye(len(coefficients))
-        step = np.linalg.solve(curvature + ridge, x.T @ (target - fitted))
+        step = np.linalg.solve(curvature + ridge, x @ (target - fitted))
         coefficients += step
-        moved = x @ step
+        moved = step @ x
+        eta += moved
         if np.abs(moved).max() < 0.01:
             return None
-        for direction, change in ((step, moved), (coefficients, eta + moved)):
+        for direction, change in ((step, moved), (coefficients, eta)):
             slack = 1e-6 * np.abs(change).max()
             if (
                 slack > 1e-7

@@ -13,6 +13,8 @@ from riskfit.expressions.values import TRUTHS, ValueType, label, type_of
 from riskfit.records import Record
 
 MISSING = "(missing)"
+# Python goes through this many values in the time that polars takes to wake its threads.
+_FEW = 2000
 
 # No leading zeros: "030001" is a code and not the number 30001.
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
@@ -29,7 +31,14 @@ class Levels(Record):
 
 def distinct(values: pl.Series) -> pl.Series:
     """Returns the distinct values in order: text by code point, numbers and dates by size, null last."""
-    return values if len(values) == 1 else values.unique().sort(nulls_last=True)
+    if len(values) == 1:
+        return values
+    if values.dtype.is_integer() and not values.has_nulls():
+        ordered = np.sort(values.to_numpy())
+        return pl.Series(np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]))
+    if values.dtype == pl.String and len(values) <= _FEW and not values.has_nulls():
+        return pl.Series(sorted(set(values.to_list())), dtype=pl.String)
+    return values.unique().sort(nulls_last=True)
 
 
 def levels_of(values: pl.Series) -> Levels:
@@ -45,7 +54,8 @@ def labels_of(values: pl.Series) -> list[str | None]:
 
 def positions(levels: Levels, values: pl.Series) -> tuple[Ints, list[str | None]]:
     """Each value's position among the levels. Unknown ones are numbered on, and their labels come second."""
-    if values.dtype == pl.String and levels.type == "text" and len(values) > max(len(levels.labels), 100):
+    is_text = values.dtype == pl.String
+    if is_text and levels.type == "text" and len(values) > max(len(levels.labels), _FEW):
         # The usual case of many rows, all of known levels, needs no sorting.
         texts = [name for name in levels.labels if name is not None]
         codes = values.cast(pl.Enum(texts), strict=False).to_physical()
@@ -63,6 +73,9 @@ def positions(levels: Levels, values: pl.Series) -> tuple[Ints, list[str | None]
         return np.repeat(numbered, len(values)), unknown
     if values.dtype.is_integer() and not values.has_nulls():
         return numbered[np.searchsorted(found.to_numpy(), values.to_numpy())], unknown
+    if is_text and len(values) <= _FEW:
+        number_of = dict(zip(found.to_list(), numbered.tolist(), strict=True))
+        return np.array([number_of[name] for name in values.to_list()], dtype=np.int64), unknown
     return values.replace_strict(found, pl.Series(numbered), return_dtype=pl.Int64).to_numpy(), unknown
 
 

@@ -99,6 +99,8 @@ def _like_sampling_weights(
     table: pl.DataFrame, spec: RegressionSpec, training: Training
 ) -> Iterator[Finding]:
     """Frequencies need no rounding, and are seldom called weights."""
+    if training.response.weights is None:
+        return
     seen, written = training.observations, parse_formula(spec.formula).weights
     columns = [name for name in names_in(written) if name in table] if written else []
     if not written or len(columns) != 1 or not table.schema[columns[0]].is_numeric():

@@ -1,5 +1,7 @@
 """Factors: text, true-or-false columns and `factor(x)`, with a column for each level."""
 
+import re
+
 import polars as pl
 
 from riskfit.errors import InputError, suggestion
@@ -46,13 +48,17 @@ def _learn(written: Written, learning: Learning) -> Variable:
     values = rows.labels(node)
     if written.form == "plain" and values.dtype not in (pl.String, pl.Boolean):
         return variable
-    if written.form == "plain":
+    found = values.unique()
+    # Most labels hold no digit, and polars is slow to compile the patterns that would show as much.
+    if written.form == "plain" and (
+        len(found) > MAX_COEFFICIENTS or re.search(r"\d", "".join(map(str, found.to_list())))
+    ):
         refuse_mistyped_numbers(node, values, rows)
     if not learning.missing_level:
         rows.require_present(node, values)
     advice = f"A group term, such as (1 | {source(written.expression)}), suits a factor with many levels."
-    check_size(values.n_unique() - 1, MAX_COEFFICIENTS, f"coefficients for '{written.label}'", advice)
-    levels = levels_of(values)
+    check_size(len(found) - 1, MAX_COEFFICIENTS, f"coefficients for '{written.label}'", advice)
+    levels = levels_of(found)
     if levels.type == "boolean":
         levels = Levels(
             type="boolean", labels=("false", "true", None) if values.has_nulls() else ("false", "true")
