@@ -7,21 +7,24 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+import psutil
 from celery import signals
 from sqlalchemy.exc import SQLAlchemyError
 
 from riskfit.analyses import all_kinds
-from riskfit.expressions.parser import parse
+from riskfit.model.build import build_design
+from riskfit.model.spec import RegressionSpec
 from riskfit.toolchain import versions
 from service.logs import configure_logs
 from service.settings import MB, Settings
+from service.store.blobs import FRAME_FORMAT, pack_frame, unpack_frame
 from service.store.broker import WAKE_TASK, celery_app, wake_worker
 from service.store.database import Database, connect
-from service.store.queue import count_claimable, count_workers
+from service.store.queue import count_workers, rehearse_statements
 from workers.attempt import run_next
 from workers.lifecycle import Lifecycle
 from workers.slots import SPARE_SLOTS, taken_slot
-from workers.watch import job_processes, resident_bytes
 
 HOME_VARIABLE = "_RISKFIT_WORKER_HOME"
 
@@ -68,9 +71,12 @@ def _configure_logs(**_: Any) -> None:
 def _warm_up(**_: Any) -> None:
     all_kinds()
     versions()
-    parse("y ~ x")  # Builds the parser.
+    # The parser and parts of polars are made on their first use.
+    table = pl.DataFrame({"y": [0, 1, 2, 4], "x": [1.0, 2, 4, 3], "g": list("abab"), "h": [1, 1, 2, 2]})
+    stored = unpack_frame(FRAME_FORMAT, pack_frame(table, "zstd"))
+    build_design(stored, RegressionSpec(formula="y ~ log(x) + g + (1 | h)", family="poisson"))
     with suppress(SQLAlchemyError), _database().read() as connection:
-        count_claimable(connection)
+        rehearse_statements(connection)
     # A full collection would otherwise walk every module, which takes longer than a small fit.
     gc.freeze()
     _lifecycle().report_ready()
@@ -92,5 +98,5 @@ def wake(passes: int = 0) -> None:
                 wake_worker(app, passes + 1)
                 return
             has_run = run_next(_database(), settings, lifecycle, slot, lambda: wake_worker(app))
-        if not has_run or resident_bytes(job_processes()) > _RECYCLE_MB * MB:
+        if not has_run or psutil.Process().memory_info().rss > _RECYCLE_MB * MB:
             return

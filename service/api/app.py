@@ -21,6 +21,7 @@ from werkzeug.http import parse_accept_header
 
 from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
+from riskfit.expressions.parser import parse
 from service import routes
 from service.api import monitoring, reference, sign_in
 from service.api.backend import Backend, open_backend
@@ -99,6 +100,7 @@ async def _answer_problem(request: Request, error: Exception) -> Response:
 def create_app(settings: Settings | None = None) -> FastAPI:
     settings = settings or Settings()
     all_kinds()
+    parse("y ~ x")  # Builds the parser, which each computing process would otherwise do for itself.
     set_json_loads(charged_json)
     app = FastAPI(
         title="riskfit",

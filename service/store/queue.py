@@ -175,6 +175,15 @@ def hand_back(connection: Connection, lease: Lease, lost: bool = False) -> bool:
     return _HAND_BACK.make(connection, lost=int(lost), **lease.held) is not None
 
 
+def rehearse_statements(connection: Connection) -> None:
+    """Runs a job's statements on no job, so that the first job does not wait while they are compiled."""
+    nobody = Lease("", 0)
+    _START.make(connection, its_project="", lease=timedelta())
+    renew(connection, nobody, 0, [JobProgress(stage="", fraction=0)])
+    _lock(connection, nobody)
+    _SUCCEED.make(connection, **{each.key: None for each in _OUTCOME.values()}, **nobody.held)
+
+
 def retry_or_fail(connection: Connection, lease: Lease, failure: Failure, max_attempts: int) -> None:
     losses = connection.scalar(select(jobs.c.losses).where(_HELD), lease.held)
     if losses is not None and losses + 1 >= max_attempts:

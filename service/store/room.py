@@ -15,9 +15,9 @@ from service.store.disk import AMPLE_BYTES, DIRECTORY_SETTING, WAL_SEGMENT_BYTES
 
 Item = TypeVar("Item")
 
-_STEP_ROWS, _DELETED_BYTES = 500, WAL_SEGMENT_BYTES // 2
+_STEP_ROWS, _DELETED_BYTES = 500, WAL_SEGMENT_BYTES // 4
 # Small steps let Postgres store one while the next is being packed.
-_INSERTED_BYTES = 2**20
+_INSERTED_BYTES = 2**19
 # A blob's pages and index take this many times its bytes.
 _GROWTH = 1.05
 _WAL_SINCE_CHECKPOINT = text("SELECT pg_current_wal_insert_lsn() - redo_lsn FROM pg_control_checkpoint()")
@@ -56,16 +56,16 @@ def pace(connection: Connection, remaining: int = 0) -> None:
 
 
 def _steps(
-    items: Iterable[Item], size_of: Callable[[Item], int], most: int
+    items: Iterable[Item], size_of: Callable[[Item], int], enough: int
 ) -> Iterator[tuple[list[Item], int]]:
-    """Gives each step's items, with their bytes."""
+    """Gives each step's items, with their bytes, as soon as those are `enough`."""
     step, size = list[Item](), 0
     for item in items:
-        if step and (size + size_of(item) > most or len(step) == _STEP_ROWS):
-            yield step, size
-            step, size = [], 0
         step.append(item)
         size += size_of(item)
+        if size >= enough or len(step) == _STEP_ROWS:
+            yield step, size
+            step, size = [], 0
     if step:
         yield step, size
 
