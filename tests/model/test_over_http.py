@@ -25,3 +25,10 @@ def test_a_mistyped_prior_is_pointed_at(api):
     assert answer.status_code == 422
     assert "Did you mean 'b_year'" in answer.json()["detail"]
     assert answer.json()["errors"][0]["pointer"].endswith("/priors/b_yaer")
+
+
+def test_validation_finds_separation_unless_the_response_is_ignored(api):
+    dataset = api.upload([{"y": int(x > 5), "x": x} for x in range(12)])
+    for prior_only in (False, True):
+        found = validate(api, dataset, formula="y ~ x", family="bernoulli", prior_only=prior_only).json()
+        assert ("separation" in [each["code"] for each in found["findings"]]) != prior_only

@@ -102,7 +102,7 @@ def test_a_job_that_outlasts_its_lease_runs_once_and_no_message_waits_to_be_rede
     job.started()
     time.sleep(LEASE_S + 1.2)
     with Redis.from_url(deployment.redis.url) as redis:
-        assert not redis.exists("unacked")
+        until(lambda: not redis.exists("unacked"))  # The rest of the pool may still be starting.
     assert job.release() == ("succeeded", 1)
     assert len(job.starts()) == 1
 
