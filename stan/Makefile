@@ -10,7 +10,7 @@ STAN_FLAGS = -O2 -w -D_REENTRANT -DBOOST_DISABLE_ASSERTS -DSTAN_NO_RANGE_CHECKS 
 
 all: sampler kernels.so
 
-sampler: model.o chain.o likelihood.o whitening.o
+sampler: model.o chain.o likelihood.o cells_double.o cells_float.o whitening.o
 	$(CXX) $(FLAGS) $^ -L$(CONDA_PREFIX)/lib -Wl,-rpath,$(CONDA_PREFIX)/lib -Wl,--as-needed -ltbb -s -o $@
 
 regression_generated.hpp: regression.stan
@@ -22,15 +22,18 @@ model.o: model.cpp model.hpp regression_generated.hpp bundle.hpp likelihood.hpp 
 chain.o: chain.cpp sampler.hpp metric.hpp model.hpp bundle.hpp likelihood.hpp
 	$(CXX) $(FLAGS) $(STAN_FLAGS) -c $< -o $@
 
-likelihood.o: likelihood.cpp likelihood.hpp censoring.hpp families.hpp com_poisson.hpp special.hpp batch.hpp sparse.hpp bundle.hpp
-	$(CXX) $(FLAGS) -O3 -Wall -fno-strict-aliasing -c $< -o $@
+likelihood.o: likelihood.cpp likelihood.hpp sparse.hpp bundle.hpp
+	$(CXX) $(FLAGS) -O3 -Wall -c $< -o $@
+
+cells_%.o: cells.cpp likelihood.hpp censoring.hpp families.hpp com_poisson.hpp special.hpp batch.hpp bundle.hpp
+	$(CXX) $(FLAGS) -O3 -Wall -fno-strict-aliasing -DRISKFIT_REAL=$* -c $< -o $@
 
 # The factor's loops are too short to gain from the vectors of -O3.
 whitening.o: whitening.cpp whitening.hpp stage.hpp field.hpp cholesky.hpp batch.hpp sparse.hpp bundle.hpp
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Python loads the library, so it must need none of the tools' own.
-KERNELS = counts.o pareto.o pointwise.o sums.o
+KERNELS = counts.o mixing.o pareto.o pointwise.o sums.o
 KERNEL_FLAGS = $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -fPIC -fvisibility=hidden
 
 kernels.so: $(KERNELS)

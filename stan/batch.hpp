@@ -3,34 +3,48 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
+#include <type_traits>
 #include <vector>
 
 #define RISKFIT_INLINE inline __attribute__((always_inline))
 #define EACH_VECTOR _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; ++v)
 
+// cells.cpp is compiled a second time in single precision. The namespace keeps the two sets of names apart.
+#ifndef RISKFIT_REAL
+#define RISKFIT_REAL double
+#endif
+#define RISKFIT_JOINED(a, b) a##b
+#define RISKFIT_NAMED(real) RISKFIT_JOINED(in_, real)
+#define RISKFIT_PRECISION RISKFIT_NAMED(RISKFIT_REAL)
+
 namespace riskfit {
+inline namespace RISKFIT_PRECISION {
+
+using Real = RISKFIT_REAL;
+constexpr bool IS_ROUGH = sizeof(Real) == 4;
 
 #if defined(__AVX512F__)
-constexpr int WIDTH = 8;
+constexpr int VECTOR_BYTES = 64;
 #elif defined(__AVX__)
-constexpr int WIDTH = 4;
+constexpr int VECTOR_BYTES = 32;
 #else
-constexpr int WIDTH = 2;
+constexpr int VECTOR_BYTES = 16;
 #endif
 // Several vectors side by side hide the latency of the long chains in exp and log.
-constexpr int VECTORS = 4, LANES = WIDTH * VECTORS;
+constexpr int WIDTH = VECTOR_BYTES / sizeof(Real), LANES = VECTOR_BYTES / 2, VECTORS = LANES / WIDTH;
 
-using Vector = double __attribute__((vector_size(8 * WIDTH)));
-using Bits = std::int64_t __attribute__((vector_size(8 * WIDTH)));
-using UnsignedBits = std::uint64_t __attribute__((vector_size(8 * WIDTH)));
+using Word = std::conditional_t<IS_ROUGH, std::uint32_t, std::uint64_t>;
+using Vector = Real __attribute__((vector_size(VECTOR_BYTES)));
+using UnsignedBits = Word __attribute__((vector_size(VECTOR_BYTES)));
 
 struct Batch {
   Vector part[VECTORS];
 
   Batch() = default;
-  RISKFIT_INLINE Batch(double value) { EACH_VECTOR part[v] = value - Vector{}; }
-  double& operator[](int lane) { return reinterpret_cast<double*>(part)[lane]; }
-  double operator[](int lane) const { return reinterpret_cast<const double*>(part)[lane]; }
+  RISKFIT_INLINE Batch(double value) { EACH_VECTOR part[v] = Real(value) - Vector{}; }
+  Real& operator[](int lane) { return reinterpret_cast<Real*>(part)[lane]; }
+  Real operator[](int lane) const { return reinterpret_cast<const Real*>(part)[lane]; }
 };
 
 #define RISKFIT_OPERATOR(op)                                                 \
@@ -59,7 +73,10 @@ RISKFIT_INLINE Batch if_less(const Batch& a, const Batch& b, const Batch& yes, c
 RISKFIT_INLINE Batch min(const Batch& a, const Batch& b) { return if_less(b, a, b, a); }
 RISKFIT_INLINE Batch max(const Batch& a, const Batch& b) { return if_less(a, b, b, a); }
 
-RISKFIT_INLINE Vector fold(const Batch& a) { return (a.part[0] + a.part[1]) + (a.part[2] + a.part[3]); }
+RISKFIT_INLINE Vector fold(const Batch& a) {
+  const Vector half = a.part[0] + a.part[1];
+  return VECTORS == 2 ? half : half + (a.part[VECTORS - 2] + a.part[VECTORS - 1]);
+}
 
 RISKFIT_INLINE double sum(const Vector& a) {
   double total = 0;
@@ -75,7 +92,7 @@ struct Rows {
   const double* value;
 };
 
-inline double* lanes(Batches& batches) { return &batches[0][0]; }
+inline Real* lanes(Batches& batches) { return &batches[0][0]; }
 
 // The last batch is filled up with zeros.
 inline Batches batched(const std::vector<double>& values) {
@@ -93,44 +110,52 @@ RISKFIT_INLINE Batch inverse_sqrt(const Batch& x) {
 
 namespace detail {
 
+using Limits = std::numeric_limits<Real>;
+constexpr int FRACTION_BITS = Limits::digits - 1, BIAS = Limits::max_exponent - 1;
 constexpr double LOG_2_HIGH = 0x1.62e42feep-1, LOG_2_LOW = 0x1.a39ef35793c76p-33;
-// Adding this rounds a double to a whole number and leaves that in the low bits.
-constexpr double ROUNDER = 0x1.8p52;
+// From here on, the numbers are the whole numbers, and each is held in the low bits.
+constexpr double WHOLE = Word(1) << FRACTION_BITS, ROUNDER = 1.5 * WHOLE;
+// The series give sixteen digits, or five where they are rough.
+constexpr int EXP_ORDER = IS_ROUGH ? 5 : 12, LOG_ORDER = IS_ROUGH ? 5 : 19;
+constexpr double MOST_EXPONENT = IS_ROUGH ? 88 : 709;
+
+constexpr double factorial(int n) { return n ? n * factorial(n - 1) : 1; }
 
 // exp(x) = power (1 + rest), with power a power of two. x is held to where that is a normal number.
 RISKFIT_INLINE void split_exp(const Batch& unbounded, Batch& power, Batch& rest) {
-  const Batch x = min(max(unbounded, -708.0), 709.0);
+  const Batch x = min(max(unbounded, 1 - MOST_EXPONENT), MOST_EXPONENT);
   const Batch rounded = x * 0x1.71547652b82fep0 + ROUNDER, k = rounded - ROUNDER;
-  const Batch r = x - k * LOG_2_HIGH - k * LOG_2_LOW;
-  double coefficient = 1.0 / 479001600;  // Taylor's series, from 1/12! up
+  const Batch r = IS_ROUGH ? x - k * LOG_2_HIGH : x - k * LOG_2_HIGH - k * LOG_2_LOW;
+  constexpr double LAST = 1 / factorial(EXP_ORDER);  // of Taylor's series
+  double coefficient = LAST;
   Batch series = coefficient;
 #pragma GCC unroll 12
-  for (int order = 12; order > 1; --order) series = series * r + (coefficient *= order);
+  for (int order = EXP_ORDER; order > 1; --order) series = series * r + (coefficient *= order);
   rest = series * r;
-  EACH_VECTOR power.part[v] = (Vector)(((UnsignedBits)rounded.part[v] + 1023) << 52);
+  EACH_VECTOR power.part[v] = (Vector)(((UnsignedBits)rounded.part[v] + BIAS) << FRACTION_BITS);
 }
 
 // x = 2^k mantissa, with the mantissa between √½ and √2.
 RISKFIT_INLINE void split_log(const Batch& x, Batch& k, Batch& mantissa) {
-  constexpr std::uint64_t ONE = 0x3ff0000000000000, ROOT_HALF = 0x3fe6a09e667f3bcd;
+  const auto bits = [](double value) { return (UnsignedBits)(Real(value) - Vector{}); };
   EACH_VECTOR {
-    const UnsignedBits exponent = ((UnsignedBits)x.part[v] + (ONE - ROOT_HALF)) >> 52;
-    mantissa.part[v] = (Vector)((UnsignedBits)x.part[v] - (exponent << 52) + ONE);
-    k.part[v] = (Vector)(exponent | 0x4330000000000000) - (0x1p52 + 1023);
+    const UnsignedBits exponent = ((UnsignedBits)x.part[v] + (bits(1) - bits(0x1.6a09e667f3bcdp-1))) >> FRACTION_BITS;
+    mantissa.part[v] = (Vector)((UnsignedBits)x.part[v] - (exponent << FRACTION_BITS) + bits(1));
+    k.part[v] = (Vector)(exponent | bits(WHOLE)) - Real(WHOLE + BIAS);
   }
 }
 
 // k log 2 + log(1 + f), by the series of 2 atanh(f / (2 + f)).
 RISKFIT_INLINE Batch join_log(const Batch& k, const Batch& f) {
   const Batch s = f / (2.0 + f), square = s * s;
-  Batch series = 2.0 / 19;
+  Batch series = 2.0 / LOG_ORDER;
 #pragma GCC unroll 9
-  for (int order = 17; order > 0; order -= 2) series = series * square + 2.0 / order;
+  for (int order = LOG_ORDER - 2; order > 0; order -= 2) series = series * square + 2.0 / order;
   return k * (LOG_2_HIGH + LOG_2_LOW) + s * series;
 }
 
 // Zero for a usable argument of log and otherwise NaN, which the sampler rejects.
-RISKFIT_INLINE Batch poison(const Batch& x) { return if_less(x, 0x1p-1022, __builtin_nan(""), x - x); }
+RISKFIT_INLINE Batch poison(const Batch& x) { return if_less(x, Limits::min(), __builtin_nan(""), x - x); }
 
 }  // namespace detail
 
@@ -164,4 +189,5 @@ RISKFIT_INLINE Batch log1p_of_fraction(const Batch& x) {
   return detail::join_log(if_less(x, 0.4142, 0.0, 1.0), if_less(x, 0.4142, x, 0.5 * x - 0.5));
 }
 
+}  // namespace RISKFIT_PRECISION
 }  // namespace riskfit

@@ -5,7 +5,7 @@
 
 #include "families.hpp"
 
-namespace riskfit {
+namespace riskfit::RISKFIT_PRECISION {
 
 // The order of KINDS in riskfit/model/censoring/bounds.py. A cell has its limit in y, and an interval's end in n.
 enum class Censoring { none, left, right, interval };
@@ -217,4 +217,4 @@ __attribute__((noinline)) inline Terms censored(const Family& family, Censoring 
   return family.zeros == Zeros::hurdle ? pick(cells.y, 0.5, zero, either(zero, counted)) : either(zero, counted);
 }
 
-}  // namespace riskfit
+}  // namespace riskfit::RISKFIT_PRECISION

@@ -1,5 +1,5 @@
-// One chain. It reads a bundle on standard input and writes doubles on standard output, in the order that
-// riskfit/engine/chains.py reads them.
+// Runs chains one after another. It reads the model's bundle on standard input and then one for each chain, and writes
+// doubles on standard output, in the order that riskfit/engine/chains.py reads them.
 #include "sampler.hpp"
 // That must come first.
 #include <signal.h>
@@ -7,8 +7,10 @@
 
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <iostream>
 #include <stan/mcmc/stepsize_adaptation.hpp>
+#include <utility>
 
 #include "likelihood.hpp"
 #ifdef __linux__
@@ -30,11 +32,11 @@ void write(const Values& values) {
 
 class Chain : Sampler {
  public:
-  Chain(Target& target, Rng& rng, int max_depth) : Sampler(target, rng, max_depth), target_(target) {}
+  using Sampler::Sampler;
 
   // Overdispersed: uniform on (-2, 2) in units of the posterior's scale, or nearer where that has no density.
-  void start(const Bundle& data) {
-    target_.metric.scale_by_curvature(target_.model, data.integer("run.hyperparameters"));
+  void start(int hyperparameters) {
+    target_.metric.scale_by_curvature(target_.model, hyperparameters);
     for (double radius = 2; radius > 1e-6; radius /= 2) {
       for (double& coordinate : z().q) coordinate = radius * (2 * uniform() - 1);
       refresh();
@@ -55,9 +57,12 @@ class Chain : Sampler {
   }
 
   void save() {
-    write(std::array{target_.gradients, step_});
+    static std::clock_t counted = 0;
+    const std::clock_t before = std::exchange(counted, std::clock());
+    write(std::array{target_.gradients, double(counted - before) / CLOCKS_PER_SEC, step_});
     target_.to_model(z().q);
     write(target_.point), write(target_.metric.scale), write(target_.metric.mixing);
+    std::fflush(stdout);
   }
 
   // Adapts the step size through a window, and then the metric if asked.
@@ -101,7 +106,6 @@ class Chain : Sampler {
   }
 
  private:
-  Target& target_;
   double step_;
   std::vector<double> outputs_;
 
@@ -109,36 +113,41 @@ class Chain : Sampler {
   bool uses_nuts(bool needs_nuts) const { return needs_nuts || step_ < LEAST_FIXED_STEP; }
 };
 
-void sample(const Bundle& data) {
-  const Model model(data);
+void run_chain(const Model& model, const Bundle& data, const Bundle& run) {
   const int dense = data.integer("run.dense");
-  const auto given = [&](const char* name) {
-    const auto& values = data.reals.at(name);
+  const auto columns = [&](const std::vector<double>& values) {
     return Eigen::Map<const Eigen::MatrixXd>(values.data(), model.size(), values.size() / model.size());
   };
   Target target{model,
-                {given("run.start"), Eigen::VectorXd::Ones(model.size()), Eigen::MatrixXd::Identity(dense, dense),
-                 given("run.ridges")}};
-  const auto& halves = data.ints.at("run.seed");
+                {columns(run.reals.at("start")), Eigen::VectorXd::Ones(model.size()),
+                 Eigen::MatrixXd::Identity(dense, dense), columns(data.reals.at("run.ridges"))}};
+  const auto& halves = run.ints.at("seed");
   Rng rng(std::uint64_t(std::uint32_t(halves.at(0))) << 32 | std::uint32_t(halves.at(1)));
-  Chain chain(target, rng, data.integer("run.max_depth"));
-  const bool is_fresh = !data.has("run.state"), needs_nuts = data.integer("run.nuts");
-  is_fresh ? chain.start(data) : chain.resume(data.reals.at("run.state"));
-  const auto& windows = data.ints.at("run.windows");
+  Chain chain(target, rng, run.integer("max_depth"));
+  const bool is_fresh = !run.has("state"), needs_nuts = run.integer("nuts");
+  is_fresh ? chain.start(data.integer("run.hyperparameters")) : chain.resume(run.reals.at("state"));
+  const auto& windows = run.ints.at("windows");
   // Until there is a metric, only NUTS can tell how far to go.
   for (size_t window = 0; window < windows.size(); ++window)
-    chain.warm_up(windows[window], data.real("run.acceptance"), window + 1 < windows.size(),
+    chain.warm_up(windows[window], run.real("acceptance"), window + 1 < windows.size(),
                   needs_nuts || (is_fresh && !window));
-  const int thin = data.integer("run.thin");
-  for (int draw = data.integer("run.draws"); draw; --draw) chain.draw(thin, needs_nuts);
+  const int thin = run.integer("thin");
+  for (int draw = run.integer("draws"); draw; --draw) chain.draw(thin, needs_nuts);
   chain.save();
 }
 
-// For each column of run.points, the value and the gradient: of the likelihood alone, or of the whole program and
-// then with its transformed parameters. Tests and benchmarks check the kernels through this.
-void evaluate(const Bundle& data, bool whole) {
+void sample(const Bundle& data) {
+  const Model model(data);
+  while (std::cin.peek() != EOF) run_chain(model, data, Bundle(std::cin));
+}
+
+// For each column of run.points, the value and the gradient: of the likelihood alone, exact or rough, or of the whole
+// program and then with its transformed parameters. Tests and benchmarks check the kernels through this.
+void evaluate(const Bundle& data, const std::string& mode) {
+  const bool whole = mode == "density";
   const auto model = whole ? std::make_unique<Model>(data) : nullptr;
-  const auto likelihood = Likelihood::of(data);
+  const auto likelihood = mode == "rough" ? Likelihood::rough(data) : Likelihood::of(data);
+  if (!likelihood) throw std::runtime_error("the model has no rough gradient");
   std::vector<double> outputs;
   const auto& points = data.reals.at("run.points");
   std::vector<double> gradient(data.shapes.at("run.points")[0]);
@@ -164,7 +173,7 @@ int main(int count, char** arguments) {
   try {
     const std::string mode = count > 1 ? arguments[1] : "";
     const riskfit::Bundle data(std::cin);
-    mode == "sample" ? riskfit::sample(data) : riskfit::evaluate(data, mode == "density");
+    mode == "sample" ? riskfit::sample(data) : riskfit::evaluate(data, mode);
   } catch (const std::bad_alloc&) {
     std::cerr << "It ran out of memory.\n";
     return EX_OSERR;

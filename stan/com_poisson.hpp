@@ -3,7 +3,7 @@
 
 #include "special.hpp"
 
-namespace riskfit::com_poisson {
+namespace riskfit::RISKFIT_PRECISION::com_poisson {
 
 constexpr double LEAST_SHAPE = 0.1, SERIES_MEAN = 30, SERIES_VARIANCE = 1.5;
 // More than the sum needs at the least shape and the largest mean that the series does not take.
@@ -141,4 +141,4 @@ class Distribution {
 
 __attribute__((noinline)) inline Distribution solve(const Batch& eta, const Batch& shape) { return {eta, shape}; }
 
-}  // namespace riskfit::com_poisson
+}  // namespace riskfit::RISKFIT_PRECISION::com_poisson

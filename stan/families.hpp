@@ -4,7 +4,7 @@
 #include "com_poisson.hpp"
 #include "special.hpp"
 
-namespace riskfit {
+namespace riskfit::RISKFIT_PRECISION {
 
 // The order of KERNELS and ZEROS in riskfit/engine/bundle.py.
 enum class Kernel {
@@ -216,4 +216,4 @@ RISKFIT_INLINE Terms evaluate(const Family& family, const Cells& cells, bool all
   }
 }
 
-}  // namespace riskfit
+}  // namespace riskfit::RISKFIT_PRECISION

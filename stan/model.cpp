@@ -14,11 +14,12 @@ using VarVector = Eigen::Matrix<var, -1, 1>;
 // What the two nodes share. `values` and `gradient` are over the coefficients, the effects and the constants.
 struct Fused {
   riskfit::Whitening whitening;
-  std::unique_ptr<riskfit::Likelihood> likelihood;
+  std::unique_ptr<riskfit::Likelihood> likelihood, rough;
   int coefficients;
   Eigen::VectorXd values, gradient;
   const double* e = nullptr;
   double* e_adjoint = nullptr;
+  riskfit::Likelihood* chosen = nullptr;
 };
 std::unique_ptr<Fused> fused;
 
@@ -49,7 +50,7 @@ auto fused_log_likelihood(const Coefficients& coefficients_given, const Constant
   stan::arena_t<Eigen::Matrix<Scalar, -1, 1>> coefficients = coefficients_given, constants = constants_given;
   fused->values.head(coefficients.size()) = stan::math::value_of(coefficients);
   fused->values.tail(constants.size()) = stan::math::value_of(constants);
-  const double value = fused->likelihood->evaluate(fused->values.data(), fused->gradient.data());
+  const double value = fused->chosen->evaluate(fused->values.data(), fused->gradient.data());
   if constexpr (std::is_same_v<Scalar, var>)
     return stan::math::make_callback_var(value, [coefficients, constants](auto& result) mutable {
       coefficients.adj() += result.adj() * fused->gradient.head(coefficients.size());
@@ -102,7 +103,7 @@ struct Model::State {
 Model::Model(const Bundle& data) {
   const int latent = data.integer("n_latent");
   const Eigen::VectorXd zeros = Eigen::VectorXd::Zero(latent + data.integer("n_constants"));
-  fused.reset(new regression_model_namespace::Fused{Whitening(data), Likelihood::of(data),
+  fused.reset(new regression_model_namespace::Fused{Whitening(data), Likelihood::of(data), Likelihood::rough(data),
                                                     data.integer("n_coefficients"), zeros, zeros});
   auto context = std::make_from_tuple<stan::io::array_var_context>(
       std::tuple_cat(program_data(data, data.reals), program_data(data, data.ints)));
@@ -114,13 +115,14 @@ Model::~Model() = default;
 
 int Model::size() const { return state_->leading + state_->latent + state_->weights; }
 
-double Model::log_density(const double* point, double* gradient) const {
+double Model::log_density(const double* point, double* gradient, bool is_rough) const {
   const auto& [program, leading, latent, weights, unused_rng] = *state_;
   Eigen::Map<Eigen::VectorXd> result(gradient, size());
   try {
     stan::math::nested_rev_autodiff tape;
     regression_model_namespace::VarVector parameters = state_->take(point);
     fused->e_adjoint = gradient + leading;
+    fused->chosen = (is_rough && fused->rough ? fused->rough : fused->likelihood).get();
     stan::math::var value = program.log_prob<true, true>(parameters, nullptr);
     value.grad();
     const Eigen::VectorXd own = parameters.adj();
@@ -136,7 +138,8 @@ void Model::constrain(const double* point, std::vector<double>& outputs) const {
   Eigen::VectorXd parameters = state_->take(point), values;
   state_->program.write_array(state_->unused_rng, parameters, values, true, false, nullptr);
   const double *end = values.data() + values.size() - 1, *weights = end - state_->weights;
-  outputs.assign(std::as_const(values).data() + parameters.size(), weights);
+  const int constants = fused->values.size() - state_->latent;
+  outputs.assign(std::as_const(values).data() + parameters.size() + constants, weights);
   outputs.insert(outputs.end(), fused->values.data() + fused->coefficients, fused->values.data() + state_->latent);
   outputs.insert(outputs.end(), weights, end);
 }

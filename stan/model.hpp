@@ -15,9 +15,10 @@ class Model {
   ~Model();
 
   int size() const;
-  // Minus infinity, with a gradient of zero, at a point that the program rejects.
-  double log_density(const double* point, double* gradient) const;
-  // The program's transformed parameters, with the effects before the weights and without `log_adjustment`.
+  // Minus infinity, with a gradient of zero, at a point that the program rejects. Where it `is_rough`, only the
+  // gradient means anything, and that may have few digits.
+  double log_density(const double* point, double* gradient, bool is_rough = false) const;
+  // The program's transformed parameters but for the first and the last, with the effects before the weights.
   void constrain(const double* point, std::vector<double>& outputs) const;
 
  private:

@@ -29,7 +29,9 @@ functions {
   // Those with no bounds may have a knee, past which they move four times as fast.
   vector confine(vector unbounded, data array[] int at, data matrix bounds, data array[] int knee_at, data matrix knees) {
     int last = rows(unbounded) + 1;
-    vector[last] found = append_row(unbounded, 0);
+    vector[last] found;
+    for (j in 1 : last - 1) found[j] = unbounded[j];
+    found[last] = 0;
     for (j in 1 : size(knee_at)) {
       real past = 3 * knees[j, 1] * (unbounded[knee_at[j]] - knees[j, 2]);
       found[knee_at[j]] += knees[j, 1] * (log1p_exp(past) - knees[j, 3]);
@@ -116,13 +118,16 @@ data {
 }
 transformed data {
   int n_leading = n_sds + n_correlations + n_constants + n_dfs + n_rhos;
-  int first_constant = n_sds + n_correlations + 1;
+  int before_constants = n_sds + n_correlations;
+  int before_dfs = before_constants + n_constants;
+  int before_rhos = before_dfs + n_dfs;
 }
 parameters {
   vector[n_leading] unbounded; // for the SDs, correlations, constants, degrees of freedom, then the rhos
   vector[n_weights] free_weight;
 }
 transformed parameters {
+  vector[n_constants] free_constants;
   vector[n_coefficients] coefficients;
   vector[n_sds] sds;
   vector[n_correlations] correlations;
@@ -133,16 +138,12 @@ transformed parameters {
   real log_adjustment = 0; // the Jacobians, the group effects' density and the LKJ priors
   {
     vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds, knee_at, knees);
-    vector[n_sds] free_sd = head(leading, n_sds);
-    vector[n_correlations] free_correlation = segment(leading, n_sds + 1, n_correlations);
-    vector[n_constants] free_constant = segment(leading, first_constant, n_constants);
-    vector[n_dfs] free_df = segment(leading, first_constant + n_constants, n_dfs);
-    vector[n_rhos] free_rho = segment(leading, n_leading - n_rhos + 1, n_rhos);
     log_adjustment += leading[n_leading + 1];
 
     vector[n_hyper] hyper;
     for (k in 1 : n_constants) {
-      real free = free_constant[k];
+      real free = leading[before_constants + k];
+      free_constants[k] = free;
       if (constant_is_share[k]) {
         constants[k] = inv_logit(free);
         log_adjustment += free - 2 * log1p_exp(free);
@@ -156,22 +157,22 @@ transformed parameters {
 
     // Like exp near zero and like a line above sd_scale, where exp would make the prior a wall.
     for (k in 1 : n_sds) {
-      real unit = log1p_exp(free_sd[k]);
+      real unit = log1p_exp(leading[k]);
       sds[k] = sd_scale[k] * unit;
-      log_adjustment += free_sd[k] - unit;
+      log_adjustment += leading[k] - unit;
     }
 
     // A Student effect is a normal one whose precision is multiplied by a gamma(df / 2, df / 2) weight. This map
     // makes the weight's free parameter nearly standard normal at any df. Its slope is exp(-bent) / sqrt(df / 2).
     int w = 0;
     for (k in 1 : n_dfs) {
-      dfs[k] = 1 + exp(free_df[k]);
+      dfs[k] = 1 + exp(leading[before_dfs + k]);
       real half = dfs[k] / 2;
       vector[df_levels[k]] bent = asinh(segment(free_weight, w + 1, df_levels[k]) / (3 * sqrt(half)));
       vector[df_levels[k]] own = 1.5 * bent - 0.75 * expm1(-2 * bent);
       // Stirling's series takes over before the plain form cancels.
       real normaliser = half < 1e4 ? (half - 0.5) * log(half) - half - lgamma(half) : -0.5 * log(2 * pi()) - inv(12 * half);
-      log_adjustment += free_df[k] + df_levels[k] * normaliser + half * sum(own - expm1(own)) - sum(bent);
+      log_adjustment += leading[before_dfs + k] + df_levels[k] * normaliser + half * sum(own - expm1(own)) - sum(bent);
       log_weights[w + 1 : w + df_levels[k]] = own;
       w += df_levels[k];
     }
@@ -189,8 +190,8 @@ transformed parameters {
         structure += 1;
         if (structure_has_rho[structure]) {
           r += 1;
-          real below_one = (1 - rho_least[r]) * inv_logit(-free_rho[r]);
-          real above_least = (1 - rho_least[r]) * inv_logit(free_rho[r]);
+          real below_one = (1 - rho_least[r]) * inv_logit(-leading[before_rhos + r]);
+          real above_least = (1 - rho_least[r]) * inv_logit(leading[before_rhos + r]);
           rhos[r] = rho_least[r] + above_least;
           bases = [rhos[r], below_one, 1 + rho_least[r] + above_least]';
           log_adjustment += log(below_one) + log(above_least);
@@ -233,8 +234,8 @@ transformed parameters {
           real rest = 1;
           for (j in 1 : i - 1) {
             c += 1;
-            real stretch = cosh(free_correlation[c]);
-            factor[i, j] = rest * tanh(free_correlation[c]);
+            real stretch = cosh(leading[n_sds + c]);
+            factor[i, j] = rest * tanh(leading[n_sds + c]);
             rest /= stretch;
             log_adjustment -= (2 * term_lkj[t] + size - 1 - j) * log(stretch);
             correlations[c] = 0;
@@ -271,7 +272,7 @@ transformed parameters {
 
     vector[n_coefficients + 1] x = whiten(hyper);
     log_adjustment += x[n_coefficients + 1];
-    coefficients = centre + head(x, n_coefficients);
+    for (k in 1 : n_coefficients) coefficients[k] = centre[k] + x[k];
 
     if (n_bent) {
       vector[n_bent] bends = rep_vector(0, n_bent);
@@ -301,8 +302,7 @@ transformed parameters {
   }
 }
 model {
-  vector[n_leading + 1] leading = confine(unbounded, confined_at, confined_bounds, knee_at, knees);
-  target += log_adjustment + fused_log_likelihood(coefficients, segment(leading, first_constant, n_constants));
+  target += log_adjustment + fused_log_likelihood(coefficients, free_constants);
   for (k in 1 : size(prior_code)) {
     real value;
     if (k <= n_intercepts) value = coefficients[k] + dot_product(to_means[k], coefficients);

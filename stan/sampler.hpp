@@ -18,13 +18,22 @@ using Point = stan::mcmc::unit_e_point;
 struct Target {
   const Model& model;
   Metric metric;
+  bool may_be_rough = false;
   mutable double gradients = 0;
+  mutable int steps = 1;  // in each call of the integrator
   mutable Eigen::VectorXd point;
 
   int num_params_r() const { return model.size(); }
   const double* to_model(const Eigen::VectorXd& position) const {
     metric.to_model(position, point);
     return point.data();
+  }
+  void update(Point& z, bool is_rough = false) const {
+    z.V = -model.log_density(to_model(z.q), z.g.data(), is_rough);
+    if (is_rough && !std::isfinite(z.V)) return update(z);
+    metric.pull_back(z.g);
+    z.g = -z.g;
+    ++gradients;
   }
 };
 
@@ -33,24 +42,23 @@ struct Hamiltonian : stan::mcmc::unit_e_metric<Target, Rng> {
   using unit_e_metric::unit_e_metric;
   // A transition starts where the last one ended, and the gradient there is still in z.
   void init(Point&, stan::callbacks::logger&) {}
-  void update_potential_gradient(Point& z, stan::callbacks::logger&) {
-    z.V = -model_.model.log_density(model_.to_model(z.q), z.g.data());
-    model_.metric.pull_back(z.g);
-    z.g = -z.g;
-    ++model_.gradients;
-  }
+  const Target& target() const { return model_; }
 };
 
 // Leapfrog with its kicks and its drift rescaled. It is still reversible and keeps volume, and for any normal of
 // unit variance it turns position and momentum through exactly this angle, so only the rest of the force errs.
+// Both properties hold for any force that depends on the position alone, so the inner steps take a rough one.
 template <typename Energy>
 struct Rotation {
-  void evolve(Point& z, Energy& energy, double angle, stan::callbacks::logger& logger) {
-    const double kick = std::tan(angle / 2);
+  void evolve(Point& z, Energy& energy, double angle, stan::callbacks::logger&) {
+    const Target& target = energy.target();
+    const double kick = std::tan(angle / 2), drift = std::sin(angle);
     z.p -= kick * z.g;
-    z.q += std::sin(angle) * z.p;
-    energy.update_potential_gradient(z, logger);
-    z.p -= kick * z.g;
+    for (int left = target.steps - 1; left >= 0; --left) {
+      z.q += drift * z.p;
+      target.update(z, left && target.may_be_rough);
+      z.p -= (left ? 2 * kick : kick) * z.g;
+    }
   }
 };
 
@@ -73,8 +81,11 @@ class Sampler {
   static constexpr double HOPELESS_ERROR = 8;
   static constexpr int REFINEMENT = 4;
 
-  Sampler(const Target& target, Rng& rng, int max_depth)
-      : uniform(rng), energy_(target), nuts_(target, rng), fixed_(target, rng) {
+  // The error in energy is about the length of the rough force's error, so this much costs no acceptance.
+  static constexpr double MOST_ROUGHNESS = 0.02;
+
+  Sampler(Target& target, Rng& rng, int max_depth)
+      : uniform(rng), target_(target), energy_(target), nuts_(target, rng), fixed_(target, rng) {
     nuts_.set_max_depth(max_depth);
   }
 
@@ -83,11 +94,16 @@ class Sampler {
   Point& z() { return fixed_.z(); }
   double energy() { return energy_.H(z()); }
   // Must follow any change of the position or the metric.
-  void refresh() { energy_.update_potential_gradient(z(), logger_); }
+  void refresh() {
+    Point rough = z();
+    target_.update(rough, true), target_.update(z());
+    target_.may_be_rough = (rough.g - z().g).norm() < MOST_ROUGHNESS;
+  }
 
   Move no_u_turn(double step) {
     stan::mcmc::sample from(z().q, 0, 0);
     nuts_.z() = z();
+    target_.steps = 1;
     nuts_.set_nominal_stepsize(step);
     const double acceptance = nuts_.transition(from, logger_).accept_stat();
     z() = nuts_.z();
@@ -98,11 +114,15 @@ class Sampler {
   Move fixed_length(double step, int steps) {
     stan::mcmc::sample from(z().q, 0, 0);
     step *= 1 + JITTER * (2 * uniform() - 1);
-    fixed_.set_nominal_stepsize_and_L(step, steps);
+    target_.steps = steps;
+    fixed_.set_nominal_stepsize_and_L(step, 1);
     const double acceptance = fixed_.transition(from, logger_).accept_stat();
     if (!is_hopeless(acceptance) || z().q != from.cont_params()) return {acceptance, double(steps), 0, step, false};
     return {acceptance, double(steps * (1 + REFINEMENT)), 0, step / REFINEMENT, !refine(step, steps, acceptance)};
   }
+
+ protected:
+  Target& target_;
 
  private:
   static bool is_hopeless(double acceptance) { return acceptance < std::exp(-HOPELESS_ERROR); }
@@ -110,7 +130,8 @@ class Sampler {
   // Follows a trajectory and turns about at its end, so that doing it twice comes back. Gives the rise in energy.
   double follow(Point& point, double step, int steps) {
     const double before = energy_.H(point);
-    for (; steps; --steps) Rotation<decltype(energy_)>().evolve(point, energy_, step, logger_);
+    target_.steps = steps;
+    Rotation<decltype(energy_)>().evolve(point, energy_, step, logger_);
     point.p = -point.p;
     const double error = energy_.H(point) - before;
     return std::isnan(error) ? INFINITY : error;

@@ -5,7 +5,7 @@
 
 #include "batch.hpp"
 
-namespace riskfit {
+namespace riskfit::RISKFIT_PRECISION {
 
 // The order of LINKS in riskfit/engine/bundle.py.
 enum class Link { identity, log, logit, probit, cloglog };
@@ -97,4 +97,4 @@ inline Sloped gamma_normaliser(const Batch& a, const Batch& log_a) {
           a * (0.5 * inverse - remainder.slope) + if_less(a, SHIFT, d_undo, 0.0)};
 }
 
-}  // namespace riskfit
+}  // namespace riskfit::RISKFIT_PRECISION

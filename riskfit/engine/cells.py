@@ -1,4 +1,4 @@
-"""Rows collapsed into cells that have the same likelihood, which are the data of `stan/likelihood.cpp`."""
+"""Rows collapsed into cells that have the same likelihood, which are the data of `stan/cells.cpp`."""
 
 from dataclasses import dataclass, replace
 
@@ -178,6 +178,8 @@ def kernel_data(cells: Cells, coefficients: int) -> Arrays:
         **family_codes(cells),
         "cells.coefficients": coefficients,
         "cells.zeros": len(padded[0]),
+        # The sums for tails and for the Conway-Maxwell-Poisson need every digit.
+        "cells.may_be_rough": (kind == NONE).all() and cells.family.kernel != "com_poisson",
         "cells.censoring": kind[order],
         "cells.values": np.column_stack([cells.y, cells.n, cells.weight * is_real]),
     }

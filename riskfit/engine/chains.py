@@ -1,9 +1,10 @@
-"""Runs chains as child processes, across the cores. All passes through pipes, so no file is left behind."""
+"""Runs chains in a child process for each core. All passes through pipes, so no file is left behind."""
 
 import fcntl
 import os
 import subprocess
 import threading
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -96,21 +97,18 @@ class _Watch:
                 process.kill()
 
 
-def _settings(
-    program: Program, plan: Round, chain: int, draws: int, threads: int, state: Floats | None
-) -> bytes:
+def _settings(program: Program, plan: Round, chain: int, draws: int, state: Floats | None) -> bytes:
     settings: dict[str, ArrayLike] = {
-        "run.seed": np.random.SeedSequence([*plan.seed, chain]).generate_state(2),
-        "run.start": program.starts[chain % len(program.starts)],
-        "run.windows": np.array(plan.windows, dtype=np.int64),
-        "run.acceptance": plan.acceptance,
-        "run.nuts": plan.needs_nuts,
-        "run.draws": draws,
-        "run.thin": plan.thin,
-        "run.max_depth": MAX_TREE_DEPTH,
-        "run.threads": threads,
+        "seed": np.random.SeedSequence([*plan.seed, chain]).generate_state(2),
+        "start": program.starts[chain % len(program.starts)],
+        "windows": np.array(plan.windows, dtype=np.int64),
+        "acceptance": plan.acceptance,
+        "nuts": plan.needs_nuts,
+        "draws": draws,
+        "thin": plan.thin,
+        "max_depth": MAX_TREE_DEPTH,
     }
-    return pack(settings if state is None else settings | {"run.state": state}) + END
+    return pack(settings if state is None else settings | {"state": state}) + END
 
 
 def _blocks(
@@ -143,7 +141,7 @@ def _collect(
         iterations = min(rows, warmup) + max(rows - warmup, 0) * plan.thin
         watch.done[chain] = min(iterations / (warmup + (end - plan.first) * plan.thin), 1)
 
-    blocks = _blocks(stream, [*shapes, (1, 2 + 2 * program.size + program.dense**2)], read)
+    blocks = _blocks(stream, [*shapes, (1, 3 + 2 * program.size + program.dense**2)], read)
     next(blocks, None)
     for part, block in zip(parts, blocks, strict=False):
         output.stats.put(chain, plan.first + part.start, block[:, : len(STATS)].T)
@@ -151,16 +149,16 @@ def _collect(
     return next(blocks, [None])[0]
 
 
-def _run_chain(
+def _run_chains(
     executable: Path,
     program: Program,
     plan: Round,
-    chain: int,
-    state: Floats | None,
+    waiting: Iterator[tuple[int, Floats | None]],
     output: Output,
     watch: _Watch,
-) -> Chain:
-    draws = output.draws.values.shape[2] - plan.first
+) -> dict[int, Chain]:
+    """One process takes chain after chain, since starting it costs as much as half a small chain."""
+    draws, chains = output.draws.values.shape[2] - plan.first, {}
     most = max(1, min(core_count() // len(watch.done), program.cells // _CELLS_A_THREAD))
     with cores(most) as threads:
         with watch.lock:
@@ -172,27 +170,30 @@ def _run_chain(
         assert process.stdin is not None
         assert process.stderr is not None
         with process:
-            stream = cast(BufferedReader, process.stdout)
+            stream, is_lost = cast(BufferedReader, process.stdout), True
             # A wider pipe lets the chain go on while a block is put away. Linux refuses once a user has many.
             with suppress(PermissionError):
                 fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             with suppress(BrokenPipeError), process.stdin:
-                process.stdin.writelines(
-                    [program.data, _settings(program, plan, chain, draws, threads, state)]
-                )
-            ending = _collect(stream, program, plan, chain, output, watch)
+                process.stdin.writelines([program.data, pack({"run.threads": threads}), END])
+                for chain, state in waiting:
+                    process.stdin.write(_settings(program, plan, chain, draws, state))
+                    process.stdin.flush()
+                    if (ending := _collect(stream, program, plan, chain, output, watch)) is None:
+                        break
+                    chains[chain] = Chain(ending[2:], int(ending[0]), float(ending[1]))
+                else:
+                    is_lost = False
             complaint = process.stderr.read().decode(errors="replace").strip()
             with watch.lock:
                 watch.check()
                 watch.processes.remove(process)
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode == _REFUSED:
         detail = f"The sampler could not start: {complaint}. Look for extreme values and very tight priors."
         raise InputError("cannot_sample", detail)
-    if ending is None:
+    if is_lost:
         raise ChainLostError(f"A chain ended with status {process.returncode}. {complaint}")
-    return Chain(ending[1:], int(ending[0]), usage.ru_utime + usage.ru_stime)
+    return chains
 
 
 def run_round(
@@ -204,18 +205,19 @@ def run_round(
     report: Callable[[float], None],
 ) -> list[Chain]:
     """Each chain carries on from its state, if it has one. `report` takes the share done, and may raise."""
-    watch = _Watch([0.0] * len(states))
-    with ThreadPoolExecutor(min(len(states), core_count())) as pool:
+    watch, waiting = _Watch([0.0] * len(states)), iter(list(enumerate(states)))
+    count = min(len(states), core_count())
+    with ThreadPoolExecutor(count) as pool:
         try:
             futures = [
-                pool.submit(_run_chain, executable, program, plan, chain, state, output, watch)
-                for chain, state in enumerate(states)
+                pool.submit(_run_chains, executable, program, plan, waiting, output, watch)
+                for _ in range(count)
             ]
             while True:
                 finished, running = wait(futures, _TICK_S, FIRST_EXCEPTION)
-                chains = [future.result() for future in futures if future in finished]
+                chains = ChainMap(*(future.result() for future in finished))
                 if not running:
-                    return chains
+                    return [chains[chain] for chain in range(len(states))]
                 report(sum(watch.done) / len(states))
         finally:
             watch.stop()

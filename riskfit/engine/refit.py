@@ -87,7 +87,7 @@ class Refits:
             if _is_stiff(sampled) and not self._is_far:
                 self._is_far = True
                 sampled = self._carry_on(tuning, observations, sampler, tick)
-            rhat = split_rhat(sampled.draws)
+            rhat = np.concatenate([split_rhat(part) for part in sampled.draws.parts])
             rhat[list(tuning.program.fixed)] = np.nan
             if not (_is_stiff(sampled) or sampled.sample_stats["diverging"].any() or any(rhat > ROUGH_RHAT)):
                 self._tuning = sampled.tuning

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from scipy import fft
 from scipy.special import chdtri, ndtri
 
 from riskfit.arrays import Bools, Floats, Ints, Singles
+from riskfit.compiled import call_kernel
 from riskfit.draws import Draws
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.estimates import sorted_quantile
@@ -37,6 +36,8 @@ _SHARE_PAST_TARGET = 0.01
 
 # Autocorrelations nearly always end within this many lags, which are quicker to sum than to transform.
 _FEW_LAGS = 16
+# As in stan/mixing.cpp: the normal scores of the folded draws and of the draws, each tail, and the draws.
+_SERIES = 5
 
 
 def rhat_ceiling(parameters: int) -> float:
@@ -137,107 +138,74 @@ def _sorted(values: Floats | Singles) -> tuple[Floats, Ints]:
     return ordered, origins
 
 
-def _normal_scores(ordered: Floats, origins: Ints) -> Singles:
-    """The score of each sorted draw, put back at its flat origin. All are parameters × draws."""
-    parameters, count = ordered.shape
-    table = _scores_by_half_rank(count)
-    ranked = np.tile(table[::2], parameters)
-
-    same_as_next = np.zeros(ordered.shape, dtype=bool)
-    np.equal(ordered[:, 1:], ordered[:, :-1], out=same_as_next[:, :-1])
-    tied = np.flatnonzero(same_as_next)
-    if tied.size:
-        opens_run = np.diff(tied, prepend=-2) > 1
-        first, last = tied[opens_run], tied[np.roll(opens_run, -1)] + 1
-        ranked[last] = shared = table[first % count + last % count]
-        ranked[tied] = np.repeat(shared, last - first)
-
-    scores = np.empty_like(ranked)
-    scores[origins.ravel()] = ranked
-    return scores.reshape(ordered.shape)
-
-
-def _rhat(series: Floats | Singles) -> Floats:
-    """For parameters × chains × draws. Series are at unit scale, so single precision leaves six digits."""
-    length = series.shape[2]
-    means = series.mean(axis=2, keepdims=True)
-    centred = series - means
-    within = np.vecdot(centred, centred).mean(axis=1, dtype=float) / (length - 1)
-    between = means[:, :, 0].var(axis=1, ddof=1, dtype=float)
-    return np.sqrt(between / within + (length - 1) / length)
+def _rhat(means: Floats, squares: Floats, length: int) -> Floats:
+    """From each chain's mean, along the last axis, and the sum of all squares about those means."""
+    within = squares / (means.shape[-1] * (length - 1))
+    return np.asarray(np.sqrt(means.var(axis=-1, ddof=1) / within + (length - 1) / length))
 
 
 @np.errstate(all="ignore")
-def split_rhat(draws: Draws) -> Floats:
+def split_rhat(values: Floats | Singles) -> Floats:
     """R-hat with no ranks and no folding, which is quick enough for each of many short fits."""
-    half = draws.values.shape[2] // 2
-    return np.concatenate([_rhat(x[:, :, : 2 * half].reshape(len(x), -1, half)) for x in draws.parts])
+    half = values.shape[2] // 2
+    halves = values[:, :, : 2 * half].reshape(len(values), -1, half)
+    means = halves.mean(axis=2)
+    centred = halves - means[:, :, None]
+    return _rhat(means.astype(float), np.vecdot(centred, centred).sum(axis=1, dtype=float), half)
 
 
-def _lagged_products(centred: Singles, lags: int) -> Floats:
+def _products_at_every_lag(centred: Singles, lags: int) -> Floats:
     """Sums the products of draws at each lag, over all chains."""
-    parameters, chains, length = centred.shape
-    # The zeros keep the end of one chain from meeting the start of the next, or its own.
-    padded = np.zeros((parameters, chains, fft.next_fast_len(length + lags, real=True)), dtype=np.float32)
-    padded[:, :, :length] = centred
-    if lags <= _FEW_LAGS:
-        joined = padded.reshape(parameters, -1)
-        shifted = sliding_window_view(joined, joined.shape[1] - lags + 1, axis=1)
-        return np.vecdot(shifted, shifted[:, :1]).astype(float)
-    spectrum = fft.rfft(padded).view(np.float32)
+    size = fft.next_fast_len(centred.shape[2] + lags, real=True)
+    spectrum = fft.rfft(centred, size).view(np.float32)
     squares = np.einsum("pcf,pcf->pf", spectrum, spectrum)
-    return np.asarray(fft.irfft(squares[:, ::2] + squares[:, 1::2], padded.shape[2])[:, :lags], dtype=float)
+    return np.asarray(fft.irfft(squares[:, ::2] + squares[:, 1::2], size)[:, :lags], dtype=float)
 
 
-def _ess(series: Singles, most_lags: int = _FEW_LAGS) -> Floats:
-    """For parameters × chains × draws, by Geyer's initial monotone sequence."""
-    parameters, chains, length = series.shape
-    every_lag = 2 * ((length - 1) // 2)
-    lags = min(most_lags, every_lag)
-    means = series.mean(axis=2, keepdims=True)
-    autocovariance = _lagged_products(series - means, lags) / (chains * length)
-
-    total = autocovariance[:, :1] + means.var(axis=1, ddof=1, dtype=float)
-    rho = 1 - (autocovariance[:, :1] * length / (length - 1) - autocovariance) / total
-    rho[:, 0] = 1
-    pairs = rho[:, ::2] + rho[:, 1::2]
-    is_cut_short = (pairs > 0).all(axis=1) & (lags < every_lag)
-    pairs[:, -1] = 0
-    monotone = np.minimum.accumulate(np.maximum(pairs, 0), axis=1)
-    next_even = rho[np.arange(parameters), 2 * np.argmax(pairs <= 0, axis=1)]
-    count = chains * length
-    tau = np.maximum(2 * monotone.sum(axis=1) - 1 + np.maximum(next_even, 0), 1 / np.log10(count))
-    ess = np.where(total[:, 0] == 0, count, count / tau)
-    if is_cut_short.any():
-        ess[is_cut_short] = _ess(series[is_cut_short], every_lag)
-    return ess
+def _ess(means: Floats, products: Floats, length: int) -> tuple[Floats, Bools]:
+    """By Geyer's initial monotone sequence. Also marks the series whose sequence outlasts these lags."""
+    count = means.shape[-1] * length
+    autocovariance = products / count
+    variance = autocovariance[..., :1]
+    total = variance + means.var(axis=-1, ddof=1, keepdims=True)
+    rho = 1 - (variance * length / (length - 1) - autocovariance) / total
+    rho[..., 0] = 1
+    pairs = rho[..., ::2] + rho[..., 1::2]
+    is_cut_short = (pairs > 0).all(axis=-1)
+    pairs[..., -1] = 0
+    monotone = np.minimum.accumulate(np.maximum(pairs, 0), axis=-1)
+    next_even = np.take_along_axis(rho, 2 * np.argmax(pairs <= 0, axis=-1, keepdims=True), -1)[..., 0]
+    tau = np.maximum(2 * monotone.sum(axis=-1) - 1 + np.maximum(next_even, 0), 1 / np.log10(count))
+    return np.where(total[..., 0] == 0, count, count / tau), np.asarray(is_cut_short)
 
 
 @np.errstate(all="ignore")
 def _figures(values: Floats | Singles) -> Floats:
     """From parameters × chains × draws to the four figures × parameters."""
     parameters, chains, length = values.shape
-    half = length // 2
-    split_shape = (parameters, 2 * chains, half)
+    half, whole = length // 2, values.reshape(parameters, -1)
     flat = (np.delete(values, half, axis=2) if length % 2 else values).reshape(parameters, -1)
-    whole = values.reshape(parameters, -1)
-
     ordered, origins = _sorted(flat)
-    median = sorted_quantile(ordered, 0.5)[:, None]
-    centred = flat - median.astype(flat.dtype)
-    scores, folded = _normal_scores(ordered, origins), _normal_scores(*_sorted(np.abs(centred)))
-    rhat = np.fmax(_rhat(scores.reshape(split_shape)), _rhat(folded.reshape(split_shape)))
-
-    def ess(series: NDArray[np.generic]) -> Floats:
-        return _ess(series.astype(np.float32, copy=False).reshape(split_shape))
-
-    if length % 2:
-        ordered = np.sort(whole, axis=1).astype(float)
-    tails = [ess(flat <= sorted_quantile(ordered, share)[:, None]) for share in (0.05, 0.95)]
+    every = np.sort(whole, axis=1).astype(float) if length % 2 else ordered
     spread = np.ptp(whole, axis=1).astype(float)
-    mcse = whole.std(axis=1, ddof=1) / np.sqrt(ess(centred / spread[:, None].astype(flat.dtype)))
+    tails = [sorted_quantile(every, share) for share in (0.05, 0.95)]
+    marks = np.column_stack([sorted_quantile(ordered, 0.5), *tails, spread])
 
-    figures = np.stack([rhat, ess(scores), np.minimum(*tails), mcse])
+    every_lag = 2 * ((half - 1) // 2)
+    lags, table = min(_FEW_LAGS, every_lag), _scores_by_half_rank(flat.shape[1])
+    series = np.empty((parameters, _SERIES, 2 * chains, half), dtype=np.float32)
+    means, products = np.empty(series.shape[:3]), np.empty((parameters, _SERIES, lags))
+    sizes = parameters, 2 * chains, half, lags
+    call_kernel("mixing_moments", *sizes, table, ordered, origins, marks, series, means, products)
+
+    rhat = np.fmax(*_rhat(means[:, :2], products[:, :2, 0], half).T)
+    ess, is_slow = _ess(means, products, half)
+    is_slow[:, 0] = False
+    if is_slow.any():
+        centred = series[is_slow] - means[is_slow, :, None].astype(np.float32)
+        ess[is_slow] = _ess(means[is_slow], _products_at_every_lag(centred, every_lag), half)[0]
+    _, bulk, lower, upper, of_mean = ess.T
+    figures = np.stack([rhat, bulk, np.minimum(lower, upper), whole.std(axis=1, ddof=1) / np.sqrt(of_mean)])
     figures[:, spread == 0] = [[np.nan], [np.nan], [np.nan], [0]]
     figures[:, ~np.isfinite(spread)] = [[np.inf], [0], [0], [np.nan]]
     return figures
@@ -251,7 +219,7 @@ def convergence(
     pieces = [part[chunk] for part in parts for chunk in chunks(len(part), draws.count)]
     found = list(map_pieces(_figures, pieces, threads))
     if skims_effects and len(draws.singles):
-        rhat = split_rhat(draws)[len(draws.values) :]
+        rhat = split_rhat(draws.singles)
         found.append(np.vstack([rhat, np.full((3, len(rhat)), np.inf)]))
     rhat, bulk, tail, mcse = np.concatenate(found, axis=1)
     return Convergence(rhat, bulk, tail, mcse, classes)

@@ -32,8 +32,9 @@ def test_every_prior_has_its_branch_in_the_program():
 
 
 def test_a_batch_holds_the_widest_vectors():
-    (vectors,) = found("batch.hpp", r"VECTORS = (\d+)")
-    assert max(map(int, found("batch.hpp", r"WIDTH = (\d+)"))) * int(vectors) == bundle.BATCH
+    (per_lane,) = found("batch.hpp", r"LANES = VECTOR_BYTES / (\d+)")
+    widest = max(map(int, found("batch.hpp", r"VECTOR_BYTES = (\d+)")))
+    assert widest // int(per_lane) == bundle.BATCH
 
 
 def test_a_draws_statistics_are_named_in_the_order_written():

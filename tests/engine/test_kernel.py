@@ -55,11 +55,11 @@ def thresholds_first(name, values):
     return np.roll(values, -1, axis=1) if has_thresholds(name) else np.array(values, dtype=float)
 
 
-def kernel(layout, observations, grid):
+def kernel(layout, observations, grid, mode="likelihood"):
     latent = arrange(layout)
     rows = informative_rows(layout, observations, latent, np.zeros(latent.size), False)
     data = kernel_data(collapse(rows), latent.end)
-    return our_density("likelihood", pack(data), thresholds_first(layout.family, grid))[:2]
+    return our_density(mode, pack(data), thresholds_first(layout.family, grid))[:2]
 
 
 def assert_equal_but_for_a_constant(found, expected, tolerance):
@@ -78,6 +78,14 @@ def test_the_kernel_and_its_gradient_are_exact_far_into_the_tails(name, link):
             slopes = [exact_gradient(name, link, y, n, point) for point in grid]
         assert_equal_but_for_a_constant(values, expected, 1e-9)
         np.testing.assert_allclose(gradients, thresholds_first(name, slopes), rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "link"), [pair for pair in FAMILY_LINKS if pair[0] != "com_poisson"])
+def test_the_rough_gradient_has_a_few_digits_where_posteriors_lie(name, link):
+    grid = points(name, link, far=False)
+    for y, n in RESPONSES[FAMILIES[name].support][:2]:
+        exact, rough = (kernel(*one_row(name, link, y, n), grid, mode)[1] for mode in ("likelihood", "rough"))
+        np.testing.assert_allclose(rough, exact, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "link", "n"), [("negbinomial", "log", 1), ("beta_binomial", "logit", 9)])
