@@ -1,4 +1,4 @@
-// Draws of counts, for riskfit/model/families/counts.py, and their scores, for riskfit/engine/pointwise.py.
+// Draws of counts, for riskfit/model/families/counts.py, and their scores and sums, for riskfit/engine/pointwise.py.
 // Every array has a value for each cell. No function allocates, so each returns true.
 #include <cstring>
 
@@ -51,6 +51,33 @@ RISKFIT_INLINE Terms count_slopes(const Family& family, const Cells& cells, bool
   if (has_count_term(family) && !is_pile)
     terms.slope[DISPERSION] += count_term(family, count_of(family, cells), extras).slope;
   return terms;
+}
+
+// Rows in runs, such as a site's periods. `shift` and `total` are shifts × runs × draws.
+struct Runs {
+  std::int64_t kernel, link, shifts, runs, draws;
+  const std::int64_t* first_row;  // of each run, and then the end
+  const double *y, *n, *eta, *dispersion, *shift;  // `eta` is rows × draws, and `dispersion` is by draw
+  double* total;
+};
+
+template <Kernel kernel>
+__attribute__((flatten, noinline)) void sum_shifted(const Runs& all) {
+  const Family family{kernel, Link(all.link), Zeros::plain};
+  Extras extras{};
+  for (Span span{0, all.draws}; span.first < all.draws; span.first += LANES) {
+    prepare(family, span.read(all.dispersion), 0.0, extras);
+    for (std::int64_t run = 0; run < all.runs; ++run)
+      for (std::int64_t at = run; at < all.shifts * all.runs; at += all.runs) {
+        const Batch shift = span.read(all.shift + at * all.draws);
+        Batch total = 0.0;
+        for (std::int64_t row = all.first_row[run]; row < all.first_row[run + 1]; ++row) {
+          const Batch eta = span.read(all.eta + row * all.draws) + shift;
+          total += count(family, all.y[row], false, all.n[row], eta, extras).log_density;
+        }
+        span.write(total, all.total + at * all.draws);
+      }
+  }
 }
 
 }  // namespace
@@ -121,6 +148,17 @@ extern "C" __attribute__((visibility("default"), flatten)) bool count_scores(std
       for (int at = 0; at < CHANNELS; ++at) terms.slope[at] = if_less(gap * gap, 0.5, piled.slope[at], terms.slope[at]);
     }
     for (int at = 0; at < CHANNELS; ++at) span.write(terms.slope[at], slopes + at * cells);
+  }
+  return true;
+}
+
+// Sums each run's log densities with each shift added to its linear predictors, less the terms that no shift moves.
+extern "C" __attribute__((visibility("default"))) bool shifted_sums(const Runs* all) {
+  switch (Kernel(all->kernel)) {
+    case Kernel::binomial: sum_shifted<Kernel::binomial>(*all); break;
+    case Kernel::beta_binomial: sum_shifted<Kernel::beta_binomial>(*all); break;
+    case Kernel::poisson: sum_shifted<Kernel::poisson>(*all); break;
+    default: sum_shifted<Kernel::negbinomial>(*all);
   }
   return true;
 }

@@ -60,6 +60,21 @@ def count_scores(family: Family, outcomes: Floats, predicted: Predicted) -> list
     return [slopes[MU], *(slopes[roles[name]] for name in predicted.extras)]
 
 
+def shifted_sums(
+    family: Family, outcomes: Floats, predicted: Predicted, edges: Ints, shifts: Floats
+) -> Floats:
+    """Sums the log densities of the rows between `edges`, with `shifts` (any number × runs × draws) added.
+
+    Terms that no shift moves are left out. The family is a plain count, with any dispersion constant.
+    """
+    dispersion = next(iter(predicted.extras.values()), np.zeros(shifts.shape[2]))
+    given = outcomes, predicted.trials, predicted.eta, dispersion, shifts
+    arrays, totals = [np.ascontiguousarray(each, float) for each in given], np.empty(shifts.shape)
+    codes = KERNELS.index(family.kernel), LINKS.index(predicted.link)
+    call_kernel("shifted_sums", struct([*codes, *shifts.shape, edges, *arrays, totals]))
+    return totals
+
+
 class Pointwise:
     """Some of a model's rows, each of which must add to the likelihood, in the order that `rows` gives.
 

@@ -13,7 +13,7 @@ from riskfit.analyses.before_after.head_start import HeadStart
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.row_groups import group_sums
 from riskfit.arrays import Floats, Ints
-from riskfit.draws import Draws
+from riskfit.draws import DrawReader
 from riskfit.findings import Finding
 from riskfit.jobs import Result, Stored
 from riskfit.model.families.counts import draw_gamma, draw_poisson
@@ -62,7 +62,9 @@ def observed_risks(random: Generator, observed: Floats, trials: Floats | None, d
 
 
 @np.errstate(all="ignore")
-def counterfactual(experiment: Experiment, draws: Draws, seed: int, lead: HeadStart | None) -> Counterfactual:
+def counterfactual(
+    experiment: Experiment, read: DrawReader, draws: int, seed: int, lead: HeadStart | None
+) -> Counterfactual:
     treated, random = experiment.treated, np.random.default_rng(seed)
     rows = np.flatnonzero(informative(treated))
     rows = rows[np.argsort(experiment.panel.site[treated.rows[rows]], kind="stable")]
@@ -70,12 +72,10 @@ def counterfactual(experiment: Experiment, draws: Draws, seed: int, lead: HeadSt
         experiment.panel.site[treated.rows[rows]], return_index=True, return_inverse=True
     )
     matrices = select_rows(treated.matrices, rows)
-    fitted = distributions(
-        experiment.built.design.layout, matrices, draws.of, draws.count, new_group_seed=seed
-    )
+    fitted = distributions(experiment.built.design.layout, matrices, read, draws, new_group_seed=seed)
     has_trials = fitted.family.support == "successes"
 
-    scores = np.random.default_rng([seed, 1]).standard_normal(draws.count)
+    scores = np.random.default_rng([seed, 1]).standard_normal(draws)
 
     def drawn(part: slice) -> Floats:
         predicted = fitted.at(part)
@@ -90,7 +90,7 @@ def counterfactual(experiment: Experiment, draws: Draws, seed: int, lead: HeadSt
         _with_total(np.bincount(site, values).astype(float))
         for values in (np.ones(len(rows)), treated.response[rows], matrices.trials)
     )
-    actual = observed_risks(random, observed, trials if has_trials else None, draws.count)
+    actual = observed_risks(random, observed, trials if has_trials else None, draws)
     return Counterfactual(
         treated.rows[rows[first]], periods.astype(np.int64), observed, without, actual / risk
     )

@@ -41,7 +41,8 @@ def _run(task: Task[BeforeAfterSpec]) -> Result:
         # This makes several passes, so the progress bar stands still, but the job can be cancelled.
         with reporting(task.progress, "impact", _SAMPLED, _SAMPLED):
             skewed = with_unknown_skew(experiment, sampled.draws, seed)
-        return result | impact_result(experiment, counterfactual(experiment, skewed, seed, lead))
+        without = counterfactual(experiment, skewed, sampled.draws.count, seed, lead)
+        return result | impact_result(experiment, without)
 
 
 BEFORE_AFTER = Kind(

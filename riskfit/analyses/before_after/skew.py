@@ -5,8 +5,8 @@ is the log of a generalised gamma (Prentice's form), whose skew is 0 for lognorm
 coefficient of variation for gamma ones. The skew is unknown, and each draw gets its own.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import digamma, gammaln, polygamma, softmax
@@ -14,7 +14,8 @@ from scipy.special import digamma, gammaln, polygamma, softmax
 from riskfit.analyses.before_after.experiment import Experiment
 from riskfit.analyses.regression.distributions import in_threads, likelihood
 from riskfit.arrays import Floats, Ints, evenly_spaced, log_sum_exp
-from riskfit.draws import Draws
+from riskfit.draws import DrawReader, Draws
+from riskfit.engine.pointwise import shifted_sums
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations, informative
 from riskfit.posterior.chunks import chunks
@@ -59,31 +60,23 @@ class SiteModel:
         return np.where(informative(observations), level, -1)
 
 
-def grids(model: SiteModel, draws: Draws, levels: Ints) -> Iterator[Grid]:
+def grids(model: SiteModel, read: DrawReader, levels: Ints) -> Iterator[Grid]:
     """Yields grids for a few sites at a time. `levels` must be sorted, and each must have rows."""
     level = model.levels(model.observations)
     rows = np.flatnonzero(np.isin(level, levels))
     rows = rows[np.argsort(level[rows], kind="stable")]
     edges = np.append(np.searchsorted(level[rows], levels), len(rows))
-    pointwise = likelihood(model.layout, model.observations, rows, draws.of, draws.count)
-    sd = draws.of([model.sd])
+    sd = read([model.sd])
+    pointwise = likelihood(model.layout, model.observations, rows, read, sd.size)
 
     def grid(sites: slice) -> Grid:
-        span, sizes = slice(edges[sites.start], edges[sites.stop]), np.diff(edges)[sites]
+        span, runs = slice(edges[sites.start], edges[sites.stop]), edges[sites.start : sites.stop + 1]
         predicted = pointwise.fitted.at(span)
-        drawn = draws.of(model.effects(levels[sites]))
-
-        def under(shifts: Floats, part: slice) -> Floats:
-            eta = np.repeat(shifts[:, :, part], sizes, axis=1)
-            eta += predicted.eta[:, part]
-            extras = {name: values[..., part] for name, values in predicted.extras.items()}
-            densities = pointwise.at(span, replace(predicted, eta=eta, extras=extras))
-            return np.add.reduceat(densities, sizes.cumsum() - sizes, axis=1)
+        drawn = read(model.effects(levels[sites]))
 
         def log_likelihood(effects: Floats) -> Floats:
-            # A site with many periods would not fit in the processor's cache under all the draws.
-            shifts, parts = effects - drawn, chunks(draws.count, len(effects) * sizes.sum())
-            return np.concatenate([under(shifts, part) for part in parts], axis=2)
+            family, y = pointwise.fitted.family, pointwise.response[span]
+            return shifted_sums(family, y, predicted, runs - span.start, effects - drawn)
 
         mode = drawn
         for _ in range(_NEWTON_STEPS):
@@ -94,7 +87,7 @@ def grids(model: SiteModel, draws: Draws, levels: Ints) -> Iterator[Grid]:
         effects = mode + spread * _NODES
         return Grid(levels[sites], effects / sd, log_likelihood(effects) + np.log(_WIDTHS * spread / sd))
 
-    return in_threads(grid, chunks(len(levels), draws.count * len(_NODES) * len(rows) // len(levels)))
+    return in_threads(grid, chunks(len(levels), sd.size * (len(_NODES) + len(rows) // len(levels))))
 
 
 SKEWS = np.array([_NORMAL, -0.8, -0.6, -0.4, -0.2, 0.2, 0.4, 0.6, 0.8, 1.0, 1.2, 1.4, 1.6])
@@ -108,7 +101,8 @@ def log_density(effects: Floats, skew: Floats, centre: Floats, log_scale: Floats
     shape = skew**-2
     stretch = np.sign(skew) * np.sqrt(polygamma(1, shape)) * np.exp(-log_scale)
     logs = (effects - centre) * stretch + (digamma(shape) - np.log(shape))
-    constant = np.log(np.abs(stretch)) + shape * (np.log(shape) - 1) - gammaln(shape)
+    # The vast terms cancel first, or their rounding would swamp the slopes that `_forms` follows.
+    constant = shape * (np.log(shape) - 1) - gammaln(shape) + np.log(np.abs(stretch))
     return np.asarray(constant - shape * (np.expm1(np.minimum(logs, 500)) - logs))
 
 
@@ -138,36 +132,36 @@ def _forms(typical: list[Grid]) -> Floats:
 def _weigh(model: SiteModel, probes: Draws, levels: Ints) -> tuple[Floats, Floats]:
     """Returns the forms, and their log likelihood ratios to the normal as forms × probes."""
     typical = Draws(probes.names, np.median(probes.values, axis=2, keepdims=True))
-    forms = _forms(list(grids(model, typical, levels)))
+    forms = _forms(list(grids(model, typical.of, levels)))
     evidence = np.zeros((len(forms), probes.count))
-    for grid in grids(model, probes, levels):
+    for grid in grids(model, probes.of, levels):
         evidence += [_log_evidence(grid, form) for form in forms]
     return forms, evidence - evidence[0]
 
 
-def _redrawn(model: SiteModel, draws: Draws, levels: Ints, forms: Floats, seed: int) -> Iterator[Floats]:
+def _redrawn(model: SiteModel, read: DrawReader, levels: Ints, forms: Floats, seed: int) -> Iterator[Floats]:
     """Yields chunks of sites × draws: new effects, given each draw's form and other parameters."""
     random = np.random.default_rng((seed, 2))
-    for grid in grids(model, draws, levels):
+    for grid in grids(model, read, levels):
         below = softmax(grid.log_weights + log_density(grid.effects, *forms.T), axis=0).cumsum(axis=0)
         node = (below[:-1] < random.random(below.shape[1:])).sum(axis=0, keepdims=True)
-        yield np.take_along_axis(grid.effects, node, axis=0)[0] * draws.of([model.sd])
+        yield np.take_along_axis(grid.effects, node, axis=0)[0] * read([model.sd])
 
 
 @np.errstate(all="ignore")
-def with_unknown_skew(experiment: Experiment, draws: Draws, seed: int) -> Draws:
+def with_unknown_skew(experiment: Experiment, draws: Draws, seed: int) -> DrawReader:
     """Redraws the treated sites' effects with the skew unknown.
 
     The other sites' effects are not redrawn, so use the result only for the treated ones.
     """
     if experiment.site_term is None:
-        return draws
+        return draws.of
     layout = experiment.built.design.layout
     model = SiteModel(layout, experiment.built.observations, experiment.site_term)
     levels = np.setdiff1d(model.levels(model.observations), -1)
-    values = draws.of(draws.names)
     picked = evenly_spaced(draws.count, _PROBES)
-    probes = Draws(draws.names, values[:, None, picked])
+    values = np.concatenate([part.reshape(len(part), -1)[:, picked] for part in draws.parts], dtype=float)
+    probes = Draws(draws.names, values[:, None])
     forms, ratios = _weigh(model, probes, levels)
 
     # The prior is centred half way between lognormal and gamma risks.
@@ -181,16 +175,23 @@ def with_unknown_skew(experiment: Experiment, draws: Draws, seed: int) -> Draws:
     kinds = np.array([classes[name] for name in draws.names])
     positive = np.isin(kinds, ["sd", "sds", *(constant.name for constant in layout.constants)])
     values[positive] = np.log(values[positive])
-    shifts = values[:, picked] @ (ratios - ratios.mean(axis=1, keepdims=True)).T / (_PROBES - 1)
+    shifts = values @ (ratios - ratios.mean(axis=1, keepdims=True)).T / (_PROBES - 1)
     shifts[kinds == "cor"] = 0
-    for part in chunks(*values.shape):
-        values[part] += shifts[part].take(form, axis=1)
-    values[positive] = np.exp(values[positive])
+    position, redrawn = {name: place for place, name in enumerate(draws.names)}, dict[str, Floats]()
 
-    moved = Draws(draws.names, values.reshape(-1, *draws.values.shape[1:]))
+    def moved(names: Sequence[str]) -> Floats:
+        at = [position[name] for name in names]
+        found, shift = draws.of(names), shifts[at].take(form, axis=1)
+        logs = positive[at]
+        shift[logs] = found[logs] * np.expm1(shift[logs])
+        found += shift
+        for row, name in enumerate(names):
+            if name in redrawn:
+                found[row] = redrawn[name]
+        return found
+
     treated = np.intersect1d(model.levels(experiment.treated), levels)
     if treated.size:
-        position = {name: place for place, name in enumerate(draws.names)}
         effects = np.concatenate(list(_redrawn(model, moved, treated, forms[form], seed)))
-        values[[position[name] for name in model.effects(treated)]] = effects
+        redrawn.update(zip(model.effects(treated), effects, strict=True))
     return moved
