@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.distributions import likelihood
+from riskfit.analyses.regression.distributions import in_threads, likelihood
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import Draws
 from riskfit.engine.pointwise import Bound, Pointwise
@@ -69,6 +69,21 @@ def reduce_log_likelihoods(
 
     pieces = chunks(len(rows), draws.count, _CELLS_A_PIECE)
     return np.concatenate(list(map_pieces(of_piece, pieces, threads)), axis=1)[:, np.argsort(order)]
+
+
+def total_log_likelihood(
+    layout: Layout, observations: Observations, rows: Ints, weights: Floats, draws: Draws
+) -> Floats:
+    """Returns each draw's weighted sum over the rows, each of which must add to the likelihood."""
+    bound, order, constants = _bound(layout, observations, rows, draws)
+    weights = weights[order]
+
+    def of_piece(piece: slice) -> Floats:
+        largest, below = bound.at(piece)
+        shared: Floats = weights[piece] @ (largest + constants[piece])
+        return shared + (weights[piece].astype(np.float32) @ below).astype(float)
+
+    return sum(in_threads(of_piece, chunks(len(rows), draws.count, _CELLS_A_PIECE)), np.zeros(draws.count))
 
 
 def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.analyses.regression.distributions import in_threads, likelihood, reading_order
+from riskfit.analyses.regression.loo import total_log_likelihood
 from riskfit.analyses.regression.sensitivity.result import Reweighting
 from riskfit.arrays import Floats
-from riskfit.draws import DrawReader
+from riskfit.draws import DrawReader, Draws
 from riskfit.model.distributions import log_prior
 from riskfit.model.layout import GroupTerm, Layout, Parameter, Predictor, Prior
 from riskfit.model.matrices import Observations, distinct_observations, informative
@@ -23,6 +24,7 @@ from riskfit.records import finite
 POWERS = np.array([0.99, 1.01])
 THRESHOLD = 0.05
 _LEAST_EFFECTIVE_SHARE = 0.1
+_MOST_HELD = 20_000_000  # parameters × draws
 
 
 def reweigh(log_density: Floats) -> tuple[Floats, Reweighting]:
@@ -117,10 +119,13 @@ def prior_terms(layout: Layout, read: DrawReader) -> list[PriorTerm]:
 
 def log_likelihood(layout: Layout, observations: Observations, read: DrawReader, draws: int) -> Floats:
     first, position = distinct_observations(observations)
-    weights = np.bincount(position, observations.weights * informative(observations))
+    weights = np.bincount(position, observations.weights * informative(observations)).astype(float)
     order = reading_order(observations.matrices, first)
     order = order[weights[order] > 0]
     first, weights = first[order], weights[order]
+    if len(first) and len(names := tuple(layout.classes())) * draws <= _MOST_HELD:
+        # The kernel is several times quicker, but needs all the draws at once.
+        return total_log_likelihood(layout, observations, first, weights, Draws(names, read(names)[:, None]))
     pointwise = likelihood(layout, observations, first, read, draws)
 
     def of_chunk(rows: slice) -> Floats:

@@ -4,6 +4,7 @@ from arviz_base import from_dict
 from arviz_stats import psense
 from scipy import stats
 
+from riskfit.analyses.regression.sensitivity import power_scaling
 from riskfit.analyses.regression.sensitivity.power_scaling import (
     log_likelihood,
     prior_terms,
@@ -77,7 +78,9 @@ def test_each_prior_s_key_can_be_posted():
     assert [predictor.groups[0].lkj for predictor in layout.predictors] == [9, 9]
 
 
-def test_the_likelihood_counts_weights_repeats_and_offsets_but_not_empty_rows():
+@pytest.mark.parametrize("most_held", [0, 10**6])
+def test_the_likelihood_counts_weights_repeats_and_offsets_but_not_empty_rows(monkeypatch, most_held):
+    monkeypatch.setattr(power_scaling, "_MOST_HELD", most_held)
     data = table().vstack(table()).vstack(table(1).with_columns(t=0.0, y=table(1)["y"] * 0))
     fit = invent("y | weights(w) ~ x + offset(log(t))", "poisson", data)
     y, x, t, w = (table()[name].to_numpy()[:, None] for name in "yxtw")
