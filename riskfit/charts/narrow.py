@@ -1,7 +1,7 @@
 """A chart laid out for a report, whose one image must serve a phone, a desk and a printed page."""
 
 import textwrap
-from copy import deepcopy
+from typing import Any
 
 from riskfit.charts.chart import Chart, Part
 
@@ -18,6 +18,17 @@ _TWO_LINES = (
     rf"(.{{1,{_NAME_LETTERS - 2}}}) '), '$1$2\t'), '\t')"
 )
 _PADDING = {"left": 28, "top": 8, "right": 16, "bottom": 8}
+
+
+def _image_copy(part: Any) -> Any:
+    """Copies all but the data. It drops tooltips, which Vega would work out though no image shows them."""
+    if isinstance(part, dict):
+        return {
+            key: each if key == "data" else _image_copy(each)
+            for key, each in part.items()
+            if key != "tooltip"
+        }
+    return [_image_copy(each) for each in part] if isinstance(part, list) else part
 
 
 def _layers(view: Part) -> list[Part]:
@@ -110,7 +121,7 @@ def _fit_panels(chart: Part) -> None:
 
 
 def narrowed(drawn: Chart) -> Chart:
-    chart = deepcopy(drawn)
+    chart = _image_copy(drawn)
     chart["title"] |= {
         "text": textwrap.wrap(chart["title"]["text"], _TITLE_LETTERS),
         "subtitle": textwrap.wrap(" ".join(chart["title"]["subtitle"]), _NOTE_LETTERS),

@@ -104,6 +104,11 @@ def drawing_ahead(to_svg: Callable[[Chart], bytes]) -> Iterator[Callable[[Chart]
         pool.shutdown(cancel_futures=True)
 
 
+def ahead(sections: Iterator[Section]) -> Iterable[Section]:
+    """Makes the sections at once if a page is being drawn, so that their charts can start."""
+    return list(sections) if _artist.get() else sections
+
+
 @dataclass(frozen=True)
 class Report:
     title: str

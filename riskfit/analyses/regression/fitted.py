@@ -76,12 +76,21 @@ class FittedModel:
 Prepared = TypeVar("Prepared")
 
 
+def _with_bytes(seen: Observations) -> tuple[Observations, int]:
+    size = 6 * seen.response.nbytes
+    for each in seen.matrices.predictors:
+        size += 2 * each.population.data.nbytes + 2 * each.offset.nbytes
+        size += sum(term.level.nbytes + term.values.nbytes for term in each.pooled)
+    return seen, size
+
+
 def fitted_to(stored: Stored, table: pl.DataFrame, chosen: Ints | None = None) -> FittedModel:
-    """Joins a fit to its table. `chosen` picks some of the rows, for an answer averaged over those alone."""
+    """Joins a fit to its own table. `chosen` picks some of the rows, for an answer over those alone."""
     design, read, count = stored_design(stored), stored_draws(stored), draw_count(stored)
     table = completed(stored, table) if design.spec.missing == "impute" else table
     if chosen is None or len(chosen) == table.height:
-        return FittedModel(stored, design, read, count, table, observe(design, table))
+        seen = stored.remember("observations", lambda: _with_bytes(observe(design, table)))
+        return FittedModel(stored, design, read, count, table, seen)
     return FittedModel(
         stored, design, read, count, part := table[chosen], observe(design, part), table, chosen
     )

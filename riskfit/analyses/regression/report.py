@@ -1,6 +1,6 @@
 """The report of a regression. Where the model misses the data's own averages, it gives those too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -33,7 +33,7 @@ from riskfit.charts.labels import called
 from riskfit.charts.loo import loo_sentence
 from riskfit.charts.parameters import parameters_section, sampling_section
 from riskfit.charts.plot import PRIORS_ALONE, PlotOptions, attempted
-from riskfit.charts.report import INTERVALS, Method, Report, Section, Table, table
+from riskfit.charts.report import INTERVALS, Method, Report, Section, Table, ahead, table
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
@@ -194,6 +194,17 @@ def _leagues(job: Parent, design: Design) -> dict[str, Abridged[Groups] | str]:
     return found
 
 
+def _league_sections(
+    leagues: Mapping[str, Abridged[Groups] | str], design: Design, areas: str | None
+) -> Iterator[Section]:
+    for group, league in leagues.items():
+        if isinstance(league, str):
+            yield Method(f"Differences by {called(group)}", [league])
+        else:
+            yield league_section(league, design, is_mapped=group == areas)
+            yield from correlation_section(league.answer)
+
+
 def _beside_trend(found: list[Effects], asked: Asked | None) -> list[Effects]:
     """Leaves out time's effect, since the trend says it all, unless it bends or differs by subgroup."""
     of_time = [each for each in found if asked and asked.trend and each.variable == asked.time]
@@ -202,6 +213,13 @@ def _beside_trend(found: list[Effects], asked: Asked | None) -> list[Effects]:
         if len(of_time) == 1 and not of_time[0].data
         else found
     )
+
+
+def _effects_section(
+    effects: Abridged[list[Effects]], design: Design, asked: Asked | None
+) -> Iterator[Section]:
+    if shown := _beside_trend(effects.answer, asked):
+        yield effects_section(replace(effects, answer=shown), design)
 
 
 def _effects_told(effects: Abridged[list[Effects]], design: Design, asked: Asked | None) -> Iterator[str]:
@@ -215,10 +233,20 @@ def _effects_told(effects: Abridged[list[Effects]], design: Design, asked: Asked
 
 def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     design, findings, scale = stored_design(job.results), fit_findings(job.results), scale_of(job)
-    with meanwhile(lambda: _leagues(job, design)) as league_tables:
+    prior_only = design.spec.prior_only
+    is_mapped = not prior_only and has_map(job)
+    areas = mapped_group(job) if is_mapped else None
+
+    def compare_levels() -> tuple[dict[str, Abridged[Groups] | str], Iterable[Section]]:
+        leagues = _leagues(job, design)
+        return leagues, ahead(_league_sections(leagues, design, areas))
+
+    with meanwhile(compare_levels) as compared:
+        curve = ahead(_curve_section(job, design, asked))
         effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
-        own, prior_only = averages_by(job, ()).answer, design.spec.prior_only
-        leagues = league_tables()
+        of_predictors = ahead(_effects_section(effects, design, asked))
+        own = averages_by(job, ()).answer
+        leagues, of_levels = compared()
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )
@@ -226,7 +254,6 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     # A check can find a fault that is too slight to show in any of these figures.
     is_off = is_off and not all(each.is_reproduced for each in own)
     is_pooled = design.response.errors and own[0].observations <= MOST_ESTIMATES
-    is_mapped = not prior_only and has_map(job)
 
     answer = [_overall_sentence(job, own[0], design), *(own_figures(own, design) if is_off else ())]
     if is_pooled:
@@ -235,7 +262,7 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
         answer.insert(0, survival_sentence(survival(job), design.response.is_sampled))
     of_effects = [PRIORS_ALONE] if prior_only else list(_effects_told(effects, design, asked))
     of_map, other_areas = map_sentences(job) if is_mapped else (None, [])
-    of_groups, areas = [of_map] if of_map else [], mapped_group(job) if is_mapped else None
+    of_groups = [of_map] if of_map else []
     of_groups += [
         # The map has given an area's own figure, and its adjusted one would be a second.
         standing_out_sentence(each.answer) if group == areas else league_sentence(each.answer, design)
@@ -253,20 +280,11 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
             yield survival_section(job, effects.answer)
         if is_off:
             yield averages_section(own, design)
-        yield from _curve_section(job, design, asked)
-        if shown := _beside_trend(effects.answer, asked):
-            yield effects_section(replace(effects, answer=shown), design)
+        yield from (*curve, *of_predictors)
         if is_mapped:
             yield map_section(job)
         yield from _methods(job, design, effects.answer, bool(asked and asked.is_rescored))
-        for group, league in leagues.items():
-            if isinstance(league, str):
-                yield Method(f"Differences by {called(group)}", [league])
-            else:
-                yield from (
-                    league_section(league, design, is_mapped=group == areas),
-                    *correlation_section(league.answer),
-                )
+        yield from of_levels
 
     limits = [
         INTERVALS,

@@ -97,3 +97,10 @@ def test_shifting_one_plan_gives_the_sums_of_each_values_own(formula, family, va
     assert (plans[0].factors is plans[1].factors) == is_shift
     for value, found in zip(values, sums(fitted, asked.outcome, plans, len(plans)), strict=True):
         assert found == pytest.approx(expected_sums(fitted, asked.outcome, asked._at(value, "")), rel=1e-11)
+
+
+def test_probit_sums_hold_far_into_the_tail():
+    fit = invent("yes ~ x", "bernoulli", link="probit")
+    fit.draws.view("b_Intercept")[:] = np.linspace(-35, 12, fit.draws.count)
+    found, plain = both_ways(fit)
+    assert found == pytest.approx(plain, rel=1e-11, abs=0)

@@ -23,7 +23,7 @@ from riskfit.model.families.family import Predicted
 from riskfit.model.layout import GroupTerm, Layout
 from riskfit.model.matrices import Matrices
 from riskfit.model.terms.group_mean import is_over
-from riskfit.posterior.chunks import chunks
+from riskfit.posterior.chunks import CHUNK_CELLS, chunks
 
 # A rule with 2, 3, … points averages exp() to a part in a thousand, for normal effects with up to these SDs.
 _WIDEST = (0.33, 0.7, 1.1, 1.5, 1.9, 2.3)
@@ -49,11 +49,11 @@ class EffectDistribution:
         return values @ self.means + self.points[:, None] * np.copysign(sds, signs)
 
 
-def level_effects(terms: Sequence[GroupTerm], read: DrawReader) -> Iterator[Floats]:
+def level_effects(terms: Sequence[GroupTerm], read: DrawReader, cells: int = CHUNK_CELLS) -> Iterator[Floats]:
     """Yields coefficients × levels × draws, for some of the levels at a time."""
     names = [effects for term in terms for effects in term.effects]
     draws = read(names[0][:1]).shape[1]
-    for part in chunks(len(names[0]), len(names) * draws, _CELLS_AT_ONCE):
+    for part in chunks(len(names[0]), len(names) * draws, cells):
         yield read([name for effects in names for name in effects[part]]).reshape(len(names), -1, draws)
 
 
@@ -108,7 +108,7 @@ def _spread(
         return _quadrature(scores, np.ones((len(scores), 1)), count)
 
     rules = []
-    for effects in level_effects(terms, read):
+    for effects in level_effects(terms, read, _CELLS_AT_ONCE):
         parts = in_threads(partial(of_draws, effects), chunks(effects.shape[2], effects.shape[1]))
         rules.append(np.concatenate(list(parts), axis=2))
     # Each rule keeps the moments of its own levels, so a rule for all their points keeps those of all.

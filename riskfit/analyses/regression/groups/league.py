@@ -1,6 +1,7 @@
 """A league table: each level of a group against an average one with the same rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ from riskfit.model.design import Design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Matrices
 from riskfit.model.rows import Rows
-from riskfit.posterior.chunks import chunks, portion
+from riskfit.posterior.chunks import chunks, meanwhile, portion
 from riskfit.posterior.contrasts import Measure, quotient
 from riskfit.posterior.estimates import (
     Estimate,
@@ -50,9 +51,10 @@ from riskfit.posterior.estimates import (
     estimate_columns,
     estimate_figures,
 )
-from riskfit.posterior.stored import fit_findings, stored_draws
+from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 
 _FIGURES = len(Estimate.model_fields)
+_CELLS_IN_CACHE = 2**16
 
 NO_VERDICTS = Finding(
     code="no_outlier_test",
@@ -134,7 +136,7 @@ def plan_outliers(plan: GroupPlan) -> Outliers:
     fitted, group = plan.fitted, plan.options.group
 
     def build() -> tuple[Outliers, int]:
-        read = stored_draws(fitted.stored)
+        read = fitted.read if fitted.draws == draw_count(fitted.stored) else stored_draws(fitted.stored)
         if imputations := fitted.imputations:
             found = imputed_outliers(fitted.design, fitted.table, imputations, group, read)
         else:
@@ -165,22 +167,15 @@ class _NoRatio(Exception):
     """An average turned out not to be above zero."""
 
 
-def _figures(
-    predicted: Floats, expected: Floats, overall: float, measure: Measure, interval: Interval
-) -> Floats:
+def _figures(own: Floats, average: Floats, overall: float, measure: Measure, interval: Interval) -> Floats:
     """From levels × draws to the figures of `predicted`, `expected` and their difference, in turn.
 
     Then come those of any ratio and any adjusted risk, and last the probability of lying above the average.
     """
-
-    def of_chunk(part: slice) -> Floats:
-        own, average = predicted[part], expected[part]
-        quantities = [own, average, own - average, *([] if measure == "real" else [quotient(own, average)])]
-        quantities += [adjusted_rates(own, average, overall, measure)] if measure == "risk" else []
-        above = np.count_nonzero(own > average, axis=1) / own.shape[1]
-        return np.column_stack([*(estimate_figures(each, interval) for each in quantities), above])
-
-    return np.concatenate(list(in_threads(of_chunk, chunks(*predicted.shape))))
+    quantities = [own, average, own - average, *([] if measure == "real" else [quotient(own, average)])]
+    quantities += [adjusted_rates(own, average, overall, measure)] if measure == "risk" else []
+    above = np.count_nonzero(own > average, axis=1) / own.shape[1]
+    return np.column_stack([*(estimate_figures(each, interval) for each in quantities), above])
 
 
 def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Measure) -> Columns:
@@ -190,9 +185,22 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
     sums_of = level_sums(fitted, outcome, own, average, plan.names)
     # A sum of measurements, such as reaction times, means nothing.
     units = (np.ones_like(own.sizes) if outcome.family.support == "real" else own.sizes)[ranked, None]
-    blocks, parts = level_blocks(len(ranked), fitted.draws), []
+    blocks, parts = level_blocks(len(ranked), fitted.draws), list[Floats]()
     by_ratio = _rank_by(options, has_ratio) == "ratio"
     with scoreboard(len(ranked), fitted.draws) as board:
+
+        def of_chunk(first: int, predicted: Floats, expected: Floats, part: slice) -> Floats:
+            own, average, levels = (
+                predicted[part],
+                expected[part],
+                slice(first + part.start, first + part.stop),
+            )
+            # The logarithm keeps the digits of a ratio near one.
+            board.write(
+                levels, np.log(quotient(own, average)) if by_ratio else (own - average) * units[levels]
+            )
+            return _figures(own, average, overall, measure, options)
+
         for number, block in enumerate(blocks):
             with portion(number, len(blocks) + 1):
                 with portion(0, 2):
@@ -200,12 +208,8 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
                 if has_ratio and outcome.measure(fitted.observations.response, predicted, expected) == "real":
                     raise _NoRatio
                 with portion(1, 2):
-                    parts.append(_figures(predicted, expected, overall, measure, options))
-            # The logarithm keeps the digits of a ratio near one.
-            board.write(
-                block,
-                np.log(quotient(predicted, expected)) if by_ratio else (predicted - expected) * units[block],
-            )
+                    work = partial(of_chunk, block.start, predicted, expected)
+                    parts += in_threads(work, chunks(*predicted.shape, _CELLS_IN_CACHE))
         with portion(len(blocks), len(blocks) + 1):
             board.rank()
             ranks = np.concatenate([estimate_figures(board.read(block), options) for block in blocks])
@@ -254,17 +258,19 @@ def groups(plan: GroupPlan) -> Groups:
     seen, ranked = fitted.observations, np.flatnonzero(sizes)
     observed, raw, overall = raw_figures(fitted, outcome, plan.member, sizes)
     measure = outcome.measure(seen.response)
-    try:
-        columns = _ranked_columns(plan, ranked, overall, measure)
-    except _NoRatio:
-        columns = _ranked_columns(plan, ranked, overall, measure := "real")
+    is_tested = not fitted.design.spec.prior_only and not fitted.design.spec.survey
+    with meanwhile(lambda: plan_outliers(plan) if is_tested else None) as test:
+        try:
+            columns = _ranked_columns(plan, ranked, overall, measure)
+        except _NoRatio:
+            columns = _ranked_columns(plan, ranked, overall, measure := "real")
+        tested = test()
     places = pl.Series([None] * len(sizes), dtype=pl.UInt32).scatter(ranked, np.arange(len(ranked)))
     figures = frame_of(columns).select(pl.all().gather(places))
 
     counts = {"rows": np.bincount(plan.member, minlength=len(sizes)), "size": sizes, "observed": observed}
     plain: dict[str, Any] = {"level": list(plan.levels), **counts, "raw": raw}
-    if not fitted.design.spec.prior_only and not fitted.design.spec.survey:
-        tested = plan_outliers(plan)
+    if tested:
         plain |= {"outlier": verdicts(plan, tested), "p_outlier": tested.p}
     levels, share = levels_from(frame_of(plain).hstack(figures)), icc(fitted, plan.names)
     if plan.areas:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from riskfit.analyses.regression.distributions import distributions, in_threads
 from riskfit.analyses.regression.fitted import Abridged, fitted_to
@@ -96,11 +97,9 @@ def league_chart(
         data = data[np.array(level_positions(levels, data.frame["level"].to_list()))]
     ranked = sorted_levels(data, "-estimate", "estimate")
     chosen, left_out = evenly(ranked.frame["outlier"].to_list(), "rank")
-    spans = [
-        _LevelSpan(each.level, each.estimate.median, each.estimate.lower, each.estimate.upper, each.outlier)
-        for each in ranked[chosen]
-        if each.estimate and each.estimate.median is not None
-    ]
+    figures = pl.col("estimate").struct.field("median", "lower", "upper")
+    drawn = ranked.frame[chosen].select("level", figures, "outlier").drop_nulls("median")
+    spans = [_LevelSpan(*row) for row in drawn.rows()]
     notes = [
         f"Adjusted figures, with {level * 100:g}% intervals. Small ones are drawn towards the rest.",
         "The dashed line is the overall figure.",

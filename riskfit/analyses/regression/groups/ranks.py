@@ -1,12 +1,13 @@
 """Each level's rank in each draw, for more levels × draws than fit in memory.
 
-Scores come a few levels at a time, and are ranked a few draws at a time. In between they wait in a file.
+Scores come a few levels at a time, and are ranked a few draws at a time. If many, they wait in a file.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile
+from dataclasses import dataclass, field
+from tempfile import TemporaryFile
+from threading import Lock
 from typing import IO
 
 import numpy as np
@@ -18,7 +19,7 @@ from riskfit.posterior.chunks import chunks
 
 # The four bytes of single precision tell scores apart to a part in ten million, and hold every rank.
 _BYTES = 4
-_MOST_BYTES_IN_MEMORY, _PANEL_CELLS = 2**26, 2**22
+_MOST_BYTES_IN_MEMORY, _PANEL_CELLS, _RANKED_AT_ONCE = 2**26, 2**22, 2**16
 # Levels × draws: those that are ranked, and those that are worked out at once.
 _MOST_RANKED_VALUES, _CELLS_AT_ONCE = 1_000_000_000, 2**21
 
@@ -59,42 +60,69 @@ def ranks_of(scores: Singles) -> Singles:
     return ranks.reshape(keys.shape)
 
 
+def _rank_in_place(scores: Singles) -> None:
+    """Takes levels × draws."""
+
+    def rank(draws: slice) -> None:
+        scores[:, draws] = ranks_of(scores[:, draws].T).T
+
+    list(in_threads(rank, chunks(*scores.T.shape, _RANKED_AT_ONCE)))
+
+
 @dataclass(frozen=True)
-class Scoreboard:
-    """Levels × draws, kept as panels of all the levels in a few draws."""
+class _HeldScores:
+    """Levels × draws. Threads may write different levels at once."""
+
+    scores: Singles
+
+    def write(self, levels: slice, scores: Floats) -> None:
+        self.scores[levels] = scores
+
+    def rank(self) -> None:
+        """Replaces each score by its rank."""
+        _rank_in_place(self.scores)
+
+    def read(self, levels: slice) -> Singles:
+        return self.scores[levels]
+
+
+@dataclass(frozen=True)
+class _FiledScores:
+    """The same, kept as panels of all the levels in a few draws."""
 
     file: IO[bytes]
     levels: int
     panels: list[slice]
+    _lock: Lock = field(default_factory=Lock)
 
     def _seek(self, panel: slice, level: int) -> None:
         self.file.seek(_BYTES * (panel.start * self.levels + level * (panel.stop - panel.start)))
 
     def _read(self, panel: slice, levels: slice) -> Singles:
         self._seek(panel, levels.start)
-        shape = levels.stop - levels.start, panel.stop - panel.start
-        return np.frombuffer(self.file.read(_BYTES * shape[0] * shape[1]), np.float32).reshape(shape)
+        count = (levels.stop - levels.start) * (width := panel.stop - panel.start)
+        return np.fromfile(self.file, np.float32, count).reshape(-1, width)
 
     def write(self, levels: slice, scores: Floats) -> None:
-        for panel in self.panels:
-            self._seek(panel, levels.start)
-            self.file.write(scores[:, panel].astype(np.float32).tobytes())
+        with self._lock:
+            for panel in self.panels:
+                self._seek(panel, levels.start)
+                self.file.write(scores[:, panel].astype(np.float32, order="C").data)
 
     def rank(self) -> None:
-        """Replaces each score by its rank."""
         for panel in self.panels:
-            scores = self._read(panel, slice(0, self.levels)).T
-            ranks = in_threads(ranks_of, [scores[draws] for draws in chunks(*scores.shape)])
+            _rank_in_place(scores := self._read(panel, slice(0, self.levels)))
             self._seek(panel, 0)
-            self.file.write(np.concatenate(list(ranks)).T.tobytes())
+            self.file.write(scores.data)
 
     def read(self, levels: slice) -> Singles:
         return np.hstack([self._read(panel, levels) for panel in self.panels])
 
 
 @contextmanager
-def scoreboard(levels: int, draws: int) -> Iterator[Scoreboard]:
-    with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as file:
-        if _BYTES * levels * draws > _MOST_BYTES_IN_MEMORY:
-            file.rollover()
-        yield Scoreboard(file, levels, chunks(draws, levels, _PANEL_CELLS))
+def scoreboard(levels: int, draws: int) -> Iterator[_HeldScores | _FiledScores]:
+    if _BYTES * levels * draws <= _MOST_BYTES_IN_MEMORY:
+        yield _HeldScores(np.empty((levels, draws), np.float32))
+        return
+    with TemporaryFile() as file:
+        yield _FiledScores(file, levels, chunks(draws, levels, _PANEL_CELLS))
