@@ -37,7 +37,7 @@ constexpr double PATTERN_LIMIT = 40, OTHER_LIMIT = 20;
 
 // Unlike a vector, it is not filled with zeros first.
 struct Table {
-  explicit Table(std::int64_t count) : count(count), values(new Batch[count]) {}
+  Table(std::int64_t count) : count(count), values(new Batch[count]) {}
   Batch& operator[](std::int64_t at) const { return values[at]; }
   Batch* begin() const { return values.get(); }
   Batch* end() const { return begin() + count; }
@@ -60,22 +60,19 @@ struct Table {
     }
   }
 
-  bool is_within(double limit) const {
-    Batch beyond = 0.0;
-    for (const Batch& batch : *this) beyond += if_less(batch * batch, limit * limit, 0.0, 1.0);
-    return sum(fold(beyond)) == 0;
-  }
-
   std::int64_t count;
   std::unique_ptr<Batch[]> values;
 };
 
-RISKFIT_INLINE void evaluate(const Part& part, const Table& parameter, Table& etas) {
+// Fills the table with a function of each of the part's values.
+template <typename Function>
+RISKFIT_INLINE void evaluate(const Part& part, const Table& parameter, const Table& table, Function function) {
+  const Rows design = part.design;
   for (std::int64_t row = 0; row < part.count; ++row) {
     Batch eta = part.offset[row];
-    for (std::int64_t at = part.design.start[row]; at < part.design.start[row + 1]; ++at)
-      eta += part.design.value[at] * parameter[part.design.column[at]];
-    etas[row] = eta;
+    for (std::int64_t at = design.start[row]; at < design.start[row + 1]; ++at)
+      eta += design.value[at] * parameter[design.column[at]];
+    table[row] = function(eta);
   }
 }
 
@@ -118,12 +115,16 @@ RISKFIT_INLINE Batch inverse(const Batch& eta) {
 
 // One batch of draws.
 struct Tables {
-  Table pattern, level, shift, weight, total;
+  Table parameter, effect, shift, weight;  // as they are given
+  Table pattern, level, factor, total;
 };
 
 template <Link link>
 RISKFIT_INLINE void add_by_rows(const Sums& sums, Tables& tables) {
-  const auto& [pattern, level, shift, weight, total] = tables;
+  const auto& [parameter, effect, shift, weight, pattern, level, factor, total] = tables;
+  const auto same = [](const Batch& eta) { return eta; };
+  evaluate(sums.patterns, parameter, pattern, same);
+  evaluate(sums.levels, effect, level, same);
   const Rows factors = sums.factors;
   for (std::int64_t row = 0; row < sums.rows; ++row) {
     const Batch eta = pattern[sums.patterns.of_row[row]] + level[sums.levels.of_row[row]];
@@ -140,13 +141,22 @@ RISKFIT_INLINE void add_by_rows(const Sums& sums, Tables& tables) {
 }
 
 // A logistic is odds / (odds + exp(-pattern)), where the odds are the level's. A run's fractions are added over a
-// common denominator, since a division takes as long as ten multiplications.
+// common denominator, since a division takes as long as ten multiplications. Adds nothing, and returns false,
+// if any value is beyond its limit.
 template <Link link>
-RISKFIT_INLINE void add_by_runs(const Sums& sums, Tables& tables) {
-  const auto& [pattern, level, shift, weight, total] = tables;
-  for (Batch& each : pattern) each = exp(link == Link::log ? each : -each);
-  for (const Table* table : {&level, &shift})
-    for (Batch& each : *table) each = exp(each);
+RISKFIT_INLINE bool add_by_runs(const Sums& sums, Tables& tables) {
+  const auto& [parameter, effect, shift, weight, pattern, level, factor, total] = tables;
+  Batch beyond = 0.0;
+  const auto exp_within = [&](const Batch& eta, double limit) {
+    beyond = if_less(eta * eta, limit * limit, beyond, 1.0);
+    return exp(eta);
+  };
+  evaluate(sums.patterns, parameter, pattern,
+           [&](const Batch& eta) { return exp_within(link == Link::log ? eta : -eta, PATTERN_LIMIT); });
+  evaluate(sums.levels, effect, level, [&](const Batch& eta) { return exp_within(eta, OTHER_LIMIT); });
+  for (std::int64_t k = 0; k < sums.shifts; ++k) factor[k] = exp_within(shift[k], OTHER_LIMIT);
+  if (sum(fold(beyond)) > 0) return false;
+
   const Rows runs = sums.run;
   for (std::int64_t run = 0; run < sums.runs; ++run) {
     Batch numerator = 0.0;
@@ -154,7 +164,7 @@ RISKFIT_INLINE void add_by_runs(const Sums& sums, Tables& tables) {
       for (std::int64_t at = runs.start[run]; at < runs.start[run + 1]; ++at)
         numerator += runs.value[at] * pattern[runs.column[at]];
     for (std::int64_t k = 0; k < sums.shifts; ++k) {
-      const Batch odds = level[sums.run_level[run]] * shift[k];
+      const Batch odds = level[sums.run_level[run]] * factor[k];
       if constexpr (link == Link::logit) {
         Batch denominator = 1.0;
         numerator = 0.0;
@@ -168,28 +178,23 @@ RISKFIT_INLINE void add_by_runs(const Sums& sums, Tables& tables) {
       total[k * sums.sets + sums.run_set[run]] += numerator * odds;
     }
   }
+  return true;
 }
 
 template <Link link>
 __attribute__((flatten)) void fill(const Sums& sums, std::int64_t first, std::int64_t end) {
-  Table parameter(sums.patterns.parameters), effect(sums.levels.parameters);
-  Tables tables{Table(sums.patterns.count), Table(sums.levels.count), Table(sums.shifts),
-                Table(sums.is_mixed ? sums.shifts : 0), Table(sums.sets * (sums.is_mixed ? 1 : sums.shifts))};
-  auto& [pattern, level, shift, weight, total] = tables;
+  const std::int64_t mixed = sums.is_mixed ? sums.shifts : 0, totals = sums.sets * (mixed ? 1 : sums.shifts);
+  Tables tables{sums.patterns.parameters, sums.levels.parameters, sums.shifts, mixed,
+                sums.patterns.count,      sums.levels.count,      sums.shifts, totals};
   for (; first < end; first += LANES) {
-    parameter.load(sums.patterns.parameter, first, sums.draws);
-    effect.load(sums.levels.parameter, first, sums.draws);
-    shift.load(sums.shift, first, sums.draws);
-    weight.load(sums.weight, first, sums.draws);
-    evaluate(sums.patterns, parameter, pattern);
-    evaluate(sums.levels, effect, level);
-    std::fill(total.begin(), total.end(), 0.0);
-    if ((link == Link::log || link == Link::logit) && !sums.is_mixed && pattern.is_within(PATTERN_LIMIT) &&
-        level.is_within(OTHER_LIMIT) && shift.is_within(OTHER_LIMIT))
-      add_by_runs<link>(sums, tables);
-    else
-      add_by_rows<link>(sums, tables);
-    total.store(sums.total, first, sums.draws);
+    tables.parameter.load(sums.patterns.parameter, first, sums.draws);
+    tables.effect.load(sums.levels.parameter, first, sums.draws);
+    tables.shift.load(sums.shift, first, sums.draws);
+    tables.weight.load(sums.weight, first, sums.draws);
+    std::fill(tables.total.begin(), tables.total.end(), 0.0);
+    const bool has_factors = (link == Link::log || link == Link::logit) && !mixed;
+    if (!(has_factors && add_by_runs<link>(sums, tables))) add_by_rows<link>(sums, tables);
+    tables.total.store(sums.total, first, sums.draws);
   }
 }
 

@@ -181,11 +181,18 @@ def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReade
 def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
     fewer = share_of_draws(fitted.stored, MOST_WORK / max(work, 1))
-    count, read = draw_count(fewer.answer), stored_draws(fitted.stored)
-    read = read if count == fitted.draws else thinned(read, count)
+    count, whole, read = draw_count(fewer.answer), draw_count(fitted.stored), stored_draws(fitted.stored)
     names = [name for name, kind in fitted.design.layout.classes().items() if kind == "r"]
-    if names and (count == FEWEST_DRAWS or len(names) * count <= _MOST_HELD):
-        read = fitted.stored.remember(f"effects in {count} draws", lambda: _held(names, read, count))
+
+    def held(read: DrawReader, draws: int) -> DrawReader:
+        return fitted.stored.remember(f"effects in {draws} draws", lambda: _held(names, read, draws))
+
+    if holds_all := 0 < len(names) * whole <= _MOST_HELD:
+        read = held(read, whole)
+    if count < whole:
+        read = thinned(read, count)
+    if names and not holds_all and (count == FEWEST_DRAWS or len(names) * count <= _MOST_HELD):
+        read = held(read, count)
     return Abridged(replace(fitted, read=read, draws=count), fewer.notes)
 
 

@@ -117,21 +117,19 @@ def _passes(plans: Iterable[Sum], draws: int) -> Iterator[list[Sum]]:
     yield from filter(None, [alike])
 
 
-def sums(
-    fitted: FittedModel, outcome: Outcome, plans: Iterable[Sum], count: int, as_averages: bool = False
-) -> Iterator[Floats]:
-    """Yields sets × draws for each of `count` plans."""
+def sums(fitted: FittedModel, outcome: Outcome, plans: Sequence[Sum]) -> Iterator[Floats]:
+    """Yields sets × draws for each plan."""
     done = 0
     for alike in _passes(plans, fitted.draws):
         rows = distributions(fitted.design.layout, alike[0].matrices, fitted.read, fitted.draws)
-        with portion(done / len(alike), count / len(alike)):
+        with portion(done / len(alike), len(plans) / len(alike)):
             totals = _shifted_totals(alike, rows, outcome)
         done += len(alike)
-        yield from (each / alike[0].sizes[:, None] for each in totals) if as_averages else totals
+        yield from totals
 
 
 def expected_sums(fitted: FittedModel, outcome: Outcome, plan: Sum) -> Floats:
-    return next(sums(fitted, outcome, [plan], 1))
+    return next(sums(fitted, outcome, [plan]))
 
 
 def expected_totals(plan: Sum, rows: Distributions, outcome: Outcome) -> Floats:

@@ -60,7 +60,7 @@ def study_trend(job: Parent, time: str) -> StudyTrend | None:
     except InputError:
         return None
     fitted, outcome = affordable(fitted, effects_work(plan)).answer, plan.scenario.outcome
-    totals = sums(fitted, outcome, plan.ends, 2)
+    totals = sums(fitted, outcome, plan.ends)
     before, after = (
         total.sum(axis=0) / each.sizes.sum() for total, each in zip(totals, plan.ends, strict=True)
     )

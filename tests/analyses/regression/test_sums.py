@@ -80,6 +80,7 @@ def test_logistic_sums_hold_far_into_both_tails(size):
         ("y | trials(n) + weights(w) ~ 0 + f + x + (1 | g)", "binomial", "f", ["c", "a", "c"], True),
         ("y ~ s(x) + s(amount) + offset(log(t)) + (1 | g)", "zero_inflated_poisson", "x", [-1, 2], True),
         ("amount ~ x", "gaussian", "x", [0, 1], True),
+        ("yes ~ x + f", "bernoulli", "x", [0, 1.5], False),
         ("yes ~ x * f", "bernoulli", "x", [0, 1], False),
         ("yes ~ I(x * t)", "bernoulli", "x", [0, 1], False),
         ("yes ~ x + (1 + x | g)", "bernoulli", "x", [0, 1], False),
@@ -89,14 +90,17 @@ def test_logistic_sums_hold_far_into_both_tails(size):
         ("y | trials(n) ~ n", "binomial", "n", [11, 12], False),
     ],
 )
-def test_shifting_one_plan_gives_the_sums_of_each_values_own(formula, family, variable, values, is_shift):
+def test_values_planned_together_give_the_sums_of_each_alone(formula, family, variable, values, is_shift):
     fit = invent(formula, family)
     fitted = fitted_to(fit.stored(), fit.table)
     asked = scenario(fitted, Averaging(variable=variable, by=["grade"], where="w > 1"))
-    plans = list(asked.at(values, [""] * len(values)))
+    plans = asked.at(values, [""] * len(values))
     assert (plans[0].factors is plans[1].factors) == is_shift
-    for value, found in zip(values, sums(fitted, asked.outcome, plans, len(plans)), strict=True):
-        assert found == pytest.approx(expected_sums(fitted, asked.outcome, asked._at(value, "")), rel=1e-11)
+    totals, averages = sums(fitted, asked.outcome, plans), asked.averages_at(values, "")
+    for value, total, average in zip(values, totals, averages, strict=True):
+        own = asked._at(value, "")
+        assert total == pytest.approx(expected_sums(fitted, asked.outcome, own), rel=1e-11)
+        assert average * own.sizes[:, None] == pytest.approx(total, rel=1e-11)
 
 
 def test_probit_sums_hold_far_into_the_tail():

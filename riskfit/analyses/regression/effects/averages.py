@@ -13,7 +13,7 @@ from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.effects.predictors import Bands, bands, predictors
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, cached, fitted_to
 from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_of
-from riskfit.analyses.regression.sums import plan_fitted_sum, sums, work_of
+from riskfit.analyses.regression.sums import expected_sums, plan_fitted_sum, work_of
 from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Parent
 from riskfit.model.censoring.follow_up import shares_by
@@ -97,7 +97,7 @@ def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Band
         Averaged(fitted, outcome, seen.rows, weights, member, len(places), encode), seen.matrices
     ).as_averages()
     fewer = affordable(fitted, work_of(fitted, outcome, plan, 1))
-    modelled = next(sums(fewer.answer, outcome, [plan], 1))
+    modelled = expected_sums(fewer.answer, outcome, plan)
     counts, own = np.split(
         np.hstack([_own(fitted, outcome, seen, weights, each.member) for each in splits.values()]), [1]
     )

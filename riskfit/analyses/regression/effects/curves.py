@@ -12,7 +12,7 @@ from riskfit.analyses.regression.effects.scenario import Scenario, scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import OutcomeLabel
-from riskfit.analyses.regression.sums import Sum, sums, work_of
+from riskfit.analyses.regression.sums import Sum, work_of
 from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError
 from riskfit.findings import Finding
@@ -158,8 +158,7 @@ def _observed_ranges(asked: Scenario) -> list[tuple[Cell, Cell] | None]:
 @np.errstate(all="ignore")
 def curves(plan: CurvePlan) -> Curves:
     asked, grouping = plan.scenario, plan.scenario.subgroups.grouping
-    plans = asked.merged().at(plan.values, ["/values"] * len(plan.values))
-    averages = sums(asked.fitted, asked.outcome, plans, len(plan.values), as_averages=True)
+    averages = asked.averages_at(plan.values, "/values")
     by_value = [
         _points(value, np.where(gaps[:, None], np.nan, each))
         for value, each, gaps in zip(plan.values, averages, plan.gaps, strict=True)

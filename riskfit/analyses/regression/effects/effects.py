@@ -204,7 +204,7 @@ def all_effects(fitted: FittedModel, plans: Sequence[EffectPlan]) -> list[Effect
     found = []
     for outcome, alike in groupby(plans, lambda plan: plan.scenario.outcome):
         own = [replace(plan, scenario=replace(plan.scenario, fitted=fitted)) for plan in alike]
-        totals = sums(fitted, outcome, (end for plan in own for end in plan.ends), 2 * len(own))
+        totals = sums(fitted, outcome, [end for plan in own for end in plan.ends])
         found += [_summarised(plan, np.stack([next(totals), next(totals)], axis=1)) for plan in own]
     return found
 

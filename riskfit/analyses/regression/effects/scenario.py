@@ -1,7 +1,6 @@
 """The fitted rows with one variable set to the same value in all of them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,8 +21,8 @@ from riskfit.analyses.regression.effects.shifts import only_shifts, shifts_of, w
 from riskfit.analyses.regression.effects.subgroups import Averaging, Subgroups, subgroups
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.outcome import Outcome, outcome_of
-from riskfit.analyses.regression.sums import Sum, plan_fitted_sum, plan_sum
-from riskfit.arrays import Bools
+from riskfit.analyses.regression.sums import Sum, plan_fitted_sum, plan_sum, sums
+from riskfit.arrays import Bools, Floats
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.tree import quoted_name
 from riskfit.expressions.values import label
@@ -36,9 +35,12 @@ from riskfit.model.inputs import as_numbers, extrapolation
 from riskfit.model.levels import Value, level_position, position_of
 from riskfit.model.matrices import Matrices, equal_rows, select_rows
 from riskfit.model.rows import Rows, rows_of
+from riskfit.posterior.chunks import chunks, portion
 from riskfit.posterior.stored import fit_findings
 from riskfit.wording import listed
 
+# The totals that are held at once, and how many of them take the room of one encoded row.
+_CELLS_AT_ONCE, _CELLS_A_ROW = 2**22, 32
 _WANTED = {
     "date": "a date written as 2020-12-31",
     "text": "a month written as 2020-12",
@@ -59,6 +61,10 @@ class Scenario:
     def moved(self) -> set[str]:
         """The variable and the columns that follow it."""
         return {self.variable.name, *(each.column for each in self.followers)}
+
+    @property
+    def _has_doubt(self) -> bool:
+        return bool(self.fitted.imputations or self.fitted.design.spec.survey)
 
     def check(self, value: Value, pointer: str) -> None:
         """Refuses a value that the variable cannot take in any row."""
@@ -135,9 +141,9 @@ class Scenario:
         """The plan that each value only shifts, if there is one."""
         fitted, chosen, design, moved = self.fitted, self.subgroups, self.fitted.design, self.moved
         # Doubt and the ratios of times are worked out from each value's own rows.
-        needs_rows = fitted.imputations or design.spec.survey or design.response.is_time
         if (
-            needs_rows
+            self._has_doubt
+            or design.response.is_time
             or not self.outcome.is_linear_in_mu(each.parameter for each in design.recipes)
             or not all(moved >= set(each.sources) for each in self.followers)
             or not only_shifts(design, moved)
@@ -148,27 +154,77 @@ class Scenario:
         rest, grouping = without_terms(design, own, moved), chosen.grouping
         return plan_sum(self.outcome, rest, chosen.weights, grouping.group, len(grouping.keys))
 
-    def at(self, values: Sequence[Value], pointers: Sequence[str]) -> Iterator[Sum]:
-        """Plans each subgroup's total outcome, with the variable set to each of these values in turn."""
-        if (plan := self._without_variable) and len(set(map(type, values))) == 1:
-            rows, first = self.subgroups.rows, np.zeros(len(values), np.int64)
-            copies = Rows(rows.table[first], rows.positions[first], rows.types)
-            # The value that is at fault is found and named below.
-            with suppress(InputError):
-                for value, pointer in zip(values, pointers, strict=True):
-                    self.check(value, pointer)
-                matrices = self._encoded(self._rows_with(copies, pl.Series(values)), copies)
-                shifts = shifts_of(self.fitted.design, matrices, self.moved)
-                return (replace(plan, shift=shift) for shift in shifts)
-        return map(self._at, values, pointers)
+    def _copies_at(self, count: int, values: Sequence[Value]) -> Matrices | None:
+        """Encodes the first `count` rows at each value in turn, in one go.
 
-    def merged(self) -> "Scenario":
+        Where that cannot be done, `_at` takes the values one at a time, and names any that is at fault.
+        """
+        if len(set(map(type, values))) > 1:
+            return None
+        value, row = np.divmod(np.arange(len(values) * count), count)
+        rows, names = self.subgroups.rows, [each.name for each in self.fitted.design.inputs]
+        copies = Rows(rows.table[names][row], rows.positions[row], rows.types)
+        try:
+            for each in values:
+                self.check(each, "")
+            matrices = self._encoded(self._rows_with(copies, pl.Series(values).gather(value)), copies)
+        except InputError:
+            return None
+        return (
+            None if any(term.new_levels for each in matrices.predictors for term in each.pooled) else matrices
+        )
+
+    def _shifted(self, values: Sequence[Value]) -> list[Sum]:
+        if (plan := self._without_variable) and (matrices := self._copies_at(1, values)):
+            return [replace(plan, shift=each) for each in shifts_of(self.fitted.design, matrices, self.moved)]
+        return []
+
+    def at(self, values: Sequence[Value], pointers: Sequence[str]) -> list[Sum]:
+        """Plans each subgroup's total outcome, with the variable set to each of a few values in turn."""
+        return self._shifted(values) or list(map(self._at, values, pointers))
+
+    def _stacked(self, values: Sequence[Value]) -> Sum | None:
+        """Plans all these values as one sum, whose sets are values × subgroups."""
+        chosen, sets = self.subgroups, len(self.subgroups.grouping.keys)
+        if len(values) == 1 or self._has_doubt or not (matrices := self._copies_at(len(chosen.rows), values)):
+            return None
+        member = (np.arange(len(values))[:, None] * sets + chosen.grouping.group).ravel()
+        plan = plan_sum(
+            self.outcome, matrices, np.tile(chosen.weights, len(values)), member, len(values) * sets
+        )
+        return plan if plan.sizes.all() else None
+
+    def _batches(self, values: Sequence[Value], pointer: str) -> Iterator[list[Sum]]:
+        """Plans as many values together as memory allows, since each plan has a large fixed cost."""
+        if shifted := self._shifted(values):
+            yield shifted
+            return
+        merged = self._merged()
+        totals = len(self.subgroups.grouping.keys) * self.fitted.draws
+        for part in chunks(
+            len(values), max(totals, len(merged.subgroups.rows) * _CELLS_A_ROW), _CELLS_AT_ONCE
+        ):
+            stacked = merged._stacked(values[part])
+            yield from [[stacked]] if stacked else ([merged._at(value, pointer)] for value in values[part])
+
+    def averages_at(self, values: Sequence[Value], pointer: str) -> Iterator[Floats]:
+        """Yields subgroups × draws for each value."""
+        sets, done = len(self.subgroups.grouping.keys), 0
+        for plans in self._batches(values, pointer):
+            count = len(plans) * len(plans[0].sizes) // sets
+            totals = sums(self.fitted, self.outcome, plans)
+            for plan in plans:
+                with portion(done / count, len(values) / count):
+                    total = next(totals)
+                yield from (total / plan.sizes[:, None]).reshape(-1, sets, self.fitted.draws)
+            done += count
+
+    def _merged(self) -> "Scenario":
         """Keeps one of each set of rows that are alike once the variable is set, with all their weight."""
-        fitted, chosen, design, moved = self.fitted, self.subgroups, self.fitted.design, self.moved
+        chosen, design, moved = self.subgroups, self.fitted.design, self.moved
         held = (each for each in design.variables.values() if each.is_over_time or each.areas)
         # Doubt is shared out by row, and a term over time or space reads each row's own value.
-        needs_rows = fitted.imputations or design.spec.survey or any(moved & set(v.columns) for v in held)
-        if needs_rows or self._without_variable:
+        if self._has_doubt or any(moved & set(each.columns) for each in held):
             return self
         others = [chosen.rows.table.get_column(each.name) for each in design.inputs if each.name not in moved]
         hashes = pl.DataFrame(others).hash_rows().to_numpy() if others else None

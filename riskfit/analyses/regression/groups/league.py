@@ -33,7 +33,7 @@ from riskfit.analyses.regression.groups.table import (
 )
 from riskfit.analyses.regression.outcome import Outcome, outcome_of, usual_risk_by
 from riskfit.analyses.regression.sums import Sum, expected_sums, plan_fitted_sum, plan_sum, work_of
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, Singles
 from riskfit.errors import InputError, suggestion
 from riskfit.findings import Finding
 from riskfit.listing import Columns, frame_of
@@ -178,6 +178,11 @@ def _figures(own: Floats, average: Floats, overall: float, measure: Measure, int
     return np.column_stack([*(estimate_figures(each, interval) for each in quantities), above])
 
 
+def _rank_figures(ranks: Singles, interval: Interval) -> Floats:
+    parts = chunks(len(ranks), ranks.shape[1], _CELLS_IN_CACHE)
+    return np.concatenate(list(in_threads(lambda part: estimate_figures(ranks[part], interval), parts)))
+
+
 def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Measure) -> Columns:
     """Works the levels out a block at a time. Without a ratio, `estimate` uses the difference."""
     fitted, outcome, options, has_ratio = plan.fitted, plan.outcome, plan.options, measure != "real"
@@ -209,10 +214,10 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
                     raise _NoRatio
                 with portion(1, 2):
                     work = partial(of_chunk, block.start, predicted, expected)
-                    parts += in_threads(work, chunks(*predicted.shape, _CELLS_IN_CACHE))
+                    parts += in_threads(work, chunks(len(predicted), fitted.draws, _CELLS_IN_CACHE))
         with portion(len(blocks), len(blocks) + 1):
             board.rank()
-            ranks = np.concatenate([estimate_figures(board.read(block), options) for block in blocks])
+            ranks = np.concatenate([_rank_figures(board.read(block), options) for block in blocks])
 
     *figures, above = np.hsplit(whole := np.concatenate(parts), range(_FIGURES, whole.shape[1], _FIGURES))
     quantities = {

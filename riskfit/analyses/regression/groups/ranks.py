@@ -66,7 +66,7 @@ def _rank_in_place(scores: Singles) -> None:
     def rank(draws: slice) -> None:
         scores[:, draws] = ranks_of(scores[:, draws].T).T
 
-    list(in_threads(rank, chunks(*scores.T.shape, _RANKED_AT_ONCE)))
+    list(in_threads(rank, chunks(scores.shape[1], len(scores), _RANKED_AT_ONCE)))
 
 
 @dataclass(frozen=True)
