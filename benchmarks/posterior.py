@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.predictions import PredictionOptions
-from riskfit.analyses.regression.loo import pointwise_loo
+from riskfit.analyses.regression.loo import prepared_loo
 from riskfit.analyses.regression.predictions.predict import predict
 from riskfit.draws import Draws
 from riskfit.engine.cores import core_count
@@ -40,7 +40,7 @@ def report(label: str, work: Callable[[], object], repeats: int = 1) -> None:
 
 def time_loo(label: str, rows: int, groups: int, values_of_x: int) -> None:
     _, built, draws = invented(rows, groups, values_of_x)
-    report(label, lambda: pointwise_loo(built.design.layout, built.observations, draws, core_count()))
+    report(label, lambda: prepared_loo(built.design.layout, built.observations, draws)(core_count()))
 
 
 def main() -> None:

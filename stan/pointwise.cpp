@@ -87,10 +87,8 @@ class Densities {
     const std::int64_t cell = problem_.first_cell[row];
     const double y = problem_.y[cell], n = problem_.n[cell];
     if (problem_.first_cell[row + 1] > cell + 1 || Censoring(problem_.censoring[cell]) != Censoring::none) return nullptr;
-    if (family_.zeros == Zeros::inflated && problem_.is_zero[cell]) {
-      if (family_.kernel == Kernel::poisson) return fill_zero<Kernel::poisson>(cell);
-      if (family_.kernel == Kernel::negbinomial) return fill_zero<Kernel::negbinomial>(cell);
-    }
+    const bool is_unbounded = family_.kernel == Kernel::poisson || family_.kernel == Kernel::negbinomial;
+    if (is_unbounded && family_.zeros == Zeros::inflated && problem_.is_zero[cell]) return fill_zero(cell);
     if (family_.link != Link::logit || family_.zeros != Zeros::plain || n > MOST_MULTIPLIED) return nullptr;
     const int events = y, others = n - y;
     if (family_.kernel == Kernel::binomial) {
@@ -183,14 +181,16 @@ class Densities {
     return &total_;
   }
 
-  template <Kernel kernel>
+  // Each exp and log has a loop of its own, since the processor overlaps short chains better than one long one.
   Batches* fill_zero(std::int64_t cell) {
     share(cell, false);
-    return fill(cell, [this](const Batch& eta, size_t batch) {
-      const Extras& extras = extras_[batch];
-      const Batch none = count({kernel, Link::log, Zeros::plain}, 0.0, true, 1.0, eta, extras).log_density;
-      return extras.zero.p + extras.zero.q * exp(none);
-    });
+    const bool has_shape = family_.kernel == Kernel::negbinomial;
+    fill(cell, [=](const Batch& eta, size_t at) { return exp(has_shape ? eta - extras_[at].log_dispersion : eta); });
+    if (has_shape)
+      for (size_t at = 0; at < total_.size(); ++at) total_[at] = extras_[at].dispersion * log1p(total_[at]);
+    for (size_t at = 0; at < total_.size(); ++at)
+      total_[at] = extras_[at].zero.p + extras_[at].zero.q * exp(-total_[at]);
+    return &total_;
   }
 
   template <Kernel kernel, Link link, Zeros zeros = Zeros::plain>

@@ -1,10 +1,8 @@
 """Rows' log-likelihoods under every draw, by the sampler's kernels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from riskfit.arrays import Floats, Ints, Singles
 from riskfit.compiled import Word, by_rows, call_kernel, struct
@@ -17,7 +15,7 @@ from riskfit.engine.zero_sums import run_of
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
 from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations, select_rows
+from riskfit.model.matrices import Observations
 from riskfit.posterior.psis import tail_length
 
 SCORED_KERNELS = ("binomial", "beta_binomial", "poisson", "negbinomial")
@@ -36,11 +34,11 @@ def _sampled_forms(layout: Layout, draws: Draws) -> dict[str, Floats]:
 
 
 def _channel_fields(channel: Channel | None, cells: int, end: int) -> list[Word]:
-    matrix = channel.matrix(end) if channel else csr_array((cells, end))
+    if not channel:
+        return [np.zeros(cells + 1, np.int64), np.empty(0, np.int64), np.empty(0), np.zeros(cells), False]
+    matrix, offset = channel.matrix(end), np.ascontiguousarray(channel.offset)
     matrix.eliminate_zeros()
-    offset = np.ascontiguousarray(channel.offset) if channel else np.zeros(cells)
-    varies = bool(channel and (channel.dense.size or channel.lookups or offset.any()))
-    return [*by_rows(matrix), offset, varies]
+    return [*by_rows(matrix), offset, bool(channel.dense.size or channel.lookups or offset.any())]
 
 
 def count_scores(family: Family, outcomes: Floats, predicted: Predicted) -> list[Floats]:
@@ -76,27 +74,20 @@ def shifted_sums(
 
 
 class Pointwise:
-    """Some of a model's rows, each of which must add to the likelihood, in the order that `rows` gives.
+    """Some of a model's rows, each of which must add to the likelihood.
 
     The kernel, in `stan/pointwise.cpp`, leaves out the terms that hold no parameter, so each row's values are
     off by a constant. It is quickest where rows with the same outcome and the same groups follow each other.
     """
 
-    def __init__(self, layout: Layout, observations: Observations, rows: Ints) -> None:
+    def __init__(self, layout: Layout, chosen: Observations) -> None:
         self._layout = layout
         self._latent: Latent = arrange(layout)
-        chosen = replace(
-            observations,
-            matrices=select_rows(observations.matrices, rows),
-            response=observations.response[rows],
-            weights=np.ones(len(rows)),
-            bounds=observations.bounds and observations.bounds[rows],
-        )
         cells, owners = row_cells(layout, chosen, self._latent, np.zeros(len(self._latent.coefficients)))
         y, n, is_zero, censoring = kernel_outcomes(cells)
         self._codes = list(family_codes(cells).values())
         self._cells: list[Word] = [
-            np.searchsorted(owners, np.arange(len(rows) + 1)),
+            np.searchsorted(owners, np.arange(len(chosen.response) + 1)),
             *(np.ascontiguousarray(each, float) for each in (y, n)),
             is_zero,
             censoring,

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from scipy import sparse
 
+from riskfit.analyses.regression.entries import Entries
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.engine.cores import cores
@@ -215,9 +216,8 @@ def _side_by_side(blocks: Sequence[_Block], height: int) -> sparse.csr_array:
     *starts, width = accumulate((len(block.names) for block in blocks), initial=0)
     rows = np.concatenate([block.rows for block in blocks])
     columns = np.concatenate([block.columns + start for block, start in zip(blocks, starts, strict=True)])
-    values, order = np.concatenate([block.values for block in blocks]), rows.argsort(kind="stable")
-    row_starts = np.bincount(rows + 1, minlength=height + 1).cumsum()
-    matrix = sparse.csr_array((values[order], columns[order], row_starts), (height, width))
+    values = np.concatenate([block.values for block in blocks])
+    matrix = Entries(rows, columns, values).by_rows((height, width))
     matrix.sort_indices()
     return matrix
 

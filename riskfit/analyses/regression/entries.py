@@ -1,4 +1,4 @@
-"""Sparse matrices as plain lists of their cells, for the checks."""
+"""Sparse matrices as plain lists of their cells."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -43,6 +43,11 @@ class Entries(NamedTuple):
             for (rows, columns, values), start in zip(parts, starts, strict=True)
         ]
         return cls(*map(np.concatenate, zip(*moved, strict=True)))
+
+    def by_rows(self, shape: tuple[int, int]) -> sparse.csr_array:
+        """No two entries may share a cell, which spares scipy's search for such."""
+        order, starts = self.rows.argsort(kind="stable"), np.bincount(self.rows + 1, minlength=shape[0] + 1)
+        return sparse.csr_array((self.values[order], self.columns[order], starts.cumsum()), shape)
 
     def where(self, kept: Bools) -> "Entries":
         return Entries(self.rows[kept], self.columns[kept], self.values[kept])

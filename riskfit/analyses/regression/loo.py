@@ -1,6 +1,7 @@
 """The log-likelihood of many rows under every draw, and the leave-one-out score that a fit stores."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from riskfit.engine.pointwise import Bound, Pointwise
 from riskfit.model.design import Design
 from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
-from riskfit.model.matrices import Observations, distinct_observations, informative
+from riskfit.model.matrices import Observations, distinct_observations, informative, select_rows
 from riskfit.posterior.chunks import chunks, map_pieces
 from riskfit.posterior.loo import Fingerprint, digest, pointwise_frame
 
@@ -34,10 +35,17 @@ def _bound(
     alike = [(each.population @ np.sqrt(np.arange(each.population.shape[1]) + 2))[rows] for each in others]
     by_count = counts[::-1] if FAMILIES[layout.family].is_discrete else counts[:1]
     order = np.lexsort([*sorted(levels, key=np.max), *alike, *by_count])
-    pointwise, whole = Pointwise(layout, observations, rows[order]), slice(0, len(rows))
+    chosen = replace(
+        observations,
+        matrices=select_rows(observations.matrices, rows[order]),
+        response=observations.response[rows[order]],
+        weights=np.ones(len(rows)),
+        bounds=observations.bounds and observations.bounds[rows[order]],
+    )
+    pointwise, whole = Pointwise(layout, chosen), slice(0, len(rows))
     # What the kernel leaves out is the same under any draw, so the family's density at one gives it.
     means = draws.means()
-    exact = likelihood(layout, observations, rows[order], means.of, 1).at(whole)[:, 0]
+    exact = likelihood(layout, chosen, np.arange(len(rows)), means.of, 1).at(whole)[:, 0]
     return pointwise.under(draws), order, exact - pointwise.under(means).at(whole)[0]
 
 
@@ -86,17 +94,21 @@ def total_log_likelihood(
     return sum(in_threads(of_piece, chunks(len(rows), draws.count, _CELLS_A_PIECE)), np.zeros(draws.count))
 
 
-def pointwise_loo(layout: Layout, observations: Observations, draws: Draws, threads: int = 1) -> pl.DataFrame:
+def prepared_loo(layout: Layout, observations: Observations, draws: Draws) -> Callable[[int], pl.DataFrame]:
+    """Does the part of LOO that holds the interpreter. The rest takes a number of threads."""
     sorts, counted = distinct_observations(observations)[1], informative(observations)
     _, first, position = np.unique(sorts[counted], return_index=True, return_inverse=True)
-    rows = np.flatnonzero(counted)[first]
-    figures = np.tile([[0], [0], [np.nan]], len(counted))
-    bound, order, constants = _bound(layout, observations, rows, draws)
-    pieces = chunks(len(rows), draws.count, _CELLS_LEFT_OUT)
-    scored = np.concatenate(list(map_pieces(bound.left_out, pieces, threads)), axis=1)
-    scored[0] += constants
-    figures[:, counted] = scored[:, np.argsort(order)[position]]
-    return pointwise_frame(observations.rows, figures, observations.weights * counted)
+    bound, order, constants = _bound(layout, observations, np.flatnonzero(counted)[first], draws)
+
+    def pointwise(threads: int) -> pl.DataFrame:
+        pieces = chunks(len(first), draws.count, _CELLS_LEFT_OUT)
+        scored = np.concatenate(list(map_pieces(bound.left_out, pieces, threads)), axis=1)
+        scored[0] += constants
+        figures = np.tile([[0], [0], [np.nan]], len(counted))
+        figures[:, counted] = scored[:, np.argsort(order)[position]]
+        return pointwise_frame(observations.rows, figures, observations.weights * counted)
+
+    return pointwise
 
 
 def fingerprint(design: Design, observations: Observations, clusters: Ints | None = None) -> Fingerprint:

@@ -1,6 +1,6 @@
 """All that a regression job stores, from its design and its draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +8,7 @@ import polars as pl
 
 from riskfit.analyses.regression.checks.misfit import misfit_findings, prior_findings
 from riskfit.analyses.regression.checks.remedies import CheckedModel
-from riskfit.analyses.regression.loo import fingerprint, pointwise_loo
+from riskfit.analyses.regression.loo import fingerprint, prepared_loo
 from riskfit.analyses.regression.weighing import weighing_of
 from riskfit.arrays import Floats
 from riskfit.draws import Draws
@@ -81,11 +81,15 @@ def sampling_result(
     return _diagnosed(_described(built, sampled, convergence), sampled, convergence, findings)
 
 
-def _scores(fit: Fit, threads: int) -> Result:
-    design, observations = fit.built.design, fit.built.observations
-    pointwise, extra = fit.pointwise, Result({})
-    if pointwise is None:
-        pointwise = pointwise_loo(design.layout, observations, fit.sampled.draws, threads)
+def _scorer(fit: Fit) -> Callable[[int], pl.DataFrame]:
+    """Comes before the checks. Beside them it would wait for the interpreter, and leave a core idle."""
+    if (given := fit.pointwise) is not None:
+        return lambda threads: given
+    return prepared_loo(fit.built.design.layout, fit.built.observations, fit.sampled.draws)
+
+
+def _scores(fit: Fit, pointwise: pl.DataFrame) -> Result:
+    design, observations, extra = fit.built.design, fit.built.observations, Result({})
     if fit.densities is not None:
         # The imputed values were drawn to suit the outcome, so they must not help to predict it.
         seen = (pointwise["elpd"] + pointwise["p_loo"]).to_numpy()
@@ -125,10 +129,12 @@ def regression_result(fit: Fit, table: pl.DataFrame, seed: int, progress: Progre
 
     with cores() as threads:
         if convergence.is_usable(divergences / draws.count) and not design.spec.prior_only:
+            with stopwatch.stage("loo_s"):
+                score = _scorer(fit)
             # The checks keep only one core busy, so they run beside the rest. `checks_s` is what they add.
             with meanwhile(lambda: misfit_findings(model, checked, seed)) as checks:
                 with stopwatch.stage("loo_s"), reporting(progress, "loo", _SAMPLED, _LEFT_OUT):
-                    loo = _scores(fit, threads)
+                    loo = _scores(fit, score(threads))
                 described = describe(threads)
                 with stopwatch.stage("checks_s"), reporting(progress, "checks", _SUMMARISED, 1):
                     faults, suspicions = (without_covered(design.spec.survey, each) for each in checks())

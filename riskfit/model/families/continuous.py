@@ -39,7 +39,9 @@ def _resolution(p: Predicted) -> Floats:
 
 
 def _draw_normal(rng: Generator, p: Predicted) -> Floats:
-    return rng.normal(p.mu, np.exp(p.extras["sigma"]))
+    mu, sigma = p.mu, np.exp(p.extras["sigma"])
+    # `rng.normal` gives the same draws, but broadcasts slowly.
+    return mu + sigma * rng.standard_normal(np.broadcast_shapes(np.shape(mu), np.shape(sigma)))
 
 
 def _normal_tails(y: Floats, p: Predicted) -> tuple[Floats, Floats]:

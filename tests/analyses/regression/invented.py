@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskfit.analyses.predictions import PredictionOptions
-from riskfit.analyses.regression.loo import fingerprint, pointwise_loo
+from riskfit.analyses.regression.loo import fingerprint, prepared_loo
 from riskfit.analyses.regression.predictions.predict import predict
 from riskfit.draws import Draws
 from riskfit.engine.fit import Sampled
@@ -84,7 +84,7 @@ class Fit:
 
     def loo(self):
         layout, observations = self.built.design.layout, self.built.observations
-        pointwise = pointwise_loo(layout, observations, self.draws, threads=2)
+        pointwise = prepared_loo(layout, observations, self.draws)(2)
         return loo_result(pointwise, fingerprint(self.built.design, observations))
 
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
-from riskfit.analyses.regression.loo import pointwise_loo, reduce_log_likelihoods
+from riskfit.analyses.regression.loo import prepared_loo, reduce_log_likelihoods
 from riskfit.draws import Draws
 from riskfit.engine.pointwise import SCORED_KERNELS, count_scores
 from riskfit.engine.zero_sums import run_of
@@ -144,7 +144,7 @@ def assert_kernel_agrees(fit):
     found = reduce_log_likelihoods(lambda below: below.T.astype(float), layout, observations, rows, draws)
     assert found[0] == pytest.approx(expected[:, 0], abs=1e-5)
     assert pytest.approx((expected - expected.max(axis=1, keepdims=True))[:, 1:], abs=1e-5) == found[1:].T
-    scored = pointwise_loo(layout, observations, draws)["elpd", "p_loo"].to_numpy()[rows]
+    scored = prepared_loo(layout, observations, draws)(1)["elpd", "p_loo"].to_numpy()[rows]
     assert scored == pytest.approx(leave_one_out(expected)[:2].T, abs=1e-5)
 
 

@@ -92,7 +92,8 @@ def _is_time(values: pl.Series) -> bool:
     if _DATES_AN_ORIGIN.search(values.name):
         return False
     if values.dtype == pl.String:
-        return bool(_LOOKS_LIKE_A_DATE.fullmatch(str(values.alias("").drop_nulls().first())))
+        known = values.alias("").drop_nulls() if values.has_nulls() else values
+        return bool(len(known) and _LOOKS_LIKE_A_DATE.fullmatch(known[0]))
     if values.dtype.is_integer() and _COUNTS_PERIODS.fullmatch(values.name):
         # Months up to 12 and days up to 31 come round again, and count no time by themselves.
         highest = {"quarter": 4, "month": 12, "week": 53, "day": 31}.get(values.name.lower(), 0)

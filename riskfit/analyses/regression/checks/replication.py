@@ -1,7 +1,7 @@
 """Data simulated from a fit, and statistics of those beside the same statistics of the real data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ class Batch:
 
     family: Family
     predicted: Predicted
+    residuals: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)  # with their outcomes
 
     @cached_property
     def mean(self) -> Floats:

@@ -65,7 +65,7 @@ class RowScores:
 
 
 def _bounded(values: Floats) -> Floats:
-    if np.abs(values).max() <= _LARGEST:
+    if np.vdot(values, values) <= _LARGEST**2:
         return values
     return np.nan_to_num(values, posinf=0, neginf=0).clip(-_LARGEST, _LARGEST)
 
@@ -253,10 +253,13 @@ class FittedColumns:
         return {each.parameter: owners == each.parameter for each in self.blocks}
 
     @cached_property
+    def _entries(self) -> Entries:
+        return Entries.joined([each.columns for each in self.blocks], self._starts)
+
+    @cached_property
     def _columns(self) -> sparse.csr_array:
-        rows, columns, values = Entries.joined([each.columns for each in self.blocks], self._starts)
         shape = len(self.scores.outcome), sum(len(each.pull) for each in self.blocks)
-        return sparse.csr_array((values, (rows, columns)), shape)
+        return self._entries.by_rows(shape)
 
     @cached_property
     def _weighted(self) -> dict[str, sparse.csc_array]:
@@ -303,7 +306,10 @@ class FittedColumns:
     @cached_property
     def _gradient(self) -> Floats:
         pull = np.concatenate([each.pull for each in self.blocks])
-        return sum((self.scores.observed[a] @ self._columns) * own for a, own in self._owners.items()) - pull
+        totals = [
+            self._entries.totals(self.scores.observed[a], len(pull)) * own for a, own in self._owners.items()
+        ]
+        return sum(totals) - pull
 
     @cached_property
     def _coefficient_sds(self) -> Floats:
@@ -335,18 +341,18 @@ class FittedColumns:
     def test(self, parameters: Sequence[str], columns: Floats, sway: bool = False) -> Test:
         """Tests adding the columns to each of the parameters, with separate coefficients in each."""
         scores = self.scores
-        shared = np.hstack([self._weighted[a] @ columns for a in parameters])
+        shared = np.concatenate([self._weighted[a] @ columns for a in parameters], axis=1)
         absorbed = self._solve(shared)
         score = np.concatenate([scores.observed[a] @ columns for a in parameters]) - self._gradient @ absorbed
-        whole = np.block(
+        whole = np.concatenate(
             [
-                [columns.T @ (scores.information[a, b][:, None] * columns) for b in parameters]
+                np.concatenate([(columns.T * scores.information[a, b]) @ columns for b in parameters], axis=1)
                 for a in parameters
             ]
         )
         # On the scale of the variance that the columns would have had if nothing were fitted.
-        sizes = np.sqrt(np.where(np.diag(whole) > 0, np.diag(whole), np.inf))
-        variances, directions = np.linalg.eigh((whole - shared.T @ absorbed) / np.outer(sizes, sizes))
+        sizes = np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), np.inf))
+        variances, directions = np.linalg.eigh((whole - shared.T @ absorbed) / (sizes[:, None] * sizes))
         kept = variances > _ABSORBED * 1e-2 if ERROR not in parameters else variances > _ABSORBED
         directions = directions[:, kept] / sizes[:, None]
         estimate = directions @ (score @ directions / variances[kept])

@@ -3,14 +3,14 @@
 A check fails only where the data are both beyond nearly all replicates and far enough off to matter.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import smirnov
 
 from riskfit.analyses.regression.checks import next_family, patterns
-from riskfit.analyses.regression.checks.remedies import CheckedModel, finding
+from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
 from riskfit.analyses.regression.checks.replication import Replicated, batch_of, compare
 from riskfit.analyses.regression.checks.statistics import pit_distances, shape_statistics
 from riskfit.analyses.regression.sample import Sample, few_of, sample_of
@@ -37,7 +37,10 @@ _SDS_OF_SKEWNESS = 5
 
 
 def _typical(figures: Replicated) -> tuple[float, float]:
-    return float(np.median(figures.observed)), float(np.median(figures.replicated))
+    """The medians. numpy's own takes ten times as long on so few."""
+    both = np.sort([figures.observed, figures.replicated], axis=1)
+    observed, replicated = (both[:, (both.shape[1] - 1) // 2] + both[:, both.shape[1] // 2]).tolist()
+    return observed / 2, replicated / 2
 
 
 def is_shifted(mean_squares: Replicated, tail: float) -> bool:
@@ -55,6 +58,10 @@ class _Evidence:
     figures: Mapping[str, Replicated]
     tail: float
     sds: float = 0  # of the replicates, by which the data must also stand apart
+    is_final: bool = True  # or else it only raises a suspicion, which needs no remedy
+
+    def remedy(self, propose: Callable[..., Remedy | None], *arguments: bool) -> Remedy | None:
+        return propose(self.model, *arguments) if self.is_final else None
 
     def _is_apart(self, name: str) -> bool:
         gaps = self.figures[name].observed - self.figures[name].replicated
@@ -83,7 +90,7 @@ def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
         yield finding(
             "overdispersion",
             f"The outcomes scatter about the fit with {ratio:,.1f} times the variance that this {harm}",
-            next_family.more_spread(evidence.model),
+            evidence.remedy(next_family.more_spread),
             severity="critical" if ratio >= _GRAVELY_OVERDISPERSED and not is_survey else "warning",
         )
     if evidence.is_low("dispersion") and ratio <= _UNDERDISPERSED:
@@ -91,27 +98,29 @@ def _of_dispersion(evidence: _Evidence) -> Iterator[Finding]:
             "underdispersion",
             f"The outcomes scatter about the fit with only {ratio:.0%} of the variance that this {family} "
             "model expects, so its intervals are too wide and can hide a real effect.",
-            remedy := next_family.less_spread(evidence.model),
+            remedy := evidence.remedy(next_family.less_spread),
             severity="warning" if remedy else "info",
         )
 
 
 def _of_extremes(evidence: _Evidence, is_over: bool) -> Iterator[Finding]:
-    model, (observed, replicated) = evidence.model, _typical(evidence.figures["zeros"])
+    observed, replicated = _typical(evidence.figures["zeros"])
     detail = f"{observed:.1%} of the outcomes are zero, where the model expects {replicated:.1%}."
     first = "Cure the overdispersion first: that often accounts for the zeros too." if is_over else ""
     if evidence.is_high("zeros") and _exceeds(observed, replicated):
-        remedy = next_family.more_zeros(model, is_over) or next_family.more_spread(model)
+        remedy = evidence.remedy(next_family.more_zeros, is_over) or evidence.remedy(next_family.more_spread)
         yield finding("excess_zeros", detail, remedy, first)
     if evidence.is_low("zeros") and _exceeds(replicated, observed):
         note = "Check whether rows with no events were left out."
-        remedy = next_family.fewer_zeros(model, is_over)
+        remedy = evidence.remedy(next_family.fewer_zeros, is_over)
         yield finding("too_few_zeros", detail, remedy, note, "warning" if remedy else "info")
     if evidence.is_high("at_upper_bound"):
         observed, replicated = _typical(evidence.figures["at_upper_bound"])
         detail = f"In {observed:.1%} of the rows every trial is an event; the model expects {replicated:.1%}."
         if _exceeds(observed, replicated):
-            yield finding("excess_at_upper_bound", detail, next_family.more_at_bound(model, is_over))
+            yield finding(
+                "excess_at_upper_bound", detail, evidence.remedy(next_family.more_at_bound, is_over)
+            )
 
 
 def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
@@ -137,13 +146,13 @@ def _of_measurements(evidence: _Evidence) -> Iterator[Finding]:
             f"The outcomes stray further {'above' if observed > replicated else 'below'} the fit than this "
             f"{family} model expects, and less far on the other side. Its predictions misjudge the "
             f"extremes{'' if model.design.spec.survey else ', and its intervals may be too narrow'}.",
-            next_family.other_skew(model, observed > replicated),
+            evidence.remedy(next_family.other_skew, observed > replicated),
         )
     observed, replicated = _typical(evidence.figures["kurtosis"])
     if evidence.is_high("kurtosis") and observed - replicated >= _KURTOSIS:
         detail = f"Some outcomes lie further from the fit than this {family} model allows, and may sway it."
         note = "Check the extreme rows for errors too. A student gives the effects on a typical row."
-        yield finding("heavy_tails", detail, next_family.heavier_tails(model), note)
+        yield finding("heavy_tails", detail, evidence.remedy(next_family.heavier_tails), note)
 
 
 def _findings(evidence: _Evidence) -> list[Finding]:
@@ -159,7 +168,7 @@ def _findings(evidence: _Evidence) -> list[Finding]:
             "Events do not happen as often as the model's probabilities say: they are too high for some "
             "levels of risk and too low for others."
         )
-        return [finding("miscalibration", detail, next_family.other_link(evidence.model))]
+        return [finding("miscalibration", detail, evidence.remedy(next_family.other_link))]
     return []
 
 
@@ -191,15 +200,17 @@ def shape_findings(
         count = min(count, draws.count)
         return compare(layout, sample, few_of(draws, count), count, statistics, seed)
 
+    def codes(figures: Mapping[str, Replicated], tail: float, sds: float = 0) -> list[str]:
+        return [each.code for each in _findings(_Evidence(model, figures, tail, sds, is_final=False))]
+
     if not statistics:
         return []
     figures = simulated(first := int(np.clip(_FIRST_CELLS // len(sample), _FEWEST_FIRST, _MOST_FIRST)))
-    if not _findings(_Evidence(model, figures, _FIRST_TAIL)):
+    if not codes(figures, _FIRST_TAIL):
         return []
     if len(sample) >= _MANY_ROWS:
         figures = figures if first >= _CLEARING_DRAWS else simulated(_CLEARING_DRAWS)
-        clear = _findings(_Evidence(model, figures, TAIL, _CLEAR_SDS))
-        if clear == _findings(_Evidence(model, figures, _FIRST_TAIL)):
-            return clear
+        if codes(figures, TAIL, _CLEAR_SDS) == codes(figures, _FIRST_TAIL):
+            return _findings(_Evidence(model, figures, TAIL, _CLEAR_SDS))
     count = int(np.clip(_CELLS // len(sample), _FEWEST_DRAWS, _MOST_DRAWS))
     return _findings(_Evidence(model, simulated(count), TAIL))

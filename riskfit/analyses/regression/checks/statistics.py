@@ -13,7 +13,10 @@ CLIP = 3.0
 def residuals(batch: Batch, y: Floats) -> Floats:
     """Returns the residuals of a continuous outcome, on a scale where they are about standard normal."""
     assert batch.family.errors
-    return batch.family.errors.normal_scores(y, batch.predicted)
+    # Several statistics ask for those of the same two sets of outcomes. Holding `y` keeps its id its own.
+    if id(y) not in batch.residuals:
+        batch.residuals[id(y)] = y, batch.family.errors.normal_scores(y, batch.predicted)
+    return batch.residuals[id(y)][1]
 
 
 def dispersion(batch: Batch, y: Floats) -> Floats:

@@ -5,6 +5,7 @@ once, on a grid that is fine near its peak and reaches far into both tails.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import exprel
@@ -80,6 +81,21 @@ class LevelRows:
             np.add.at(totals, places.ravel(), (values * self.weights[rows, None]).ravel())
         return totals.reshape(shifts.shape)
 
+    @cached_property
+    def peaks(self) -> tuple[Floats, Floats]:
+        """Roughly where each level's likelihood peaks, and its width there."""
+        centre, unit = np.zeros(self.levels), self.unit
+        step, penalty = _STEP * unit, (_PENALTY * unit) ** -2
+        for _ in range(12):
+            below, middle, above = self.log_likelihoods(centre[:, None] + step * _AROUND).T
+            score, information = _differences(below, middle, above, step)
+            precision = np.fmax(information, 0) + penalty
+            move = np.nan_to_num((score - penalty * centre) / precision).clip(-unit, unit)
+            centre += move
+            if (move**2 * precision < 0.01).all():
+                break
+        return centre, np.minimum(precision**-0.5, unit)
+
 
 def _differences(below: Floats, middle: Floats, above: Floats, step: Floats | float) -> tuple[Floats, Floats]:
     """Returns the slope and minus the curvature."""
@@ -129,21 +145,6 @@ class LevelLikelihoods:
     is_informative: Bools
 
 
-def peaks(rows: LevelRows) -> tuple[Floats, Floats]:
-    """Returns roughly where each level's likelihood peaks, and its width there."""
-    centre, unit = np.zeros(rows.levels), rows.unit
-    step, penalty = _STEP * unit, (_PENALTY * unit) ** -2
-    for _ in range(12):
-        below, middle, above = rows.log_likelihoods(centre[:, None] + step * _AROUND).T
-        score, information = _differences(below, middle, above, step)
-        precision = np.fmax(information, 0) + penalty
-        move = np.nan_to_num((score - penalty * centre) / precision).clip(-unit, unit)
-        centre += move
-        if (move**2 * precision < 0.01).all():
-            break
-    return centre, np.minimum(precision**-0.5, unit)
-
-
 def _log_areas(nodes: Floats, values: Floats) -> Floats:
     """Integrates over each gap between nodes, taking the logarithm to be straight there."""
     higher = np.maximum(values[:, 1:], values[:, :-1])
@@ -181,7 +182,7 @@ def _depths(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     """The curves are functions of a level's effect, which is `effects` at the fit."""
-    centre, width = peaks(rows)
+    centre, width = rows.peaks
     step = np.arcsinh((_REACH * rows.unit + 4 * np.abs(effects).max()) / width) / (_NODES // 2)
     nodes: Floats = step[:, None] * (np.arange(_NODES) - _NODES // 2)
     np.sinh(nodes, out=nodes)

@@ -197,7 +197,7 @@ def level_regression(
 
     # Generalised least squares, with the private effects integrated out by the Woodbury identity.
     at, column, value = Entries.joined([shared, private], [0, kept])
-    rooted = sparse.csr_array((value * np.sqrt(weight)[at], (at, column)), (height, kept + alone))
+    rooted = Entries(at, column, value * np.sqrt(weight)[at]).by_rows((height, kept + alone))
     products, pull = sparse.csc_array(rooted.T @ rooted), weight * effects + score
     solver = splu(products[kept:, kept:] + sparse.eye_array(alone, format="csc"))
     among_shared, crossed = np.split(products[:, :kept].toarray(), [kept])

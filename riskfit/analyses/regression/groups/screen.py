@@ -7,7 +7,7 @@ likelihood or by its draws, once the scale of the levels has been taken from the
 import numpy as np
 from scipy.special import ndtri
 
-from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, peaks
+from riskfit.analyses.regression.groups.level_likelihoods import LevelRows
 from riskfit.arrays import Floats
 from riskfit.draws import DrawReader
 from riskfit.model.layout import GroupTerm
@@ -36,7 +36,7 @@ def may_stand_out(
     if rows.levels < _FEWEST_LEVELS or rows.family.fitting.has_rival_modes:
         return True
     effects, sd = centres(term.effects[0])[:, 0], centres([term.sds[0].name]).item()
-    peak, width = peaks(rows)
+    peak, width = rows.peaks
     at_fit, at_peak = rows.log_likelihoods(np.column_stack([np.zeros_like(peak), peak])).T
     # The root of the deviance of a level's own estimate, with its effect under the prior profiled out.
     scores = np.sign(effects + peak) * np.sqrt(2 * np.maximum(at_peak - at_fit, 0) + (effects / sd) ** 2)
