@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 
 from riskfit.analyses.regression.distributions import Distributions, in_threads
 from riskfit.analyses.regression.sample import Sample
@@ -96,6 +97,14 @@ def batch_of(fitted: Distributions, draws: slice = slice(None)) -> Batch:
     return Batch(fitted.family, predicted)
 
 
+@np.errstate(all="ignore")
+def real_outcomes(rng: Generator, sample: Sample, batch: Batch) -> Floats:
+    """Each censored outcome is drawn from within its bounds (Gelman and others 2005)."""
+    if sample.bounds:
+        return completed(rng, batch.family, sample.bounds, batch.predicted)
+    return sample.response[None]
+
+
 def compare(
     layout: Layout,
     sample: Sample,
@@ -104,18 +113,13 @@ def compare(
     statistics: Mapping[str, Statistic],
     seed: int,
 ) -> dict[str, Replicated]:
-    """Simulates the sample's outcomes once for each draw that `read` gives, with the fitted group effects.
-
-    Each censored outcome of the data is drawn too, from within its bounds (Gelman and others 2005).
-    """
+    """Simulates the sample's outcomes once for each draw that `read` gives, with fitted group effects."""
     fitted = sample.distributions(layout, read, draws)
 
     def of_piece(piece: slice) -> list[Floats]:
         batch = batch_of(fitted, piece)
-        rng, y = np.random.default_rng([seed, piece.start]), sample.response[None]
-        outcomes = fitted.family.sample(rng, batch.predicted)
-        if sample.bounds:
-            y = completed(rng, fitted.family, sample.bounds, batch.predicted)
+        rng = np.random.default_rng([seed, piece.start])
+        outcomes, y = fitted.family.sample(rng, batch.predicted), real_outcomes(rng, sample, batch)
         return [
             np.stack(np.broadcast_arrays(statistic(batch, y), statistic(batch, outcomes)))
             for statistic in statistics.values()

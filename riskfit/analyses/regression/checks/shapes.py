@@ -11,7 +11,7 @@ from scipy.special import smirnov
 
 from riskfit.analyses.regression.checks import next_family, patterns
 from riskfit.analyses.regression.checks.remedies import CheckedModel, Remedy, finding
-from riskfit.analyses.regression.checks.replication import Replicated, batch_of, compare
+from riskfit.analyses.regression.checks.replication import Replicated, batch_of, compare, real_outcomes
 from riskfit.analyses.regression.checks.statistics import pit_distances, shape_statistics
 from riskfit.analyses.regression.sample import Sample, few_of, sample_of
 from riskfit.draws import Draws
@@ -177,7 +177,7 @@ def pit_findings(model: CheckedModel, sample: Sample, draws: Draws, seed: int) -
     if len(sample) > _PIT_OBSERVATIONS:
         sample = sample_of(model.observations, _PIT_OBSERVATIONS, seed)
     batch = batch_of(sample.distributions(model.design.layout, few_of(draws, _PIT_DRAWS), _PIT_DRAWS))
-    distances = pit_distances(batch, sample.response[None], seed)
+    distances = pit_distances(batch, real_outcomes(np.random.default_rng([seed, 1]), sample, batch), seed)
     distance = min(float(np.median(np.nan_to_num(distances, nan=1))), 1)
     if distance >= _PIT_DISTANCE and 2 * smirnov(len(sample), distance) <= _PIT_TAIL:
         detail = (
