@@ -33,7 +33,7 @@ whitening.o: whitening.cpp whitening.hpp stage.hpp field.hpp cholesky.hpp batch.
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Python loads the library, so it must need none of the tools' own.
-KERNELS = counts.o mixing.o pareto.o pointwise.o sums.o
+KERNELS = counts.o information.o mixing.o pareto.o pointwise.o sums.o
 KERNEL_FLAGS = $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -fPIC -fvisibility=hidden
 
 kernels.so: $(KERNELS)

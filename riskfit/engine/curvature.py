@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from riskfit.arrays import Floats
+from riskfit.compiled import by_rows, call_kernel, struct
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
 from riskfit.engine.channels import channel_numbers
@@ -22,6 +23,26 @@ Etas = dict[int, Floats]
 _STEP = 5e-3
 # Stands in for the infinite thresholds beyond the first and last levels.
 _FAR = 500.0
+
+
+class Stacked:
+    """The design matrices of a few channels, one above another, for products with their cells' figures."""
+
+    def __init__(self, matrix: csr_array, channels: int = 1) -> None:
+        self.matrix, self.transposed, self._channels = matrix, matrix.T.tocsr(), channels
+        self._members = by_rows(matrix), by_rows(self.transposed)
+        by_cell = np.diff(matrix.indptr).reshape(channels, -1).sum(axis=0)
+        partners = np.repeat(np.tile(by_cell, channels), np.diff(matrix.indptr))
+        self._most_entries = int(np.minimum(np.bincount(matrix.indices, partners), matrix.shape[1]).sum())
+
+    def products(self, weights: Floats) -> csr_array:
+        """Returns X'WX from channels × channels × cells. scipy takes several times as long."""
+        size, cells = self.matrix.shape[1], self.matrix.shape[0] // self._channels
+        starts, columns = np.empty(size + 1, dtype=np.int64), np.empty(self._most_entries, dtype=np.int64)
+        values, weights = np.empty(self._most_entries), np.ascontiguousarray(weights)
+        both = map(struct, self._members)
+        call_kernel("weighted_products", size, self._channels, cells, *both, weights, starts, columns, values)
+        return csr_array((values[: starts[-1]], columns[: starts[-1]], starts), (size, size))
 
 
 @dataclass(frozen=True)
@@ -36,24 +57,20 @@ class Linear:
         return {channel: matrix @ point + self.offsets[channel] for channel, matrix in self.matrices.items()}
 
     @cached_property
-    def _stacked(self) -> tuple[csr_array, csr_array]:
-        stacked = vstack([*self.matrices.values()], format="csr")
-        return stacked, stacked.T.tocsr()
+    def _stacked(self) -> Stacked:
+        first, *others = self.matrices.values()
+        return Stacked(vstack([first, *others], format="csr") if others else first, len(self.matrices))
 
     def gradient(self, slopes: Floats) -> Floats:
-        return np.asarray(self._stacked[1] @ slopes[[*self.matrices]].ravel())
+        return np.asarray(self._stacked.transposed @ slopes[[*self.matrices]].ravel())
 
     def information(self, curvatures: Floats) -> csr_array:
-        numbers, count = [*self.matrices], len(self.cells.y)
-        values = curvatures[np.ix_(numbers, numbers)].swapaxes(1, 2)
-        columns = np.broadcast_to(np.arange(count)[:, None] + count * np.arange(len(numbers)), values.shape)
-        size = len(numbers) * count
-        weights = csr_array(
-            (values.flatten(), columns.flatten(), len(numbers) * np.arange(size + 1)), (size, size)
-        )
-        weights.eliminate_zeros()
-        stacked, transposed = self._stacked
-        return transposed @ (weights @ stacked)
+        return self._stacked.products(curvatures[np.ix_([*self.matrices], [*self.matrices])])
+
+    @cached_property
+    def squares(self) -> dict[int, csr_array]:
+        """Each matrix transposed, with its entries squared."""
+        return {channel: matrix.power(2).T for channel, matrix in self.matrices.items()}
 
 
 def linear(cells: Cells, end: int) -> Linear:
@@ -171,12 +188,12 @@ def derivatives(cells: Cells, etas: Etas) -> tuple[Floats, Floats]:
 
 def dispersion_shares(linear: Linear, etas: Etas, mu_curvature: Floats) -> tuple[float, Floats]:
     """How much of the variance is due to the dispersion parameter: in all the cells, and in each column's."""
-    cells, squares = linear.cells, linear.matrices[MU]
+    cells, squares = linear.cells, linear.squares[MU]
     if not cells.family.is_discrete:
-        return 1 - 1e-12, np.full(squares.shape[1], 1 - 1e-12)
+        return 1 - 1e-12, np.full(squares.shape[0], 1 - 1e-12)
     variance = (cells.family.base or cells.family).variance
     wider = etas | {DISPERSION: etas[DISPERSION] - _STEP}
     shares = (variance(_predicted(cells, wider)) / variance(_predicted(cells, etas)) - 1) / _STEP
-    owed, squares = np.nan_to_num(shares * mu_curvature), squares.power(2)
+    owed = np.nan_to_num(shares * mu_curvature)
     overall = float(np.clip(owed.sum() / (mu_curvature.sum() + 1e-300), 0.02, 0.999))
-    return overall, np.clip(owed @ squares / (mu_curvature @ squares + 1e-300), 0, 0.999)
+    return overall, np.clip(squares @ owed / (squares @ mu_curvature + 1e-300), 0, 0.999)

@@ -76,12 +76,16 @@ def _sparse_solver(matrix: csr_array, factors: bool) -> Callable[[Floats], Float
         return _dense_solver(matrix.toarray())
     if factors and size > (count := _independent(matrix)) > size / 2:
         # The largest term is eliminated in one step, which leaves a far smaller system.
-        inverse, across = 1 / matrix.diagonal()[:count, None], matrix[:count, count:]
-        regression = csr_array(across.multiply(inverse))
-        solve_rest = _sparse_solver(csr_array(matrix[count:, count:] - across.T @ regression), factors)
+        inverse, last = 1 / matrix.diagonal()[:count, None], matrix[count:]
+        is_full = last.nnz > _FULL * (size - count) * size
+        rows = last.toarray() if is_full else last
+        across = rows[:, :count]
+        regression = across.T * inverse
+        reduced = rows[:, count:] - across @ regression
+        solve_rest = _dense_solver(reduced) if is_full else _sparse_solver(csr_array(reduced), factors)
 
         def solve(sides: Floats) -> Floats:
-            rest = solve_rest(sides[count:] - regression.T @ sides[:count])
+            rest = solve_rest(sides[count:] - across @ (inverse * sides[:count]))
             return np.vstack([inverse * sides[:count] - regression @ rest, rest])
 
         return solve

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, vstack
+from scipy.sparse import csr_array
 from scipy.sparse.linalg import lsmr
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.bounds import PINNED, bounds_on_link, coefficient_bounds, inside
 from riskfit.engine.bundle import DISPERSION, MIXING, MU
 from riskfit.engine.cells import Cells
-from riskfit.engine.curvature import Linear, derivatives, dispersion_shares, log_density
+from riskfit.engine.curvature import Linear, Stacked, derivatives, dispersion_shares, log_density
 from riskfit.engine.elimination import can_factor, elimination_order, solver
 from riskfit.engine.latent import Block, Latent
 from riskfit.model.distributions import log_prior
@@ -32,8 +32,6 @@ _PROBES = 6
 # A last step's squared length in posterior SDs, for each root of the number of parameters.
 _NEAR_ENOUGH = 0.1
 _SD_MOVES = np.linspace(-1, 1, 101)
-# Keeps the information positive definite after rounding.
-_RIDGE = 1e-12
 # The search takes every Student term to have these degrees of freedom, and chains start from them.
 STARTING_DF = 3
 
@@ -51,7 +49,7 @@ class ModePrior:
     """Of the coefficients and constants. The effects' prior changes with their SDs, and is kept apart."""
 
     # Each row gives a quantity that has a prior: the coefficients, the thresholds' gaps, then the constants.
-    quantities: csr_array
+    quantities: Stacked
     student_t: Floats  # degrees of freedom, centres and scales × coefficients
     constants: tuple[tuple[Parameter, str], ...]  # with their links
     bounds: Floats  # coefficients × 2
@@ -59,8 +57,9 @@ class ModePrior:
     def terms(self, point: Floats) -> tuple[float, Floats, Floats]:
         """The log density, and its slope and curvature in each quantity."""
         nu, centre, scale = self.student_t
-        values = self.quantities @ point
-        coefficients, gaps, constants = np.split(values, [len(nu), len(values) - len(self.constants)])
+        values = self.quantities.matrix @ point
+        last = len(values) - len(self.constants)
+        coefficients, gaps, constants = values[: len(nu)], values[len(nu) : last], values[last:]
         distance = coefficients - centre
         weight = (nu + 1) / (nu * scale**2 + distance**2)
         around = np.array([-_STEP, 0, _STEP])
@@ -82,14 +81,6 @@ class ModePrior:
         ]
         return float(value), np.concatenate(slopes), np.concatenate(curvatures)
 
-    def derivatives(self, point: Floats) -> tuple[Floats, csr_array]:
-        _, slopes, curvatures = self.terms(point)
-        return self._transposed @ slopes, self._transposed @ (_diagonal(curvatures) @ self.quantities)
-
-    @cached_property
-    def _transposed(self) -> csr_array:
-        return self.quantities.T.tocsr()
-
 
 def _as_student_t(prior: Prior) -> tuple[float, float, float]:
     """The degrees of freedom, centre and scale of a Student t close to a coefficient's prior."""
@@ -105,14 +96,15 @@ def _as_student_t(prior: Prior) -> tuple[float, float, float]:
 
 
 def mode_prior(latent: Latent, family: Family, to_means: Floats) -> ModePrior:
-    identity = eye_array(latent.end, format="csr")
-    count, gaps = len(latent.coefficients), max(latent.thresholds - 1, 0)
-    lever = csr_array(to_means)
-    lever.resize(count, latent.end)
-    rows = [identity[:count] + lever, identity[1 : gaps + 1] - identity[:gaps], identity[latent.size :]]
+    count, gaps, constants = len(latent.coefficients), max(latent.thresholds - 1, 0), len(latent.constants)
+    own = np.eye(count, count + constants)
+    rises = own[1 : gaps + 1] - own[:gaps]
+    own[: len(to_means), :count] += to_means
+    few = csr_array(np.vstack([own, rises, np.eye(constants, count + constants, count)]))
+    positions = np.r_[:count, latent.size : latent.end][few.indices]
     links = {extra.name: extra.link for extra in family.extras}
     return ModePrior(
-        vstack(rows, format="csr"),
+        Stacked(csr_array((few.data, positions, few.indptr), (few.shape[0], latent.end))),
         np.reshape([_as_student_t(coefficient.prior) for coefficient in latent.coefficients], (-1, 3)).T,
         tuple((constant, links[constant.name]) for constant in latent.constants),
         coefficient_bounds(latent.coefficients),
@@ -167,7 +159,7 @@ def starting_point(linear: Linear, latent: Latent, prior: ModePrior) -> Floats:
         margins = 0.1 / np.sqrt(_mean_squares(linear, latent)[:count] + PINNED**2)
         # The slopes go first, since they move the intercepts' values at the means.
         for part in (slice(latent.intercepts, count), slice(latent.intercepts)):
-            lever = (prior.quantities @ point)[part] - point[part]
+            lever = (prior.quantities.matrix @ point)[part] - point[part]
             point[part] = inside(point[part] + lever, prior.bounds[part], margins[part]) - lever
     for position, (constant, link) in enumerate(prior.constants, latent.size):
         point[position] = inside(point[position], bounds_on_link(constant, link), 0)
@@ -178,18 +170,19 @@ def _mean_squares(linear: Linear, latent: Latent) -> Floats:
     """Returns each column's mean square, in units of its linear predictor."""
     cells = linear.cells
     squares = np.zeros(latent.end)
-    for number, matrix in linear.matrices.items():
+    for number, matrix in linear.squares.items():
         has_units = number == MU and cells.link == "identity" and len(cells.y)
         squares += (
-            matrix.power(2).sum(axis=0) / (_spread(cells) if has_units else 1) ** 2 / max(len(cells.y), 1)
+            matrix @ np.ones(len(cells.y)) / (_spread(cells) if has_units else 1) ** 2 / max(len(cells.y), 1)
         )
     return squares
 
 
 def starting_sds(linear: Linear, latent: Latent) -> Floats:
     """Picks SDs that make each term about half a unit of the linear predictor, if their priors allow."""
-    squares = _mean_squares(linear, latent)
-    sds = []
+    if not latent.blocks:
+        return np.empty(0)
+    squares, sds = _mean_squares(linear, latent), []
     for block in latent.blocks:
         own = squares[block.positions] * block.units**2
         for sd, square in zip(block.sds, own.reshape(-1, block.size).sum(axis=0), strict=True):
@@ -327,12 +320,23 @@ def _updated_sds(
     return np.array(updated), freedom
 
 
-def _line_search(objective: Callable[[Floats], float], point: Floats, step: Floats) -> Floats:
-    current = objective(point)
-    for halvings in range(30):
-        if objective(moved := point + step / 2**halvings) >= current:
-            return moved
-    return point
+class _Place:
+    """A point, with all that the search needs there and that no SD changes."""
+
+    def __init__(self, linear: Linear, prior: ModePrior, point: Floats) -> None:
+        self._linear, self._prior, self.point, self.etas = linear, prior, point, linear.at(point)
+        of_prior, slopes, self.prior_curvatures = prior.terms(point)
+        self.prior_gradient = prior.quantities.transposed @ slopes
+        self._log_density = of_prior + linear.cells.weight @ log_density(linear.cells, self.etas)
+
+    def _merit(self, penalty: csr_array, tilt: Floats) -> float:
+        return float(self._log_density + self.point @ (tilt - 0.5 * (penalty @ self.point)))
+
+    def along(self, step: Floats, penalty: csr_array, tilt: Floats) -> "_Place":
+        """Halves the step until it does no harm, or else stays."""
+        least = self._merit(penalty, tilt)
+        tries = (_Place(self._linear, self._prior, self.point + step / 2**halved) for halved in range(30))
+        return next((each for each in tries if each._merit(penalty, tilt) >= least), self)
 
 
 def find_mode(
@@ -340,61 +344,56 @@ def find_mode(
 ) -> Mode:
     """From `near`, the mode of nearly the same rows, it takes one step and keeps the SDs."""
     cells, dispersion = linear.cells, dispersion_position(linear, latent)
-    point = near.point if near else starting_point(linear, latent, prior)
+    here = _Place(linear, prior, near.point if near else starting_point(linear, latent, prior))
     sds = near.sds if near else starting_sds(linear, latent)
     rest = np.r_[: latent.unshrunk, latent.size : latent.end]
-    freedom, share, own_shares, factors, order = 0.0, 0.5, np.full(latent.end, 0.5), False, None
+    freedom, factors, order = 0.0, False, None
+    share, own_shares = 0.5, np.full(latent.end, 0.5)
     for iteration in range(1 if near else _MOST_STEPS):
         tick()
-        etas = linear.at(point)
-        slopes, curvatures = derivatives(cells, etas)
-        weights = _level_weights(latent, sds, point)
+        slopes, curvatures = derivatives(cells, here.etas)
+        weights = _level_weights(latent, sds, here.point)
         information, penalty = linear.information(curvatures), _effect_precision(latent, sds, weights)
-        information += _diagonal(_RIDGE * information.diagonal())
-        prior_gradient, prior_precision = prior.derivatives(point)
         # At the joint mode the effects explain too much, so the dispersion is tilted back, as in REML.
         tilt = np.zeros(latent.end)
         if dispersion is not None:
-            share, own_shares = dispersion_shares(linear, etas, curvatures[MU, MU])
+            share, own_shares = dispersion_shares(linear, here.etas, curvatures[MU, MU])
             tilt[dispersion] = 0.5 * freedom * share * variance_slope(linear)
-        gradient = prior_gradient - penalty @ point + tilt + linear.gradient(slopes)
+        gradient = here.prior_gradient - penalty @ here.point + tilt + linear.gradient(slopes)
 
         # A constant's curvature vanishes far from its mode. This keeps its step to about 1.5.
-        damping = np.where(np.arange(latent.end) >= latent.size, np.abs(gradient) / 1.5, 0)
-        precision = information + prior_precision + (penalty + _diagonal(damping))
+        damped = here.prior_curvatures.copy()
+        damped[len(damped) - len(latent.constants) :] += np.abs(gradient[latent.size :]) / 1.5
+        precision = information + prior.quantities.products(damped) + penalty
         if order is None:
             order = elimination_order(precision, latent.blocks, rest)
             factors = can_factor(precision, latent.blocks, rest)
         solve = solver(precision, order, factors, latent.sums)
         step = solve(gradient[:, None])[:, 0]
 
-        def objective(at: Floats, penalty: csr_array = penalty, tilt: Floats = tilt) -> float:
-            likelihood = cells.weight @ log_density(cells, linear.at(at))
-            return float(likelihood + prior.terms(at)[0] - 0.5 * at @ (penalty @ at) + tilt @ at)
-
         moves = [
             matrix @ step for c, matrix in linear.matrices.items() if c != MU or cells.link != "identity"
         ]
         longest = max(np.abs(move).max(initial=5) for move in moves)
-        previous, point = point, _line_search(objective, point, step * 5 / longest)
-        is_settled = gradient @ step < _NEAR_ENOUGH * np.sqrt(latent.end) or point is previous
+        before, here = here, here.along(step * 5 / longest, penalty, tilt)
+        is_settled = gradient @ step < _NEAR_ENOUGH * np.sqrt(latent.end) or here is before
 
         updated = sds
-        if iteration < _MOST_SD_UPDATES and not near:
-            updated, freedom = _updated_sds(latent, sds, weights, point, information, solve)
-        if np.allclose(np.log(updated), np.log(sds), rtol=0, atol=0.05):
+        if len(sds) and iteration < _MOST_SD_UPDATES and not near:
+            updated, freedom = _updated_sds(latent, sds, weights, here.point, information, solve)
+        if (np.abs(np.log(updated / sds)) <= 0.05).all():
             if is_settled:
                 break
         else:
             sds = updated
     return Mode(
         latent,
-        point,
+        here.point,
         sds,
         weights,
         information,
-        prior_precision,
-        prior.derivatives(point)[0],
+        prior.quantities.products(before.prior_curvatures),
+        here.prior_gradient,
         penalty,
         share,
         own_shares,
