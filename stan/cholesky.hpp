@@ -1,25 +1,34 @@
 // A sparse Cholesky factor with a fixed pattern, and its reverse-mode derivative (Smith 1995).
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <vector>
+#include "levels.hpp"
 
 namespace riskfit {
 
 class Cholesky {
  public:
-  // Column by column, the diagonal first. Both hold the lower triangle of the matrix before `factor`.
+  // By `slot`. Both hold the lower triangle of the matrix before `factor`.
   std::vector<double> value, adjoint;
 
   Cholesky(int size, const std::vector<int>& rows, const std::vector<int>& columns) : size_(size), inverse_(size) {
     std::vector<std::vector<int>> pattern(size);
     for (size_t entry = 0; entry < rows.size(); ++entry) pattern[columns[entry]].push_back(rows[entry]);
-    for (int column = 0; column < size; ++column) {
+    const auto tidy = [&](int column) -> auto& {
       auto& own = pattern[column];
       own.push_back(column);
       std::sort(own.begin(), own.end());
       own.erase(std::unique(own.begin(), own.end()), own.end());
+      return own;
+    };
+    for (int column = 0; column < size; ++column) tidy(column);
+    for (int effects = 1; effects <= MOST_EFFECTS; ++effects)
+      if (Levels levels(pattern, effects); levels.saving() > levels_.saving()) levels_ = std::move(levels);
+    const std::vector<int>& border = levels_.border;
+    if (!border.empty()) pattern[border[0]].insert(pattern[border[0]].end(), border.begin(), border.end());
+    first_ = levels_.columns();
+    row_.resize(levels_.slots()), start_.resize(first_);
+    for (int column = first_; column < size; ++column) {
+      auto& own = tidy(column);
       start_.push_back(row_.size());
       row_.insert(row_.end(), own.begin(), own.end());
       if (own.size() > 1) pattern[own[1]].insert(pattern[own[1]].end(), own.begin() + 2, own.end());
@@ -28,17 +37,21 @@ class Cholesky {
     start_.push_back(row_.size());
     value.resize(row_.size());
     adjoint.resize(row_.size());
+    for (size_t b = 0; b < border.size(); ++b)
+      for (size_t a = b; a < border.size(); ++a) border_slots_.push_back(slot(border[a], border[b]));
   }
 
   int slot(int row, int column) const {
+    if (column < first_) return levels_.slot(row, column);
     return std::lower_bound(&row_[start_[column]], row_.data() + start_[column + 1], row) - row_.data();
   }
 
   // Gives the log determinant of the factor, or NaN if the matrix is not positive definite.
   double factor() {
     double* const entries = value.data();
-    double log_determinant = 0, product = 1;
-    for (int column = 0; column < size_; ++column) {
+    LogProduct determinant;
+    levels_.factor(entries, border_slots_.data(), determinant);
+    for (int column = first_; column < size_; ++column) {
       const int first = start_[column], end = start_[column + 1];
       const double pivot = entries[first] = std::sqrt(entries[first]), inverse = inverse_[column] = 1 / pivot;
       for (int a = first + 1; a < end; ++a) entries[a] *= inverse;
@@ -46,34 +59,35 @@ class Cholesky {
         const double factor = entries[b];
         for_updates(b, end, [&](int a, int target) { entries[target] -= entries[a] * factor; });
       }
-      product *= pivot;
-      if (!(product > 1e-100 && product < 1e100)) log_determinant += std::log(product), product = 1;
+      determinant *= pivot;
     }
-    return log_determinant + std::log(product);
+    return determinant.value();
   }
 
   // x = inv(L) x
-  void solve(double* x) const {
-    for (int column = 0; column < size_; ++column) {
+  void solve(double* x) {
+    levels_.solve(value.data(), x);
+    for (int column = first_; column < size_; ++column) {
       const double solved = x[column] *= inverse_[column];
       for (int a = start_[column] + 1; a < start_[column + 1]; ++a) x[row_[a]] -= value[a] * solved;
     }
   }
 
   // x = inv(L') x
-  void solve_transposed(double* x) const {
-    for (int column = size_ - 1; column >= 0; --column) {
+  void solve_transposed(double* x) {
+    for (int column = size_ - 1; column >= first_; --column) {
       double rest = x[column];
       for (int a = start_[column + 1] - 1; a > start_[column]; --a) rest -= value[a] * x[row_[a]];
       x[column] = rest * inverse_[column];
     }
+    levels_.solve_transposed(value.data(), x);
   }
 
   // Sets `adjoint` to that of the matrix, where the factor's is -(a b' + c d') - weight / diagonal.
   void reverse(const double* a, const double* b, const double* c, const double* d, double weight) {
     const double* const entries = value.data();
     double* const bar = adjoint.data();
-    for (int column = size_ - 1; column >= 0; --column) {
+    for (int column = size_ - 1; column >= first_; --column) {
       const int first = start_[column], end = start_[column + 1];
       for (int at = first; at < end; ++at) bar[at] = -a[row_[at]] * b[column] - c[row_[at]] * d[column];
       const double inverse = inverse_[column];
@@ -90,11 +104,15 @@ class Cholesky {
       }
       bar[first] = 0.5 * inverse * (bar[first] - through_pivot * inverse);
     }
+    levels_.reverse(entries, bar, border_slots_.data(), a, b, c, d, weight);
   }
 
  private:
-  int size_;
-  std::vector<int> start_, row_;
+  static constexpr int MOST_EFFECTS = 6;
+
+  Levels levels_{{}, 1};
+  int size_, first_;  // the columns before this one are the levels'
+  std::vector<int> start_, row_, border_slots_;
   std::vector<double> inverse_;
 
   // Pairs each entry of a column, from `from` down, with the entry that it updates in column row_[from].

@@ -118,6 +118,7 @@ struct FactoredStage : Stage {
   }
 
   void factor(double scale, const double* hyper) {
+#pragma omp simd
     for (size_t slot = 0; slot < fixed.size(); ++slot) cholesky.value[slot] = fixed[slot] + scale * information[slot];
     for (const PrecisionPart& part : precision) {
       const double number = hyper[part.hyper];

@@ -28,6 +28,8 @@ LINKS = _members("special.hpp", "Link")
 MU, DISPERSION, MIXING = range(3)
 # The most cells that the kernel takes at a time.
 BATCH = 32
+# The levels that stan/levels.hpp eliminates at a time.
+ABREAST = 4
 # An entry of a sparse matrix costs about as much as this many of a dense one.
 _SPARSE_COST = 6
 # The branches of `log_prior` in stan/regression.stan, which counts from 1.

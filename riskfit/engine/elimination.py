@@ -8,6 +8,7 @@ from scipy.sparse import block_array, csr_array
 from scipy.sparse.linalg import cg, minres
 
 from riskfit.arrays import Floats, Ints
+from riskfit.engine.bundle import ABREAST
 from riskfit.engine.latent import Block
 from riskfit.model.factoring import MOST_FOR_A_FACTOR, counted_cost, factorise, least_degree_first
 
@@ -21,9 +22,16 @@ def largest_first(blocks: Sequence[Block]) -> list[Block]:
     return sorted(blocks, key=lambda block: -block.levels)
 
 
+def _abreast(block: Block) -> Ints:
+    """Orders a term's effects for `stan/levels.hpp`: one effect of a few levels, then their next effect."""
+    positions, whole = block.positions, block.levels // ABREAST * ABREAST * block.size
+    positions[:whole] = positions[:whole].reshape(-1, ABREAST, block.size).swapaxes(1, 2).ravel()
+    return positions
+
+
 def elimination_order(matrix: csr_array, blocks: Sequence[Block], rest: Ints) -> Ints:
     """Takes term after term, but interleaves them where a chain of periods would tie later ones together."""
-    effects = [block.positions for block in largest_first(blocks)]
+    effects = [_abreast(block) for block in largest_first(blocks)]
     if len(blocks) > 1 and any(block.precision for block in blocks):
         every = np.concatenate(effects)
         effects = [every[least_degree_first(matrix[every][:, every])]]

@@ -37,6 +37,10 @@ def test_a_batch_holds_the_widest_vectors():
     assert widest // int(per_lane) == bundle.BATCH
 
 
+def test_levels_are_ordered_as_they_are_eliminated():
+    assert found("levels.hpp", r"ABREAST = (\d+)") == [str(bundle.ABREAST)]
+
+
 def test_a_draws_statistics_are_named_in_the_order_written():
     (written,) = found("chain.cpp", r"std::array{(-z[^}]*)}")
     marks = ("z().V", "diverged", "energy", "move.steps", "move.depth", "move.step", "acceptance")

@@ -182,3 +182,8 @@ def test_a_gaussian_by_its_cross_products_keeps_weights_offsets_and_equal_rows()
     table = pl.concat([with_response(rng, table, "lognormal", table["x"].to_numpy()) for _ in range(2)])
     spec = RegressionSpec(formula="y | weights(w) ~ x * f + offset(log(t)) + (1 + z | g)", family="lognormal")
     assert b"products.rows" in assert_exact(build_design(table, spec)).data
+
+
+@pytest.mark.parametrize("terms", ["(1 | many)", "(1 + x | many) + (1 | g)", "(1 + x + log(t) | many)"])
+def test_levels_that_are_eliminated_abreast_sample_the_plain_density(terms):
+    assert_exact(built_model("poisson", f"x + {terms}"), factor_budget=1e6)
