@@ -190,14 +190,15 @@ def level_regression(
     most = np.clip(_MOST_CELLS // rows.levels, _FEWEST_COLUMNS, _MOST_COLUMNS)
     is_kept = is_shared & (is_shared.cumsum() <= most)
     shared, held, private = map(matrix.among, (is_kept, is_shared & ~is_kept, ~is_shared))
+    del blocks, matrix, touched  # each is as large as the design
     height, kept, alone = len(weight), int(is_kept.sum()), int((~is_shared).sum())
     effects = own_effects + private.times(fitted[~is_shared], height)
     private = Entries.joined([private, Entries.by_level(PooledColumns(rows.member, slopes))], [0, alone])
     alone += rows.levels * slopes.shape[1]
 
     # Generalised least squares, with the private effects integrated out by the Woodbury identity.
-    at, column, value = Entries.joined([shared, private], [0, kept])
-    rooted = Entries(at, column, value * np.sqrt(weight)[at]).by_rows((height, kept + alone))
+    rooted = Entries.joined([shared, private], [0, kept]).by_rows((height, kept + alone))
+    rooted.data *= np.sqrt(weight).repeat(np.diff(rooted.indptr))
     products, pull = sparse.csc_array(rooted.T @ rooted), weight * effects + score
     solver = splu(products[kept:, kept:] + sparse.eye_array(alone, format="csc"))
     among_shared, crossed = np.split(products[:, :kept].toarray(), [kept])
