@@ -132,6 +132,7 @@ class OverCells : public Likelihood {
                 Zeros(data.integer("family.zeros"))},
         size_(data.integer("cells.coefficients")),
         zero_batches_(data.integer("cells.zeros") / LANES),
+        single_batches_(data.integer("cells.single_trials") / LANES),
         coefficients_(size_ + 1) {
     const size_t count = data.shapes.at("cells.values")[0];
     const std::vector<Batch> values = tiled(data.reals.at("cells.values"), count);
@@ -173,7 +174,7 @@ class OverCells : public Likelihood {
   };
 
   Family family_;
-  size_t size_, zero_batches_;
+  size_t size_, zero_batches_, single_batches_;
   int threads_;
   std::vector<Cells> cells_;
   std::vector<Censoring> censoring_;  // by batch
@@ -221,6 +222,17 @@ class OverCells : public Likelihood {
     return fold(log_density);
   }
 
+  // Under a logit, single trials multiply their likelihoods, so that a whole block takes one logarithm.
+  RISKFIT_INLINE Vector sum_single_trials(const Block& block, const Batch* etas, Batch* slopes) const {
+    Batch numerators = 0.0, denominators = 1.0;
+    for (int at = 0; at < block.count; ++at) {
+      const Batch &eta = etas[at], &y = cells_[block.first + at].y, odds = exp(min(eta, -eta));
+      numerators += y * eta - max(eta, 0.0), denominators *= 1.0 + odds;
+      slopes[at] = y - if_less(eta, 0.0, odds, 1.0) / (1.0 + odds);
+    }
+    return fold(numerators - log(denominators));
+  }
+
   void sum_partition(size_t partition) {
     Sums& sums = partitions_[partition];
     Vector log_density{};
@@ -237,7 +249,8 @@ class OverCells : public Likelihood {
       for (int channel = 0; channel < CHANNELS; ++channel)
         if (predictors_[channel].exists && (predictors_[channel].varies || block.is_first))
           predictors_[channel].values(coefficients_.data(), block, etas[channel], sums.held[channel].data());
-      log_density += sum_block(block, etas, extras, slopes);
+      log_density += batch + count <= single_batches_ ? sum_single_trials(block, etas[MU], slopes[MU])
+                                                      : sum_block(block, etas, extras, slopes);
       for (int channel = 0; channel < CHANNELS; ++channel)
         if (predictors_[channel].exists)
           predictors_[channel].add_gradient(slopes[channel], block, sums.dense[channel].data(),

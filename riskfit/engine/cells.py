@@ -168,8 +168,12 @@ def kernel_outcomes(cells: Cells) -> tuple[Floats, Floats, Bools, Ints]:
 
 def kernel_data(cells: Cells, coefficients: int) -> Arrays:
     y, n, is_zero, kind = kernel_outcomes(cells)
-    # The pile comes first. It has batches of its own, and so has each kind of censoring.
-    sorts = [is_zero, *((kind == each) & ~is_zero for each in range(len(KINDS)))]
+    is_logistic = (cells.family.kernel, cells.family.zeros, cells.link) == ("binomial", "plain", "logit")
+    is_single = (n == 1) & (cells.weight == 1) & (kind == NONE) & is_logistic
+    is_single &= 2 * is_single.sum() > len(y)
+    # The pile or the single trials come first. Each sort of cell has batches of its own.
+    first = is_zero | is_single
+    sorts = [first, *((kind == each) & ~first for each in range(len(KINDS)))]
     parts = [_batched(cells, each) if each.any() else np.arange(0) for each in sorts]
     padded = [np.concatenate([part, np.repeat(part[-1:], -len(part) % BATCH)]) for part in parts]
     is_real = np.concatenate([np.arange(len(p)) < len(part) for p, part in zip(padded, parts, strict=True)])
@@ -177,7 +181,8 @@ def kernel_data(cells: Cells, coefficients: int) -> Arrays:
     data: dict[str, ArrayLike] = {
         **family_codes(cells),
         "cells.coefficients": coefficients,
-        "cells.zeros": len(padded[0]),
+        "cells.zeros": len(padded[0]) * is_zero.any(),
+        "cells.single_trials": is_single.sum(),
         # The sums for tails and for the Conway-Maxwell-Poisson need every digit.
         "cells.may_be_rough": (kind == NONE).all() and cells.family.kernel != "com_poisson",
         "cells.censoring": kind[order],

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from scipy.sparse import csr_array
 
 from riskfit.engine.bundle import pack
@@ -155,3 +155,17 @@ def test_the_tails_of_large_counts_and_shapes_are_scipys(name, limit, scipys):
     beyond = replace(observations, bounds=Bounds(np.array([float(limit)]), np.array([np.inf])))
     expected = scipys(means.ravel(), shapes.ravel()).logsf(limit)
     np.testing.assert_allclose(kernel(layout, beyond, grid)[0], expected, rtol=1e-7, atol=1e-8)
+
+
+def test_single_trials_that_share_a_logarithm_give_the_plain_density():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=900), np.ones(30)]
+    y = (rng.random(len(x)) < 0.3).astype(float)
+    layout, _ = one_row("bernoulli", "logit", 0, 1)
+    columns = PredictorColumns(csr_array(x[:, None]), (), (), np.zeros(len(x)))
+    observations = Observations(Matrices((columns,), np.ones(len(x))), y, np.ones(len(x)), np.arange(len(x)))
+    slopes = np.array([[-900.0], [-2], [0], [0.3], [40]])
+    values, gradients = kernel(layout, observations, slopes)
+    np.testing.assert_allclose(values, special.log_expit(slopes * x * (2 * y - 1)).sum(axis=1), rtol=1e-12)
+    np.testing.assert_allclose(gradients[:, 0], (y - special.expit(slopes * x)) @ x, rtol=1e-10)
+    np.testing.assert_allclose(kernel(layout, observations, slopes, "rough")[1], gradients, atol=1e-3)
