@@ -22,10 +22,11 @@ struct Part {
 };
 
 struct Sums {
-  std::int64_t link, rows, sets, runs, shifts, is_mixed, draws;
+  std::int64_t link, rows, sets, runs, block, shifts, is_mixed, draws;
   Part patterns, levels;
   Rows factors;  // rows × sets
-  // The same factors as runs × patterns. A run is up to 16 rows of one level in one set.
+  // The same factors as runs × patterns. A run is up to 16 rows of one level in one set. The runs take one
+  // block of patterns after another, so that their exponentials stay in the cache.
   Rows run;
   const std::int64_t *run_level, *run_set;
   const double *shift, *weight;  // shifts × draws
@@ -64,16 +65,12 @@ struct Table {
   std::unique_ptr<Batch[]> values;
 };
 
-// Fills the table with a function of each of the part's values.
-template <typename Function>
-RISKFIT_INLINE void evaluate(const Part& part, const Table& parameter, const Table& table, Function function) {
+RISKFIT_INLINE Batch value(const Part& part, const Table& parameter, std::int64_t row) {
   const Rows design = part.design;
-  for (std::int64_t row = 0; row < part.count; ++row) {
-    Batch eta = part.offset[row];
-    for (std::int64_t at = design.start[row]; at < design.start[row + 1]; ++at)
-      eta += design.value[at] * parameter[design.column[at]];
-    table[row] = function(eta);
-  }
+  Batch eta = part.offset[row];
+  for (std::int64_t at = design.start[row]; at < design.start[row + 1]; ++at)
+    eta += design.value[at] * parameter[design.column[at]];
+  return eta;
 }
 
 // The normal distribution function, several times sooner than by the library's erfc, which takes one lane at a time.
@@ -122,27 +119,28 @@ struct Tables {
 template <Link link>
 RISKFIT_INLINE void add_by_rows(const Sums& sums, Tables& tables) {
   const auto& [parameter, effect, shift, weight, pattern, level, factor, total] = tables;
-  const auto same = [](const Batch& eta) { return eta; };
-  evaluate(sums.patterns, parameter, pattern, same);
-  evaluate(sums.levels, effect, level, same);
   const Rows factors = sums.factors;
+  std::fill(total.begin(), total.end(), 0.0);
   for (std::int64_t row = 0; row < sums.rows; ++row) {
-    const Batch eta = pattern[sums.patterns.of_row[row]] + level[sums.levels.of_row[row]];
-    Batch mu = 0.0;
-    for (std::int64_t k = 0; k < sums.shifts; ++k) {
-      const Batch own = inverse<link>(eta + shift[k]);
-      mu = sums.is_mixed ? mu + weight[k] * own : own;
-      if (sums.is_mixed && k + 1 < sums.shifts) continue;
-      Batch* totals = &total[sums.is_mixed ? 0 : k * sums.sets];
+    const Batch eta = value(sums.patterns, parameter, sums.patterns.of_row[row]) +
+                      value(sums.levels, effect, sums.levels.of_row[row]);
+    const auto add = [&](Batch* totals, const Batch& mu) {
       for (std::int64_t at = factors.start[row]; at < factors.start[row + 1]; ++at)
         totals[factors.column[at]] += factors.value[at] * mu;
+    };
+    if (sums.is_mixed) {
+      Batch mu = 0.0;
+      for (std::int64_t k = 0; k < sums.shifts; ++k) mu += weight[k] * inverse<link>(eta + shift[k]);
+      add(&total[0], mu);
+    } else {
+      for (std::int64_t k = 0; k < sums.shifts; ++k) add(&total[k * sums.sets], inverse<link>(eta + shift[k]));
     }
   }
 }
 
 // A logistic is odds / (odds + exp(-pattern)), where the odds are the level's. A run's fractions are added over a
-// common denominator, since a division takes as long as ten multiplications. Adds nothing, and returns false,
-// if any value is beyond its limit.
+// common denominator, since a division takes as long as ten multiplications. Gives up, and returns false, if
+// any value is beyond its limit.
 template <Link link>
 RISKFIT_INLINE bool add_by_runs(const Sums& sums, Tables& tables) {
   const auto& [parameter, effect, shift, weight, pattern, level, factor, total] = tables;
@@ -151,25 +149,31 @@ RISKFIT_INLINE bool add_by_runs(const Sums& sums, Tables& tables) {
     beyond = if_less(eta * eta, limit * limit, beyond, 1.0);
     return exp(eta);
   };
-  evaluate(sums.patterns, parameter, pattern,
-           [&](const Batch& eta) { return exp_within(link == Link::log ? eta : -eta, PATTERN_LIMIT); });
-  evaluate(sums.levels, effect, level, [&](const Batch& eta) { return exp_within(eta, OTHER_LIMIT); });
+  for (std::int64_t at = 0; at < level.count; ++at) level[at] = exp_within(value(sums.levels, effect, at), OTHER_LIMIT);
   for (std::int64_t k = 0; k < sums.shifts; ++k) factor[k] = exp_within(shift[k], OTHER_LIMIT);
-  if (sum(fold(beyond)) > 0) return false;
+  std::fill(total.begin(), total.end(), 0.0);
 
   const Rows runs = sums.run;
-  for (std::int64_t run = 0; run < sums.runs; ++run) {
+  for (std::int64_t run = 0, first = 0, end = 0; run < sums.runs; ++run) {
+    if (const std::int64_t wanted = runs.column[runs.start[run]]; wanted >= end) {
+      first = wanted - wanted % sums.block, end = std::min(first + sums.block, sums.patterns.count);
+      for (std::int64_t at = first; at < end; ++at) {
+        const Batch eta = value(sums.patterns, parameter, at);
+        pattern[at - first] = exp_within(link == Link::log ? eta : -eta, PATTERN_LIMIT);
+      }
+      if (sum(fold(beyond)) > 0) return false;
+    }
     Batch numerator = 0.0;
     if constexpr (link == Link::log)
       for (std::int64_t at = runs.start[run]; at < runs.start[run + 1]; ++at)
-        numerator += runs.value[at] * pattern[runs.column[at]];
+        numerator += runs.value[at] * pattern[runs.column[at] - first];
     for (std::int64_t k = 0; k < sums.shifts; ++k) {
       const Batch odds = level[sums.run_level[run]] * factor[k];
       if constexpr (link == Link::logit) {
         Batch denominator = 1.0;
         numerator = 0.0;
         for (std::int64_t at = runs.start[run]; at < runs.start[run + 1]; ++at) {
-          const Batch own = odds + pattern[runs.column[at]];
+          const Batch own = odds + pattern[runs.column[at] - first];
           numerator = numerator * own + runs.value[at] * denominator;
           denominator *= own;
         }
@@ -185,15 +189,14 @@ template <Link link>
 __attribute__((flatten)) void fill(const Sums& sums, std::int64_t first, std::int64_t end) {
   const std::int64_t mixed = sums.is_mixed ? sums.shifts : 0, totals = sums.sets * (mixed ? 1 : sums.shifts);
   Tables tables{sums.patterns.parameters, sums.levels.parameters, sums.shifts, mixed,
-                sums.patterns.count,      sums.levels.count,      sums.shifts, totals};
+                sums.block,               sums.levels.count,      sums.shifts, totals};
+  const bool shares_exponentials = (link == Link::log || link == Link::logit) && !mixed;
   for (; first < end; first += LANES) {
     tables.parameter.load(sums.patterns.parameter, first, sums.draws);
     tables.effect.load(sums.levels.parameter, first, sums.draws);
     tables.shift.load(sums.shift, first, sums.draws);
     tables.weight.load(sums.weight, first, sums.draws);
-    std::fill(tables.total.begin(), tables.total.end(), 0.0);
-    const bool has_factors = (link == Link::log || link == Link::logit) && !mixed;
-    if (!(has_factors && add_by_runs<link>(sums, tables))) add_by_rows<link>(sums, tables);
+    if (!(shares_exponentials && add_by_runs<link>(sums, tables))) add_by_rows<link>(sums, tables);
     tables.total.store(sums.total, first, sums.draws);
   }
 }

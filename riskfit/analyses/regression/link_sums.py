@@ -13,8 +13,8 @@ from riskfit.posterior.chunks import chunks, portion
 _LONGEST_RUN = 16
 # The draws that the kernel takes at once, and the cells that take it about a millisecond.
 _BATCH, _KERNEL_CELLS = 32, 2**23
-# The kernel holds a batch of draws for each pattern.
-_MOST_ROWS = 2**15
+# The kernel holds a batch of draws for each level in a window, and for each pattern in a block.
+_MOST_ROWS, _BLOCK = 2**17, 2048
 
 
 class _Part:
@@ -41,14 +41,18 @@ class _Part:
 
 def _runs(factors: csc_array, pattern: Ints, level: Ints) -> tuple[csr_array, Ints, Ints]:
     """Returns runs × patterns, and each run's level and set. `factors` is sets × rows."""
-    row, sets = np.repeat(np.arange(len(level)), np.diff(factors.indptr)), factors.shape[0]
-    keys = level[row] * sets + factors.indices
+    row, sets, levels = (
+        np.repeat(np.arange(len(level)), np.diff(factors.indptr)),
+        factors.shape[0],
+        len(level),
+    )
+    keys = (pattern // _BLOCK * levels + level)[row] * sets + factors.indices
     order = keys.argsort(kind="stable")
     keys, place = keys[order], np.arange(len(keys))
     place -= np.maximum.accumulate(place * (np.diff(keys, prepend=-1) > 0))
     starts = np.flatnonzero(place % _LONGEST_RUN == 0)
     cells = factors.data[order], pattern[row[order]], np.append(starts, len(keys))
-    return csr_array(cells, (len(starts), len(pattern))), *np.divmod(keys[starts], sets)
+    return csr_array(cells, (len(starts), len(pattern))), keys[starts] // sets % levels, keys[starts] % sets
 
 
 def _window_sums(
@@ -58,11 +62,16 @@ def _window_sums(
     columns = mean.columns if window == slice(0, len(mean.offset)) else mean.columns[window]
     is_level, offset = np.zeros(len(mean.names), bool), mean.offset[window]
     is_level[mean.largest_term] = True
-    parts = _Part(columns, ~is_level, offset), _Part(columns, is_level, np.zeros_like(offset))
+    levels = _Part(columns, is_level, np.zeros_like(offset))
+    if len(levels.offset) > max(len(offset) // 2, 1):
+        # As with slopes on a measurement, the levels' own exponentials would be more work than they save.
+        is_level[:] = False
+        levels = _Part(columns, is_level, np.zeros_like(offset))
+    parts = _Part(columns, ~is_level, offset), levels
     runs, *of_run = _runs(factors, *(part.of_row for part in parts))
     totals = np.empty((len(shifts) if weights is None else 1, factors.shape[0], rows.draws))
     members: list[Word] = [LINKS.index(rows.link), len(offset), factors.shape[0], runs.shape[0]]
-    members += [len(shifts), weights is not None, rows.draws]
+    members += [min(len(parts[0].offset), _BLOCK), len(shifts), weights is not None, rows.draws]
     for part in parts:
         members += part.members(mean.draws_of([mean.names[at] for at in part.used.tolist()]))
     members += [*by_rows(factors.T), *by_rows(runs), *of_run]

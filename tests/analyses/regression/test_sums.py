@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from riskfit.analyses.regression import distributions as windows
+from riskfit.analyses.regression import link_sums
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.effects.scenario import scenario
 from riskfit.analyses.regression.effects.subgroups import Averaging
@@ -49,6 +50,15 @@ def test_sums_are_those_of_each_rows_expected_outcome(model):
 def test_reading_a_window_at_a_time_changes_no_sum(monkeypatch):
     fit = invent("y ~ x + offset(log(t)) + (1 | g) + (1 | n)", family="poisson")
     monkeypatch.setattr(windows, "_WINDOW_CELLS", 2 * fit.draws.count)
+    found, plain = both_ways(fit)
+    assert found == pytest.approx(plain, rel=1e-11)
+
+
+@pytest.mark.parametrize("formula", ["yes ~ x + (1 | g)", "yes ~ f + (1 + x | g)"])
+def test_small_blocks_of_patterns_and_rows_change_no_sum(formula, monkeypatch):
+    fit = invent(formula, "bernoulli")
+    monkeypatch.setattr(link_sums, "_BLOCK", 7)
+    monkeypatch.setattr(link_sums, "_MOST_ROWS", 40)
     found, plain = both_ways(fit)
     assert found == pytest.approx(plain, rel=1e-11)
 
