@@ -103,13 +103,12 @@ def _note_use(_: object, entry: ConnectionPoolEntry) -> None:
 
 def _ping_if_doubtful(engine: Engine, connection: Any, entry: ConnectionPoolEntry, _: object) -> None:
     """A server that has hung up leaves the socket readable, so one that answered just now needs no ping."""
-    with selectors.PollSelector() as selector:
-        selector.register(connection, selectors.EVENT_READ)
-        if time.monotonic() - entry.info["used_at"] < _RECENT_S and not selector.select(0):
-            return
     try:
-        engine.dialect.do_ping(connection)
-    except psycopg.OperationalError as error:
+        with selectors.PollSelector() as selector:
+            selector.register(connection, selectors.EVENT_READ)
+            if selector.select(0) or time.monotonic() - entry.info["used_at"] > _RECENT_S:
+                engine.dialect.do_ping(connection)
+    except psycopg.Error as error:
         raise exc.InvalidatePoolError from error
 
 

@@ -9,7 +9,7 @@ from riskfit.expressions.tree import Name, Node, quoted_name, source, unwrapped
 from riskfit.expressions.values import looks_numeric
 from riskfit.model.design import MAX_COEFFICIENTS, Variable, check_size
 from riskfit.model.formula.variables import Variable as Written
-from riskfit.model.levels import Levels, levels_of, position_of
+from riskfit.model.levels import Levels, distinct, levels_of, position_of
 from riskfit.model.rows import Rows, others
 from riskfit.model.terms.term import Learning, Scope, TermKind, Values, level_positions
 
@@ -48,7 +48,7 @@ def _learn(written: Written, learning: Learning) -> Variable:
     values = rows.labels(node)
     if written.form == "plain" and values.dtype not in (pl.String, pl.Boolean):
         return variable
-    found = values.unique()
+    found = distinct(values)
     # Most labels hold no digit, and polars is slow to compile the patterns that would show as much.
     if written.form == "plain" and (
         len(found) > MAX_COEFFICIENTS or re.search(r"\d", "".join(map(str, found.to_list())))
