@@ -150,7 +150,10 @@ RISKFIT_INLINE bool add_by_runs(const Sums& sums, Tables& tables) {
     return exp(eta);
   };
   for (std::int64_t at = 0; at < level.count; ++at) level[at] = exp_within(value(sums.levels, effect, at), OTHER_LIMIT);
-  for (std::int64_t k = 0; k < sums.shifts; ++k) factor[k] = exp_within(shift[k], OTHER_LIMIT);
+  // A shift such as a year's is large, and the intercept all but cancels it. So the smallest joins the patterns.
+  Batch least = shift[0];
+  for (const Batch& each : shift) least = if_less(each * each, least * least, each, least);
+  for (std::int64_t k = 0; k < sums.shifts; ++k) factor[k] = exp_within(shift[k] - least, OTHER_LIMIT);
   std::fill(total.begin(), total.end(), 0.0);
 
   const Rows runs = sums.run;
@@ -158,7 +161,7 @@ RISKFIT_INLINE bool add_by_runs(const Sums& sums, Tables& tables) {
     if (const std::int64_t wanted = runs.column[runs.start[run]]; wanted >= end) {
       first = wanted - wanted % sums.block, end = std::min(first + sums.block, sums.patterns.count);
       for (std::int64_t at = first; at < end; ++at) {
-        const Batch eta = value(sums.patterns, parameter, at);
+        const Batch eta = value(sums.patterns, parameter, at) + least;
         pattern[at - first] = exp_within(link == Link::log ? eta : -eta, PATTERN_LIMIT);
       }
       if (sum(fold(beyond)) > 0) return false;

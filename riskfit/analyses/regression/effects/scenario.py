@@ -170,9 +170,8 @@ class Scenario:
             matrices = self._encoded(self._rows_with(copies, pl.Series(values).gather(value)), copies)
         except InputError:
             return None
-        return (
-            None if any(term.new_levels for each in matrices.predictors for term in each.pooled) else matrices
-        )
+        has_new = any(term.new_levels for each in matrices.predictors for term in each.pooled)
+        return None if has_new else matrices
 
     def _shifted(self, values: Sequence[Value]) -> list[Sum]:
         if (plan := self._without_variable) and (matrices := self._copies_at(1, values)):
@@ -200,10 +199,9 @@ class Scenario:
             yield shifted
             return
         merged = self._merged()
-        totals = len(self.subgroups.grouping.keys) * self.fitted.draws
-        for part in chunks(
-            len(values), max(totals, len(merged.subgroups.rows) * _CELLS_A_ROW), _CELLS_AT_ONCE
-        ):
+        chosen = merged.subgroups
+        cells = max(len(chosen.grouping.keys) * self.fitted.draws, len(chosen.rows) * _CELLS_A_ROW)
+        for part in chunks(len(values), cells, _CELLS_AT_ONCE):
             stacked = merged._stacked(values[part])
             yield from [[stacked]] if stacked else ([merged._at(value, pointer)] for value in values[part])
 

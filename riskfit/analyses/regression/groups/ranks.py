@@ -64,7 +64,7 @@ def _rank_in_place(scores: Singles) -> None:
     """Takes levels × draws."""
 
     def rank(draws: slice) -> None:
-        scores[:, draws] = ranks_of(scores[:, draws].T).T
+        scores[:, draws] = ranks_of(np.ascontiguousarray(scores[:, draws].T)).T
 
     list(in_threads(rank, chunks(scores.shape[1], len(scores), _RANKED_AT_ONCE)))
 
