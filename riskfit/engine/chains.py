@@ -3,15 +3,14 @@
 import fcntl
 import os
 import subprocess
-import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +22,8 @@ from riskfit.engine.cores import core_count, cores
 from riskfit.engine.program import Program
 from riskfit.errors import InputError
 from riskfit.posterior.chunks import chunks
+
+Process = subprocess.Popen[bytes]
 
 MAX_TREE_DEPTH = 10
 # Fewer cells than this do not repay a second thread.
@@ -43,10 +44,6 @@ _ENVIRONMENT |= {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_":
 
 class ChainLostError(Exception):
     """A chain was killed, crashed or ran out of memory before it had written all its draws."""
-
-
-class _StoppedError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -74,27 +71,6 @@ class Chain:
     state: Floats  # from which a later round carries on
     gradients: int
     cpu_s: float
-
-
-@dataclass
-class _Watch:
-    """What the chains' threads share with the one that reports progress."""
-
-    done: list[float]
-    is_stopped: threading.Event = field(default_factory=threading.Event)
-    processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
-    # Held to start, kill or reap a process, so that none is missed and no reused ID is signalled.
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def check(self) -> None:
-        if self.is_stopped.is_set():
-            raise _StoppedError
-
-    def stop(self) -> None:
-        with self.lock:
-            self.is_stopped.set()
-            for process in self.processes:
-                process.kill()
 
 
 def _settings(program: Program, plan: Round, chain: int, draws: int, state: Floats | None) -> bytes:
@@ -127,7 +103,7 @@ def _blocks(
 
 
 def _collect(
-    stream: BufferedReader, program: Program, plan: Round, chain: int, output: Output, watch: _Watch
+    stream: BufferedReader, program: Program, plan: Round, chain: int, output: Output, done: list[float]
 ) -> Floats | None:
     """Reads a chain's draws into their places, and returns what it wrote after them, if it got that far."""
     warmup, width, end = sum(plan.windows), len(STATS) + len(program.outputs), output.draws.values.shape[2]
@@ -139,7 +115,7 @@ def _collect(
         nonlocal rows
         rows += count
         iterations = min(rows, warmup) + max(rows - warmup, 0) * plan.thin
-        watch.done[chain] = min(iterations / (warmup + (end - plan.first) * plan.thin), 1)
+        done[chain] = min(iterations / (warmup + (end - plan.first) * plan.thin), 1)
 
     blocks = _blocks(stream, [*shapes, (1, 3 + 2 * program.size + program.dense**2)], read)
     next(blocks, None)
@@ -150,74 +126,80 @@ def _collect(
 
 
 def _run_chains(
-    executable: Path,
+    process: Process,
     program: Program,
     plan: Round,
     waiting: Iterator[tuple[int, Floats | None]],
     output: Output,
-    watch: _Watch,
+    done: list[float],
 ) -> dict[int, Chain]:
     """One process takes chain after chain, since starting it costs as much as half a small chain."""
+    assert process.stdin is not None
+    assert process.stderr is not None
     draws, chains = output.draws.values.shape[2] - plan.first, {}
-    most = max(1, min(core_count() // len(watch.done), program.cells // _CELLS_A_THREAD))
-    with cores(most) as threads:
-        with watch.lock:
-            watch.check()
-            pipe = subprocess.PIPE
-            command = [str(executable), "sample"]
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=_ENVIRONMENT)
-            watch.processes.append(process)
-        assert process.stdin is not None
-        assert process.stderr is not None
-        with process:
-            stream, is_lost = cast(BufferedReader, process.stdout), True
-            # A wider pipe lets the chain go on while a block is put away. Linux refuses once a user has many.
-            with suppress(PermissionError):
-                fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            with suppress(BrokenPipeError), process.stdin:
-                process.stdin.writelines([program.data, pack({"run.threads": threads}), END])
-                for chain, state in waiting:
-                    process.stdin.write(_settings(program, plan, chain, draws, state))
-                    process.stdin.flush()
-                    if (ending := _collect(stream, program, plan, chain, output, watch)) is None:
-                        break
-                    chains[chain] = Chain(ending[2:], int(ending[0]), float(ending[1]))
-                else:
-                    is_lost = False
-            complaint = process.stderr.read().decode(errors="replace").strip()
-            with watch.lock:
-                watch.check()
-                watch.processes.remove(process)
-    if process.returncode == _REFUSED:
+    most = max(1, min(core_count() // len(done), program.cells // _CELLS_A_THREAD))
+    stream = cast(BufferedReader, process.stdout)
+    # A wider pipe lets the chain go on while a block is put away. Linux refuses once a user has many.
+    with suppress(PermissionError):
+        fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    with cores(most) as threads, suppress(BrokenPipeError), process.stdin:
+        process.stdin.writelines([program.data, pack({"run.threads": threads}), END])
+        for chain, state in waiting:
+            process.stdin.write(_settings(program, plan, chain, draws, state))
+            process.stdin.flush()
+            if (ending := _collect(stream, program, plan, chain, output, done)) is None:
+                break
+            chains[chain] = Chain(ending[2:], int(ending[0]), float(ending[1]))
+        else:
+            return chains
+    complaint = process.stderr.read().decode(errors="replace").strip()
+    if process.wait() == _REFUSED:
         detail = f"The sampler could not start: {complaint}. Look for extreme values and very tight priors."
         raise InputError("cannot_sample", detail)
-    if is_lost:
-        raise ChainLostError(f"A chain ended with status {process.returncode}. {complaint}")
-    return chains
+    raise ChainLostError(f"A chain ended with status {process.returncode}. {complaint}")
 
 
-def run_round(
-    executable: Path,
-    program: Program,
-    plan: Round,
-    states: Sequence[Floats | None],
-    output: Output,
-    report: Callable[[float], None],
-) -> list[Chain]:
-    """Each chain carries on from its state, if it has one. `report` takes the share done, and may raise."""
-    watch, waiting = _Watch([0.0] * len(states)), iter(list(enumerate(states)))
-    count = min(len(states), core_count())
-    with ThreadPoolExecutor(count) as pool:
-        try:
-            futures = [
-                pool.submit(_run_chains, executable, program, plan, waiting, output, watch)
-                for _ in range(count)
-            ]
-            while True:
-                finished, running = wait(futures, _TICK_S, FIRST_EXCEPTION)
-                chains = ChainMap(*(future.result() for future in finished))
-                if not running:
-                    return [chains[chain] for chain in range(len(states))]
-                report(sum(watch.done) / len(states))
-        finally:
-            watch.stop()
+class Samplers(ExitStack):
+    """A fit's processes. The first round's start on entry, and so load while the mode is found."""
+
+    def __init__(self, executable: Path, chains: int) -> None:
+        super().__init__()
+        self._command, self._count = [str(executable), "sample"], min(chains, core_count())
+
+    def __enter__(self) -> Self:
+        self._ready = self._start()
+        return self
+
+    def _start(self) -> list[Process]:
+        processes, pipe = [], subprocess.PIPE
+        for _ in range(self._count):
+            process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=pipe, env=_ENVIRONMENT)
+            processes.append(self.enter_context(process))
+            self.callback(process.kill)
+        return processes
+
+    def run_round(
+        self,
+        program: Program,
+        plan: Round,
+        states: Sequence[Floats | None],
+        output: Output,
+        report: Callable[[float], None],
+    ) -> list[Chain]:
+        """Each chain carries on from any state that it has. `report` takes the share done, and may raise."""
+        processes, self._ready = self._ready or self._start(), []
+        done, waiting = [0.0] * len(states), iter(list(enumerate(states)))
+        with ThreadPoolExecutor(len(processes)) as pool:
+            try:
+                futures = [
+                    pool.submit(_run_chains, each, program, plan, waiting, output, done) for each in processes
+                ]
+                while True:
+                    finished, running = wait(futures, _TICK_S, FIRST_EXCEPTION)
+                    chains = ChainMap(*(future.result() for future in finished))
+                    if not running:
+                        return [chains[chain] for chain in range(len(states))]
+                    report(sum(done) / len(states))
+            finally:
+                for process in processes:
+                    process.kill()

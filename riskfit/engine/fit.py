@@ -11,7 +11,7 @@ from riskfit.arrays import Floats
 from riskfit.compiled import sampler_program
 from riskfit.draws import Draws
 from riskfit.engine.bundle import STATS
-from riskfit.engine.chains import Output, Round, run_round
+from riskfit.engine.chains import Output, Round, Samplers
 from riskfit.engine.cores import cores
 from riskfit.engine.program import FEWEST_SINGLES, Program, prepare
 from riskfit.errors import InputError
@@ -116,25 +116,15 @@ def _long_tailed(program: Program, draws: Draws) -> str | None:
     return None
 
 
-def fit(
-    layout: Layout,
-    observations: Observations,
+def _sample(
+    samplers: Samplers,
+    program: Program,
     sampler: Sampler,
-    prior_only: bool = False,
-    progress: Progress = ignore_progress,
-    executable: Path | None = None,
-    is_enough: Callable[[Convergence, int], bool] = Convergence.meets_targets,
-    keeps_tuning: bool = False,
-    skims_effects: bool = False,
+    progress: Progress,
+    is_enough: Callable[[Convergence, int], bool],
+    skims_effects: bool,
+    stopwatch: Stopwatch,
 ) -> tuple[Sampled, Convergence]:
-    """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too."""
-    stopwatch = Stopwatch()
-    executable = executable or sampler_program()
-    # More BLAS threads would round differently from one machine's load to the next.
-    with stopwatch.stage("prepare_s"), _BLAS.limit(limits=1):
-        program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0))
-    check_room_for_draws(len(program.classes), sampler, program.singles)
-
     acceptances = list(_ACCEPTANCES)
     plan = Round((sampler.seed, 0), _WARMUP, acceptances.pop(0))
     states: list[Floats | None] = [None] * sampler.chains
@@ -151,7 +141,7 @@ def fit(
     while True:
         report(0)
         with stopwatch.stage("sampling_s"):
-            chains = run_round(executable, program, plan, states, output, report)
+            chains = samplers.run_round(program, plan, states, output, report)
         report(1)
         with stopwatch.stage("diagnostics_s"), cores() as threads:
             diagnosed = convergence(output.draws, threads, list(program.classes.values()), skims_effects)
@@ -180,5 +170,29 @@ def fit(
         else:
             break
     stats, timings = dict(zip(STATS, output.stats.values, strict=True)), {"sampling_cpu_s": cpu_s}
-    kept = Tuning(program, plan, states[0]) if keeps_tuning else None
-    return Sampled(output.draws, stats, tuple(retries), stopwatch.seconds | timings, kept), diagnosed
+    tuning = Tuning(program, plan, states[0])
+    return Sampled(output.draws, stats, tuple(retries), stopwatch.seconds | timings, tuning), diagnosed
+
+
+def fit(
+    layout: Layout,
+    observations: Observations,
+    sampler: Sampler,
+    prior_only: bool = False,
+    progress: Progress = ignore_progress,
+    executable: Path | None = None,
+    is_enough: Callable[[Convergence, int], bool] = Convergence.meets_targets,
+    keeps_tuning: bool = False,
+    skims_effects: bool = False,
+) -> tuple[Sampled, Convergence]:
+    """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too."""
+    stopwatch = Stopwatch()
+    with Samplers(executable or sampler_program(), sampler.chains) as samplers:
+        # More BLAS threads would round differently from one machine's load to the next.
+        with stopwatch.stage("prepare_s"), _BLAS.limit(limits=1):
+            program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0))
+        check_room_for_draws(len(program.classes), sampler, program.singles)
+        sampled, diagnosed = _sample(
+            samplers, program, sampler, progress, is_enough, skims_effects, stopwatch
+        )
+    return sampled if keeps_tuning else replace(sampled, tuning=None), diagnosed

@@ -13,7 +13,7 @@ from riskfit.compiled import sampler_program
 from riskfit.draws import Draws
 from riskfit.engine.bundle import STATS, pack
 from riskfit.engine.cells import collapse, informative_rows, kernel_data
-from riskfit.engine.chains import Output, run_round
+from riskfit.engine.chains import Output, Samplers
 from riskfit.engine.channels import centring
 from riskfit.engine.curvature import linear
 from riskfit.engine.fit import Sampled, Tuning, fit
@@ -55,17 +55,18 @@ class Refits:
         self, tuning: Tuning, observations: Observations, sampler: Sampler, tick: Callable[..., None]
     ) -> Sampled:
         first, stopwatch = tuning.program, Stopwatch()
-        with stopwatch.stage("prepare_s"):
-            program = (
-                prepare(self.layout, observations, near=first.mode)
-                if self._is_far
-                else _with_rows(first, observations)
-            )
         plan = replace(tuning.plan, seed=(sampler.seed, 0), windows=(), first=0)
         shape = 1, _SKIPPED + sampler.draws
         output = Output(Draws.empty(STATS, *shape), Draws.empty(list(first.classes), *shape, first.singles))
-        with stopwatch.stage("sampling_s"):
-            [chain] = run_round(sampler_program(), program, plan, [tuning.state], output, tick)
+        with Samplers(sampler_program(), 1) as samplers:
+            with stopwatch.stage("prepare_s"):
+                program = (
+                    prepare(self.layout, observations, near=first.mode)
+                    if self._is_far
+                    else _with_rows(first, observations)
+                )
+            with stopwatch.stage("sampling_s"):
+                [chain] = samplers.run_round(program, plan, [tuning.state], output, tick)
         draws, kept = output.draws, np.s_[:, :, _SKIPPED:]
         return Sampled(
             Draws(draws.names, draws.values[kept].copy(), draws.singles[kept].copy()),

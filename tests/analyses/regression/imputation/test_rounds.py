@@ -15,6 +15,7 @@ from riskfit.engine.refit import Refits
 from riskfit.model.build import build_design
 from riskfit.model.encoding import observe
 from riskfit.model.spec import RegressionSpec
+from riskfit.posterior.convergence import ROUGH_RHAT
 
 RNG = np.random.default_rng(0)
 WHOLE = pl.DataFrame(
@@ -116,4 +117,4 @@ def test_a_chain_is_not_carried_on_in_one_of_two_modes():
     built = build_design(pl.DataFrame({"y": y}), spec)
     refits = Refits(built.design.layout)
     for seed in range(2):
-        assert refits.sample(built.observations, seed, 200, lambda *_: None)[1].max() > 1.5
+        assert refits.sample(built.observations, seed, 200, lambda *_: None)[1].max() > ROUGH_RHAT
