@@ -1,6 +1,6 @@
 """The report of a regression. Where the model misses the data's own averages, it gives those too."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -237,16 +237,14 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     is_mapped = not prior_only and has_map(job)
     areas = mapped_group(job) if is_mapped else None
 
-    def compare_levels() -> tuple[dict[str, Abridged[Groups] | str], Iterable[Section]]:
-        leagues = _leagues(job, design)
-        return leagues, ahead(_league_sections(leagues, design, areas))
-
-    with meanwhile(compare_levels) as compared:
+    # The league's chart takes longest to draw, so it starts before the effects are worked out.
+    with meanwhile(lambda: _leagues(job, design)) as league_tables:
         curve = ahead(_curve_section(job, design, asked))
-        effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
-        of_predictors = ahead(_effects_section(effects, design, asked))
-        own = averages_by(job, ()).answer
-        leagues, of_levels = compared()
+        leagues = league_tables()
+    of_levels = ahead(_league_sections(leagues, design, areas))
+    effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
+    of_predictors = ahead(_effects_section(effects, design, asked))
+    own = averages_by(job, ()).answer
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )

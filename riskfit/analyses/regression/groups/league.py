@@ -54,7 +54,6 @@ from riskfit.posterior.estimates import (
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
 
 _FIGURES = len(Estimate.model_fields)
-_CELLS_IN_CACHE = 2**16
 
 NO_VERDICTS = Finding(
     code="no_outlier_test",
@@ -179,8 +178,8 @@ def _figures(own: Floats, average: Floats, overall: float, measure: Measure, int
 
 
 def _rank_figures(ranks: Singles, interval: Interval) -> Floats:
-    parts = chunks(len(ranks), ranks.shape[1], _CELLS_IN_CACHE)
-    return np.concatenate(list(in_threads(lambda part: estimate_figures(ranks[part], interval), parts)))
+    parts = in_threads(lambda part: estimate_figures(ranks[part], interval), chunks(*ranks.shape))
+    return np.concatenate(list(parts))
 
 
 def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Measure) -> Columns:
@@ -214,7 +213,7 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
                     raise _NoRatio
                 with portion(1, 2):
                     work = partial(of_chunk, block.start, predicted, expected)
-                    parts += in_threads(work, chunks(len(predicted), fitted.draws, _CELLS_IN_CACHE))
+                    parts += in_threads(work, chunks(*predicted.shape))
         with portion(len(blocks), len(blocks) + 1):
             board.rank()
             ranks = np.concatenate([_rank_figures(board.read(block), options) for block in blocks])

@@ -19,7 +19,7 @@ from riskfit.posterior.chunks import chunks
 
 # The four bytes of single precision tell scores apart to a part in ten million, and hold every rank.
 _BYTES = 4
-_MOST_BYTES_IN_MEMORY, _PANEL_CELLS, _RANKED_AT_ONCE = 2**26, 2**22, 2**16
+_MOST_BYTES_IN_MEMORY, _PANEL_CELLS = 2**26, 2**22
 # Levels × draws: those that are ranked, and those that are worked out at once.
 _MOST_RANKED_VALUES, _CELLS_AT_ONCE = 1_000_000_000, 2**21
 
@@ -66,7 +66,7 @@ def _rank_in_place(scores: Singles) -> None:
     def rank(draws: slice) -> None:
         scores[:, draws] = ranks_of(np.ascontiguousarray(scores[:, draws].T)).T
 
-    list(in_threads(rank, chunks(scores.shape[1], len(scores), _RANKED_AT_ONCE)))
+    list(in_threads(rank, chunks(*scores.T.shape)))
 
 
 @dataclass(frozen=True)
