@@ -29,7 +29,7 @@ cells_%.o: cells.cpp likelihood.hpp censoring.hpp families.hpp com_poisson.hpp s
 	$(CXX) $(FLAGS) -O3 -Wall -fno-strict-aliasing -DRISKFIT_REAL=$* -c $< -o $@
 
 # The factor's loops are too short to gain from the vectors of -O3.
-whitening.o: whitening.cpp whitening.hpp stage.hpp field.hpp cholesky.hpp levels.hpp batch.hpp sparse.hpp bundle.hpp
+whitening.o: whitening.cpp whitening.hpp stage.hpp factored.hpp field.hpp cholesky.hpp levels.hpp batch.hpp sparse.hpp bundle.hpp
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Python loads the library, so it must need none of the tools' own.

@@ -1,14 +1,19 @@
 // A sparse Cholesky factor with a fixed pattern, and its reverse-mode derivative (Smith 1995).
 #pragma once
 
+#include "batch.hpp"
 #include "levels.hpp"
 
 namespace riskfit {
 
+inline double sum(double value) { return value; }
+
+// With a `Vector` for its numbers, it factors several matrices of one pattern at once.
+template <typename Number>
 class Cholesky {
  public:
   // By `slot`. Both hold the lower triangle of the matrix before `factor`.
-  std::vector<double> value, adjoint;
+  std::vector<Number> value, adjoint;
 
   Cholesky(int size, const std::vector<int>& rows, const std::vector<int>& columns) : size_(size), inverse_(size) {
     std::vector<std::vector<int>> pattern(size);
@@ -21,7 +26,7 @@ class Cholesky {
       return own;
     };
     for (int column = 0; column < size; ++column) tidy(column);
-    for (int effects = 1; effects <= MOST_EFFECTS; ++effects)
+    for (int effects = 1; IS_SCALAR && effects <= MOST_EFFECTS; ++effects)
       if (Levels levels(pattern, effects); levels.saving() > levels_.saving()) levels_ = std::move(levels);
     const std::vector<int>& border = levels_.border;
     if (!border.empty()) pattern[border[0]].insert(pattern[border[0]].end(), border.begin(), border.end());
@@ -48,53 +53,52 @@ class Cholesky {
 
   // Gives the log determinant of the factor, or NaN if the matrix is not positive definite.
   double factor() {
-    double* const entries = value.data();
-    LogProduct determinant;
-    levels_.factor(entries, border_slots_.data(), determinant);
+    Number* const entries = value.data();
+    Determinant determinant;
+    if constexpr (IS_SCALAR) levels_.factor(entries, border_slots_.data(), determinant);
     for (int column = first_; column < size_; ++column) {
       const int first = start_[column], end = start_[column + 1];
-      const double pivot = entries[first] = std::sqrt(entries[first]), inverse = inverse_[column] = 1 / pivot;
+      const Number inverse = inverse_[column] = 1 / determinant.root(entries[first]);
       for (int a = first + 1; a < end; ++a) entries[a] *= inverse;
       for (int b = first + 1; b < end; ++b) {
-        const double factor = entries[b];
+        const Number factor = entries[b];
         for_updates(b, end, [&](int a, int target) { entries[target] -= entries[a] * factor; });
       }
-      determinant *= pivot;
     }
     return determinant.value();
   }
 
   // x = inv(L) x
-  void solve(double* x) {
-    levels_.solve(value.data(), x);
+  void solve(Number* x) {
+    if constexpr (IS_SCALAR) levels_.solve(value.data(), x);
     for (int column = first_; column < size_; ++column) {
-      const double solved = x[column] *= inverse_[column];
+      const Number solved = x[column] *= inverse_[column];
       for (int a = start_[column] + 1; a < start_[column + 1]; ++a) x[row_[a]] -= value[a] * solved;
     }
   }
 
   // x = inv(L') x
-  void solve_transposed(double* x) {
+  void solve_transposed(Number* x) {
     for (int column = size_ - 1; column >= first_; --column) {
-      double rest = x[column];
+      Number rest = x[column];
       for (int a = start_[column + 1] - 1; a > start_[column]; --a) rest -= value[a] * x[row_[a]];
       x[column] = rest * inverse_[column];
     }
-    levels_.solve_transposed(value.data(), x);
+    if constexpr (IS_SCALAR) levels_.solve_transposed(value.data(), x);
   }
 
   // Sets `adjoint` to that of the matrix, where the factor's is -(a b' + c d') - weight / diagonal.
-  void reverse(const double* a, const double* b, const double* c, const double* d, double weight) {
-    const double* const entries = value.data();
-    double* const bar = adjoint.data();
+  void reverse(const Number* a, const Number* b, const Number* c, const Number* d, double weight) {
+    const Number* const entries = value.data();
+    Number* const bar = adjoint.data();
     for (int column = size_ - 1; column >= first_; --column) {
       const int first = start_[column], end = start_[column + 1];
       for (int at = first; at < end; ++at) bar[at] = -a[row_[at]] * b[column] - c[row_[at]] * d[column];
-      const double inverse = inverse_[column];
-      double through_pivot = weight;
+      const Number inverse = inverse_[column];
+      Number through_pivot = weight + Number{};
       for (int at = first + 1; at < end; ++at) {
-        const double factor = entries[at];
-        double own = 0;
+        const Number factor = entries[at];
+        Number own{};
         for_updates(at, end, [&](int other, int target) {
           bar[other] -= bar[target] * factor;
           own += bar[target] * entries[other];
@@ -104,16 +108,17 @@ class Cholesky {
       }
       bar[first] = 0.5 * inverse * (bar[first] - through_pivot * inverse);
     }
-    levels_.reverse(entries, bar, border_slots_.data(), a, b, c, d, weight);
+    if constexpr (IS_SCALAR) levels_.reverse(entries, bar, border_slots_.data(), a, b, c, d, weight);
   }
 
  private:
+  static constexpr bool IS_SCALAR = std::is_same_v<Number, double>;
   static constexpr int MOST_EFFECTS = 6;
 
   Levels levels_{{}, 1};
   int size_, first_;  // the columns before this one are the levels'
   std::vector<int> start_, row_, border_slots_;
-  std::vector<double> inverse_;
+  std::vector<Number> inverse_;
 
   // Pairs each entry of a column, from `from` down, with the entry that it updates in column row_[from].
   template <typename Update>

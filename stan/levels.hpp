@@ -10,15 +10,27 @@ namespace riskfit {
 
 constexpr int ABREAST = 4;
 
-// Sums the logarithms of many numbers with few calls of log.
-struct LogProduct {
-  double total = 0, product = 1;
-
-  void operator*=(double factor) {
-    product *= factor;
-    if (!(product > 1e-100 && product < 1e100)) total += std::log(product), product = 1;
+// The log of the product of a factor's pivots, with few calls of log.
+class Determinant {
+ public:
+  // Gives the pivot, or one in each lane, from its square.
+  template <typename Number>
+  Number root(Number square) {
+    double* const lanes = reinterpret_cast<double*>(&square);
+    double product = 1;
+#pragma GCC unroll 8
+    for (size_t lane = 0; lane < sizeof square / sizeof(double); ++lane) lanes[lane] = std::sqrt(lanes[lane]);
+#pragma GCC unroll 8
+    for (size_t lane = 0; lane < sizeof square / sizeof(double); ++lane) product *= lanes[lane];
+    product_ *= product;
+    if (!(product_ > 1e-50 && product_ < 1e50)) total_ += std::log(product_), product_ = 1;
+    return square;
   }
-  double value() const { return total + std::log(product); }
+
+  double value() const { return total_ + std::log(product_); }
+
+ private:
+  double total_ = 0, product_ = 1;
 };
 
 class Levels {
@@ -56,15 +68,12 @@ class Levels {
     return (column / ABREAST * height_ + place) * ABREAST + column % ABREAST;
   }
 
-  // The pivots are replaced by their inverses. `shared` has the slots of the border's lower triangle, by columns.
-  void factor(double* entries, const int* shared, LogProduct& determinant) {
+  // It keeps the inverses of the pivots. `shared` has the slots of the border's lower triangle, by columns.
+  void factor(double* entries, const int* shared, Determinant& determinant) {
     std::fill(work_.begin(), work_.end(), Held{});
     for (int at = 0; at < batches_ * effects_; ++at) {
-      Four *column = fours(entries) + at * height_, inverse;
       const int own = at % effects_;
-      for (int lane = 0; lane < ABREAST; ++lane) inverse[lane] = std::sqrt(column[own][lane]);
-      determinant *= (inverse[0] * inverse[1]) * (inverse[2] * inverse[3]);
-      column[own] = inverse = 1 / inverse;
+      Four *column = fours(entries) + at * height_, inverse = column[own] = 1 / determinant.root(column[own]);
       for (int a = own + 1; a < height_; ++a) column[a] *= inverse;
       for (int b = own + 1; b < height_; ++b) {
         Four *target = updated(column, own, b), factor = column[b];

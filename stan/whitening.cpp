@@ -1,6 +1,6 @@
 #include "whitening.hpp"
 
-#include "cholesky.hpp"
+#include "factored.hpp"
 #include "field.hpp"
 #include "sparse.hpp"
 #include "stage.hpp"
@@ -63,125 +63,6 @@ struct DiagonalStage : Stage {
     coupling.add_transposed_product(lanes(residual), known_adjoint);
     hyper_adjoint[0] += sum(of_scale) / (hyper[0] * hyper[0]);
     hyper_adjoint[precision] += sum(of_prior) + 0.5 * weight * padding() / prior;
-  }
-};
-
-// The entries of the group effects' precision matrix that one number in `hyper` multiplies: those on the diagonal,
-// or those below it.
-struct PrecisionPart {
-  struct Entry {
-    int row, column, slot;
-    double multiplier;
-  };
-  int hyper;
-  bool is_diagonal;
-  std::vector<Entry> entries;
-  double half_squares = 0;  // its share of u' precision u / 2, for each unit of that number
-};
-
-struct FactoredStage : Stage {
-  std::vector<int> position;  // in x, in the order of elimination
-  int size;
-  Cholesky cholesky;
-  bool is_static;  // the factor is computed once, with a scale of one
-  std::vector<double> fixed, information;  // on the factor's pattern
-  std::vector<PrecisionPart> precision;
-  std::vector<double> pull, score;
-  Sparse coupling;
-  double log_determinant = 0;
-  std::vector<double> residual, solved, x, e_adjoint, linear_adjoint;
-
-  FactoredStage(const Bundle& data, const std::string& prefix)
-      : position(data.ints.at(prefix + "position")),
-        size(position.size()),
-        cholesky(size, data.ints.at(prefix + "row"), data.ints.at(prefix + "column")),
-        is_static(data.integer(prefix + "is_static")),
-        fixed(cholesky.value.size()),
-        information(fixed),
-        pull(data.reals.at(prefix + "pull")),
-        score(data.reals.at(prefix + "score")),
-        coupling(data, prefix + "coupling.") {
-    const auto &rows = data.ints.at(prefix + "row"), &columns = data.ints.at(prefix + "column");
-    const auto& hypers = data.ints.at(prefix + "hyper");
-    const auto& multipliers = data.reals.at(prefix + "multiplier");
-    const auto &given_fixed = data.reals.at(prefix + "fixed"), &given = data.reals.at(prefix + "information");
-    std::map<std::pair<int, bool>, std::vector<PrecisionPart::Entry>> parts;
-    for (size_t entry = 0; entry < rows.size(); ++entry) {
-      const int row = rows[entry], column = columns[entry], slot = cholesky.slot(row, column);
-      fixed[slot] += given_fixed[entry];
-      information[slot] += given[entry];
-      if (hypers[entry]) parts[{hypers[entry], row == column}].push_back({row, column, slot, multipliers[entry]});
-    }
-    for (auto& [key, entries] : parts) precision.push_back({key.first, key.second, std::move(entries)});
-    residual = solved = x = e_adjoint = linear_adjoint = std::vector<double>(size);
-    if (is_static) factor(1, nullptr);
-  }
-
-  void factor(double scale, const double* hyper) {
-#pragma omp simd
-    for (size_t slot = 0; slot < fixed.size(); ++slot) cholesky.value[slot] = fixed[slot] + scale * information[slot];
-    for (const PrecisionPart& part : precision) {
-      const double number = hyper[part.hyper];
-      for (const auto& entry : part.entries) cholesky.value[entry.slot] += number * entry.multiplier;
-    }
-    log_determinant = cholesky.factor();
-  }
-
-  double forward(const double* e, double* known, const double* hyper) override {
-    const double scale = is_static ? 1 : hyper[0];
-    if (!is_static) factor(scale, hyper);
-    residual = score;
-    coupling.add_product(known, residual.data());
-    for (int at = 0; at < size; ++at) solved[at] = pull[at] + scale * residual[at];
-    cholesky.solve(solved.data());
-    for (int at = 0; at < size; ++at) x[at] = solved[at] + e[position[at]];
-    cholesky.solve_transposed(x.data());
-    for (int at = 0; at < size; ++at) known[position[at]] = x[at];
-    double result = -log_determinant;
-    for (PrecisionPart& part : precision) {
-      double squares = 0;
-      for (const auto& entry : part.entries) squares += entry.multiplier * x[entry.row] * x[entry.column];
-      part.half_squares = part.is_diagonal ? squares / 2 : squares;
-      result -= hyper[part.hyper] * part.half_squares;
-    }
-    return result;
-  }
-
-  void reverse(double weight, const double* hyper, double* known_adjoint, double* hyper_adjoint,
-               double* e_out) override {
-    const double scale = is_static ? 1 : hyper[0];
-    for (int at = 0; at < size; ++at) e_adjoint[at] = known_adjoint[position[at]];
-    for (const PrecisionPart& part : precision) {
-      const double pressure = weight * hyper[part.hyper];
-      for (const auto& entry : part.entries) {
-        e_adjoint[entry.row] -= pressure * entry.multiplier * x[entry.column];
-        if (!part.is_diagonal) e_adjoint[entry.column] -= pressure * entry.multiplier * x[entry.row];
-      }
-    }
-    cholesky.solve(e_adjoint.data());
-    for (int at = 0; at < size; ++at) e_out[position[at]] = e_adjoint[at];
-    if (is_static && coupling.empty()) return;
-
-    linear_adjoint = e_adjoint;
-    cholesky.solve_transposed(linear_adjoint.data());
-    double scale_adjoint = 0;
-    for (int at = 0; at < size; ++at) {
-      scale_adjoint += linear_adjoint[at] * residual[at];
-      residual[at] = scale * linear_adjoint[at];
-    }
-    coupling.add_transposed_product(residual.data(), known_adjoint);
-    if (is_static) return;
-
-    cholesky.reverse(x.data(), e_adjoint.data(), linear_adjoint.data(), solved.data(), weight);
-    const double* adjoint = cholesky.adjoint.data();
-#pragma omp simd reduction(+ : scale_adjoint)
-    for (size_t slot = 0; slot < information.size(); ++slot) scale_adjoint += adjoint[slot] * information[slot];
-    hyper_adjoint[0] += scale_adjoint;
-    for (const PrecisionPart& part : precision) {
-      double total = -weight * part.half_squares;
-      for (const auto& entry : part.entries) total += entry.multiplier * adjoint[entry.slot];
-      hyper_adjoint[part.hyper] += total;
-    }
   }
 };
 

@@ -185,5 +185,6 @@ def test_a_gaussian_by_its_cross_products_keeps_weights_offsets_and_equal_rows()
 
 
 @pytest.mark.parametrize("terms", ["(1 | many)", "(1 + x | many) + (1 | g)", "(1 + x + log(t) | many)"])
-def test_levels_that_are_eliminated_abreast_sample_the_plain_density(terms):
-    assert_exact(built_model("poisson", f"x + {terms}"), factor_budget=1e6)
+@pytest.mark.parametrize("budget", [1, 1e6])
+def test_levels_that_are_eliminated_side_by_side_sample_the_plain_density(terms, budget):
+    assert_exact(built_model("poisson", f"x + {terms}"), factor_budget=budget)
