@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "batch.hpp"
 
@@ -24,13 +25,39 @@ RISKFIT_INLINE Probability logistic(const Batch& eta) {
   return {p, q, min(eta, 0.0) - shared, -max(eta, 0.0) - shared, q, -p};
 }
 
+// Mills's ratio, the normal's upper tail over its density. The library's erfc would take one lane at a time.
+// It is t times a Chebyshev series in t = 5 / (5 + z), which 24 terms give to rounding for any z from zero up.
+class Mills {
+ public:
+  Mills() {
+    for (int node = 0; node < TERMS; ++node) {
+      const long double angle = M_PIl * (node + 0.5) / TERMS, t = (1 + std::cos(angle)) / 2, z = 5 / t - 5;
+      // Far out the tail underflows, and the continued fraction is exact.
+      long double fraction = z;
+      for (int n = 12; n; --n) fraction = z + n / fraction;
+      const long double near = std::erfc(z * M_SQRT1_2l) * std::sqrt(M_PI_2l);
+      const long double ratio = z > 30 ? 1 / fraction : near * std::exp(z * z / 2);
+      for (int k = 0; k < TERMS; ++k) coefficient_[k] += ratio / t * std::cos(k * angle) * (k ? 2 : 1) / TERMS;
+    }
+  }
+
+  RISKFIT_INLINE Batch operator()(const Batch& z) const {
+    const Batch t = 5.0 / (5.0 + z), twice = 4.0 * t - 2.0;
+    Batch last = 0.0, before = 0.0;
+#pragma GCC unroll 24
+    for (int k = TERMS - 1; k > 0; --k) before = std::exchange(last, twice * last + (coefficient_[k] - before));
+    return t * (0.5 * twice * last + (coefficient_[0] - before));
+  }
+
+ private:
+  static constexpr int TERMS = IS_ROUGH ? 10 : 24;
+  double coefficient_[TERMS]{};
+};
+
 inline Probability probit(const Batch& eta) {
+  static const Mills mills;
   const Batch z = max(eta, -eta), log_density = -0.5 * z * z - HALF_LOG_TWO_PI, density = exp(log_density);
-  Batch tail;
-  for (int lane = 0; lane < LANES; ++lane) tail[lane] = 0.5 * std::erfc(std::fmin(z[lane], 37) * M_SQRT1_2);
-  // Past 37 the tail underflows, and Mills's ratio comes from its continued fraction.
-  const Batch far = max(z, 37.0), fraction = far + 1.0 / (far + 2.0 / (far + 3.0 / (far + 4.0 / far)));
-  const Batch hazard = if_less(z, 37.0, density / tail, fraction), log_tail = log_density - log(hazard);
+  const Batch ratio = mills(z), tail = density * ratio, hazard = 1.0 / ratio, log_tail = log_density + log(ratio);
   const Batch bulk = 1.0 - tail, log_bulk = -log1p_of_fraction(tail / bulk), d_log_bulk = density / bulk;
   const auto pick = [&](const Batch& negative, const Batch& positive) {
     return if_less(eta, 0.0, negative, positive);

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <utility>
 
 #include "special.hpp"
 
@@ -73,41 +72,13 @@ RISKFIT_INLINE Batch value(const Part& part, const Table& parameter, std::int64_
   return eta;
 }
 
-// The normal distribution function, several times sooner than by the library's erfc, which takes one lane at a time.
-// Its tail is t exp(-z²/2) times a Chebyshev series in t = 5 / (5 + z), which 20 terms give to rounding.
-class NormalCdf {
- public:
-  NormalCdf() {
-    for (int node = 0; node < TERMS; ++node) {
-      const long double angle = M_PIl * (node + 0.5) / TERMS, t = MIDDLE + (1 - MIDDLE) * std::cos(angle), z = 5 / t - 5;
-      const long double value = std::erfc(z * M_SQRT1_2l) / 2 * std::exp(z * z / 2) / t;
-      for (int k = 0; k < TERMS; ++k) coefficient_[k] += value * std::cos(k * angle) * (k ? 2 : 1) / TERMS;
-    }
-  }
-
-  RISKFIT_INLINE Batch operator()(const Batch& eta) const {
-    const Batch z = min(max(eta, -eta), FURTHEST), t = 5.0 / (5.0 + z), twice = (t - MIDDLE) * (2 / (1 - MIDDLE));
-    Batch last = 0.0, before = 0.0;
-#pragma GCC unroll 20
-    for (int k = TERMS - 1; k > 0; --k) before = std::exchange(last, twice * last + (coefficient_[k] - before));
-    const Batch tail = t * exp(-0.5 * z * z) * (0.5 * twice * last + (coefficient_[0] - before));
-    return if_less(eta, 0.0, tail, 1.0 - tail);
-  }
-
- private:
-  static constexpr int TERMS = 20;
-  static constexpr double FURTHEST = 37, MIDDLE = (1 + 5 / (5 + FURTHEST)) / 2;
-  double coefficient_[TERMS]{};
-} const normal_cdf;
-
 template <Link link>
 RISKFIT_INLINE Batch inverse(const Batch& eta) {
   if constexpr (link == Link::identity) return eta;
   // `exp` saturates, and a figure too large to hold must not pass for a number.
   else if constexpr (link == Link::log) return if_less(709.0, eta, INFINITY, if_less(eta, -708.0, 0.0, exp(eta)));
   else if constexpr (link == Link::logit) return 1.0 / (1.0 + exp(-eta));
-  else if constexpr (link == Link::probit) return normal_cdf(eta);
-  else return cloglog(eta).p;
+  else return probability(link, eta).p;
 }
 
 // One batch of draws.
