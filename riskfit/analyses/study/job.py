@@ -34,7 +34,7 @@ _ABOUT_THE_ROWS = (
 def _plan_findings(table: pl.DataFrame, plan: Plan, areas: Neighbours | None) -> list[Finding]:
     """Builds the study's first design, which reads every column and so checks the table."""
     try:
-        built = build_design(table, RegressionSpec(**plan.base), neighbours=areas)
+        built = build_design(table, RegressionSpec(**plan.base), neighbours=areas, seeks_separation=False)
         imputed = imputation_findings(built.design, gappy_columns(built, table))
     except InputError as error:
         if error.pointer == "/formula":

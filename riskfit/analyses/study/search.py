@@ -150,6 +150,20 @@ def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -
         yield restructured(Structure(Pooling.PARTIAL, tuple(helpful)))
 
 
+def _afresh(plan: Plan, structure: Structure, fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
+    """Cures a model with slopes from its plainest form.
+
+    Without its slopes a model seems to need a curve, a varying spread or more zeros, and must not keep those.
+    """
+    yield (plainest := Candidate(structure, plan.restructured(plan.base, structure)))
+    line = dict[str | None, ScoredFit]()
+    for fit in fits:
+        if fit.candidate == plainest or fit.candidate.parent in line:
+            line[fit.job.id] = fit
+    if line:
+        yield from _cures_of_best(list(line.values()))
+
+
 def _next_candidates(plan: Plan, found: SearchHistory) -> list[Candidate]:
     """Picks the next models. Varying intercepts come first, since they fit quickest and hide least."""
     if plain := found.with_varying_intercepts:
@@ -158,7 +172,11 @@ def _next_candidates(plan: Plan, found: SearchHistory) -> list[Candidate]:
             _other_structures(plan, best, found.fits)
         ):
             return candidates
-    return found.untried(_cures_of_best(found.fits)) if found.fits else []
+    if not found.fits:
+        return []
+    structure = unbeaten(contenders(found.fits))[0].candidate.structure
+    afresh = found.untried(_afresh(plan, structure, found.fits)) if structure.slopes else []
+    return afresh or found.untried(_cures_of_best(found.fits))
 
 
 def _first_candidates(plan: Plan, has_slopes: bool) -> list[Candidate]:

@@ -120,6 +120,13 @@ def test_slopes_do_not_win_by_soaking_up_overdispersion(api):
     assert "negbinomial with complete pooling" in [each["label"] for each in found["models"]]
 
 
+def test_a_model_with_slopes_keeps_no_cure_that_was_needed_only_without_them(api):
+    table = simulated(lambda r, x, a, b: r.poisson(r.gamma(5, np.exp(1 + a / 2 + x * b * 0.6) / 5)), 2)
+    found, chosen = study(api, table, group="g", predictors=["x"])
+    assert any(each["parameter_formulas"] and "slopes" in each["label"] for each in found["models"])
+    assert chosen["label"] == "negbinomial with varying slopes for x"
+
+
 def test_a_choice_that_rests_on_doubtful_scores_is_cross_validated(api):
     random = np.random.default_rng(2)
     x, site = np.tile([0, 1], 8), np.repeat(np.arange(8), 2)
