@@ -114,8 +114,12 @@ def with_slopes(plan: Plan, likely: Sequence[Structure]) -> Plan:
         f"Varying slopes for {names} were not fitted, since a test found no clear sign that they differ "
         "by group."
     )
+    advice = (
+        "Nothing need be done for the groups in the table. To speak of other groups too, fit the slopes in "
+        "a regression, since even small differences between groups make that answer less sure."
+    )
     return replace(
         plan,
         structures=[each for each in plan.structures if each not in idle],
-        findings=[*plan.findings, left_out(detail, "Nothing need be done.")],
+        findings=[*plan.findings, left_out(detail, advice)],
     )
