@@ -1,7 +1,7 @@
 """What a job is given and what it gives back, whatever its kind."""
 
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
@@ -168,6 +168,7 @@ class Task(Generic[Spec]):
     children: Sequence[Child] = ()
     neighbours: pl.DataFrame | None = None  # the dataset that the spec names as its `neighbours`
     program: Mapping[str, Any] | None = None  # the Stan program that it names as its `program`, as stored
+    is_validation: bool = False  # only then are `Resolved.findings` read, so slow ones are otherwise left out
 
 
 # The fields of any spec that name a column of labels, which need not be among the inputs of prediction.
@@ -181,7 +182,7 @@ class Resolved(Generic[Spec]):
     spec: Spec
     parameters: Sequence[str] = ()
     inputs: Sequence[Input] = ()
-    findings: Iterable[Finding] = ()  # may be worked out as they are read, and so only once
+    findings: Sequence[Finding] = ()
     routes: Sequence[str] = ()  # those that this model answers, beyond its kind's
 
     def label_columns(self) -> list[str]:

@@ -118,6 +118,7 @@ def check(
     options: JobOptions = NO_OPTIONS,
     pointer: str = "",
     resolves: bool = True,
+    is_validation: bool = False,
 ) -> Checked:
     """Makes every check that `submit` makes, and stores nothing.
 
@@ -150,7 +151,10 @@ def check(
         # A program's labels may name its variables, so it checks them itself.
         for name in getattr(spec, "labels", ()) if parent is None and program is None else ():
             any_column(table, name, "/labels")
-        resolved = kind.resolve(Task(table, spec, sampler, parent, neighbours=neighbours, program=program))
+        task = Task(
+            table, spec, sampler, parent, neighbours=neighbours, program=program, is_validation=is_validation
+        )
+        resolved = kind.resolve(task)
     except InputError as error:
         error.pointer = pointer + error.pointer
         raise

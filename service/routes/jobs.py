@@ -69,7 +69,9 @@ def create_job(creator: Creator, body: JobRequest, response: Response) -> Job:
 )
 def validate_job(caller: Caller, body: JobRequest) -> Validation:
     """Makes the same checks as creating a job, and queues nothing."""
-    checked = check(caller, body.dataset, body.model, body.sampler, body, pointer="/model")
+    checked = check(
+        caller, body.dataset, body.model, body.sampler, body, pointer="/model", is_validation=True
+    )
     return Validation(
         model=checked.resolved.spec.model_dump(mode="json"),
         sampler=checked.sampler,

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import polars as pl
 
@@ -28,14 +27,15 @@ from riskfit.analyses.regression.units import prediction_subject
 from riskfit.engine.fit import check_room_for_draws, fit
 from riskfit.jobs import Parent, Resolved, Result, Task
 from riskfit.model.build import Built, build_design
-from riskfit.model.identifiability import separation_findings
 from riskfit.model.layout import POOLED_CLASSES
 from riskfit.model.spec import RegressionSpec
 from riskfit.timing import Stopwatch
 
 
 def _resolve(task: Task[RegressionSpec]) -> Resolved[RegressionSpec]:
-    built = build_design(task.table, task.spec, neighbours=task.neighbours, seeks_separation=False)
+    built = build_design(
+        task.table, task.spec, neighbours=task.neighbours, seeks_separation=task.is_validation
+    )
     classes = built.design.layout.classes()
     check_room_for_draws(len(classes), task.sampler, sum(each in POOLED_CLASSES for each in classes.values()))
     response = built.design.response
@@ -44,9 +44,7 @@ def _resolve(task: Task[RegressionSpec]) -> Resolved[RegressionSpec]:
         check_survey(built.design.layout, task.sampler)
     if columns := gappy_columns(built, task.table):
         check_imputation(built, columns, task.sampler)
-    # The search for separation refuses nothing and can take long, so it runs only if the findings are read.
-    separation = separation_findings(built.training) if built.training and not task.spec.prior_only else ()
-    findings = chain(built.findings, separation, imputation_findings(built.design, columns))
+    findings = [*built.findings, *imputation_findings(built.design, columns)]
     return Resolved(built.design.spec, list(classes), built.design.inputs, findings, routes)
 
 
