@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import polars as pl
 from pydantic_core import from_json
@@ -33,42 +33,36 @@ _PACKERS = 2
 _FEW_COLUMNS = 64
 
 
-def _parts(frame: pl.DataFrame) -> list[list[pl.Series]]:
-    fitting = int(frame.width * _CHUNK_BYTES / max(frame.estimated_size(), 1))
-    step, columns = min(max(1, fitting), _CHUNK_COLUMNS), frame.get_columns()
-    return [columns[start : start + step] for start in range(0, frame.width, step)]
-
-
-def _packed(piece: tuple[str, str, int, Any]) -> dict[str, Any]:
-    part, name, chunk, content = piece
-    if part == "chunk":
-        # Draws are random numbers, on which any codec spends time and saves a few per cent.
-        data = pack_frame(pl.DataFrame(content), "uncompressed" if name == "draws" else "lz4")
-    else:
-        data = pack_document(content)
-    format = FRAME_FORMAT if part == "chunk" else DOCUMENT_FORMAT
+def _blob(part: str, name: str, chunk: int, format: str, data: bytes) -> dict[str, Any]:
     return {"part": part, "name": name, "chunk": chunk, "format": format, "data": data}
 
 
-def _frame_bytes(result: Result) -> int:
-    return int(sum(frame.estimated_size() for frame in result.frames.values()))
+def _frame_blobs(name: str, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    fitting = int(frame.width * _CHUNK_BYTES / max(frame.estimated_size(), 1))
+    names, columns = frame.columns, frame.get_columns()
+    step = min(max(1, fitting), _CHUNK_COLUMNS)
+    parts = [slice(start, start + step) for start in range(0, frame.width, step)]
+    yield _blob("index", name, 0, DOCUMENT_FORMAT, pack_document([names[part] for part in parts]))
+    # Draws are random numbers, on which any codec spends time and saves a few per cent.
+    codec: Literal["uncompressed", "lz4"] = "uncompressed" if name == "draws" else "lz4"
+    packed = map_pieces(lambda part: pack_frame(pl.DataFrame(columns[part]), codec), parts, _PACKERS)
+    for number, data in enumerate(packed):
+        yield _blob("chunk", name, number, FRAME_FORMAT, data)
 
 
 def pack_result(result: Result) -> Iterator[dict[str, Any]]:
     """Packs only a little ahead of its reader, so that a large result is never in memory twice."""
-    pieces = list[tuple[str, str, int, Any]]()
+    for name, document in result.documents.items():
+        yield _blob("document", name, 0, DOCUMENT_FORMAT, pack_document(document))
     for name, frame in result.frames.items():
-        parts = _parts(frame)
-        pieces += [("chunk", name, number, columns) for number, columns in enumerate(parts)]
-        pieces.append(("index", name, 0, [[column.name for column in columns] for columns in parts]))
-    pieces += [("document", name, 0, document) for name, document in result.documents.items()]
-    return map_pieces(_packed, pieces, _PACKERS if _frame_bytes(result) > _CHUNK_BYTES else 1)
+        yield from _frame_blobs(name, frame)
 
 
 def insert_result(connection: Connection, job_id: str, result: Result) -> int:
     """Returns the bytes that it takes."""
+    expected = int(sum(frame.estimated_size() for frame in result.frames.values()))
     rows = ({"job_id": job_id, **blob} for blob in pack_result(result))
-    return insert_blobs(connection, results, rows, _frame_bytes(result), is_result=True)
+    return insert_blobs(connection, results, rows, expected, is_result=True)
 
 
 def read_document(connection: Connection, job_id: str, name: str) -> Any:
