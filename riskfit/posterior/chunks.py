@@ -5,11 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
 from threading import Event
 from typing import TypeVar
-
-import numpy as np
 
 from riskfit.jobs import Progress
 
@@ -88,16 +85,8 @@ def _in_threads(work: Callable[[Piece], Done], pieces: Sequence[Piece], threads:
         yield from (future.result() for future in pending)
 
 
-@cache
-def _reuse_memory() -> None:
-    # Once a large block has been freed, glibc reuses smaller ones (M_MMAP_THRESHOLD in mallopt(3)). Otherwise
-    # each temporary array is mapped afresh, and the page faults take as long as the arithmetic.
-    np.empty(2**21)
-
-
 def map_pieces(work: Callable[[Piece], Done], pieces: Sequence[Piece], threads: int = 1) -> Iterator[Done]:
     """Maps `work`, running only a little ahead of its reader, so memory is bounded and stopping is quick."""
-    _reuse_memory()
     results = _in_threads(work, pieces, threads) if min(threads, len(pieces)) > 1 else map(work, pieces)
     for finished, result in enumerate(results, 1):
         tell(finished / len(pieces))
