@@ -1,7 +1,8 @@
 """Samples a model, and tries again by itself until the chains meet their targets or the budget is spent."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +45,11 @@ _BLAS = ThreadpoolController()
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `refit` needs in order to carry a chain on."""
+    """What a refit needs in order to carry the chains on."""
 
     program: Program
     plan: Round
-    state: Floats | None
+    states: Sequence[Floats | None]
 
 
 @dataclass(frozen=True)
@@ -123,11 +124,12 @@ def _sample(
     progress: Progress,
     is_enough: Callable[[Convergence, int], bool],
     skims_effects: bool,
+    near: Tuning | None,
     stopwatch: Stopwatch,
 ) -> tuple[Sampled, Convergence]:
     acceptances = list(_ACCEPTANCES)
-    plan = Round((sampler.seed, 0), _WARMUP, acceptances.pop(0))
-    states: list[Floats | None] = [None] * sampler.chains
+    plan = Round((sampler.seed, 0), _WARMUP[-1:] if near else _WARMUP, acceptances.pop(0))
+    states: Sequence[Floats | None] = near.states if near else [None] * sampler.chains
     gradients_left, cpu_s = _GRADIENTS_A_DRAW * sampler.chains * sampler.draws, 0.0
     retries: list[str] = []
     shape = sampler.chains, sampler.draws
@@ -170,7 +172,7 @@ def _sample(
         else:
             break
     stats, timings = dict(zip(STATS, output.stats.values, strict=True)), {"sampling_cpu_s": cpu_s}
-    tuning = Tuning(program, plan, states[0])
+    tuning = Tuning(program, plan, states)
     return Sampled(output.draws, stats, tuple(retries), stopwatch.seconds | timings, tuning), diagnosed
 
 
@@ -184,15 +186,20 @@ def fit(
     is_enough: Callable[[Convergence, int], bool] = Convergence.meets_targets,
     keeps_tuning: bool = False,
     skims_effects: bool = False,
+    near: Tuning | None = None,
 ) -> tuple[Sampled, Convergence]:
-    """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too."""
+    """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too.
+
+    `near` is of nearly the same rows. The chains go on from its mode and metric, and tune only their steps.
+    """
     stopwatch = Stopwatch()
     with Samplers(executable or sampler_program(), sampler.chains) as samplers:
         # More BLAS threads would round differently from one machine's load to the next.
         with stopwatch.stage("prepare_s"), _BLAS.limit(limits=1):
-            program = prepare(layout, observations, prior_only, lambda: progress("preparing", 0))
+            tick, mode = partial(progress, "preparing", 0), near.program.mode if near else None
+            program = prepare(layout, observations, prior_only, tick, near=mode)
         check_room_for_draws(len(program.classes), sampler, program.singles)
         sampled, diagnosed = _sample(
-            samplers, program, sampler, progress, is_enough, skims_effects, stopwatch
+            samplers, program, sampler, progress, is_enough, skims_effects, near, stopwatch
         )
     return sampled if keeps_tuning else replace(sampled, tuning=None), diagnosed

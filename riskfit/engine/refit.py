@@ -66,14 +66,14 @@ class Refits:
                     else _with_rows(first, observations)
                 )
             with stopwatch.stage("sampling_s"):
-                [chain] = samplers.run_round(program, plan, [tuning.state], output, tick)
+                [chain] = samplers.run_round(program, plan, tuning.states[:1], output, tick)
         draws, kept = output.draws, np.s_[:, :, _SKIPPED:]
         return Sampled(
             Draws(draws.names, draws.values[kept].copy(), draws.singles[kept].copy()),
             dict(zip(STATS, output.stats.values[:, :, _SKIPPED:], strict=True)),
             (),
             stopwatch.seconds | {"sampling_cpu_s": chain.cpu_s},
-            replace(tuning, state=chain.state),
+            replace(tuning, states=[chain.state]),
         )
 
     def sample(

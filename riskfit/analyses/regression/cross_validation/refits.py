@@ -9,8 +9,9 @@ they barely overlap, a posterior that gives the observation a weight in between 
 """
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
@@ -21,8 +22,9 @@ from riskfit.analyses.regression.distributions import likelihood
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader, Draws
 from riskfit.engine.cores import core_count
-from riskfit.engine.fit import Sampled, fit
+from riskfit.engine.fit import Sampled, Tuning, fit
 from riskfit.jobs import Progress, Sampler
+from riskfit.model.families import FAMILIES
 from riskfit.model.layout import Layout
 from riskfit.model.matrices import Observations
 from riskfit.posterior.chunks import map_pieces
@@ -36,6 +38,8 @@ _REACH = 50
 _BISECTIONS = 50
 _LOG_ZERO = -1e300
 _MOST_VALUES_AT_ONCE = 30_000_000
+# With fewer, borrowed tuning led to more retries than it saved in warm-up.
+_MANY_FOLDS, _MANY_ROWS = 5, 2000
 
 Fitted = tuple[Sampled, Convergence]
 # From the observation's weight to its log-likelihood under that posterior's draws; None if there are none.
@@ -115,14 +119,24 @@ class Refitter:
     unconverged: int = 0
     cpu_s: float = 0
 
-    def _fit(self, weights: Floats, number: int, sampler: Sampler, stage: str, done: float) -> Fitted:
+    def _fit(
+        self,
+        weights: Floats,
+        number: int,
+        sampler: Sampler,
+        stage: str,
+        done: float,
+        near: Tuning | None = None,
+    ) -> Fitted:
         seed = int(np.random.SeedSequence([self.sampler.seed, number]).generate_state(1)[0])
         return fit(
             self.layout,
             replace(self.observations, weights=weights),
             sampler.model_copy(update={"seed": seed}),
             progress=lambda *_: self.progress(stage, done),
+            keeps_tuning=True,
             skims_effects=True,
+            near=near,
         )
 
     def _counted(self, fitted: Fitted) -> Draws | None:
@@ -134,6 +148,11 @@ class Refitter:
         self.unconverged += 1
         return None
 
+    def _are_alike(self, folds: Folds) -> bool:
+        """Whether each fold leaves the posterior much as it was, so that one's tuning serves the rest."""
+        is_large = folds.count >= _MANY_FOLDS and len(self.observations.rows) >= _MANY_ROWS
+        return is_large and folds.group is None and not FAMILIES[self.layout.family].fitting.has_rival_modes
+
     def each_fold(self, folds: Folds, share: float) -> Generator[Draws | None, None, None]:
         """Yields each fold's draws, or None if it did not converge. They take this share of the progress.
 
@@ -142,13 +161,22 @@ class Refitter:
         first, sampler = self.refits + 1, self.sampler
         values = len(self.layout.classes()) * sampler.chains * sampler.draws
         at_once = min(1 + math.ceil(core_count() / sampler.chains), _MOST_VALUES_AT_ONCE // values)
+        are_alike = self._are_alike(folds)
 
-        def refit(fold: int) -> Fitted:
-            return self._fit(folds.training(fold), first + fold, sampler, "folds", share * fold / folds.count)
+        def refit(fold: int, near: Tuning | None) -> Fitted:
+            done = share * fold / folds.count
+            return self._fit(folds.training(fold), first + fold, sampler, "folds", done, near)
+
+        def fits() -> Iterator[Fitted]:
+            earliest = refit(0, None)
+            later = partial(refit, near=earliest[0].tuning if are_alike and not earliest[0].retries else None)
+            yield earliest
+            del earliest
+            yield from map_pieces(later, range(1, folds.count), max(at_once, 1))
 
         # Each fit sets this limit too, and one that ended would otherwise lift it under the others.
         with threadpool_limits(1, "blas"):
-            yield from map(self._counted, map_pieces(refit, range(folds.count), max(at_once, 1)))
+            yield from map(self._counted, fits())
 
     def log_likelihood(self, rows: Ints, read: DrawReader, draws: int) -> Floats:
         """rows × draws."""

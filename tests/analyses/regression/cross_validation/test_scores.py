@@ -63,6 +63,27 @@ def test_a_refit_that_did_not_converge_repairs_nothing_and_scores_no_fold(outlyi
     assert validated(outlying, folds=2).failure.code == "not_converged"
 
 
+def test_folds_of_many_rows_that_borrow_their_tuning_get_the_exact_densities(monkeypatch):
+    random, fit, borrowed = np.random.default_rng(0), refits.fit, []
+    g = np.arange(2400) % 200
+    y = random.normal(size=200)[g] + random.normal(size=len(g))
+    priors = {"Intercept": "normal(0, 0.001)", "sd": "normal(1, 0.001)", "sigma": "normal(1, 0.001)"}
+    spec = RegressionSpec(formula="y ~ (1 | g)", family="gaussian", priors=priors)
+
+    def watched(*arguments, near, **options):
+        borrowed.append(near is not None)
+        return fit(*arguments, near=near, **options)
+
+    monkeypatch.setattr(refits, "fit", watched)
+    rows = validated(fitted(pl.DataFrame({"y": y, "g": g}), spec), folds=5, max_refits=0).frame("rows")
+    assert borrowed == [False, True, True, True, True]
+    others = (g == g[:, None]) & (rows["fold"].to_numpy() != rows["fold"].to_numpy()[:, None])
+    variance = 1 / (1 + others.sum(axis=1))
+    errors = rows["elpd"].to_numpy() - norm.logpdf(y, others @ y * variance, np.sqrt(1 + variance))
+    assert abs(errors.mean()) < 0.002
+    assert errors.std() < 0.02
+
+
 def test_a_tight_intercept_prior_keeps_its_meaning_in_every_fold():
     x = np.array([100.0, 101, 103, 104, 108, 112])
     y = 5 + 0.5 * (x - x.mean()) + np.array([0.3, -0.8, 0.5, 1.1, -0.6, 0.2])
