@@ -13,10 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.peers import SEEDS, print_stages, run_riskfit
+from benchmarks.peers import SEEDS, print_stages, run_riskfit, started_service
 from benchmarks.scaling import memory_readings
 from harness.real_data import SHARED
-from harness.serving import serving
 from harness.simulation import road_network
 
 NETWORK = {"family": "negbinomial", "formula": "crashes ~ log(aadt) + lanes + offset(log(km)) + (1 | site)"}
@@ -61,7 +60,7 @@ def peers(folder, rscript):
         "| Case | riskfit s | Peer s | Peer | Sooner | Least bulk ESS | Least tail ESS |\n" + "|---" * 7 + "|"
     )
     ratios, stages = [], {}
-    with serving(folder / "peers") as service:
+    with started_service(folder / "peers") as service:
         for name, case in cases.items():
             with service.client() as api:
                 ours, stages[name] = run_riskfit(api, case)
@@ -96,7 +95,7 @@ def growth(folder, rscript):
     print("|---" * 8 + "|")
     for sites in (1000, 10_000, 100_000):
         case = network(folder, sites)
-        with serving(folder / f"sites-{sites}") as service, service.client() as api:
+        with started_service(folder / f"sites-{sites}") as service, service.client() as api:
             api.fit(api.upload(road_network(20)), NETWORK)
             dataset = api.upload(case["data"])
             with memory_readings(service.process.pid) as readings:
@@ -117,7 +116,7 @@ def growth(folder, rscript):
 def questions(folder, rscript):
     """Each question is the first to be asked of a new fit, so nothing is cached."""
     case = reference("stroke")
-    with serving(folder / "questions") as service, service.client() as api:
+    with started_service(folder / "questions") as service, service.client() as api:
         dataset, times = api.upload(case["data"]), {}
         asks = {
             "Ten folds": lambda path: api.post(f"{path}/cross-validations", json={"folds": 10}),

@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +41,16 @@ class Run:
     @property
     def efficiency(self):
         return self.ess / self.cpu_s
+
+
+@contextmanager
+def started_service(folder):
+    """A service is ready with its first worker, so this waits for the others to have loaded too."""
+    with serving(folder) as service:
+        for _ in range(60):
+            if psutil.cpu_percent(0.5) < 25:
+                break
+        yield service
 
 
 def run_riskfit(api, case):
@@ -143,7 +153,7 @@ def main():
     parser.add_argument("--patience", type=float, help="stop a peer after this long, and report a bound")
     options = parser.parse_args()
     ours, stages, brms, nutpie = {}, {}, {}, {}
-    with tempfile.TemporaryDirectory() as folder, serving(Path(folder, "data")) as service:
+    with tempfile.TemporaryDirectory() as folder, started_service(Path(folder, "data")) as service:
         for name in options.cases:
             with service.client() as api:
                 ours[name], stages[name] = run_riskfit(api, cases[name])
