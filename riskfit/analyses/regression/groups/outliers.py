@@ -26,7 +26,6 @@ FEWEST_LEVELS = 3
 _MOST_PASSES, _NAMES_AT_ONCE = 20, 1024
 # A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
 _FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
-_NEAR = 25  # times that chance, which allows for passes that have not settled
 _IMPUTATIONS_TESTED = 10
 
 
@@ -69,8 +68,8 @@ def posterior_centres(layout: Layout, read: DrawReader) -> DrawReader:
     return centres
 
 
-def _unmasked(model: LeaveLevelOut, levels: Ints, chance: float | None) -> LevelPrediction | None:
-    """Returns what the levels that are no outliers predict of each, or None if none comes near `chance`.
+def _unmasked(model: LeaveLevelOut, levels: Ints) -> LevelPrediction:
+    """Returns what the levels that are no outliers predict of each.
 
     Several bad levels widen the spread that each is held against. So the most extreme are set aside
     together, and any that the rest can explain are taken back, until none can (Hadi and Simonoff 1993).
@@ -78,17 +77,16 @@ def _unmasked(model: LeaveLevelOut, levels: Ints, chance: float | None) -> Level
     informative = model.likelihoods.is_informative
     found = model.predict(informative)
     suspects = max(len(levels) // 5, min((len(levels) - 1) // 3, 3))
-    among_all = model.tails(found, levels)[0]
-    aside = levels[np.argsort(among_all, kind="stable")[:suspects]]
-    for number in range(_MOST_PASSES):
+    aside = levels[np.argsort(model.tails(found, levels)[0], kind="stable")[:suspects]]
+    for _ in range(_MOST_PASSES):
         previous = found
         found = model.predict(informative & ~np.isin(model.levels, aside), previous)
-        set_aside = model.tails(found, aside)[0] if len(aside) else np.empty(0)
-        # Taking levels back gives chances between those of the first two passes.
-        if chance and not number and np.concatenate([among_all, set_aside]).min() > np.log(_NEAR * chance):
-            return None
         # The bar is Bonferroni's, since trimming the rest makes a sound table's ends look further out.
-        stays = set_aside <= np.log(FALSE_DISCOVERY_RATE / len(levels))
+        stays = (
+            model.tails(found, aside)[0] <= np.log(FALSE_DISCOVERY_RATE / len(levels))
+            if len(aside)
+            else aside > 0
+        )
         is_unchanged = stays.all() and np.array_equal(previous.is_reference, found.is_reference)
         if is_unchanged and model.has_settled(previous, found):
             break
@@ -151,13 +149,12 @@ def _outliers(
         if len(levels := np.flatnonzero(likelihoods.is_informative)) < FEWEST_LEVELS:
             continue
         model = LeaveLevelOut(regression, likelihoods)
-        tests[levels] += 1
-        if not (prediction := _unmasked(model, levels, chance)):
-            continue
+        prediction = _unmasked(model, levels)
         log_chances, is_above = model.tails(prediction, levels)
         chances = np.exp(log_chances)
         if not chance:
             shifts[predictor.parameter] = model.shifts(prediction)
+        tests[levels] += 1
         is_least = chances <= p[levels]
         at = levels[is_least]
         p[at], is_high[at] = chances[is_least], is_above[is_least] == (direction > 0)
