@@ -24,6 +24,7 @@ from riskfit.posterior.imputations import Imputations
 FALSE_DISCOVERY_RATE = 0.05
 FEWEST_LEVELS = 3
 _MOST_PASSES, _NAMES_AT_ONCE = 20, 1024
+_FEW_LEVELS = 50
 # A fit is warned of a level at this chance of a false alarm, if it is shrunk by so many of its own SEs.
 _FALSE_ALARMS, _MATERIAL_SHRINKAGE = 0.002, 0.5
 _IMPUTATIONS_TESTED = 10
@@ -94,6 +95,27 @@ def _unmasked(model: LeaveLevelOut, levels: Ints) -> LevelPrediction:
     return found
 
 
+def _confirmed_tails(
+    model: LeaveLevelOut, prediction: LevelPrediction, levels: Ints, chance: float
+) -> tuple[Floats, Bools]:
+    """Gives `model.tails`, but fits again without any level that passes `chance` and was not set aside.
+
+    Such a level's chance takes the others' likelihoods as normals about the fit with it. Among few levels
+    the fit without it can lie so far from there that a sound level would look impossible.
+    """
+    log_chances, is_above = model.tails(prediction, levels)
+    is_doubted = (log_chances <= np.log(chance)) & prediction.is_reference[levels]
+    for at in np.flatnonzero(is_doubted & (len(levels) <= _FEW_LEVELS)):
+        others = prediction.is_reference & (model.levels != levels[at])
+        found = model.predict(others)
+        for _ in range(_MOST_PASSES):
+            previous, found = found, model.predict(others, found)
+            if model.has_settled(previous, found):
+                break
+        log_chances[[at]], is_above[[at]] = model.tails(found, levels[[at]])
+    return log_chances, is_above
+
+
 @np.errstate(all="ignore")
 def _outliers(
     design: Design,
@@ -150,7 +172,7 @@ def _outliers(
             continue
         model = LeaveLevelOut(regression, likelihoods)
         prediction = _unmasked(model, levels)
-        log_chances, is_above = model.tails(prediction, levels)
+        log_chances, is_above = _confirmed_tails(model, prediction, levels, chance or FALSE_DISCOVERY_RATE)
         chances = np.exp(log_chances)
         if not chance:
             shifts[predictor.parameter] = model.shifts(prediction)

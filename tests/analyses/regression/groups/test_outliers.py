@@ -75,6 +75,18 @@ def test_three_bad_levels_do_not_mask_each_other():
     assert verdicts(judged(table, DEATHS, "binomial")) == dict.fromkeys(range(3), "high")
 
 
+def test_among_few_levels_a_chance_is_that_of_a_real_fit_without_the_level():
+    y, w = np.array([1, 14601, 79, 132, 92, 155, 181, 112]), np.array([-19, 7, 10, 3, -10, 2, -12, -17]) / 10
+    table = pl.DataFrame({"g": range(8), "y": y, "w": w, "kind": list("abcabcab")})
+    found, rng = judged(table, "y ~ kind + w + (1 | g)", "poisson"), np.random.default_rng(0)
+    assert not found.is_outlier.any()
+    for at in (1, 3):
+        draws = fitted(table.filter(pl.col("g") != at), "y ~ kind + w + (1 | g)", "poisson")[2]
+        intercept, kind, slope, sd = draws.of(["b_Intercept", "b_kind[b]", "b_w", "sd_g__Intercept"])
+        above = np.mean(rng.normal(intercept + kind * (at == 1) + slope * w[at], sd) > np.log(y[at]))
+        assert found.p[at] == pytest.approx(2 * min(above, 1 - above), abs=0.15)
+
+
 def test_a_far_level_is_named_for_the_fit_and_a_sound_table_has_none():
     assert far_levels(*fitted(hospitals(60, 0, [40]), DEATHS, "binomial")) == {"g": ["000"]}
     assert far_levels(*fitted(hospitals(60, 0.8), DEATHS, "binomial")) == {}
