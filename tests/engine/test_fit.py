@@ -102,7 +102,7 @@ def test_a_long_tail_is_not_cut_short(terms, priors, name, exact):
     table = grouped("poisson").with_columns(pl.col("g") % 3)
     spec = spec_for("poisson", terms, priors=priors | {"Intercept": "normal(0, 1)"}, prior_only=True)
     built = build_design(table, spec)
-    fits = [fit(built.design.layout, built.observations, Sampler(seed=seed), True)[0] for seed in range(10)]
+    fits = [fit(built.design.layout, built.observations, Sampler(seed=seed), True)[0] for seed in range(20)]
     assert np.mean([draws(each, name) > exact.ppf(0.995) for each in fits]) > 0.001
 
 
