@@ -16,7 +16,8 @@ from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.findings import Finding
 from riskfit.jobs import Result, Stored
-from riskfit.model.families.counts import draw_gamma, draw_poisson
+from riskfit.model.families.continuous import draw_gamma
+from riskfit.model.families.counts import draw_poisson
 from riskfit.model.families.family import Predicted
 from riskfit.model.matrices import informative, select_rows
 from riskfit.posterior.chunks import map_pieces

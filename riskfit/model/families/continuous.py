@@ -18,7 +18,7 @@ from scipy.special import (
 )
 
 from riskfit.arrays import Floats
-from riskfit.model.families.counts import PRECISION_PRIOR, draw_gamma
+from riskfit.model.families.counts import PRECISION_PRIOR
 from riskfit.model.families.family import Errors, Extra, Family, Fitting, Predicted, Tails
 from riskfit.model.families.special import both_tails, gamma_tails
 
@@ -165,6 +165,12 @@ def _gamma_inverse(log_above: Floats, p: Predicted) -> Floats:
     x[is_high] = gammainccinv(shape[is_high], np.exp(np.maximum(log_above[is_high], -700)))
     x[~is_high] = gammaincinv(shape[~is_high], -np.expm1(log_above[~is_high]))
     return x * p.mu / shape
+
+
+def draw_gamma(rng: Generator, p: Predicted) -> Floats:
+    """Draws gamma variables with mean mu and the predicted shape."""
+    mu, shape = np.broadcast_arrays(np.minimum(p.mu, 1e300), np.exp(np.clip(p.extras["shape"], -700, 700)))
+    return mu * (rng.standard_gamma(shape) / shape)
 
 
 GAMMA = Family(

@@ -236,12 +236,6 @@ def _negbinomial_tails(y: Floats, p: Predicted) -> tuple[Floats, Floats]:
     return count_tails(_negbinomial_log_density, near, is_above, y, p)
 
 
-def draw_gamma(rng: Generator, p: Predicted) -> Floats:
-    """Draws gamma variables with mean mu and the predicted shape."""
-    mu, shape = np.broadcast_arrays(np.minimum(p.mu, 1e300), np.exp(np.clip(p.extras["shape"], -700, 700)))
-    return mu * (rng.standard_gamma(shape) / shape)
-
-
 def _draw_negbinomial(rng: Generator, p: Predicted) -> Floats:
     def by_rate(mu: Floats, inverse_shape: Floats) -> Floats:
         return _any_poisson(rng, mu * (rng.standard_gamma(1 / inverse_shape) * inverse_shape))
