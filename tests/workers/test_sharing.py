@@ -40,7 +40,9 @@ def states(project, *job_ids):
 def test_a_small_fit_gets_past_long_ones_whose_chains_give_way(projects, worker):
     busy, other, _ = projects
     long = [busy.start_fit("crashes", draws=20_000, chains=16) for _ in range(3)]
-    until(lambda: stan_processes(worker.pid))
+    # Paused, the fit is a long one however quick the machine is.
+    for chain in until(lambda: stan_processes(worker.pid)):
+        os.kill(chain, signal.SIGSTOP)
     assert other.wait(other.start_fit("yearly"))["status"] == "succeeded"
     assert states(busy, *long) == [("running", 1), ("queued", 0), ("queued", 0)]
 
