@@ -1,16 +1,20 @@
-"""How often a study recommends the model that made the data, and how often it warns, over HTTP.
+"""How often a study is right, on simulated data.
 
-python -m benchmarks.studies [RUNS]
+python -m benchmarks.studies models [RUNS]  whether it recommends the true model, and warns, over HTTP
+python -m benchmarks.studies slopes [RUNS]  whether its intervals hold an effect that may differ by group
 """
 
 import sys
 import tempfile
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
+from harness.running import parameters, studied
 from harness.serving import serving
 
 GROUPS, ROWS_EACH = 20, 20
@@ -33,7 +37,7 @@ def recommendation(api, outcome, seed):
     return label, tuple(each["code"] for each in found["findings"] if each["severity"] != "info")
 
 
-def main(runs=20):
+def models(runs=20):
     with (
         tempfile.TemporaryDirectory() as folder,
         serving(Path(folder, "data")) as service,
@@ -48,5 +52,66 @@ def main(runs=20):
             print(f"  warnings in {len(warned)}", warned or "", flush=True)
 
 
+# Each has its mean for a linear predictor, its draws for a mean, and about the information in one row.
+OUTCOMES = {
+    "gaussian": (lambda eta: eta, lambda r, mean: r.normal(mean), 1),
+    "count": (lambda eta: 2 * np.exp(eta), lambda r, mean: r.poisson(mean), 2.2),
+    "yes or no": (expit, lambda r, mean: r.binomial(1, mean), 0.22),
+}
+# Groups, their mean size, and the slopes' modest SD in standard errors of one group's slope. It is about the
+# SD at which leaving the slopes out does most harm unseen.
+LAYOUTS = {"few large": (8, 150, 1), "middling": (20, 20, 0.8), "many small": (120, 6, 0.5)}
+SPREADS = {"no": 0, "modest": 1, "strong": 2.5}
+
+
+def slope_trial(outcome, layout, spread, seed):
+    """Half the predictors are yes or no, and half the mean slopes are zero."""
+    (mean, draw, information), (groups, size, modest) = OUTCOMES[outcome], LAYOUTS[layout]
+    random = np.random.default_rng([seed, *f"{outcome} {layout} {spread}".encode()])
+    group = np.repeat(np.arange(groups), 2 + random.poisson(random.gamma(4, (size - 2) / 4, groups)))
+    x = random.normal(random.normal(0, 0.4, groups)[group])
+    x = (x > 0).astype(int) if seed % 2 else x
+    error, is_real = 1 / np.sqrt(information * size * x.var()), seed % 4 < 2
+    slope = 3.5 * error / np.sqrt(groups) * is_real
+    level, own = random.multivariate_normal([0, 0], [[1, 0.3], [0.3, 1]], groups)[group].T
+    slopes = slope + SPREADS[spread] * modest * error * own
+
+    def expected(at):
+        return mean(level / 2 + slopes * (at - x.mean()))
+
+    table = pl.DataFrame({"y": draw(random, expected(x)), "x": x, "g": group})
+    found, fit = studied(table, seed, outcome="y", group="g", predictors=["x"])
+    effect = found["effects"][0]
+
+    def holds(estimate, truth):
+        # A model with a curve has no one slope, which counts as a miss.
+        return bool(estimate and estimate["lower"] <= truth <= estimate["upper"])
+
+    is_claimed = not holds(effect["difference"], 0)
+    return {
+        "holds the effect": holds(
+            effect["difference"], np.mean(expected(effect["to"]) - expected(effect["from"]))
+        ),
+        "holds the mean slope": holds(parameters(fit).get("b_x"), slope),
+        "has slopes": effect["across_levels"] is not None,
+        "warns": any(each["severity"] != "info" for each in found["findings"]),
+        "finds a real effect": is_claimed if is_real else None,
+        "claims a placebo": None if is_real or SPREADS[spread] else is_claimed,
+    }
+
+
+def slopes(runs=40):
+    names = "outcome", "layout", "spread"
+    trials = pl.DataFrame(
+        dict(zip(names, world, strict=True)) | slope_trial(*world, seed)
+        for world in product(OUTCOMES, LAYOUTS, SPREADS)
+        for seed in range(int(runs))
+    )
+    counts = pl.exclude(names).sum().cast(pl.String) + " of " + pl.exclude(names).count().cast(pl.String)
+    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=160):
+        for by in (["spread"], ["spread", "layout"], ["spread", "outcome"]):
+            print(trials.group_by(by, maintain_order=True).agg(counts))
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    {"models": models, "slopes": slopes}[sys.argv[1]](*sys.argv[2:])

@@ -73,10 +73,11 @@ def unbeaten(fits: Sequence[ScoredFit], soundly: bool = False) -> list[ScoredFit
     """Returns the fits that none clearly beats, those with the fewest faults and then the simplest first.
 
     Faults come first because too narrow a family scores nearly as well, yet has intervals that are too short.
+    So does a model that lacks a needed slope, and that counts next.
     """
     return sorted(
         (fit for fit in fits if not _better_fits(fit, fits, soundly)),
-        key=lambda fit: (len(fit.faults), fit.parameters),
+        key=lambda fit: (len(fit.faults), len(fit.missing_slopes), fit.parameters),
     )
 
 

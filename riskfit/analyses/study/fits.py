@@ -74,6 +74,7 @@ class ScoredFit:
     faults: Sequence[Finding]  # the warnings of its checks
     suspicions: Sequence[Finding]
     scored_by: Child | None = None  # a cross-validation
+    missing_slopes: tuple[str, ...] = ()  # the columns whose effect it is too sure of, for want of a slope
 
     @property
     def codes(self) -> set[str]:

@@ -85,7 +85,14 @@ def _reasons(choice: Choice, fits: Sequence[ScoredFit]) -> Iterator[str]:
         yield "The checks of plainer models led to it."
     if equals := [fit for fit in unbeaten(choice.compared) if fit is not chosen]:
         alike = f"{len(equals) + 1} that the data cannot tell apart"
-        if any(fit.parameters < chosen.parameters for fit in equals):
+        simpler = [fit for fit in equals if fit.parameters < chosen.parameters]
+        lacked = {name for fit in simpler for name in fit.missing_slopes}
+        if kept := [name for name in chosen.candidate.structure.slopes if name in lacked]:
+            yield (
+                f"It is one of {alike} by their predictions. There is some sign that groups differ in the "
+                f"effect of {listed(kept)}, and a model without that would be too sure of the typical effect."
+            )
+        elif simpler:
             yield f"It is one of {alike}, and the checks found more faults in each that is simpler."
         else:
             yield f"It is the simplest of {alike}."

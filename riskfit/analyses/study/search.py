@@ -1,7 +1,8 @@
 """Fits a study's first models, and then the remedies that the checks of its best models call for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -9,7 +10,7 @@ import polars as pl
 from riskfit.analyses.study.choice import contenders, current, leader, unbeaten
 from riskfit.analyses.study.fits import GROUP_FAULTS, Candidate, Children, ScoredFit, fit_of
 from riskfit.analyses.study.plan import Plan, Pooling, Structure
-from riskfit.analyses.study.slopes import can_be_screened, likely_slopes, with_slopes
+from riskfit.analyses.study.slopes import SlopeTest, can_be_screened, slope_tests, with_slopes
 from riskfit.expressions.parser import parse
 from riskfit.expressions.tree import children
 from riskfit.jobs import Child
@@ -21,10 +22,11 @@ MOST_ROUNDS = 12
 MOST_MODELS = 40
 
 
-@dataclass(frozen=True)
+@dataclass
 class SearchHistory:
     tried: list[tuple[Candidate, Child]] = field(default_factory=list)
     fits: list[ScoredFit] = field(default_factory=list)  # those that have a score
+    needed_slopes: Sequence[str] = ()
 
     @property
     def with_varying_intercepts(self) -> list[ScoredFit]:
@@ -34,6 +36,30 @@ class SearchHistory:
         ended = jobs.run("fitting", [(each.label, each.model) for each in candidates])
         self.tried.extend(zip(candidates, ended, strict=True))
         self.fits.extend(filter(None, map(fit_of, candidates, ended)))
+        self.need(self.needed_slopes)
+
+    @property
+    def best_plain(self) -> ScoredFit:
+        return unbeaten(contenders(self.with_varying_intercepts))[0]
+
+    @property
+    def slopes_lead(self) -> bool:
+        """Whether the scores alone call for slopes."""
+        if not self.with_varying_intercepts:
+            return True
+        plain = self.best_plain.score
+        return any(clearly_leads(fit.score, plain) for fit in self.fits if fit.candidate.structure.slopes)
+
+    def need(self, slopes: Sequence[str]) -> None:
+        """Marks each fit with those of the slopes that it lacks.
+
+        Slopes that do not lead count only beside the cures, since they can soak up a fault and so hide it.
+        """
+        self.needed_slopes = slopes
+        cures = set(self.best_plain.candidate.cures if slopes and not self.slopes_lead else ())
+        for at, fit in enumerate(self.fits):
+            own = fit.candidate.structure.slopes if cures <= set(fit.candidate.cures) else ()
+            self.fits[at] = replace(fit, missing_slopes=tuple(each for each in slopes if each not in own))
 
     def untried(self, candidates: Iterator[Candidate]) -> list[Candidate]:
         known = [_model_key(each.model) for each, _ in self.tried]
@@ -114,8 +140,9 @@ def _cures_of_best(fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
         yield from _cures(max(fits, key=lambda fit: len(fit.candidate.cures)))
 
 
-def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
+def _other_structures(plan: Plan, found: SearchHistory) -> Iterator[Candidate]:
     """Tries the structures again from a remedied model, since a narrow family favours flexible ones."""
+    plain, fits = found.best_plain, found.fits
 
     def restructured(structure: Structure) -> Candidate:
         return Candidate(
@@ -146,8 +173,8 @@ def _other_structures(plan: Plan, plain: ScoredFit, fits: Sequence[ScoredFit]) -
         and (fit := by_model.get(_model_key(restructured(each).model)))
         and clearly_leads(fit.score, plain.score)
     ]
-    if len(helpful) > 1:
-        yield restructured(Structure(Pooling.PARTIAL, tuple(helpful)))
+    if wanted := tuple(each for each in plan.terms if each in (*helpful, *found.needed_slopes)):
+        yield restructured(Structure(Pooling.PARTIAL, wanted))
 
 
 def _afresh(plan: Plan, structure: Structure, fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
@@ -164,18 +191,22 @@ def _afresh(plan: Plan, structure: Structure, fits: Sequence[ScoredFit]) -> Iter
         yield from _cures_of_best(list(line.values()))
 
 
-def _next_candidates(plan: Plan, found: SearchHistory) -> list[Candidate]:
+def _next_candidates(
+    plan: Plan, found: SearchHistory, tests_of: Callable[[str], Mapping[str, SlopeTest]]
+) -> list[Candidate]:
     """Picks the next models. Varying intercepts come first, since they fit quickest and hide least."""
     if plain := found.with_varying_intercepts:
-        best = unbeaten(contenders(plain))[0]
-        if candidates := found.untried(_cures_of_best(plain)) or found.untried(
-            _other_structures(plan, best, found.fits)
-        ):
+        if candidates := found.untried(_cures_of_best(plain)):
+            return candidates
+        # Only now, since to the test a fault such as overdispersion looks like varying slopes.
+        found.need([column for column, test in tests_of(found.best_plain.job.id).items() if test.is_needed])
+        if candidates := found.untried(_other_structures(plan, found)):
             return candidates
     if not found.fits:
         return []
     structure = unbeaten(contenders(found.fits))[0].candidate.structure
-    afresh = found.untried(_afresh(plan, structure, found.fits)) if structure.slopes else []
+    is_led = structure.slopes and found.slopes_lead
+    afresh = found.untried(_afresh(plan, structure, found.fits)) if is_led else []
     return afresh or found.untried(_cures_of_best(found.fits))
 
 
@@ -186,7 +217,12 @@ def _first_candidates(plan: Plan, has_slopes: bool) -> list[Candidate]:
 
 def search(jobs: Children, plan: Plan, table: pl.DataFrame) -> tuple[SearchHistory, Plan]:
     """Returns the plan too, without any slopes that were not worth fitting."""
-    found, group = SearchHistory(), plan.spec.group
+    found, group, screened, likely = SearchHistory(), plan.spec.group, plan, list(plan.terms)
+
+    @cache
+    def tests_of(job: str) -> dict[str, SlopeTest]:
+        return slope_tests(next(fit.job.results for fit in found.fits if fit.job.id == job), table, plan)
+
     plain, sloped = _first_candidates(plan, has_slopes=False), _first_candidates(plan, has_slopes=True)
     candidates = [*plain, *sloped]
     if group and sloped and can_be_screened(table.get_column(group)):
@@ -196,15 +232,15 @@ def search(jobs: Children, plan: Plan, table: pl.DataFrame) -> tuple[SearchHisto
         if partial := found.with_varying_intercepts:
             if jobs.count > len(plain):
                 # An earlier run made the test, and asked for the slopes that passed it.
-                likely = [each.structure for each in sloped if jobs.ended(each.model)]
+                likely = [each.structure.slopes[0] for each in sloped if jobs.ended(each.model)]
             else:
-                likely = likely_slopes(partial[0].job.results, table, [each.structure for each in sloped])
-            plan = with_slopes(plan, likely)
+                likely = [column for column, test in tests_of(partial[0].job.id).items() if test.is_likely]
+            screened = with_slopes(plan, likely)
             # These do not depend on the slopes, and so need not wait for them.
             cures = found.untried(_cures_of_best(partial))
-        candidates = [*_first_candidates(plan, has_slopes=True), *cures]
+        candidates = [*_first_candidates(screened, has_slopes=True), *cures]
     for _ in range(MOST_ROUNDS):
         found.fit(jobs, candidates)
-        if not (candidates := _next_candidates(plan, found)):
+        if not (candidates := _next_candidates(screened, found, tests_of)):
             break
-    return found, plan
+    return found, with_slopes(plan, [*likely, *found.needed_slopes])

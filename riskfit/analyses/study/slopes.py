@@ -1,20 +1,23 @@
-"""Which varying slopes are worth fitting, told from the model that has varying intercepts alone.
+"""Which varying slopes are worth fitting, and which are needed, told from varying intercepts alone.
 
 Each gets a score test of its variance and of its covariance with the intercepts (Lin 1997). That listens to
 the largest groups alone, so each also gets a likelihood ratio in the normal approximation to the model.
+Slopes that differ too little to help in predicting a row can still make the mean slope far less sure, so the
+same approximation tells how much too narrow its interval would be without them.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from scipy.optimize import minimize_scalar
 
 from riskfit.analyses.regression.checks.scores import row_scores
-from riskfit.analyses.regression.fitted import fitted_to
-from riskfit.analyses.regression.sample import sample_of, thinned
+from riskfit.analyses.regression.fitted import FittedModel, fitted_to
+from riskfit.analyses.regression.sample import Sample, sample_of, thinned
 from riskfit.analyses.regression.weighing import weighing_of
-from riskfit.analyses.study.plan import Plan, Structure, left_out
+from riskfit.analyses.study.plan import Plan, left_out
 from riskfit.arrays import Floats, Ints
 from riskfit.jobs import Stored
 from riskfit.wording import listed
@@ -22,25 +25,52 @@ from riskfit.wording import listed
 _DRAWS = 50
 _FEWEST_ROWS, _FEW_LEVELS = 1000, 100
 _MOST_EXPANDED = 100_000
-# A slope is chosen only if it clearly leads, which mostly takes a statistic of 12 or more. In simulations,
-# one in fifty did so from 4 to 6. Chance passes this about one time in thirty.
+# For a slope to lead clearly mostly takes a statistic of 12 or more. In simulations, one in fifty did so from
+# 4 to 6. Chance passes this about one time in thirty.
 _WORTH_FITTING = 6
-# The slopes' variances that are tried, in units of the sampling variance of the largest group's slope.
-_VARIANCES = 2.0 ** np.arange(-6, 26)[:, None]
+# With this, the mean slope's 95% interval holds it at least 93% of the time, whatever the slopes' spread.
+# Chance passes it one time in four with a few groups, one in six with 20, and one in twenty with 60.
+_MOST_WIDENING = 1.15
+# The slopes' variances that are tried, as powers of 2 times the sampling variance of the largest group's.
+_POWERS = range(-6, 26)
 
 
-def _likelihood_ratio(scores: Floats, information: Floats) -> float:
-    """Returns twice the most that independent slopes gain, from each level's score and information."""
-    variances = _VARIANCES / information.max()
-    left = 1 / (1 + variances * information)
-    # Their mean is integrated out.
-    of_mean = left @ information
-    gains = (variances * left) @ scores**2 + np.log(left).sum(axis=1) + (left @ scores) ** 2 / of_mean
-    return float(np.max(gains - np.log(of_mean / information.sum())))
+@dataclass(frozen=True)
+class SlopeTest:
+    statistic: float  # about twice the log-likelihood that the slopes would gain
+    widening: float  # the mean slope's true standard error, over what a model without them takes it to be
+
+    @property
+    def is_likely(self) -> bool:
+        """A statistic of NaN rules nothing out."""
+        return not self.statistic < _WORTH_FITTING
+
+    @property
+    def is_needed(self) -> bool:
+        return self.widening > _MOST_WIDENING
 
 
-def slope_statistic(level: Ints, x: Floats, scores: Floats, information: Floats, variance: float) -> float:
-    """Returns about twice the log-likelihood that slopes in `x` would gain.
+def _independent_slopes(scores: Floats, information: Floats) -> tuple[float, float]:
+    """Returns their likeliest variance and twice its gain, from each level's score and information."""
+
+    def loss(power: float) -> float:
+        variance = 2.0**power / information.max()
+        left = 1 / (1 + variance * information)
+        # Their mean is integrated out.
+        of_mean = left @ information
+        gain = variance * left @ scores**2 + np.log(left).sum() + (left @ scores) ** 2 / of_mean
+        return float(np.log(of_mean / information.sum()) - gain)
+
+    # With levels of very different sizes there can be two peaks.
+    nearest = min(_POWERS, key=loss)
+    best = minimize_scalar(loss, bounds=(nearest - 1, nearest + 1), options={"xatol": 0.01})
+    return float(2.0**best.x / information.max() if best.fun < 0 else 0), float(-best.fun)
+
+
+def slope_test(
+    level: Ints, x: Floats, scores: Floats, information: Floats, variance: float, error: float = 0
+) -> SlopeTest:
+    """Tests for slopes in `x`, whose fitted slope for one SD has the standard `error`, where that is known.
 
     `scores` are the rows' with the intercepts put back in, and `variance` is the intercepts'.
     """
@@ -70,7 +100,13 @@ def slope_statistic(level: Ints, x: Floats, scores: Floats, information: Floats,
 
     # A variance cannot fall below zero.
     count = 3 if step(3)[2] > 0 else 2
-    return max(float(score[:count] @ step(count) - score[:1] @ step(1)), _likelihood_ratio(u, uu))
+    of_slopes, gain = _independent_slopes(u, uu)
+    # One slope for all is the levels' own, averaged by their information. It varies with them by this much.
+    added = of_slopes * (uu @ uu) / uu.sum() ** 2
+    return SlopeTest(
+        max(float(score[:count] @ step(count) - score[:1] @ step(1)), gain),
+        float(np.sqrt(1 + added / max(error**2, 1 / uu.sum()))),
+    )
 
 
 def _as_numbers(values: pl.Series) -> Floats:
@@ -83,12 +119,34 @@ def can_be_screened(groups: pl.Series) -> bool:
     return len(groups) >= _FEWEST_ROWS or groups.n_unique() > _FEW_LEVELS
 
 
-def likely_slopes(plain: Stored, table: pl.DataFrame, structures: Sequence[Structure]) -> list[Structure]:
-    """Keeps the structures whose slope seems to vary. `plain` has varying intercepts alone."""
+def _fitted_error(fitted: FittedModel, sample: Sample, column: str) -> float:
+    """The posterior SD of the column's slope for one SD, or zero where no one coefficient is that slope.
+
+    It counts doubts that the groups' slopes add little to, such as those from shocks that all groups share.
+    """
+    design = fitted.design
+    names = [
+        f"b_{name}"
+        for term in design.recipes[0].terms
+        if column in term.columns and not any(design.variables[key].means for key in term.variables)
+        for name in term.coefficients
+    ]
+    known = [each.name for each in design.layout.predictors[0].coefficients]
+    if len(names) != 1 or names[0] not in known:
+        return 0
+    values = sample.matrices.predictors[0].population[:, [known.index(names[0])]].toarray()
+    return float(fitted.read(names).std() * values.std())
+
+
+def slope_tests(plain: Stored, table: pl.DataFrame, plan: Plan) -> dict[str, SlopeTest]:
+    """Tests each column that the plan gives a slope. `plain` has varying intercepts alone."""
+    if not (columns := [column for each in plan.structures for column in each.slopes]):
+        return {}
     fitted, weighing = fitted_to(plain, table), weighing_of(plain)
     observations = weighing.for_checks(fitted.observations) if weighing else fitted.observations
     sample, layout = sample_of(observations, max(table.height, _MOST_EXPANDED), 0), fitted.design.layout
-    term, level = layout.predictors[0].groups[0], sample.matrices.predictors[0].groups[0].level
+    at = [each.columns == (plan.spec.group,) for each in fitted.design.recipes[0].groupings].index(True)
+    term, level = layout.predictors[0].groups[at], sample.matrices.predictors[0].groups[at].level
     few = thinned(fitted.read, _DRAWS)
     found = row_scores(layout, sample, few, _DRAWS, 0)
     information, variance = found.information["mu", "mu"], np.mean(fitted.read([term.sds[0].name]) ** 2)
@@ -96,17 +154,19 @@ def likely_slopes(plain: Stored, table: pl.DataFrame, structures: Sequence[Struc
     scores = found.observed["mu"] + information * few(term.effects[0]).mean(axis=1)[level]
 
     @np.errstate(all="ignore")
-    def statistic(column: str) -> float:
+    def test(column: str) -> SlopeTest:
         x = _as_numbers(fitted.table.get_column(column).alias(""))[sample.rows]
-        return slope_statistic(level, x, scores, information, float(variance)) if x.std() > 0 else 0
+        if not x.std() > 0:
+            return SlopeTest(0, 1)
+        error = _fitted_error(fitted, sample, column)
+        return slope_test(level, x, scores, information, float(variance), error)
 
-    # A statistic of NaN rules nothing out.
-    return [each for each in structures if not statistic(each.slopes[0]) < _WORTH_FITTING]
+    return {column: test(column) for column in columns}
 
 
-def with_slopes(plan: Plan, likely: Sequence[Structure]) -> Plan:
+def with_slopes(plan: Plan, columns: Sequence[str]) -> Plan:
     """Drops the other slopes, and says so."""
-    idle = [each for each in plan.structures if each.slopes and each not in likely]
+    idle = [each for each in plan.structures if each.slopes and each.slopes[0] not in columns]
     if not idle:
         return plan
     names = listed(each.slopes[0] for each in idle)
@@ -114,10 +174,7 @@ def with_slopes(plan: Plan, likely: Sequence[Structure]) -> Plan:
         f"Varying slopes for {names} were not fitted, since a test found no clear sign that they differ "
         "by group."
     )
-    advice = (
-        "Nothing need be done for the groups in the table. To speak of other groups too, fit the slopes in "
-        "a regression, since even small differences between groups make that answer less sure."
-    )
+    advice = "Nothing need be done, unless you want each group's own effect. Then fit them in a regression."
     return replace(
         plan,
         structures=[each for each in plan.structures if each not in idle],
