@@ -140,6 +140,20 @@ def _cures_of_best(fits: Sequence[ScoredFit]) -> Iterator[Candidate]:
         yield from _cures(max(fits, key=lambda fit: len(fit.candidate.cures)))
 
 
+def _cures_of_plain(found: SearchHistory) -> Iterator[Candidate]:
+    """Strong slopes that are left out pass for extra zeros, whose models are the slowest of all to fit."""
+    plain = found.best_plain
+    is_explained = any(
+        fit.candidate.structure.slopes
+        and "excess_zeros" not in fit.candidate.cures
+        and all(each.code != "excess_zeros" for each in (*fit.faults, *fit.suspicions))
+        and clearly_leads(fit.score, plain.score)
+        for fit in found.fits
+    )
+    cures = _cures_of_best(found.with_varying_intercepts)
+    return (each for each in cures if not (is_explained and "excess_zeros" in each.cures))
+
+
 def _other_structures(plan: Plan, found: SearchHistory) -> Iterator[Candidate]:
     """Tries the structures again from a remedied model, since a narrow family favours flexible ones."""
     plain, fits = found.best_plain, found.fits
@@ -195,8 +209,8 @@ def _next_candidates(
     plan: Plan, found: SearchHistory, tests_of: Callable[[str], Mapping[str, SlopeTest]]
 ) -> list[Candidate]:
     """Picks the next models. Varying intercepts come first, since they fit quickest and hide least."""
-    if plain := found.with_varying_intercepts:
-        if candidates := found.untried(_cures_of_best(plain)):
+    if found.with_varying_intercepts:
+        if candidates := found.untried(_cures_of_plain(found)):
             return candidates
         # Only now, since to the test a fault such as overdispersion looks like varying slopes.
         found.need([column for column, test in tests_of(found.best_plain.job.id).items() if test.is_needed])
@@ -236,8 +250,9 @@ def search(jobs: Children, plan: Plan, table: pl.DataFrame) -> tuple[SearchHisto
             else:
                 likely = [column for column, test in tests_of(partial[0].job.id).items() if test.is_likely]
             screened = with_slopes(plan, likely)
-            # These do not depend on the slopes, and so need not wait for them.
-            cures = found.untried(_cures_of_best(partial))
+            # Only extra zeros can be explained by the slopes, so other cures need not wait for them.
+            if not (likely and "excess_zeros" in partial[0].codes):
+                cures = found.untried(_cures_of_best(partial))
         candidates = [*_first_candidates(screened, has_slopes=True), *cures]
     for _ in range(MOST_ROUNDS):
         found.fit(jobs, candidates)

@@ -102,3 +102,14 @@ def test_slopes_that_differ_as_chance_would_have_them_are_not_kept():
     found, fit = study_of(16, 40, {"x": 1})
     assert fit.model["formula"].endswith("(1 | g)")
     assert "It is the simplest" in found["verdict"]
+
+
+@pytest.mark.parametrize("extra_zeros", [0, 0.25])
+def test_extra_zeros_are_fitted_only_if_strong_slopes_do_not_explain_them(extra_zeros):
+    rng, group = np.random.default_rng(1), np.repeat(np.arange(20), 20)
+    x, (level, slope) = rng.normal(size=400), rng.normal(size=(2, 20))[:, group]
+    y = rng.poisson(rng.gamma(5, np.exp(1 + level / 2 + 0.6 * slope * x) / 5))
+    table = pl.DataFrame({"y": y * (rng.random(400) > extra_zeros), "x": x, "g": group})
+    found, fit = studied(table, outcome="y", group="g", predictors=["x"])
+    assert any("zero" in each["family"] for each in found["models"]) == bool(extra_zeros)
+    assert fit.model["family"] == "zero_inflated_" * bool(extra_zeros) + "negbinomial"
