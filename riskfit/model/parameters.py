@@ -31,7 +31,7 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
     }
     register = Register(given, training.scope.variables, weights, steps)
     # A column named `zi` must not take the key of a whole class.
-    register.taken.update(f"b_{recipe.parameter}" for recipe in training.recipes[1:])
+    register.taken.update(coefficient_key(recipe.parameter) for recipe in training.recipes[1:])
 
     knots = knots_of(observations.known, weights) if family.has_baseline else ()
     priors = defaults.baseline_priors(knots, scales["mu"], observations, weights) if knots else []
@@ -75,8 +75,8 @@ def lay_out(training: Training, given: Mapping[str, Prior]) -> tuple[Layout, dic
 
 
 def _intercept(recipe: Recipe, register: Register, scale: Scale) -> Parameter:
-    tag = _tag(recipe)
-    return register.add(f"b{tag}_Intercept", [f"Intercept{tag}"], "real", defaults.intercept_prior(scale))
+    name, of_class = intercept_keys(recipe.parameter)
+    return register.add(name, [of_class], "real", defaults.intercept_prior(scale))
 
 
 def _predictor(
@@ -87,9 +87,10 @@ def _predictor(
     seen: PredictorColumns,
     spread: Moments,
 ) -> Predictor:
-    tag, threshold = _tag(recipe), specific_threshold(recipe.parameter)
+    tag, threshold = tag_of(recipe.parameter), specific_threshold(recipe.parameter)
+    of_class = coefficient_key(recipe.parameter)
     keys = [
-        (f"b{tag}_{name}", [f"b{tag}_{term.label}", f"b{tag}"])
+        (coefficient_key(recipe.parameter, name), [coefficient_key(recipe.parameter, term.label), of_class])
         if threshold is None
         else cs.coefficient_keys(threshold, name, term.label)
         for term in recipe.terms
@@ -111,5 +112,16 @@ def _predictor(
     )
 
 
-def _tag(recipe: Recipe) -> str:
-    return "" if recipe.parameter == "mu" else f"_{recipe.parameter}"
+def tag_of(parameter: str) -> str:
+    """What follows a class's name in the keys of this parameter's formula, as in `sd_zi`."""
+    return "" if parameter == "mu" else f"_{parameter}"
+
+
+def coefficient_key(parameter: str, label: str | None = None) -> str:
+    """The key of a term or a coefficient in this parameter's formula, or else of all its coefficients."""
+    return f"b{tag_of(parameter)}" + ("" if label is None else f"_{label}")
+
+
+def intercept_keys(parameter: str) -> tuple[str, str]:
+    """The intercept's own name, and its class."""
+    return coefficient_key(parameter, "Intercept"), f"Intercept{tag_of(parameter)}"

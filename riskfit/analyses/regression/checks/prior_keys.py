@@ -8,6 +8,7 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.formula.formula import parse_formula
 from riskfit.model.formula.terms import term_label
 from riskfit.model.formula.variables import STRUCTURED_FORMS
+from riskfit.model.parameters import coefficient_key, intercept_keys, tag_of
 from riskfit.model.spec import RegressionSpec, extra_sides
 
 
@@ -17,14 +18,12 @@ def _keys(spec: RegressionSpec) -> tuple[dict[str, str], set[str]]:
     sides = {"mu": parse_formula(spec.formula).side, **extra_sides(spec, family)}
     own, classes = {extra.name: extra.link for extra in family.extras if extra.name not in sides}, set[str]()
     for parameter, side in sides.items():
-        tag = "" if parameter == "mu" else f"_{parameter}"
         labels = [term_label(term) for term in side.terms if term[0].form not in STRUCTURED_FORMS]
-        own |= {f"b{tag}_{label}": parameter for label in labels}
+        own |= {coefficient_key(parameter, label): parameter for label in labels}
         has = {
-            f"b{tag}": bool(labels),
-            f"Intercept{tag}": side.intercept,
-            f"b{tag}_Intercept": side.intercept,
-            f"sd{tag}": bool(side.varying),
+            coefficient_key(parameter): bool(labels),
+            **dict.fromkeys(intercept_keys(parameter), side.intercept),
+            f"sd{tag_of(parameter)}": bool(side.varying),
             "cor": any(each.correlated and each.intercept + len(each.terms) > 1 for each in side.varying),
         }
         classes |= {key for key, does in has.items() if does}

@@ -24,7 +24,7 @@ from riskfit.model.families import FAMILIES
 from riskfit.model.formula import editing
 from riskfit.model.layout import Layout, Prior
 from riskfit.model.matrices import Observations
-from riskfit.model.parameters import lay_out
+from riskfit.model.parameters import coefficient_key, intercept_keys, lay_out
 from riskfit.model.priors import parse_priors
 from riskfit.model.spec import RegressionSpec
 from riskfit.wording import listed
@@ -107,9 +107,9 @@ class CheckedModel:
         """The stated priors, with a class's prior given term by term so that new terms do not get it."""
         priors = dict(self.priors)
         for recipe in self.design.recipes:
-            key = "b" if recipe.parameter == "mu" else f"b_{recipe.parameter}"
-            if (prior := priors.pop(key, None)) is not None:
-                priors = {f"{key}_{term.label}": prior for term in recipe.terms} | priors
+            if (prior := priors.pop(coefficient_key(recipe.parameter), None)) is not None:
+                keys = (coefficient_key(recipe.parameter, term.label) for term in recipe.terms)
+                priors = dict.fromkeys(keys, prior) | priors
         return priors
 
     @property
@@ -121,7 +121,7 @@ class CheckedModel:
         spec = self.design.spec.model_copy(update={"priors": self.priors} | changes)
         if spec.formula != self.design.spec.formula:
             # A published intercept or spread holds only beside the terms that it was published with.
-            tied = ("Intercept", "b_Intercept", *(each.name for each in self.design.layout.constants))
+            tied = (*intercept_keys("mu"), *(each.name for each in self.design.layout.constants))
             kept = {k: v for k, v in spec.priors.items() if not (k in tied and v.startswith("constant"))}
             spec = spec.model_copy(update={"priors": kept})
         if (key := spec.model_dump_json()) not in self._proposed:
