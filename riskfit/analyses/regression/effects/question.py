@@ -109,7 +109,7 @@ def _across_levels(effect: Effects) -> str:
     )
     groups = listed(map(called, found.groups), quote=False)
     return (
-        f" That is the average over these rows. The effect differs by {groups}: pooled over its levels, a "
+        f" That is the average over these rows. The effect can vary by {groups}: pooled over its levels, a "
         f"typical one has {pooled}, and a new one may have {new}."
     )
 
