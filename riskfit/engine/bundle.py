@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from riskfit.compiled import SOURCE
+from riskfit.engine.sparse import submatrix
 
 Arrays = Mapping[str, ArrayLike]
 END = b"\n"
@@ -53,11 +54,12 @@ STATS = ("lp", "diverging", "energy", "n_steps", "tree_depth", "step_size", "acc
 def matrix_data(prefix: str, matrix: csr_array) -> Arrays:
     """Lays a matrix out for `stan/sparse.hpp`."""
     is_dense = np.bincount(matrix.indices, minlength=matrix.shape[1]) * _SPARSE_COST > matrix.shape[0]
-    rest = matrix[:, ~is_dense]
+    every = np.arange(matrix.shape[0])
+    rest = submatrix(matrix, every, np.flatnonzero(~is_dense))
     rows = np.flatnonzero(np.diff(rest.indptr))
     arrays = {
         "dense_column": np.flatnonzero(is_dense),
-        "dense": matrix[:, is_dense].toarray().astype(float),
+        "dense": submatrix(matrix, every, np.flatnonzero(is_dense)).toarray().astype(float),
         "row": rows,
         "start": np.append(rest.indptr[rows], rest.nnz),
         "column": np.flatnonzero(~is_dense)[rest.indices],

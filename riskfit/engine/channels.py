@@ -58,7 +58,10 @@ class Channel:
         positions = np.column_stack([shared, *(lookup.position for lookup in self.lookups)])
         values = np.column_stack([np.ones(count), self.dense, *(lookup.values for lookup in self.lookups)])
         starts = np.arange(count + 1) * positions.shape[1]
-        return csr_array((values.ravel(), positions.ravel(), starts), shape=(count, end + 1))[:, :end]
+        if (is_before := positions < end).all():
+            return csr_array((values.ravel(), positions.ravel(), starts), (count, end))
+        np.cumsum(is_before.sum(axis=1), out=starts[1:])
+        return csr_array((values[is_before], positions[is_before], starts), (count, end))
 
 
 def _dense_columns(population: csr_array) -> Bools:
@@ -81,7 +84,12 @@ def _sparse_lookups(sparse: csr_array, positions: Ints, end: int) -> list[Lookup
 
 def _channel(predictor: Predictor, columns: PredictorColumns, latent: Latent, shifts: Floats) -> Channel:
     slopes, is_dense = latent.of(predictor.coefficients), _dense_columns(columns.population)
-    lookups = _sparse_lookups(columns.population[:, ~is_dense], slopes[~is_dense], latent.end)
+    dense, lookups = columns.population, []
+    if not is_dense.all():
+        dense, lookups = (
+            dense[:, is_dense],
+            _sparse_lookups(dense[:, ~is_dense], slopes[~is_dense], latent.end),
+        )
     bases, weights = [], []
     for term, pooled in zip(predictor.pooled, columns.pooled, strict=True):
         if run_of(term):
@@ -97,7 +105,7 @@ def _channel(predictor: Predictor, columns: PredictorColumns, latent: Latent, sh
             lookups += map(Lookup, positions[:, pooled.level], pooled.values.T)
         if rough := rough_names(term):
             lookups.append(Lookup(latent.positions[rough[0]] + pooled.level, pooled.values[:, 0]))
-    centred = columns.population[:, is_dense].toarray() - shifts[slopes[is_dense]]
+    centred = dense.toarray() - shifts[slopes[is_dense]]
     return Channel(
         intercept=latent.positions[predictor.intercept.name] if predictor.intercept else latent.end,
         offset=columns.offset,

@@ -17,12 +17,15 @@ from riskfit.engine.cells import Cells
 from riskfit.engine.channels import channel_numbers
 from riskfit.model.censoring.bounds import NONE, log_likelihood
 from riskfit.model.families.family import Predicted
+from riskfit.posterior.chunks import chunks
 
 # Each channel's linear predictor, by cell.
 Etas = dict[int, Floats]
 _STEP = 5e-3
 # Stands in for the infinite thresholds beyond the first and last levels.
 _FAR = 500.0
+# A call of a density has a fixed cost, so few cells are taken at several points at once.
+_CELLS_A_CALL = 2**13
 
 
 class Stacked:
@@ -31,6 +34,7 @@ class Stacked:
     def __init__(self, matrix: csr_array, channels: int = 1) -> None:
         self.matrix, self.transposed, self._channels = matrix, matrix.T.tocsr(), channels
         self._members = by_rows(matrix), by_rows(self.transposed)
+        self._both = [*map(struct, self._members)]
         by_cell = np.diff(matrix.indptr).reshape(channels, -1).sum(axis=0)
         partners = np.repeat(np.tile(by_cell, channels), np.diff(matrix.indptr))
         self._most_entries = int(np.minimum(np.bincount(matrix.indices, partners), matrix.shape[1]).sum())
@@ -40,8 +44,9 @@ class Stacked:
         size, cells = self.matrix.shape[1], self.matrix.shape[0] // self._channels
         starts, columns = np.empty(size + 1, dtype=np.int64), np.empty(self._most_entries, dtype=np.int64)
         values, weights = np.empty(self._most_entries), np.ascontiguousarray(weights)
-        both = map(struct, self._members)
-        call_kernel("weighted_products", size, self._channels, cells, *both, weights, starts, columns, values)
+        call_kernel(
+            "weighted_products", size, self._channels, cells, *self._both, weights, starts, columns, values
+        )
         return csr_array((values[: starts[-1]], columns[: starts[-1]], starts), (size, size))
 
 
@@ -113,25 +118,37 @@ def _steps(cells: Cells, etas: Etas) -> Etas:
     return {c: (eta + np.maximum(steps[c], np.abs(eta) * 1e-15)) - eta for c, eta in etas.items()}
 
 
-def _differences(
-    function: Callable[[Etas], Floats], etas: Etas, steps: Etas, crossed: bool
-) -> tuple[Floats, Floats, Floats]:
-    """Values, slopes (channels × …) and curvatures (channels × channels × …), indexed by channel number."""
+def _repeated(cells: Cells, times: int) -> Cells:
+    if times == 1:
+        return cells
+    return replace(cells, channels={}).take(np.arange(times * len(cells.y)) % max(len(cells.y), 1))
 
-    def moved(sign: int, *channels: int) -> Floats:
-        return function(etas | {channel: etas[channel] + sign * steps[channel] for channel in channels})
 
-    value = function(etas)
-    slopes, curvatures = np.zeros((3, *value.shape)), np.zeros((3, 3, *value.shape))
-    for channel, step in steps.items():
-        above, below = moved(1, channel), moved(-1, channel)
+def _around(
+    function: Callable[[Cells, Etas], Floats], cells: Cells, etas: Etas, steps: Etas, crossed: bool
+) -> Floats:
+    """Points × cells: at `etas`, a step above and below in each channel, and so in the first two at once."""
+    moved = [*((channel,) for channel in etas), *[(MU, DISPERSION)] * crossed]
+    signs = {c: np.array([0, *(sign * (c in each) for each in moved for sign in (1, -1))]) for c in etas}
+    values = np.empty((1 + 2 * len(moved), len(cells.y)))
+    for points in chunks(len(values), len(cells.y) or 1, _CELLS_A_CALL):
+        at = {c: (eta + signs[c][points, None] * steps[c]).ravel() for c, eta in etas.items()}
+        values[points].ravel()[:] = function(_repeated(cells, points.stop - points.start), at)
+    return values
+
+
+def _differences(values: Floats, steps: Etas) -> tuple[Floats, Floats]:
+    """Slopes (channels × cells) and curvatures (channels × channels × cells), indexed by channel number."""
+    value, aboves, belows = values[0], values[1::2], values[2::2]
+    slopes, curvatures = np.zeros((3, len(value))), np.zeros((3, 3, len(value)))
+    for (channel, step), above, below in zip(steps.items(), aboves, belows, strict=False):
         slopes[channel] = (above - below) / (2 * step)
         curvatures[channel, channel] = (2 * value - above - below) / step**2
-    if crossed:
-        both = 2 * value - moved(1, MU, DISPERSION) - moved(-1, MU, DISPERSION)
+    if len(aboves) > len(steps):
+        both = 2 * value - aboves[-1] - belows[-1]
         both -= sum(curvatures[channel, channel] * steps[channel] ** 2 for channel in (MU, DISPERSION))
         curvatures[MU, DISPERSION] = both / (2 * steps[MU] * steps[DISPERSION])
-    return value, slopes, curvatures
+    return slopes, curvatures
 
 
 def _semi_definite(curvatures: Floats) -> Floats:
@@ -154,16 +171,16 @@ def _inflated_derivatives(cells: Cells, etas: Etas, steps: Etas, crossed: bool) 
     def log_zero(of: Cells, at: Etas) -> Floats:
         return cells.family.log_density(cells.family.pile(of.n), _predicted(of, at))
 
-    def log_count(at: Etas) -> Floats:
-        return log_density(counts, at) - np.log(np.maximum(-np.expm1(log_zero(counts, at)), 1e-300))
-
     def of_counts(values: Etas) -> Etas:
         return {channel: by_cell[rows] for channel, by_cell in values.items()}
 
-    log_p, slopes, _ = _differences(lambda at: log_zero(cells, at), etas, steps, crossed=False)
+    of_zero = _around(log_zero, cells, etas, steps, crossed)
+    log_p, slopes = of_zero[0], _differences(of_zero, steps)[0]
     odds = np.exp(log_p) / np.maximum(-np.expm1(log_p), 1e-12)
     curvatures = slopes[:, None] * slopes[None, :] * odds
-    _, count_slopes, count_curvatures = _differences(log_count, of_counts(etas), of_counts(steps), crossed)
+    of_count = _around(log_density, counts, of_counts(etas), of_counts(steps), crossed)
+    of_count -= np.log(np.maximum(-np.expm1(of_zero[:, rows]), 1e-300))
+    count_slopes, count_curvatures = _differences(of_count, of_counts(steps))
     slopes[:, rows] = count_slopes - slopes[:, rows] * odds[rows]
     curvatures[..., rows] += _semi_definite(count_curvatures)
     return slopes, curvatures
@@ -174,7 +191,7 @@ def derivatives(cells: Cells, etas: Etas) -> tuple[Floats, Floats]:
     family, steps = cells.family, _steps(cells, etas)
     crossed = DISPERSION in etas and (cells.bounds is not None or not family.fitting.is_orthogonal)
     if family.zeros != "inflated" or cells.bounds:
-        _, slopes, curvatures = _differences(lambda at: log_density(cells, at), etas, steps, crossed)
+        slopes, curvatures = _differences(_around(log_density, cells, etas, steps, crossed), steps)
         curvatures = _semi_definite(curvatures)
     if family.zeros == "inflated":
         split = _inflated_derivatives(replace(cells, bounds=None), etas, steps, crossed)

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import cg, minres
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.bundle import ABREAST
 from riskfit.engine.latent import Block
+from riskfit.engine.sparse import submatrix
 from riskfit.model.factoring import MOST_FOR_A_FACTOR, counted_cost, factorise, least_degree_first
 
 NO_POSITIONS = np.empty(0, dtype=np.int64)
@@ -34,14 +35,14 @@ def elimination_order(matrix: csr_array, blocks: Sequence[Block], rest: Ints) ->
     effects = [_abreast(block) for block in largest_first(blocks)]
     if len(blocks) > 1 and any(block.precision for block in blocks):
         every = np.concatenate(effects)
-        effects = [every[least_degree_first(matrix[every][:, every])]]
+        effects = [every[least_degree_first(submatrix(matrix, every, every))]]
     return np.concatenate([*effects, rest[::-1]])
 
 
 def factor_cost(matrix: csr_array, blocks: Sequence[Block], rest: Ints, limit: float) -> float:
     """About how many multiplications a Cholesky factor takes, or some number past `limit`."""
     order = elimination_order(matrix, blocks, rest)
-    pattern = (matrix[order][:, order] != 0).astype(float)
+    pattern = (submatrix(matrix, order, order) != 0).astype(float)
     if any(block.precision for block in blocks):
         return counted_cost(pattern, limit)
     cost = 0.0
@@ -119,7 +120,7 @@ def _zero_sum_solver(matrix: csr_array, sums: Ints, factors: bool) -> Callable[[
     lasts[sum_of] = members
     order = np.argsort(np.r_[:size, lasts + 0.5])
     bordered = block_array([[matrix, border], [border.T, None]], format="csr")
-    solve, places = _sparse_solver(bordered[order][:, order], factors), np.argsort(order)[:size]
+    solve, places = _sparse_solver(submatrix(bordered, order, order), factors), np.argsort(order)[:size]
     return lambda sides: solve(np.pad(sides, ((0, len(lengths)), (0, 0)))[order])[places]
 
 
@@ -129,11 +130,11 @@ def solver(matrix: csr_array, order: Ints, factors: bool, sums: Ints) -> Callabl
     Positions that have the same number in `sums`, other than -1, are held to a sum of zero.
     """
     if (sums[order] >= 0).any():
-        solve = _zero_sum_solver(matrix[order][:, order], sums[order], factors)
+        solve = _zero_sum_solver(submatrix(matrix, order, order), sums[order], factors)
     elif matrix.shape[0] <= _SMALL:
         solve = _dense_solver(matrix.toarray()[np.ix_(order, order)])
     else:
-        solve = _sparse_solver(matrix[order][:, order], factors)
+        solve = _sparse_solver(submatrix(matrix, order, order), factors)
 
     def solve_in_place(sides: Floats) -> Floats:
         solution = np.zeros(sides.shape)

@@ -18,6 +18,7 @@ from riskfit.engine.cells import Cells
 from riskfit.engine.curvature import Linear, Stacked, derivatives, dispersion_shares, log_density
 from riskfit.engine.elimination import can_factor, elimination_order, solver
 from riskfit.engine.latent import Block, Latent
+from riskfit.engine.sparse import diagonal_matrix, from_entries
 from riskfit.model.distributions import log_prior
 from riskfit.model.families.family import Family
 from riskfit.model.families.links import LINKS
@@ -100,11 +101,12 @@ def mode_prior(latent: Latent, family: Family, to_means: Floats) -> ModePrior:
     own = np.eye(count, count + constants)
     rises = own[1 : gaps + 1] - own[:gaps]
     own[: len(to_means), :count] += to_means
-    few = csr_array(np.vstack([own, rises, np.eye(constants, count + constants, count)]))
-    positions = np.r_[:count, latent.size : latent.end][few.indices]
+    few = np.vstack([own, rises, np.eye(constants, count + constants, count)])
+    rows, columns = few.nonzero()
+    positions = np.r_[:count, latent.size : latent.end][columns]
     links = {extra.name: extra.link for extra in family.extras}
     return ModePrior(
-        Stacked(csr_array((few.data, positions, few.indptr), (few.shape[0], latent.end))),
+        Stacked(from_entries(few[rows, columns], rows, positions, (len(few), latent.end))),
         np.reshape([_as_student_t(coefficient.prior) for coefficient in latent.coefficients], (-1, 3)).T,
         tuple((constant, links[constant.name]) for constant in latent.constants),
         coefficient_bounds(latent.coefficients),
@@ -237,7 +239,7 @@ def _effect_precision(latent: Latent, sds: Floats, weights: Floats) -> csr_array
             structured.append(scales[0] * block.starting_precision(latent.end))
         else:
             diagonal[block.positions] = np.outer(block.level_weights(weights), scales).ravel()
-    return sum(structured, _diagonal(diagonal))
+    return sum(structured, diagonal_matrix(diagonal))
 
 
 def _level_weights(latent: Latent, sds: Floats, point: Floats) -> Floats:
@@ -251,12 +253,6 @@ def _level_weights(latent: Latent, sds: Floats, point: Floats) -> Floats:
             by_level = squares[block.positions].reshape(-1, block.size).sum(axis=1)
             spread[block.first_weight :][: block.levels] += by_level / STARTING_DF
     return 1 / spread
-
-
-def _diagonal(values: Floats) -> csr_array:
-    """scipy's `diags_array` takes several times as long."""
-    places = np.arange(len(values) + 1)
-    return csr_array((values, places[:-1], places), (len(values), len(values)))
 
 
 def _newton_sds(field: Block, sds: Floats, slopes: Floats, parts: Floats, left_over: Floats) -> Floats:
@@ -277,8 +273,21 @@ def _newton_sds(field: Block, sds: Floats, slopes: Floats, parts: Floats, left_o
     return sds * np.exp(moves[:, np.nanargmax(merit)])
 
 
+def _probes(latent: Latent) -> list[Floats]:
+    """For each SD, its levels × the few directions in which the trace is taken."""
+    rng = np.random.default_rng(0)
+    return [
+        np.eye(block.levels)
+        if block.levels <= _PROBES
+        else rng.choice([-1, 1], (block.levels, _PROBES)) / np.sqrt(_PROBES)
+        for block in latent.blocks
+        for _ in block.sds
+    ]
+
+
 def _updated_sds(
     latent: Latent,
+    directions: list[Floats],
     sds: Floats,
     weights: Floats,
     point: Floats,
@@ -286,16 +295,13 @@ def _updated_sds(
     solve: Callable[[Floats], Floats],
 ) -> tuple[Floats, float]:
     """Schall's (1991) update with the priors added, and the degrees of freedom by Hutchinson's trace."""
-    rng, freedom = np.random.default_rng(0), 0.0
+    freedom = 0.0
     updated: list[float] = []
     slopes = []
     for number, block in enumerate(latent.blocks):
         for positions, parameter in zip(block.positions.reshape(-1, block.size).T, block.sds, strict=True):
             probes = np.zeros((latent.end, min(block.levels, _PROBES)))
-            if block.levels <= _PROBES:
-                probes[positions] = np.eye(block.levels)
-            else:
-                probes[positions] = rng.choice([-1, 1], (block.levels, _PROBES)) / np.sqrt(_PROBES)
+            probes[positions] = directions[len(updated)]
             used = float(np.clip(np.sum(probes * solve(information @ probes)), 0, block.levels))
             log_sd = np.log(sds[len(updated)]) + _SD_MOVES
             if block.precision:
@@ -347,7 +353,7 @@ def find_mode(
     here = _Place(linear, prior, near.point if near else starting_point(linear, latent, prior))
     sds = near.sds if near else starting_sds(linear, latent)
     rest = np.r_[: latent.unshrunk, latent.size : latent.end]
-    freedom, factors, order = 0.0, False, None
+    freedom, factors, order, probes = 0.0, False, None, _probes(latent) if len(sds) else []
     share, own_shares = 0.5, np.full(latent.end, 0.5)
     for iteration in range(1 if near else _MOST_STEPS):
         tick()
@@ -380,7 +386,7 @@ def find_mode(
 
         updated = sds
         if len(sds) and iteration < _MOST_SD_UPDATES and not near:
-            updated, freedom = _updated_sds(latent, sds, weights, here.point, information, solve)
+            updated, freedom = _updated_sds(latent, probes, sds, weights, here.point, information, solve)
         if (np.abs(np.log(updated / sds)) <= 0.05).all():
             if is_settled:
                 break

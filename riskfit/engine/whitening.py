@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, hstack, tril
+from scipy.sparse import csr_array, hstack
 
 from riskfit.arrays import Floats, Ints
 from riskfit.engine.bundle import Arrays, matrix_data
@@ -18,6 +18,7 @@ from riskfit.engine.elimination import NO_POSITIONS, elimination_order, factor_c
 from riskfit.engine.fields import field_data
 from riskfit.engine.latent import Block, Latent
 from riskfit.engine.mode import Mode
+from riskfit.engine.sparse import entry_rows, from_entries, lower_entries, submatrix
 from riskfit.model.factoring import cholesky
 
 _MOST_ANCHORED_SLOPES = 6
@@ -241,10 +242,11 @@ def _within_clusters(mode: Mode, stage: Stage) -> csr_array:
             cluster_of[block.positions] = (
                 -1 - block.positions if stage.is_split and _is_loose(block) else number
             )
-    own, entries = stage.order, coo_array(mode.information[stage.order][:, stage.order])
-    entries.data *= cluster_of[own[entries.row]] == cluster_of[own[entries.col]]
-    entries.eliminate_zeros()
-    return csr_array(entries)
+    clusters, matrix = cluster_of[stage.order], submatrix(mode.information, stage.order, stage.order)
+    matrix.data *= clusters[entry_rows(matrix)] == clusters[matrix.indices]
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    return matrix
 
 
 def _apart_from_fields(latent: Latent, positions: Ints) -> Ints:
@@ -260,16 +262,16 @@ def _joint_order(mode: Mode, stages: Sequence[Stage]) -> Ints:
 
 def _last_conditional(mode: Mode, stage: Stage, earlier: Ints) -> _Conditional:
     own, information = stage.order, _within_clusters(mode, stage)
-    coupling = mode.precision[own][:, earlier]
+    coupling = submatrix(mode.precision, own, earlier)
     if stage.is_split:
         # The coupling that, with the clusters taken apart, still gives the true regression on `earlier`.
         # A field has too many columns for that, and its own rough effects take up nearly all of it.
         few = _apart_from_fields(mode.latent, earlier)
         regression = mode.solver(own)(mode.precision[:, earlier[few]].toarray())[own]
-        corrected = csr_array((information + mode.effect_precision[own][:, own]) @ regression)
+        corrected = csr_array((information + submatrix(mode.effect_precision, own, own)) @ regression)
         rest = np.setdiff1d(np.arange(len(earlier)), few)
         coupling = hstack([corrected, coupling[:, rest]], format="csr")[:, np.argsort(np.r_[few, rest])]
-    return _Conditional(mode.prior_precision[own][:, own], information, coupling)
+    return _Conditional(submatrix(mode.prior_precision, own, own), information, coupling)
 
 
 def _conditional(mode: Mode, stage: Stage, earlier: Ints, later: list[Stage]) -> _Conditional:
@@ -277,7 +279,7 @@ def _conditional(mode: Mode, stage: Stage, earlier: Ints, later: list[Stage]) ->
     explained = mode.precision @ mode.solver(order)(mode.precision[:, own].toarray())
     reduced = (mode.information + mode.prior_precision)[own].toarray() - explained.T
     # A stage with no effects is static, so its parts need not be told apart.
-    fixed = mode.prior_precision[own][:, own] if stage.blocks else csr_array((len(own), len(own)))
+    fixed = submatrix(mode.prior_precision, own, own) if stage.blocks else csr_array((len(own), len(own)))
     information = _semi_definite(reduced[:, own] - fixed, np.sqrt(mode.precision.diagonal()[own]))
     return _Conditional(fixed, information, csr_array(reduced[:, earlier]))
 
@@ -290,11 +292,12 @@ def _hyper_places(latent: Latent) -> dict[int, int]:
 
 def _matrix_entries(latent: Latent, stage: Stage, conditional: _Conditional) -> Arrays:
     """The lower triangle as a list of entries, each a fixed value, information or a place in `hyper`."""
-    fixed, information = (tril(part, format="coo") for part in (conditional.fixed, conditional.information))
+    fixed, *of_fixed = lower_entries(conditional.fixed)
+    information, *of_information = lower_entries(conditional.information)
     local = np.zeros(latent.size, dtype=np.int64)
     local[stage.order] = np.arange(len(stage.order))
-    rows, columns = [fixed.row, information.row], [fixed.col, information.col]
-    places = [np.zeros(fixed.nnz + information.nnz, dtype=np.int64)]
+    rows, columns = map(list, zip(of_fixed, of_information, strict=True))
+    places = [np.zeros(len(fixed) + len(information), dtype=np.int64)]
     multipliers = [np.zeros(len(places[0]))]
     for block in stage.blocks:
         row, column, number, multiplier = block.precision_entries()
@@ -308,8 +311,8 @@ def _matrix_entries(latent: Latent, stage: Stage, conditional: _Conditional) -> 
         "column": np.concatenate(columns),
         "hyper": np.concatenate(places),
         "multiplier": np.concatenate(multipliers),
-        "fixed": np.pad(fixed.data.astype(float), (0, count - fixed.nnz)),
-        "information": np.pad(information.data.astype(float), (fixed.nnz, count - len(places[0]))),
+        "fixed": np.pad(fixed.astype(float), (0, count - len(fixed))),
+        "information": np.pad(information.astype(float), (len(fixed), count - len(places[0]))),
     }
 
 
@@ -327,7 +330,7 @@ def whitening_data(
     def placed(matrix: csr_array, columns: Ints) -> csr_array:
         """`hyper` follows x, and its shifts follow the scale."""
         places = np.arange(len(columns)), columns + (columns >= latent.size)
-        return matrix @ csr_array((per_unit[columns], places), (len(columns), latent.end + 1))
+        return matrix @ from_entries(per_unit[columns], *places, (len(columns), latent.end + 1))
 
     for number, stage in enumerate(stages):
         own, later = stage.order, stages[number + 1 :]
@@ -344,7 +347,7 @@ def whitening_data(
         given = (
             _conditional(mode, stage, earlier, later) if later else _last_conditional(mode, stage, earlier)
         )
-        precision = given.fixed + given.information + mode.effect_precision[own][:, own]
+        precision = given.fixed + given.information + submatrix(mode.effect_precision, own, own)
         # Chosen so that at the mode's SDs, e = 0 gives the mode.
         score = precision @ at_mode[own] + given.coupling @ at_mode[earlier] - mode.prior_gradient[own]
         coupling = -placed(given.coupling, earlier)
@@ -385,7 +388,7 @@ def ridges(mode: Mode, stage: Stage) -> Floats:
         return np.empty((len(mode.point), 0))
     own = stage.order
     placed = csr_array((np.ones(len(own)), (own, np.arange(len(own)))), shape=(len(mode.point), len(own)))
-    factor = placed @ cholesky(_within_clusters(mode, stage) + mode.effect_precision[own][:, own])
+    factor = placed @ cholesky(_within_clusters(mode, stage) + submatrix(mode.effect_precision, own, own))
     solve = mode.solver(own)
     spread = np.random.default_rng(0).normal(size=(len(own), _MOST_RIDGES))
     for _ in range(4):
