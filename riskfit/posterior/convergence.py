@@ -10,14 +10,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy import fft
 from scipy.special import chdtri, ndtri
 
-from riskfit.arrays import Bools, Floats, Ints, Singles
+from riskfit.arrays import Bools, Floats, Singles
 from riskfit.compiled import call_kernel
 from riskfit.draws import Draws
 from riskfit.posterior.chunks import chunks, map_pieces
-from riskfit.posterior.estimates import sorted_quantile
 
 # The engine aims for these, with no divergence.
 TARGET_RHAT = 1.01
@@ -34,10 +32,8 @@ ROUGH_RHAT, _ROUGH_ESS = 1.1, 20
 _FEW, _FREEDOM, _CHANCE = 10, 7, 0.05
 _SHARE_PAST_TARGET = 0.01
 
-# Autocorrelations nearly always end within this many lags, which are quicker to sum than to transform.
-_FEW_LAGS = 16
-# As in stan/mixing.cpp: the normal scores of the folded draws and of the draws, each tail, and the draws.
-_SERIES = 5
+# With its keys, a piece of this many draws stays in the processor's cache.
+_CELLS_A_PIECE = 2**16
 
 
 def rhat_ceiling(parameters: int) -> float:
@@ -111,39 +107,6 @@ def _scores_by_half_rank(count: int) -> Singles:
     return ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)).astype(np.float32)
 
 
-def _flat(positions: Ints) -> Ints:
-    """Turns positions within each row into positions in the whole array."""
-    return positions + np.arange(len(positions))[:, None] * positions.shape[1]
-
-
-def _sorted(values: Floats | Singles) -> tuple[Floats, Ints]:
-    """Sorts each row, and gives the flat position that each value came from.
-
-    A value's position rides in its lowest bits, since a plain sort takes a third of the time of `argsort`.
-    """
-    count = values.shape[1]
-    low = 2 ** count.bit_length() - 1
-    keys = values.astype(float).view(np.int64)
-    keys &= ~low
-    keys |= np.arange(count)
-    keys.view(float).sort(axis=1)
-    origins = _flat(np.minimum(keys & low, count - 1))
-    if values.dtype == np.float32:  # which has no digits there
-        keys &= ~low
-        return keys.view(float), origins
-    ordered = values.take(origins).astype(float, copy=False)
-    if (rows := np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1))).size:
-        mended = _flat(np.argsort(ordered[rows], axis=1, kind="stable"))
-        ordered[rows], origins[rows] = ordered[rows].take(mended), origins[rows].take(mended)
-    return ordered, origins
-
-
-def _rhat(means: Floats, squares: Floats, length: int) -> Floats:
-    """From each chain's mean, along the last axis, and the sum of all squares about those means."""
-    within = squares / (means.shape[-1] * (length - 1))
-    return np.asarray(np.sqrt(means.var(axis=-1, ddof=1) / within + (length - 1) / length))
-
-
 @np.errstate(all="ignore")
 def split_rhat(values: Floats | Singles) -> Floats:
     """R-hat with no ranks and no folding, which is quick enough for each of many short fits."""
@@ -151,64 +114,25 @@ def split_rhat(values: Floats | Singles) -> Floats:
     halves = values[:, :, : 2 * half].reshape(len(values), -1, half)
     means = halves.mean(axis=2)
     centred = halves - means[:, :, None]
-    return _rhat(means.astype(float), np.vecdot(centred, centred).sum(axis=1, dtype=float), half)
+    within = np.vecdot(centred, centred).sum(axis=1, dtype=float) / (means.shape[1] * (half - 1))
+    return np.asarray(np.sqrt(means.astype(float).var(axis=1, ddof=1) / within + (half - 1) / half))
 
 
-def _products_at_every_lag(centred: Singles, lags: int) -> Floats:
-    """Sums the products of draws at each lag, over all chains."""
-    size = fft.next_fast_len(centred.shape[2] + lags, real=True)
-    spectrum = fft.rfft(centred, size).view(np.float32)
-    squares = np.einsum("pcf,pcf->pf", spectrum, spectrum)
-    return np.asarray(fft.irfft(squares[:, ::2] + squares[:, 1::2], size)[:, :lags], dtype=float)
-
-
-def _ess(means: Floats, products: Floats, length: int) -> tuple[Floats, Bools]:
-    """By Geyer's initial monotone sequence. Also marks the series whose sequence outlasts these lags."""
-    count = means.shape[-1] * length
-    autocovariance = products / count
-    variance = autocovariance[..., :1]
-    total = variance + means.var(axis=-1, ddof=1, keepdims=True)
-    rho = 1 - (variance * length / (length - 1) - autocovariance) / total
-    rho[..., 0] = 1
-    pairs = rho[..., ::2] + rho[..., 1::2]
-    is_cut_short = (pairs > 0).all(axis=-1)
-    pairs[..., -1] = 0
-    monotone = np.minimum.accumulate(np.maximum(pairs, 0), axis=-1)
-    next_even = np.take_along_axis(rho, 2 * np.argmax(pairs <= 0, axis=-1, keepdims=True), -1)[..., 0]
-    tau = np.maximum(2 * monotone.sum(axis=-1) - 1 + np.maximum(next_even, 0), 1 / np.log10(count))
-    return np.where(total[..., 0] == 0, count, count / tau), np.asarray(is_cut_short)
-
-
-@np.errstate(all="ignore")
 def _figures(values: Floats | Singles) -> Floats:
     """From parameters × chains × draws to the four figures × parameters."""
-    parameters, chains, length = values.shape
-    half, whole = length // 2, values.reshape(parameters, -1)
-    flat = (np.delete(values, half, axis=2) if length % 2 else values).reshape(parameters, -1)
-    ordered, origins = _sorted(flat)
-    every = np.sort(whole, axis=1).astype(float) if length % 2 else ordered
-    spread = np.ptp(whole, axis=1).astype(float)
-    tails = [sorted_quantile(every, share) for share in (0.05, 0.95)]
-    marks = np.column_stack([sorted_quantile(ordered, 0.5), *tails, spread])
-
-    every_lag = 2 * ((half - 1) // 2)
-    lags, table = min(_FEW_LAGS, every_lag), _scores_by_half_rank(flat.shape[1])
-    series = np.empty((parameters, _SERIES, 2 * chains, half), dtype=np.float32)
-    means, products = np.empty(series.shape[:3]), np.empty((parameters, _SERIES, lags))
-    sizes = parameters, 2 * chains, half, lags
-    call_kernel("mixing_moments", *sizes, table, ordered, origins, marks, series, means, products)
-
-    rhat = np.fmax(*_rhat(means[:, :2], products[:, :2, 0], half).T)
-    ess, is_slow = _ess(means, products, half)
-    is_slow[:, 0] = False
-    if is_slow.any():
-        centred = series[is_slow] - means[is_slow, :, None].astype(np.float32)
-        ess[is_slow] = _ess(means[is_slow], _products_at_every_lag(centred, every_lag), half)[0]
-    _, bulk, lower, upper, of_mean = ess.T
-    figures = np.stack([rhat, bulk, np.minimum(lower, upper), whole.std(axis=1, ddof=1) / np.sqrt(of_mean)])
-    figures[:, spread == 0] = [[np.nan], [np.nan], [np.nan], [0]]
-    figures[:, ~np.isfinite(spread)] = [[np.inf], [0], [0], [np.nan]]
-    return figures
+    (parameters, chains, length), is_single = values.shape, values.dtype == np.float32
+    values = np.ascontiguousarray(values, np.float32 if is_single else float)
+    # A draw's place rides in its lowest bits, since a plain sort takes a third of the time of `argsort`.
+    keys, mask = (
+        values.reshape(parameters, -1).astype(float).view(np.int64),
+        2 ** (chains * length).bit_length() - 1,
+    )
+    keys &= ~mask
+    keys |= np.arange(chains * length)
+    keys.view(float).sort(axis=1)
+    table, figures = _scores_by_half_rank(length // 2 * 2 * chains), np.empty((parameters, 4))
+    call_kernel("mixing_figures", *values.shape, is_single, values, keys, mask, table, figures)
+    return figures.T
 
 
 def convergence(
@@ -216,7 +140,7 @@ def convergence(
 ) -> Convergence:
     """With `skims_effects`, those in single precision get only `split_rhat`, since nobody will read them."""
     parts = [draws.values] if skims_effects else draws.parts
-    pieces = [part[chunk] for part in parts for chunk in chunks(len(part), draws.count)]
+    pieces = [part[chunk] for part in parts for chunk in chunks(len(part), draws.count, _CELLS_A_PIECE)]
     found = list(map_pieces(_figures, pieces, threads))
     if skims_effects and len(draws.singles):
         rhat = split_rhat(draws.singles)
