@@ -62,10 +62,18 @@ auto fused_log_likelihood(const Coefficients& coefficients_given, const Constant
 
 }  // namespace regression_model_namespace
 
+// The program profiles nothing, and Stan's table of profiles would need TBB.
+namespace stan::math {
+struct no_profiles {};
+}  // namespace stan::math
+#define profile_map no_profiles
+
 #include "regression_generated.hpp"
 
 namespace riskfit {
 namespace {
+
+stan::math::ChainableStack autodiff_tape;
 
 // The program's own data are the arrays without a dot in their names.
 template <typename T>
