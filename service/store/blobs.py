@@ -7,13 +7,14 @@ import io
 import threading
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, TypeVar
 from weakref import WeakValueDictionary
 
 import polars as pl
 from pydantic_core import to_json
 
+from riskfit.posterior.parquet import plain_file
 from service.store.allowance import (
     EACH_BYTES,
     PARSED_JSON_GROWTH,
@@ -26,6 +27,7 @@ from service.store.allowance import (
 
 FRAME_FORMAT = "parquet/1"
 DOCUMENT_FORMAT = "json+zlib/1"
+_PLAIN_TYPES = {pl.Float64, pl.Float32, pl.Int32}
 
 
 def _expect(found: str, known: str) -> None:
@@ -33,10 +35,19 @@ def _expect(found: str, known: str) -> None:
         raise ValueError(f"This version of riskfit cannot read the stored format '{found}'.")
 
 
-def pack_frame(frame: pl.DataFrame, compression: Literal["uncompressed", "lz4", "zstd"]) -> bytes:
+def pack_frame(frame: pl.DataFrame, compression: Literal["lz4", "zstd"]) -> bytes:
     buffer = io.BytesIO()
     frame.write_parquet(buffer, compression=compression, statistics=False)
     return buffer.getvalue()
+
+
+def is_plain(column: pl.Series) -> bool:
+    return type(column.dtype) in _PLAIN_TYPES and len(column) > 0 and not column.has_nulls()
+
+
+def pack_plain(columns: Sequence[pl.Series]) -> bytes:
+    """Packs columns that are `is_plain` with no compression, in a third of polars's time."""
+    return plain_file({column.name: column.to_numpy() for column in columns})
 
 
 def unpack_frame(format: str, data: bytes, positions: list[int] | None = None) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 from pydantic_core import from_json
@@ -15,8 +15,10 @@ from service.store.blobs import (
     DOCUMENT_FORMAT,
     FRAME_FORMAT,
     Cache,
+    is_plain,
     pack_document,
     pack_frame,
+    pack_plain,
     unpack_document,
     unpack_frame,
 )
@@ -44,8 +46,10 @@ def _frame_blobs(name: str, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
     parts = [slice(start, start + step) for start in range(0, frame.width, step)]
     yield _blob("index", name, 0, DOCUMENT_FORMAT, pack_document([names[part] for part in parts]))
     # Draws are random numbers, on which any codec spends time and saves a few per cent.
-    codec: Literal["uncompressed", "lz4"] = "uncompressed" if name == "draws" else "lz4"
-    packed = map_pieces(lambda part: pack_frame(pl.DataFrame(columns[part]), codec), parts, _PACKERS)
+    if name == "draws" and all(map(is_plain, columns)):
+        packed = map_pieces(lambda part: pack_plain(columns[part]), parts)
+    else:
+        packed = map_pieces(lambda part: pack_frame(pl.DataFrame(columns[part]), "lz4"), parts, _PACKERS)
     for number, data in enumerate(packed):
         yield _blob("chunk", name, number, FRAME_FORMAT, data)
 

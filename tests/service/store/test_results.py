@@ -69,6 +69,17 @@ def test_a_frame_comes_back_as_it_went_in(stored, frame):
     assert stored(draws=frame).frame("draws").equals(frame)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (4000, 20), (100, 600)])
+def test_draws_keep_their_names_types_and_every_bit(stored, shape):
+    values = np.random.default_rng(0).normal(0, 99, shape[::-1])
+    types = [np.float64, np.float32, np.int32]
+    frame = pl.DataFrame({"é*\0" * (at + 1): each.astype(types[at % 3]) for at, each in enumerate(values)})
+    frame[0, 0] = np.nan
+    found = stored(draws=frame).frame("draws")
+    assert found.schema == frame.schema
+    assert found.equals(frame)
+
+
 def test_a_few_columns_of_a_wide_frame_are_read_alone_and_in_the_order_asked(stored):
     frame = pl.DataFrame(np.random.default_rng(0).normal(size=(1000, 1000)))
     results, names = stored(draws=frame), ["column_999", "column_0"]
