@@ -56,6 +56,10 @@ def kill_descendants() -> None:
             process.kill()
 
 
+def _in_background(duty: Callable[[], None]) -> None:
+    threading.Thread(target=contextvars.copy_context().run, args=(duty,), daemon=True).start()
+
+
 class Stop(BaseException):
     """Stops a job, which is requeued if there is no failure. No `except Exception` can swallow it."""
 
@@ -119,10 +123,16 @@ class Watch:
 
     def __enter__(self) -> "Watch":
         self._set_last_resort()
-        # Separate threads, so that a database which hangs does not suspend the limits.
-        for duty in (self._keep_lease, self._keep_limits, self._share_spare_slot):
-            threading.Thread(target=contextvars.copy_context().run, args=(duty,), daemon=True).start()
+        _in_background(self._begin)
         return self
+
+    def _begin(self) -> None:
+        """No duty is due before a small job has ended, which is so spared the cost of their threads."""
+        if not self._closed.wait(_SHARE_S):
+            # Separate threads, so that a database which hangs does not suspend the limits.
+            _in_background(self._keep_lease)
+            _in_background(self._keep_limits)
+            self._share_spare_slot()
 
     def __exit__(self, *_: object) -> None:
         self.end_limits()

@@ -19,23 +19,22 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _take(core: int, held: ExitStack) -> bool:
-    file = (cache_dir() / "cores" / str(core)).open("a")
+def _take(file: str, held: ExitStack) -> bool:
+    held.callback(os.close, descriptor := os.open(file, os.O_WRONLY | os.O_CREAT, 0o666))
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        file.close()
         return False
-    held.enter_context(file)
     return True
 
 
 @contextmanager
 def cores(most: int | None = None) -> Iterator[int]:
     """Takes the cores that are free, and gives the number of threads to use: that many, and at least one."""
-    (cache_dir() / "cores").mkdir(parents=True, exist_ok=True)
+    if not (folder := cache_dir() / "cores").is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         count = 0
         for core in range(core_count()):
-            count += count != most and _take(core, held)
+            count += count != most and _take(f"{folder}/{core}", held)
         yield max(count, 1)

@@ -91,7 +91,9 @@ AskedInterval = Annotated[Interval, Depends(_interval)]
 Classes = Annotated[list[str], Depends(_classes)]
 
 
-def _cached_table(caller: Identity, dataset_id: str, names: frozenset[str] | None = None) -> pl.DataFrame:
+def cached_table(caller: Identity, dataset_id: str, names: frozenset[str] | None = None) -> pl.DataFrame:
+    """Does not check the project, so the dataset must just have been found in the caller's."""
+
     def load() -> tuple[pl.DataFrame, float]:
         with caller.database.read() as connection:
             table = datasets.read_table(connection, dataset_id, names)
@@ -106,7 +108,7 @@ def load_table(caller: Identity, dataset_id: str) -> pl.DataFrame:
     caller.require_key()
     with caller.database.read() as connection:
         datasets.require_dataset(connection, caller.project, dataset_id)
-    return _cached_table(caller, dataset_id)
+    return cached_table(caller, dataset_id)
 
 
 def load_columns(caller: Identity, dataset_id: str, texts: Sequence[str | None]) -> pl.DataFrame:
@@ -124,7 +126,7 @@ def load_columns(caller: Identity, dataset_id: str, texts: Sequence[str | None])
         except InputError:
             names = {text}
         wanted |= {text, *names.intersection(known)} if text in known else names
-    return _cached_table(caller, dataset_id, frozenset(wanted or known[:1]) if wanted < set(known) else None)
+    return cached_table(caller, dataset_id, frozenset(wanted or known[:1]) if wanted < set(known) else None)
 
 
 def merged_spellings(caller: Identity, dataset_id: str) -> MergedSpellings:
@@ -177,11 +179,11 @@ class FinishedJob:
     def table(self) -> pl.DataFrame:
         """The table that it ran on."""
         dataset_id = self.record.dataset
-        return pl.DataFrame() if dataset_id is None else _cached_table(self.caller, dataset_id)
+        return pl.DataFrame() if dataset_id is None else cached_table(self.caller, dataset_id)
 
     def neighbours(self) -> pl.DataFrame | None:
         dataset_id = self.record.model.get("neighbours")
-        return None if dataset_id is None else _cached_table(self.caller, dataset_id)
+        return None if dataset_id is None else cached_table(self.caller, dataset_id)
 
     def as_parent(self) -> Parent:
         record = self.record

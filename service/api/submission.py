@@ -22,7 +22,7 @@ from riskfit.tables.keys import check_codes
 from riskfit.tables.roles import any_column
 from service.api.auth import Identity
 from service.api.creation import Creation, table_digest
-from service.api.dependencies import load_finished, load_table, merged_spellings
+from service.api.dependencies import cached_table, load_finished, load_table, merged_spellings
 from service.api.validation import invalid_record
 from service.logs import add_to_log_context
 from service.store import aliases, datasets, jobs, programs
@@ -124,6 +124,7 @@ def check(
 
     Without `resolves`, the checks against the table are left to the worker.
     """
+    # This also refuses a dataset that is not the project's.
     merged = merged_spellings(caller, data) if isinstance(data, str) else {}
     kind, spec = _parse(model, pointer)
     if data is None and kind.needs_dataset:
@@ -143,7 +144,7 @@ def check(
             program = programs.program_of(connection, caller.project, program_id)
     if not resolves:
         return Checked(kind, Resolved(spec), sampler, parent.id if parent else None)
-    table = load_table(caller, data) if isinstance(data, str) else pl.DataFrame() if data is None else data
+    table = cached_table(caller, data) if isinstance(data, str) else pl.DataFrame() if data is None else data
     neighbours_id = getattr(spec, "neighbours", None)
     neighbours = None if neighbours_id is None else load_table(caller, neighbours_id)
     try:

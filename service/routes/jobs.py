@@ -125,29 +125,33 @@ def list_jobs(
         return jobs.list_jobs(connection, caller.project, equal, labels, naming, limit, after)
 
 
-async def _until_ended(caller: Identity, job_id: str) -> JobState:
+def _read_if_unrevoked(caller: Identity, state: JobState) -> Job:
+    caller.require_unrevoked()
+    return read_job(caller, state)
+
+
+def _read_if_ended(caller: Identity, job_id: str) -> Job | None:
+    return _read_if_unrevoked(caller, state) if (state := find_job(caller, job_id)).ended else None
+
+
+async def _until_ended(caller: Identity, job_id: str) -> Job:
     with caller.backend.listener.watching(job_id, ends_only=True) as changed:
-        while not (state := await run_in_threadpool(find_job, caller, job_id)).ended:
+        while not (job := await run_in_threadpool(_read_if_ended, caller, job_id)):
             await changed.wait()
             changed.clear()
-    return state
+    return job
 
 
-async def _wait(request: Request, caller: Identity, state: JobState, seconds: float) -> JobState:
+async def _wait(request: Request, caller: Identity, state: JobState, seconds: float) -> Job | None:
     with caller.backend.throttle.stream(caller.project):
         ended = asyncio.create_task(_until_ended(caller, state.id))
         abandoned = asyncio.create_task(until_disconnected(request.receive))
         try:
             await asyncio.wait([ended, abandoned], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            return ended.result() if ended.done() else state
+            return ended.result() if ended.done() else None
         finally:
             ended.cancel()
             abandoned.cancel()
-
-
-def _read_if_unrevoked(caller: Identity, state: JobState) -> Job:
-    caller.require_unrevoked()
-    return read_job(caller, state)
 
 
 @router.get("/{job_id}", responses=example(sample_job()))
@@ -164,8 +168,8 @@ async def get_job(
     state = await run_in_threadpool(find_job, caller, job_id)
     # A record that is too large to read here is read by a computing process, once the wait is over.
     if wait and not state.ended and is_light():
-        state = await _wait(request, caller, state, wait)
-        return await run_in_threadpool(_read_if_unrevoked, caller, state)
+        ended = await _wait(request, caller, state, wait)
+        return ended or await run_in_threadpool(_read_if_unrevoked, caller, state)
     return await run_in_threadpool(read_job, caller, state)
 
 

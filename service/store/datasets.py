@@ -24,6 +24,7 @@ _CELL_BYTES, _PACKING = 64, 16
 _GET = select(datasets).filter_by(project=bindparam("project"), id=bindparam("id"))
 _FIND = _GET.with_only_columns(datasets.c.id)
 _HOLD = _FIND.with_for_update(read=True, key_share=True)
+_COLUMNS = _GET.with_only_columns(datasets.c.columns)
 _SHAPE = select(datasets.c.rows, datasets.c.columns, datasets.c.bytes).filter_by(id=bindparam("id"))
 _CHUNK = select(dataset_chunks).filter_by(dataset_id=bindparam("id"), first_row=bindparam("start"))
 
@@ -115,8 +116,9 @@ def get_dataset(connection: Connection, project: str, dataset_id: str) -> Datase
 
 
 def merged_spellings(connection: Connection, project: str, dataset_id: str) -> MergedSpellings:
-    columns = get_dataset(connection, project, dataset_id).columns
-    return {column.name: column.merged_spellings for column in columns if column.merged_spellings}
+    if (columns := connection.scalar(_COLUMNS, {"project": project, "id": dataset_id})) is None:
+        raise NotFoundError("dataset", dataset_id)
+    return {column["name"]: merged for column in columns if (merged := column.get("merged_spellings"))}
 
 
 def rename_dataset(connection: Connection, project: str, dataset_id: str, name: str | None) -> Dataset:
