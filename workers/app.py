@@ -24,6 +24,7 @@ from service.store.database import Database, connect
 from service.store.queue import count_workers, rehearse_statements
 from workers.attempt import run_next
 from workers.lifecycle import Lifecycle
+from workers.scheduling import use_huge_pages
 from workers.slots import SPARE_SLOTS, taken_slot
 
 HOME_VARIABLE = "_RISKFIT_WORKER_HOME"
@@ -79,6 +80,7 @@ def _warm_up(**_: Any) -> None:
         rehearse_statements(connection)
     # A full collection would otherwise walk every module, which takes longer than a small fit.
     gc.freeze()
+    use_huge_pages()
     _lifecycle().report_ready()
 
 

@@ -1,5 +1,7 @@
-"""A job and the kernel's scheduler: how long it waits for a core, and who goes first."""
+"""A job and the kernel: how long it waits for a core, who goes first, and the size of its pages."""
 
+import ctypes
+import mmap
 import os
 import time
 from collections.abc import Sequence
@@ -12,6 +14,25 @@ from riskfit.engine.cores import core_count
 
 # Five steps of niceness leave a process a third of the weight.
 _NICER = 5
+_HUGE_PAGE, _MADV_COLLAPSE = 2**21, 25
+_FULL_ENOUGH = 0.75
+
+
+def use_huge_pages() -> None:
+    """Moves what this process has loaded into huge pages, where Linux 6.1 or later has them.
+
+    A small job touches many objects once each, and in a virtual machine it is slow to find their pages.
+    """
+    libc, size = ctypes.CDLL(None), ctypes.c_size_t(_HUGE_PAGE)
+    in_use = ctypes.create_string_buffer(_HUGE_PAGE // mmap.PAGESIZE)
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, rights, _, _, file, *_ = line.split()
+        start, end = (int(each, 16) for each in span.split(b"-"))
+        for page in range(-start % _HUGE_PAGE + start, end - _HUGE_PAGE + 1, _HUGE_PAGE):
+            if (rights, file) != (b"rw-p", b"0") or libc.mincore(ctypes.c_void_p(page), size, in_use):
+                break
+            if in_use.raw.count(1) >= _FULL_ENOUGH * len(in_use):
+                libc.madvise(ctypes.c_void_p(page), size, _MADV_COLLAPSE)
 
 
 def give_way_to_the_api() -> None:
