@@ -155,6 +155,14 @@ def ignore_progress(stage: str, fraction: float) -> None:
     """Stands in for a `Progress` where nobody is watching."""
 
 
+# Takes frames that the result will hold as they are, so that they can be stored while the job goes on.
+Keep = Callable[[Mapping[str, pl.DataFrame]], None]
+
+
+def keep_later(frames: Mapping[str, pl.DataFrame]) -> None:
+    """Stands in for a `Keep` where nothing is stored early."""
+
+
 Spec = TypeVar("Spec", bound=Request)
 
 
@@ -169,6 +177,7 @@ class Task(Generic[Spec]):
     neighbours: pl.DataFrame | None = None  # the dataset that the spec names as its `neighbours`
     program: Mapping[str, Any] | None = None  # the Stan program that it names as its `program`, as stored
     is_validation: bool = False  # only then are `Resolved.findings` read, so slow ones are otherwise left out
+    keep: Keep = keep_later
 
 
 # The fields of any spec that name a column of labels, which need not be among the inputs of prediction.

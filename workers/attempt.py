@@ -20,6 +20,7 @@ from service.logs import log_context
 from service.settings import Settings
 from service.store import queue
 from service.store.database import Database, DiskFullError, NotFoundError, is_outage
+from service.store.draft import Draft
 from service.store.queue import Lease
 from service.store.records import Job
 from service.store.room import has_room
@@ -91,32 +92,43 @@ def _timings(job: Job, result: Result, watch: Watch) -> dict[str, float]:
     return {stage: float(seconds) for stage, seconds in timings.items() if math.isfinite(seconds)}
 
 
+def _wait_for(attempt: Attempt, watch: Watch, source: TaskSource, needs: NeedsChildren) -> None:
+    children = [source.child_columns(attempt.job, name, model) for name, model in needs.models]
+    watch.end_limits()
+    steps = watch.unsent_progress()
+
+    def wait(connection: Connection) -> None:
+        queue.add_progress(connection, attempt.lease, steps)
+        queue.wait_for(connection, attempt.lease, children)
+
+    attempt.commit(wait)
+    log.info("Waiting for %d jobs", len(children))
+    for _ in children[1:]:
+        attempt.wake()
+
+
+def _finish(attempt: Attempt, watch: Watch, draft: Draft, result: Result) -> None:
+    watch.end_limits()
+    timings, steps = _timings(attempt.job, result, watch), watch.unsent_progress()
+
+    def finish(connection: Connection, rest: Result = result, drafted: int = 0) -> bool:
+        queue.add_progress(connection, attempt.lease, steps)
+        return queue.finish(connection, attempt.lease, rest, timings, versions(), drafted)
+
+    if not draft.commit(result, finish):
+        attempt.commit(finish)
+    log.info("Finished" if result.failure is None else f"Failed: {result.failure.code}")
+
+
 def _run(attempt: Attempt, watch: Watch) -> None:
     job, source = attempt.job, TaskSource(attempt.database, attempt.project)
-
-    def commit(write: Callable[..., object], *arguments: object) -> None:
-        watch.end_limits()
-        lease, steps = attempt.lease, watch.unsent_progress()
-
-        def transaction(connection: Connection) -> None:
-            queue.add_progress(connection, lease, steps)
-            write(connection, lease, *arguments)
-
-        attempt.commit(transaction)
-
     try:
-        with job_scratch():
-            result = all_kinds()[job.kind].run(source.task(job, watch.progress))
+        with Draft(attempt.database, job.id, attempt.settings.lease_s) as draft:
+            with job_scratch():
+                result = all_kinds()[job.kind].run(source.task(job, watch.progress, draft.begin))
+            _finish(attempt, watch, draft, result)
     except NeedsChildren as needs:
-        children = [source.child_columns(job, name, model) for name, model in needs.models]
-        commit(queue.wait_for, children)
-        log.info("Waiting for %d jobs", len(children))
-        for _ in children[1:]:
-            attempt.wake()
-        return
-    timings = _timings(job, result, watch)
-    commit(queue.finish, result, timings, versions())
-    log.info("Finished" if result.failure is None else f"Failed: {result.failure.code}")
+        _wait_for(attempt, watch, source, needs)
 
 
 def _stop_for(error: BaseException, attempt: Attempt) -> Stop | None:

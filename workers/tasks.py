@@ -9,7 +9,7 @@ import polars as pl
 
 from riskfit.analyses import all_kinds
 from riskfit.errors import InputError
-from riskfit.jobs import Child, Failure, Parent, Progress, Resolved, Task
+from riskfit.jobs import Child, Failure, Keep, Parent, Progress, Resolved, Task
 from riskfit.records import Request
 from riskfit.tables.keys import check_codes
 from service.settings import MB
@@ -78,7 +78,7 @@ class TaskSource:
             )
         return kind.spec.model_validate(resolved.spec.model_dump(mode="json"))
 
-    def task(self, job: Job, progress: Progress) -> Task[Any]:
+    def task(self, job: Job, progress: Progress, keep: Keep) -> Task[Any]:
         spec = all_kinds()[job.kind].spec.model_validate(job.model)
         with self._database.read() as connection:
             # Only an earlier round can have added jobs, and only resolving gives a job its inputs.
@@ -95,7 +95,7 @@ class TaskSource:
             )
             for each in owned
         ]
-        return replace(self._task(job, spec), progress=progress, children=children)
+        return replace(self._task(job, spec), progress=progress, keep=keep, children=children)
 
     def child_columns(
         self, owner: Job, name: str, model: Mapping[str, Any]

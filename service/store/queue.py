@@ -59,6 +59,11 @@ _FREE = select(jobs.c.id).limit(1).with_for_update(skip_locked=True, key_share=T
 _OLDEST = _FREE.filter_by(status="queued", project=bindparam("its_project")).order_by(jobs.c.created_at)
 _TO_RESUME = _FREE.where(_RESUMABLE)
 _IDLE_TO_RESUME = _TO_RESUME.where(_count_running(jobs.c.project) == 0)
+# A job to resume, and the projects that wait: for an ordinary slot, and for a spare one.
+_NEXT, _NEXT_IN_SPARE = (
+    select(resumed.scalar_subquery(), func.array(projects.scalar_subquery()))
+    for resumed, projects in ((_TO_RESUME, _PROJECTS_IN_TURN), (_IDLE_TO_RESUME, _IDLE_PROJECTS_IN_TURN))
+)
 # An idle worker has taken a job by the time that it is this old.
 _UNCLAIMED_S = 0.1
 
@@ -106,11 +111,11 @@ def _from_now(seconds: float) -> ColumnElement[Any]:
 def claim(connection: Connection, lease_s: float, is_spare_slot: bool = False) -> tuple[str, Job] | None:
     """Starts the next job, and gives its project and record. One that has waited for others goes first."""
     lease = timedelta(seconds=lease_s)
-    job_id = connection.scalar(_IDLE_TO_RESUME if is_spare_slot else _TO_RESUME)
+    job_id, projects = connection.execute(_NEXT_IN_SPARE if is_spare_slot else _NEXT).one()
     # Asked again under the lock: another worker may have run a whole round since the first look.
     if job_id and (row := connection.execute(_RESUME, {"job": job_id, "lease": lease}).first()):
         return row.project, job_record(row)
-    for project in connection.scalars(_IDLE_PROJECTS_IN_TURN if is_spare_slot else _PROJECTS_IN_TURN).all():
+    for project in projects:
         if row := _START.make(connection, its_project=project, lease=lease):
             return project, job_record(row)
     return None
@@ -155,13 +160,14 @@ def finish(
     result: Result,
     timings: Mapping[str, float] | None = None,
     versions: Mapping[str, str] | None = None,
+    drafted: int = 0,
 ) -> bool:
-    """Stores the result with the final state, unless the lease is lost."""
+    """Stores the result with the final state, unless the lease is lost. `drafted` bytes are there already."""
     if not _lock(connection, lease):
         return False
     ended = (_SUCCEED if result.failure is None else _FAIL).make(
         connection,
-        its_bytes=insert_result(connection, lease.job_id, result),
+        its_bytes=drafted + insert_result(connection, lease.job_id, result),
         its_error=result.failure and result.failure.model_dump(),
         its_timings=timings or {},
         its_versions=versions,

@@ -4,6 +4,7 @@ The disk of an external Postgres cannot be seen from here, so nothing is refused
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,13 +44,17 @@ def has_room(connection: Connection) -> bool:
     return (disk := disk_of(connection)) is None or disk.room() > 0
 
 
+def is_ample(connection: Connection, adding: float) -> bool:
+    return (disk := disk_of(connection)) is None or disk.room() - adding * _GROWTH >= AMPLE_BYTES
+
+
 def pace(connection: Connection, remaining: int = 0) -> None:
     """Call it before each step of a large change. Even deleting a blob writes about its size to the WAL.
 
     Where room is short, the transaction waits for its turn and keeps it to the end. It then has Postgres
     make a checkpoint whenever the WAL would otherwise outgrow its files.
     """
-    if (disk := disk_of(connection)) and disk.room() - remaining * _GROWTH < AMPLE_BYTES:
+    if not is_ample(connection, remaining):
         connection.execute(select(func.pg_advisory_xact_lock(func.hashtext("riskfit disk"))))
         if connection.execute(_WAL_SINCE_CHECKPOINT).scalar_one() > WAL_SEGMENT_BYTES:
             connection.execute(text("CHECKPOINT"))
@@ -70,6 +75,9 @@ def _steps(
         yield step, size
 
 
+_inserting = cache(insert)
+
+
 def insert_blobs(
     connection: Connection, table: Table, rows: Iterable[dict[str, Any]], expected: int, is_result: bool
 ) -> int:
@@ -79,13 +87,13 @@ def insert_blobs(
     """
     disk, written = disk_of(connection), 0
     for step, size in _steps(rows, lambda row: len(row["data"]), _INSERTED_BYTES):
-        pace(connection, remaining := max(expected - written, size))
-        if disk and remaining * _GROWTH > disk.room() - (0 if is_result else disk.headroom() // 4):
-            detail = (
-                f"The service's disk has no room for these {(written + remaining) / MB:,.1f} MB. {_ADVICE}"
-            )
-            raise DiskFullError(detail, is_for_all=disk.is_full())
-        connection.execute(insert(table), step)
+        if disk and not is_ample(connection, remaining := max(expected - written, size)):
+            pace(connection, remaining)
+            if remaining * _GROWTH > disk.room() - (0 if is_result else disk.headroom() // 4):
+                needed = (written + remaining) / MB
+                detail = f"The service's disk has no room for these {needed:,.1f} MB. {_ADVICE}"
+                raise DiskFullError(detail, is_for_all=disk.is_full())
+        connection.execute(_inserting(table), step)
         written += size
     return written
 

@@ -159,7 +159,13 @@ events = Table(
 results = Table(
     "results",
     metadata,
-    _job_id(primary_key=True),
+    # Checked at the commit, so that a draft of the result does not lock its job.
+    Column(
+        "job_id",
+        Text,
+        ForeignKey("jobs.id", ondelete="CASCADE", initially="DEFERRED", deferrable=True),
+        primary_key=True,
+    ),
     # A document is one blob. A frame is an index, which lists each chunk's columns, and its chunks.
     Column("part", Text, primary_key=True),
     Column("name", Text, primary_key=True),

@@ -65,7 +65,7 @@ def _run(task: Task[RegressionSpec]) -> Result:
     stopwatch = Stopwatch()
     with stopwatch.stage("design_s"):
         built = build_design(task.table, task.spec, neighbours=task.neighbours)
-    result = regression_result(_fit(built, task), task.table, task.sampler.seed, task.progress)
+    result = regression_result(_fit(built, task), task.table, task.sampler.seed, task.progress, task.keep)
     return Result({}, timings=stopwatch.seconds) | result
 
 

@@ -15,7 +15,7 @@ from riskfit.draws import Draws
 from riskfit.engine.cores import cores
 from riskfit.engine.fit import Sampled
 from riskfit.findings import Finding
-from riskfit.jobs import Progress, Result
+from riskfit.jobs import Keep, Progress, Result, keep_later
 from riskfit.model.build import Built
 from riskfit.model.survey import without_covered
 from riskfit.posterior.chunks import meanwhile, reporting
@@ -52,15 +52,18 @@ class Fit:
     densities: Floats | None = None
 
 
+def _drawn(sampled: Sampled) -> Result:
+    stats = sampled.sample_stats
+    statistics = Draws(tuple(stats), np.stack([*stats.values()], dtype=float))
+    return Result({}, {"draws": sampled.draws.to_frame(), "sample_stats": statistics.to_frame()})
+
+
 def _described(
     built: Built, sampled: Sampled, convergence: Convergence, threads: int = 1, owed: Floats | None = None
 ) -> Result:
-    """The draws, and their summary as yet without findings."""
-    draws, stats = sampled.draws, sampled.sample_stats
+    """The summary, as yet without findings."""
     classes, rows = built.design.layout.classes(), len(built.observations.rows)
-    summary = summarise(draws, classes, convergence, rows, (), threads, owed)
-    statistics = Draws(tuple(stats), np.stack([*stats.values()], dtype=float))
-    return Result({"summary": summary}, {"draws": draws.to_frame(), "sample_stats": statistics.to_frame()})
+    return Result({"summary": summarise(sampled.draws, classes, convergence, rows, (), threads, owed)})
 
 
 def _diagnosed(
@@ -71,14 +74,16 @@ def _diagnosed(
     document = diagnostics.model_dump(mode="json")
     summary = described.document("summary") | {"findings": document["findings"]}
     documents = {"summary": summary, "diagnostics": document}
-    return Result(documents, described.frames, sampled.timings, failure(diagnostics))
+    return Result(documents, timings=sampled.timings, failure=failure(diagnostics))
 
 
 def sampling_result(
     built: Built, sampled: Sampled, convergence: Convergence, findings: Sequence[Finding]
 ) -> Result:
     """Returns what every fit by the engine stores: its draws, their summary and their diagnostics."""
-    return _diagnosed(_described(built, sampled, convergence), sampled, convergence, findings)
+    return _drawn(sampled) | _diagnosed(
+        _described(built, sampled, convergence), sampled, convergence, findings
+    )
 
 
 def _scorer(fit: Fit) -> Callable[[int], pl.DataFrame]:
@@ -112,10 +117,13 @@ def _checked(fit: Fit, table: pl.DataFrame) -> tuple[CheckedModel, Draws]:
     return model, Draws(draws.names, values)
 
 
-def regression_result(fit: Fit, table: pl.DataFrame, seed: int, progress: Progress) -> Result:
+def regression_result(
+    fit: Fit, table: pl.DataFrame, seed: int, progress: Progress, keep: Keep = keep_later
+) -> Result:
     """Scores, checks and summarises a fit. It takes cores of its own, so the caller must hold none."""
     built, sampled = fit.built, fit.sampled
-    design, draws = built.design, sampled.draws
+    design, draws, drawn = built.design, sampled.draws, _drawn(sampled)
+    keep(drawn.frames)
     divergences = int(sampled.sample_stats["diverging"].sum())
     convergence = fit.convergence.with_constants_stuck()
     loo, stopwatch = Result({}), Stopwatch()
@@ -151,4 +159,4 @@ def regression_result(fit: Fit, table: pl.DataFrame, seed: int, progress: Progre
         "suspicions": [each.model_dump(mode="json") for each in suspicions],
     }
     imputed = fit.imputations.result() if fit.imputations else Result({})
-    return result | loo | fit.extra | imputed | Result(documents, timings=stopwatch.seconds)
+    return drawn | result | loo | fit.extra | imputed | Result(documents, timings=stopwatch.seconds)
