@@ -28,8 +28,8 @@ _MOST_EXPANDED = 100_000
 # For a slope to lead clearly mostly takes a statistic of 12 or more. In simulations, one in fifty did so from
 # 4 to 6. Chance passes this about one time in thirty.
 _WORTH_FITTING = 6
-# With this, the mean slope's 95% interval holds it about 93% of the time at the worst spread of the slopes.
-# Chance passes it about one time in four with 20 groups or fewer, and seldom with a hundred.
+# A slope that is worth fitting is needed past this. The widening alone would hold the mean slope a little
+# more often, but would give one plain table in six a slope that it does not have.
 _MOST_WIDENING = 1.15
 # The slopes' variances that are tried, as powers of 2 times the sampling variance of the largest group's.
 _POWERS = range(-6, 26)
@@ -47,7 +47,7 @@ class SlopeTest:
 
     @property
     def is_needed(self) -> bool:
-        return self.widening > _MOST_WIDENING
+        return self.is_likely and self.widening > _MOST_WIDENING
 
 
 def _independent_slopes(scores: Floats, information: Floats) -> tuple[float, float]:

@@ -87,9 +87,11 @@ def study_of(groups, rows, spreads):
     return studied(table, outcome="y", group="g", predictors=list(spreads))
 
 
-@pytest.mark.parametrize(("groups", "rows"), [(16, 40), (8, 200)], ids=["unscreened", "screened"])
-def test_slopes_that_predict_no_better_are_kept_where_the_mean_slope_needs_them(groups, rows):
-    found, fit = study_of(groups, rows, {"x": 1.4, "even": 0.8, "z": 1.4})
+@pytest.mark.parametrize(
+    ("groups", "rows", "of_x"), [(16, 40, 1.9), (8, 200, 1.7)], ids=["unscreened", "screened"]
+)
+def test_slopes_that_predict_no_better_are_kept_where_the_mean_slope_needs_them(groups, rows, of_x):
+    found, fit = study_of(groups, rows, {"x": of_x, "even": 0.8, "z": 1.6})
     assert fit.model["formula"].endswith("(1 + scale(x) + scale(z) | g)")
     assert found["comparison"]["best"] is None
     assert "some sign that groups differ in the effect of 'x' and 'z'" in found["verdict"]
@@ -99,7 +101,7 @@ def test_slopes_that_predict_no_better_are_kept_where_the_mean_slope_needs_them(
 
 
 def test_slopes_that_differ_as_chance_would_have_them_are_not_kept():
-    found, fit = study_of(16, 40, {"x": 1})
+    found, fit = study_of(16, 40, {"x": 1.2})
     assert fit.model["formula"].endswith("(1 | g)")
     assert "It is the simplest" in found["verdict"]
 

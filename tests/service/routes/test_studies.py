@@ -115,8 +115,7 @@ def test_the_air_crash_study_gives_back_the_datas_own_shares(api):
 def test_slopes_do_not_win_by_soaking_up_overdispersion(api):
     roles = {"outcome": "incidents", "exposure": "service", "time": "year", "group": "type"}
     found, chosen = study(api, shared_file("data/ships.csv"), **roles, predictors=["period"])
-    assert "poisson with varying slopes for year" in [each["label"] for each in found["models"]]
-    assert chosen["label"] == "negbinomial with varying slopes for year"
+    assert chosen["label"].startswith("negbinomial with partial pooling")
     assert "keeps the groups" in found["verdict"]
     assert "negbinomial with complete pooling" in [each["label"] for each in found["models"]]
 
