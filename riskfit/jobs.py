@@ -1,7 +1,7 @@
 """What a job is given and what it gives back, whatever its kind."""
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
@@ -79,6 +79,9 @@ class Stored(Protocol):
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Returns a table, or raises KeyError if the job has no frame of that name."""
 
+    def columns(self, name: str, columns: Sequence[str], is_once: bool = False) -> Iterable[pl.Series]:
+        """Gives a table's columns in any order. With `is_once`, the caller will not ask for them again."""
+
     def remember(self, name: str, build: Callable[[], tuple[Value, float]]) -> Value:
         """Returns a value that may be cached. `build` returns the value and its rough size in bytes."""
 
@@ -107,6 +110,9 @@ class Result:
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         frame = self.frames[name]
         return frame if columns is None else frame[list(columns)]
+
+    def columns(self, name: str, columns: Sequence[str], is_once: bool = False) -> Iterable[pl.Series]:
+        return map(self.frames[name].get_column, columns)
 
     def remember(self, name: str, build: Callable[[], tuple[Value, float]]) -> Value:
         return build()[0]

@@ -1,11 +1,13 @@
 """Draws of a quantity, reduced to a centre and an interval."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from riskfit.arrays import Floats, Singles
+from riskfit.compiled import call_kernel, struct
 from riskfit.records import Record, Request
 
 
@@ -27,12 +29,32 @@ class Interval(Request):
 DEFAULT_INTERVAL = Interval()
 
 
+def _between(below: Floats, above: Floats, share: Floats | float) -> Floats:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(below == above, below, below + share * (above - below))
+
+
 def sorted_quantile(ordered: Floats, probability: float) -> Floats:
     """`np.quantile` along a last axis that is already sorted."""
     position = probability * (ordered.shape[-1] - 1)
-    below, above = ordered[..., int(np.floor(position))], ordered[..., int(np.ceil(position))]
-    with np.errstate(invalid="ignore"):
-        return np.where(below == above, below, below + (position % 1) * (above - below))
+    return _between(ordered[..., int(np.floor(position))], ordered[..., int(np.ceil(position))], position % 1)
+
+
+def moments_and_quantiles(draws: Floats | Singles, probabilities: Sequence[float]) -> Floats:
+    """Reduces quantities × draws to quantities × (the mean, the SD and each quantile)."""
+    is_single = draws.dtype == np.float32
+    values = np.ascontiguousarray(draws, np.float32 if is_single else float)
+    positions = np.multiply(probabilities, values.shape[1] - 1)
+    sides = np.array([np.floor(positions), np.ceil(positions)], np.int64)
+    places = np.sort(sides, axis=None)
+    assert 0 <= places[0] <= places[-1] < values.shape[1]
+    found, is_left = np.empty((len(values), 2 + len(places))), np.empty(len(values), bool)
+    members = struct([*values.shape, len(places), places, found, is_left])
+    call_kernel("figures", members, values, int(is_single))
+    (left := values[is_left]).sort()
+    found[is_left, 2:] = left[:, places]
+    below, above = (found[:, 2 + places.searchsorted(each)] for each in sides)
+    return np.hstack([found[:, :2], _between(below, above, positions % 1)])
 
 
 def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:
@@ -45,19 +67,11 @@ def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:
 
 def estimate_figures(draws: Floats | Singles, interval: Interval) -> Floats:
     """Reduces quantities × draws to quantities × the fields of an Estimate."""
-    # Single precision sorts twice as fast.
-    ordered = np.array(draws, dtype=np.float32 if draws.dtype == np.float32 else float, order="C")
-    ordered.sort(axis=1)
-    ordered = ordered.astype(float, copy=False)
     tail = (1 - interval.level) / 2
-    with np.errstate(over="ignore", invalid="ignore"):
-        if interval.interval == "hdi":
-            lower, upper = _narrowest(ordered, interval.level)
-        else:
-            lower, upper = sorted_quantile(ordered, tail), sorted_quantile(ordered, 1 - tail)
-        figures = np.column_stack([ordered.mean(axis=1), lower, sorted_quantile(ordered, 0.5), lower, upper])
-        ordered -= figures[:, :1]
-        figures[:, 1] = np.sqrt(np.einsum("qd,qd->q", ordered, ordered) / (ordered.shape[1] - 1))
+    figures = moments_and_quantiles(draws, [0.5, tail, 1 - tail])
+    if interval.interval == "hdi":
+        with np.errstate(over="ignore", invalid="ignore"):
+            figures[:, 3], figures[:, 4] = _narrowest(np.sort(draws).astype(float), interval.level)
     return figures
 
 

@@ -1,8 +1,8 @@
 """What every question needs from a finished job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,22 +12,19 @@ from riskfit.draws import DrawReader, thinning
 from riskfit.findings import Finding
 from riskfit.jobs import Stored, Value
 
-_NAMES_AT_ONCE = 1024
+Rows = TypeVar("Rows", pl.DataFrame, pl.Series)
 
 
-def stored_draws(stored: Stored) -> DrawReader:
-    """Returns a reader of a job's draws that loads only the columns asked for."""
+def stored_draws(stored: Stored, is_once: bool = False) -> DrawReader:
+    """Returns a reader of a job's draws that loads only the columns asked for. `is_once` spares the cache."""
 
     def read(names: Sequence[str]) -> Floats:
-        values = np.empty((0, 0))
-        # A part at a time, so that the store's columns and their copy are never both whole in memory.
-        for start in range(0, len(names), _NAMES_AT_ONCE):
-            frame = stored.frame("draws", names[start : start + _NAMES_AT_ONCE])
-            if not start:
-                values = np.empty((len(names), frame.height))
-            # A frame's own `to_numpy` wakes polars' threads, which takes longer than copying a few columns.
-            for at, column in enumerate(frame.get_columns(), start):
-                values[at] = column.to_numpy()
+        values, places = np.empty((0, 0)), {name: at for at, name in enumerate(names)}
+        assert len(places) == len(names)
+        for column in stored.columns("draws", names, is_once):
+            if not len(values):
+                values = np.empty((len(names), len(column)))
+            values[places[column.name]] = column.to_numpy()
         return values
 
     return read
@@ -48,11 +45,15 @@ class _Thinned:
         document = self.whole.document(name)
         return document | {"draws": self.count} if name == "diagnostics" else document
 
+    def _kept(self, name: str, rows: Rows) -> Rows:
+        is_by_draw = name in ("draws", "imputation") and len(rows)
+        return rows[thinning(len(rows), self.count)] if is_by_draw else rows
+
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        frame = self.whole.frame(name, columns)
-        if name not in ("draws", "imputation") or not frame.width:
-            return frame
-        return frame[thinning(frame.height, self.count)]
+        return self._kept(name, self.whole.frame(name, columns))
+
+    def columns(self, name: str, columns: Sequence[str], is_once: bool = False) -> Iterable[pl.Series]:
+        return (self._kept(name, each) for each in self.whole.columns(name, columns, is_once))
 
     def remember(self, name: str, build: Callable[[], tuple[Value, float]]) -> Value:
         return self.whole.remember(name, build) if name == "design" else build()[0]

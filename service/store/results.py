@@ -96,16 +96,19 @@ class StoredResults:
         return self.cache.fetch((self.job_id, "document", name), load)
 
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        chunk_of = self._index(name)
-        wanted = list(chunk_of if columns is None else columns)
-        numbers, names = {chunk_of[column] for column in wanted}, set(wanted)
+        wanted = list(self._index(name) if columns is None else columns)
+        found = {column.name: column for column in self.columns(name, wanted)}
+        return pl.DataFrame([found[column] for column in wanted])
+
+    def columns(self, name: str, columns: Sequence[str], is_once: bool = False) -> Iterator[pl.Series]:
+        chunk_of, names = self._index(name), set(columns)
         # A pass over a frame that the cache cannot hold would only push everything else out.
         is_vast = (next(reversed(chunk_of.values()), 0) + 1) * _CHUNK_BYTES > self.cache.limit / 2
-        chunks = self._chunks(name, numbers, is_kept=len(wanted) <= _FEW_COLUMNS or not is_vast)
-        found = {column: chunk[column] for chunk in chunks for column in chunk.keys() & names}
-        frame = pl.DataFrame([found[column] for column in wanted])
-        charge(8 * frame.height * frame.width)  # Its reader will copy it.
-        return frame
+        is_kept = len(names) <= _FEW_COLUMNS or not (is_vast or is_once)
+        for chunk in self._chunks(name, {chunk_of[column] for column in names}, is_kept):
+            found = [chunk[column] for column in chunk.keys() & names]
+            charge(8 * len(found) * len(found[0]))  # Their reader will copy them.
+            yield from found
 
     def remember(self, name: str, build: Callable[[], tuple[Value, float]]) -> Value:
         """Caches something worked out from the results. `build` gives it, and its rough size in bytes."""

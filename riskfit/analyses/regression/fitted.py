@@ -13,7 +13,7 @@ import polars as pl
 from riskfit.analyses.questions import Question, Spec, question
 from riskfit.analyses.regression.sample import thinned
 from riskfit.analyses.regression.weighing import SampledDesign, sampled_design
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, Singles
 from riskfit.charts.report import Report
 from riskfit.draws import DrawReader
 from riskfit.errors import InputError
@@ -35,7 +35,7 @@ FEWEST_DRAWS = 400
 # In summed cells, about three seconds.
 MOST_WORK = 400_000_000
 _BYTES_PER_CHARACTER = 8
-_MANY_EFFECTS, _HELD_AT_ONCE, _MOST_HELD = 20_000, 2**21, 2**22
+_MANY_EFFECTS, _MOST_HELD = 20_000, 2**22
 
 
 @dataclass(frozen=True)
@@ -160,9 +160,14 @@ def share_of_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> 
 def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReader, int]:
     """Reads these parameters once for all of a report, which makes many passes over them."""
     places = {name: at for at, name in enumerate(names)}
-    values = np.empty((len(names), draws), np.float32 if len(names) >= _MANY_EFFECTS else float)
-    for part in chunks(*values.shape, _HELD_AT_ONCE):
-        values[part] = read(names[part])
+    kind = np.float32 if len(names) >= _MANY_EFFECTS else float
+    values: Floats | Singles
+    if len(names) * draws <= _MOST_HELD:
+        values = read(names).astype(kind, copy=False)
+    else:
+        values = np.empty((len(names), draws), kind)
+        for part in chunks(*values.shape, _MOST_HELD):
+            values[part] = read(names[part])
     values.flags.writeable = False
 
     def held(wanted: Sequence[str]) -> Floats:
@@ -188,12 +193,16 @@ def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
         return fitted.stored.remember(f"effects in {draws} draws", lambda: _held(names, read, draws))
 
     if holds_all := 0 < len(names) * whole <= _MOST_HELD:
-        read = held(read, whole)
+        read = held(stored_draws(fitted.stored, is_once=True), whole)
     if count < whole:
         read = thinned(read, count)
     if names and not holds_all and (count == FEWEST_DRAWS or len(names) * count <= _MOST_HELD):
         read = held(read, count)
     return Abridged(replace(fitted, read=read, draws=count), fewer.notes)
+
+
+def with_fewest_draws(fitted: FittedModel) -> Abridged[FittedModel]:
+    return affordable(fitted, MOST_WORK * fitted.draws)
 
 
 def few_rows(count: int, seed: int, most: int = MOST_ROWS) -> Abridged[Ints]:

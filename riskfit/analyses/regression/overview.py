@@ -53,7 +53,8 @@ def league(job: Parent, group: str) -> Abridged[Groups]:
     def work_out() -> Abridged[Groups]:
         plan = plan_groups(fitted_to(job.results, job.table()), GroupOptions(group=group))
         fitted = affordable(plan.fitted, groups_work(plan))
-        return Abridged(readable(groups(replace(plan, fitted=fitted.answer)), scale_of(job)), fitted.notes)
+        found = groups(replace(plan, fitted=fitted.answer, is_brief=True))
+        return Abridged(readable(found, scale_of(job)), fitted.notes)
 
     return cached(job, f"group {group}", work_out)
 

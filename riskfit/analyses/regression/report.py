@@ -1,11 +1,11 @@
 """The report of a regression. Where the model misses the data's own averages, it gives those too."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from riskfit.analyses.regression import overview
-from riskfit.analyses.regression.effects.averages import BandAverage, averages, averages_by
+from riskfit.analyses.regression.effects.averages import BandAverage, averages, rough_average
 from riskfit.analyses.regression.effects.effects import CAUTION, Effects, qualifications
 from riskfit.analyses.regression.effects.plots import numeric_predictors, ribbons
 from riskfit.analyses.regression.effects.predictors import compared_groups
@@ -237,14 +237,16 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     is_mapped = not prior_only and has_map(job)
     areas = mapped_group(job) if is_mapped else None
 
-    # The league's chart takes longest to draw, so it starts before the effects are worked out.
-    with meanwhile(lambda: _leagues(job, design)) as league_tables:
+    def levels() -> tuple[dict[str, Abridged[Groups] | str], Iterable[Section]]:
+        found = _leagues(job, design)
+        return found, ahead(_league_sections(found, design, areas))
+
+    with meanwhile(levels) as with_levels:
         curve = ahead(_curve_section(job, design, asked))
-        leagues = league_tables()
-    of_levels = ahead(_league_sections(leagues, design, areas))
-    effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
-    of_predictors = ahead(_effects_section(effects, design, asked))
-    own = averages_by(job, ()).answer
+        effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
+        of_predictors = ahead(_effects_section(effects, design, asked))
+        own = [rough_average(job)]
+        leagues, of_levels = with_levels()
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )

@@ -11,7 +11,14 @@ from riskfit.analyses.predictions import Cell
 from riskfit.analyses.rates.survey import Kind, surveyed_ratios
 from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.effects.predictors import Bands, bands, predictors
-from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable, cached, fitted_to
+from riskfit.analyses.regression.fitted import (
+    Abridged,
+    FittedModel,
+    affordable,
+    cached,
+    fitted_to,
+    with_fewest_draws,
+)
 from riskfit.analyses.regression.outcome import Outcome, OutcomeLabel, outcome_of
 from riskfit.analyses.regression.sums import expected_sums, plan_fitted_sum, work_of
 from riskfit.arrays import Floats, Ints
@@ -57,18 +64,23 @@ class BandAverage(Record):
 def averages(job: Parent, columns: Sequence[str] = ()) -> list[BandAverage]:
     """Gives the overall average, and then those by each predictor and by each of `columns`."""
     names = [each.name for each in predictors(stored_design(job.results))]
-    return averages_by(job, list(dict.fromkeys([*names, *columns]))).answer
-
-
-def averages_by(job: Parent, columns: Sequence[str]) -> Abridged[list[BandAverage]]:
-    """Gives the overall average, and then those by these columns alone."""
+    names = list(dict.fromkeys([*names, *columns]))
     return cached(
-        job, f"averages by {columns}", lambda: _averages(fitted_to(job.results, job.table()), columns)
-    )
+        job, f"averages by {names}", lambda: _averages(fitted_to(job.results, job.table()), names)
+    ).answer
+
+
+def rough_average(job: Parent) -> BandAverage:
+    """Gives the overall average, with the model's from only enough draws to tell whether it is far off."""
+    fitted = fitted_to(job.results, job.table())
+    is_quoted = fitted.design.spec.prior_only
+    return cached(job, "average", lambda: _averages(fitted, (), not is_quoted)).answer[0]
 
 
 @np.errstate(all="ignore")
-def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[BandAverage]]:
+def _averages(
+    fitted: FittedModel, columns: Sequence[str], is_rough: bool = False
+) -> Abridged[list[BandAverage]]:
     # Censored data have no average of their own, but they do have a share up to some value.
     outcome, seen = (
         outcome_of(fitted.design, None, risk_by=fitted.design.response.horizon),
@@ -96,7 +108,7 @@ def _averages(fitted: FittedModel, columns: Sequence[str]) -> Abridged[list[Band
     plan = plan_fitted_sum(
         Averaged(fitted, outcome, seen.rows, weights, member, len(places), encode), seen.matrices
     ).as_averages()
-    fewer = affordable(fitted, work_of(fitted, outcome, plan, 1))
+    fewer = with_fewest_draws(fitted) if is_rough else affordable(fitted, work_of(fitted, outcome, plan, 1))
     modelled = expected_sums(fewer.answer, outcome, plan)
     counts, own = np.split(
         np.hstack([_own(fitted, outcome, seen, weights, each.member) for each in splits.values()]), [1]

@@ -19,7 +19,7 @@ from riskfit.findings import Finding
 from riskfit.model.inputs import as_numbers
 from riskfit.model.levels import Value
 from riskfit.model.rows import rows_of
-from riskfit.posterior.estimates import Estimate, estimates, sorted_quantile
+from riskfit.posterior.estimates import Estimate, estimates, moments_and_quantiles
 from riskfit.records import Record
 
 BAND_LEVELS = (0.5, 0.8, 0.95)
@@ -129,18 +129,18 @@ def curves_work(plan: CurvePlan) -> int:
 
 def _points(value: Value, averages: Floats) -> list[CurvePoint]:
     """Summarises subgroups × draws as a point on each subgroup's curve."""
-    ordered = np.sort(averages, axis=1)
-    limits = [[sorted_quantile(ordered, (1 + side * level) / 2) for side in (-1, 1)] for level in BAND_LEVELS]
+    shares = [(1 + side * level) / 2 for level in BAND_LEVELS for side in (-1, 1)]
+    limits = moments_and_quantiles(averages, shares)[:, 2:].reshape(len(averages), -1, 2).tolist()
     return [
         CurvePoint(
             **vars(estimate),
             value=value,
             bands=[
-                CurveBand(level=level, lower=lower[at], upper=upper[at])
-                for level, (lower, upper) in zip(BAND_LEVELS, limits, strict=True)
+                CurveBand(level=level, lower=lower, upper=upper)
+                for level, (lower, upper) in zip(BAND_LEVELS, own, strict=True)
             ],
         )
-        for at, estimate in enumerate(estimates(ordered))
+        for estimate, own in zip(estimates(averages), limits, strict=True)
     ]
 
 

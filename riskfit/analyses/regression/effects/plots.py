@@ -20,12 +20,12 @@ from riskfit.analyses.regression.effects.effects import Effects
 from riskfit.analyses.regression.effects.predictors import compared_groups, predictors
 from riskfit.analyses.regression.effects.scenario import Scenario
 from riskfit.analyses.regression.fitted import (
-    MOST_WORK,
     Abridged,
     FittedModel,
     affordable,
     few_rows,
     fitted_to,
+    with_fewest_draws,
 )
 from riskfit.analyses.regression.groups.plots import level_positions
 from riskfit.analyses.regression.outcome import ScaledLabel, outcome_name, usual_risk_by
@@ -223,14 +223,15 @@ def ribbons(job: Parent, options: PlotOptions, is_overview: bool = False) -> c.C
     by = [] if is_overview else _panel_columns(whole, options.group)
     chosen, notes = _chosen_rows(whole, by, options.levels)
     rows = few_rows(len(chosen), job.sampler.seed, _MOST_ROWS)
+    part = fitted_to(job.results, whole.table, chosen[rows.answer])
+    fitted = with_fewest_draws(part) if is_overview else Abridged(part)
     plan = plan_curves(
-        fitted_to(job.results, whole.table, chosen[rows.answer]),
-        CurveOptions(variable=variable, by=by, risk_by=usual_risk_by(whole.design)),
+        fitted.answer, CurveOptions(variable=variable, by=by, risk_by=usual_risk_by(whole.design))
     )
-    fitted = affordable(plan.scenario.fitted, MOST_WORK * whole.draws if is_overview else curves_work(plan))
-    found = readable(
-        curves(replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer))), scale_of(job)
-    )
+    if not is_overview:
+        fitted = affordable(part, curves_work(plan))
+        plan = replace(plan, scenario=replace(plan.scenario, fitted=fitted.answer))
+    found = readable(curves(plan), scale_of(job))
     scale = found.outcome.scale if isinstance(found.outcome, ScaledLabel) else 1
     notes = [
         "The data are not drawn, since some are censored."

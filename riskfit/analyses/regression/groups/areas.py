@@ -191,7 +191,7 @@ def adjusted_rates(own: Floats, average: Floats, overall: float, measure: Measur
     A ratio of risks that was found in rows at low risk cannot hold at a high one, but a ratio of odds can.
     """
     if measure == "real":
-        return overall + own - average
+        return overall + (own - average)
     scaled = overall * quotient(own, average)
     if measure != "risk":
         return scaled

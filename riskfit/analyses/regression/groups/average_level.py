@@ -6,16 +6,16 @@ The average is over the fitted levels within each draw, so it is finite for few 
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from riskfit.analyses.regression.distributions import distributions, in_threads
+from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.analyses.regression.sums import Sum, linear_totals, totals_of
 from riskfit.arrays import Floats
+from riskfit.compiled import call_kernel, struct
 from riskfit.draws import DrawReader
 from riskfit.model.design import Design
 from riskfit.model.encoding import observe
@@ -71,23 +71,22 @@ def level_moments(terms: Sequence[GroupTerm], read: DrawReader, row: Floats) -> 
     return means, products / count - means[:, None] * means, high - low
 
 
-def _quadrature(scores: Floats, masses: Floats, count: int) -> Floats:
-    """Returns the points and weights that match most moments of each column (Golub and Welsch 1969)."""
-    jacobi, total = np.zeros((scores.shape[1], count + 1, count)), masses.sum(axis=0)
-    before, polynomial = np.zeros(()), np.broadcast_to(np.sqrt(masses / total), scores.shape)
-    for at in range(count):
-        following = scores * polynomial
-        jacobi[:, at, at] = np.einsum("ld,ld->d", following, polynomial)
-        if at == count - 1:
-            break
-        following -= jacobi[:, at, at] * polynomial + (jacobi[:, at, at - 1] * before if at else 0)
-        norm = np.sqrt(np.einsum("ld,ld->d", following, following))
-        # Where the levels have no more distinct values, the remaining points get no weight.
-        jacobi[:, at + 1, at] = np.where(norm > 1e-6, norm, 0)
-        following *= 1 / np.where(norm > 1e-6, norm, np.inf)
-        before, polynomial = polynomial, following
-    points, vectors = np.linalg.eigh(jacobi[:, :count])
-    return np.stack([points.T, vectors[:, 0].T ** 2 * total])
+def _quadrature(values: Floats, masses: Floats | None, centre: Floats, sd: Floats, count: int) -> Floats:
+    """Returns the standardised points and the weights that match most moments of each column.
+
+    The method is that of Golub and Welsch (1969). Without `masses`, each value has a mass of one.
+    """
+    diagonal, squares = np.empty((2, count, len(sd)))
+    given = [
+        np.ascontiguousarray(each) for each in (values, values if masses is None else masses, centre, sd)
+    ]
+    call_kernel(
+        "jacobi_matrices", struct([*values.shape, count, masses is not None, *given, diagonal, squares])
+    )
+    jacobi, at = np.zeros((len(sd), count, count)), np.arange(count)
+    jacobi[:, at, at], jacobi[:, at[1:], at[:-1]] = diagonal.T, np.sqrt(squares[1:].T)
+    points, vectors = np.linalg.eigh(jacobi)
+    return np.stack([points.T, vectors[:, 0].T ** 2 * squares[0]])
 
 
 def _spread(
@@ -103,18 +102,18 @@ def _spread(
     # One level that stands far out needs more points than the SD alone would suggest.
     count = 2 + int(np.searchsorted(_WIDEST, np.quantile(sds * np.maximum(span / (5 * sd), 1), 0.9)))
 
-    def of_draws(effects: Floats, part: slice) -> Floats:
-        scores = (np.einsum("a,ald->ld", average, effects[:, :, part]) - centre[part]) / sd[part]
-        return _quadrature(scores, np.ones((len(scores), 1)), count)
+    def rule(effects: Floats) -> Floats:
+        # A lone coefficient is its own effect on the row, but for a factor that spares a copy of them all.
+        on_row, factor = (
+            (effects[0], average[0]) if len(average) == 1 else (np.tensordot(average, effects, 1), 1)
+        )
+        return _quadrature(on_row, None, centre / factor, sd / factor, count)
 
-    rules = []
-    for effects in level_effects(terms, read, _CELLS_AT_ONCE):
-        parts = in_threads(partial(of_draws, effects), chunks(effects.shape[2], effects.shape[1]))
-        rules.append(np.concatenate(list(parts), axis=2))
+    rules = list(map(rule, level_effects(terms, read, _CELLS_AT_ONCE)))
     # Each rule keeps the moments of its own levels, so a rule for all their points keeps those of all.
     points, weights = np.concatenate(rules, axis=1)
     if len(rules) > 1:
-        points, weights = _quadrature(points, weights, count)
+        points, weights = _quadrature(points, weights, np.zeros_like(sd), np.ones_like(sd), count)
     return EffectDistribution(means, moments, points, weights / len(terms[0].levels), average)
 
 

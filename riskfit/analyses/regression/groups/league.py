@@ -45,15 +45,12 @@ from riskfit.model.rows import Rows
 from riskfit.posterior.chunks import chunks, meanwhile, portion
 from riskfit.posterior.contrasts import Measure, quotient
 from riskfit.posterior.estimates import (
-    Estimate,
     Interval,
     estimate,
     estimate_columns,
     estimate_figures,
 )
 from riskfit.posterior.stored import draw_count, fit_findings, stored_draws
-
-_FIGURES = len(Estimate.model_fields)
 
 NO_VERDICTS = Finding(
     code="no_outlier_test",
@@ -75,6 +72,7 @@ class GroupPlan:
     predicted: Sum
     expected: Sum
     areas: AreaGroup | None = None  # where the levels are those of a spatial term
+    is_brief: bool = False  # so that `expected` and `excess` may be left out, which no plot or report shows
 
 
 def group_names(design: Design) -> GroupNames:
@@ -166,44 +164,33 @@ class _NoRatio(Exception):
     """An average turned out not to be above zero."""
 
 
-def _figures(own: Floats, average: Floats, overall: float, measure: Measure, interval: Interval) -> Floats:
-    """From levels × draws to the figures of `predicted`, `expected` and their difference, in turn.
-
-    Then come those of any ratio and any adjusted risk, and last the probability of lying above the average.
-    """
-    quantities = [own, average, own - average, *([] if measure == "real" else [quotient(own, average)])]
-    quantities += [adjusted_rates(own, average, overall, measure)] if measure == "risk" else []
-    above = np.count_nonzero(own > average, axis=1) / own.shape[1]
-    return np.column_stack([*(estimate_figures(each, interval) for each in quantities), above])
-
-
 def _rank_figures(ranks: Singles, interval: Interval) -> Floats:
     parts = in_threads(lambda part: estimate_figures(ranks[part], interval), chunks(*ranks.shape))
     return np.concatenate(list(parts))
 
 
 def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Measure) -> Columns:
-    """Works the levels out a block at a time. Without a ratio, `estimate` uses the difference."""
+    """Works the levels out a block at a time."""
     fitted, outcome, options, has_ratio = plan.fitted, plan.outcome, plan.options, measure != "real"
     own, average = plan.predicted.as_averages(), plan.expected.as_averages()
     sums_of = level_sums(fitted, outcome, own, average, plan.names)
     # A sum of measurements, such as reaction times, means nothing.
     units = (np.ones_like(own.sizes) if outcome.family.support == "real" else own.sizes)[ranked, None]
-    blocks, parts = level_blocks(len(ranked), fitted.draws), list[Floats]()
+    blocks, parts = level_blocks(len(ranked), fitted.draws), list[dict[str, Floats]]()
     by_ratio = _rank_by(options, has_ratio) == "ratio"
     with scoreboard(len(ranked), fitted.draws) as board:
 
-        def of_chunk(first: int, predicted: Floats, expected: Floats, part: slice) -> Floats:
-            own, average, levels = (
-                predicted[part],
-                expected[part],
-                slice(first + part.start, first + part.stop),
-            )
+        def of_chunk(first: int, predicted: Floats, expected: Floats, part: slice) -> dict[str, Floats]:
+            own, average = predicted[part], expected[part]
+            levels = slice(first + part.start, first + part.stop)
+            draws = {"predicted": own, "estimate": adjusted_rates(own, average, overall, measure)}
+            draws |= {"standardised_ratio": quotient(own, average)} if has_ratio else {}
+            if not (plan.is_brief and by_ratio):
+                draws |= {"expected": average, "excess": (own - average) * units[levels]}
             # The logarithm keeps the digits of a ratio near one.
-            board.write(
-                levels, np.log(quotient(own, average)) if by_ratio else (own - average) * units[levels]
-            )
-            return _figures(own, average, overall, measure, options)
+            board.write(levels, np.log(draws["standardised_ratio"]) if by_ratio else draws["excess"])
+            figures = {name: estimate_figures(each, options) for name, each in draws.items()}
+            return figures | {"above": np.count_nonzero(own > average, axis=1) / own.shape[1]}
 
         for number, block in enumerate(blocks):
             with portion(number, len(blocks) + 1):
@@ -218,23 +205,9 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
             board.rank()
             ranks = np.concatenate([_rank_figures(board.read(block), options) for block in blocks])
 
-    *figures, above = np.hsplit(whole := np.concatenate(parts), range(_FIGURES, whole.shape[1], _FIGURES))
-    quantities = {
-        "predicted": figures[0],
-        "expected": figures[1],
-        "excess": figures[2] * units,
-        "rank": ranks,
-    }
-    if has_ratio:
-        quantities["standardised_ratio"] = figures[3]
-        quantities["estimate"] = figures[4] if measure == "risk" else overall * figures[3]
-    else:
-        quantities["estimate"] = figures[2] + overall * np.array(
-            [name != "sd" for name in Estimate.model_fields]
-        )
-    return {name: estimate_columns(each) for name, each in quantities.items()} | {
-        "p_above_average": above[:, 0]
-    }
+    figures = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} | {"rank": ranks}
+    above = figures.pop("above")
+    return {name: estimate_columns(each) for name, each in figures.items()} | {"p_above_average": above}
 
 
 def raw_figures(

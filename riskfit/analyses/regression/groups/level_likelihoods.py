@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import exprel
 
 from riskfit.arrays import Bools, Floats, Ints, Singles
+from riskfit.compiled import call_kernel, struct
 from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families.family import Family, Predicted
 from riskfit.posterior.chunks import chunks
@@ -113,13 +114,12 @@ class TabulatedFunctions:
 
     def at(self, points: Floats, levels: Ints) -> Floats:
         """Evaluates the functions. The last axis of `points` runs over `levels`."""
-        place = np.arcsinh((points - self.centre[levels]) / self.width[levels]) / self.step[levels]
-        place = (place + _NODES // 2).clip(1, _NODES - 2.001)
-        node = place.astype(np.int64)
-        t, first = place - node, node + (levels * _NODES - 1)
-        a, b, c, d = (self.depths.ravel()[at:].take(first) for at in range(4))
-        depth = b + t * (c - b + (t - 1) * ((a + c - 2 * b) / 2 + (t + 1) * (d - a + 3 * (b - c)) / 6))
-        return -_SOFTNESS * np.expm1(depth)
+        assert points.shape[-1] == len(levels)
+        given = np.ascontiguousarray(points, float), np.ascontiguousarray(levels, np.int64)
+        tables, found = (self.centre, self.width, self.step, self.depths), np.empty(points.shape)
+        call_kernel("tabulated", struct([points.size, len(levels), _NODES, *given, *tables, found]))
+        found *= -_SOFTNESS
+        return found
 
     def slopes(self, points: Floats, step: Floats, levels: Ints) -> tuple[Floats, Floats]:
         below, middle, above = self.at(np.stack([points - step, points, points + step]), levels)

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logit
 
+from riskfit.analyses.regression.groups import average_level
 from riskfit.analyses.regression.groups.areas import adjusted_rates
 from riskfit.errors import InputError
 from tests.analyses.regression.asking import ask, column, of_group
@@ -83,6 +84,15 @@ def test_the_average_level_holds_for_widely_spread_effects_and_for_one_far_out(f
     response = {"bernoulli": "yes", "lognormal": "amount"}.get(family, "y")
     found = ask("groups", invent(f"{response} ~ (1 | g)", family, data, fixed), data, group="g").data
     assert found[0].expected.mean == pytest.approx(np.mean([each.predicted.mean for each in found]), 0.003)
+
+
+@pytest.mark.parametrize("levels", [2, 3, 50])
+@pytest.mark.parametrize("cells", [1, 10**6])
+def test_the_average_level_is_the_mean_of_all_for_a_lone_slope_read_in_any_parts(levels, cells, monkeypatch):
+    monkeypatch.setattr(average_level, "_CELLS_AT_ONCE", cells)
+    data = table(100).with_columns(g=(pl.int_range(100) % levels).cast(str), x=pl.lit(-1.5))
+    found = ask("groups", invent("yes ~ (0 + x | g)", "bernoulli", data), data, group="g").data
+    assert found[0].expected.mean == pytest.approx(np.mean([each.predicted.mean for each in found]), 0.001)
 
 
 def test_effects_on_the_zeros_are_averaged_too():
