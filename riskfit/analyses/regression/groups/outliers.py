@@ -97,14 +97,15 @@ def _unmasked(model: LeaveLevelOut, levels: Ints) -> LevelPrediction:
 
 def _confirmed_tails(
     model: LeaveLevelOut, prediction: LevelPrediction, levels: Ints, chance: float
-) -> tuple[Floats, Bools]:
+) -> tuple[Floats, Bools, dict[int, LevelPrediction]]:
     """Gives `model.tails`, but fits again without any level that passes `chance` and was not set aside.
 
     Such a level's chance takes the others' likelihoods as normals about the fit with it. Among few levels
-    the fit without it can lie so far from there that a sound level would look impossible.
+    the fit without it can lie so far from there that a sound level would look impossible. Last come those
+    fits, by the level left out.
     """
     log_chances, is_above = model.tails(prediction, levels)
-    is_doubted = (log_chances <= np.log(chance)) & prediction.is_reference[levels]
+    is_doubted, refits = (log_chances <= np.log(chance)) & prediction.is_reference[levels], {}
     for at in np.flatnonzero(is_doubted & (len(levels) <= _FEW_LEVELS)):
         others = prediction.is_reference & (model.levels != levels[at])
         found = model.predict(others)
@@ -113,7 +114,18 @@ def _confirmed_tails(
             if model.has_settled(previous, found):
                 break
         log_chances[[at]], is_above[[at]] = model.tails(found, levels[[at]])
-    return log_chances, is_above
+        refits[int(levels[at])] = found
+    return log_chances, is_above, refits
+
+
+def _shifts(
+    model: LeaveLevelOut, prediction: LevelPrediction, refits: dict[int, LevelPrediction]
+) -> tuple[Floats, Floats]:
+    """Takes a refitted level's from its refit, or it would widen its own limits until it lay within them."""
+    means, sds = model.shifts(prediction)
+    for level, found in refits.items():
+        means[level], sds[level] = (each[level] for each in model.shifts(found))
+    return means, sds
 
 
 @np.errstate(all="ignore")
@@ -172,10 +184,11 @@ def _outliers(
             continue
         model = LeaveLevelOut(regression, likelihoods)
         prediction = _unmasked(model, levels)
-        log_chances, is_above = _confirmed_tails(model, prediction, levels, chance or FALSE_DISCOVERY_RATE)
+        bar = chance or FALSE_DISCOVERY_RATE
+        log_chances, is_above, refits = _confirmed_tails(model, prediction, levels, bar)
         chances = np.exp(log_chances)
         if not chance:
-            shifts[predictor.parameter] = model.shifts(prediction)
+            shifts[predictor.parameter] = _shifts(model, prediction, refits)
         tests[levels] += 1
         is_least = chances <= p[levels]
         at = levels[is_least]

@@ -29,6 +29,9 @@ from riskfit.wording import listed
 
 _MOST_OBSERVATIONS, _CELLS = 100_000, 40_000_000
 _SIMULATIONS = 4000
+# Few levels leave the prediction so long a tail that it has no mean. So the expected total leaves out effects
+# further than this from their centre, on the scale of the link.
+_USUAL_SHIFT = 3
 
 
 SIDES: dict[Verdict | None, str] = {
@@ -205,7 +208,11 @@ def funnel(job: Parent, group: str) -> c.Chart:
 
         pieces = group_sums(map(of_chunk, chunks(end - start, draws)), position[start:end])
         totals = np.concatenate(list(pieces))
-        centre = np.median(totals, axis=1) if is_real else totals.mean(axis=1)
+        if is_real:
+            centre = np.median(totals, axis=1)
+        else:
+            away = np.abs(shifts["mu"] - shifts["mu"].mean(axis=1, keepdims=True))
+            centre = totals.mean(axis=1, where=away <= _USUAL_SHIFT)
         # Each whole count is spread over its own unit, or the limits would jump from one to the next.
         totals += outcome.family.is_discrete * rng.uniform(-0.5, 0.5, totals.shape)
         totals.sort(axis=1)
