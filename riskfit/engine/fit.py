@@ -38,6 +38,8 @@ _GRADIENTS_A_DRAW = 2000
 _LONG_TAIL = 1.75
 # Up to about this many of its scales an SD is sampled by its log, which shortens any tail.
 _LOG_LIKE = 2.5
+# Another fold of like rows moves the mode by about half a squared SD for each parameter.
+_FAR_STEP, _FAR_STEP_EACH = 50, 2
 _MOST_BYTES = 2_200_000_000
 _DIVERGING = STATS.index("diverging")
 _BLAS = ThreadpoolController()
@@ -191,6 +193,7 @@ def fit(
     """`progress` gets the fraction of the sampling that is done, and `is_enough` gets the divergences too.
 
     `near` is of nearly the same rows. The chains go on from its mode and metric, and tune only their steps.
+    Where the two prove far apart, as when one has a wild row, they start afresh.
     """
     stopwatch = Stopwatch()
     with Samplers(executable or sampler_program(), sampler.chains) as samplers:
@@ -198,6 +201,8 @@ def fit(
         with stopwatch.stage("prepare_s"), _BLAS.limit(limits=1):
             tick, mode = partial(progress, "preparing", 0), near.program.mode if near else None
             program = prepare(layout, observations, prior_only, tick, near=mode)
+            if near and not program.mode.last_step < _FAR_STEP + _FAR_STEP_EACH * program.latent.end:
+                near, program = None, prepare(layout, observations, prior_only, tick)
         check_room_for_draws(len(program.classes), sampler, program.singles)
         sampled, diagnosed = _sample(
             samplers, program, sampler, progress, is_enough, skims_effects, near, stopwatch

@@ -208,6 +208,7 @@ class Mode:
     dispersion_share: float
     own_shares: Floats  # the same, in the cells of each position
     factors: bool  # whether the precision matrix is sparse enough to factorise
+    last_step: float  # Newton's, squared and in posterior SDs, or infinite where there was no density
 
     @cached_property
     def precision(self) -> csr_array:
@@ -333,10 +334,10 @@ class _Place:
         self._linear, self._prior, self.point, self.etas = linear, prior, point, linear.at(point)
         of_prior, slopes, self.prior_curvatures = prior.terms(point)
         self.prior_gradient = prior.quantities.transposed @ slopes
-        self._log_density = of_prior + linear.cells.weight @ log_density(linear.cells, self.etas)
+        self.log_density = of_prior + linear.cells.weight @ log_density(linear.cells, self.etas)
 
     def _merit(self, penalty: csr_array, tilt: Floats) -> float:
-        return float(self._log_density + self.point @ (tilt - 0.5 * (penalty @ self.point)))
+        return float(self.log_density + self.point @ (tilt - 0.5 * (penalty @ self.point)))
 
     def along(self, step: Floats, penalty: csr_array, tilt: Floats) -> "_Place":
         """Halves the step until it does no harm, or else stays."""
@@ -404,4 +405,5 @@ def find_mode(
         share,
         own_shares,
         factors,
+        float(gradient @ step) if np.isfinite(before.log_density) else np.inf,
     )

@@ -106,6 +106,11 @@ def bridge(without: Floats | None, within: Floats | None, tempered: Tempered) ->
     return Bridged(total, variance)
 
 
+def _is_usable(fitted: Fitted) -> bool:
+    sampled, convergence = fitted
+    return convergence.is_usable(sampled.sample_stats["diverging"].mean())
+
+
 @dataclass
 class Refitter:
     """Refits the parent's model, and counts the refits and their CPU time."""
@@ -140,10 +145,10 @@ class Refitter:
         )
 
     def _counted(self, fitted: Fitted) -> Draws | None:
-        sampled, convergence = fitted
+        sampled = fitted[0]
         self.refits += 1
         self.cpu_s += sampled.timings["sampling_cpu_s"]
-        if convergence.is_usable(sampled.sample_stats["diverging"].mean()):
+        if _is_usable(fitted):
             return sampled.draws
         self.unconverged += 1
         return None
@@ -165,7 +170,9 @@ class Refitter:
 
         def refit(fold: int, near: Tuning | None) -> Fitted:
             done = share * fold / folds.count
-            return self._fit(folds.training(fold), first + fold, sampler, "folds", done, near)
+            fitted = self._fit(folds.training(fold), first + fold, sampler, "folds", done, near)
+            # One fold that fails ends the job, so borrowed tuning must not be the cause.
+            return refit(fold, None) if near and not _is_usable(fitted) else fitted
 
         def fits() -> Iterator[Fitted]:
             earliest = refit(0, None)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ from riskfit.analyses.regression.cross_validation.folds import CrossValidationSp
 from riskfit.analyses.regression.cross_validation.job import CROSS_VALIDATION
 from riskfit.analyses.regression.job import REGRESSION
 from riskfit.jobs import Parent, Sampler, Task
+from riskfit.model.build import build_design
 from riskfit.model.families import FAMILIES
 from riskfit.model.spec import RegressionSpec
 from riskfit.posterior.convergence import Convergence
@@ -82,6 +85,35 @@ def test_folds_of_many_rows_that_borrow_their_tuning_get_the_exact_densities(mon
     errors = rows["elpd"].to_numpy() - norm.logpdf(y, others @ y * variance, np.sqrt(1 + variance))
     assert abs(errors.mean()) < 0.002
     assert errors.std() < 0.02
+
+
+@pytest.mark.parametrize(("column", "fold"), [("y", 0), ("y", 1), ("x", 0), ("x", 1)])
+def test_tuning_is_not_borrowed_between_folds_that_differ_by_a_wild_row(column, fold):
+    random, row = np.random.default_rng(0), np.arange(2500)
+    x, g = random.normal(size=len(row)), row % 47
+    columns = {"y": random.poisson(np.exp(x / 2 + random.normal(0, 0.4, 47)[g])), "x": x, "g": g}
+    columns[column][fold] = 99_999
+    built = build_design(pl.DataFrame(columns), RegressionSpec(formula="y ~ x + (1 | g)", family="poisson"))
+
+    def without(fold, near=None):
+        observations = replace(built.observations, weights=1.0 * (row % 5 != fold))
+        return refits.fit(built.design.layout, observations, SAMPLER, keeps_tuning=True, near=near)[0]
+
+    np.testing.assert_array_equal(without(1, without(0).tuning).draws.values, without(1).draws.values)
+
+
+def test_a_fold_that_fails_with_borrowed_tuning_is_fitted_afresh(outlying, monkeypatch):
+    fit, stuck, borrowed = refits.fit, Convergence(*np.full((4, 1), 2.0)), []
+
+    def failing(*arguments, near, **options):
+        borrowed.append(near is not None)
+        sampled, convergence = fit(*arguments, **options)
+        return replace(sampled, retries=()), stuck if near else convergence
+
+    monkeypatch.setattr(refits, "fit", failing)
+    monkeypatch.setattr(refits, "_MANY_ROWS", 1)
+    assert validated(outlying, folds=5, max_refits=0).failure is None
+    assert (borrowed.count(True), borrowed.count(False)) == (4, 5)
 
 
 def test_a_tight_intercept_prior_keeps_its_meaning_in_every_fold():
