@@ -91,7 +91,7 @@ class Program:
 
     def parameters(self, outputs: Floats) -> Floats:
         """From draws × outputs to the layout's parameters × draws."""
-        values = outputs.take(self._places, axis=1).T
+        values = outputs.T[self._places]
         penalised = [term for predictor in self.layout.predictors for term in predictor.penalised]
         first = len(values) - sum(len(term.weights) for term in penalised)
         for term in penalised:

@@ -19,6 +19,8 @@ from riskfit.posterior.stored import stored_draws
 from riskfit.records import Record
 
 _QUALITY = ("mcse_mean", "rhat", "ess_bulk", "ess_tail")
+# So few are sorted before threads would repay their cost.
+_FEW_PIECES = 16
 
 
 class ParameterSummary(Estimate):
@@ -62,6 +64,7 @@ def summarise(
         return estimate_figures(piece.reshape(-1, draws.count), DEFAULT_INTERVAL)
 
     pieces = [part[chunk] for part in draws.parts for chunk in chunks(len(part), draws.count)]
+    threads = threads if len(pieces) > _FEW_PIECES else 1
     quality = [getattr(convergence, name) for name in _QUALITY]
     quality.append(np.full(len(draws.names), np.nan) if owed_to_gaps is None else owed_to_gaps)
     table = np.column_stack([np.concatenate(list(map_pieces(figures, pieces, threads))), *quality])

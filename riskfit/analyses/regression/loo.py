@@ -20,6 +20,7 @@ from riskfit.posterior.loo import Fingerprint, digest, pointwise_frame
 
 # A piece of LOO takes no room, and is long so that its thread seldom waits for the interpreter.
 _CELLS_A_PIECE, _CELLS_LEFT_OUT = 2**19, 2**20
+_FEW_PIECES = 6
 # Single precision errs by about 1e-7 for each observation, and equal observations err alike.
 _MOST_ALIKE_IN_SINGLE = 1000
 
@@ -102,6 +103,8 @@ def prepared_loo(layout: Layout, observations: Observations, draws: Draws) -> Ca
 
     def pointwise(threads: int) -> pl.DataFrame:
         pieces = chunks(len(first), draws.count, _CELLS_LEFT_OUT)
+        # The checks run meanwhile. Where they are the longer work, they are left a core.
+        threads -= len(pieces) <= _FEW_PIECES
         scored = np.concatenate(list(map_pieces(bound.left_out, pieces, threads)), axis=1)
         scored[0] += constants
         figures = np.tile([[0], [0], [np.nan]], len(counted))

@@ -28,6 +28,8 @@ from riskfit.timing import Stopwatch
 
 # The share of the job that is done when sampling ends, when LOO does, and when the summary does.
 _SAMPLED, _LEFT_OUT, _SUMMARISED = 0.9, 0.97, 0.99
+# Fewer draws than this do not repay the thread that would store them beside the checks.
+_EARLY_BYTES = 2**20
 
 _PRIOR_ONLY = Finding(
     code="prior_only",
@@ -123,7 +125,8 @@ def regression_result(
     """Scores, checks and summarises a fit. It takes cores of its own, so the caller must hold none."""
     built, sampled = fit.built, fit.sampled
     design, draws, drawn = built.design, sampled.draws, _drawn(sampled)
-    keep(drawn.frames)
+    if sum(part.nbytes for part in draws.parts) > _EARLY_BYTES:
+        keep({"draws": drawn.frame("draws")})
     divergences = int(sampled.sample_stats["diverging"].sum())
     convergence = fit.convergence.with_constants_stuck()
     loo, stopwatch = Result({}), Stopwatch()
