@@ -1,6 +1,6 @@
 """The report of a regression. Where the model misses the data's own averages, it gives those too."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -38,7 +38,6 @@ from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
 from riskfit.model.inputs import size_columns
-from riskfit.posterior.chunks import meanwhile
 from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.loo import Loo
 from riskfit.posterior.stored import fit_findings
@@ -237,16 +236,13 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     is_mapped = not prior_only and has_map(job)
     areas = mapped_group(job) if is_mapped else None
 
-    def levels() -> tuple[dict[str, Abridged[Groups] | str], Iterable[Section]]:
-        found = _leagues(job, design)
-        return found, ahead(_league_sections(found, design, areas))
-
-    with meanwhile(levels) as with_levels:
-        curve = ahead(_curve_section(job, design, asked))
-        effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
-        of_predictors = ahead(_effects_section(effects, design, asked))
-        own = [rough_average(job)]
-        leagues, of_levels = with_levels()
+    # Each chart is drawn while the next part is worked out. Threads for the parts would only vie for Python.
+    curve = ahead(_curve_section(job, design, asked))
+    leagues = _leagues(job, design)
+    of_levels = ahead(_league_sections(leagues, design, areas))
+    effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
+    of_predictors = ahead(_effects_section(effects, design, asked))
+    own = [rough_average(job)]
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )
