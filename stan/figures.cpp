@@ -14,8 +14,9 @@ namespace {
 // The bins span this many SDs on each side of the mean, and the outermost take all that lies beyond.
 constexpr int BINS = 512;
 constexpr double REACH = 4;
-// The bins count as crowded if so many of the first draws fall into the same one as the draw before.
-constexpr int FIRST = 32, CROWDED = 5;
+// The bins count as crowded if so many of a few draws fall into the same one as the draw before. Those are far
+// apart, since a chain often stays where it is.
+constexpr int FEW = 32, CROWDED = 5;
 
 struct Figures {
   std::int64_t quantities, draws, places;
@@ -53,7 +54,8 @@ void fill(const Figures& figures, const Value* x) {
       return above < BINS - 1 ? above : BINS - 1;
     };
     int repeats = 0;
-    for (int at = 1; at < FIRST && at < count; ++at) repeats += bin_of(x[at]) == bin_of(x[at - 1]);
+    for (std::int64_t step = count / FEW + 1, at = step; at < count; at += step)
+      repeats += bin_of(x[at]) == bin_of(x[at - step]);
     // A finite scale also shows that no draw is NaN, which has no order.
     if ((figures.is_left[quantity] = repeats >= CROWDED || !(scale > 0 && std::isfinite(scale)))) continue;
 
