@@ -95,8 +95,9 @@ class Children:
         self._ended, self._progress, self._rounds = ended, progress, 0
 
     @property
-    def count(self) -> int:
-        return len(self._ended)
+    def models(self) -> list[Mapping[str, Any]]:
+        """Those of the ended jobs, in the order that they were asked for."""
+        return [job.model_as_submitted for job in self._ended]
 
     def ended(self, model: Mapping[str, Any]) -> Child | None:
         return next((job for job in self._ended if job.model_as_submitted == model), None)

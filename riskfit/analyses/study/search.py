@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import polars as pl
@@ -244,9 +245,11 @@ def search(jobs: Children, plan: Plan, table: pl.DataFrame) -> tuple[SearchHisto
         found.fit(jobs, plain)
         cures = []
         if partial := found.with_varying_intercepts:
-            if jobs.count > len(plain):
-                # An earlier run made the test, and asked for the slopes that passed it.
-                likely = [each.structure.slopes[0] for each in sloped if jobs.ended(each.model)]
+            if later := jobs.models[len(plain) :]:
+                # An earlier run made the test, and next asked for the slopes that passed it.
+                # One that it asked for after a cure did not pass.
+                passed = list(takewhile(lambda model: any(each.model == model for each in sloped), later))
+                likely = [each.structure.slopes[0] for each in sloped if each.model in passed]
             else:
                 likely = [column for column, test in tests_of(partial[0].job.id).items() if test.is_likely]
             screened = with_slopes(plan, likely)

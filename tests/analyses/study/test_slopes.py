@@ -106,6 +106,18 @@ def test_slopes_that_differ_as_chance_would_have_them_are_not_kept():
     assert "It is the simplest" in found["verdict"]
 
 
+def test_a_slope_that_only_a_cure_reveals_does_not_change_the_earlier_rounds():
+    rng, group = np.random.default_rng(1), np.repeat(np.arange(10), 100)
+    x, z = rng.normal(size=1000), np.tile(rng.uniform(-2, 2, 100), 10)
+    level, slope = rng.normal(size=(2, 10))[:, group]
+    y = level + 8 * z**2 + 0.4 * slope * x + rng.normal(size=1000)
+    table = pl.DataFrame({"y": y, "x": x, "z": z, "g": group})
+    found, fit = studied(table, outcome="y", group="g", predictors=["x", "z"])
+    assert fit.model["formula"] == "y ~ x + s(z) + (1 + scale(x) | g)"
+    assert found["models"][-1]["formula"] == "y ~ x + z + (1 + scale(x) | g)"
+    assert [each["job"] for each in found["models"]] == [f"job_{number}" for number in range(1, 7)]
+
+
 @pytest.mark.parametrize("extra_zeros", [0, 0.25])
 def test_extra_zeros_are_fitted_only_if_strong_slopes_do_not_explain_them(extra_zeros):
     rng, group = np.random.default_rng(1), np.repeat(np.arange(20), 20)
