@@ -86,7 +86,8 @@ class Densities {
   __attribute__((flatten)) Batches* unlogged(std::int64_t row) {
     const std::int64_t cell = problem_.first_cell[row];
     const double y = problem_.y[cell], n = problem_.n[cell];
-    if (problem_.first_cell[row + 1] > cell + 1 || Censoring(problem_.censoring[cell]) != Censoring::none) return nullptr;
+    if (problem_.first_cell[row + 1] > cell + 1) return nullptr;
+    if (Censoring(problem_.censoring[cell]) != Censoring::none) return nullptr;
     const bool is_unbounded = family_.kernel == Kernel::poisson || family_.kernel == Kernel::negbinomial;
     if (is_unbounded && family_.zeros == Zeros::inflated && problem_.is_zero[cell]) return fill_zero(cell);
     if (family_.link != Link::logit || family_.zeros != Zeros::plain || n > MOST_MULTIPLIED) return nullptr;
@@ -211,6 +212,24 @@ class Densities {
   }
 };
 
+double largest_of(const Batches& row) {
+  Batch most = row[0];
+  for (const Batch& batch : row) most = max(most, batch);
+  return *std::max_element(&most[0], &most[0] + LANES);
+}
+
+// The log of the mean, and the sum of the squared shares. Says whether every value was well within range.
+bool average(const double* values, std::int64_t draws, double* figures) {
+  double total = 0, squares = 0, least = INFINITY;
+#pragma omp simd reduction(+ : total, squares) reduction(min : least) simdlen(LANES)
+  for (std::int64_t draw = 0; draw < draws; ++draw) {
+    const double value = values[draw];
+    total += value, squares += value * value, least = value < least ? value : least;
+  }
+  figures[0] = std::log(total / draws), figures[1] = std::isnan(total) ? 1 : squares / (total * total);
+  return least > 1e-140 && total < 1e140;
+}
+
 }  // namespace
 }  // namespace riskfit
 
@@ -222,10 +241,28 @@ extern "C" __attribute__((visibility("default"))) bool log_likelihoods(const ris
   Densities rows(*problem);
   for (std::int64_t row = first; row < end; ++row, below += problem->draws) {
     Batches& total = rows.logs(row);
-    Batch most = total[0];
-    for (const Batch& batch : total) most = max(most, batch);
-    const double top = *largest++ = *std::max_element(&most[0], &most[0] + LANES), *values = lanes(total);
+    const double top = *largest++ = largest_of(total), *values = lanes(total);
     for (std::int64_t draw = 0; draw < problem->draws; ++draw) below[draw] = values[draw] - top;
+  }
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+// Gives rows × (the log of the mean likelihood, one over the number of draws that it rests on). Returns false as above.
+extern "C" __attribute__((visibility("default"))) bool mean_likelihoods(const riskfit::Problem* problem,
+                                                                        std::int64_t first, std::int64_t end,
+                                                                        double* figures) try {
+  using namespace riskfit;
+  Densities rows(*problem);
+  for (std::int64_t row = first; row < end; ++row, figures += 2) {
+    Batches* likelihoods = rows.unlogged(row);
+    if (likelihoods && average(lanes(*likelihoods), problem->draws, figures)) continue;
+    Batches& logs = rows.logs(row);
+    const double top = largest_of(logs);
+    for (Batch& batch : logs) batch = exp(batch - top);
+    average(lanes(logs), problem->draws, figures);
+    figures[0] += top;
   }
   return true;
 } catch (const std::bad_alloc&) {

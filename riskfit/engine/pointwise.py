@@ -117,6 +117,12 @@ class Bound:
         call_kernel("log_likelihoods", self._problem, rows.start, rows.stop, below, largest)
         return largest, below
 
+    def means(self, rows: slice) -> Floats:
+        """The log of each row's mean likelihood, and one over the number of draws that this rests on."""
+        figures = np.empty((rows.stop - rows.start, 2))
+        call_kernel("mean_likelihoods", self._problem, rows.start, rows.stop, figures)
+        return figures.T
+
     def left_out(self, rows: slice) -> Floats:
         """Does as `psis.leave_one_out`, with no array of rows × draws."""
         figures = np.empty((rows.stop - rows.start, 3))

@@ -57,17 +57,16 @@ def reduce_log_likelihoods(
     rows: Ints,
     draws: Draws,
     threads: int = 1,
-    alike: Floats | None = None,
 ) -> Floats:
     """Returns figures × rows, where the first figure is a log density. Each row must add to the likelihood.
 
     `reduce` is given rows × draws of log-likelihoods less each row's largest, which its first figure regains.
-    They are in single precision, unless a row stands for many observations: `alike`, or else its weight.
+    They are in single precision, unless a row stands for many observations.
     """
     if not len(rows):
         return reduce(np.empty((0, draws.count)))
     bound, order, constants = _bound(layout, observations, rows, draws)
-    is_heavy = (observations.weights[rows] if alike is None else alike)[order] > _MOST_ALIKE_IN_SINGLE
+    is_heavy = observations.weights[rows][order] > _MOST_ALIKE_IN_SINGLE
 
     @np.errstate(all="ignore")
     def of_piece(piece: slice) -> Floats:
@@ -78,6 +77,19 @@ def reduce_log_likelihoods(
 
     pieces = chunks(len(rows), draws.count, _CELLS_A_PIECE)
     return np.concatenate(list(map_pieces(of_piece, pieces, threads)), axis=1)[:, np.argsort(order)]
+
+
+def mean_likelihoods(
+    layout: Layout, observations: Observations, rows: Ints, draws: Draws, threads: int
+) -> Floats:
+    """Returns the two figures of `Bound.means` × rows. Each row must add to the likelihood."""
+    if not len(rows):
+        return np.empty((2, 0))
+    bound, order, constants = _bound(layout, observations, rows, draws)
+    pieces = chunks(len(rows), draws.count, _CELLS_LEFT_OUT)
+    figures = np.concatenate(list(map_pieces(bound.means, pieces, threads)), axis=1)
+    figures[0] += constants
+    return figures[:, np.argsort(order)]
 
 
 def total_log_likelihood(

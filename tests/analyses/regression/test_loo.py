@@ -3,11 +3,11 @@ import polars as pl
 import pytest
 from arviz_stats.base import array_stats
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logsumexp, softmax
 
 from riskfit.analyses.regression.distributions import likelihood
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
-from riskfit.analyses.regression.loo import prepared_loo, reduce_log_likelihoods
+from riskfit.analyses.regression.loo import mean_likelihoods, prepared_loo, reduce_log_likelihoods
 from riskfit.draws import Draws
 from riskfit.engine.pointwise import SCORED_KERNELS, count_scores
 from riskfit.engine.zero_sums import run_of
@@ -130,8 +130,7 @@ def test_rows_merge_only_where_every_column_is_equal():
 def test_a_fold_with_no_rows_has_no_figures():
     fit = of_family("binomial")
     layout, observations = fit.built.design.layout, fit.built.observations
-    found = reduce_log_likelihoods(lambda below: below.T, layout, observations, np.arange(0), fit.draws)
-    assert found.shape == (fit.draws.count, 0)
+    assert mean_likelihoods(layout, observations, np.arange(0), fit.draws, 1).shape == (2, 0)
 
 
 def assert_kernel_agrees(fit):
@@ -144,6 +143,9 @@ def assert_kernel_agrees(fit):
     found = reduce_log_likelihoods(lambda below: below.T.astype(float), layout, observations, rows, draws)
     assert found[0] == pytest.approx(expected[:, 0], abs=1e-5)
     assert pytest.approx((expected - expected.max(axis=1, keepdims=True))[:, 1:], abs=1e-5) == found[1:].T
+    log_means, uncertainty = mean_likelihoods(layout, observations, rows, draws, 1)
+    assert log_means == pytest.approx(logsumexp(expected, axis=1, b=1 / 75), abs=1e-5)
+    assert uncertainty == pytest.approx((softmax(expected, axis=1) ** 2).sum(axis=1), rel=1e-4)
     scored = prepared_loo(layout, observations, draws)(1)["elpd", "p_loo"].to_numpy()[rows]
     assert scored == pytest.approx(leave_one_out(expected)[:2].T, abs=1e-5)
 
@@ -158,9 +160,10 @@ def test_rows_are_scored_alike_whether_or_not_their_likelihoods_underflow(name, 
     if name == "beta_binomial":
         fixed["phi"] = phi * np.exp(noise[1])
     fit = invent("y | trials(n) ~ 1", name, data, fixed=fixed)
-    rows = likelihood(fit.built.design.layout, fit.built.observations, np.arange(28), fit.draws.of, 4000)
-    expected = leave_one_out(rows.at(slice(0, 28)))[0]
-    assert fit.loo().frame("pointwise")["elpd"].to_numpy() == pytest.approx(expected, abs=1e-7)
+    rows = fit.built.design.layout, fit.built.observations, np.arange(28)
+    logs = likelihood(*rows, fit.draws.of, 4000).at(slice(0, 28))
+    assert fit.loo().frame("pointwise")["elpd"].to_numpy() == pytest.approx(leave_one_out(logs)[0], abs=1e-7)
+    assert mean_likelihoods(*rows, fit.draws, 1)[0] == pytest.approx(logsumexp(logs, 1, 1 / 4000), abs=1e-7)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

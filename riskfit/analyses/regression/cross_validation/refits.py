@@ -177,9 +177,12 @@ class Refitter:
         def fits() -> Iterator[Fitted]:
             earliest = refit(0, None)
             later = partial(refit, near=earliest[0].tuning if are_alike and not earliest[0].retries else None)
-            yield earliest
+            # The first is scored while the next are sampled.
+            given = {0: earliest}
             del earliest
-            yield from map_pieces(later, range(1, folds.count), max(at_once, 1))
+            yield from map_pieces(
+                lambda fold: given.pop(fold, None) or later(fold), range(folds.count), max(at_once, 1)
+            )
 
         # Each fit sets this limit too, and one that ended would otherwise lift it under the others.
         with threadpool_limits(1, "blas"):

@@ -8,8 +8,8 @@ import polars as pl
 
 from riskfit.analyses.regression.cross_validation.folds import Folds
 from riskfit.analyses.regression.cross_validation.refits import LEAST_EFFECTIVE_DRAWS, Refitter
-from riskfit.analyses.regression.loo import reduce_log_likelihoods
-from riskfit.arrays import Bools, Floats, Ints, Singles
+from riskfit.analyses.regression.loo import mean_likelihoods
+from riskfit.arrays import Bools, Floats, Ints
 from riskfit.engine.cores import cores
 from riskfit.jobs import Stored
 from riskfit.model.matrices import Observations, distinct_observations, informative
@@ -97,9 +97,7 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
         _, first, position = np.unique(sorts[rows], return_index=True, return_inverse=True)
         counts = np.bincount(position, held[rows]).astype(float)
         with cores() as threads:
-            elpd, uncertainty = reduce_log_likelihoods(
-                _averages, refitter.layout, observations, rows[first], draws, threads, counts
-            )
+            elpd, uncertainty = mean_likelihoods(refitter.layout, observations, rows[first], draws, threads)
         for sort in np.flatnonzero(uncertainty > 1 / LEAST_EFFECTIVE_DRAWS):
             alike = rows[position == sort]
             heapq.heappush(waiting, _Score(uncertainty[sort], fold, alike, held[alike], elpd[sort]))
@@ -124,11 +122,3 @@ def score_folds(refitter: Refitter, folds: Folds, parent: pl.DataFrame) -> HeldO
         else:
             variance += give_up(score)
     return HeldOutScores(totals / observations.weights, doubtful, repaired & ~doubtful, variance)
-
-
-def _averages(below: Singles) -> Floats:
-    """For each row, the log of its mean likelihood, and one over the number of draws that this rests on."""
-    likelihoods = np.exp(below, out=below)
-    total = likelihoods.sum(axis=1).astype(float)
-    uncertainty = np.vecdot(likelihoods, likelihoods) / total**2
-    return np.stack([np.log(total / below.shape[1]), np.nan_to_num(uncertainty, nan=1)])
