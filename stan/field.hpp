@@ -89,6 +89,7 @@ class FieldStage : public Stage {
 
   double forward(const double* e, double* known, const double* hyper) override {
     const Ratios now = ratios(hyper);
+    noise_.back() = 0.0;  // An overflow leaves NaN in the spare lanes, which would spoil every later gradient.
     for (int at = 0; at < size_; ++at) lanes(noise_)[at] = e[position_[at]];
     inner_ = centre_;
     coupling_.add_product(known, lanes(inner_));

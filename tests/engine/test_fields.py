@@ -122,3 +122,16 @@ def test_the_solver_holds_each_part_to_a_sum_of_zero(factors):
     expected = free @ np.linalg.solve(free.T @ matrix @ free, free.T @ sides)
     found = elimination.solver(matrix, np.arange(size), factors, sums)(sides)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_a_point_that_overflows_leaves_no_trace(family):
+    built = built_model(family, "x + bym2(area) + (1 | g)")[1]
+    program = prepare(built.design.layout, built.observations)
+    start, steps = program.starts[0], 1e4 * np.eye(program.size - program.latent.size, program.size)
+    points = [start, *start + steps, *start - steps, start]
+    densities, gradients, _ = our_density("density", program.data, points)
+    assert np.isfinite(densities[0])
+    assert not np.isfinite(densities).all()
+    assert densities[-1] == densities[0]
+    np.testing.assert_array_equal(gradients[-1], gradients[0])
