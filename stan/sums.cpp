@@ -146,6 +146,33 @@ __attribute__((flatten)) void fill(const Sums& sums, std::int64_t first, std::in
   }
 }
 
+// Rows whose inverse links are averaged over the draws instead.
+struct Means {
+  std::int64_t link, draws;
+  Rows design;
+  const double *offset, *parameter;  // the second is parameters × draws
+  double* mean;
+};
+
+template <Link link>
+__attribute__((flatten)) void fill_means(const Means& means, std::int64_t first, std::int64_t end) {
+  const Rows design = means.design;
+  Batches etas((means.draws + LANES - 1) / LANES);
+  double* eta = lanes(etas);
+  for (std::int64_t row = first; row < end; ++row) {
+    std::fill(etas.begin(), etas.end(), means.offset[row]);
+    for (std::int64_t at = design.start[row]; at < design.start[row + 1]; ++at) {
+      const double value = design.value[at], *draws = means.parameter + design.column[at] * means.draws;
+      for (std::int64_t draw = 0; draw < means.draws; ++draw) eta[draw] += value * draws[draw];
+    }
+    for (Batch& batch : etas) batch = inverse<link>(batch);
+    double total = 0;
+#pragma omp simd reduction(+ : total) simdlen(LANES)
+    for (std::int64_t draw = 0; draw < means.draws; ++draw) total += eta[draw];
+    means.mean[row] = total / means.draws;
+  }
+}
+
 }  // namespace
 }  // namespace riskfit
 
@@ -156,6 +183,18 @@ extern "C" __attribute__((visibility("default"))) bool link_sums(const riskfit::
   constexpr std::array BY_LINK{fill<Link::identity>, fill<Link::log>, fill<Link::logit>, fill<Link::probit>,
                                fill<Link::cloglog>};
   BY_LINK[sums->link](*sums, first, end);
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+// Fills the means of some rows. Returns false as above.
+extern "C" __attribute__((visibility("default"))) bool link_means(const riskfit::Means* means, std::int64_t first,
+                                                                  std::int64_t end) try {
+  using namespace riskfit;
+  constexpr std::array BY_LINK{fill_means<Link::identity>, fill_means<Link::log>, fill_means<Link::logit>,
+                               fill_means<Link::probit>, fill_means<Link::cloglog>};
+  BY_LINK[means->link](*means, first, end);
   return true;
 } catch (const std::bad_alloc&) {
   return false;

@@ -130,7 +130,7 @@ class _LinearPredictor:
         columns = sparse.csr_array((part.data, local, part.indptr), (len(rows), len(used)))
         return _Window(rows, columns, self.draws_of([self.names[at] for at in used.tolist()]))
 
-    def _window(self, rows: range) -> _Window:
+    def window(self, rows: range) -> _Window:
         with self._lock:
             for window in self._windows:
                 if window.rows.start <= rows.start and rows.stop <= window.rows.stop:
@@ -142,7 +142,7 @@ class _LinearPredictor:
 
     def at(self, rows: slice, is_batched: bool) -> Floats:
         span = range(len(self.offset))[rows]
-        eta = self._window(span).product(span, is_batched)
+        eta = self.window(span).product(span, is_batched)
         for effects in self.new_levels:
             eta += effects(rows)
         if self.offset[rows].any():
@@ -151,7 +151,7 @@ class _LinearPredictor:
 
     def under(self, draws: slice) -> Floats:
         """Returns draws × rows for a few draws, and fitted levels alone."""
-        whole = self._window(range(len(self.offset)))
+        whole = self.window(range(len(self.offset)))
         return np.add((whole.columns @ whole.draws[:, draws]).T, self.offset, order="C")
 
 

@@ -1,5 +1,7 @@
 """Sums of the rows' inverse links, by the kernel in `stan/sums.cpp`, which explains the terms used here."""
 
+from functools import partial
+
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
@@ -12,7 +14,7 @@ from riskfit.posterior.chunks import chunks, portion
 
 _LONGEST_RUN = 16
 # The draws that the kernel takes at once, and the cells that take it about a millisecond.
-_BATCH, _KERNEL_CELLS = 32, 2**23
+_BATCH, _KERNEL_CELLS, _MEAN_CELLS = 32, 2**23, 2**21
 # The kernel holds a batch of draws for each level in a window, and for each pattern in a block.
 _MOST_ROWS, _BLOCK = 2**17, 2048
 
@@ -106,3 +108,23 @@ def link_sums(
         totals[:, touched] += found
         start = window.stop
     return totals
+
+
+def link_means(rows: Distributions) -> Floats:
+    """Averages the inverse link of each fitted level's row over the draws."""
+    mean, start = rows.predictors["mu"], 0
+    means = np.empty(height := len(mean.offset))
+    while start < height:
+        window = mean.window(range(start, start + 1))
+        own = slice(window.rows.start, window.rows.stop)
+        members: list[Word] = [LINKS.index(rows.link), rows.draws, *by_rows(window.columns)]
+        members += np.ascontiguousarray(mean.offset[own], float), window.draws, means[own]
+        pieces = chunks(len(window.rows), rows.draws, _MEAN_CELLS)
+        with portion(start / len(window.rows), height / len(window.rows)):
+            list(in_threads(partial(_fill_means, struct(members)), pieces))
+        start = own.stop
+    return means
+
+
+def _fill_means(means: Ints, rows: slice) -> None:
+    call_kernel("link_means", means, rows.start, rows.stop)

@@ -87,3 +87,13 @@ def test_a_few_draws_include_those_held_in_single_precision(fit):
     names, values = fit.draws.names, fit.draws.values
     draws = Draws(names, values[:4], values[4:].astype(np.float32))
     assert few_of(draws, 8)(names) == pytest.approx(fit.draws.of(names)[:, ::500], rel=1e-6)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("is_in_parts", [False, True])
+def test_a_yes_or_no_has_the_average_of_its_chances(link, is_in_parts, monkeypatch):
+    fit = invent("yes ~ x + offset(3 * x) + (1 + x | site) + (1 | g)", "bernoulli", DATA, link=link)
+    chances = fit.means(DATA)
+    if is_in_parts:
+        in_parts(monkeypatch)
+    assert fit.means(DATA, type="outcome") == pytest.approx(chances, rel=1e-10)

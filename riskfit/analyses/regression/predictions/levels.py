@@ -6,6 +6,7 @@ import numpy as np
 
 from riskfit.analyses.predictions import PredictionOptions
 from riskfit.analyses.regression.distributions import Distributions, in_threads
+from riskfit.analyses.regression.link_sums import link_means
 from riskfit.arrays import Floats
 from riskfit.model.families.family import Family
 from riskfit.posterior.estimates import Interval
@@ -27,7 +28,9 @@ def level_chances(fitted: Distributions) -> Floats:
             return (fitted.family.probabilities(predicted) @ even).T
         return (fitted.family.mean(predicted) @ even)[:, None]
 
-    chances = np.concatenate(list(in_threads(of_chunk, fitted.chunks()))).clip(0, 1)
+    is_plain = not (fitted.family.ordinal or fitted.predictors["mu"].new_levels)
+    parts = [link_means(fitted)[:, None]] if is_plain else list(in_threads(of_chunk, fitted.chunks()))
+    chances = np.concatenate(parts).clip(0, 1)
     return chances if fitted.family.ordinal else np.hstack([1 - chances, chances])
 
 
