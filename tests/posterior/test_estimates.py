@@ -23,10 +23,12 @@ KINDS = {
 def test_the_figures_are_those_of_numpy(kind, count):
     draws = KINDS[kind](np.random.default_rng(count), (20, count))
     found, plain = moments_and_quantiles(draws, SHARES), draws.astype(float)
-    near = {"rel": 1e-14, "abs": 1e-13 * plain.std()}
-    assert found[:, 0] == pytest.approx(plain.mean(axis=1), **near)
+    # How a sum rounds depends on the width of the CPU's vectors, and this bounds it for any.
+    rounding = count * np.finfo(float).eps * np.ptp(plain)
+    assert found[:, 0] == pytest.approx(plain.mean(axis=1), rel=1e-14, abs=rounding)
     assert found[:, 1] == pytest.approx(plain.std(axis=1, ddof=1), rel=1e-6, abs=0)
-    assert found[:, 2:] == pytest.approx(np.quantile(plain, SHARES, axis=1).T, **near)
+    quantiles = np.quantile(plain, SHARES, axis=1).T
+    assert found[:, 2:] == pytest.approx(quantiles, rel=1e-14, abs=1e-13 * plain.std())
 
 
 def test_a_constant_has_its_own_value_and_no_spread():
