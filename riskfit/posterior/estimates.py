@@ -29,17 +29,6 @@ class Interval(Request):
 DEFAULT_INTERVAL = Interval()
 
 
-def _between(below: Floats, above: Floats, share: Floats | float) -> Floats:
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.where(below == above, below, below + share * (above - below))
-
-
-def sorted_quantile(ordered: Floats, probability: float) -> Floats:
-    """`np.quantile` along a last axis that is already sorted."""
-    position = probability * (ordered.shape[-1] - 1)
-    return _between(ordered[..., int(np.floor(position))], ordered[..., int(np.ceil(position))], position % 1)
-
-
 def moments_and_quantiles(draws: Floats | Singles, probabilities: Sequence[float]) -> Floats:
     """Reduces quantities × draws to quantities × (the mean, the SD and each quantile)."""
     is_single = draws.dtype == np.float32
@@ -54,7 +43,9 @@ def moments_and_quantiles(draws: Floats | Singles, probabilities: Sequence[float
     (left := values[is_left]).sort()
     found[is_left, 2:] = left[:, places]
     below, above = (found[:, 2 + places.searchsorted(each)] for each in sides)
-    return np.hstack([found[:, :2], _between(below, above, positions % 1)])
+    with np.errstate(invalid="ignore", over="ignore"):
+        quantiles = np.where(below == above, below, below + (positions % 1) * (above - below))
+    return np.hstack([found[:, :2], quantiles])
 
 
 def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:

@@ -19,7 +19,7 @@ from riskfit.posterior.stored import stored_draws
 from riskfit.records import Record
 
 _QUALITY = ("mcse_mean", "rhat", "ess_bulk", "ess_tail")
-# So few are sorted before threads would repay their cost.
+# So few are summarised before threads would repay their cost.
 _FEW_PIECES = 16
 
 

@@ -18,6 +18,7 @@ from riskfit.analyses.regression.entries import Entries
 from riskfit.arrays import Floats, Ints
 from riskfit.draws import DrawReader
 from riskfit.engine.cores import cores
+from riskfit.engine.sparse import entry_rows
 from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families import FAMILIES
 from riskfit.model.families.family import Family, Predicted
@@ -197,7 +198,7 @@ class _Block(NamedTuple):
 
 def _population(predictor: Predictor, matrix: sparse.csr_array) -> _Block:
     used = np.flatnonzero(np.bincount(matrix.indices))
-    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    rows = entry_rows(matrix)
     names = [predictor.coefficients[position].name for position in used]
     return _Block(names, rows, np.searchsorted(used, matrix.indices), matrix.data)
 

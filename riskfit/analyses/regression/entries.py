@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from riskfit.arrays import Bools, Floats, Ints
+from riskfit.engine.sparse import entry_rows
 from riskfit.model.matrices import PooledColumns
 
 
@@ -19,7 +20,7 @@ class Entries(NamedTuple):
 
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> "Entries":
-        return cls(np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices, matrix.data)
+        return cls(entry_rows(matrix), matrix.indices, matrix.data)
 
     @classmethod
     def of_dense(cls, matrix: Floats) -> "Entries":

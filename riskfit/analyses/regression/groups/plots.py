@@ -24,7 +24,7 @@ from riskfit.jobs import Parent
 from riskfit.model.design import Design
 from riskfit.model.matrices import select_rows
 from riskfit.posterior.chunks import chunks
-from riskfit.posterior.estimates import sorted_quantile
+from riskfit.posterior.estimates import moments_and_quantiles
 from riskfit.wording import listed
 
 _MOST_OBSERVATIONS, _CELLS = 100_000, 40_000_000
@@ -215,10 +215,7 @@ def funnel(job: Parent, group: str) -> c.Chart:
             centre = totals.mean(axis=1, where=away <= _USUAL_SHIFT)
         # Each whole count is spread over its own unit, or the limits would jump from one to the next.
         totals += outcome.family.is_discrete * rng.uniform(-0.5, 0.5, totals.shape)
-        totals.sort(axis=1)
-        return np.vstack(
-            [centre, *(sorted_quantile(totals, share) for share in (0.005, 0.025, 0.975, 0.995))]
-        )
+        return np.vstack([centre, moments_and_quantiles(totals, (0.005, 0.025, 0.975, 0.995))[:, 2:].T])
 
     expected, *limits = np.hstack(list(in_threads(simulate, chunks(len(present), draws))))
     counts = np.bincount(member)[present].astype(float)
