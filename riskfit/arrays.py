@@ -31,3 +31,12 @@ def numbered(keys: Ints) -> Ints:
     """Numbers the distinct keys from 0, in the order of their first appearance."""
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[codes]
+
+
+def renumbered(positions: Ints) -> tuple[Ints, Ints]:
+    """Returns the distinct positions in order, and each one's place among those."""
+    if not len(positions) or positions.max() > max(8 * len(positions), 400):
+        return np.unique(positions, return_inverse=True)
+    # Counting takes a fifth of the time of sorting.
+    is_used = np.bincount(positions) > 0
+    return np.flatnonzero(is_used), (is_used.cumsum() - 1).take(positions)

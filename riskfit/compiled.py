@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from riskfit import toolchain
 from riskfit.arrays import Ints
@@ -101,9 +101,10 @@ def struct(members: Sequence[Word]) -> Ints:
     return np.array([each if isinstance(each, int) else each.ctypes.data for each in members], dtype=np.int64)
 
 
-def by_rows(matrix: csr_array) -> list[Word]:
-    """The members of the kernels' `Rows`."""
-    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float)]
+def by_rows(matrix: csr_array | csc_array) -> list[Word]:
+    """The members of the kernels' `Rows`. A matrix by columns gives those of its transpose."""
+    whole_numbers = [np.ascontiguousarray(each, np.int64) for each in (matrix.indptr, matrix.indices)]
+    return [*whole_numbers, np.ascontiguousarray(matrix.data, float)]
 
 
 def call_kernel(name: str, *arguments: Word) -> None:

@@ -15,9 +15,12 @@ struct Table {
   Batch* begin() const { return values.get(); }
   Batch* end() const { return begin() + count; }
 
-  // The processor does not see that each of so many rows is read in order.
-  void load(const double* source, std::int64_t first, std::int64_t draws) {
-    for (Batch& batch : *this) {
+  void load(const double* source, std::int64_t first, std::int64_t draws) { load(source, first, draws, 0, count); }
+
+  // Fills some of the rows. The processor does not see that each of so many is read in order.
+  void load(const double* source, std::int64_t first, std::int64_t draws, std::int64_t start, std::int64_t rows) {
+    for (std::int64_t row = start; row < start + rows; ++row) {
+      Batch& batch = values[row];
       for (int lane = 0; lane < LANES; lane += 8) __builtin_prefetch(source + first + LANES + lane, 0, 2);
       if (first + LANES <= draws) std::copy_n(source + first, LANES, &batch[0]);
       else std::copy(source + first, source + draws, &(batch = 0.0)[0]);
@@ -27,6 +30,7 @@ struct Table {
 
   void store(double* target, std::int64_t first, std::int64_t draws) const {
     for (Batch& batch : *this) {
+      for (int lane = 0; lane < LANES; lane += 8) __builtin_prefetch(target + first + LANES + lane, 1, 2);
       if (first + LANES <= draws) std::copy_n(&batch[0], LANES, target + first);
       else std::copy_n(&batch[0], draws - first, target + first);
       target += draws;

@@ -87,9 +87,7 @@ def collapse(rows: Cells) -> Cells:
     )
     if not summed:
         keys += [rows.y, rows.n, *([rows.bounds.lower, rows.bounds.upper] if rows.bounds else [])]
-    first, sort = equal_rows(keys)
-    # Cells keep the order of their first rows.
-    first, cell = np.unique(first[sort], return_inverse=True)
+    first, cell = equal_rows(keys)
     cells = rows.take(first)
 
     def total(values: Floats | float) -> Floats:

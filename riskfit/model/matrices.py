@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from riskfit.arrays import Bools, Floats, Ints
+from riskfit.compiled import Word, by_rows, call_kernel, struct
 from riskfit.model.censoring.bounds import Bounds
-
-Hashes = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)
@@ -75,50 +73,26 @@ def informative(observations: Observations) -> Bools:
     return (matrices.trials > 0) & (matrices.predictors[0].offset > -np.inf) & (observations.weights > 0)
 
 
-def _mixed(bits: Hashes) -> Hashes:
-    """The finaliser of SplitMix64: one to one, and every input bit reaches every output bit."""
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    bits ^= bits >> 31
-    return bits
-
-
-def sparse_hashes(matrix: csr_array) -> Hashes:
-    salts = _mixed(np.arange(1, matrix.shape[1] + 1, dtype=np.uint64))
-    running = np.zeros(matrix.nnz + 1, dtype=np.uint64)
-    np.cumsum(_mixed(np.asarray(matrix.data, float).view(np.uint64) ^ salts[matrix.indices]), out=running[1:])
-    return np.diff(running[matrix.indptr])
-
-
-def equal_rows(columns: Sequence[Floats | Ints], hashes: Hashes | None = None) -> tuple[Ints, Ints]:
-    """Returns the first of each set of equal rows, and each row's position among those.
-
-    Rows are matched by a 64-bit hash: among a million different rows the chance of any clash is 3 in 10^8.
-    `hashes` stands for further columns.
-    """
-    hashes = np.zeros(len(columns[0]), dtype=np.uint64) if hashes is None else hashes
-    for column in columns:
-        # Adding zero makes -0.0 and 0.0 alike.
-        hashes = _mixed(hashes ^ np.asarray(column + 0.0, float).view(np.uint64))
-    # Asked for the first positions too, numpy would use a stable sort, which takes several times as long.
-    distinct, position = np.unique(hashes, return_inverse=True)
-    first = np.full(len(distinct), len(hashes))
-    np.minimum.at(first, position, np.arange(len(hashes)))
-    return first, position
+def equal_rows(columns: Sequence[Floats | Ints], matrices: Sequence[csr_array] = ()) -> tuple[Ints, Ints]:
+    """Returns the first of each set of equal rows, in their order, and each row's position among those."""
+    dense: list[Word] = [np.ascontiguousarray(each, float) for each in columns]
+    sparse = [member for each in matrices for member in by_rows(each)]
+    rows, pointers = len(columns[0]), (struct(dense), struct(sparse))
+    position, first, count = (np.empty(size, np.int64) for size in (rows, rows, 1))
+    call_kernel("equal_rows", struct([rows, len(dense), len(matrices), *pointers, position, first, count]))
+    return first[: count[0]], position
 
 
 def distinct_rows(matrices: Matrices, *others: Floats) -> tuple[Ints, Ints]:
     """Finds the equal rows of a model's matrices. `others` are further columns to match on."""
     if len(matrices.trials) == 1:
         return np.arange(1), np.arange(1)
-    hashes = np.zeros(len(matrices.trials), dtype=np.uint64)
     dense: list[Floats | Ints] = [matrices.trials, *others]
     for columns in matrices.predictors:
-        hashes = _mixed(hashes ^ sparse_hashes(columns.population))
         dense += [columns.offset, *(column for term in columns.penalised for column in term.values.T)]
         dense += [term.level for term in columns.penalised if term.level.any()]
         dense += [column for group in columns.groups for column in (group.level, *group.values.T)]
-    return equal_rows(dense, hashes)
+    return equal_rows(dense, [columns.population for columns in matrices.predictors])
 
 
 def distinct_observations(observations: Observations) -> tuple[Ints, Ints]:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from riskfit.analyses.regression.entries import Entries
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, renumbered
 from riskfit.draws import DrawReader
 from riskfit.engine.cores import cores
 from riskfit.engine.sparse import entry_rows
@@ -35,7 +35,7 @@ _WINDOW_CELLS, _WHOLE_WINDOWS = 4_000_000, 6
 _USES_AHEAD = 256  # of each parameter of a window, which bounds the search for its end
 # A cell of a dense product is about this many times quicker than one of a sparse product.
 _DENSE_GAIN = 6
-_FEWEST_SHARED, _MOST_THREADS = 8, 4
+_FEWEST_SHARED, MOST_THREADS = 8, 4
 
 
 Piece = TypeVar("Piece")
@@ -48,7 +48,7 @@ def in_threads(work: Callable[[Piece], Done], pieces: Sequence[Piece]) -> Iterat
     if len(pieces) < _FEWEST_SHARED:
         yield from map_pieces(quiet, pieces)
         return
-    with cores(_MOST_THREADS) as threads:
+    with cores(MOST_THREADS) as threads:
         yield from map_pieces(quiet, pieces, threads)
 
 
@@ -66,7 +66,7 @@ def reading_order(matrices: Matrices, rows: Ints) -> Ints:
 def touched_sets(factors: sparse.csc_array, rows: slice) -> tuple[Ints, sparse.csc_array]:
     """Gives the sets that these rows add to, and that part of `factors`, which is sets × rows."""
     edges = factors.indptr[rows.start : rows.stop + 1]
-    touched, local = np.unique(factors.indices[edges[0] : edges[-1]], return_inverse=True)
+    touched, local = renumbered(factors.indices[edges[0] : edges[-1]])
     shares = factors.data[edges[0] : edges[-1]]
     return touched, sparse.csc_array((shares, local, edges - edges[0]), (len(touched), len(edges) - 1))
 
@@ -127,7 +127,7 @@ class _LinearPredictor:
             return _Window(range(len(self.offset)), self.columns, self.draws_of(self.names))
         rows = range(rows.start, self.window_end(rows))
         part = self.columns[rows.start : rows.stop]
-        used, local = np.unique(part.indices, return_inverse=True)
+        used, local = renumbered(part.indices)
         columns = sparse.csr_array((part.data, local, part.indptr), (len(rows), len(used)))
         return _Window(rows, columns, self.draws_of([self.names[at] for at in used.tolist()]))
 
@@ -197,16 +197,15 @@ class _Block(NamedTuple):
 
 
 def _population(predictor: Predictor, matrix: sparse.csr_array) -> _Block:
-    used = np.flatnonzero(np.bincount(matrix.indices))
-    rows = entry_rows(matrix)
+    used, local = renumbered(matrix.indices)
     names = [predictor.coefficients[position].name for position in used]
-    return _Block(names, rows, np.searchsorted(used, matrix.indices), matrix.data)
+    return _Block(names, entry_rows(matrix), local, matrix.data)
 
 
 def _fitted_effects(term: PooledTerm, columns: PooledColumns) -> _Block:
     effects = term.effects
     rows = np.flatnonzero(columns.level < len(effects[0]))
-    used, position = np.unique(columns.level[rows], return_inverse=True)
+    used, position = renumbered(columns.level[rows])
     width = len(effects)
     names = [by_level[level] for level in used.tolist() for by_level in effects]
     places = (position[:, None] * width + np.arange(width)).ravel()

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from riskfit.arrays import Floats, Ints
+from riskfit.arrays import Floats, Ints, renumbered
 from riskfit.draws import DrawReader
 from riskfit.errors import InputError, suggestion
 from riskfit.expressions.parser import parse
@@ -186,7 +186,7 @@ def _memberships(parts: Sequence[Variable], rows: Rows) -> tuple[Ints, list[str]
         assert part.levels
         level, unknown = level_positions(part, rows)
         labels = [*part.levels.labels, *unknown]
-        pairs, group = _renumbered(group * len(labels) + level, len(names) * len(labels))
+        pairs, group = renumbered(group * len(labels) + level)
         has_missing = None in part.levels.labels
         if len(parts) == 1 and not has_missing and None not in unknown:
             return group, [labels[pair] or "" for pair in pairs.tolist()]
@@ -197,14 +197,6 @@ def _memberships(parts: Sequence[Variable], rows: Rows) -> tuple[Ints, list[str]
             for pair in pairs.tolist()
         ]
     return group, names
-
-
-def _renumbered(codes: Ints, bound: int) -> tuple[Ints, Ints]:
-    """The distinct codes, and each one's position among them."""
-    if bound > max(8 * len(codes), 400):
-        return np.unique(codes, return_inverse=True)
-    occurs = np.bincount(codes, minlength=bound) > 0
-    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[codes]
 
 
 def _written(name: str | None, is_nested: bool, has_missing: bool) -> str:

@@ -72,7 +72,8 @@ def test_ranks_are_those_of_each_draw_with_ties_averaged():
     rng = np.random.default_rng(1)
     scores = rng.choice([-np.inf, -2.5, -0.0, 0.0, 1e-30, 7, np.inf, *rng.normal(size=40)], (50, 30))
     scores[0] = 7
-    assert np.array_equal(ranks.ranks_of(scores.astype(np.float32)), rankdata(-scores, axis=1))
+    ranks.rank_in_place(found := scores.T.astype(np.float32, order="C"))
+    assert np.array_equal(found.T, rankdata(-scores, axis=1))
 
 
 def test_levels_of_measurements_far_from_zero_keep_their_ranks():

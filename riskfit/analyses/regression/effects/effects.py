@@ -92,9 +92,10 @@ def plan_effects(fitted: FittedModel, options: EffectOptions) -> EffectPlan:
 
 def plan_contrast(asked: Scenario, options: EffectOptions) -> EffectPlan:
     """Contrasts of one scenario share what they can of their plans."""
-    # Refuses a threshold that the outcome cannot have, before any work is done.
-    trial = np.full(2, 0.5)
-    contrast(trial, trial, asked.outcome.measure(asked.fitted.observations.response), options.threshold)
+    if options.threshold:
+        # Refuses one that the outcome cannot have, before any work is done.
+        trial = np.full(2, 0.5)
+        contrast(trial, trial, asked.outcome.measure(asked.fitted.observations.response), options.threshold)
     asked, _ = asked.observed([options.from_, options.to], ["/from", "/to"])
     return _planned(asked, options)
 

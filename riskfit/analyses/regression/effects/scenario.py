@@ -225,8 +225,8 @@ class Scenario:
         if self._has_doubt or any(moved & set(each.columns) for each in held):
             return self
         others = [chosen.rows.table.get_column(each.name) for each in design.inputs if each.name not in moved]
-        hashes = pl.DataFrame(others).hash_rows().to_numpy() if others else None
-        first, position = equal_rows([chosen.grouping.group], hashes)
+        halves = np.divmod(pl.DataFrame(others).hash_rows().to_numpy(), 2**32) if others else ()
+        first, position = equal_rows([chosen.grouping.group, *halves])
         is_first = np.bincount(first, minlength=len(position)) > 0
         weighted = replace(chosen, weights=np.bincount(position, chosen.weights).astype(float)[position])
         return replace(self, subgroups=weighted.where(is_first))

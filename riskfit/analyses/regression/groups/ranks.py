@@ -14,6 +14,7 @@ import numpy as np
 
 from riskfit.analyses.regression.distributions import in_threads
 from riskfit.arrays import Floats, Singles
+from riskfit.compiled import call_kernel, struct
 from riskfit.errors import InputError
 from riskfit.posterior.chunks import chunks
 
@@ -37,36 +38,19 @@ def level_blocks(levels: int, draws: int) -> list[slice]:
     return chunks(levels, draws, _CELLS_AT_ONCE)
 
 
-def ranks_of(scores: Singles) -> Singles:
-    """Ranks draws × levels. 1 is the highest, NaN comes last, and ties share the average of their places."""
-    count = scores.shape[1]
-    # Each score's bits, made to sort as it does, go above its position. numpy sorts those several times
-    # sooner than it finds an order.
-    bits = np.where(np.isnan(scores), np.float32(np.nan), 0 - scores).view(np.int32)
-    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64, order="C") << 32
-    keys |= np.arange(count)
-    keys.sort(axis=1)
-    ordered, places = (keys >> 32).ravel(), np.tile(np.arange(1, count + 1, dtype=np.float32), len(keys))
-    is_tied = ordered[1:] == ordered[:-1]
-    is_tied[count - 1 :: count] = False
-    if len(tied := np.flatnonzero(is_tied)):
-        starts = np.diff(tied, prepend=-2) > 1
-        run = starts.cumsum() - 1
-        places[tied] = places[tied + 1] = (places[tied[starts]] + np.bincount(run) / 2)[run]
-    keys &= 0xFFFFFFFF
-    keys += count * np.arange(len(keys))[:, None]
-    ranks = np.empty(keys.size, np.float32)
-    ranks[keys.ravel()] = places
-    return ranks.reshape(keys.shape)
-
-
-def _rank_in_place(scores: Singles) -> None:
-    """Takes levels × draws."""
+def rank_in_place(scores: Singles) -> None:
+    """Takes levels × draws. 1 is the highest, NaN comes last, and ties share the average of their places."""
+    assert scores.flags.c_contiguous
+    levels, stride = scores.shape
 
     def rank(draws: slice) -> None:
-        scores[:, draws] = ranks_of(np.ascontiguousarray(scores[:, draws].T)).T
+        keys = np.empty((draws.stop - draws.start, levels), np.int64)
+        ranking = struct([levels, len(keys), stride, scores[:, draws], keys])
+        call_kernel("rank_keys", ranking)
+        keys.sort(axis=1)
+        call_kernel("place_ranks", ranking)
 
-    list(in_threads(rank, chunks(*scores.T.shape)))
+    list(in_threads(rank, chunks(stride, levels)))
 
 
 @dataclass(frozen=True)
@@ -80,7 +64,7 @@ class _HeldScores:
 
     def rank(self) -> None:
         """Replaces each score by its rank."""
-        _rank_in_place(self.scores)
+        rank_in_place(self.scores)
 
     def read(self, levels: slice) -> Singles:
         return self.scores[levels]
@@ -111,7 +95,7 @@ class _FiledScores:
 
     def rank(self) -> None:
         for panel in self.panels:
-            _rank_in_place(scores := self._read(panel, slice(0, self.levels)))
+            rank_in_place(scores := self._read(panel, slice(0, self.levels)))
             self._seek(panel, 0)
             self.file.write(scores.data)
 
