@@ -40,7 +40,7 @@ whitening.o: whitening.cpp whitening.hpp stage.hpp factored.hpp field.hpp choles
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Python loads the library, so it must need none of the tools' own.
-KERNELS = counts.o distinct.o figures.o information.o mixing.o pareto.o pointwise.o quadrature.o ranks.o sums.o tabulated.o
+KERNELS = counts.o distinct.o figures.o information.o league.o mixing.o pareto.o pointwise.o quadrature.o sums.o tabulated.o
 KERNEL_FLAGS = $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -fPIC -fvisibility=hidden
 
 kernels.so: $(KERNELS)

@@ -3,8 +3,12 @@
 Plots and reports bound their cost by working from fewer draws or rows, and say so where they do.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
+from threading import Lock
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -54,6 +58,11 @@ class FittedModel:
     def positions(self) -> Ints:
         """Of the table's rows, in the dataset."""
         return np.arange(self.table.height) if self.chosen is None else self.chosen
+
+    def values_of(self, column: str) -> pl.Series:
+        """In the fitted rows. It has no name, since polars takes some for patterns."""
+        values, rows = self.table.get_column(column).alias(""), self.observations.rows
+        return values if len(rows) == len(values) else values.gather(rows)
 
     @property
     def imputations(self) -> Imputations | None:
@@ -183,21 +192,37 @@ def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReade
     return held, values.nbytes
 
 
+# Each job is kept with its reader, so that its ID cannot pass to another.
+_sharing: ContextVar[tuple[Lock, dict[int, tuple[Stored, DrawReader]]]] = ContextVar("sharing")
+
+
+@contextmanager
+def sharing_effects() -> Iterator[None]:
+    """Inside, a small fit's effects are read once. Caching them would take fresh pages for every job."""
+    token = _sharing.set((Lock(), {}))
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
+
+
 def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
     fewer = share_of_draws(fitted.stored, MOST_WORK / max(work, 1))
     count, whole, read = draw_count(fewer.answer), draw_count(fitted.stored), stored_draws(fitted.stored)
     names = [name for name, kind in fitted.design.layout.classes().items() if kind == "r"]
 
-    def held(read: DrawReader, draws: int) -> DrawReader:
-        return fitted.stored.remember(f"effects in {draws} draws", lambda: _held(names, read, draws))
-
     if holds_all := 0 < len(names) * whole <= _MOST_HELD:
-        read = held(stored_draws(fitted.stored, is_once=True), whole)
+        lock, shared = _sharing.get((Lock(), {}))
+        with lock:
+            if (key := id(fitted.stored)) not in shared:
+                once = stored_draws(fitted.stored, is_once=True)
+                shared[key] = fitted.stored, _held(names, once, whole)[0]
+            read = shared[key][1]
     if count < whole:
         read = thinned(read, count)
     if names and not holds_all and (count == FEWEST_DRAWS or len(names) * count <= _MOST_HELD):
-        read = held(read, count)
+        read = fitted.stored.remember(f"effects in {count} draws", partial(_held, names, read, count))
     return Abridged(replace(fitted, read=read, draws=count), fewer.notes)
 
 

@@ -1,6 +1,6 @@
 """The report of a regression. Where the model misses the data's own averages, it gives those too."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from riskfit.analyses.regression.effects.effects import CAUTION, Effects, qualif
 from riskfit.analyses.regression.effects.plots import numeric_predictors, ribbons
 from riskfit.analyses.regression.effects.predictors import compared_groups
 from riskfit.analyses.regression.effects.question import effect_sentences, effects_section, ratio_names
-from riskfit.analyses.regression.fitted import Abridged
+from riskfit.analyses.regression.fitted import Abridged, sharing_effects
 from riskfit.analyses.regression.groups.areas import spatial_groups
 from riskfit.analyses.regression.groups.question import (
     correlation_section,
@@ -38,6 +38,7 @@ from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
 from riskfit.model.inputs import size_columns
+from riskfit.posterior.chunks import meanwhile
 from riskfit.posterior.estimates import Estimate
 from riskfit.posterior.loo import Loo
 from riskfit.posterior.stored import fit_findings
@@ -236,13 +237,17 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
     is_mapped = not prior_only and has_map(job)
     areas = mapped_group(job) if is_mapped else None
 
-    # Each chart is drawn while the next part is worked out. Threads for the parts would only vie for Python.
-    curve = ahead(_curve_section(job, design, asked))
-    leagues = _leagues(job, design)
-    of_levels = ahead(_league_sections(leagues, design, areas))
-    effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
-    of_predictors = ahead(_effects_section(effects, design, asked))
-    own = [rough_average(job)]
+    def league_part() -> tuple[dict[str, Abridged[Groups] | str], Iterable[Section]]:
+        found = _leagues(job, design)
+        return found, ahead(_league_sections(found, design, areas))
+
+    # A league's time goes on kernels, which leave Python free. Each chart is drawn as soon as it is made.
+    with sharing_effects(), meanwhile(league_part) as of_leagues:
+        curve = ahead(_curve_section(job, design, asked))
+        effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
+        of_predictors = ahead(_effects_section(effects, design, asked))
+        own = [rough_average(job)]
+        leagues, of_levels = of_leagues()
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)
     )

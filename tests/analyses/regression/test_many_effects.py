@@ -76,6 +76,12 @@ def test_ranks_are_those_of_each_draw_with_ties_averaged():
     assert np.array_equal(found.T, rankdata(-scores, axis=1))
 
 
+def test_a_score_that_is_no_number_ranks_last():
+    scores = np.array([[np.nan], [-np.inf], [-np.nan], [3]], np.float32)
+    ranks.rank_in_place(scores)
+    assert scores.ravel().tolist() == [3.5, 2, 3.5, 1]
+
+
 def test_levels_of_measurements_far_from_zero_keep_their_ranks():
     data = table().with_columns(amount=pl.col("amount") + 1e9)
     fit = invent("amount ~ 1 + (1 | g)", "gaussian", data, {"b_Intercept": 1e9})

@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -10,6 +13,7 @@ from riskfit.analyses.regression.effects.subgroups import Averaging
 from riskfit.analyses.regression.fitted import fitted_to
 from riskfit.analyses.regression.outcome import outcome_of
 from riskfit.analyses.regression.sums import expected_sums, expected_totals, plan_sum, sums
+from riskfit.draws import Draws
 from riskfit.model.families import FAMILIES
 from tests.analyses.regression.invented import MODELS, invent, table
 
@@ -61,6 +65,18 @@ def test_small_blocks_of_patterns_and_rows_change_no_sum(formula, monkeypatch):
     monkeypatch.setattr(link_sums, "_MOST_ROWS", 40)
     found, plain = both_ways(fit)
     assert found == pytest.approx(plain, rel=1e-11)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_threads_and_pieces_of_draws_change_no_digit_of_a_sum(link, monkeypatch):
+    fit = invent("yes ~ x + f + (1 | g)", "bernoulli", link=link)
+    long = np.random.default_rng(0).normal(size=(len(fit.draws.names), 2, 555))
+    fit = replace(fit, draws=Draws(fit.draws.names, long))
+    whole, plain = both_ways(fit)
+    monkeypatch.setattr(link_sums, "cores", lambda most: nullcontext(3))
+    monkeypatch.setattr(link_sums, "_CELLS_A_CALL", 1)
+    assert np.array_equal(both_ways(fit)[0], whole)
+    assert whole == pytest.approx(plain, rel=1e-11)
 
 
 def test_a_sum_too_large_to_hold_is_infinite():

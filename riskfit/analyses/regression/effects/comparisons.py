@@ -58,7 +58,7 @@ def contrasts_of(fitted: FittedModel, column: Input) -> list[tuple[Value, Value]
     """
     seasons = seasons_beside_trend(fitted.design, column.name)
     readers = [each for each in variables_reading(fitted.design, column.name) if each not in seasons]
-    values = fitted.table.get_column(column.name).alias("").gather(fitted.observations.rows)
+    values = fitted.values_of(column.name)
     values, weights = values.drop_nulls(), fitted.observations.weights[values.is_not_null().to_numpy()]
     if not len(values):
         return []

@@ -46,10 +46,7 @@ def derivations(fitted: FittedModel) -> list[Derivation]:
 
     def build() -> tuple[list[Derivation], int]:
         whole = fitted.with_all_rows()
-        columns = {
-            each.name: whole.table.get_column(each.name).alias("").gather(whole.observations.rows)
-            for each in whole.design.inputs
-        }
+        columns = {each.name: whole.values_of(each.name) for each in whole.design.inputs}
         numbers = _numbers(whole, columns)
         found = [*_lookups(whole, columns), *_curves(numbers), *_products(numbers)]
         return found, _BYTES * (1 + len(found))
@@ -74,6 +71,13 @@ def sources_of(found: Sequence[Derivation], variable: str) -> tuple[str, ...]:
     return next(fixing, ())
 
 
+def _are_bands(values: pl.Series, x: pl.Series) -> bool:
+    """Whether each of the values has a stretch of `x` to itself."""
+    order = x.arg_sort()
+    runs, ties = (each.gather(order).rle_id().to_numpy() for each in (values, x))
+    return bool(runs[-1] + 1 == values.n_unique() and not np.diff(runs)[np.diff(ties) == 0].any())
+
+
 def steps_of(fitted: FittedModel, variable: str) -> list[str]:
     """Names the predictors that cut the variable into bands, as `elderly` does `age`, or `law` does `year`.
 
@@ -82,18 +86,14 @@ def steps_of(fitted: FittedModel, variable: str) -> list[str]:
 
     def build() -> tuple[list[str], int]:
         whole = fitted.with_all_rows()
-        rows = whole.observations.rows
-        x = whole.table.get_column(variable).alias("").gather(rows)
-        order, distinct, found = rows[x.arg_sort().to_numpy()], x.n_unique(), []
-        is_tied = x.sort().rle_id().diff().to_numpy()[1:] == 0
+        x, found = whole.values_of(variable), []
         for each in predictors(whole.design):
-            values = whole.table.get_column(each.name).alias("").gather(order)
-            changes = values.rle_id().diff().to_numpy()[1:] > 0
-            count = changes.sum() + 1
+            values = whole.values_of(each.name)
             if (
-                1 < count <= distinct - _SPARE_VALUES
-                and count == values.n_unique()
-                and not changes[is_tied].any()
+                each.name != variable
+                and _are_bands(values.head(_SCREENED_ROWS), x.head(_SCREENED_ROWS))
+                and 1 < values.n_unique() <= x.n_unique() - _SPARE_VALUES
+                and _are_bands(values, x)
             ):
                 found.append(each.name)
         return found, _BYTES

@@ -44,6 +44,7 @@ from riskfit.jobs import Input, Parent
 from riskfit.model.design import Design
 from riskfit.model.inputs import size_columns
 from riskfit.model.levels import MISSING
+from riskfit.model.rows import rows_of
 from riskfit.tables.roles import positions
 from riskfit.tables.timeline import as_times
 
@@ -111,8 +112,7 @@ def _panel_columns(fitted: FittedModel, group: str | None) -> list[str]:
 
 
 def _chosen_rows(fitted: FittedModel, by: list[str], levels: Sequence[str]) -> tuple[Ints, list[str]]:
-    table = fitted.table[fitted.observations.rows]
-    grouping = group_rows(table, by)
+    grouping = group_rows(rows_of(fitted.table, by, {}).table[fitted.observations.rows], by)
     if len(chosen := level_positions(levels, list(map(_key_name, grouping.keys)))) > MOST_PANELS:
         raise InputError(
             "too_many_levels", f"This plot shows at most {MOST_PANELS} levels. Name fewer.", "/levels"

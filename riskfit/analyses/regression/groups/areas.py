@@ -21,6 +21,7 @@ from riskfit.analyses.regression.groups.table import GroupLevel, levels_from
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.analyses.regression.sums import Sum, plan_sum
 from riskfit.arrays import Floats, Ints
+from riskfit.compiled import call_kernel, struct
 from riskfit.listing import Columns, Listing, frame_of
 from riskfit.model.design import Design, Grouping, Variable
 from riskfit.model.layout import GroupTerm
@@ -192,7 +193,7 @@ def adjusted_rates(own: Floats, average: Floats, overall: float, measure: Measur
     """
     if measure == "real":
         return overall + (own - average)
-    scaled = overall * quotient(own, average)
-    if measure != "risk":
-        return scaled
-    return np.asarray(scaled / (scaled + (1 - overall) * quotient(1 - own, 1 - average)))
+    given = [np.ascontiguousarray(each, float) for each in (*np.broadcast_arrays(own, average), overall)]
+    adjusted = np.empty_like(given[0])
+    call_kernel("adjusted_rates", struct([adjusted.size, measure == "risk", *given, adjusted]))
+    return adjusted

@@ -28,7 +28,7 @@ def sites_in(fitted: FittedModel, column: str) -> Sites:
         names = [each.group for each in group_names(fitted.design).data]
         hint = suggestion(column, dict.fromkeys([*names, *fitted.table.columns]))
         raise InputError("unknown_column", f"There is no column '{column[:80]}' of sites.{hint}", "/site")
-    values = fitted.table.get_column(column).alias("").gather(fitted.observations.rows)
+    values = fitted.values_of(column)
     if values.has_nulls():
         row = fitted.observations.rows[values.is_null().arg_true()[0]] + 1
         detail = (

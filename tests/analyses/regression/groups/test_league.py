@@ -177,6 +177,13 @@ def test_an_adjusted_risk_is_near_what_the_level_would_have_with_everyones_rows(
     assert found == pytest.approx(risks.mean(axis=0), abs=0.03)
 
 
+def test_adjusted_figures_apply_the_ratio_of_rates_or_odds_and_take_equal_extremes_for_average():
+    own, average = np.array([0.02, 0.9, 0, 1]), np.array([0.05, 0.3, 0, 1])
+    risks = expit(logit(0.2) + logit(own[:2]) - logit(average[:2]))
+    assert adjusted_rates(own, average, 0.2, "risk") == pytest.approx([*risks, 0.2, 0.2])
+    assert adjusted_rates(own, average, 0.2, "rate") == pytest.approx([0.08, 0.6, 0.2, 0.2])
+
+
 PAIRS = (2, 400_000)
 
 

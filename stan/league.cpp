@@ -1,11 +1,24 @@
-// The steps before and after the sort that ranks the levels in each draw, for
-// riskfit/analyses/regression/groups/ranks.py. numpy sorts whole numbers several times sooner than C++ does.
+// A league table's arithmetic on levels × draws, for riskfit/analyses/regression/groups/.
+//
+// Ranking takes a step before and a step after numpy's sort, which is several times quicker than that of C++.
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 
 namespace riskfit {
 namespace {
+
+struct Rates {
+  std::int64_t count, is_risk;
+  const double *own, *average, *overall;
+  double* adjusted;
+};
+
+// Values that both underflow to zero are equal, as far as can be told.
+double quotient(double numerator, double denominator) {
+  const double ratio = numerator / denominator;
+  return numerator == denominator ? 1 : ratio;
+}
 
 struct Ranking {
   std::int64_t levels, draws, stride;
@@ -25,6 +38,18 @@ std::int32_t descending(float score) {
 
 }  // namespace
 }  // namespace riskfit
+
+// Applies each ratio of rates, or for risks of odds, to the overall figure.
+extern "C" __attribute__((visibility("default"))) bool adjusted_rates(const riskfit::Rates* rates) {
+  using riskfit::quotient;
+  const auto [count, is_risk, own, average, given, adjusted] = *rates;
+  const double overall = *given;
+  for (std::int64_t at = 0; at < count; ++at) {
+    const double scaled = overall * quotient(own[at], average[at]);
+    adjusted[at] = is_risk ? scaled / (scaled + (1 - overall) * quotient(1 - own[at], 1 - average[at])) : scaled;
+  }
+  return true;
+}
 
 // A key is a score's bits above its level.
 extern "C" __attribute__((visibility("default"))) bool rank_keys(const riskfit::Ranking* ranking) {
