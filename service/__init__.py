@@ -12,9 +12,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
 
 # By default glibc maps each temporary array afresh, and gives each thread a heap of its own. The page faults
-# then take as long as the arithmetic. mallopt(3) has these settings.
+# then take as long as the arithmetic. The heap keeps what a report needs. mallopt(3) has these settings.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-for _setting in {_M_TRIM_THRESHOLD: 2**26, _M_MMAP_THRESHOLD: 2**24, _M_ARENA_MAX: 1}.items():
+for _setting in {_M_TRIM_THRESHOLD: 2**27, _M_MMAP_THRESHOLD: 2**24, _M_ARENA_MAX: 1}.items():
     ctypes.CDLL(None).mallopt(*_setting)
 
 # polars' allocator keeps what is freed for a second or more, which added half to the peak of work on a long

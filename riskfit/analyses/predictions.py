@@ -13,7 +13,7 @@ from riskfit.draws import thinning
 from riskfit.errors import InputError
 from riskfit.findings import Finding
 from riskfit.listing import Columns, Listing, frame_of, listing_of, records_of
-from riskfit.posterior.estimates import Estimate, Interval, estimate_figures, moments_and_quantiles
+from riskfit.posterior.estimates import Estimate, Interval, estimate_figures
 from riskfit.records import ONE_OR_MORE, Record, Request
 from riskfit.tables.roles import any_column, refuse_rows
 from riskfit.wording import quoted
@@ -169,9 +169,7 @@ def prediction_figures(layers: Floats, options: PredictionOptions, limits: Float
     its draws. `limits` are these rows' `row_limits`.
     """
     draws, *of_levels = layers
-    figures = [estimate_figures(draws, options)]
-    if options.quantiles:
-        figures.append(moments_and_quantiles(draws, options.quantiles)[:, 2:])
+    figures = [estimate_figures(draws, options, options.quantiles or ())]
     if options.threshold:
         figures.append(options.threshold.probability(draws, limits))
     figures += [estimate_figures(layer, options) for layer in of_levels]

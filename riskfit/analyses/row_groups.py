@@ -29,7 +29,8 @@ def check_columns(table: pl.DataFrame, options: PredictionOptions) -> None:
 def group_rows(table: pl.DataFrame, by: Sequence[str]) -> RowGroups:
     """Groups the rows by their values in the columns of `by`. With no columns, all rows are one group."""
     group = np.zeros(table.height, dtype=np.int64)
-    first = group[:1]
+    if not by:
+        return RowGroups([{}] if table.height else [], group)
     for name in by:
         rank = table.get_column(name).alias("key").rank("dense").fill_null(table.height + 1).to_numpy()
         _, first, group = np.unique(group * (table.height + 2) + rank, return_index=True, return_inverse=True)

@@ -56,10 +56,10 @@ def _narrowest(ordered: Floats, level: float) -> tuple[Floats, Floats]:
     return ordered[rows, start], ordered[rows, start + span]
 
 
-def estimate_figures(draws: Floats | Singles, interval: Interval) -> Floats:
-    """Reduces quantities × draws to quantities × the fields of an Estimate."""
+def estimate_figures(draws: Floats | Singles, interval: Interval, quantiles: Sequence[float] = ()) -> Floats:
+    """Reduces quantities × draws to quantities × the fields of an Estimate, and then any `quantiles`."""
     tail = (1 - interval.level) / 2
-    figures = moments_and_quantiles(draws, [0.5, tail, 1 - tail])
+    figures = moments_and_quantiles(draws, [0.5, tail, 1 - tail, *quantiles])
     if interval.interval == "hdi":
         with np.errstate(over="ignore", invalid="ignore"):
             figures[:, 3], figures[:, 4] = _narrowest(np.sort(draws).astype(float), interval.level)
@@ -72,7 +72,10 @@ def estimate_columns(figures: Floats) -> dict[str, Floats]:
 
 def estimates(draws: Floats, interval: Interval = DEFAULT_INTERVAL) -> list[Estimate]:
     """One Estimate for each row of a quantities × draws array."""
-    figures = estimate_figures(draws, interval)
+    return as_estimates(estimate_figures(draws, interval))
+
+
+def as_estimates(figures: Floats) -> list[Estimate]:
     plain = figures.astype(object)
     plain[~np.isfinite(figures)] = None
     return [Estimate(**dict(zip(Estimate.model_fields, row, strict=True))) for row in plain]

@@ -54,15 +54,14 @@ def link_sums(
     shape, there is one result, which is their weighted sum.
     """
     mean, start, height = rows.predictors["mu"], 0, factors.shape[1]
+    if 0 < height <= min(mean.window_end(range(1)), _MOST_ROWS):
+        return _window_sums(rows, slice(0, height), factors, shifts, weights)
     totals = np.zeros((len(shifts) if weights is None else 1, factors.shape[0], rows.draws))
     while start < height:
         window = slice(start, min(mean.window_end(range(start, start + 1)), start + _MOST_ROWS))
         (touched, shares), size = touched_sets(factors, window), window.stop - start
         with portion(start / size, height / size):
-            found = _window_sums(rows, window, shares, shifts, weights)
-        if size == height and found.shape == totals.shape:
-            return found
-        totals[:, touched] += found
+            totals[:, touched] += _window_sums(rows, window, shares, shifts, weights)
         start = window.stop
     return totals
 

@@ -75,9 +75,14 @@ def plan_sum(outcome: Outcome, matrices: Matrices, weights: Floats, member: Ints
         matrices = replace(matrices, predictors=(replace(mean, offset=np.zeros_like(weights)), *extras))
     first, position = distinct_rows(matrices)
     # A chunk of rows should add to few sets and read few effects. Where effects are many, they come first.
-    keys = largest_term(matrices)[first], splits[-1, first]
-    order = np.lexsort(keys[::-1] if keys[0].max() >= _MANY_LEVELS else keys)
-    cells = splits.ravel(), np.tile(np.argsort(order)[position], len(splits))
+    # The narrowest type that holds a key sorts soonest.
+    keys = [
+        each.astype(np.min_scalar_type(each.max()))
+        for each in (largest_term(matrices)[first], splits[-1, first])
+    ]
+    order, place = np.lexsort(keys[::-1] if keys[0].max() >= _MANY_LEVELS else keys), np.empty_like(first)
+    place[order] = np.arange(len(order))
+    cells = splits.ravel(), np.tile(place[position], len(splits))
     by_set = csc_array((np.tile(factors, len(splits)), cells), (sets, len(first)))
     by_set.eliminate_zeros()
     return Sum(select_rows(matrices, first[order]), by_set, np.asarray(sizes, float), len(weights))

@@ -19,7 +19,7 @@ from riskfit.findings import Finding
 from riskfit.model.inputs import as_numbers
 from riskfit.model.levels import Value
 from riskfit.model.rows import rows_of
-from riskfit.posterior.estimates import Estimate, estimates, moments_and_quantiles
+from riskfit.posterior.estimates import DEFAULT_INTERVAL, Estimate, as_estimates, estimate_figures
 from riskfit.records import Record
 
 BAND_LEVELS = (0.5, 0.8, 0.95)
@@ -130,7 +130,8 @@ def curves_work(plan: CurvePlan) -> int:
 def _points(value: Value, averages: Floats) -> list[CurvePoint]:
     """Summarises subgroups × draws as a point on each subgroup's curve."""
     shares = [(1 + side * level) / 2 for level in BAND_LEVELS for side in (-1, 1)]
-    limits = moments_and_quantiles(averages, shares)[:, 2:].reshape(len(averages), -1, 2).tolist()
+    figures, ends = np.hsplit(estimate_figures(averages, DEFAULT_INTERVAL, shares), [-len(shares)])
+    limits = ends.reshape(len(averages), -1, 2).tolist()
     return [
         CurvePoint(
             **vars(estimate),
@@ -140,7 +141,7 @@ def _points(value: Value, averages: Floats) -> list[CurvePoint]:
                 for level, (lower, upper) in zip(BAND_LEVELS, own, strict=True)
             ],
         )
-        for estimate, own in zip(estimates(averages), limits, strict=True)
+        for estimate, own in zip(as_estimates(figures), limits, strict=True)
     ]
 
 

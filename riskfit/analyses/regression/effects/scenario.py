@@ -149,8 +149,9 @@ class Scenario:
             or not only_shifts(design, moved)
         ):
             return None
-        seen = fitted.observations
-        own = select_rows(seen.matrices, np.searchsorted(seen.rows, chosen.rows.positions))
+        own, fitted_rows = fitted.observations.matrices, fitted.observations.rows
+        if len(chosen.rows) < len(fitted_rows):
+            own = select_rows(own, np.searchsorted(fitted_rows, chosen.rows.positions))
         rest, grouping = without_terms(design, own, moved), chosen.grouping
         return plan_sum(self.outcome, rest, chosen.weights, grouping.group, len(grouping.keys))
 
@@ -162,8 +163,10 @@ class Scenario:
         if len(set(map(type, values))) > 1:
             return None
         value, row = np.divmod(np.arange(len(values) * count), count)
-        rows, names = self.subgroups.rows, [each.name for each in self.fitted.design.inputs]
-        copies = Rows(rows.table[names][row], rows.positions[row], rows.types)
+        rows = self.subgroups.rows
+        # A whole table's rows would be gathered on threads, which take longer to wake than the work does.
+        columns = [rows.table.get_column(each.name).gather(row) for each in self.fitted.design.inputs]
+        copies = Rows(pl.DataFrame(columns), rows.positions[row], rows.types)
         try:
             for each in values:
                 self.check(each, "")
