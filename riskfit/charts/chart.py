@@ -51,8 +51,8 @@ _CONFIG = {
         "columnPadding": 24,
     },
 }
-# What XML, and so SVG, cannot hold.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ufffe\uffff]")
+# What XML cannot hold, and what ends a paragraph: the renderer cannot measure two of opposite directions.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f\x85\u2029\ufffe\uffff]")
 # Every JavaScript object has these, and Vega breaks on a label that is one.
 _INHERITED = re.compile(
     r"__\w+__|constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to\w*String|valueOf|then"
@@ -62,16 +62,21 @@ _DATE = re.compile(r"\d{4}-\d\d(-\d\d)?")
 
 
 def _plain(value: Any) -> Any:
+    # The commonest cells come first, since a chart can have thousands.
+    if isinstance(value, float):
+        return float(value) if isfinite(value) else None
+    if isinstance(value, str):
+        text = _UNPRINTABLE.sub(" ", value)
+        return text + _HAIR_SPACE if _INHERITED.fullmatch(value) else text
+    if value is None or isinstance(value, int):
+        return value
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
-    if isinstance(value, str | date):
-        text = _UNPRINTABLE.sub(" ", str(value))
-        return text + _HAIR_SPACE if _INHERITED.fullmatch(str(value)) else text
-    return None if isinstance(value, float) and not isfinite(value) else value
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    return str(value) if isinstance(value, date) else value
 
 
 def chart(title: str, notes: Sequence[str], body: Part) -> Chart:

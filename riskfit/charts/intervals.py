@@ -90,7 +90,7 @@ def interval_chart(
     data = [
         vars(span) | {"name": name, "place": at + 1, "side": span.side(reference or 0)}
         for at, span, name in zip(
-            places, drawn, c.distinct_names([each.name for each in drawn], 56), strict=True
+            places.tolist(), drawn, c.distinct_names([each.name for each in drawn], 56), strict=True
         )
     ]
     colour = {"value": c.BLUE} if reference is None else c.colour_by("side", _SIDES)

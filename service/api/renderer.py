@@ -3,6 +3,8 @@
 vl-convert holds the interpreter's lock while it works, and a fault in its JavaScript engine ends the process.
 """
 
+import logging
+import signal
 import subprocess
 import sys
 import threading
@@ -31,7 +33,7 @@ class Renderer:
         return self._process
 
     def start(self) -> None:
-        """Lets the process load Vega, which takes half a second, while the first chart is worked out."""
+        """Lets the process load Vega, which takes 0.1 seconds, while the first chart is worked out."""
         with self._lock:
             self._running()
 
@@ -40,14 +42,11 @@ class Renderer:
             process, image = self._running(), b""
             assert process.stdin
             assert process.stdout
-            timer = threading.Timer(_PATIENCE_S, process.kill)
-            timer.start()
             with suppress(BrokenPipeError):
                 process.stdin.write(b"%b %b\n" % (format.encode(), to_json(chart)))
                 process.stdin.flush()
                 size = int(process.stdout.readline() or 0)
                 image = process.stdout.read(size)
-            timer.cancel()
             if not image or len(image) < size:
                 self.close()
                 raise RuntimeError("The renderer stopped before it had drawn the chart.")
@@ -61,15 +60,22 @@ class Renderer:
 
 
 def _serve() -> None:
+    # With no handler, the alarm ends the process, whatever it is stuck in.
+    signal.alarm(_PATIENCE_S)
     import vl_convert
 
-    vl_convert.vegalite_to_svg({"mark": "point"}, allowed_base_urls=[])
+    logging.basicConfig(level=logging.ERROR)
+    vl_convert.configure(allowed_base_urls=[], base_url=False)
+    vl_convert.vegalite_to_svg({"mark": "point"})
+    signal.alarm(0)
     for line in sys.stdin.buffer:
+        signal.alarm(_PATIENCE_S)
         format, chart = line.decode().split(" ", 1)
-        svg = vl_convert.vegalite_to_svg(chart, allowed_base_urls=[])
+        svg = vl_convert.vegalite_to_svg(chart)
         if "</text>" not in svg:
             raise RuntimeError("Vega logged an error, and gave a blank image.")
-        image = svg.encode() if format == "svg" else vl_convert.svg_to_png(svg, _PNG_SCALE)
+        image = svg.encode() if format == "svg" else vl_convert.svg_to_png(svg, scale=_PNG_SCALE)
+        signal.alarm(0)
         sys.stdout.buffer.write(b"%d\n%b" % (len(image), image))
         sys.stdout.buffer.flush()
 
