@@ -163,10 +163,8 @@ class Scenario:
         if len(set(map(type, values))) > 1:
             return None
         value, row = np.divmod(np.arange(len(values) * count), count)
-        rows = self.subgroups.rows
-        # A whole table's rows would be gathered on threads, which take longer to wake than the work does.
-        columns = [rows.table.get_column(each.name).gather(row) for each in self.fitted.design.inputs]
-        copies = Rows(pl.DataFrame(columns), rows.positions[row], rows.types)
+        rows, names = self.subgroups.rows, [each.name for each in self.fitted.design.inputs]
+        copies = Rows(rows.table[names][row], rows.positions[row], rows.types)
         try:
             for each in values:
                 self.check(each, "")
