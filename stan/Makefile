@@ -40,11 +40,12 @@ whitening.o: whitening.cpp whitening.hpp stage.hpp factored.hpp field.hpp choles
 	$(CXX) $(FLAGS) -O2 -Wall -fno-strict-aliasing -c $< -o $@
 
 # Python loads the library, so it must need none of the tools' own.
-KERNELS = counts.o distinct.o figures.o information.o league.o mixing.o pareto.o pointwise.o quadrature.o sums.o tabulated.o
+KERNELS = counts.o distinct.o figures.o information.o league.o mixing.o pareto.o pointwise.o propagation.o quadrature.o sums.o tabulated.o
 KERNEL_FLAGS = $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -fPIC -fvisibility=hidden
 
 kernels.so: $(KERNELS)
 	$(CXX) $(KERNEL_FLAGS) -shared $^ $(STATIC) -Wl,--exclude-libs,ALL -s -o $@
 
+propagation.o tabulated.o: tabulated.hpp
 $(KERNELS): %.o: %.cpp distinct.hpp runs.hpp pareto.hpp table.hpp censoring.hpp families.hpp com_poisson.hpp special.hpp batch.hpp
 	$(CXX) $(KERNEL_FLAGS) -c $< -o $@

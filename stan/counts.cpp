@@ -1,5 +1,5 @@
 // Draws of counts, for riskfit/model/families/counts.py, and their scores and sums, for riskfit/engine/pointwise.py.
-// Every array has a value for each cell. No function allocates, so each returns true.
+// Unless it says otherwise, an array has a value for each cell. A function returns false if it ran out of memory.
 #include <cstring>
 
 #include "families.hpp"
@@ -77,6 +77,46 @@ __attribute__((flatten, noinline)) void sum_shifted(const Runs& all) {
         }
         span.write(total, all.total + at * all.draws);
       }
+  }
+}
+
+// Rows in any order. `shift` and `total` are levels × shifts, and `channels` is channels × rows.
+struct Members {
+  std::int64_t kernel, link, zeros, rows, shifts;
+  const double *y, *n, *pile, *channels, *weight;
+  const std::int64_t* level;
+  const double* shift;
+  double* total;
+};
+
+// Stand in for the log of no exposure, so that no events times it is zero, and for the log of no chance.
+constexpr double LOG_ZERO = -1e300, DEEPEST = -1e200;
+
+// Unlike `sum_shifted`, it has rows in the lanes, since there are no draws and may be few shifts.
+template <Kernel kernel>
+__attribute__((flatten, noinline)) void sum_levels(const Members& all) {
+  const Family family{kernel, Link(all.link), Zeros(all.zeros)};
+  Extras extras{};
+  Batches values(all.shifts, 0.0);
+  for (Span span{0, all.rows}; span.first < all.rows; span.first += LANES) {
+    const int lanes = std::min<std::int64_t>(LANES, all.rows - span.first);
+    for (int lane = 0; lane < lanes; ++lane) {
+      const double* shift = all.shift + all.level[span.first + lane] * all.shifts;
+      for (Batch& value : values) value[lane] = *shift++;
+    }
+    const Cells here{span.read(all.y), span.read(all.n), span.read(all.weight)};
+    const Batch eta = max(span.read(all.channels + MU * all.rows), LOG_ZERO), gap = here.y - span.read(all.pile);
+    prepare(family, span.read(all.channels + DISPERSION * all.rows), span.read(all.channels + MIXING * all.rows), extras);
+    for (Batch& value : values) {
+      Batch density = count_with_zeros(family, here, false, eta + value, extras).log_density;
+      if (family.zeros != Zeros::plain)
+        density = if_less(gap * gap, 0.5, count_with_zeros(family, here, true, eta + value, extras).log_density, density);
+      value = here.weight * if_less(DEEPEST, density, density, DEEPEST);
+    }
+    for (int lane = 0; lane < lanes; ++lane) {
+      double* total = all.total + all.level[span.first + lane] * all.shifts;
+      for (const Batch& value : values) *total++ += value[lane];
+    }
   }
 }
 
@@ -161,4 +201,17 @@ extern "C" __attribute__((visibility("default"))) bool shifted_sums(const Runs* 
     default: sum_shifted<Kernel::negbinomial>(*all);
   }
   return true;
+}
+
+// Likewise for each level's weighted rows, under one value of the parameters. It adds to the totals.
+extern "C" __attribute__((visibility("default"))) bool level_sums(const Members* all) try {
+  switch (Kernel(all->kernel)) {
+    case Kernel::binomial: sum_levels<Kernel::binomial>(*all); break;
+    case Kernel::beta_binomial: sum_levels<Kernel::beta_binomial>(*all); break;
+    case Kernel::poisson: sum_levels<Kernel::poisson>(*all); break;
+    default: sum_levels<Kernel::negbinomial>(*all);
+  }
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
 }

@@ -1,54 +1,61 @@
-// Interpolates in each level's table, for riskfit/analyses/regression/groups/level_likelihoods.py, which explains them.
-#include "batch.hpp"
+// Makes and reads each level's tables, for riskfit/analyses/regression/groups/level_likelihoods.py.
+#include "tabulated.hpp"
 
 namespace riskfit {
 namespace {
 
-struct Lookups {
-  std::int64_t count, levels, nodes;
-  const double* point;        // any number × levels
-  const std::int64_t* level;  // the rest are indexed by these
-  const double *centre, *width, *step;
-  const float* table;  // × nodes
-  double* found;       // expm1 of the table's value at each point
-};
-
-RISKFIT_INLINE Batch asinh(const Batch& x) {
-  const Batch size = min(max(x, -x), 1e100), square = size * size + 1.0;
-  const Batch found = log(size + square * inverse_sqrt(square));
-  return if_less(x, 0.0, -found, found);
+RISKFIT_INLINE Batch log_add_exp(const Batch& a, const Batch& b) {
+  // The floor changes no sum, and keeps clear of subnormal numbers, which are slow.
+  return max(a, b) + log1p_of_fraction(exp(max(min(a - b, b - a), -100.0)));
 }
 
-void fill(const Lookups& lookups) {
-  const std::int64_t middle = lookups.nodes / 2;
-  for (std::int64_t first = 0, column = 0; first < lookups.count; first += LANES) {
-    const int lanes = std::min<std::int64_t>(LANES, lookups.count - first);
-    Batch distance = 0.0, width = 1.0, step = 1.0, t = 0.0, a = 0.0, b = 0.0, c = 0.0, d = 0.0;
-    const float* table[LANES];
-    for (int lane = 0; lane < lanes; ++lane) {
-      const std::int64_t level = lookups.level[column];
-      if (++column == lookups.levels) column = 0;
-      distance[lane] = lookups.point[first + lane] - lookups.centre[level];
-      width[lane] = lookups.width[level], step[lane] = lookups.step[level];
-      table[lane] = lookups.table + level * lookups.nodes;
-    }
-    const Batch place = min(max(asinh(distance / width) / step + middle, 1.0), lookups.nodes - 2.001);
-    for (int lane = 0; lane < lanes; ++lane) {
-      const int node = place[lane] >= 1 ? place[lane] : 1;  // NaN has no node
-      const float* near = table[lane] + node;
-      t[lane] = place[lane] - node, a[lane] = near[-1], b[lane] = near[0], c[lane] = near[1], d[lane] = near[2];
-    }
-    // The cubic through the four nearest nodes, in Newton's form.
-    const Batch bend = (a + c - 2.0 * b) * 0.5 + (t + 1.0) * (d - a + 3.0 * (b - c)) * (1.0 / 6);
-    const Batch found = expm1(b + t * (c - b + (t - 1.0) * bend));
-    for (int lane = 0; lane < lanes; ++lane) lookups.found[first + lane] = found[lane];
-  }
+// The log of the integral over a gap between nodes, taking the logarithm to be straight there.
+RISKFIT_INLINE Batch log_integral(const Batch& gap, const Batch& left, const Batch& right) {
+  const Batch fall = min(min(left - right, right - left), -1e-100);
+  return max(left, right) + log(gap * expm1(fall) / fall);
 }
 
 }  // namespace
 }  // namespace riskfit
 
-extern "C" __attribute__((visibility("default"))) bool tabulated(const riskfit::Lookups* lookups) {
-  riskfit::fill(*lookups);
+using namespace riskfit;
+
+// From levels × nodes of points and their log likelihoods, which peak at zero, it gives the `depths` and `log_area` of
+// `Likelihoods`. Returns false if it ran out of memory.
+extern "C" __attribute__((visibility("default"))) bool tabulate(std::int64_t levels, std::int64_t nodes,
+                                                                const double* points, const double* values,
+                                                                float* depths, double* log_area) try {
+  Batches value(nodes), area(nodes - 1), rising(nodes), falling(nodes);
+  const std::int64_t last = nodes - 1;
+  for (std::int64_t first = 0; first < levels; first += LANES) {
+    const Places own(first, levels);
+    for (std::int64_t at = 0; at < nodes; ++at) value[at] = own.read(values + at, nodes);
+    for (std::int64_t at = 0; at < last; ++at)
+      area[at] = log_integral(own.read(points + at + 1, nodes) - own.read(points + at, nodes), value[at], value[at + 1]);
+    // The area beyond the grid is unknown, so each tail ends level.
+    rising[0] = rising[1] = area[0], falling[last] = falling[last - 1] = area[last - 1];
+    for (std::int64_t at = 2; at < nodes; ++at) {
+      rising[at] = log_add_exp(rising[at - 1], area[at - 1]);
+      falling[last - at] = log_add_exp(falling[last - at + 1], area[last - at]);
+    }
+    for (std::int64_t at = 0; at < nodes; ++at) {
+      own.write(depth_of(value[at]), depths + LIKELIHOOD * nodes + at, CURVES * nodes);
+      own.write(depth_of(rising[at] - rising[last]), depths + HIGH_TAIL * nodes + at, CURVES * nodes);
+      own.write(depth_of(falling[at] - falling[0]), depths + LOW_TAIL * nodes + at, CURVES * nodes);
+    }
+    own.write(rising[last], log_area);
+  }
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+// Gives each level's log likelihood at a point of its own.
+extern "C" __attribute__((visibility("default"))) bool tabulated(const Likelihoods* all, const double* points,
+                                                                 double* found) {
+  for (std::int64_t first = 0; first < all->levels; first += LANES) {
+    const Places own(first, all->levels);
+    own.write(Curves(*all, own).at(own.read(points)), found);
+  }
   return true;
 }

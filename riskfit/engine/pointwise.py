@@ -41,21 +41,45 @@ def _channel_fields(channel: Channel | None, cells: int, end: int) -> list[Word]
     return [*by_rows(matrix), offset, bool(channel.dense.size or channel.lookups or offset.any())]
 
 
+def _channel_of(family: Family, name: str) -> int:
+    (role,) = (extra.role for extra in family.extras if extra.name == name)
+    return DISPERSION if role == "dispersion" else MIXING
+
+
+def _count_cells(family: Family, outcomes: Floats, predicted: Predicted) -> tuple[list[int], list[Floats]]:
+    """The family's codes, and each cell's outcome, trials, pile and channels."""
+    cells = np.empty((3, *predicted.eta.shape))
+    cells[0], cells[1], cells[2] = outcomes, predicted.trials, family.pile(predicted.trials)
+    channels = np.zeros_like(cells)
+    channels[MU] = predicted.eta
+    for name, values in predicted.extras.items():
+        channels[_channel_of(family, name)] = values
+    codes = [KERNELS.index(family.kernel), LINKS.index(predicted.link), ZEROS.index(family.zeros)]
+    return codes, [*cells, channels]
+
+
 def count_scores(family: Family, outcomes: Floats, predicted: Predicted) -> list[Floats]:
     """The slopes of the log density along the mean's linear predictor, and then along each extra's.
 
     The family's kernel must be one of `SCORED_KERNELS`.
     """
-    y, n, pile = cells = np.empty((3, *predicted.eta.shape))
-    cells[0], cells[1], cells[2] = outcomes, predicted.trials, family.pile(predicted.trials)
-    roles = {extra.name: DISPERSION if extra.role == "dispersion" else MIXING for extra in family.extras}
-    channels, slopes = np.zeros_like(cells), np.empty_like(cells)
-    channels[MU] = predicted.eta
-    for name, values in predicted.extras.items():
-        channels[roles[name]] = values
-    codes = KERNELS.index(family.kernel), LINKS.index(predicted.link), ZEROS.index(family.zeros)
-    call_kernel("count_scores", *codes, y.size, y, n, pile, channels, slopes)
-    return [slopes[MU], *(slopes[roles[name]] for name in predicted.extras)]
+    codes, cells = _count_cells(family, outcomes, predicted)
+    slopes = np.empty_like(cells[-1])
+    call_kernel("count_scores", *codes, predicted.eta.size, *cells, slopes)
+    return [slopes[MU], *(slopes[_channel_of(family, name)] for name in predicted.extras)]
+
+
+def level_sums(
+    family: Family, outcomes: Floats, predicted: Predicted, weights: Floats, member: Ints, shifts: Floats
+) -> Floats:
+    """Sums each level's weighted log densities, with each of `shifts` (levels × any number) added to eta.
+
+    The rows have one draw, and a kernel among `SCORED_KERNELS`. Terms that no shift moves are left out.
+    """
+    (codes, cells), totals = _count_cells(family, outcomes, predicted), np.zeros(shifts.shape)
+    given = [np.ascontiguousarray(*each) for each in ((weights, float), (member, np.int64), (shifts, float))]
+    call_kernel("level_sums", struct([*codes, len(member), shifts.shape[1], *cells, *given, totals]))
+    return totals
 
 
 def shifted_sums(

@@ -3,27 +3,26 @@
 Reweighting the draws cannot give this: without a level that stands far out, the SD between levels lies where
 no draw went. So that SD is integrated over a grid, and at each of its nodes expectation propagation (Minka
 2001) finds what the other levels predict of each. Every integral is taken in logarithms, so none has a floor.
+Those of each level are in `stan/propagation.cpp`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.interpolate import CubicSpline
-from scipy.special import log_ndtr
 
 from riskfit.analyses.regression.distributions import in_threads
 from riskfit.analyses.regression.groups.level_likelihoods import LevelLikelihoods
 from riskfit.analyses.regression.groups.level_regression import LevelRegression
 from riskfit.arrays import Bools, Floats, Ints, log_sum_exp
+from riskfit.compiled import call_kernel, struct
 from riskfit.model.distributions import log_prior
 from riskfit.posterior.chunks import chunks
 
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
-_LOG_WEIGHTS = (np.log(_WEIGHTS) + _POINTS**2 / 2)[:, None, None]
-_POWERS = np.stack([_POINTS, _POINTS**2])
+_RULE = np.stack([_POINTS, np.log(_WEIGHTS) + _POINTS**2 / 2])
 _SPACING, _MOST_NODES, _DENSE, _NORMALS = 0.35, 40, 2000, 32
 # A node of the SD whose log posterior lies this far below the best carries no weight.
 _NEGLIGIBLE = 12.0
@@ -37,19 +36,20 @@ class LevelPrediction:
     """What the reference levels predict of each level's effect. Arrays are nodes of the SD × levels."""
 
     is_reference: Bools
+    log_evidence: Floats  # of all the reference levels, for each node
     mean: Floats
     variance: Floats
     # The effect's posterior once the level's own rows are added, and the log of its normalising constant.
     posterior_mean: Floats
     posterior_sd: Floats
     log_density: Floats
-    log_evidence: Floats  # of all the reference levels, for each node
-    # Each level's likelihood as a normal in what it shares with others: its precision, and that × its mean.
-    sites: tuple[Floats, Floats]
+    # Each level's site, which is its likelihood as a normal in what it shares with others.
+    precision: Floats
+    pull: Floats  # the precision × the mean
 
-
-def _log_normal(x: Floats, mean: Floats, variance: Floats) -> Floats:
-    return -0.5 * ((x - mean) ** 2 / variance + np.log(2 * np.pi * variance))
+    @cached_property
+    def struct(self) -> Ints:
+        return struct([getattr(self, each.name) for each in fields(self)])
 
 
 @cache
@@ -60,7 +60,7 @@ def _splines(count: int) -> tuple[CubicSpline, Floats]:
     spline = CubicSpline(
         np.concatenate([-nodes[::-1], nodes]), np.vstack([np.eye(count)[::-1], np.eye(count)])
     )
-    return spline, spline(_DENSE_SHARES)
+    return spline, np.ascontiguousarray(spline(_DENSE_SHARES))
 
 
 class LeaveLevelOut:
@@ -72,23 +72,29 @@ class LeaveLevelOut:
     def __init__(self, regression: LevelRegression, likelihoods: LevelLikelihoods) -> None:
         self.regression, self.likelihoods = regression, likelihoods
         self.levels = np.arange(len(regression.parent))
-        self.softness = 10.0 + len(self.levels)  # the log evidence varies on about this scale
-        self.parents = sparse.csc_array(
-            (np.ones(len(self.levels)), regression.parent, np.arange(len(self.levels) + 1))
-        )
+        self.softness = 10 + len(self.levels)  # the log evidence varies on about this scale
+        self.columns = np.ascontiguousarray(regression.columns.T)
+        # Levels × parents, and each level's. Most groups have one, which needs only a sum and broadcasting.
+        self.parents: Floats | sparse.csr_array = np.ones((len(self.levels), 1))
+        self.parent: Ints | slice = slice(None)
+        if regression.parent.any():
+            self.parent = regression.parent
+            self.parents = sparse.csr_array((np.ones(len(self.levels)), (self.levels, self.parent)))
         # The nodes are evenly spaced in asinh(SD / scale): linear near zero, and geometric beyond.
-        curves, used = likelihoods.log_likelihood, likelihoods.is_informative
-        widths = np.sqrt(curves.width**2 + regression.noise)[used]
+        used = likelihoods.is_informative
+        widths = np.sqrt(likelihoods.width**2 + regression.noise)[used]
         self.scale = float(widths.min())
-        end = np.arcsinh(4 * (np.ptp(curves.centre[used]) + np.median(widths) + regression.sd) / self.scale)
+        reach = np.ptp(likelihoods.centre[used]) + np.median(widths) + regression.sd
+        end = np.arcsinh(4 * reach / self.scale)
         count = int(np.clip(end / _SPACING, 10, _MOST_NODES))
         self.nodes = (np.arange(count) + 0.5) * end / count
         self.spread = np.outer(self.scale * np.sinh(self.nodes), regression.loading) ** 2 + regression.noise
         self.dense = _DENSE_SHARES * self.nodes[-1]
         self.dense_prior = self._log_prior(self.dense)
+        self.struct = struct([likelihoods.struct, _RULE, count, self.spread])
 
     def _basis(self, points: Floats) -> Floats:
-        return np.asarray(_splines(len(self.nodes))[0](points / self.nodes[-1]))
+        return np.ascontiguousarray(_splines(len(self.nodes))[0](points / self.nodes[-1]))
 
     def _first_sites(self) -> tuple[Floats, Floats]:
         fit = self.regression
@@ -97,122 +103,69 @@ class LeaveLevelOut:
 
     def _shared(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
         """Returns the posterior mean and variance of what each level shares, and the log normaliser."""
-        parts = chunks(len(precision), self.regression.columns.size + 1, _CELLS_AT_ONCE)
-        found = (self._shared_at(precision[nodes], pull[nodes]) for nodes in parts)
-        mean, variance, log_normaliser = map(np.concatenate, zip(*found, strict=True))
+        mean, variance, log_normaliser = np.empty(pull.shape), np.empty(pull.shape), np.empty(len(pull))
+        for at in chunks(len(pull), self.columns.size + 1, _CELLS_AT_ONCE):
+            mean[at], variance[at], log_normaliser[at] = self._shared_at(precision[at], pull[at])
         return mean, variance, log_normaliser
 
     def _shared_at(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
-        fit, x = self.regression, self.regression.columns
-        weighted = precision[:, :, None] * x
-        parent_precision = (self.parents @ precision.T).T + 1 / fit.parent_variance
-        parent_mean = (self.parents @ pull.T).T / parent_precision
-        sums = self.parents @ weighted.transpose(1, 0, 2).reshape(len(x), -1)
-        sums = np.ascontiguousarray(sums.reshape(len(sums), len(pull), x.shape[1]).transpose(1, 0, 2))
-        averages = sums / parent_precision[:, :, None]
-        matrix = fit.precision + x.T @ weighted - sums.transpose(0, 2, 1) @ averages
-        gradient = fit.gradient + pull @ x - np.einsum("kgp,kg->kp", sums, parent_mean)
-        covariance, centred = np.linalg.inv(matrix), x - averages[:, fit.parent]
+        """The axes are nodes, coefficients, and levels or parents. numpy is quickest with the longest last."""
+        fit, x = self.regression, self.columns
+        weighted = precision[:, None] * x
+        parent_precision = precision @ self.parents + 1 / fit.parent_variance
+        parent_mean = pull @ self.parents / parent_precision
+        sums = weighted.reshape(-1, len(self.levels)) @ self.parents
+        sums = sums.reshape(len(pull), len(x), self.parents.shape[1])
+        averages = sums / parent_precision[:, None]
+        matrix = fit.precision + weighted @ x.T - sums @ averages.transpose(0, 2, 1)
+        gradient = fit.gradient + pull @ x.T - np.einsum("kpg,kg->kp", sums, parent_mean)
+        covariance, centred = np.linalg.inv(matrix), x - averages[:, :, self.parent]
         change = np.einsum("kpq,kq->kp", covariance, gradient)
-        mean = np.einsum("kjp,kp->kj", centred, change) + parent_mean[:, fit.parent]
-        variance = (
-            np.einsum("kjp,kjp->kj", centred @ covariance, centred) + 1 / parent_precision[:, fit.parent]
-        )
+        mean = np.einsum("kpj,kp->kj", centred, change) + parent_mean[:, self.parent]
+        variance = np.einsum("kpj,kpj->kj", covariance @ centred, centred)
+        variance += 1 / parent_precision[:, self.parent]
         parents = (parent_mean**2 * parent_precision - np.log(parent_precision)).sum(axis=1)
         fitted = (change * gradient).sum(axis=1) - np.linalg.slogdet(matrix).logabsdet
         return mean, variance, (parents + fitted) / 2
 
-    def _posterior(self, levels: Ints, mean: Floats, variance: Floats, start: Floats) -> Floats:
-        """Returns the log normaliser, mean and SD of likelihood × normal, by adaptive quadrature."""
-        curves, peak = self.likelihoods.log_likelihood, self.likelihoods.peak[levels]
-        width = curves.width[levels]
-        low, high = np.minimum(mean, peak - width), np.maximum(mean, peak + width)
-        mode, sd = start.clip(low, high), (1 / variance + width**-2) ** -0.5
-        for _ in range(8):
-            slope, curvature = curves.slopes(mode, sd, levels)
-            sd = (1 / variance + np.maximum(curvature, 0)) ** -0.5
-            moved = (mode + (slope - (mode - mean) / variance) * sd**2).clip(low, high)
-            is_settled, mode = (np.abs(moved - mode) < 0.7 * sd).all(), moved
-            if is_settled:
-                break
-        points = mode + sd * _POINTS[:, None, None]
-        terms = curves.at(points, levels) + _log_normal(points, mean, variance) + _LOG_WEIGHTS
-        log_total = log_sum_exp(terms)
-        first, second = np.einsum("mp,pkj->mkj", _POWERS, np.exp(terms - log_total))
-        spread = np.sqrt(np.maximum(second - first**2, 0.1))
-        return np.stack([log_total + np.log(sd), mode + sd * first, sd * spread])
-
-    def _by_chunks(self, work: Callable[[slice], Floats], count: int) -> Floats:
-        pieces = chunks(count, 4 * len(_POINTS) * len(self.nodes))
-        return np.concatenate(list(in_threads(work, pieces)), axis=-1)
+    def _chunks(self, count: int) -> list[slice]:
+        return chunks(count, 4 * len(_POINTS) * len(self.nodes))
 
     def predict(self, is_reference: Bools, previous: LevelPrediction | None = None) -> LevelPrediction:
         """Makes one pass of expectation propagation. Given a `previous` one, it goes on from there."""
-        precision, pull = (
-            each * is_reference for each in (previous.sites if previous else self._first_sites())
+        sites = (previous.precision, previous.pull) if previous else self._first_sites()
+        precision, pull = (each * is_reference for each in sites)
+        mean, variance, log_evidence = self._shared(precision, pull)
+        centre, sd, log_density = np.empty((3, *mean.shape))
+        found = LevelPrediction(
+            is_reference, log_evidence, mean, variance, centre, sd, log_density, precision, pull
         )
-        means, variances, log_normaliser = self._shared(precision, pull)
-        curves = self.likelihoods.log_likelihood
-        centres, sds, log_densities = np.empty_like(means), np.empty_like(means), np.empty_like(means)
+        structs = self.struct, found.struct, previous.struct if previous else 0
 
         def update(at: slice) -> Floats:
             """Writes the levels' figures over what they were made from, and returns their log evidence."""
-            mean, shared, own = means[:, at], variances[:, at], pull[:, at]
-            kept = np.maximum(1 - precision[:, at] * shared, 1e-12)
-            log_sites = (mean**2 / shared - (mean - shared * own) ** 2 / (shared * kept) + np.log(kept)) / 2
-            mean, shared = (mean - shared * own) / kept, shared / kept
-            variance = shared + self.spread[:, at]
-            if previous:
-                moved = (mean - previous.mean[:, at]) * previous.posterior_sd[:, at] ** 2 / variance
-                start = previous.posterior_mean[:, at] + moved
-            else:
-                start = mean + (curves.centre[at] - mean) * variance / (variance + curves.width[at] ** 2)
-            log_density, centre, sd = self._posterior(self.levels[at], mean, variance, start)
-            slope, curvature = (centre - mean) / variance, np.maximum(1 - sd**2 / variance, 0) / variance
-            scale = 1 / np.maximum(1 - curvature * shared, 1e-12)
-            means[:, at], variances[:, at], centres[:, at], sds[:, at] = mean, variance, centre, sd
-            precision[:, at], pull[:, at] = curvature * scale, (slope + curvature * mean) * scale
-            log_densities[:, at] = log_density
-            return ((log_density - log_sites) * is_reference[at]).sum(axis=1, keepdims=True)
+            added = np.zeros(len(self.nodes))
+            call_kernel("update_sites", *structs, at.start, at.stop, added)
+            return added
 
-        log_evidence = log_normaliser + self._by_chunks(update, len(self.levels)).sum(axis=1)
-        return LevelPrediction(
-            is_reference, means, variances, centres, sds, log_densities, log_evidence, (precision, pull)
-        )
+        log_evidence += sum(in_threads(update, self._chunks(len(self.levels))))
+        return found
 
     def has_settled(self, previous: LevelPrediction, latest: LevelPrediction) -> bool:
         matters = latest.log_evidence >= latest.log_evidence.max() - _NEGLIGIBLE
-        noise = latest.variance[matters] + self.likelihoods.log_likelihood.width**2
+        noise = latest.variance[matters] + self.likelihoods.width**2
         return bool(((latest.mean[matters] - previous.mean[matters]) ** 2 / noise < 0.02**2).all())
 
-    def _refined(self, values: Floats, basis: Floats, softness: float) -> Floats:
-        """Interpolates over the SD. Depths are compressed, so that a cliff causes no ripples."""
-        top = values.max(axis=0)
-        return top - softness * np.expm1(basis @ np.log1p((top - values) / softness))
-
-    def _log_tails(self, found: LevelPrediction, levels: Ints, is_high: Bools) -> Floats:
-        """Returns nodes × levels. The quadrature follows whichever of the two densities is the narrower."""
-        own = self.likelihoods
-        mean, variance, sd = (each[:, levels] for each in (found.mean, found.variance, found.posterior_sd))
-        points = found.posterior_mean[:, levels] + sd * _POINTS[:, None, None]
-        tails = np.where(is_high, own.log_high.at(points, levels), own.log_low.at(points, levels))
-        beyond = log_ndtr(np.where(is_high, 1, -1) * (mean - points) / np.sqrt(variance))
-        terms = np.where(
-            2 * sd**2 < variance,
-            own.log_likelihood.at(points, levels) - own.log_area[levels] + beyond,
-            tails + _log_normal(points, mean, variance),
-        )
-        log_tail, log_density = log_sum_exp(terms + _LOG_WEIGHTS) + np.log(sd), found.log_density[:, levels]
-        ties = np.where(is_high, own.ties_high[levels], own.ties_low[levels])
-        corrected = log_tail + np.log1p(
-            np.maximum(ties * np.exp(np.minimum(log_density - log_tail, 50)), -0.6)
-        )
-        return np.where(own.is_at_edge[levels], log_density - np.log(2), corrected)
+    def _sd_posterior(self, found: LevelPrediction, basis: Floats, log_priors: Floats) -> Floats:
+        """Adds the log evidence, interpolated between the nodes, to the log prior at some points."""
+        grid, posterior = struct([len(basis), self.softness, basis, log_priors]), np.empty(len(basis))
+        call_kernel("sd_posterior", self.struct, found.struct, grid, posterior)
+        return posterior
 
     def _fine_grid(self, found: LevelPrediction) -> tuple[Floats, Floats]:
         """Returns the basis at points that are dense where the SD is likely, and their log prior masses."""
         dense, basis = self.dense, _splines(len(self.nodes))[1]
-        posterior = self._refined(found.log_evidence, basis, self.softness) + self.dense_prior
+        posterior = self._sd_posterior(found, basis, self.dense_prior)
         likely = np.flatnonzero(posterior >= posterior.max() - _NEGLIGIBLE)
         ends = dense[max(likely[0] - 1, 0)], dense[min(likely[-1] + 1, _DENSE - 1)]
         points = np.union1d(dense[:: _DENSE // 50], np.linspace(*ends, 30))
@@ -233,7 +186,7 @@ class LeaveLevelOut:
         Together they are the prediction of each level's effect, less its effect in the fit.
         """
         basis, log_masses = self._fine_grid(found)
-        log_weights = self._refined(found.log_evidence, basis, self.softness) + log_masses
+        log_weights = self._sd_posterior(found, basis, log_masses)
         shares = np.exp(log_weights - log_sum_exp(log_weights)).cumsum()
         basis = basis[np.searchsorted(shares, (np.arange(_NORMALS) + 0.5) / _NORMALS)]
         return (basis @ found.mean - self.regression.effects).T, np.exp(basis @ np.log(found.variance) / 2).T
@@ -241,16 +194,14 @@ class LeaveLevelOut:
     def tails(self, found: LevelPrediction, levels: Ints) -> tuple[Floats, Bools]:
         """Returns the logarithm of each level's two-sided probability, and whether the level is high."""
         basis, log_masses = self._fine_grid(found)
+        grid, (log_p, sides) = (
+            struct([len(basis), self.softness, basis, log_masses]),
+            np.empty((2, len(levels))),
+        )
+        structs, chosen = (self.struct, found.struct, grid), np.ascontiguousarray(levels, np.int64)
 
-        def of_chunk(at: slice) -> Floats:
-            chosen = levels[at]
-            without = found.log_evidence[:, None] - found.log_density[:, chosen] * found.is_reference[chosen]
-            log_weights = self._refined(without, basis, self.softness) + log_masses[:, None]
-            log_weights -= log_sum_exp(log_weights)
-            pulls = (found.posterior_mean[:, chosen] - found.mean[:, chosen]) / found.variance[:, chosen]
-            is_high = (np.exp(without - without.max(axis=0)) * pulls).sum(axis=0) > 0
-            log_tails = self._refined(self._log_tails(found, chosen, is_high), basis, 3.0)
-            return np.stack([np.minimum(log_sum_exp(log_weights + log_tails) + np.log(2), 0), is_high])
+        def fill(at: slice) -> None:
+            call_kernel("level_tails", *structs, at.stop - at.start, chosen[at], log_p[at], sides[at])
 
-        log_p, is_high = self._by_chunks(of_chunk, len(levels))
-        return log_p, is_high > 0
+        list(in_threads(fill, self._chunks(len(levels))))
+        return log_p, sides > 0

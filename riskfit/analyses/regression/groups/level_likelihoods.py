@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import exprel
 
 from riskfit.arrays import Bools, Floats, Ints, Singles
 from riskfit.compiled import call_kernel, struct
+from riskfit.engine.pointwise import SCORED_KERNELS, level_sums
 from riskfit.model.censoring.bounds import Bounds, log_likelihood
 from riskfit.model.families.family import Family, Predicted
 from riskfit.posterior.chunks import chunks
@@ -21,7 +21,7 @@ _NODES = 97
 # of a level without events finite, and how far the grid reaches beyond the fitted effects.
 _STEP, _PENALTY, _REACH = 0.02, 5.0, 30.0
 _AROUND = np.array([-1.0, 0.0, 1.0])
-_SOFTNESS, _DEEPEST, _FLAT = 10.0, 1e200, 1e-6
+_DEEPEST, _FLAT = 1e200, 1e-6
 
 
 def shifted(predicted: Predicted, parameter: str, shifts: Floats) -> Predicted:
@@ -74,7 +74,10 @@ class LevelRows:
         return score, np.maximum(information, 1e-9 / self.unit**2)
 
     def log_likelihoods(self, shifts: Floats) -> Floats:
-        """Returns the log likelihood at each of levels × shifts, in the same shape."""
+        """Returns the log likelihood at each of levels × shifts, less a constant for each level."""
+        if self.family.kernel in SCORED_KERNELS and self.parameter == "mu" and not self.bounds:
+            y = self.response[:, None]
+            return level_sums(self.family, y, self.predicted, self.weights, self.member, shifts)
         totals, width = np.zeros(shifts.size), shifts.shape[1]
         for rows in chunks(len(self.member), width):
             values = np.fmax(self.by_row(shifts[self.member[rows]], rows), -_DEEPEST)
@@ -98,32 +101,9 @@ class LevelRows:
         return centre, np.minimum(precision**-0.5, unit)
 
 
-def _differences(below: Floats, middle: Floats, above: Floats, step: Floats | float) -> tuple[Floats, Floats]:
+def _differences(below: Floats, middle: Floats, above: Floats, step: float) -> tuple[Floats, Floats]:
     """Returns the slope and minus the curvature."""
     return (above - below) / (2 * step), (2 * middle - below - above) / step**2
-
-
-@dataclass(frozen=True)
-class TabulatedFunctions:
-    """Each level has a function that is at most zero, tabulated at `centre + width × sinh(even steps)`."""
-
-    centre: Floats
-    width: Floats
-    step: Floats
-    depths: Singles  # levels × nodes, as logarithms, which a cubic follows well even far out
-
-    def at(self, points: Floats, levels: Ints) -> Floats:
-        """Evaluates the functions. The last axis of `points` runs over `levels`."""
-        assert points.shape[-1] == len(levels)
-        given = np.ascontiguousarray(points, float), np.ascontiguousarray(levels, np.int64)
-        tables, found = (self.centre, self.width, self.step, self.depths), np.empty(points.shape)
-        call_kernel("tabulated", struct([points.size, len(levels), _NODES, *given, *tables, found]))
-        found *= -_SOFTNESS
-        return found
-
-    def slopes(self, points: Floats, step: Floats, levels: Ints) -> tuple[Floats, Floats]:
-        below, middle, above = self.at(np.stack([points - step, points, points + step]), levels)
-        return _differences(below, middle, above, step)
 
 
 @dataclass(frozen=True)
@@ -133,9 +113,13 @@ class LevelLikelihoods:
     That is exact for a measurement, and for a count it lacks only a part of the chance of a tie.
     """
 
-    log_likelihood: TabulatedFunctions  # zero at its peak
-    log_high: TabulatedFunctions  # of a total at least as high as the level's own, given the shift
-    log_low: TabulatedFunctions
+    # The tables' nodes lie at `centre + width × sinh(even steps)`.
+    centre: Floats
+    width: Floats
+    step: Floats
+    # Levels × curves × nodes, as `stan/tabulated.hpp` compresses them. The curves are the logs of the
+    # likelihood, which is one at its peak, and of the chances of a total as high and as low as the level's.
+    depths: Singles
     peak: Floats
     log_area: Floats  # under the likelihood
     # Times the likelihood, these are what each tail lacks if it is to count half of the chance of a tie.
@@ -144,11 +128,16 @@ class LevelLikelihoods:
     is_at_edge: Bools  # its total is the lowest or the highest possible
     is_informative: Bools
 
+    @cached_property
+    def struct(self) -> Ints:
+        tables, ties = (self.centre, self.width, self.step, self.depths), (self.ties_high, self.ties_low)
+        return struct([len(self.peak), _NODES, *tables, self.peak, self.log_area, *ties, self.is_at_edge])
 
-def _log_areas(nodes: Floats, values: Floats) -> Floats:
-    """Integrates over each gap between nodes, taking the logarithm to be straight there."""
-    higher = np.maximum(values[:, 1:], values[:, :-1])
-    return higher + np.log(np.diff(nodes) * exprel(-np.abs(np.diff(values))))
+    def at(self, effects: Floats) -> Floats:
+        """Returns each level's log likelihood at its own one of `effects`."""
+        found = np.empty(len(self.peak))
+        call_kernel("tabulated", self.struct, np.ascontiguousarray(effects, float), found)
+        return found
 
 
 def _ties(rows: LevelRows, values: Floats, peak: Floats, is_at_edge: Bools) -> tuple[Floats, Floats]:
@@ -169,17 +158,6 @@ def _ties(rows: LevelRows, values: Floats, peak: Floats, is_at_edge: Bools) -> t
     return tie * (along - 0.5), tie * (0.5 - along)
 
 
-def _depths(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """Returns the depths of the likelihood and its two tails, and the logarithm of its area."""
-    areas, nothing = _log_areas(nodes, values), np.full((len(nodes), 1), -np.inf)
-    rising = np.logaddexp.accumulate(np.hstack([nothing, areas]), axis=1)
-    falling = np.logaddexp.accumulate(np.hstack([nothing, areas[:, ::-1]]), axis=1)[:, ::-1]
-    # The area beyond the grid is unknown, so each tail ends level.
-    rising[:, 0], falling[:, -1] = rising[:, 1], falling[:, -2]
-    curves = np.stack([values, rising - rising[:, -1:], falling - falling[:, :1]])
-    return np.log1p(-curves / _SOFTNESS), rising[:, -1]
-
-
 def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     """The curves are functions of a level's effect, which is `effects` at the fit."""
     centre, width = rows.peaks
@@ -193,10 +171,8 @@ def level_likelihoods(rows: LevelRows, effects: Floats) -> LevelLikelihoods:
     values -= values.max(axis=1, keepdims=True)
     is_at_edge, is_informative = values[:, [0, -1]].max(axis=1) > -_FLAT, values.min(axis=1) < -_FLAT
     ties = _ties(rows, values, peak, is_at_edge)
-    tables, log_area = np.empty((3, *values.shape), np.float32), np.empty(rows.levels)
-    for part in chunks(rows.levels, _NODES):
-        tables[:, part], log_area[part] = _depths(nodes[part], values[part])
-    likelihood, high, low = (TabulatedFunctions(centre + effects, width, step, each) for each in tables)
+    depths, log_area = np.empty((rows.levels, 3, _NODES), np.float32), np.empty(rows.levels)
+    call_kernel("tabulate", *nodes.shape, nodes, values, depths, log_area)
     return LevelLikelihoods(
-        likelihood, high, low, peak + effects, log_area, *ties, is_at_edge, is_informative
+        centre + effects, width, step, depths, peak + effects, log_area, *ties, is_at_edge, is_informative
     )

@@ -193,7 +193,7 @@ def _outliers(
         is_least = chances <= p[levels]
         at = levels[is_least]
         p[at], is_high[at] = chances[is_least], is_above[is_least] == (direction > 0)
-        shrinkage[at] = np.sqrt(np.maximum(-2 * likelihoods.log_likelihood.at(regression.effects[at], at), 0))
+        shrinkage[at] = np.sqrt(np.maximum(-2 * likelihoods.at(regression.effects)[at], 0))
     # A level with effects on both the zeros and the counts has had two chances to stand out.
     p = np.where(tests > 0, np.minimum(p * tests, 1), np.nan)
     return Outliers(p, is_high, discoveries(p, int((tests > 0).sum())), shrinkage, shifts)
