@@ -10,6 +10,8 @@ from riskfit.arrays import Bools, Floats, Ints
 from riskfit.engine.sparse import entry_rows
 from riskfit.model.matrices import PooledColumns
 
+_MOST_CELLS_EACH = 4  # of a dense matrix, for each entry
+
 
 class Entries(NamedTuple):
     """The cells of a sparse matrix. Joining and slicing scipy's own costs more than small algebra does."""
@@ -50,11 +52,27 @@ class Entries(NamedTuple):
         order, starts = self.rows.argsort(kind="stable"), np.bincount(self.rows + 1, minlength=shape[0] + 1)
         return sparse.csr_array((self.values[order], self.columns[order], starts.cumsum()), shape)
 
+    def as_matrix(self, shape: tuple[int, int]) -> Floats | sparse.csr_array:
+        """Does as `by_rows`, but gives a dense array where products with that are quicker."""
+        if shape[0] * shape[1] > _MOST_CELLS_EACH * len(self.values):
+            return self.by_rows(shape)
+        dense = np.zeros(shape, order="F")
+        dense.ravel("F")[self.columns * shape[0] + self.rows] = self.values
+        return dense
+
     def where(self, kept: Bools) -> "Entries":
-        return Entries(self.rows[kept], self.columns[kept], self.values[kept])
+        if kept.all():
+            return self
+        # A mask would be searched once for each array, which takes longer than the copying.
+        at = np.flatnonzero(kept)
+        return Entries(self.rows[at], self.columns[at], self.values[at])
 
     def among(self, chosen: Bools) -> "Entries":
         """Keeps the chosen columns, and numbers them afresh."""
+        if chosen.all():
+            return self
+        if not chosen.any():
+            return Entries(self.rows[:0], self.columns[:0], self.values[:0])
         rows, columns, values = self.where(chosen[self.columns])
         return Entries(rows, (chosen.cumsum() - 1)[columns], values)
 

@@ -109,7 +109,7 @@ class LeaveLevelOut:
         return mean, variance, log_normaliser
 
     def _shared_at(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
-        """The axes are nodes, coefficients, and levels or parents. numpy is quickest with the longest last."""
+        """The axes are nodes, coefficients, and levels or parents. numpy likes the longest last."""
         fit, x = self.regression, self.columns
         weighted = precision[:, None] * x
         parent_precision = precision @ self.parents + 1 / fit.parent_variance

@@ -102,15 +102,16 @@ def _population_blocks(
     predictor: Predictor, columns: PredictorColumns, intercepts: Sequence[Parameter], read: DrawReader
 ) -> list[_Block]:
     height, first, slopes = len(columns.offset), len(intercepts), Entries.of(columns.population)
+    parameters = [*intercepts, *predictor.coefficients]
+    sds = read([each.name for each in parameters]).std(axis=1) if parameters else []
+    scales = np.array([_prior_scale(each.prior, sd) for each, sd in zip(parameters, sds, strict=True)])
     # Full columns, such as a year, are centred for the sake of precision. The others stay sparse.
     is_full = (np.bincount(slopes.columns, minlength=len(predictor.coefficients)) > height / 2) & bool(first)
-    full = slopes.among(is_full)
-    dense = np.tile([*[1.0] * first, *-np.array(predictor.column_means)[is_full]], (height, 1))
-    dense[full.rows, first + full.columns] += full.values
-    centred, places = Entries.of_dense(dense), np.flatnonzero([*[True] * first, *is_full])
-    parts = [centred._replace(columns=places[centred.columns]), slopes.where(~is_full[slopes.columns])]
-    matrix, parameters = Entries.joined(parts, [0, first]), [*intercepts, *predictor.coefficients]
-    scales = np.array([_prior_scale(each.prior, read([each.name]).std()) for each in parameters])
+    full, places = slopes.among(is_full), np.flatnonzero([*[True] * first, *is_full])
+    dense = np.repeat([*[1.0] * first, *-np.array(predictor.column_means)[is_full]], height)
+    dense[(first + full.columns) * height + full.rows] += full.values
+    centred = Entries(np.tile(np.arange(height), len(places)), places.repeat(height), dense)
+    matrix = Entries.joined([centred, slopes.where(~is_full[slopes.columns])], [0, first])
     return [_Block(matrix._replace(values=matrix.values * scales[matrix.columns]), np.zeros(len(scales)))]
 
 
@@ -144,6 +145,29 @@ def _doubt(held: Entries, rows: LevelRows, weight: Floats, averaging: Floats) ->
     return sparse.csr_array((averaging[held.rows] * held.values, places), shape).power(2) @ (1 / precision)
 
 
+def _dense(matrix: Floats | sparse.sparray) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _integrated(
+    shared: Floats | sparse.csr_array, private: Entries, alone: int, weight: Floats, pull: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Generalised least squares, with the `alone` private effects integrated out by the Woodbury identity.
+
+    Returns the precision and gradient of the shared coefficients, and the share of each row's weight left.
+    """
+    precision, gradient = _dense((shared.T * weight) @ shared), pull @ shared
+    if not alone:
+        return precision, gradient, np.ones(len(weight))
+    own = private.by_rows((len(weight), alone))
+    weighted = own.T
+    weighted.data = own.data * weight.repeat(np.diff(own.indptr))
+    solver = splu(weighted @ own + sparse.eye_array(alone, format="csc"))
+    solved = solver.solve(crossed := _dense(weighted @ shared))
+    share = 1 - own @ solver.solve(private.totals(weight, alone))
+    return precision - crossed.T @ solved, gradient - private.totals(pull, alone) @ solved, share
+
+
 def level_regression(
     layout: Layout,
     predictor: Predictor,
@@ -167,7 +191,6 @@ def level_regression(
     average = average if average.any() else np.ones_like(average)
     along = root @ root.T @ average
     loading = rows.totals(weight * (values @ along)) / information / (average @ along)
-    slopes = (values - loading[rows.member, None] * average) @ root
     size = np.sqrt(np.mean(loading**2)) or 1.0
     sd, sds = float(size * np.sqrt(average @ along)), [each for term in terms for each in term.sds]
     main = int(np.argmax(np.abs(average) * np.linalg.norm(root, axis=1)))
@@ -193,23 +216,17 @@ def level_regression(
     del blocks, matrix, touched  # each is as large as the design
     height, kept, alone = len(weight), int(is_kept.sum()), int((~is_shared).sum())
     effects = own_effects + private.times(fitted[~is_shared], height)
-    private = Entries.joined([private, Entries.by_level(PooledColumns(rows.member, slopes))], [0, alone])
-    alone += rows.levels * slopes.shape[1]
+    if (values != values[:1]).any():
+        slopes = (values - loading[rows.member, None] * average) @ root
+        private = Entries.joined([private, Entries.by_level(PooledColumns(rows.member, slopes))], [0, alone])
+        alone += rows.levels * slopes.shape[1]
 
-    # Generalised least squares, with the private effects integrated out by the Woodbury identity.
-    rooted = Entries.joined([shared, private], [0, kept]).by_rows((height, kept + alone))
-    rooted.data *= np.sqrt(weight).repeat(np.diff(rooted.indptr))
-    products, pull = sparse.csc_array(rooted.T @ rooted), weight * effects + score
-    solver = splu(products[kept:, kept:] + sparse.eye_array(alone, format="csc"))
-    among_shared, crossed = np.split(products[:, :kept].toarray(), [kept])
-    share = 1 - private.times(solver.solve(private.totals(weight, alone)), height)
+    design, pull = shared.as_matrix((height, kept)), weight * effects + score
+    precision, gradient, share = _integrated(design, private, alone, weight, pull)
     total = np.maximum(rows.totals(share * weight), 1e-12 * information)
     averaging, estimates = share * weight / total[rows.member], rows.totals(share * pull) / total
-    cells = rows.member[shared.rows] * kept + shared.columns
-    means = np.bincount(cells, averaging[shared.rows] * shared.values, rows.levels * kept).astype(float)
-    means, solved = means.reshape(rows.levels, kept), solver.solve(crossed)
-    within = among_shared - crossed.T @ solved - (means.T * total) @ means
-    gradient = shared.totals(pull, kept) - solved.T @ private.totals(pull, alone)
+    means = _dense(PooledColumns(rows.member, averaging[:, None]).matrix(rows.levels).T @ design)
+    within, scores = precision - (means.T * total) @ means, rows.totals(score)
     gradient -= means.T @ (total * estimates)
     return LevelRegression(
         columns=means,
@@ -219,8 +236,8 @@ def level_regression(
         parent_variance=parent_variance,
         loading=loading / size,
         noise=np.maximum(1 / total - 1 / information, 0) + _doubt(held, rows, weight, averaging),
-        effects=estimates - rows.totals(score) / information + parent_effects,
-        score=rows.totals(score),
+        effects=estimates - scores / information + parent_effects,
+        score=scores,
         information=information,
         sd=sd,
         prior=sds[main].prior,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskfit.analyses.regression.distributions import distributions, reading_order
+from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.groups.leave_level_out import LeaveLevelOut, LevelPrediction
 from riskfit.analyses.regression.groups.level_likelihoods import LevelRows, level_likelihoods
 from riskfit.analyses.regression.groups.level_regression import level_regression
@@ -141,10 +141,10 @@ def _outliers(
     """Given a `chance`, it gives no shifts, and tests no effects that could not come near so small a one."""
     layout = design.layout
     first, position = distinct_observations(seen)
-    weights = np.bincount(position, seen.weights).astype(float)
-    order = reading_order(seen.matrices, first)
-    order = order[weights[order] > 0]
-    first, weights = first[order], weights[order]
+    # In the table's order the rows are picked out soonest.
+    weights = np.bincount(first[position], seen.weights).astype(float)
+    first = np.flatnonzero(weights > 0)
+    weights = weights[first]
     matrices = select_rows(seen.matrices, first)
     term, member = next(
         (term, each.level)
