@@ -206,14 +206,15 @@ def level_regression(
     matrix = Entries.joined([block.columns for block in blocks], starts[:-1])
     matrix, fitted = matrix.where(matrix.values != 0), np.concatenate([block.fitted for block in blocks])
 
-    touched, one_level = rows.member[matrix.rows], np.zeros(len(fitted), dtype=np.int64)
-    one_level[matrix.columns] = touched
-    is_shared = np.bincount(matrix.columns, touched != one_level[matrix.columns], len(fitted)) > 0
+    pooled = matrix.where(matrix.columns >= starts[1])
+    touched, one_level = rows.member[pooled.rows], np.zeros(len(fitted), dtype=np.int64)
+    one_level[pooled.columns] = touched
+    is_shared = np.bincount(pooled.columns, touched != one_level[pooled.columns], len(fitted)) > 0
     is_shared[: starts[1]] = True
     most = np.clip(_MOST_CELLS // rows.levels, _FEWEST_COLUMNS, _MOST_COLUMNS)
     is_kept = is_shared & (is_shared.cumsum() <= most)
     shared, held, private = map(matrix.among, (is_kept, is_shared & ~is_kept, ~is_shared))
-    del blocks, matrix, touched  # each is as large as the design
+    del blocks, matrix, pooled, touched  # each can be as large as the design
     height, kept, alone = len(weight), int(is_kept.sum()), int((~is_shared).sum())
     effects = own_effects + private.times(fitted[~is_shared], height)
     if (values != values[:1]).any():
