@@ -38,6 +38,10 @@ _GRADIENTS_A_DRAW = 2000
 _LONG_TAIL = 1.75
 # Up to about this many of its scales an SD is sampled by its log, which shortens any tail.
 _LOG_LIKE = 2.5
+# From rho's median to its 97.5% point, its term's SD grows by more than this factor if rho may be near one.
+_LONG_REACH = 2.5
+# Only a round of at most this many gradients × (cells + coordinates), under a second, is redone for its SDs.
+_QUICK_ROUND = 10**7
 # Another fold of like rows moves the mode by about half a squared SD for each parameter.
 _FAR_STEP, _FAR_STEP_EACH = 50, 2
 _MOST_BYTES = 2_200_000_000
@@ -119,6 +123,20 @@ def _long_tailed(program: Program, draws: Draws) -> str | None:
     return None
 
 
+@np.errstate(all="ignore")
+def _rho_near_one(program: Program, draws: Draws) -> str | None:
+    """Names a rho near one, where a series and the intercept drift far apart and a few draws decide SDs.
+
+    The draws' own variance cannot show this, since a run that has missed the far draws looks settled.
+    """
+    for block in program.latent.terms:
+        if (precision := block.precision) and precision.rho:
+            median, far = np.quantile(draws.view(precision.rho.name), [0.5, 0.975])
+            if at_rho(precision.sd_powers, far) > _LONG_REACH * at_rho(precision.sd_powers, median):
+                return precision.rho.name
+    return None
+
+
 def _sample(
     samplers: Samplers,
     program: Program,
@@ -134,6 +152,8 @@ def _sample(
     states: Sequence[Floats | None] = near.states if near else [None] * sampler.chains
     gradients_left, cpu_s = _GRADIENTS_A_DRAW * sampler.chains * sampler.draws, 0.0
     retries: list[str] = []
+    # A rough fit or a fold is only one step of a larger one, and nobody reads its SDs.
+    reports_sds = is_enough is Convergence.meets_targets and not skims_effects
     shape = sampler.chains, sampler.draws
     output = Output(Draws.empty(STATS, *shape), Draws.empty(list(program.classes), *shape, program.singles))
 
@@ -155,7 +175,9 @@ def _sample(
         cpu_s += sum(chain.cpu_s for chain in chains)
         divergences = int(output.stats.values[_DIVERGING].sum())
         long_tailed = None if plan.needs_nuts else _long_tailed(program, output.draws)
-        if (is_enough(diagnosed, divergences) and not long_tailed) or 2 * spent > gradients_left:
+        may_redo = reports_sds and not retries and spent * (program.cells + program.size) <= _QUICK_ROUND
+        rho = _rho_near_one(program, output.draws) if may_redo else None
+        if (is_enough(diagnosed, divergences) and not (long_tailed or rho)) or 2 * spent > gradients_left:
             break
         plan = replace(plan, seed=(sampler.seed, len(retries) + 1))
         if divergences and acceptances:
@@ -166,6 +188,10 @@ def _sample(
         elif long_tailed:
             plan = replace(plan, windows=_RETRY_WARMUP, needs_nuts=True, first=0)
             retries.append(f"Sampled again with longer trajectories, since {long_tailed} has a long tail.")
+        elif rho:
+            # Rejections repeat the far draws. This all but ends that, for less than thinning alone.
+            plan = replace(plan, windows=_WARMUP[-1:], acceptance=_ACCEPTANCES[1], thin=2)
+            retries.append(f"Sampled again with smaller steps for twice as long, since {rho} may be near 1.")
         elif not is_enough(diagnosed, 0) and plan.thin < _MOST_THINNING:
             # A fixed length that has failed twice is too short for some direction, which NUTS can follow.
             needs_nuts, thin = plan.needs_nuts or plan.thin > 1, 2 * plan.thin

@@ -288,3 +288,43 @@ def test_a_series_beside_a_well_measured_group_mixes_with_no_retry():
     assert not fitted(
         table, RegressionSpec(formula="y ~ year + ar1(year) + (1 | maker)", family="poisson")
     ).retries
+
+
+def lingering(periods, rho):
+    """A series with a known error, under priors that leave only the SD and rho to integrate over."""
+    rng, t = np.random.default_rng(1), np.arange(periods)
+    y = np.linalg.cholesky(0.04 * rho ** abs(t - t[:, None]) + 0.01 * np.eye(periods)) @ rng.normal(
+        size=periods
+    )
+    priors = {"Intercept": "normal(0, 2)", "sd": "normal(0, 1)", "rho": "normal(0.5, 0.5)"}
+    spec = RegressionSpec(formula="y | se(se) ~ ar1(t)", family="gaussian", priors=priors)
+    return pl.DataFrame({"y": y, "t": t, "se": 0.1}), spec
+
+
+def test_the_far_draws_of_a_rho_near_one_seldom_repeat_and_give_the_exact_sd():
+    table, spec = lingering(30, 0.85)
+    fits = [fitted(table, spec, seed) for seed in range(4)]
+    assert all("rho_ar1(t) may be near 1" in each.retries[0] for each in fits)
+    np.testing.assert_array_equal(fits[0].draws.values, fitted(table, spec, 0).draws.values)
+    rho, level = (
+        np.concatenate([draws(each, name) for each in fits]) for name in ("rho_ar1(t)", "b_Intercept")
+    )
+    is_far = rho > np.quantile(rho, 0.98)
+    assert np.corrcoef(is_far[1:], is_far[:-1])[0, 1] < 0.13  # the first run leaves about 0.22
+
+    y, t = table["y"].to_numpy(), table["t"].to_numpy()
+    sds, gaps = (each.ravel() for each in np.meshgrid(np.geomspace(0.02, 5, 40), np.geomspace(1e-5, 1.9, 60)))
+    covariance = sds[:, None, None] ** 2 * (1 - gaps[:, None, None]) ** abs(t - t[:, None])
+    inverse = np.linalg.inv(covariance + 0.01 * np.eye(len(t)) + 4)
+    weights = np.exp((np.linalg.slogdet(inverse)[1] - inverse @ y @ y) / 2)
+    weights *= sds * stats.norm.pdf(sds) * gaps * stats.norm.pdf(1 - gaps, 0.5, 0.5)
+    means, variances = 4 * (inverse @ y).sum(axis=1), 4 - 16 * inverse.sum(axis=(1, 2))
+    first, second = np.average([means, means**2 + variances], axis=1, weights=weights)
+    assert level.std() == pytest.approx(np.sqrt(second - first**2), rel=0.08)
+
+
+def test_a_fading_series_a_fold_and_a_slow_fit_are_not_sampled_again_for_their_sds(monkeypatch):
+    assert not fitted(*lingering(120, 0.4)).retries
+    assert not fitted(*lingering(30, 0.85), skims_effects=True).retries
+    monkeypatch.setattr("riskfit.engine.fit._QUICK_ROUND", 10**5)
+    assert not fitted(*lingering(30, 0.85)).retries
