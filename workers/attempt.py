@@ -92,13 +92,19 @@ def _timings(job: Job, result: Result, watch: Watch) -> dict[str, float]:
     return {stage: float(seconds) for stage, seconds in timings.items() if math.isfinite(seconds)}
 
 
-def _wait_for(attempt: Attempt, watch: Watch, source: TaskSource, needs: NeedsChildren) -> None:
-    children = [source.child_columns(attempt.job, name, model) for name, model in needs.models]
+def _stop_watching(attempt: Attempt, watch: Watch) -> Callable[[Connection], object]:
+    """Ends the limits, and gives the write that stores the last of the progress."""
     watch.end_limits()
     steps = watch.unsent_progress()
+    return lambda connection: queue.add_progress(connection, attempt.lease, steps)
+
+
+def _wait_for(attempt: Attempt, watch: Watch, source: TaskSource, needs: NeedsChildren) -> None:
+    children = [source.child_columns(attempt.job, name, model) for name, model in needs.models]
+    add_progress = _stop_watching(attempt, watch)
 
     def wait(connection: Connection) -> None:
-        queue.add_progress(connection, attempt.lease, steps)
+        add_progress(connection)
         queue.wait_for(connection, attempt.lease, children)
 
     attempt.commit(wait)
@@ -108,11 +114,10 @@ def _wait_for(attempt: Attempt, watch: Watch, source: TaskSource, needs: NeedsCh
 
 
 def _finish(attempt: Attempt, watch: Watch, draft: Draft, result: Result) -> None:
-    watch.end_limits()
-    timings, steps = _timings(attempt.job, result, watch), watch.unsent_progress()
+    timings, add_progress = _timings(attempt.job, result, watch), _stop_watching(attempt, watch)
 
     def finish(connection: Connection, rest: Result = result, drafted: int = 0) -> bool:
-        queue.add_progress(connection, attempt.lease, steps)
+        add_progress(connection)
         return queue.finish(connection, attempt.lease, rest, timings, versions(), drafted)
 
     if not draft.commit(result, finish):
