@@ -171,8 +171,12 @@ class Refitter:
         def refit(fold: int, near: Tuning | None) -> Fitted:
             done = share * fold / folds.count
             fitted = self._fit(folds.training(fold), first + fold, sampler, "folds", done, near)
+            if not near or _is_usable(fitted):
+                return fitted
             # One fold that fails ends the job, so borrowed tuning must not be the cause.
-            return refit(fold, None) if near and not _is_usable(fitted) else fitted
+            sampled, convergence = refit(fold, None)
+            timings = {stage: spent + fitted[0].timings[stage] for stage, spent in sampled.timings.items()}
+            return replace(sampled, timings=timings), convergence
 
         def fits() -> Iterator[Fitted]:
             earliest = refit(0, None)

@@ -108,12 +108,14 @@ def test_a_fold_that_fails_with_borrowed_tuning_is_fitted_afresh(outlying, monke
     def failing(*arguments, near, **options):
         borrowed.append(near is not None)
         sampled, convergence = fit(*arguments, **options)
-        return replace(sampled, retries=()), stuck if near else convergence
+        return replace(sampled, retries=(), timings={"sampling_cpu_s": 1}), stuck if near else convergence
 
     monkeypatch.setattr(refits, "fit", failing)
     monkeypatch.setattr(refits, "_MANY_ROWS", 1)
-    assert validated(outlying, folds=5, max_refits=0).failure is None
+    result = validated(outlying, folds=5, max_refits=0)
+    assert result.failure is None
     assert (borrowed.count(True), borrowed.count(False)) == (4, 5)
+    assert result.timings["sampling_cpu_s"] == 9
 
 
 def test_a_tight_intercept_prior_keeps_its_meaning_in_every_fold():
