@@ -43,6 +43,9 @@ whitening.o: whitening.cpp whitening.hpp stage.hpp factored.hpp field.hpp choles
 KERNELS = counts.o distinct.o figures.o information.o league.o mixing.o pareto.o pointwise.o propagation.o quadrature.o sums.o tabulated.o
 KERNEL_FLAGS = $(filter-out -fopenmp,$(FLAGS)) -O3 -Wall -fno-strict-aliasing -fopenmp-simd -fPIC -fvisibility=hidden
 
+# Or the compiler will not divide in vectors on one side of a condition.
+league.o: KERNEL_FLAGS += -fno-trapping-math
+
 kernels.so: $(KERNELS)
 	$(CXX) $(KERNEL_FLAGS) -shared $^ $(STATIC) -Wl,--exclude-libs,ALL -s -o $@
 

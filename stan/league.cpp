@@ -2,16 +2,24 @@
 //
 // Ranking takes a step before and a step after numpy's sort, which is several times quicker than that of C++.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
 namespace riskfit {
 namespace {
 
-struct Rates {
-  std::int64_t count, is_risk;
+enum class Measure : std::int64_t { real, rate, risk };
+
+// Each array is levels × draws, but `above`, which counts each level's draws.
+struct Comparison {
+  Measure measure;
+  std::int64_t levels, draws;
   const double *own, *average, *overall;
-  double* adjusted;
+  double *estimate, *ratio;
+  float* score;
+  std::int64_t* above;
 };
 
 // Values that both underflow to zero are equal, as far as can be told.
@@ -19,6 +27,46 @@ double quotient(double numerator, double denominator) {
   const double ratio = numerator / denominator;
   return numerator == denominator ? 1 : ratio;
 }
+
+// Like the logarithm, it rises with the ratio and keeps the digits of one near 1, but it takes no time.
+float score_of(double ratio) {
+  constexpr std::int64_t ONE = 0x3FF0000000000000;
+  const double size = std::abs(ratio);
+  std::int64_t bits;
+  std::memcpy(&bits, &size, sizeof bits);
+  const float score = bits - ONE;
+  return ratio >= 0 ? score : NAN;
+}
+
+template <Measure measure>
+void compare(const Comparison& given) {
+  const auto [_, levels, draws, own, average, shared, estimate, ratio, score, above] = given;
+  const double overall = *shared;
+  for (std::int64_t level = 0; level < levels; ++level) {
+    std::int64_t count = 0;
+#pragma omp simd reduction(+ : count)
+    for (std::int64_t at = level * draws; at < (level + 1) * draws; ++at) {
+      count += own[at] > average[at];
+      if constexpr (measure == Measure::real) {
+        estimate[at] = overall + (own[at] - average[at]);
+      } else {
+        const double times = quotient(own[at], average[at]), scaled = overall * times;
+        ratio[at] = times, score[at] = score_of(times);
+        estimate[at] = measure == Measure::rate
+                           ? scaled
+                           : scaled / (scaled + (1 - overall) * quotient(1 - own[at], 1 - average[at]));
+      }
+    }
+    above[level] = count;
+  }
+}
+
+// Running figures over the levels, for each draw.
+struct Moments {
+  std::int64_t width, levels, draws;
+  const double *effect, *row;            // width × levels × draws, and a value for each of the width
+  double *total, *product, *low, *high;  // the first has the width once and the second twice, before the draws
+};
 
 struct Ranking {
   std::int64_t levels, draws, stride;
@@ -39,15 +87,32 @@ std::int32_t descending(float score) {
 }  // namespace
 }  // namespace riskfit
 
-// Applies each ratio of rates, or for risks of odds, to the overall figure.
-extern "C" __attribute__((visibility("default"))) bool adjusted_rates(const riskfit::Rates* rates) {
-  using riskfit::quotient;
-  const auto [count, is_risk, own, average, given, adjusted] = *rates;
-  const double overall = *given;
-  for (std::int64_t at = 0; at < count; ++at) {
-    const double scaled = overall * quotient(own[at], average[at]);
-    adjusted[at] = is_risk ? scaled / (scaled + (1 - overall) * quotient(1 - own[at], 1 - average[at])) : scaled;
-  }
+// A real measure has no ratio or score.
+extern "C" __attribute__((visibility("default"))) bool compare_levels(const riskfit::Comparison* comparison) {
+  using namespace riskfit;
+  constexpr std::array BY_MEASURE{compare<Measure::real>, compare<Measure::rate>, compare<Measure::risk>};
+  BY_MEASURE[int(comparison->measure)](*comparison);
+  return true;
+}
+
+// Adds the levels' effects and their products, and widens the range of their effects on the row.
+extern "C" __attribute__((visibility("default"))) bool add_moments(const riskfit::Moments* moments) {
+  const auto [width, levels, draws, effect, row, total, product, low, high] = *moments;
+  constexpr std::int64_t STRETCH = 512;  // of draws, whose figures stay in the cache
+  for (std::int64_t first = 0; first < draws; first += STRETCH)
+    for (std::int64_t level = 0, end = std::min(first + STRETCH, draws); level < levels; ++level) {
+      std::array<double, STRETCH> on_row{};
+      for (std::int64_t a = 0; a < width; ++a) {
+        const double *one = effect + (a * levels + level) * draws, value = row[a];
+        for (auto at = first; at < end; ++at) total[a * draws + at] += one[at], on_row[at - first] += value * one[at];
+        for (std::int64_t b = 0; b < width; ++b) {
+          const double* other = effect + (b * levels + level) * draws;
+          for (auto at = first; at < end; ++at) product[(a * width + b) * draws + at] += one[at] * other[at];
+        }
+      }
+      for (auto at = first; at < end; ++at)
+        low[at] = std::min(low[at], on_row[at - first]), high[at] = std::max(high[at], on_row[at - first]);
+    }
   return true;
 }
 

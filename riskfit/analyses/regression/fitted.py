@@ -3,21 +3,17 @@
 Plots and reports bound their cost by working from fewer draws or rows, and say so where they do.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from threading import Lock
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
 
 from riskfit.analyses.questions import Question, Spec, question
-from riskfit.analyses.regression.sample import thinned
+from riskfit.analyses.regression.held_draws import FEWEST_DRAWS, held_draws, reader
 from riskfit.analyses.regression.weighing import SampledDesign, sampled_design
-from riskfit.arrays import Floats, Ints, Singles
+from riskfit.arrays import Ints
 from riskfit.charts.report import Report
 from riskfit.draws import DrawReader
 from riskfit.errors import InputError
@@ -27,19 +23,16 @@ from riskfit.model.design import Design, stored_design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Observations
 from riskfit.model.rows import Rows
-from riskfit.posterior.chunks import chunks
 from riskfit.posterior.imputations import Imputations, completed, stored_imputations
-from riskfit.posterior.stored import draw_count, stored_draws, with_fewer_draws
+from riskfit.posterior.stored import draw_count, with_fewer_draws
 from riskfit.records import Record
 
 # Summing a cell is far quicker than summarising it, as a prediction does, so this many count as one.
 _SUMMED_PER_CELL = 12
 MOST_ROWS = 50_000
-FEWEST_DRAWS = 400
 # In summed cells, about three seconds.
 MOST_WORK = 400_000_000
 _BYTES_PER_CHARACTER = 8
-_MANY_EFFECTS, _MOST_HELD = 20_000, 2**22
 
 
 @dataclass(frozen=True)
@@ -95,7 +88,7 @@ def _with_bytes(seen: Observations) -> tuple[Observations, int]:
 
 def fitted_to(stored: Stored, table: pl.DataFrame, chosen: Ints | None = None) -> FittedModel:
     """Joins a fit to its own table. `chosen` picks some of the rows, for an answer over those alone."""
-    design, read, count = stored_design(stored), stored_draws(stored), draw_count(stored)
+    design, read, count = stored_design(stored), reader(stored), draw_count(stored)
     table = completed(stored, table) if design.spec.missing == "impute" else table
     if chosen is None or len(chosen) == table.height:
         seen = stored.remember("observations", lambda: _with_bytes(observe(design, table)))
@@ -166,64 +159,11 @@ def share_of_draws(stored: Stored, share: float, fewest: int = FEWEST_DRAWS) -> 
     )
 
 
-def _held(names: Sequence[str], read: DrawReader, draws: int) -> tuple[DrawReader, int]:
-    """Reads these parameters once for all of a report, which makes many passes over them."""
-    places = {name: at for at, name in enumerate(names)}
-    kind = np.float32 if len(names) >= _MANY_EFFECTS else float
-    values: Floats | Singles
-    if len(names) * draws <= _MOST_HELD:
-        values = read(names).astype(kind, copy=False)
-    else:
-        values = np.empty((len(names), draws), kind)
-        for part in chunks(*values.shape, _MOST_HELD):
-            values[part] = read(names[part])
-    values.flags.writeable = False
-
-    def held(wanted: Sequence[str]) -> Floats:
-        at = np.array([places.get(name, -1) for name in wanted], dtype=np.int64)
-        if len(at) and at[0] >= 0 and (np.diff(at) == 1).all():
-            # As a rule a pass wants a whole term, and copying that would take as long as summing it.
-            return values[at[0] : at[-1] + 1].astype(float, copy=False)
-        found = values.take(at, axis=0).astype(float, copy=False)
-        if len(others := np.flatnonzero(at < 0)):
-            found[others] = read([wanted[each] for each in others.tolist()])
-        return found
-
-    return held, values.nbytes
-
-
-# Each job is kept with its reader, so that its ID cannot pass to another.
-_sharing: ContextVar[tuple[Lock, dict[int, tuple[Stored, DrawReader]]]] = ContextVar("sharing")
-
-
-@contextmanager
-def sharing_effects() -> Iterator[None]:
-    """Inside, a small fit's effects are read once. Caching them would take fresh pages for every job."""
-    token = _sharing.set((Lock(), {}))
-    try:
-        yield
-    finally:
-        _sharing.reset(token)
-
-
 def affordable(fitted: FittedModel, work: int) -> Abridged[FittedModel]:
     """Returns the fit with fewer draws, if `work` is too much to do for all of them."""
     fewer = share_of_draws(fitted.stored, MOST_WORK / max(work, 1))
-    count, whole, read = draw_count(fewer.answer), draw_count(fitted.stored), stored_draws(fitted.stored)
-    names = [name for name, kind in fitted.design.layout.classes().items() if kind == "r"]
-
-    if holds_all := 0 < len(names) * whole <= _MOST_HELD:
-        lock, shared = _sharing.get((Lock(), {}))
-        with lock:
-            if (key := id(fitted.stored)) not in shared:
-                once = stored_draws(fitted.stored, is_once=True)
-                shared[key] = fitted.stored, _held(names, once, whole)[0]
-            read = shared[key][1]
-    if count < whole:
-        read = thinned(read, count)
-    if names and not holds_all and (count == FEWEST_DRAWS or len(names) * count <= _MOST_HELD):
-        read = fitted.stored.remember(f"effects in {count} draws", partial(_held, names, read, count))
-    return Abridged(replace(fitted, read=read, draws=count), fewer.notes)
+    count = draw_count(fewer.answer)
+    return Abridged(replace(fitted, read=held_draws(fitted.stored, count), draws=count), fewer.notes)
 
 
 def with_fewest_draws(fitted: FittedModel) -> Abridged[FittedModel]:

@@ -10,7 +10,7 @@ from riskfit.analyses.regression.effects.effects import CAUTION, Effects, qualif
 from riskfit.analyses.regression.effects.plots import numeric_predictors, ribbons
 from riskfit.analyses.regression.effects.predictors import compared_groups
 from riskfit.analyses.regression.effects.question import effect_sentences, effects_section, ratio_names
-from riskfit.analyses.regression.fitted import Abridged, sharing_effects
+from riskfit.analyses.regression.fitted import Abridged
 from riskfit.analyses.regression.groups.areas import spatial_groups
 from riskfit.analyses.regression.groups.question import (
     correlation_section,
@@ -19,6 +19,7 @@ from riskfit.analyses.regression.groups.question import (
     standing_out_sentence,
 )
 from riskfit.analyses.regression.groups.table import Groups
+from riskfit.analyses.regression.held_draws import reading_ahead
 from riskfit.analyses.regression.maps.plot import has_map, map_section, map_sentences, mapped_group
 from riskfit.analyses.regression.outcome import denominator, outcome_name
 from riskfit.analyses.regression.pooling.report import pooled_sections, pooled_sentences
@@ -34,6 +35,7 @@ from riskfit.charts.loo import loo_sentence
 from riskfit.charts.parameters import parameters_section, sampling_section
 from riskfit.charts.plot import PRIORS_ALONE, PlotOptions, attempted
 from riskfit.charts.report import INTERVALS, Method, Report, Section, Table, ahead, table
+from riskfit.engine.cores import cores
 from riskfit.errors import InputError
 from riskfit.jobs import Parent
 from riskfit.model.design import Design, stored_design
@@ -232,7 +234,7 @@ def _effects_told(effects: Abridged[list[Effects]], design: Design, asked: Asked
 
 
 def regression_report(job: Parent, asked: Asked | None = None) -> Report:
-    design, findings, scale = stored_design(job.results), fit_findings(job.results), scale_of(job)
+    design, findings = stored_design(job.results), fit_findings(job.results)
     prior_only = design.spec.prior_only
     is_mapped = not prior_only and has_map(job)
     areas = mapped_group(job) if is_mapped else None
@@ -242,11 +244,13 @@ def regression_report(job: Parent, asked: Asked | None = None) -> Report:
         return found, ahead(_league_sections(found, design, areas))
 
     # A league's time goes on kernels, which leave Python free. Each chart is drawn as soon as it is made.
-    with sharing_effects(), meanwhile(league_part) as of_leagues:
-        curve = ahead(_curve_section(job, design, asked))
-        effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
-        of_predictors = ahead(_effects_section(effects, design, asked))
-        own = [rough_average(job)]
+    with reading_ahead(job.results), meanwhile(league_part) as of_leagues:
+        with cores(1):
+            scale = scale_of(job)
+            effects = all_readable(overview.main_effects(job, asked.effects if asked else ()), scale)
+            of_predictors = ahead(_effects_section(effects, design, asked))
+            curve = ahead(_curve_section(job, design, asked))
+            own = [rough_average(job)]
         leagues, of_levels = of_leagues()
     is_off = not (prior_only or design.response.errors) and (
         _is_far_off(own[0]) or any(each.code in _NOT_REPRODUCED for each in findings)

@@ -59,7 +59,9 @@ def contrasts_of(fitted: FittedModel, column: Input) -> list[tuple[Value, Value]
     seasons = seasons_beside_trend(fitted.design, column.name)
     readers = [each for each in variables_reading(fitted.design, column.name) if each not in seasons]
     values = fitted.values_of(column.name)
-    values, weights = values.drop_nulls(), fitted.observations.weights[values.is_not_null().to_numpy()]
+    weights = fitted.observations.weights
+    if values.has_nulls():
+        values, weights = values.drop_nulls(), weights[values.is_not_null().to_numpy()]
     if not len(values):
         return []
     levels = next((each.levels for each in readers if each.expression == quoted_name(column.name)), None)
@@ -130,8 +132,8 @@ def _of_levels(
     levels: Levels, values: pl.Series, weights: Floats, departures: Floats | None
 ) -> list[tuple[Value, Value]]:
     """Takes first the levels that depart most, or else the commonest, but a number's highest before any."""
-    counts = np.bincount(positions(levels, values)[0], weights, len(levels.labels)).astype(float)
-    sizes = counts if departures is None else departures
+    if (sizes := departures) is None:
+        sizes = np.bincount(positions(levels, values)[0], weights, len(levels.labels)).astype(float)
     named = [at for at, name in enumerate(levels.labels) if name is not None]
     if levels.type in ("integer", "number"):
         sizes[named[-1]] = np.inf

@@ -31,7 +31,7 @@ from riskfit.analyses.regression.groups.plots import level_positions
 from riskfit.analyses.regression.outcome import ScaledLabel, outcome_name, usual_risk_by
 from riskfit.analyses.regression.units import readable, scale_of
 from riskfit.analyses.row_groups import group_rows
-from riskfit.arrays import Ints
+from riskfit.arrays import Ints, renumbered
 from riskfit.charts import chart as c
 from riskfit.charts.chart import MOST_PANELS, USUAL_PANELS
 from riskfit.charts.figures import contrast_name, subgroup_name
@@ -127,33 +127,30 @@ def _chosen_rows(fitted: FittedModel, by: list[str], levels: Sequence[str]) -> t
     return fitted.observations.rows[np.isin(grouping.group, chosen)], notes
 
 
+@np.errstate(all="ignore")
 def _dots(asked: Scenario, scale: int) -> list[list[dict[str, Any]]]:
     """Returns each panel's observed rates, pooling the rows at one value or in one stretch."""
     seen, rows = asked.fitted.observations, asked.fitted.known(asked.subgroups.rows)
     at, x = np.searchsorted(seen.rows, rows.positions), rows.table.get_column(asked.variable.name)
     x = as_times(x.name, x) if x.dtype == pl.String else x
-    frame = pl.DataFrame(
-        {
-            "panel": asked.subgroups.grouping.group,
-            "x": positions(x),
-            "events": (seen.weights * asked.outcome.observed(seen.response))[at],
-            "size": (seen.weights * asked.outcome.sizes(seen.matrices))[at],
-        },
-        nan_to_null=True,
-    ).drop_nulls()
+    events = (seen.weights * asked.outcome.observed(seen.response))[at]
+    sizes, places = (seen.weights * asked.outcome.sizes(seen.matrices))[at], positions(x)
+    is_known = ~np.isnan(places + events + sizes)
     # A single yes or no says too little to draw.
     most = _MOST_DOTS // 4 if asked.outcome.family.support in ("binary", "ordered") else _MOST_DOTS
-    place, size = pl.col("x").rank("dense").over("panel") - 1, pl.col("size").sum()
-    pooled = frame.group_by("panel", stretch=place * most // (place.max().over("panel") + 1)).agg(
-        x=(pl.col("x") * pl.col("size")).sum() / size, y=scale * pl.col("events").sum() / size, size=size
-    )
-    if x.dtype == pl.Date:
-        pooled = pooled.with_columns(pl.col("x").round().cast(pl.Int32).cast(pl.Date))
-    panels = pooled.sort("x").partition_by("panel", as_dict=True)
-    return [
-        panels[(at,)].select("x", "y", "size").to_dicts() if (at,) in panels else []
-        for at in range(len(asked.subgroups.grouping.keys))
-    ]
+
+    def pooled(own: Ints) -> list[dict[str, Any]]:
+        distinct = np.unique(places[own])
+        stretch = renumbered(distinct.searchsorted(places[own]) * most // max(len(distinct), 1))[1]
+        size = np.bincount(stretch, sizes[own])
+        centres, ys = (np.bincount(stretch, each[own]) / size for each in (places * sizes, scale * events))
+        xs = centres.round().astype("datetime64[D]") if x.dtype == pl.Date else centres
+        return [
+            dict(zip(("x", "y", "size"), dot, strict=True)) for dot in zip(xs.tolist(), ys, size, strict=True)
+        ]
+
+    grouping = asked.subgroups.grouping
+    return [pooled(np.flatnonzero(is_known & (grouping.group == at))) for at in range(len(grouping.keys))]
 
 
 def _layers(curve: Curve, dots: Sequence[Mapping[str, Any]], x: c.Part, y: c.Part) -> list[c.Part]:

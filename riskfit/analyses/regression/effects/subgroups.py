@@ -62,8 +62,8 @@ def subgroups(fitted: FittedModel, options: Averaging) -> Subgroups:
     seen = fitted.observations
     # As in the fit, rows with no trials or no exposure add nothing.
     counts = informative(seen)
-    everything = np.arange(fitted.table.height)
-    rows = Rows(fitted.table, everything).where(np.isin(everything, seen.rows[counts]))
+    height = fitted.table.height
+    rows = Rows(fitted.table, np.arange(height)).where(np.bincount(seen.rows[counts], minlength=height) > 0)
     weights = seen.weights[counts]
     if options.where is not None:
         with pointing("where"):

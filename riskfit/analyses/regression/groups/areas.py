@@ -14,6 +14,7 @@ import polars as pl
 from riskfit.analyses.regression.distributions import distributions
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.average_level import average_sums, effect_distributions, is_factor
+from riskfit.analyses.regression.groups.comparison import compared
 from riskfit.analyses.regression.groups.level_likelihoods import shifted
 from riskfit.analyses.regression.groups.outliers import same_group
 from riskfit.analyses.regression.groups.ranks import level_blocks
@@ -21,13 +22,12 @@ from riskfit.analyses.regression.groups.table import GroupLevel, levels_from
 from riskfit.analyses.regression.outcome import Outcome
 from riskfit.analyses.regression.sums import Sum, plan_sum
 from riskfit.arrays import Floats, Ints
-from riskfit.compiled import call_kernel, struct
 from riskfit.listing import Columns, Listing, frame_of
 from riskfit.model.design import Design, Grouping, Variable
 from riskfit.model.layout import GroupTerm
 from riskfit.model.matrices import PooledColumns, select_rows
 from riskfit.model.neighbours import Neighbours
-from riskfit.posterior.contrasts import Measure, quotient
+from riskfit.posterior.contrasts import Measure
 from riskfit.posterior.estimates import Interval, estimate_columns, estimate_figures
 
 # Any spatial term answers to this name too, unless a group has it.
@@ -166,34 +166,20 @@ def with_every_area(
     """Adds the areas that have no data, with the figures that do not depend on an area's own rows."""
     has_data, frame = levels.frame["size"].to_numpy() > 0, levels.frame
     empty = np.setdiff1d(np.arange(len(group.areas.areas)), group.positions[has_data])
-    has_ratio = measure != "real"
     rows = np.bincount(group.positions, frame["rows"].to_numpy(), len(group.areas.areas))
     parts = [frame.filter(has_data)]
     for part, own, average in borrowed_rates(group, fitted, outcome, expected.as_averages(), empty):
-        quantities = {"estimate": adjusted_rates(own, average, overall, measure)}
-        quantities |= {"standardised_ratio": quotient(own, average)} if has_ratio else {}
+        found = compared(own, average, overall, measure)
         columns: Columns = {
             "level": [group.areas.areas[at] for at in empty[part].tolist()],
             "rows": rows[empty[part]],
             **dict.fromkeys(("size", "observed"), np.zeros(len(own))),
-            **{name: estimate_columns(estimate_figures(each, interval)) for name, each in quantities.items()},
-            "p_above_average": (own > average).mean(axis=1),
+            **{
+                name: estimate_columns(estimate_figures(each, interval)) for name, each in found.draws.items()
+            },
+            "p_above_average": found.p_above,
         }
         parts.append(levels_from(frame_of(columns)).frame)
     return Listing(
         GroupLevel, pl.concat(parts)[np.argsort(np.concatenate([group.positions[has_data], empty]))]
     )
-
-
-@np.errstate(all="ignore")
-def adjusted_rates(own: Floats, average: Floats, overall: float, measure: Measure) -> Floats:
-    """What a league table gives as `estimate`.
-
-    A ratio of risks that was found in rows at low risk cannot hold at a high one, but a ratio of odds can.
-    """
-    if measure == "real":
-        return overall + (own - average)
-    given = [np.ascontiguousarray(each, float) for each in (*np.broadcast_arrays(own, average), overall)]
-    adjusted = np.empty_like(given[0])
-    call_kernel("adjusted_rates", struct([adjusted.size, measure == "risk", *given, adjusted]))
-    return adjusted

@@ -59,14 +59,12 @@ def level_effects(terms: Sequence[GroupTerm], read: DrawReader, cells: int = CHU
 
 def level_moments(terms: Sequence[GroupTerm], read: DrawReader, row: Floats) -> tuple[Floats, Floats, Floats]:
     """Returns the means and covariances of the levels' effects, and their range on this row, in each draw."""
-    parts = []
-    for effects in level_effects(terms, read):
-        on_row = np.einsum("a,ald->ld", row, effects)
-        products = np.einsum("ald,bld->abd", effects, effects)
-        parts.append((effects.sum(axis=1), products, on_row.min(axis=0), on_row.max(axis=0)))
-        totals, products, lows, highs = zip(*parts, strict=True)
-        parts = [(sum(totals), sum(products), np.min(lows, axis=0), np.max(highs, axis=0))]
-    (totals, products, low, high), count = parts[0], len(terms[0].levels)
+    width, count, draws = len(row), len(terms[0].levels), read(terms[0].effects[0][:1]).shape[1]
+    totals, products = np.zeros((width, draws)), np.zeros((width, width, draws))
+    low, high = np.full(draws, np.inf), np.full(draws, -np.inf)
+    for effects in level_effects(terms, read, _CELLS_AT_ONCE):
+        given = [np.ascontiguousarray(each, float) for each in (effects, row)]
+        call_kernel("add_moments", struct([*effects.shape, *given, totals, products, low, high]))
     means = totals / count
     return means, products / count - means[:, None] * means, high - low
 
@@ -74,19 +72,14 @@ def level_moments(terms: Sequence[GroupTerm], read: DrawReader, row: Floats) -> 
 def _quadrature(values: Floats, masses: Floats | None, centre: Floats, sd: Floats, count: int) -> Floats:
     """Returns the standardised points and the weights that match most moments of each column.
 
-    The method is that of Golub and Welsch (1969). Without `masses`, each value has a mass of one.
+    They are in no order. Without `masses`, each value has a mass of one.
     """
-    diagonal, squares = np.empty((2, count, len(sd)))
+    rule = np.empty((2, count, len(sd)))
     given = [
         np.ascontiguousarray(each) for each in (values, values if masses is None else masses, centre, sd)
     ]
-    call_kernel(
-        "jacobi_matrices", struct([*values.shape, count, masses is not None, *given, diagonal, squares])
-    )
-    jacobi, at = np.zeros((len(sd), count, count)), np.arange(count)
-    jacobi[:, at, at], jacobi[:, at[1:], at[:-1]] = diagonal.T, np.sqrt(squares[1:].T)
-    points, vectors = np.linalg.eigh(jacobi)
-    return np.stack([points.T, vectors[:, 0].T ** 2 * squares[0]])
+    call_kernel("quadrature_rules", struct([*values.shape, count, masses is not None, *given, *rule]))
+    return rule
 
 
 def _spread(

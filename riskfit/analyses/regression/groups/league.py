@@ -12,16 +12,20 @@ from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import FittedModel
 from riskfit.analyses.regression.groups.areas import (
     AreaGroup,
-    adjusted_rates,
     area_group,
     spatial_groups,
     with_every_area,
 )
 from riskfit.analyses.regression.groups.average_level import anonymous_rows
+from riskfit.analyses.regression.groups.comparison import compared
 from riskfit.analyses.regression.groups.icc import icc
 from riskfit.analyses.regression.groups.level_sums import level_sums
 from riskfit.analyses.regression.groups.outliers import Outliers, imputed_outliers, outliers, same_group
-from riskfit.analyses.regression.groups.ranks import check_room_for_ranks, level_blocks, scoreboard
+from riskfit.analyses.regression.groups.ranks import (
+    check_room_for_ranks,
+    level_blocks,
+    scoreboard,
+)
 from riskfit.analyses.regression.groups.table import (
     GroupName,
     GroupNames,
@@ -42,8 +46,8 @@ from riskfit.model.design import Design
 from riskfit.model.encoding import observe
 from riskfit.model.matrices import Matrices
 from riskfit.model.rows import Rows
-from riskfit.posterior.chunks import chunks, meanwhile, portion
-from riskfit.posterior.contrasts import Measure, quotient
+from riskfit.posterior.chunks import chunks, portion
+from riskfit.posterior.contrasts import Measure
 from riskfit.posterior.estimates import (
     Interval,
     estimate,
@@ -183,14 +187,13 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
         def of_chunk(first: int, predicted: Floats, expected: Floats, part: slice) -> dict[str, Floats]:
             own, average = predicted[part], expected[part]
             levels = slice(first + part.start, first + part.stop)
-            draws = {"predicted": own, "estimate": adjusted_rates(own, average, overall, measure)}
-            draws |= {"standardised_ratio": quotient(own, average)} if has_ratio else {}
+            found = compared(own, average, overall, measure)
+            draws = {"predicted": own, **found.draws}
             if not (plan.is_brief and by_ratio):
                 draws |= {"expected": average, "excess": (own - average) * units[levels]}
-            # The logarithm keeps the digits of a ratio near one.
-            board.write(levels, np.log(draws["standardised_ratio"]) if by_ratio else draws["excess"])
+            board.write(levels, found.scores if by_ratio else draws["excess"])
             figures = {name: estimate_figures(each, options) for name, each in draws.items()}
-            return figures | {"above": np.count_nonzero(own > average, axis=1) / own.shape[1]}
+            return figures | {"above": found.p_above}
 
         for number, block in enumerate(blocks):
             with portion(number, len(blocks) + 1):
@@ -236,12 +239,11 @@ def groups(plan: GroupPlan) -> Groups:
     observed, raw, overall = raw_figures(fitted, outcome, plan.member, sizes)
     measure = outcome.measure(seen.response)
     is_tested = not fitted.design.spec.prior_only and not fitted.design.spec.survey
-    with meanwhile(lambda: plan_outliers(plan) if is_tested else None) as test:
-        try:
-            columns = _ranked_columns(plan, ranked, overall, measure)
-        except _NoRatio:
-            columns = _ranked_columns(plan, ranked, overall, measure := "real")
-        tested = test()
+    try:
+        columns = _ranked_columns(plan, ranked, overall, measure)
+    except _NoRatio:
+        columns = _ranked_columns(plan, ranked, overall, measure := "real")
+    tested = plan_outliers(plan) if is_tested else None
     places = pl.Series([None] * len(sizes), dtype=pl.UInt32).scatter(ranked, np.arange(len(ranked)))
     figures = frame_of(columns).select(pl.all().gather(places))
 

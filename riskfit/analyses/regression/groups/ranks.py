@@ -59,7 +59,7 @@ class _HeldScores:
 
     scores: Singles
 
-    def write(self, levels: slice, scores: Floats) -> None:
+    def write(self, levels: slice, scores: Floats | Singles) -> None:
         self.scores[levels] = scores
 
     def rank(self) -> None:
@@ -87,7 +87,7 @@ class _FiledScores:
         count = (levels.stop - levels.start) * (width := panel.stop - panel.start)
         return np.fromfile(self.file, np.float32, count).reshape(-1, width)
 
-    def write(self, levels: slice, scores: Floats) -> None:
+    def write(self, levels: slice, scores: Floats | Singles) -> None:
         with self._lock:
             for panel in self.panels:
                 self._seek(panel, levels.start)

@@ -7,7 +7,8 @@ import numpy as np
 
 from riskfit.analyses.regression.doubt import Averaged
 from riskfit.analyses.regression.fitted import Abridged, FittedModel, affordable
-from riskfit.analyses.regression.groups.areas import adjusted_rates, borrowed_rates, spatial_groups
+from riskfit.analyses.regression.groups.areas import borrowed_rates, spatial_groups
+from riskfit.analyses.regression.groups.comparison import adjusted_rates
 from riskfit.analyses.regression.groups.league import groups_work, plan_groups, raw_figures
 from riskfit.analyses.regression.groups.level_sums import level_sums
 from riskfit.analyses.regression.groups.ranks import level_blocks

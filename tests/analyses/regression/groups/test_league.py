@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 from riskfit.analyses.regression.groups import average_level
-from riskfit.analyses.regression.groups.areas import adjusted_rates
+from riskfit.analyses.regression.groups.comparison import adjusted_rates
 from riskfit.errors import InputError
 from tests.analyses.regression.asking import ask, column, of_group
 from tests.analyses.regression.invented import invent, of_family, table
