@@ -13,13 +13,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.peers import SEEDS, print_stages, run_riskfit, started_service
+from benchmarks.peers import print_stages, run_riskfit, started_service
 from benchmarks.scaling import memory_readings
 from harness.real_data import SHARED
 from harness.simulation import road_network
 
 NETWORK = {"family": "negbinomial", "formula": "crashes ~ log(aadt) + lanes + offset(log(km)) + (1 | site)"}
 INSTEVAL = "y ~ service + factor(studage) + factor(lectage) + (1 | s) + (1 | d) + (1 | dept)"
+# The first report of a new service also starts its renderer, so three would hardly give a median.
+QUESTION_ROUNDS = 9
 STROKE_STUDY = {
     "kind": "study",
     "outcome": "died_14_days",
@@ -128,7 +130,7 @@ def questions(folder, rscript):
                 f"{path}/predictions", json={"dataset": dataset["id"], "type": "outcome"}
             ),
         }
-        for seed in SEEDS:
+        for seed in range(1, QUESTION_ROUNDS + 1):
             for name, ask in asks.items():
                 job, seconds = timed(
                     lambda seed=seed: api.fit(dataset, case["model"], sampler={"seed": seed})
@@ -137,9 +139,10 @@ def questions(folder, rscript):
                 path = f"/v1/jobs/{job['id']}"
                 times.setdefault(name, []).append(timed(lambda ask=ask, path=path: answer(api, ask(path)))[1])
     medians = {name: statistics.median(each) for name, each in times.items()}
-    print("| On `stroke` | Seconds | Fits |\n|---|---|---|")
+    print("| On `stroke` | Seconds | Fits | In each round |\n|---|---|---|---|")
     for name, seconds in medians.items():
-        print(f"| {name} | {seconds:.2f} | {seconds / medians['The fit']:.2f} |")
+        each = "" if name == "The fit" else " ".join(f"{one / medians['The fit']:.2f}" for one in times[name])
+        print(f"| {name} | {seconds:.2f} | {seconds / medians['The fit']:.2f} | {each} |")
 
 
 def main():

@@ -4,10 +4,12 @@ vl-convert holds the interpreter's lock while it works, and a fault in its JavaS
 """
 
 import logging
+import select
 import signal
 import subprocess
 import sys
 import threading
+from collections import deque
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -17,6 +19,9 @@ ImageFormat = Literal["svg", "png"]
 
 _PATIENCE_S = 60
 _PNG_SCALE = 2
+# V8 optimises only code that has run often, and till then a chart takes twice as long. So a renderer that has
+# been idle this long draws its last small charts again, this many in all its life, for about 0.7 CPU seconds.
+_IDLE_S, _REHEARSALS, _SMALL_CHART = 0.2, 45, 100_000
 
 
 class Renderer:
@@ -68,6 +73,7 @@ def _serve() -> None:
     vl_convert.configure(allowed_base_urls=[], base_url=False)
     vl_convert.vegalite_to_svg({"mark": "point"})
     signal.alarm(0)
+    small, rehearsals = deque[str](maxlen=3), _REHEARSALS
     for line in sys.stdin.buffer:
         signal.alarm(_PATIENCE_S)
         format, chart = line.decode().split(" ", 1)
@@ -78,6 +84,14 @@ def _serve() -> None:
         signal.alarm(0)
         sys.stdout.buffer.write(b"%d\n%b" % (len(image), image))
         sys.stdout.buffer.flush()
+
+        small.extend([chart] if len(chart) < _SMALL_CHART else [])
+        pause = _IDLE_S
+        while rehearsals and small and not select.select([sys.stdin], [], [], pause)[0]:
+            signal.alarm(_PATIENCE_S)
+            vl_convert.vegalite_to_svg(small[rehearsals % len(small)])
+            signal.alarm(0)
+            rehearsals, pause = rehearsals - 1, 0
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import select
 import socket
+import time
 from contextlib import closing
 
 import pytest
@@ -17,6 +18,14 @@ def test_a_chart_that_cannot_be_drawn_does_not_stop_the_next():
         with pytest.raises(RuntimeError, match="stopped"):
             renderer.render({"mark": "none"}, "svg")
         assert drawn_text(renderer.render(CHART, "svg")) == [CHART["title"]]
+
+
+def test_rehearsing_while_idle_sends_no_image_and_keeps_no_chart_waiting_for_good():
+    with closing(Renderer()) as renderer:
+        for number in range(4):
+            chart = CHART | {"title": f"Chart {number}"}
+            assert drawn_text(renderer.render(chart, "svg")) == [chart["title"]]
+            time.sleep(0.22)
 
 
 def test_names_of_two_directions_and_names_cut_within_an_emoji_are_drawn():
