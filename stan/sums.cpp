@@ -163,11 +163,11 @@ void fill(const Sums& sums, std::int64_t first, std::int64_t end, std::int64_t t
                       std::min(sums.block, plan.patterns.design.count()), plan.levels.design.count(), sums.shifts,
                       totals});
   // A few batches at a time, since each fetches the draws of the next.
-  constexpr std::int64_t TURN = 4 * LANES;
+  const std::int64_t turn = LANES * std::clamp<std::int64_t>((end - first) / (2 * threads * LANES), 1, 4);
   std::atomic<std::int64_t> next = first;
   const auto work = [&](Tables& own) {
-    for (std::int64_t start; (start = next.fetch_add(TURN)) < end;)
-      for (std::int64_t at = start; at < std::min(start + TURN, end); at += LANES)
+    for (std::int64_t start; (start = next.fetch_add(turn)) < end;)
+      for (std::int64_t at = start; at < std::min(start + turn, end); at += LANES)
         fill_batch<link>(sums, plan, own, at);
   };
   std::vector<std::thread> helpers;

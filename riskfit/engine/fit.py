@@ -152,8 +152,9 @@ def _sample(
     states: Sequence[Floats | None] = near.states if near else [None] * sampler.chains
     gradients_left, cpu_s = _GRADIENTS_A_DRAW * sampler.chains * sampler.draws, 0.0
     retries: list[str] = []
-    # A rough fit or a fold is only one step of a larger one, and nobody reads its SDs.
-    reports_sds = is_enough is Convergence.meets_targets and not skims_effects
+    was_lengthened = False
+    # A fold, an imputation or a rough fit is only one step of a larger job, with a target of its own.
+    stands_alone = is_enough is Convergence.meets_targets and not skims_effects
     shape = sampler.chains, sampler.draws
     output = Output(Draws.empty(STATS, *shape), Draws.empty(list(program.classes), *shape, program.singles))
 
@@ -175,7 +176,7 @@ def _sample(
         cpu_s += sum(chain.cpu_s for chain in chains)
         divergences = int(output.stats.values[_DIVERGING].sum())
         long_tailed = None if plan.needs_nuts else _long_tailed(program, output.draws)
-        may_redo = reports_sds and not retries and spent * (program.cells + program.size) <= _QUICK_ROUND
+        may_redo = stands_alone and not retries and spent * (program.cells + program.size) <= _QUICK_ROUND
         rho = _rho_near_one(program, output.draws) if may_redo else None
         if (is_enough(diagnosed, divergences) and not (long_tailed or rho)) or 2 * spent > gradients_left:
             break
@@ -190,11 +191,12 @@ def _sample(
             retries.append(f"Sampled again with longer trajectories, since {long_tailed} has a long tail.")
         elif rho:
             # Rejections repeat the far draws. This all but ends that, for less than thinning alone.
-            plan = replace(plan, windows=_WARMUP[-1:], acceptance=_ACCEPTANCES[1], thin=2)
+            plan = replace(plan, windows=_WARMUP[-1:], acceptance=acceptances.pop(0), thin=2)
             retries.append(f"Sampled again with smaller steps for twice as long, since {rho} may be near 1.")
         elif not is_enough(diagnosed, 0) and plan.thin < _MOST_THINNING:
             # A fixed length that has failed twice is too short for some direction, which NUTS can follow.
-            needs_nuts, thin = plan.needs_nuts or plan.thin > 1, 2 * plan.thin
+            needs_nuts, thin = plan.needs_nuts or was_lengthened, 2 * plan.thin
+            was_lengthened = True
             plan = replace(plan, windows=(), thin=thin, needs_nuts=needs_nuts, first=_make_room(output))
             retries.append(f"Ran the chains to {thin} times their length and kept one draw in {thin}.")
         else:

@@ -77,7 +77,8 @@ def equal_rows(columns: Sequence[Floats | Ints], matrices: Sequence[csr_array] =
     """Returns the first of each set of equal rows, in their order, and each row's position among those."""
     dense: list[Word] = [np.ascontiguousarray(each, float) for each in columns]
     sparse = [member for each in matrices for member in by_rows(each)]
-    rows, pointers = len(columns[0]), (struct(dense), struct(sparse))
+    (rows,) = {*map(len, columns), *(each.shape[0] for each in matrices)}
+    pointers = struct(dense), struct(sparse)
     position, first, count = (np.empty(size, np.int64) for size in (rows, rows, 1))
     call_kernel("equal_rows", struct([rows, len(dense), len(matrices), *pointers, position, first, count]))
     return first[: count[0]], position

@@ -5,7 +5,6 @@ vl-convert holds the interpreter's lock while it works, and a fault in its JavaS
 
 import logging
 import select
-import signal
 import subprocess
 import sys
 import threading
@@ -20,7 +19,7 @@ ImageFormat = Literal["svg", "png"]
 _PATIENCE_S = 60
 _PNG_SCALE = 2
 # V8 optimises only code that has run often, and till then a chart takes twice as long. So a renderer that has
-# been idle this long draws its last small charts again, this many in all its life, for about 0.7 CPU seconds.
+# been idle this long draws its last small charts again, this many in all: 0.7 CPU seconds and 50 MB.
 _IDLE_S, _REHEARSALS, _SMALL_CHART = 0.2, 45, 100_000
 
 
@@ -47,11 +46,14 @@ class Renderer:
             process, image = self._running(), b""
             assert process.stdin
             assert process.stdout
+            timer = threading.Timer(_PATIENCE_S, process.kill)
+            timer.start()
             with suppress(BrokenPipeError):
                 process.stdin.write(b"%b %b\n" % (format.encode(), to_json(chart)))
                 process.stdin.flush()
                 size = int(process.stdout.readline() or 0)
                 image = process.stdout.read(size)
+            timer.cancel()
             if not image or len(image) < size:
                 self.close()
                 raise RuntimeError("The renderer stopped before it had drawn the chart.")
@@ -65,32 +67,25 @@ class Renderer:
 
 
 def _serve() -> None:
-    # With no handler, the alarm ends the process, whatever it is stuck in.
-    signal.alarm(_PATIENCE_S)
     import vl_convert
 
     logging.basicConfig(level=logging.ERROR)
     vl_convert.configure(allowed_base_urls=[], base_url=False)
     vl_convert.vegalite_to_svg({"mark": "point"})
-    signal.alarm(0)
     small, rehearsals = deque[str](maxlen=3), _REHEARSALS
     for line in sys.stdin.buffer:
-        signal.alarm(_PATIENCE_S)
         format, chart = line.decode().split(" ", 1)
         svg = vl_convert.vegalite_to_svg(chart)
         if "</text>" not in svg:
             raise RuntimeError("Vega logged an error, and gave a blank image.")
         image = svg.encode() if format == "svg" else vl_convert.svg_to_png(svg, scale=_PNG_SCALE)
-        signal.alarm(0)
         sys.stdout.buffer.write(b"%d\n%b" % (len(image), image))
         sys.stdout.buffer.flush()
 
         small.extend([chart] if len(chart) < _SMALL_CHART else [])
         pause = _IDLE_S
         while rehearsals and small and not select.select([sys.stdin], [], [], pause)[0]:
-            signal.alarm(_PATIENCE_S)
             vl_convert.vegalite_to_svg(small[rehearsals % len(small)])
-            signal.alarm(0)
             rehearsals, pause = rehearsals - 1, 0
 
 

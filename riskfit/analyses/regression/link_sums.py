@@ -39,8 +39,8 @@ def _window_sums(
         np.ascontiguousarray(each, float) for each in (shifts, shifts if weights is None else weights)
     ]
     sums, cells = struct([*members, totals]), len(shifts) * max(factors.nnz, len(offset))
-    pieces = chunks(rows.draws, 1, _BATCH * max(_CELLS_A_CALL // (_BATCH * cells), 2 * MOST_THREADS))
     with cores(min(1 + cells * rows.draws // _KERNEL_CELLS, MOST_THREADS)) as threads:
+        pieces = chunks(rows.draws, 1, _BATCH * max(_CELLS_A_CALL // (_BATCH * cells), threads))
         list(map_pieces(lambda part: call_kernel("link_sums", sums, part.start, part.stop, threads), pieces))
     return totals
 

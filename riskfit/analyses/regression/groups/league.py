@@ -239,11 +239,14 @@ def groups(plan: GroupPlan) -> Groups:
     observed, raw, overall = raw_figures(fitted, outcome, plan.member, sizes)
     measure = outcome.measure(seen.response)
     is_tested = not fitted.design.spec.prior_only and not fitted.design.spec.survey
-    try:
-        columns = _ranked_columns(plan, ranked, overall, measure)
-    except _NoRatio:
-        columns = _ranked_columns(plan, ranked, overall, measure := "real")
-    tested = plan_outliers(plan) if is_tested else None
+    # The test for outliers takes about the last fifth of the time.
+    with portion(0, 5 / 4):
+        try:
+            columns = _ranked_columns(plan, ranked, overall, measure)
+        except _NoRatio:
+            columns = _ranked_columns(plan, ranked, overall, measure := "real")
+    with portion(4, 5):
+        tested = plan_outliers(plan) if is_tested else None
     places = pl.Series([None] * len(sizes), dtype=pl.UInt32).scatter(ranked, np.arange(len(ranked)))
     figures = frame_of(columns).select(pl.all().gather(places))
 

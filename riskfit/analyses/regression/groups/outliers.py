@@ -141,10 +141,8 @@ def _outliers(
     """Given a `chance`, it gives no shifts, and tests no effects that could not come near so small a one."""
     layout = design.layout
     first, position = distinct_observations(seen)
-    # In the table's order the rows are picked out soonest.
-    weights = np.bincount(first[position], seen.weights).astype(float)
-    first = np.flatnonzero(weights > 0)
-    weights = weights[first]
+    weights = np.bincount(position, seen.weights).astype(float)
+    first, weights = first[weights > 0], weights[weights > 0]
     matrices = select_rows(seen.matrices, first)
     term, member = next(
         (term, each.level)
