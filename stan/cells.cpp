@@ -48,6 +48,14 @@ RISKFIT_INLINE Batch gather(const Real* values, const int* position) {
   return result;
 }
 
+// Asks for a batch's part of an array that has so many values for each batch.
+template <typename Value>
+RISKFIT_INLINE void fetch(const std::vector<Value>& values, size_t batch, size_t each = 1) {
+  if ((batch + 1) * each > values.size()) return;
+  const char* start = reinterpret_cast<const char*>(&values[batch * each]);
+  for (size_t byte = 0; byte < each * sizeof(Value); byte += 64) __builtin_prefetch(start + byte);
+}
+
 // A partition's running sums. Those of dense columns stay as vectors until the end.
 struct Sums {
   Vector log_density;
@@ -77,6 +85,11 @@ struct Predictor {
       lookups.push_back(std::move(lookup));
     }
     varies = !(dense.empty() && offset.empty() && lookups.empty());
+  }
+
+  RISKFIT_INLINE void fetch_batch(size_t batch) const {
+    fetch(dense, batch, dense_position.size()), fetch(offset, batch);
+    for (const Lookup& lookup : lookups) fetch(lookup.values, batch), fetch(lookup.position, batch, LANES);
   }
 
   void values(const Real* coefficients, const Block& block, Batch* eta, Held* held) const {
@@ -147,6 +160,8 @@ class OverCells : public Likelihood {
     }
     // The data alone fix the partitions, so that sums round alike on any number of threads.
     partitions_.assign(std::clamp<size_t>(count / std::max<size_t>(4096, 4 * size_), 1, 16), sums);
+    // Roughly, whether the cells outgrow the cache. Within it, fetching ahead only costs time.
+    is_vast_ = count * (5 + predictors_[MU].dense_position.size()) * sizeof(double) > 12e6;
     threads_ = std::min<int>(data.integer("run.threads"), partitions_.size());
     if (has_count_term(family_) && !predictors_[DISPERSION].varies) tally_counts();
   }
@@ -176,6 +191,7 @@ class OverCells : public Likelihood {
   Family family_;
   size_t size_, zero_batches_, single_batches_;
   int threads_;
+  bool is_vast_;
   std::vector<Cells> cells_;
   std::vector<Censoring> censoring_;  // by batch
   std::vector<Tally> tallies_;  // for the count term, where the dispersion is constant
@@ -198,12 +214,21 @@ class OverCells : public Likelihood {
 
   using ByChannel = Batch[CHANNELS][Block::MOST];
 
+  // The passes read memory in bursts, which the processor's own prefetching serves at half the speed.
+  RISKFIT_INLINE void fetch_ahead(size_t batch) const {
+    if (!is_vast_) return;
+    fetch(cells_, batch += 2 * Block::MOST);
+    for (const Predictor& predictor : predictors_)
+      if (predictor.varies) predictor.fetch_batch(batch);
+  }
+
   RISKFIT_INLINE Vector sum_block(const Block& block, const ByChannel& etas, Extras& extras, ByChannel& slopes) const {
     const bool dispersion_varies = predictors_[DISPERSION].varies, mixing_varies = predictors_[MIXING].varies;
     const bool needs_count_term = has_count_term(family_) && dispersion_varies;
     Batch log_density = 0.0;
     for (int at = 0; at < block.count; ++at) {
       const size_t batch = block.first + at;
+      fetch_ahead(batch);
       if (dispersion_varies || mixing_varies || (block.is_first && !at))
         prepare(family_, etas[DISPERSION][at * dispersion_varies], etas[MIXING][at * mixing_varies], extras);
       const Cells& here = cells_[batch];
@@ -226,6 +251,7 @@ class OverCells : public Likelihood {
   RISKFIT_INLINE Vector sum_single_trials(const Block& block, const Batch* etas, Batch* slopes) const {
     Batch numerators = 0.0, denominators = 1.0;
     for (int at = 0; at < block.count; ++at) {
+      fetch_ahead(block.first + at);
       const Batch &eta = etas[at], &y = cells_[block.first + at].y, odds = exp(min(eta, -eta));
       numerators += y * eta - max(eta, 0.0), denominators *= 1.0 + odds;
       slopes[at] = y - if_less(eta, 0.0, odds, 1.0) / (1.0 + odds);
