@@ -74,6 +74,13 @@ struct Ranking {
   std::int64_t* key;  // draws × levels
 };
 
+// A few levels whose ranks are found by counting, which needs no sort.
+struct Count {
+  std::int64_t levels, few, draws;
+  const float *score, *own;  // levels × draws, and the few × draws
+  float* rank;
+};
+
 constexpr std::int64_t DRAWS_A_LINE = 16;  // of the cache
 
 // Bits that are in the scores' order from the highest, with NaN last and the two zeros alike.
@@ -141,6 +148,29 @@ extern "C" __attribute__((visibility("default"))) bool place_ranks(const riskfit
       while (end < levels && key[end] >> 32 == key[at] >> 32) ++end;
       const float rank = 0.5f * (at + 1 + end);
       for (; at < end; ++at) score[(key[at] & UINT32_MAX) * stride + draw] = rank;
+    }
+  return true;
+}
+
+// Adds one to a rank for each of the levels that is above it, and a half for each tie.
+extern "C" __attribute__((visibility("default"))) bool count_above(const riskfit::Count* count) {
+  using riskfit::descending;
+  const auto [levels, few, draws, score, own, rank] = *count;
+  constexpr std::int64_t LEVELS = 64, DRAWS = 64;  // a tile that stays in the cache
+  for (std::int64_t start = 0; start < levels; start += LEVELS)
+    for (std::int64_t first = 0; first < draws; first += DRAWS) {
+      const std::int64_t height = std::min(LEVELS, levels - start), width = std::min(DRAWS, draws - first);
+      std::int32_t tile[LEVELS][DRAWS]{};
+      for (std::int64_t level = 0; level < height; ++level)
+        for (std::int64_t at = 0; at < width; ++at)
+          tile[level][at] = descending(score[(start + level) * draws + first + at]);
+      for (std::int64_t one = 0; one < few; ++one) {
+        std::int32_t mine[DRAWS]{}, halves[DRAWS]{};
+        for (std::int64_t at = 0; at < width; ++at) mine[at] = descending(own[one * draws + first + at]);
+        for (std::int64_t level = 0; level < height; ++level)
+          for (int at = 0; at < DRAWS; ++at) halves[at] += (tile[level][at] < mine[at]) + (tile[level][at] <= mine[at]);
+        for (std::int64_t at = 0; at < width; ++at) rank[one * draws + first + at] += 0.5f * halves[at];
+      }
     }
   return true;
 }

@@ -76,6 +76,20 @@ def test_ranks_are_those_of_each_draw_with_ties_averaged():
     assert np.array_equal(found.T, rankdata(-scores, axis=1))
 
 
+@pytest.mark.parametrize("bytes_in_memory", [0, 2**26])
+def test_counting_gives_a_few_levels_the_ranks_that_sorting_does(bytes_in_memory, monkeypatch):
+    monkeypatch.setattr(ranks, "_MOST_BYTES_IN_MEMORY", bytes_in_memory)
+    monkeypatch.setattr(ranks, "_PANEL_CELLS", 9000)
+    rng = np.random.default_rng(2)
+    scores = rng.choice([-np.inf, -0.0, 0.0, np.nan, np.inf, *rng.normal(size=90)], (201, 131))
+    few, blocks = np.array([0, 7, 64, 200]), [slice(0, 70), slice(70, 201)]
+    with ranks.scoreboard(*scores.shape) as board:
+        board.write(slice(0, 201), scores)
+        found = ranks.ranks_of_few(board, blocks, few)
+        board.rank()
+        assert np.array_equal(found, board.read(slice(0, 201))[few])
+
+
 def test_a_score_that_is_no_number_ranks_last():
     scores = np.array([[np.nan], [-np.inf], [-np.nan], [3]], np.float32)
     ranks.rank_in_place(scores)

@@ -6,10 +6,12 @@ import pytest
 
 from riskfit.analyses.regression.effects.plots import numeric_predictors
 from riskfit.analyses.regression.effects.question import effect_sentences
-from riskfit.analyses.regression.overview import main_effects
+from riskfit.analyses.regression.fitted import Abridged
+from riskfit.analyses.regression.groups.question import league_section
+from riskfit.analyses.regression.overview import league, main_effects
 from riskfit.charts.labels import labelled
 from riskfit.errors import InputError
-from tests.analyses.regression.asking import assert_describes, effect, job_of
+from tests.analyses.regression.asking import ask, assert_describes, effect, job_of
 from tests.analyses.regression.invented import invent, table
 
 DATA = table(120)
@@ -165,3 +167,19 @@ def test_labels_do_not_change_which_predictor_a_report_draws_along():
     design = invent("y ~ log(t) + x + offset(log(t))", "poisson", DATA).built.design
     with labelled({"labels": {"t": "traffic"}}):
         assert [each.name for each in numeric_predictors(design)] == ["x", "t"]
+
+
+@pytest.mark.parametrize("levels", [30, 31, 90])
+def test_a_reports_league_lists_the_rows_of_the_whole_table_though_it_ranks_only_those(levels):
+    rng = np.random.default_rng(levels)
+    site, counts = np.arange(8 * levels) % levels, rng.poisson(3, 8 * levels)
+    counts[site == 5] += 40
+    data = table(8 * levels).with_columns(g=pl.Series(site).cast(pl.String), y=counts)
+    # A level that stands out in the data, from the middle of the table, and two that tie at its top.
+    effects = {f"r_g[{level},Intercept]": size for level, size in [(5, 0.0), (1, 2.0), (2, 2.0)]}
+    fit = invent("y ~ x + (1 | g)", "poisson", data, fixed=effects)
+    brief, whole = league(job_of(fit, data), "g"), ask("groups", fit, data, group="g")
+    listed, expected = (league_section(each).parts[-1] for each in (brief, Abridged(whole)))
+    assert listed == expected
+    assert ["5", "high"] in [row[:3:2] for row in listed.rows]
+    assert (brief.answer.levels.frame["rank"].struct.field("mean").count() < levels) == (levels > 30)

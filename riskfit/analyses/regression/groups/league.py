@@ -22,11 +22,15 @@ from riskfit.analyses.regression.groups.icc import icc
 from riskfit.analyses.regression.groups.level_sums import level_sums
 from riskfit.analyses.regression.groups.outliers import Outliers, imputed_outliers, outliers, same_group
 from riskfit.analyses.regression.groups.ranks import (
+    MOST_FEW,
+    Scoreboard,
     check_room_for_ranks,
     level_blocks,
+    ranks_of_few,
     scoreboard,
 )
 from riskfit.analyses.regression.groups.table import (
+    ENDS_LISTED,
     GroupName,
     GroupNames,
     GroupOptions,
@@ -76,7 +80,8 @@ class GroupPlan:
     predicted: Sum
     expected: Sum
     areas: AreaGroup | None = None  # where the levels are those of a spatial term
-    is_brief: bool = False  # so that `expected` and `excess` may be left out, which no plot or report shows
+    # So that what no plot or report shows may be left out: `expected`, `excess` and most levels' ranks.
+    is_brief: bool = False
 
 
 def group_names(design: Design) -> GroupNames:
@@ -168,12 +173,35 @@ class _NoRatio(Exception):
     """An average turned out not to be above zero."""
 
 
-def _rank_figures(ranks: Singles, interval: Interval) -> Floats:
-    parts = in_threads(lambda part: estimate_figures(ranks[part], interval), chunks(*ranks.shape))
-    return np.concatenate(list(parts))
+def _rank_figures(board: Scoreboard, blocks: list[slice], few: Ints | None, interval: Interval) -> Floats:
+    """Given a `few` levels, it may leave the others' figures as NaN."""
+
+    def summarised(ranks: Singles) -> Floats:
+        parts = in_threads(lambda part: estimate_figures(ranks[part], interval), chunks(*ranks.shape))
+        return np.concatenate(list(parts))
+
+    if few is None or len(few) > MOST_FEW:
+        board.rank()
+        return np.concatenate([summarised(board.read(block)) for block in blocks])
+    found = summarised(ranks_of_few(board, blocks, few))
+    figures = np.full((blocks[-1].stop, found.shape[1]), np.nan)
+    figures[few] = found
+    return figures
 
 
-def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Measure) -> Columns:
+def _listed(estimates: Floats, ranked: Ints, tested: Outliers | None) -> Ints:
+    """The positions of the levels that a report may list, whichever way it breaks ties."""
+    medians = estimate_columns(estimates)["median"]
+    ordered = np.sort(medians[np.isfinite(medians)])
+    if len(ordered) <= 3 * ENDS_LISTED:
+        return np.arange(len(medians))
+    is_between = (ordered[ENDS_LISTED - 1] < medians) & (medians < ordered[-ENDS_LISTED])
+    return np.flatnonzero(~is_between | (tested.is_outlier[ranked] if tested else False))
+
+
+def _ranked_columns(
+    plan: GroupPlan, ranked: Ints, overall: float, measure: Measure
+) -> tuple[Columns, Outliers | None]:
     """Works the levels out a block at a time."""
     fitted, outcome, options, has_ratio = plan.fitted, plan.outcome, plan.options, measure != "real"
     own, average = plan.predicted.as_averages(), plan.expected.as_averages()
@@ -182,6 +210,7 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
     units = (np.ones_like(own.sizes) if outcome.family.support == "real" else own.sizes)[ranked, None]
     blocks, parts = level_blocks(len(ranked), fitted.draws), list[dict[str, Floats]]()
     by_ratio = _rank_by(options, has_ratio) == "ratio"
+    is_brief, steps = plan.is_brief and by_ratio, len(blocks) + 2
     with scoreboard(len(ranked), fitted.draws) as board:
 
         def of_chunk(first: int, predicted: Floats, expected: Floats, part: slice) -> dict[str, Floats]:
@@ -189,14 +218,14 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
             levels = slice(first + part.start, first + part.stop)
             found = compared(own, average, overall, measure)
             draws = {"predicted": own, **found.draws}
-            if not (plan.is_brief and by_ratio):
+            if not is_brief:
                 draws |= {"expected": average, "excess": (own - average) * units[levels]}
             board.write(levels, found.scores if by_ratio else draws["excess"])
             figures = {name: estimate_figures(each, options) for name, each in draws.items()}
             return figures | {"above": found.p_above}
 
         for number, block in enumerate(blocks):
-            with portion(number, len(blocks) + 1):
+            with portion(number, steps):
                 with portion(0, 2):
                     predicted, expected = sums_of(ranked[block])
                 if has_ratio and outcome.measure(fitted.observations.response, predicted, expected) == "real":
@@ -204,13 +233,16 @@ def _ranked_columns(plan: GroupPlan, ranked: Ints, overall: float, measure: Meas
                 with portion(1, 2):
                     work = partial(of_chunk, block.start, predicted, expected)
                     parts += in_threads(work, chunks(*predicted.shape))
-        with portion(len(blocks), len(blocks) + 1):
-            board.rank()
-            ranks = np.concatenate([_rank_figures(board.read(block), options) for block in blocks])
+        figures = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        with portion(steps - 2, steps):
+            spec = fitted.design.spec
+            tested = None if spec.prior_only or spec.survey else plan_outliers(plan)
+        with portion(steps - 1, steps):
+            few = _listed(figures["estimate"], ranked, tested) if is_brief else None
+            figures["rank"] = _rank_figures(board, blocks, few, options)
 
-    figures = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} | {"rank": ranks}
-    above = figures.pop("above")
-    return {name: estimate_columns(each) for name, each in figures.items()} | {"p_above_average": above}
+    above = {"p_above_average": figures.pop("above")}
+    return {name: estimate_columns(each) for name, each in figures.items()} | above, tested
 
 
 def raw_figures(
@@ -238,15 +270,10 @@ def groups(plan: GroupPlan) -> Groups:
     seen, ranked = fitted.observations, np.flatnonzero(sizes)
     observed, raw, overall = raw_figures(fitted, outcome, plan.member, sizes)
     measure = outcome.measure(seen.response)
-    is_tested = not fitted.design.spec.prior_only and not fitted.design.spec.survey
-    # The test for outliers takes about the last fifth of the time.
-    with portion(0, 5 / 4):
-        try:
-            columns = _ranked_columns(plan, ranked, overall, measure)
-        except _NoRatio:
-            columns = _ranked_columns(plan, ranked, overall, measure := "real")
-    with portion(4, 5):
-        tested = plan_outliers(plan) if is_tested else None
+    try:
+        columns, tested = _ranked_columns(plan, ranked, overall, measure)
+    except _NoRatio:
+        columns, tested = _ranked_columns(plan, ranked, overall, measure := "real")
     places = pl.Series([None] * len(sizes), dtype=pl.UInt32).scatter(ranked, np.arange(len(ranked)))
     figures = frame_of(columns).select(pl.all().gather(places))
 

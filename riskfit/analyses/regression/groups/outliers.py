@@ -58,10 +58,11 @@ def same_group(design: Design, group: str) -> set[str]:
 def posterior_centres(layout: Layout, read: DrawReader) -> DrawReader:
     """Reads one value for each parameter: the mean of an effect, and the median of a spread."""
     classes, values = layout.classes(), dict[str, float]()
-    effects = [name for name, kind in classes.items() if kind in ("b", "cor", *POOLED_CLASSES)]
-    for part in chunks(len(effects), 1, _NAMES_AT_ONCE):
-        values.update(zip(effects[part], read(effects[part]).mean(axis=1).tolist(), strict=True))
-    values.update({name: float(np.median(read([name]))) for name in classes.keys() - values.keys()})
+    names = list(classes)
+    for part in chunks(len(names), 1, _NAMES_AT_ONCE):
+        values.update(zip(names[part], read(names[part]).mean(axis=1).tolist(), strict=True))
+    spreads = [name for name, kind in classes.items() if kind not in ("b", "cor", *POOLED_CLASSES)]
+    values.update({name: float(np.median(read([name]))) for name in spreads})
 
     def centres(names: Sequence[str]) -> Floats:
         return np.array([values[name] for name in names])[:, None]

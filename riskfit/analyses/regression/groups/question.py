@@ -9,7 +9,7 @@ from riskfit.analyses.questions import QuestionSpec, citing_parent, result_of
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.plots import league_chart, outliers_of
-from riskfit.analyses.regression.groups.table import GroupOptions, Groups, sorted_levels
+from riskfit.analyses.regression.groups.table import ENDS_LISTED, GroupOptions, Groups, sorted_levels
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.analyses.regression.units import as_in_fit
 from riskfit.charts.figures import figure, fixed, spread
@@ -27,7 +27,6 @@ from riskfit.jobs import Parent
 from riskfit.model.design import Design
 from riskfit.wording import capitalised, listed, quoted
 
-_ENDS_LISTED = 10
 _ADJUSTED = "Adjusted allows for chance and for the mix of cases, as in the plot."
 _SMOOTHED = (
     "Smoothed allows for chance, as on the map. The order, the ratio and the rank compare each area with an "
@@ -77,9 +76,9 @@ def league_section(
     """Beside a map it gives the map's figure, since an adjusted one would be a second rate for one area."""
     found = abridged.answer
     ranked = sorted_levels(found.levels, "-estimate" if found.rank_by == "ratio" else "rank", "rank")
-    is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * _ENDS_LISTED
+    is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * ENDS_LISTED
     is_shown = np.full(len(ranked), not is_long) | ranked.frame["outlier"].is_not_null().to_numpy()
-    is_shown[:_ENDS_LISTED] = is_shown[-_ENDS_LISTED:] = True
+    is_shown[:ENDS_LISTED] = is_shown[-ENDS_LISTED:] = True
     shown = ranked[np.flatnonzero(is_shown)]
     rows = [
         [
@@ -103,7 +102,7 @@ def league_section(
         "Rank",
     ]
     text = f"The table gives the {outcome_name(found.outcome, design).removesuffix(',')}"
-    ends = f", for the {_ENDS_LISTED} highest, the {_ENDS_LISTED} lowest and any others that stand out."
+    ends = f", for the {ENDS_LISTED} highest, the {ENDS_LISTED} lowest and any others that stand out."
     text += ends if is_long else "."
     text += f" Raw is the data's own figure. {_SMOOTHED if is_mapped else _ADJUSTED}"
     charts = [] if is_mapped else [league_chart(abridged, design, level=level)]

@@ -3,7 +3,7 @@
 Scores come a few levels at a time, and are ranked a few draws at a time. If many, they wait in a file.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from tempfile import TemporaryFile
@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 
 from riskfit.analyses.regression.distributions import in_threads
-from riskfit.arrays import Floats, Singles
+from riskfit.arrays import Floats, Ints, Singles
 from riskfit.compiled import call_kernel, struct
 from riskfit.errors import InputError
 from riskfit.posterior.chunks import chunks
@@ -23,6 +23,7 @@ _BYTES = 4
 _MOST_BYTES_IN_MEMORY, _PANEL_CELLS = 2**26, 2**22
 # Levels × draws: those that are ranked, and those that are worked out at once.
 _MOST_RANKED_VALUES, _CELLS_AT_ONCE = 1_000_000_000, 2**21
+MOST_FEW = 100
 
 
 def check_room_for_ranks(levels: int, draws: int, pointer: str) -> None:
@@ -103,8 +104,20 @@ class _FiledScores:
         return np.hstack([self._read(panel, levels) for panel in self.panels])
 
 
+Scoreboard = _HeldScores | _FiledScores
+
+
+def ranks_of_few(board: Scoreboard, blocks: Sequence[slice], few: Ints) -> Singles:
+    """Gives these levels the ranks that `board.rank` would, sooner if there are no more than `MOST_FEW`."""
+    own = np.vstack([board.read(slice(at, at + 1)) for at in few.tolist()])
+    ranks = np.full_like(own, 0.5)  # A level's tie with itself adds the other half.
+    for scores in map(board.read, blocks):
+        call_kernel("count_above", struct([len(scores), *own.shape, scores, own, ranks]))
+    return ranks
+
+
 @contextmanager
-def scoreboard(levels: int, draws: int) -> Iterator[_HeldScores | _FiledScores]:
+def scoreboard(levels: int, draws: int) -> Iterator[Scoreboard]:
     if _BYTES * levels * draws <= _MOST_BYTES_IN_MEMORY:
         yield _HeldScores(np.empty((levels, draws), np.float32))
         return

@@ -18,6 +18,8 @@ from riskfit.records import Record
 
 RankBy = Literal["ratio", "excess"]
 Verdict = Literal["high", "low"]
+# A report lists so many levels at each end of a long table, and any others that stand out.
+ENDS_LISTED = 10
 
 
 class GroupOptions(Interval):
