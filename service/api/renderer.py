@@ -42,6 +42,7 @@ class Renderer:
             self._running()
 
     def render(self, chart: dict[str, Any], format: ImageFormat) -> bytes:
+        line = b"%b %b\n" % (format.encode(), to_json(chart))
         with self._lock:
             process, image = self._running(), b""
             assert process.stdin
@@ -49,7 +50,7 @@ class Renderer:
             timer = threading.Timer(_PATIENCE_S, process.kill)
             timer.start()
             with suppress(BrokenPipeError):
-                process.stdin.write(b"%b %b\n" % (format.encode(), to_json(chart)))
+                process.stdin.write(line)
                 process.stdin.flush()
                 size = int(process.stdout.readline() or 0)
                 image = process.stdout.read(size)

@@ -161,8 +161,9 @@ def test_rows_collapse_as_far_as_the_family_allows(family, cells):
     assert prepare(built.design.layout, built.observations).cells == cells
 
 
-def test_a_seed_gives_the_same_draws_on_any_number_of_cores(monkeypatch):
-    table, spec = grouped("bernoulli", rows=8500), spec_for("bernoulli", "x")
+@pytest.mark.parametrize("formula", ["x", "x + (1 | g)"])
+def test_a_seed_gives_the_same_draws_on_any_number_of_cores(formula, monkeypatch):
+    table, spec = grouped("bernoulli", rows=8500), spec_for("bernoulli", formula)
     built = build_design(table, spec)
     monkeypatch.setattr(chains, "_CELLS_A_THREAD", 100)
 

@@ -169,8 +169,9 @@ def test_labels_do_not_change_which_predictor_a_report_draws_along():
         assert [each.name for each in numeric_predictors(design)] == ["x", "t"]
 
 
-@pytest.mark.parametrize("levels", [30, 31, 90])
-def test_a_reports_league_lists_the_rows_of_the_whole_table_though_it_ranks_only_those(levels):
+@pytest.mark.parametrize(("levels", "most_few"), [(30, 100), (31, 100), (90, 100), (90, 5)])
+def test_a_reports_league_lists_the_rows_of_the_whole_table(levels, most_few, monkeypatch):
+    monkeypatch.setattr("riskfit.analyses.regression.groups.league.MOST_FEW", most_few)
     rng = np.random.default_rng(levels)
     site, counts = np.arange(8 * levels) % levels, rng.poisson(3, 8 * levels)
     counts[site == 5] += 40
@@ -182,4 +183,5 @@ def test_a_reports_league_lists_the_rows_of_the_whole_table_though_it_ranks_only
     listed, expected = (league_section(each).parts[-1] for each in (brief, Abridged(whole)))
     assert listed == expected
     assert ["5", "high"] in [row[:3:2] for row in listed.rows]
-    assert (brief.answer.levels.frame["rank"].struct.field("mean").count() < levels) == (levels > 30)
+    ranked = brief.answer.levels.frame["rank"].struct.field("mean").count()
+    assert (ranked < levels) == (levels > 30 and most_few > 5)

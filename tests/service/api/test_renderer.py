@@ -1,4 +1,5 @@
 import select
+import signal
 import socket
 import time
 from contextlib import closing
@@ -17,6 +18,17 @@ def test_a_chart_that_cannot_be_drawn_does_not_stop_the_next():
     with closing(Renderer()) as renderer:
         with pytest.raises(RuntimeError, match="stopped"):
             renderer.render({"mark": "none"}, "svg")
+        assert drawn_text(renderer.render(CHART, "svg")) == [CHART["title"]]
+
+
+def test_a_renderer_that_hangs_is_ended_and_the_next_chart_is_drawn(monkeypatch):
+    with closing(Renderer()) as renderer:
+        renderer.start()
+        renderer._process.send_signal(signal.SIGSTOP)
+        with monkeypatch.context() as hurried:
+            hurried.setattr("service.api.renderer._PATIENCE_S", 0.1)
+            with pytest.raises(RuntimeError, match="stopped"):
+                renderer.render(CHART, "svg")
         assert drawn_text(renderer.render(CHART, "svg")) == [CHART["title"]]
 
 

@@ -31,6 +31,7 @@ from riskfit.analyses.regression.groups.ranks import (
 )
 from riskfit.analyses.regression.groups.table import (
     ENDS_LISTED,
+    LONGEST_LISTED,
     GroupName,
     GroupNames,
     GroupOptions,
@@ -193,7 +194,7 @@ def _listed(estimates: Floats, ranked: Ints, tested: Outliers | None) -> Ints:
     """The positions of the levels that a report may list, whichever way it breaks ties."""
     medians = estimate_columns(estimates)["median"]
     ordered = np.sort(medians[np.isfinite(medians)])
-    if len(ordered) <= 3 * ENDS_LISTED:
+    if len(ordered) <= LONGEST_LISTED:
         return np.arange(len(medians))
     is_between = (ordered[ENDS_LISTED - 1] < medians) & (medians < ordered[-ENDS_LISTED])
     return np.flatnonzero(~is_between | (tested.is_outlier[ranked] if tested else False))

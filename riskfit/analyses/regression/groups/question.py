@@ -9,7 +9,13 @@ from riskfit.analyses.questions import QuestionSpec, citing_parent, result_of
 from riskfit.analyses.regression.fitted import Abridged, regression_question
 from riskfit.analyses.regression.groups.league import groups, groups_work, plan_groups
 from riskfit.analyses.regression.groups.plots import league_chart, outliers_of
-from riskfit.analyses.regression.groups.table import ENDS_LISTED, GroupOptions, Groups, sorted_levels
+from riskfit.analyses.regression.groups.table import (
+    ENDS_LISTED,
+    LONGEST_LISTED,
+    GroupOptions,
+    Groups,
+    sorted_levels,
+)
 from riskfit.analyses.regression.outcome import outcome_name, size_name
 from riskfit.analyses.regression.units import as_in_fit
 from riskfit.charts.figures import figure, fixed, spread
@@ -76,7 +82,7 @@ def league_section(
     """Beside a map it gives the map's figure, since an adjusted one would be a second rate for one area."""
     found = abridged.answer
     ranked = sorted_levels(found.levels, "-estimate" if found.rank_by == "ratio" else "rank", "rank")
-    is_risk, is_long = found.outcome.is_risk, len(ranked) > 3 * ENDS_LISTED
+    is_risk, is_long = found.outcome.is_risk, len(ranked) > LONGEST_LISTED
     is_shown = np.full(len(ranked), not is_long) | ranked.frame["outlier"].is_not_null().to_numpy()
     is_shown[:ENDS_LISTED] = is_shown[-ENDS_LISTED:] = True
     shown = ranked[np.flatnonzero(is_shown)]

@@ -18,8 +18,8 @@ from riskfit.records import Record
 
 RankBy = Literal["ratio", "excess"]
 Verdict = Literal["high", "low"]
-# A report lists so many levels at each end of a long table, and any others that stand out.
-ENDS_LISTED = 10
+# A report lists so many levels at each end of a table that is too long to list, and any that stand out.
+ENDS_LISTED, LONGEST_LISTED = 10, 30
 
 
 class GroupOptions(Interval):

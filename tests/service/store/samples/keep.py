@@ -37,7 +37,8 @@ MODELS = {
     "map": {"latitude": "days", "longitude": "time", "cell_size": 10},
     "prediction": {"parent": "regression"},
     "queries": {"parent": "classifier"},
-    "regression": REGRESSION,
+    # With this many effects, their draws are stored in single precision.
+    "regression": REGRESSION | {"formula": "crashes ~ x + (1 + x + time + fatal || site)"},
     "residuals": {"parent": "regression"},
     "screening": {"parent": "regression"},
     "sensitivity": {"parent": "regression"},
