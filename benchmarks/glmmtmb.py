@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.peers import print_stages, run_riskfit, started_service
@@ -91,17 +92,28 @@ def answer(api, response):
         assert job["status"] == "succeeded", job["error"]
 
 
+@contextmanager
+def ready_to_fit(folder, case):
+    """Gives a new service that has fitted a tiny network, its client, and a call that fits the case."""
+    with started_service(folder) as service, service.client() as api:
+        api.fit(api.upload(road_network(20)), NETWORK)
+        dataset = api.upload(case["data"])
+        yield service, api, lambda: api.fit(dataset, NETWORK, sampler={"seed": 1})
+
+
 def growth(folder, rscript):
-    """The memory is the whole service's, with its database."""
+    """The whole service's memory is read in a fit of its own, since reading it slows a large fit."""
     print("| Sites | Seconds | GB above idle | GB in all | League s | Prediction s | Report s | Peer s |")
     print("|---" * 8 + "|")
     for sites in (1000, 10_000, 100_000):
         case = network(folder, sites)
-        with started_service(folder / f"sites-{sites}") as service, service.client() as api:
-            api.fit(api.upload(road_network(20)), NETWORK)
-            dataset = api.upload(case["data"])
-            with memory_readings(service.process.pid) as readings:
-                job, seconds = timed(lambda dataset=dataset: api.fit(dataset, NETWORK, sampler={"seed": 1}))
+        with (
+            ready_to_fit(folder / f"memory-{sites}", case) as (service, _, fit),
+            memory_readings(service.process.pid) as readings,
+        ):
+            fit()
+        with ready_to_fit(folder / f"sites-{sites}", case) as (_, api, fit):
+            job, seconds = timed(fit)
             row = {"site": 7, "aadt": 9000, "lanes": 2, "km": 1}
             path = f"/v1/jobs/{job['id']}"
             questions = [
