@@ -120,6 +120,17 @@ __attribute__((flatten, noinline)) void sum_levels(const Members& all) {
   }
 }
 
+// Gives `work` the kernel as a constant, so that its loops hold no choice of family.
+template <typename Work>
+void with_kernel(Kernel kernel, Work work) {
+  switch (kernel) {
+    case Kernel::binomial: return work(std::integral_constant<Kernel, Kernel::binomial>());
+    case Kernel::beta_binomial: return work(std::integral_constant<Kernel, Kernel::beta_binomial>());
+    case Kernel::poisson: return work(std::integral_constant<Kernel, Kernel::poisson>());
+    default: return work(std::integral_constant<Kernel, Kernel::negbinomial>());
+  }
+}
+
 }  // namespace
 }  // namespace riskfit
 
@@ -194,23 +205,13 @@ extern "C" __attribute__((visibility("default"), flatten)) bool count_scores(std
 
 // Sums each run's log densities with each shift added to its linear predictors, less the terms that no shift moves.
 extern "C" __attribute__((visibility("default"))) bool shifted_sums(const Runs* all) {
-  switch (Kernel(all->kernel)) {
-    case Kernel::binomial: sum_shifted<Kernel::binomial>(*all); break;
-    case Kernel::beta_binomial: sum_shifted<Kernel::beta_binomial>(*all); break;
-    case Kernel::poisson: sum_shifted<Kernel::poisson>(*all); break;
-    default: sum_shifted<Kernel::negbinomial>(*all);
-  }
+  with_kernel(Kernel(all->kernel), [&](auto kernel) { sum_shifted<kernel()>(*all); });
   return true;
 }
 
 // Likewise for each level's weighted rows, under one value of the parameters. It adds to the totals.
 extern "C" __attribute__((visibility("default"))) bool level_sums(const Members* all) try {
-  switch (Kernel(all->kernel)) {
-    case Kernel::binomial: sum_levels<Kernel::binomial>(*all); break;
-    case Kernel::beta_binomial: sum_levels<Kernel::beta_binomial>(*all); break;
-    case Kernel::poisson: sum_levels<Kernel::poisson>(*all); break;
-    default: sum_levels<Kernel::negbinomial>(*all);
-  }
+  with_kernel(Kernel(all->kernel), [&](auto kernel) { sum_levels<kernel()>(*all); });
   return true;
 } catch (const std::bad_alloc&) {
   return false;

@@ -83,7 +83,8 @@ def _serve() -> None:
         sys.stdout.buffer.write(b"%d\n%b" % (len(image), image))
         sys.stdout.buffer.flush()
 
-        small.extend([chart] if len(chart) < _SMALL_CHART else [])
+        if len(chart) < _SMALL_CHART:
+            small.append(chart)
         pause = _IDLE_S
         while rehearsals and small and not select.select([sys.stdin], [], [], pause)[0]:
             vl_convert.vegalite_to_svg(small[rehearsals % len(small)])
